@@ -1,0 +1,1 @@
+"""The IPython magics and the command line: parse, call, display."""

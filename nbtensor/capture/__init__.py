@@ -1,0 +1,1 @@
+"""Python and NumPy in, tensor graphs out."""

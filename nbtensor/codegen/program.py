@@ -1,0 +1,59 @@
+"""What code generation is asked for, and what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nbtensor.ir import UOp
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the choice of a schedule, and the lowering, may know about a device."""
+
+    vector_bytes: int  # the width of a register; 0 where work-items take the place of lanes
+    registers: int = 16
+    cache_bytes: int = 512 * 1024  # what one core has to itself
+    any_width: bool = True  # whether vectors may have any number of lanes, or only 2, 4, 8 and 16
+    has_fma: bool = True
+    group_size: int = 1  # the most work-items in a group
+    local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's say in how a graph is compiled."""
+
+    schedule: str | None = None
+    fastmath: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """One parallel loop nest. Each phase of a program finishes before the next begins."""
+
+    instructions: UOp  # a LINEAR
+    tasks: int  # how many values the SPECIAL "task" takes
+    group_size: int  # how many values the SPECIAL "item" takes
+    scratch_bytes: int  # the DEFINE_LOCALs together, each rounded up to 64 bytes
+    task_cost: float  # a rough count of the cycles that one task takes
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A kernel lowered for one target. Most have one phase; a long reduction has two."""
+
+    body: UOp
+    schedule: str
+    phases: tuple[Phase, ...]
+    partials: tuple[int, ...]  # the bytes of each buffer that passes between phases; they follow the body's own
+    origins: Mapping[UOp, UOp]  # for instructions, the node of `body` that each came from
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rendered code, and for each of its lines the node of the program's body that it came from."""
+
+    text: str
+    origins: tuple[UOp | None, ...]

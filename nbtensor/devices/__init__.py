@@ -1,0 +1,1 @@
+"""The CPU and OpenCL devices, and their caches."""

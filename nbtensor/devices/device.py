@@ -1,0 +1,62 @@
+"""The small protocol behind which every device stands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from nbtensor.codegen.program import Options, Program, Source, Target
+from nbtensor.ir import UOp
+from nbtensor.schedule.plan import Plan
+
+
+class Event(NamedTuple):
+    """Something that a device was measured doing, in seconds from the start of the run."""
+
+    kind: str  # "kernel", "upload" or "download"
+    number: int  # the launch's position in the plan, or the buffer's slot
+    start: float
+    seconds: float
+
+
+class Binary(Protocol):
+    """A compiled kernel."""
+
+    @property
+    def program(self) -> Program: ...
+
+    @property
+    def source(self) -> Source:
+        """The text that was compiled."""
+
+
+class Executable(Protocol):
+    """A whole graph, ready to run."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def binaries(self) -> Sequence[Binary]:
+        """One for each launch of the plan."""
+
+    def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
+        """Does the graph's stores.
+
+        `arrays[n]` is buffer n: C-contiguous, of any shape, perhaps unaligned, and read-only unless it is stored to.
+        One that is stored to overlaps no other. `scalars[n]` is a number that variable n's type can hold.
+        """
+
+
+class Device(Protocol):
+    @property
+    def name(self) -> str:
+        """What `--device` takes."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
+        """The graph's executable, from a cache if possible, and how many of its kernels were found in no cache."""

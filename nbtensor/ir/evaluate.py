@@ -1,0 +1,124 @@
+"""What a tensor graph means: the same work, done by NumPy one node at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from nbtensor.ir.args import Window
+from nbtensor.ir.ops import Ops
+from nbtensor.ir.uop import UOp
+
+Array = NDArray[Any]
+
+UFUNCS: dict[Ops, Callable[..., Any]] = {
+    Ops.EXP2: np.exp2,
+    Ops.LOG2: np.log2,
+    Ops.SIN: np.sin,
+    Ops.SQRT: np.sqrt,
+    Ops.RECIPROCAL: np.reciprocal,
+    Ops.NEG: np.negative,
+    Ops.TRUNC: np.trunc,
+    Ops.ADD: np.add,
+    Ops.MUL: np.multiply,
+    Ops.SHL: np.left_shift,
+    Ops.SHR: np.right_shift,
+    Ops.IDIV: lambda a, b: (a - np.fmod(a, b)) // b,
+    Ops.MAX: np.maximum,
+    Ops.MOD: np.fmod,
+    Ops.CMPLT: np.less,
+    Ops.CMPLE: np.less_equal,
+    Ops.CMPNE: np.not_equal,
+    Ops.CMPEQ: np.equal,
+    Ops.XOR: np.bitwise_xor,
+    Ops.OR: np.bitwise_or,
+    Ops.AND: np.bitwise_and,
+    Ops.SUB: np.subtract,
+    Ops.FDIV: np.divide,
+    Ops.POW: np.power,
+    Ops.WHERE: np.where,
+    Ops.MULACC: lambda a, b, c: np.longdouble(a) * b + c,
+}
+FOLDS: dict[Ops, np.ufunc] = {Ops.ADD: np.add, Ops.MUL: np.multiply, Ops.MAX: np.maximum}
+
+
+def evaluate(graph: UOp, arrays: Sequence[Array], scalars: Sequence[Any] = ()) -> None:
+    """Runs a SINK of STOREs, just as a device would: every buffer is read before any is written."""
+    values = values_of([store.src[1] for store in graph.src], arrays, scalars)
+    results = [np.array(value, order="C") for value in values]
+    for store, result in zip(graph.src, results, strict=True):
+        arrays[store.src[0].slot].reshape(-1)[:] = result.reshape(-1)
+
+
+def values_of(roots: Sequence[UOp], arrays: Sequence[Array] = (), scalars: Sequence[Any] = ()) -> list[Array]:
+    """The values of some nodes. Each intermediate is dropped after its last use."""
+    leaves: Mapping[Ops, Sequence[Any]] = {Ops.BUFFER: arrays, Ops.DEFINE_VAR: scalars}
+    *order, sink = UOp.sink(*roots).toposort(lambda node: node.dtype.kind != "V")
+    users = Counter(source for node in (*order, sink) for source in node.src)
+    values: dict[UOp, Array] = {}
+    for node in order:
+        if node.op in leaves:
+            values[node] = np.asarray(leaves[node.op][node.slot], node.dtype.numpy).reshape(node.shape)
+            continue
+        values[node] = np.asarray(compute(node, *(values[source] for source in node.src)), node.dtype.numpy)
+        for source in node.src:
+            users[source] -= 1
+            if not users[source]:
+                del values[source]
+    return [values[root] for root in roots]
+
+
+def compute(node: UOp, *src: Array) -> Any:
+    """One node's value, from those of its sources."""
+    if node.op in UFUNCS:
+        return UFUNCS[node.op](*src)
+    arg = node.arg
+    match node.op:
+        case Ops.CONST:
+            return arg
+        case Ops.IOTA:
+            return np.arange(arg)
+        case Ops.MATH:
+            return getattr(np, arg)(*src)
+        case Ops.PATCH:
+            return np.where(src[0], getattr(np, arg)(*src[2:]), src[1])
+        case Ops.CAST:
+            return src[0].astype(node.dtype.numpy)
+        case Ops.BITCAST:
+            return src[0].view(node.dtype.numpy)
+        case Ops.CONTIGUOUS | Ops.CONTIGUOUS_BACKWARD | Ops.DETACH | Ops.NOOP | Ops.COPY:
+            return src[0]
+        case Ops.RESHAPE:
+            return src[0].reshape(arg)
+        case Ops.PERMUTE:
+            return src[0].transpose(arg)
+        case Ops.EXPAND:
+            return np.broadcast_to(src[0], arg)
+        case Ops.PAD:
+            return np.pad(src[0], arg)
+        case Ops.SHRINK:
+            return src[0][tuple(slice(*span) for span in arg)]
+        case Ops.FLIP:
+            return src[0][tuple(slice(None, None, -1 if flipped else 1) for flipped in arg)]
+        case Ops.STRIDED:
+            return _through(np.ravel(src[0]), arg)
+        case Ops.GATHER:
+            return src[0][tuple(np.clip(at, 0, length - 1) for at, length in zip(src[1:], src[0].shape, strict=False))]
+        case Ops.ASSIGN:
+            version = np.array(src[0], order="C")
+            _through(version.reshape(-1), arg)[...] = src[1]
+            return version
+        case Ops.REDUCE_AXIS:
+            return FOLDS[arg[0]].reduce(src[0], axis=arg[1], dtype=node.dtype.numpy, keepdims=True)
+        case Ops.SCAN_AXIS:
+            return FOLDS[arg[0]].accumulate(src[0], axis=arg[1], dtype=node.dtype.numpy)
+    raise NotImplementedError(f"NumPy cannot evaluate {node!r}")
+
+
+def _through(flat: Array, window: Window) -> Array:
+    return as_strided(flat[window.offset :], window.shape, [stride * flat.itemsize for stride in window.strides])

@@ -1,0 +1,108 @@
+"""The rewrite engine: named rules, applied from the leaves up until none fires."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from nbtensor.ir.ops import Ops
+from nbtensor.ir.trace import Firing, active_trace, inherit
+from nbtensor.ir.uop import UOp
+
+Replacer = Callable[[UOp], UOp | None]
+
+MOST_FIRINGS_IN_A_ROW = 1000
+
+
+class RewriteError(RuntimeError):
+    """Rules that never come to rest."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Gives a node's replacement, or None to leave it alone."""
+
+    name: str
+    explanation: str
+    ops: tuple[Ops, ...]
+    replace: Replacer
+
+
+def rule(*ops: Ops) -> Callable[[Replacer], Rule]:
+    """Makes a function a rule for nodes with those ops. Its docstring is shown when it fires."""
+    return lambda function: Rule(function.__name__, inspect.getdoc(function) or "", ops, function)
+
+
+def rewrite(root: UOp, rules: Iterable[Rule]) -> UOp:
+    """The graph once no rule fires on any node. A rule sees sources that are already rewritten."""
+    by_op: dict[Ops, list[Rule]] = {}
+    for each in rules:
+        for op in each.ops:
+            by_op.setdefault(op, []).append(each)
+
+    done: dict[UOp, UOp] = {}
+    replaced_by: dict[UOp, UOp] = {}
+    stack = [(root, 0)]
+    while stack:
+        node, firings = stack[-1]
+        if node in done:
+            stack.pop()
+        elif node in replaced_by and replaced_by[node] in done:
+            done[node] = done[replaced_by[node]]
+        elif waiting := [(source, firings) for source in reversed(node.src) if source not in done]:
+            stack += waiting
+        else:
+            rebuilt = inherit(node.with_src([done[source] for source in node.src]), node)
+            if rebuilt in done:
+                done[node] = done[rebuilt]
+            elif (replacement := _fire(rebuilt, by_op.get(rebuilt.op, ()))) is None:
+                done[node] = done[rebuilt] = rebuilt
+            elif firings == MOST_FIRINGS_IN_A_ROW:
+                raise RewriteError(f"the rules keep firing on {rebuilt!r}; one must be undoing or repeating its work")
+            else:
+                replaced_by[node] = replacement
+                stack.append((replacement, firings + 1))
+    return done[root]
+
+
+def _fire(node: UOp, rules: Iterable[Rule]) -> UOp | None:
+    for each in rules:
+        try:
+            replacement = each.replace(node)
+        except Exception as error:
+            _record(each, node, UOp(Ops.REWRITE_ERROR, src=node.src, arg=f"{type(error).__name__}: {error}"))
+            raise
+        if replacement is not None and replacement is not node:
+            _record(each, node, replacement)
+            return inherit(replacement, node)
+    return None
+
+
+def _record(fired: Rule, before: UOp, after: UOp) -> None:
+    if (trace := active_trace.get()) is not None:
+        trace.firings.append(Firing(fired.name, fired.explanation, before, after))
+
+
+def rebuild(root: UOp, build: Callable[[UOp, list[UOp]], UOp], enter: Callable[[UOp], bool] | None = None) -> UOp:
+    """Visits each node once, sources first. `build` gets the old node and its new sources."""
+    new: dict[UOp, UOp] = {}
+    for node in root.toposort(enter):
+        new[node] = inherit(build(node, [new.get(source, source) for source in node.src]), node)
+    return new[root]
+
+
+def substitute(root: UOp, replacements: Mapping[UOp, UOp]) -> UOp:
+    """The graph with some nodes swapped for others, all at once. The replacements are not searched."""
+    return rebuild(root, lambda node, src: replacements[node] if node in replacements else node.with_src(src))
+
+
+def run_pass(graph: UOp, transform: Callable[[UOp], UOp], name: str = "", explanation: str = "") -> UOp:
+    """Runs one pass, and records it if a trace is being kept. By default the function names and explains itself."""
+    result = graph
+    try:
+        result = transform(graph)
+    finally:
+        if (trace := active_trace.get()) is not None:
+            trace.close_step(name or transform.__name__, explanation or inspect.getdoc(transform) or "", graph, result)
+    return result

@@ -1,0 +1,1 @@
+"""A tensor graph in, kernels out."""
