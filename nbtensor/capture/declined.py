@@ -1,0 +1,10 @@
+"""How the recorder says that an operation is NumPy's to run."""
+
+from typing import NamedTuple
+
+
+class Declined(NamedTuple):
+    """The recorder did nothing that a user could see. Flush, then make the call as it was written."""
+
+    reason: str
+    is_fallback: bool = True  # false if the call computes nothing on arrays, or is about to raise
