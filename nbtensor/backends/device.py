@@ -15,10 +15,29 @@ from nbtensor.schedule.plan import Plan
 class Event(NamedTuple):
     """Something that a device was measured doing, in seconds from the start of the run."""
 
-    kind: str  # "kernel", "upload" or "download"
+    kind: str  # "kernel", "upload", "download" or "fault"
     number: int  # the launch's position in the plan, or the buffer's slot
     start: float
     seconds: float
+
+
+# Ends a run's events if the processor flagged an overflow, a division by zero or an invalid operation during it.
+FAULT = Event("fault", 0, 0.0, 0.0)
+
+
+class Properties(NamedTuple):
+    """What a user wants to know when choosing a device."""
+
+    kind: str  # "CPU", "GPU" or "accelerator"
+    model: str
+    driver: str
+    cores: int
+    memory_bytes: int
+    has_float64: bool
+
+
+class DeviceError(ValueError):
+    """There is no usable device of that name."""
 
 
 class Binary(Protocol):
@@ -57,6 +76,9 @@ class Device(Protocol):
 
     @property
     def target(self) -> Target: ...
+
+    @property
+    def properties(self) -> Properties: ...
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         """The graph's executable, from a cache if possible, and how many of its kernels were found in no cache."""

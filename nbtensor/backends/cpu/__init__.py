@@ -1,0 +1,1 @@
+"""The `cpu` device: LLVM compiles the kernels, and a pool of native threads runs them."""

@@ -1,0 +1,40 @@
+"""Memory for a run's temporaries. It is handed from run to run, which spares each of them its page faults."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+KEPT_FOR_GOOD = 8 * 1024 * 1024
+SECONDS_KEPT = 3.0  # for anything larger
+
+_spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
+_timer = threading.Timer(SECONDS_KEPT, _spare.clear)
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def borrow(size: int) -> NDArray[np.uint8]:
+    try:
+        if (memory := _spare.pop()).size >= size:
+            return memory
+        del memory
+    except IndexError:
+        pass
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :]
+
+
+def give_back(memory: NDArray[np.uint8]) -> None:
+    global _timer
+    _spare.append(memory)
+    if memory.size > KEPT_FOR_GOOD and not _timer.is_alive():
+        _timer = timer = threading.Timer(SECONDS_KEPT, _spare.clear)
+        timer.daemon = True
+        timer.start()

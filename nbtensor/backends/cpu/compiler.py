@@ -1,0 +1,99 @@
+"""LLVM text to machine code in this process, or to an assembly listing."""
+
+from __future__ import annotations
+
+import itertools
+import subprocess
+import sys
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from nbtensor.backends import disk
+from nbtensor.backends.caching import compiling
+from nbtensor.backends.cpu.machine import Machine
+
+# Kernels arrive vectorised, unrolled and tiled, so LLVM's own loop transforms would only cost time.
+_TUNING = {"loop_vectorization": False, "slp_vectorization": False, "loop_unrolling": False, "loop_interleaving": False}
+_SPEED_LEVEL = 2
+_serial_numbers = itertools.count()
+
+
+class Library:
+    """Machine code that is loaded for as long as this object lives."""
+
+    def __init__(self, text: str, machine: Machine, functions: list[str]) -> None:
+        settings = repr((machine, _TUNING, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info))
+        key = disk.key_of(settings, text)
+        with compiling:
+            code = disk.load(key)
+            self.is_new = code is None
+            if code is None:
+                with _optimised(text, machine) as module:
+                    code = _target_machine(machine).emit_object(module)
+                disk.save(key, code)
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            for name in functions:
+                builder.export_symbol(name)
+            self._tracker = builder.link(_linker(), f"library{next(_serial_numbers)}")
+        self.addresses: list[int] = [self._tracker[name] for name in functions]
+
+    def keep_for_good(self) -> None:
+        """For code that threads may still be running when Python exits."""
+        self._tracker.detach()
+
+
+def assembly(text: str, machine: Machine) -> str:
+    """The listing of what `Library` loads."""
+    with compiling, _optimised(text, machine) as module:
+        return str(_target_machine(machine).emit_assembly(module))
+
+
+def foreign_assembly(text: str, machine: Machine) -> str:
+    """The listing for any processor. It is made in another process, because LLVM exits on what one cannot do."""
+    command = [sys.executable, "-P", "-m", __name__, machine.triple, machine.cpu, *machine.features]
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"LLVM could not compile for {machine.triple}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _optimised(text: str, machine: Machine) -> Any:
+    target_machine = _target_machine(machine)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(target_machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
+    for name, value in _TUNING.items():
+        setattr(tuning, name, value)
+    builder = llvm.create_pass_builder(target_machine, tuning)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # Closing a pass manager does not free it.
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+    passes.detach()
+    return module
+
+
+@cache
+def _target_machine(machine: Machine) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.cpu, ",".join(machine.features), opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _linker() -> Any:
+    _target_machine(Machine.host())
+    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    linker._dispose = lambda: None  # the pool's threads outlive Python's objects
+    return linker
+
+
+if __name__ == "__main__":
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    print(assembly(sys.stdin.read(), Machine(sys.argv[1], sys.argv[2], tuple(sys.argv[3:]))))

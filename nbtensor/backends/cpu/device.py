@@ -1,0 +1,43 @@
+"""The device itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from nbtensor.backends.caching import CachingDevice
+from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable
+from nbtensor.backends.cpu.machine import Machine
+from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.device import Properties
+from nbtensor.codegen.program import Program, Source
+from nbtensor.schedule.plan import Plan
+
+
+class CpuDevice(CachingDevice[CpuBinary]):
+    """This machine's processor, or the same with some of its features switched off."""
+
+    def __init__(self, name: str, machine: Machine) -> None:
+        super().__init__(name, machine.target)
+        self.machine = machine
+
+    @property
+    def properties(self) -> Properties:
+        model = f"{self.machine.cpu}, {8 * self.target.vector_bytes}-bit vectors"
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return Properties("CPU", model, "LLVM", thread_limit(), memory, has_float64=True)
+
+    def compile(self, program: Program) -> tuple[CpuBinary, bool]:
+        from nbtensor.codegen.render.llvm import render
+
+        return self.load(program, render(program))
+
+    def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
+        if (scratch := max(phase.scratch_bytes for phase in program.phases)) > self.target.local_bytes:
+            raise ValueError(f"a task needs {scratch} bytes of scratch memory, and has {self.target.local_bytes}")
+        library = Library(source.text, self.machine, [f"phase{number}" for number in range(len(program.phases))])
+        return CpuBinary(program, source, self.machine, library), library.is_new
+
+    def link(self, plan: Plan, binaries: Sequence[CpuBinary]) -> CpuExecutable:
+        return CpuExecutable(plan, binaries, self.machine)

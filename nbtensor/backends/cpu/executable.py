@@ -1,0 +1,112 @@
+"""A plan as one native job: where each kernel finds its arguments, and how the job is started and timed."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from numpy.typing import NDArray
+
+from nbtensor.backends.cpu import arena
+from nbtensor.backends.cpu.compiler import Library, assembly
+from nbtensor.backends.cpu.machine import Machine
+from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Step, Words, job_table, pool
+from nbtensor.backends.device import FAULT, Event
+from nbtensor.backends.interrupts import run_interruptibly
+from nbtensor.codegen.program import Program, Source
+from nbtensor.ir import Ops
+from nbtensor.schedule.plan import Plan
+
+# Python hears no interrupt while its own thread runs a job, so one that may take longer than this gets another.
+MOST_CYCLES_UNINTERRUPTED = 400_000_000
+
+_SCALAR_FORMATS = {
+    "b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "u1": "B7x", "u2": "H6x", "u4": "I4x", "u8": "Q",
+    "f2": "e6x", "f4": "f4x", "f8": "d",
+}
+# C's FE_INVALID, FE_DIVBYZERO and FE_OVERFLOW together.
+_FAULTS_ON_X86, _FAULTS_ON_ARM = 0b1101, 0b111
+
+
+@dataclass(frozen=True, eq=False)
+class CpuBinary:
+    program: Program
+    source: Source
+    machine: Machine
+    library: Library
+
+    def assembly(self) -> str:
+        return assembly(self.source.text, self.machine)
+
+
+class CpuExecutable:
+    """A run's frame holds the graph's arrays, the arena, the scalars, and the time at which each step began.
+
+    The arena holds the caller's scratch memory, then the temporaries, then the partials of the launch under way.
+    """
+
+    def __init__(self, plan: Plan, binaries: Sequence[CpuBinary], machine: Machine) -> None:
+        self.plan, self.binaries = plan, binaries
+        variables = {node.slot: node.dtype for node in plan.graph.toposort() if node.op is Ops.DEFINE_VAR}
+        self._variables = sorted(variables)
+        formats = (_SCALAR_FORMATS[f"{variables[slot].kind}{variables[slot].itemsize}"] for slot in self._variables)
+        self._packer = struct.Struct(f"={plan.slots + 1}Q{''.join(formats)}")
+
+        steps, self._arena_bytes = self._steps()
+        first_time = FIRST_ARRAY + self._packer.size // 8
+        bounds = list(accumulate((len(binary.program.phases) for binary in binaries), initial=first_time))
+        self._first_time, self._spans = first_time, list(zip(range(len(binaries)), bounds, bounds[1:], strict=False))
+        self._frame_type = ctypes.c_int64 * (first_time + len(steps) + 1)
+        self._job = job_table(steps, plan.slots + 1, first_time, _FAULTS_ON_ARM if machine.is_arm else _FAULTS_ON_X86)
+        self._useful_threads = max((step.useful_threads for step in steps), default=1)
+        self._is_long = sum(step.tasks * step.task_cost for step in steps) > MOST_CYCLES_UNINTERRUPTED
+
+    def _steps(self) -> tuple[list[Step], int]:
+        plan, arena_word = self.plan, FIRST_ARRAY + self.plan.slots
+        scratch = max((phase.scratch_bytes for binary in self.binaries for phase in binary.program.phases), default=0)
+        *temporaries, partials_start = _offsets(plan.temporaries, arena.aligned(scratch))
+        places = [(FIRST_ARRAY + slot, 0) for slot in range(plan.slots)] + [(arena_word, at) for at in temporaries]
+        scalar_words = {slot: word for word, slot in enumerate(self._variables, arena_word + 1)}
+        steps, arena_bytes = [], partials_start
+        for launch, binary in zip(plan.launches, self.binaries, strict=True):
+            *partials, end = _offsets(binary.program.partials, partials_start)
+            arena_bytes = max(arena_bytes, end)
+            buffers = [places[slot] for slot in launch.buffers] + [(arena_word, at) for at in partials]
+            scalars = [(scalar_words[slot], 0) for slot in launch.scalars] + [(ZERO, n) for n in launch.constants]
+            for phase, function in zip(binary.program.phases, binary.library.addresses, strict=True):
+                steps.append(Step(function, phase.tasks, phase.task_cost, buffers, scalars))
+        return steps, arena_bytes
+
+    def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
+        frame = self._frame_type()
+        if self._is_long:
+            held = tuple(arrays)
+            run_interruptibly(lambda: self._execute(frame, held, scalars), lambda: frame.__setitem__(CANCELLED, 1))
+        else:
+            self._execute(frame, arrays, scalars)
+        origin = frame[self._first_time]
+        events = [
+            Event("kernel", number, (frame[first] - origin) * 1e-9, (frame[last] - frame[first]) * 1e-9)
+            for number, first, last in self._spans
+        ]
+        if frame[FLAGS]:
+            events.append(FAULT)
+        return events
+
+    def _execute(self, frame: Words, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:
+        workers = pool()
+        threads = workers.staffed(self._useful_threads) if self._useful_threads > 1 else 1
+        memory = arena.borrow(self._arena_bytes)
+        objects, values = map(id, arrays[: self.plan.slots]), map(scalars.__getitem__, self._variables)
+        self._packer.pack_into(frame, 8 * FIRST_ARRAY, *objects, id(memory), *values)
+        workers.run(self._job, frame, threads)
+        arena.give_back(memory)
+
+
+def _offsets(sizes: Sequence[int], start: int) -> list[int]:
+    """Where each of some buffers begins when they are laid end to end, and where the last one ends."""
+    return list(accumulate(map(arena.aligned, sizes), initial=start))

@@ -1,0 +1,125 @@
+"""The Python side of the thread pool in pool.ll: how many threads it may use, and the tables that it reads."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import time
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from string import Template
+from typing import Any, NamedTuple
+
+import threadpoolctl
+
+from nbtensor.backends.caching import compiling
+from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.machine import Machine
+from nbtensor.codegen.program import Target
+
+MOST_THREADS = 256
+SPIN_NANOSECONDS = 300_000  # long enough to span the Python between two flushes of a loop
+CYCLES_FOR_A_THREAD = 30_000  # less work than this is done before another thread could join in
+CYCLES_IN_A_CHUNK = 10_000  # cheap tasks are claimed several at a time
+MOST_CHUNKS = 1 << 30
+
+# The first words of a frame.
+CANCELLED, FLAGS, ZERO, FIRST_ARRAY = range(4)
+
+Words = ctypes.Array[ctypes.c_int64]
+
+
+class Step(NamedTuple):
+    """One phase of one launch. Each argument is a word of the frame, and a number to add to it."""
+
+    function: int
+    tasks: int
+    task_cost: float
+    buffers: Sequence[tuple[int, int]]
+    scalars: Sequence[tuple[int, int]]
+
+    @property
+    def useful_threads(self) -> int:
+        return max(1, int(min(self.tasks, self.tasks * self.task_cost / CYCLES_FOR_A_THREAD, MOST_THREADS)))
+
+    def words(self) -> list[int]:
+        grain = math.ceil(max(CYCLES_IN_A_CHUNK / max(self.task_cost, 1), self.tasks / MOST_CHUNKS))
+        arguments = [*self.buffers, *self.scalars]
+        head = [self.function, self.tasks, grain, self.useful_threads, len(self.buffers), len(arguments)]
+        return head + [word for argument in arguments for word in argument]
+
+
+def job_table(steps: Sequence[Step], arrays: int, first_time: int, watched_flags: int) -> Words:
+    words = [arrays, first_time, len(steps), watched_flags, *(word for step in steps for word in step.words())]
+    return (ctypes.c_int64 * len(words))(*words)
+
+
+class Pool:
+    """The workers of this process. They are started when a job first has use for them."""
+
+    def __init__(self) -> None:
+        text = Template(files("nbtensor.backends.cpu").joinpath("pool.ll").read_text()).substitute(
+            MOST_THREADS=MOST_THREADS,
+            SPIN_NANOSECONDS=SPIN_NANOSECONDS,
+            SCRATCH_BYTES=Target.local_bytes,
+            CLOCK=time.CLOCK_MONOTONIC,
+            DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
+        )
+        library = Library(text, Machine.host(), ["run", "hire"])
+        library.keep_for_good()
+        run, hire = library.addresses
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(run)
+        self._hire = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(hire)
+        self._threads = 1
+
+    def staffed(self, useful: int) -> int:
+        """How many threads a job gets, the caller included."""
+        wanted = min(useful, thread_limit())
+        if wanted > self._threads:
+            with compiling:
+                while wanted > self._threads:
+                    self._threads += 1  # first, so that an interrupt cannot make two workers share a seat
+                    if not self._hire(self._threads - 1):
+                        break  # the others take the share of an empty seat
+        return wanted
+
+
+@cache
+def pool() -> Pool:
+    return Pool()
+
+
+# A child has none of its parent's threads.
+os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+def thread_limit() -> int:
+    return _Controller.limit or _default_limit()
+
+
+def _default_limit() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpool_limits` reach the pool. threadpoolctl looks for a loaded library, so this names LLVM's."""
+
+    user_api = internal_api = "nbtensor"
+    filename_prefixes = ("libllvmlite",)
+    limit: int | None = None
+
+    def get_num_threads(self) -> int:
+        return thread_limit()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _Controller.limit = None if num_threads == _default_limit() else max(1, num_threads)
+
+    def get_version(self) -> Any:
+        return None
+
+
+threadpoolctl.register(_Controller)
