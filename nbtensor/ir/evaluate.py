@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,73 @@ from nbtensor.ir.ops import Ops
 from nbtensor.ir.uop import UOp
 
 Array = NDArray[Any]
+
+# The maths functions that the C library has too: C's name for each, by NumPy's.
+C_NAMES = {
+    name: name.replace("arc", "a").replace("power", "pow")
+    for name in (
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "power", "cbrt", "hypot", "fmod", "erf", "erfc"),
+        *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+        *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+    )
+}
+_NUMPY_NAMES = {c_name: name for name, c_name in C_NAMES.items()}
+THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+THREEFRY_PARITY = 0x1BD11BDA
+
+
+def _fused(a: Array, b: Array, c: Array) -> Any:
+    """`a * b + c`. The product's rounding error is found exactly, from the halves of its factors."""
+
+    def halves(x: Any) -> tuple[Any, Any]:
+        spread = x * (2**32 + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+    a, b = a.astype(np.longdouble), b.astype(np.longdouble)
+    with np.errstate(invalid="ignore"):
+        (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+        lost = a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+    return np.where(abs(lost) > 0, a * b + c + lost, a * b + c)
+
+
+def threefry(counter: Any, key: Any, cast: Callable[..., Any] = np.ndarray.astype) -> Any:
+    """Threefry-2x32-20 on 64-bit words. It uses only operators and `cast`, so it serves arrays and UOps alike."""
+    (a, b), (first, second) = ((cast(word, "u4"), cast(word >> 32, "u4")) for word in (counter, key))
+    keys = first, second, first ^ second ^ THREEFRY_PARITY
+    a, b = a + first, b + second
+    for group in range(1, 6):
+        for rotation in THREEFRY_ROTATIONS[(group - 1) % 2]:
+            a = a + b
+            b = ((b << rotation) | (b >> (32 - rotation))) ^ a
+        a, b = a + keys[group % 3], b + (keys[(group + 1) % 3] + group)
+    return cast(a, "u8") | (cast(b, "u8") << 32)
+
+
+def _count_ones(x: Array) -> Any:
+    return np.bitwise_count(np.asarray(x).view(f"u{x.itemsize}"))
+
+
+def _count_leading_zeros(x: Array) -> Any:
+    for doubling in range(6):
+        x = x | (x >> (1 << doubling))
+    return _count_ones(~x)
+
+
+# The MATH nodes that are not just NumPy's function of that name.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "erf": np.vectorize(math.erf, otypes="d"),
+    "erfc": np.vectorize(math.erfc, otypes="d"),
+    "ldexp": lambda x, exponent: np.ldexp(x, np.clip(exponent, -9999, 9999).astype(np.int32)),
+    "ctpop": _count_ones,
+    "ctlz": _count_leading_zeros,
+    "cttz": lambda x: _count_ones(~x & np.subtract(x, 1)),
+}
+
+
+def _function(name: str) -> Any:
+    return FUNCTIONS.get(name) or getattr(np, name)
+
 
 UFUNCS: dict[Ops, Callable[..., Any]] = {
     Ops.EXP2: np.exp2,
@@ -42,7 +110,8 @@ UFUNCS: dict[Ops, Callable[..., Any]] = {
     Ops.FDIV: np.divide,
     Ops.POW: np.power,
     Ops.WHERE: np.where,
-    Ops.MULACC: lambda a, b, c: np.longdouble(a) * b + c,
+    Ops.MULACC: _fused,
+    Ops.THREEFRY: lambda counter, key: threefry(np.ravel(counter), np.ravel(key)).reshape(counter.shape or key.shape),
 }
 FOLDS: dict[Ops, np.ufunc] = {Ops.ADD: np.add, Ops.MUL: np.multiply, Ops.MAX: np.maximum}
 
@@ -84,9 +153,9 @@ def compute(node: UOp, *src: Array) -> Any:
         case Ops.IOTA:
             return np.arange(arg)
         case Ops.MATH:
-            return getattr(np, arg)(*src)
+            return _function(arg)(*src)
         case Ops.PATCH:
-            return np.where(src[0], getattr(np, arg)(*src[2:]), src[1])
+            return np.where(src[0], _function(_NUMPY_NAMES.get(arg, arg))(*src[2:]), src[1])
         case Ops.CAST:
             return src[0].astype(node.dtype.numpy)
         case Ops.BITCAST:

@@ -1,0 +1,41 @@
+"""Write out NumPy's elementwise functions as the few operations that every processor has, with no branches.
+
+In: a kernel whose arithmetic has NumPy's meaning. Out: the same kernel in primitives with C's meaning. It runs on
+scalars, before vectorising, so one definition of each function serves every vector width and every device.
+"""
+
+from __future__ import annotations
+
+from nbtensor.codegen.maths import casts, exact, exponential, integers, logarithm, powers, trigonometric
+from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, parse_flags
+from nbtensor.codegen.maths.floats import patch
+from nbtensor.codegen.maths.naming import FLOATS, GUARDED, is_arithmetic
+from nbtensor.codegen.program import Target
+from nbtensor.ir import Ops, UOp
+from nbtensor.ir.evaluate import C_NAMES
+from nbtensor.ir.rewrite import rebuild, rewrite, rule
+
+__all__ = ["FLAGS", "expand", "parse_flags"]
+
+RULES = tuple(
+    each for part in (exponential, logarithm, trigonometric, powers, exact, integers, casts) for each in part.RULES
+)
+_FUNCTION_OPS = {Ops.EXP2: "exp2", Ops.LOG2: "log2", Ops.SIN: "sin", Ops.POW: "power"}
+
+
+@rule(Ops.MATH, *_FUNCTION_OPS)
+def call_the_library(node: UOp) -> UOp | None:
+    """Our polynomials need a fused multiply-add. On a processor that has none, the C library computes every lane."""
+    name = C_NAMES.get(_FUNCTION_OPS.get(node.op, node.arg))
+    return patch(TRUE, node.src[0], name, *node.src) if name and is_arithmetic(node, FLOATS) else None
+
+
+def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -> UOp:
+    """Writes each maths function, and each operation that C defines differently from NumPy, in primitives."""
+    if loosenings := allowed(LOOSENINGS, fastmath if target.has_fma else fastmath - {"contract"}):
+        graph = rewrite(graph, loosenings)
+    library = () if target.has_fma else (powers.short_power, call_the_library)
+    graph = rewrite(graph, (*library, *allowed(SHORTCUTS, fastmath), *RULES))
+    return rebuild(
+        graph, lambda node, src: node.replace(src=src, tag=None) if node.tag == GUARDED else node.with_src(src)
+    )
