@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from nbtensor.ir import UOp
 
 
+class ScheduleError(ValueError):
+    """A schedule that cannot be read, or that does not fit its kernel."""
+
+
 @dataclass(frozen=True)
 class Target:
     """What the choice of a schedule, and the lowering, may know about a device."""
@@ -33,6 +37,7 @@ class Options:
 class Phase:
     """One parallel loop nest. Each phase of a program finishes before the next begins."""
 
+    loops: UOp  # a SINK, as the schedule left it: lanes and unrolled copies are still loops
     instructions: UOp  # a LINEAR
     tasks: int  # how many values the SPECIAL "task" takes
     group_size: int  # how many values the SPECIAL "item" takes

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 Shape = tuple[int, ...]
 
+LOOSE = "loose"  # the tag of an INDEX whose offset is clamped only for safety: what is read out of range goes unused
+
 
 class Variable(NamedTuple):
     """DEFINE_VAR: the position of its value among a launch's scalars, and inclusive bounds if any are known."""

@@ -15,6 +15,7 @@ class Launch:
     body: UOp  # a SINK of loops, in which DEFINE_GLOBAL n is `buffers[n]` and DEFINE_VAR n is `scalars[n]`
     buffers: tuple[int, ...]  # the graph's slots; temporaries are numbered on from `Plan.slots`
     scalars: tuple[int, ...]
+    constants: tuple[int, ...]  # the values of the variables that follow `scalars`
     reads: frozenset[int]
     writes: frozenset[int]
     nodes: tuple[UOp, ...]  # the tensor nodes that it computes

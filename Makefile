@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test check bench lab
+
+demo: .venv/with-lab
+	$(BIN)/ipython examples/demo.ipy
+
+test: check
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+check: .venv/with-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/with-%: pyproject.toml | .venv
+	$(BIN)/pip install -q -e '.[lab,$*]'
+	touch $@
+
+.venv:
+	$(PYTHON) -m venv $@

@@ -1,0 +1,105 @@
+"""Rough figures about a kernel, on which the choice of a schedule rests."""
+
+from __future__ import annotations
+
+import math
+
+from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
+from nbtensor.codegen.program import Target
+from nbtensor.ir import AxisKind, Ops, UOp, dtypes
+from nbtensor.schedule.costs import cost_of, passes
+
+FOLD_LANES_COST = 8
+NEAR_STRIDE = 4  # elements this close are loaded together and then shuffled
+
+
+def lane_loops(nest: Nest, target: Target) -> list[UOp]:
+    """The loops that gain most from lanes, best first. No value depends on two of them."""
+    candidates = [loop for loop in nest.counters if is_static(loop) and loop not in nest.scanned]
+    gains = {loop: _gain_from_lanes(nest, loop, target) for loop in reversed(candidates) if loop.extent > 1}
+    together = set(map(spanned, nest.nodes))
+    chosen: list[UOp] = []
+    for loop in sorted(gains, key=lambda loop: -gains[loop]):
+        if gains[loop] > 0 and not any(loop in ranges and not ranges.isdisjoint(chosen) for ranges in together):
+            chosen.append(loop)
+    return chosen
+
+
+def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
+    width = min(loop.extent, lanes_in_a_register(nest, loop, target))
+    gain = 0.0
+    for node in nest.nodes:
+        if node.op is Ops.REDUCE and node.src[1] is loop:
+            gain -= FOLD_LANES_COST * _times_folded(node, nest)
+        if loop in spanned(node):
+            cost = _access_cost(node, loop, width) if node.op in (Ops.LOAD, Ops.STORE) else cost_of(node)
+            gain += (cost_of(node) - cost / width) * passes(spanned(node))
+    return gain
+
+
+def _times_folded(reduction: UOp, nest: Nest) -> int:
+    """Its lanes are folded once, after all the loops of its chain."""
+    own = {loop for node in nest.having(Ops.REDUCE) if reduction.src[1] in (loops := chain(node)[0]) for loop in loops}
+    return passes(reduction.ranges - own)
+
+
+def _access_cost(access: UOp, loop: UOp, width: int) -> float:
+    stride = stride_of(access, loop)
+    if stride is not None and abs(stride) <= (NEAR_STRIDE if access.op is Ops.LOAD else 1):
+        return cost_of(access) * max(abs(stride), 1)
+    is_far = stride is not None and abs(stride) * access.src[0].pointer.element.itemsize > 256
+    return cost_of(access) * width * (2 if is_far else 1)
+
+
+def lanes_in_a_register(nest: Nest, loop: UOp, target: Target) -> int:
+    """For the widest type that the loop computes with."""
+    values = (node for node in nest.nodes if loop in node.ranges and node.dtype in dtypes.NUMERIC)
+    return max(target.vector_bytes // max((node.dtype.itemsize for node in values), default=8), 1)
+
+
+def vectors_in_flight(nest: Nest, loop: UOp, target: Target, most_code: int) -> int:
+    """As many as fit the registers, and more where each operation waits for the one before it."""
+    depth: dict[UOp, int] = {}
+    for node in nest.nodes:
+        depth[node] = max((depth[source] for source in node.src), default=0) + (cost_of(node) == 1)
+    copies = max(_copies(node) for node in nest.nodes if loop in spanned(node))
+    wanted = target.registers // (4 if depth[nest.body] >= 24 else 8) * (2 if target.registers <= 16 else 1)
+    count = min(wanted // copies, most_code // max(code_size(nest, loop), 1))
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def code_size(nest: Nest, loop: UOp | None = None) -> int:
+    """The instructions once unrolled, in all or of those that depend on one loop."""
+    nodes = (node for node in nest.nodes if loop is None or loop in spanned(node))
+    return sum((cost if (cost := cost_of(node)) > 8 else min(cost, 1)) * _copies(node) for node in nodes)
+
+
+def _copies(node: UOp) -> int:
+    return passes(loop for loop in spanned(node) if kind_of(loop) is AxisKind.UNROLL)
+
+
+def is_light_fold(nest: Nest) -> bool:
+    """Whether the innermost loops do so little that they wait on their loads."""
+    busiest = max(passes(spanned(node)) for node in nest.nodes)
+    return sum(cost_of(node) for node in nest.nodes if passes(spanned(node)) == busiest) <= 6
+
+
+def accumulators(nest: Nest) -> int:
+    """How many running results the reductions hold at once."""
+    reductions = nest.having(Ops.REDUCE)
+    inner = {node.src[0] for node in reductions}
+    held = (
+        passes(loop for loop in node.ranges if kind_of(loop) is AxisKind.UNROLL) for node in set(reductions) - inner
+    )
+    return max(sum(held), 1)
+
+
+def cycles(nest: Nest, target: Target) -> float:
+    """For the whole kernel, on one core."""
+    total = 0.0
+    for node in nest.nodes:
+        if cost := cost_of(node):
+            size = node.src[0].pointer.element.itemsize if node.op is Ops.STORE else node.dtype.itemsize
+            lanes = math.prod(loop.extent for loop in spanned(node) if kind_of(loop) is AxisKind.UPCAST)
+            total += cost * passes(spanned(node)) / max(min(lanes, target.vector_bytes // max(size, 1)), 1)
+    return total

@@ -1,0 +1,163 @@
+"""Choose a schedule for a processor with vector registers, caches and a few threads."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from nbtensor.codegen import estimates
+from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, memory_of, spanned, stride_of
+from nbtensor.codegen.phases import LONGEST_RUN, separate_phases
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.staging import bytes_to_stage, worth_keeping
+from nbtensor.codegen.steps import Schedule
+from nbtensor.codegen.transforms import MOST_COPIES, MOST_LANES
+from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.schedule.costs import SHORT_AXIS, passes
+
+MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
+TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
+MOST_TASKS = 256
+LONGEST_PRODUCT_RUN = 1024  # additions in a row in a matrix product, where BLAS does several hundred
+
+
+def choose(schedule: Schedule) -> None:
+    vectorised = estimates.lane_loops(schedule.nest, schedule.target)
+    _unroll_short_loops(schedule, spared=vectorised)
+    tiled = bool(vectorised) and _tile(schedule, vectorised[0])
+    for loop in vectorised[tiled:]:
+        _vectorise(schedule, loop, estimates.vectors_in_flight(schedule.nest, loop, schedule.target, MOST_CODE))
+    _keep_rows(schedule)
+    _thread(schedule, tiled=tiled)
+    if tiled:
+        _pack(schedule)
+    _shorten_sums(schedule, LONGEST_PRODUCT_RUN if tiled else LONGEST_RUN)
+
+
+def _plain(loops: list[UOp], nest: Nest) -> list[UOp]:
+    return [loop for loop in loops if kind_of(loop) is AxisKind.LOOP and is_static(loop) and loop not in nest.scanned]
+
+
+def _unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
+    for loop in sorted(_plain(schedule.nest.counters, schedule.nest), key=lambda loop: loop.extent):
+        nest = schedule.nest
+        is_innermost_fold = loop not in nest.outputs and not any(loop in r.ranges for r in nest.having(Ops.REDUCE))
+        if loop not in spared and loop.extent <= (4 * SHORT_AXIS if is_innermost_fold else SHORT_AXIS):
+            growth = estimates.code_size(nest, loop) * (loop.extent - 1)
+            if estimates.code_size(nest) + growth <= MOST_CODE // 2:
+                with suppress(ScheduleError):
+                    schedule.apply("unroll", loop.arg.name, loop.extent)
+
+
+def _vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
+    """Takes the narrowest vector that needs no more passes than the widest, so that few lanes are wasted."""
+    unit = estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
+    blocks = -(-loop.extent // min(unit * registers, MOST_LANES))
+    width = min(-(-loop.extent // (blocks * unit)) * unit, loop.extent)
+    if not schedule.target.any_width:
+        width = min(1 << width.bit_length() - 1, 16)
+    schedule.apply("lanes", loop.arg.name, width)
+    copies = min(unit * registers // width, loop.extent // width, MOST_COPIES // 8)
+    if not schedule.target.any_width and copies > 1:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", loop.arg.name, copies)
+
+
+def _tile(schedule: Schedule, vectorised: UOp) -> bool:
+    """Where a light reduction loads the same vector for many results, keeps a block of those results in registers."""
+    nest, target = schedule.nest, schedule.target
+    inner = [load for load in nest.loads if vectorised in load.ranges and _is_folded(load, nest)]
+    rows = [loop for loop in _plain(nest.outputs, nest) if loop is not vectorised and loop not in nest.folded]
+    rows = [loop for loop in rows if any({loop, vectorised} <= spanned(fold) for fold in nest.having(Ops.REDUCE))]
+    rows = [loop for loop in rows if any(loop not in load.ranges for load in inner)]
+    if not rows or not estimates.is_light_fold(nest):
+        return False
+    row = rows[-1]
+    accumulators = 3 * target.registers // 4 // estimates.accumulators(nest)
+    unit = estimates.lanes_in_a_register(nest, vectorised, target)
+    wide = min(target.registers // 8, -(-vectorised.extent // unit)) if vectorised in nest.outputs else 2
+    tall = min(accumulators // wide, 12 if vectorised in nest.outputs else 4)
+    if tall < 2 or estimates.code_size(nest) * tall * wide > 2 * MOST_CODE:
+        return False
+    _vectorise(schedule, vectorised, wide)
+    with suppress(ScheduleError):
+        schedule.apply("unroll", row.arg.name, -(-row.extent // -(-row.extent // tall)))
+    names = [loop.arg.name for loop in _plain(schedule.nest.outputs, schedule.nest)]
+    if {row.arg.name, vectorised.arg.name} <= set(names) and vectorised not in nest.folded:
+        others = [name for name in names if name not in (row.arg.name, vectorised.arg.name)]
+        with suppress(ScheduleError):
+            schedule.apply("reorder", *others, vectorised.arg.name, row.arg.name)
+    return True
+
+
+def _is_folded(load: UOp, nest: Nest) -> bool:
+    return any(loop in nest.folded and loop not in nest.outputs for loop in load.ranges)
+
+
+def _pack(schedule: Schedule) -> None:
+    """Packs vectors that many tiles read and that do not already follow one another in memory."""
+    for load in schedule.nest.loads:
+        nest = schedule.nest
+        lanes = [loop for loop in load.ranges if kind_of(loop) is AxisKind.UPCAST and loop in nest.outputs]
+        folds = [loop for loop in nest.folded if loop in load.ranges and kind_of(loop) is AxisKind.LOOP]
+        rows = [loop for loop in nest.outputs if kind_of(loop) is AxisKind.LOOP]
+        if not (lanes and folds and rows) or rows[-1] in load.ranges or rows[-1].extent < 3:
+            continue
+        is_packed = (stride_of(load, lanes[0]), stride_of(load, folds[-1])) == (1, lanes[0].extent)
+        if not is_packed and bytes_to_stage(load, folds) <= schedule.target.local_bytes // len(nest.loads):
+            with suppress(ScheduleError):
+                schedule.apply("pack", memory_of(load).arg, *(loop.arg.name for loop in folds))
+
+
+def _keep_rows(schedule: Schedule) -> None:
+    for loop in _plain(schedule.nest.folded, schedule.nest):
+        kept = worth_keeping(schedule.nest, [loop])
+        if 0 < sum(bytes_to_stage(value, [loop]) for value in kept) <= schedule.target.cache_bytes // 2:
+            schedule.apply("keep", loop.arg.name)
+
+
+def _thread(schedule: Schedule, *, tiled: bool) -> None:
+    """Tasks are cut by size alone, so that results do not depend on the number of threads."""
+    nest = schedule.nest
+    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, 16 if tiled else MOST_TASKS))
+    if wanted < 2:
+        return
+    free = [loop for loop in _plain(nest.outputs, nest) if loop not in nest.folded]
+    if (fold := _fold_to_thread(nest, free)) is not None:
+        size = -(-fold.extent // wanted)
+        if passes(free) > 1 and not tiled:  # a few rows at a time are as many streams as the prefetcher can follow
+            size = min(size, max(LONGEST_RUN, fold.extent // 4096))
+        with suppress(ScheduleError):
+            trial = Schedule(nest.body, schedule.target)
+            trial.apply("thread", fold.arg.name, size)
+            separate_phases(trial.nest.body)
+            schedule.apply("thread", fold.arg.name, size)
+            wanted //= -(-fold.extent // size)
+    for loop in free:
+        if wanted >= 2:
+            size = -(-loop.extent // wanted)
+            schedule.apply("thread", loop.arg.name, size)
+            wanted //= -(-loop.extent // size)
+
+
+def _fold_to_thread(nest: Nest, free: list[UOp]) -> UOp | None:
+    """A reduction is split when the results are too few to share out, or when it walks down columns."""
+    outermost = [node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs)]
+    folds = _plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
+    fold = next((loop for loop in folds if loop.extent >= 4 * LONGEST_RUN), None)
+    if passes(free) < 8:
+        return max(folds, key=lambda loop: min(loop.extent, 4 * LONGEST_RUN), default=None)
+    if fold is None:
+        return None
+    streams = [load for load in nest.loads if fold in load.ranges and set(free) <= load.ranges]
+    by_columns = any(abs(stride_of(load, fold) or 0) > abs(stride_of(load, free[-1]) or 0) > 0 for load in streams)
+    return fold if by_columns else None
+
+
+def _shorten_sums(schedule: Schedule, longest: int) -> None:
+    """Sums of sums, as accurate as NumPy's pairwise ones."""
+    while True:
+        sums = [node for node in schedule.nest.having(Ops.REDUCE) if node.arg is Ops.ADD and node.dtype.is_float]
+        loops = [node.src[1] for node in sums if kind_of(node.src[1]) is AxisKind.LOOP]
+        if (loop := next((loop for loop in loops if loop.extent > 2 * longest), None)) is None:
+            return
+        schedule.apply("split", loop.arg.name, longest)

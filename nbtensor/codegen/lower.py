@@ -1,0 +1,62 @@
+"""The whole of code generation, from a kernel's loops to instructions that a renderer can write down one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from nbtensor.codegen import estimates, heuristics, maths
+from nbtensor.codegen.nest import Nest
+from nbtensor.codegen.normalise import normalise
+from nbtensor.codegen.ordering import linearise
+from nbtensor.codegen.phases import bind_specials, parallel_loops, separate_phases
+from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
+from nbtensor.codegen.steps import Schedule
+from nbtensor.codegen.unrolling import write_out_copies
+from nbtensor.codegen.vectorising import vectorise
+from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir.rewrite import run_pass
+from nbtensor.ir.symbolic import simplify
+from nbtensor.ir.trace import tracking
+from nbtensor.ir.verify import Stage, checked
+from nbtensor.schedule.costs import passes
+
+
+def lower(body: UOp, target: Target, options: Options) -> Program:
+    origins = {node: node for node in body.toposort() if node.op not in (Ops.CONST, Ops.RANGE)}
+    with tracking(origins):
+        schedule = Schedule(run_pass(body, normalise), target)
+        if options.schedule is None:
+            heuristics.choose(schedule)
+        else:
+            schedule.follow(options.schedule)
+        nests, partials = separate_phases(schedule.nest.body)
+        phases = tuple(_phase(Nest(simplify(loops)), target, options) for loops in nests)
+    return Program(body, str(schedule), phases, tuple(map(_bytes_of, partials)), origins)
+
+
+def _phase(nest: Nest, target: Target, options: Options) -> Phase:
+    scratch_bytes = sum(-(-_bytes_of(memory) // 64) * 64 for memory in nest.having(Ops.DEFINE_LOCAL))
+    if scratch_bytes > target.local_bytes:
+        raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
+    graph = nest.body
+    for lowering in (
+        bind_specials,
+        partial(maths.expand, target=target, fastmath=options.fastmath),
+        partial(write_out_copies, fused=target.has_fma),
+        simplify,
+        vectorise,
+    ):
+        graph = checked(_run(lowering, graph), Stage.KERNEL)
+    instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
+    tasks, group_size = (passes(parallel_loops(nest, kind)) for kind in (AxisKind.THREAD, AxisKind.LOCAL))
+    return Phase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.cycles(nest, target) / tasks)
+
+
+def _run(lowering: Callable[[UOp], UOp], graph: UOp) -> UOp:
+    function = getattr(lowering, "func", lowering)
+    return run_pass(graph, lowering, function.__name__, function.__doc__ or "")
+
+
+def _bytes_of(memory: UOp) -> int:
+    return memory.pointer.size * memory.pointer.element.itemsize

@@ -1,0 +1,140 @@
+"""Questions about a kernel's loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir.affine import Affine
+from nbtensor.ir.args import LOOSE
+from nbtensor.ir.dtypes import Space
+from nbtensor.ir.rewrite import rebuild
+
+CLOSERS = (Ops.END, Ops.REDUCE)
+FLATTENED = (AxisKind.UNROLL, AxisKind.UPCAST)  # kinds that leave no loop in the code
+
+
+class Nest:
+    """One kernel body, with what has been asked about it so far."""
+
+    def __init__(self, body: UOp) -> None:
+        self.body = body
+        self.nodes = body.toposort()
+
+    def having(self, *ops: Ops) -> list[UOp]:
+        return [node for node in self.nodes if node.op in ops]
+
+    @cached_property
+    def counters(self) -> list[UOp]:
+        """Outer loops come before those inside them."""
+        return list(dict.fromkeys((*self.outputs, *self.folded)))
+
+    @cached_property
+    def outputs(self) -> list[UOp]:
+        """The loops around the stores to buffers, outermost first."""
+        chains = sorted((chain(effect)[0] for effect in self.body.src), key=len, reverse=True)
+        return list(dict.fromkeys(counter for loops in chains for counter in loops))
+
+    @cached_property
+    def folded(self) -> list[UOp]:
+        return list(dict.fromkeys(node.src[1] for node in reversed(self.having(Ops.REDUCE))))
+
+    @cached_property
+    def scanned(self) -> set[UOp]:
+        return {node.src[1] for node in self.having(Ops.SCAN)}
+
+    @cached_property
+    def loads(self) -> list[UOp]:
+        return [node for node in self.having(Ops.LOAD) if node.src[0].pointer.space is Space.GLOBAL]
+
+    @cached_property
+    def stores(self) -> list[UOp]:
+        return [node for node in self.having(Ops.STORE) if node.src[0].pointer.space is Space.GLOBAL]
+
+    @cached_property
+    def in_place(self) -> bool:
+        """Whether running a pass twice would do harm, because the kernel reads what it writes."""
+        return not {memory_of(load) for load in self.loads}.isdisjoint(map(memory_of, self.stores))
+
+    def named(self, name: str) -> UOp:
+        for counter in self.counters:
+            if counter.arg.name == name:
+                return counter
+        names = ", ".join(counter.arg.name for counter in self.counters if counter.arg.kind is AxisKind.LOOP)
+        raise ScheduleError(f"there is no loop {name!r}; " + (f"the loops are {names}" if names else "none is left"))
+
+    def unused_name(self, counter: UOp) -> str:
+        """Such as `j1`, for a piece of `j`."""
+        names, stem = {each.arg.name for each in self.counters}, counter.arg.name.rstrip("0123456789")
+        return next(name for number in range(1, len(names) + 2) if (name := f"{stem}{number}") not in names)
+
+
+def chain(closer: UOp) -> tuple[list[UOp], UOp]:
+    """The counters of loops that hold nothing but one another, outermost first, and what is inside them."""
+    counters, inside = [], closer
+    while inside.op in CLOSERS and (inside.op, inside.arg) == (closer.op, closer.arg):
+        counters.append(inside.src[1])
+        inside = inside.src[0]
+    return counters, inside
+
+
+def close(like: UOp, inside: UOp, *counters: UOp) -> UOp:
+    """Loops of the same sort as `like`, outermost first."""
+    return inside.end(*counters) if like.op is Ops.END else inside.reduce(like.arg, *counters)
+
+
+def with_chains_ordered(body: UOp, order: Callable[[UOp, list[UOp]], list[UOp]]) -> UOp:
+    """`order` gets the outermost node of each chain of loops, and its counters."""
+
+    def build(node: UOp, src: list[UOp]) -> UOp:
+        node = node.with_src(src)
+        if node.op not in CLOSERS:
+            return node
+        counters, inside = chain(node)
+        return close(node, inside, *order(node, counters))
+
+    return rebuild(body, build)
+
+
+def memory_of(access: UOp) -> UOp:
+    """The DEFINE_GLOBAL, DEFINE_LOCAL or DEFINE_REG that a load or a store reaches."""
+    while access.op in (Ops.LOAD, Ops.STORE, Ops.INDEX, Ops.AFTER):
+        access = access.src[0]
+    return access
+
+
+def offset_of(address: UOp) -> Affine:
+    """The offset of an INDEX, less any clamp that is there only for safety."""
+    offset = address.src[1]
+    while address.tag == LOOSE and offset.op in (Ops.MAX, Ops.MATH) and offset.src[1].op is Ops.CONST:
+        offset = offset.src[0]
+    return Affine.of(offset)
+
+
+def stride_of(access: UOp, counter: UOp) -> int | None:
+    """How far a load or a store moves with each pass of a loop, or None if that varies."""
+    return offset_of(access.src[0]).stride(counter)
+
+
+def spanned(node: UOp) -> frozenset[UOp]:
+    """The loops in each pass of which the node does something."""
+    return node.ranges | {node.src[1]} if node.op is Ops.REDUCE else node.ranges
+
+
+def is_static(counter: UOp) -> bool:
+    return counter.src[0].op is Ops.CONST
+
+
+def kind_of(counter: UOp) -> AxisKind:
+    return AxisKind(counter.arg.kind)
+
+
+def fold(op: Ops, total: UOp, value: UOp, *, fused: bool = False) -> UOp:
+    """One step of a reduction."""
+    if total.dtype.is_bool:
+        return total & value if op is Ops.MUL else total | value
+    if fused and op is Ops.ADD and value.op is Ops.MUL and value.dtype.is_float:
+        return value.src[0].mulacc(value.src[1], total)
+    return total.alu(op, value)

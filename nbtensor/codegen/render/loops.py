@@ -1,0 +1,132 @@
+"""A program as Python-like loops, as its schedule left it: before maths is expanded and lanes become vectors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nbtensor.codegen.nest import kind_of
+from nbtensor.codegen.ordering import linearise
+from nbtensor.codegen.program import Program, Source
+from nbtensor.ir import AxisKind, Ops, UOp, dtypes
+from nbtensor.ir.dtypes import Space
+from nbtensor.ir.trace import tracking
+
+LONGEST_EXPRESSION = 60  # characters, beyond which a value gets a name of its own
+
+_LOOPS = {
+    AxisKind.LOOP: "range",
+    AxisKind.THREAD: "tasks",
+    AxisKind.LOCAL: "work_items",
+    AxisKind.UPCAST: "lanes",
+    AxisKind.UNROLL: "unrolled",
+}
+_OPERATORS = {  # each with how tightly it binds
+    **{op: (sign, 1) for op, sign in {Ops.CMPLT: "<", Ops.CMPLE: "<=", Ops.CMPEQ: "==", Ops.CMPNE: "!="}.items()},
+    Ops.OR: ("|", 2),
+    Ops.XOR: ("^", 3),
+    Ops.AND: ("&", 4),
+    Ops.SHL: ("<<", 5),
+    Ops.SHR: (">>", 5),
+    Ops.ADD: ("+", 6),
+    Ops.SUB: ("-", 6),
+    Ops.POW: ("**", 9),
+    **{op: (sign, 7) for op, sign in {Ops.MUL: "*", Ops.FDIV: "/", Ops.IDIV: "//", Ops.MOD: "%"}.items()},
+}
+_UNARY, _ATOM = 8, 10
+_STORAGE = {Ops.DEFINE_GLOBAL: "buffer", Ops.DEFINE_LOCAL: "scratch", Ops.DEFINE_REG: "total"}
+
+
+class _Expression(NamedTuple):
+    text: str
+    binding: int = _ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
+    """`names` gives identifiers for some of the body's buffers, by their numbers."""
+    lines: list[tuple[str, UOp | None]] = []
+    origins = dict(program.origins)
+    for number, phase in enumerate(program.phases, 1):
+        if len(program.phases) > 1:
+            lines.append((f"# phase {number}", None))
+        with tracking(origins):
+            instructions = linearise(phase.loops, fused=False).src
+        lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}).lines)
+    return Source("".join(f"{text}\n" for text, _ in lines), tuple(origin for _, origin in lines))
+
+
+class _Listing:
+    def __init__(self, instructions: tuple[UOp, ...], names: Mapping[int, str]) -> None:
+        self.names = names
+        self.lines: list[tuple[str, UOp]] = []
+        self.values: dict[UOp, _Expression] = {}
+        self.depths: dict[UOp, int] = {}
+        self.depth = self.temporaries = 0
+        uses = Counter(source for node in set(instructions) for source in node.src)
+        used_deeper: set[UOp] = set()
+        for node in instructions:
+            self.depths[node] = self.depth
+            used_deeper.update(source for source in node.src if self.depths.get(source, self.depth) < self.depth)
+            self.depth += (node.op is Ops.RANGE) - (node.op is Ops.END)
+        for node in instructions:
+            self._write(node, named=uses[node] > 1 or node in used_deeper)
+
+    def _line(self, text: str, node: UOp) -> None:
+        self.lines.append(("    " * self.depth + text, node))
+
+    def _write(self, node: UOp, *, named: bool) -> None:
+        src = [self.values.get(source, _Expression("")) for source in node.src]
+        if node.op is Ops.RANGE:
+            self.values[node] = _Expression(node.arg.name)
+            self._line(f"for {node.arg.name} in {_LOOPS[kind_of(node)]}({src[0].text}):", node)
+            self.depth += 1
+        elif node.op is Ops.END:
+            self.depth -= 1
+        elif node.op is Ops.STORE:
+            self._line(f"{src[0].text} = {src[1].text}{self._gate(node, ' if {}')}", node)
+        elif node.op is Ops.BARRIER:
+            self._line("barrier()", node)
+        elif node.op is not Ops.GROUP:
+            value = self._expression(node, src)
+            is_simple = (
+                node.dtype.kind == "p" or node.dtype is dtypes.index or value.text.isidentifier() or not node.src
+            )
+            if not is_simple and (named or len(value.text) > LONGEST_EXPRESSION):
+                self._line(f"t{self.temporaries} = {value.text}", node)
+                value, self.temporaries = _Expression(f"t{self.temporaries}"), self.temporaries + 1
+            self.values[node] = value
+
+    def _gate(self, access: UOp, form: str) -> str:
+        return "".join(form.format(self.values[gate].text) for gate in access.src[0].src[2:])
+
+    def _expression(self, node: UOp, src: list[_Expression]) -> _Expression:
+        if node.op in _OPERATORS:
+            sign, binding = _OPERATORS[node.op]
+            if node.op is Ops.ADD and node.src[1].op is Ops.CONST and node.src[1].arg < 0:
+                return _Expression(f"{src[0].within(binding)} - {-node.src[1].arg}", binding)
+            return _Expression(
+                f"{src[0].within(binding + (node.op is Ops.POW))} {sign} {src[1].within(binding + 1)}", binding
+            )
+        if node.op in _STORAGE:
+            given = self.names.get(node.arg) if node.op is Ops.DEFINE_GLOBAL else None
+            return _Expression(given or f"{_STORAGE[node.op]}{node.arg}")
+        match node.op:
+            case Ops.CONST:
+                return _Expression(str(node.dtype.numpy.type(node.arg)), _UNARY if node.arg < 0 else _ATOM)
+            case Ops.DEFINE_VAR:
+                return _Expression(f"scalar{node.slot}")
+            case Ops.NEG:
+                return _Expression(f"-{src[0].within(_UNARY)}", _UNARY)
+            case Ops.INDEX:
+                is_single = node.pointer.space is Space.REG and node.pointer.size == 1
+                return src[0] if is_single else _Expression(f"{src[0].text}[{src[1].text}]")
+            case Ops.LOAD if len(node.src[0].src) == 3:
+                return _Expression(src[0].text + self._gate(node, " if {} else 0"), 0)
+            case Ops.LOAD | Ops.AFTER | Ops.NOOP:
+                return src[0]
+        functions = {Ops.MATH: node.arg, Ops.CAST: node.dtype.name, Ops.BITCAST: f"as_{node.dtype.name}"}
+        return _Expression(f"{functions.get(node.op, node.op.name.lower())}({', '.join(each.text for each in src)})")

@@ -1,0 +1,122 @@
+"""Turn loops of lanes into vectors.
+
+In: a kernel with loops of the kind UPCAST. Out: whatever depended on such a counter is a vector, and the loop is gone.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from nbtensor.codegen.nest import CLOSERS, Nest, fold, kind_of, offset_of
+from nbtensor.ir import AxisKind, Lanes, Ops, UOp, dtypes
+from nbtensor.ir.affine import Affine
+from nbtensor.ir.args import LOOSE
+from nbtensor.ir.dtypes import Space
+from nbtensor.ir.rewrite import rebuild, substitute
+
+
+def vectorise(body: UOp) -> UOp:
+    """Makes a vector of every value that differs from lane to lane."""
+    for counter in Nest(body).having(Ops.RANGE):
+        if kind_of(counter) is AxisKind.UPCAST:
+            body = _Widening(counter).of(body)
+    return body
+
+
+def spread(value: UOp, width: int) -> UOp:
+    """The value in every lane, unless it has lanes already."""
+    if value.dtype.lanes == width:
+        return value
+    dtype = value.dtype.vector(width)
+    return value.replace(dtype=dtype) if value.op is Ops.CONST else UOp(Ops.VECTORIZE, dtype, (value,))
+
+
+def some_lanes(vector: UOp, start: int, count: int) -> UOp:
+    if count == vector.dtype.lanes:
+        return vector
+    return UOp(Ops.GEP, vector.dtype.vector(count), (vector,), tuple(range(start, start + count)))
+
+
+class _Widening:
+    def __init__(self, counter: UOp) -> None:
+        self.counter, self.width = counter, counter.extent
+        self.scalars: dict[UOp, UOp] = {}  # what has changed among the nodes that are the same in every lane
+
+    def of(self, body: UOp) -> UOp:
+        return rebuild(body, self._build)
+
+    def _build(self, node: UOp, src: list[UOp]) -> UOp:
+        if self.counter in node.ranges:
+            return self._widened(node, src)
+        if node.op in CLOSERS and node.src[1] is self.counter:
+            new = src[0] if node.op is Ops.END else _fold_lanes(node.arg, spread(src[0], self.width))
+        else:
+            new = node.with_src(src)
+        if new is not node:
+            self.scalars[node] = new
+        return new
+
+    def _widened(self, node: UOp, src: list[UOp]) -> UOp:
+        width = self.width
+        match node.op:
+            case Ops.RANGE:
+                return UOp(Ops.VCONST, dtypes.index.vector(width), arg=tuple(range(width)))
+            case Ops.END | Ops.GROUP | Ops.AFTER | Ops.BARRIER:
+                return node.with_src(src)
+            case Ops.REDUCE | Ops.SCAN:
+                return node.replace(dtype=node.dtype.vector(width), src=src)
+            case Ops.INDEX:
+                return self._address(node, src)
+            case Ops.LOAD:
+                return self._load(node, src[0])
+            case Ops.STORE:
+                return node.with_src((src[0], spread(src[1], width)))
+            case Ops.CMPLT if node.src[0].dtype is dtypes.index and (test := self._narrow_test(node)) is not None:
+                return test
+        return node.replace(dtype=node.dtype.vector(width), src=[spread(source, width) for source in src])
+
+    def _first_lane(self, index: Affine) -> UOp:
+        first = index.without(self.counter).node
+        return substitute(first, self.scalars) if self.scalars else first
+
+    def _address(self, node: UOp, src: list[UOp]) -> UOp:
+        offset = Affine.of(node.src[1])
+        if (stride := offset.stride(self.counter)) is None:
+            return node.with_src(src)
+        return node.replace(src=(src[0], self._first_lane(offset), *src[2:]), arg=Lanes(self.width, stride))
+
+    def _load(self, node: UOp, address: UOp) -> UOp:
+        dtype = node.dtype.vector(self.width)
+        exact = UOp(Ops.LOAD, dtype, (address,))
+        offset, size = offset_of(node.src[0]), address.pointer.size
+        stride = offset.stride(self.counter)
+        if address.tag != LOOSE or address.arg is not None or stride is None:
+            return exact
+        if (reach := abs(stride) * (self.width - 1)) >= size or address.pointer.space is not Space.GLOBAL:
+            return exact
+        # Lanes that are all inside the buffer, or all outside it, need only the first to be clamped.
+        lowest = reach if stride < 0 else 0
+        first = self._first_lane(offset)
+        clamped = first.maximum(lowest).minimum(lowest + size - 1 - reach)
+        straddles = clamped.ne(first) & (clamped - first <= reach) & (first - clamped <= reach)
+        memory = address.src[0]
+        usual = UOp(Ops.LOAD, dtype, (memory.index(clamped).replace(arg=Lanes(self.width, stride)),))
+        return spread(straddles, self.width).where(exact.with_src([memory.index(address.src[1], straddles)]), usual)
+
+    def _narrow_test(self, node: UOp) -> UOp | None:
+        """Comparing indices lane by lane in 32 bits takes half the instructions that it does in 64."""
+        difference = Affine.of(node.src[0] - node.src[1])
+        stride = difference.stride(self.counter)
+        if stride is None or (reach := abs(stride) * self.width) >= 1 << 30:
+            return None
+        bound = (-self._first_lane(difference)).maximum(-reach).minimum(reach).cast(dtypes.int32)
+        steps = UOp(Ops.VCONST, dtypes.int32.vector(self.width), arg=tuple(stride * n for n in range(self.width)))
+        return steps < spread(bound, self.width)
+
+
+def _fold_lanes(op: Ops, vector: UOp) -> UOp:
+    """Folds whole registers first, and then halves."""
+    while (width := vector.dtype.lanes) > 1:
+        piece = width // 2 if width & (width - 1) == 0 else width & -width
+        vector = reduce(partial(fold, op), [some_lanes(vector, start, piece) for start in range(0, width, piece)])
+    return vector

@@ -1,0 +1,94 @@
+"""Simplify index arithmetic, and whatever the bounds of integers decide.
+
+In: any graph. Out: the same values with fewer nodes. Float arithmetic is left exactly as it is.
+"""
+
+from __future__ import annotations
+
+from nbtensor.ir import dtypes
+from nbtensor.ir.affine import Affine, divides_by_constant
+from nbtensor.ir.ops import Ops
+from nbtensor.ir.rewrite import rewrite, rule
+from nbtensor.ir.uop import UOp
+
+
+def simplify(graph: UOp) -> UOp:
+    """Simplifies index arithmetic, and whatever the bounds of integers decide."""
+    return rewrite(graph, RULES)
+
+
+@rule(Ops.CMPLT, Ops.CMPLE, Ops.CAST, Ops.MAX, Ops.MATH, Ops.IDIV, Ops.MOD)
+def fold_known_value(node: UOp) -> UOp | None:
+    """An integer or a bool whose bounds meet is a constant."""
+    return node.like(node.lowest) if node.lowest == node.highest and not node.shape else None
+
+
+@rule(Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG)
+def collect_terms(index: UOp) -> UOp | None:
+    """An index is written as one sum of multiples, so that equal indices are one node."""
+    return Affine.of(index).node if index.dtype is dtypes.index else None
+
+
+@rule(Ops.IDIV, Ops.MOD)
+def divide_by_bounds(index: UOp) -> UOp | None:
+    """Multiples of the divisor come out of a division, and what is already below it needs none."""
+    if index.dtype is not dtypes.index or not divides_by_constant(index):
+        return None
+    quotient, remainder = divmod(Affine.of(index.src[0]), int(index.src[1].arg))
+    return (quotient if index.op is Ops.IDIV else remainder).node
+
+
+@rule(Ops.CMPEQ, Ops.CMPNE)
+def compare_by_bounds(node: UOp) -> UOp | None:
+    """Integers whose bounds do not overlap differ, and an integer equals itself."""
+    left, right = node.src
+    if left.dtype.is_float or node.shape:
+        return None
+    if left is right or left.highest < right.lowest or right.highest < left.lowest:
+        return node.like((left is right) == (node.op is Ops.CMPEQ))
+    return None
+
+
+@rule(Ops.MAX, Ops.MATH)
+def drop_needless_clamp(node: UOp) -> UOp | None:
+    """Where the bounds tell which index is the larger, no comparison is needed."""
+    if node.dtype is not dtypes.index or (node.op is Ops.MATH and node.arg != "minimum"):
+        return None
+    for smaller, larger in (node.src, node.src[::-1]):
+        if smaller.highest <= larger.lowest:
+            return larger if node.op is Ops.MAX else smaller
+    return None
+
+
+@rule(Ops.AND, Ops.OR)
+def drop_known_condition(node: UOp) -> UOp | None:
+    """A constant either decides an AND or an OR of bools, or has no say in it."""
+    for known, other in (node.src, node.src[::-1]):
+        if known.op is Ops.CONST and known.dtype.is_bool and not node.shape:
+            return other if known.arg == (node.op is Ops.AND) else known
+    return None
+
+
+@rule(Ops.WHERE)
+def choose_known_side(node: UOp) -> UOp | None:
+    """A constant condition always picks the same side."""
+    condition, chosen, otherwise = node.src
+    return (chosen if condition.arg else otherwise) if condition.op is Ops.CONST and not node.shape else None
+
+
+@rule(Ops.INDEX)
+def drop_open_gate(address: UOp) -> UOp | None:
+    """An access that is always on needs no gate."""
+    return address.with_src(address.src[:2]) if len(address.src) == 3 and address.src[2].lowest else None
+
+
+RULES = (
+    fold_known_value,
+    collect_terms,
+    divide_by_bounds,
+    compare_by_bounds,
+    drop_needless_clamp,
+    drop_known_condition,
+    choose_known_side,
+    drop_open_gate,
+)

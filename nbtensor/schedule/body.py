@@ -1,0 +1,104 @@
+"""Write a kernel out as loops over scalars.
+
+In: a kernel whose arrays have slots. Out: a launch, whose body numbers buffers and variables by its own use of them.
+"""
+
+from __future__ import annotations
+
+from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir.affine import Affine
+from nbtensor.ir.args import LOOSE
+from nbtensor.ir.ops import POINTWISE
+from nbtensor.ir.rewrite import rewrite, rule
+from nbtensor.ir.symbolic import RULES
+from nbtensor.ir.trace import tracking
+from nbtensor.ir.verify import Stage, checked
+from nbtensor.schedule.indexing import ZERO, box_of, reshaped, within
+from nbtensor.schedule.kernel import Element, loops_of
+from nbtensor.schedule.memory import Placed
+from nbtensor.schedule.plan import Launch
+
+
+def launch_of(placed: Placed) -> Launch:
+    kernel, sources, targets = placed
+    buffers = tuple(dict.fromkeys((*reversed(targets.values()), *reversed(sources.values()))))
+    nodes = tuple(dict.fromkeys(element.node for element in reversed(kernel.computed)))
+    variables = [node for node in nodes if node.op is Ops.DEFINE_VAR]
+    constants: list[int] = []
+
+    def address(node: UOp, slot: int, offset: UOp) -> UOp:
+        memory = UOp(Ops.DEFINE_GLOBAL, dtypes.pointer(node.dtype, node.size), arg=buffers.index(slot))
+        return memory.index(offset)
+
+    values = {
+        element: _load(address(element.node, sources[element.node], array.offset(element.at)))
+        for element, array in kernel.loaded.items()
+    }
+    for element, operands in reversed(kernel.computed.items()):
+        if element.node.op is Ops.DEFINE_VAR:
+            values[element] = element.node.replace(arg=element.node.arg._replace(slot=variables.index(element.node)))
+        else:
+            values[element] = _scalar(element, operands, [values[operand] for operand in operands])
+    origins = {value: element.node for element, value in reversed(values.items())}
+
+    effects = []
+    for array, offset, value, loops, _ in reversed(kernel.writes):
+        if kernel.updates is not None and kernel.updates not in sources:  # one kernel then serves every window
+            constants.append(start := Affine.of(offset).constant)
+            offset = offset - start + UOp.variable(len(variables), dtypes.index, (0, array.node.size))
+        store = address(array.node, targets[array.node], offset).store(values[value])
+        origins[store] = array.node
+        effects.append(store.end(*loops))
+
+    @rule(Ops.NOOP)
+    def look_up_index(stand_in: UOp) -> UOp:
+        """An index that comes from an array is that array's element."""
+        return values[kernel.lookups[stand_in.arg]].cast(dtypes.index)
+
+    with tracking(origins):
+        body = checked(rewrite(UOp.sink(*effects), (look_up_index, *RULES)), Stage.KERNEL)
+    stored = tuple(write.array.node for write in reversed(kernel.writes))
+    return Launch(
+        body=body,
+        buffers=buffers,
+        scalars=tuple(variable.slot for variable in variables),
+        constants=tuple(constants),
+        reads=frozenset((*sources.values(), *(() if kernel.updates is None else targets.values()))),
+        writes=frozenset(targets.values()),
+        nodes=tuple(dict.fromkeys((*nodes, *stored))),
+        stored=stored,
+        origins=origins,
+        reason=kernel.writes[0].reason,
+    )
+
+
+def _load(address: UOp) -> UOp:
+    memory, offset = address.src
+    last = memory.pointer.size - 1
+    if offset.lowest < 0 or offset.highest > last:
+        address = memory.index(offset.maximum(0).minimum(last)).replace(tag=LOOSE)
+    return address.load()
+
+
+def _scalar(element: Element, operands: list[Element], values: list[UOp]) -> UOp:
+    node, index = element
+    if node.op in POINTWISE:
+        return node.with_src(values)
+    match node.op:
+        case Ops.CONST:
+            return node
+        case Ops.IOTA:
+            return index[0].cast(node.dtype)
+        case Ops.REDUCE_AXIS:
+            loops = loops_of(operands[0].at[axis] for axis in node.arg[1])
+            if not loops and node.arg[0] is Ops.ADD:
+                return values[0] + 0  # a sum is never -0.0
+            return values[0].reduce(node.arg[0], *loops)
+        case Ops.SCAN_AXIS if index[node.arg[1]] is not ZERO:
+            return UOp(Ops.SCAN, node.dtype, (values[0], index[node.arg[1]]), node.arg[0])
+        case Ops.PAD:
+            spans = [(before, before + length) for (before, _), length in zip(node.arg, node.src[0].shape, strict=True)]
+            return within(index, spans).where(values[0], 0)
+        case Ops.ASSIGN if (box := box_of(node.arg, node.shape)) is not None:
+            return within(reshaped(index, node.shape, box.shape), box.spans).where(values[1], values[0])
+    return values[0]

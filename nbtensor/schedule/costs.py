@@ -1,0 +1,74 @@
+"""Rough costs, in units of one addition, for weighing computing again against storing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable
+
+from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir.ops import POINTWISE, VIEWS
+
+SHORT_AXIS = 4  # loops this short are unrolled, so what does not depend on them is computed once
+LOAD_COST = 2
+STORE_COST_PER_BYTE = 3
+KERNEL_COST = 50_000
+
+_FUNCTION_COST = 24
+_CHEAP_FUNCTIONS = frozenset(("absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "minimum", "rint"))
+_COSTS = {
+    **dict.fromkeys((Ops.FDIV, Ops.SQRT, Ops.RECIPROCAL), 8),
+    **dict.fromkeys((Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.IDIV, Ops.MOD), _FUNCTION_COST),
+    Ops.THREEFRY: 70,
+}
+
+
+def cost_of(node: UOp) -> int:
+    """Of the node alone, for one element."""
+    if node.op not in POINTWISE or node.dtype is dtypes.index:
+        return LOAD_COST if node.op in (Ops.LOAD, Ops.STORE) else int(node.op in (Ops.REDUCE, Ops.SCAN))
+    if node.op is Ops.MATH:
+        return 1 if node.arg in _CHEAP_FUNCTIONS else _FUNCTION_COST
+    if node.op is Ops.POW:
+        exponent = node.src[1]
+        return 3 * _FUNCTION_COST if exponent.op is not Ops.CONST else 16 if exponent.arg % 1 else 2
+    return _COSTS.get(node.op, 1)
+
+
+def costs_from_memory(order: Iterable[UOp], stored: Container[UOp]) -> dict[UOp, float]:
+    """For each tensor node, the cost of one element if nothing beneath it but `stored` is in memory."""
+    costs: dict[UOp, float] = {}
+    for node in order:
+        sources = [LOAD_COST if source in stored else costs[source] for source in node.src if source.shape]
+        if node.op is Ops.BUFFER:
+            cost: float = LOAD_COST
+        elif node.op is Ops.EXPAND:
+            cost = min(sum(sources), 0.5)  # what is repeated is either hoisted or stored
+        elif node.op is Ops.REDUCE_AXIS:
+            cost = (sum(sources) + 1) * fold_length(node)
+        else:
+            cost = sum(sources) + cost_of(node) + (node.op in (Ops.ASSIGN, Ops.PAD, Ops.GATHER))
+        costs[node] = min(cost, 1e12)
+    return costs
+
+
+def fold_length(reduction: UOp) -> int:
+    return reduction.src[0].size // reduction.size
+
+
+def is_contraction(node: UOp) -> bool:
+    """Whether this is a matrix product: a sum of products, each factor of which serves many results."""
+    if node.op is not Ops.REDUCE_AXIS or node.src[0].op is not Ops.MUL or fold_length(node) <= SHORT_AXIS:
+        return False
+    return all(_repeats(factor) > SHORT_AXIS for factor in node.src[0].src)
+
+
+def _repeats(node: UOp) -> float:
+    repeats = 1.0
+    while node.op in VIEWS:
+        repeats *= node.size / node.src[0].size if node.op is Ops.EXPAND else 1
+        node = node.src[0]
+    return repeats if node.shape else 1
+
+
+def passes(loops: Iterable[UOp]) -> int:
+    return math.prod(counter.extent for counter in loops)

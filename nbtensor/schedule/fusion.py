@@ -1,0 +1,265 @@
+"""Decide which values reach memory, and which kernel computes each element.
+
+In: a tensor graph. Out: kernels in the order in which they run.
+
+Nodes are visited from the results back to the inputs, so each knows every element of it that some kernel needs. It
+is then either computed right there, which hands the need on to its sources, or stored, for a reason that is kept.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.ir.ops import VIEWS
+from nbtensor.schedule import costs
+from nbtensor.schedule.costs import SHORT_AXIS, fold_length, is_contraction, passes
+from nbtensor.schedule.indexing import Index, box_of, offset_of
+from nbtensor.schedule.kernel import Array, Element, Kernel, Loops, Write, element_of, loops_of
+
+MOST_ELEMENTS = 400  # in one kernel; beyond this, LLVM's time grows faster than the code
+MOST_WRITES = 12
+MOST_SELECTS = 8  # small writes to one array that are fused before they go to memory one by one
+LONGEST_ROW = 32_768  # elements that stay in cache from one pass over them to the next
+FEWEST_ROWS = 16  # to give each thread whole rows
+ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
+
+_FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
+
+
+class Site(NamedTuple):
+    """The loops that are open where an element is needed."""
+
+    loops: Loops
+    in_reduction: bool = False
+
+    def around(self, index: Index) -> Loops:
+        """Those that it cannot be hoisted out of."""
+        needed = [depth for depth, counter in enumerate(self.loops, 1) if any(counter in at.ranges for at in index)]
+        return self.loops[: max(needed, default=0)]
+
+    def evaluations(self, index: Index) -> int:
+        needed = frozenset().union(*(at.ranges for at in index))
+        return passes(loop for loop in self.around(index) if loop in needed or loop.extent > SHORT_AXIS)
+
+
+Needs = dict[tuple[Kernel, Index], dict[Site, None]]
+
+
+def fuse(graph: UOp) -> list[Kernel]:
+    return _Fusion(graph).kernels[::-1]
+
+
+def results_of(graph: UOp) -> dict[UOp, Array]:
+    """The nodes that the graph stores, each laid out as its buffer wants it."""
+    results: dict[UOp, Array] = {}
+    for store in graph.src:
+        buffer, value = store.src
+        node = value.src[0] if value.op is Ops.RESHAPE else value
+        array = Array.row_major(node, buffer.slot)
+        if node.op is Ops.PERMUTE and node.src[0].op is not Ops.ASSIGN:
+            array = Array(node.src[0], node.arg, buffer.slot)
+        if array.node in results or array.node.op in (Ops.BUFFER, Ops.CONST, Ops.DEFINE_VAR):
+            array = Array.row_major(UOp(Ops.NOOP, node.dtype, (node,), buffer.slot), buffer.slot)
+        results[array.node] = array
+    return results
+
+
+class _Fusion:
+    def __init__(self, graph: UOp) -> None:
+        self.results = results_of(graph)
+        order = UOp.sink(*self.results).toposort(lambda node: node.dtype.kind != "V")[:-1]
+        self.position = {node: position for position, node in enumerate(order)}
+        self.costs = costs.costs_from_memory(order, self.results)
+        self.folds: dict[UOp, frozenset[UOp]] = {}  # the reductions that would share a node's loops
+        self.versions: Counter[UOp] = Counter()
+        for node in order:
+            self._survey(node)
+        in_memory = (node for node in order if node.op is Ops.BUFFER or node in self.results)
+        self.affordable = max(ALWAYS_AFFORDABLE, 4 * sum(node.size * node.dtype.itemsize for node in in_memory))
+        self.kernels: list[Kernel] = []
+        self.needs: defaultdict[UOp, Needs] = defaultdict(dict)
+        self.demanded = dict.fromkeys(self.results, "it is a result")
+        self.updated_by: defaultdict[UOp, list[Kernel]] = defaultdict(list)
+        for node in reversed(order):
+            self._place(node, self.needs.pop(node, {}))
+
+    def _survey(self, node: UOp) -> None:
+        shared = [self.folds[source] for source in node.src if source in self.folds and source not in self.results]
+        folds = frozenset().union(*shared) if node.op is not Ops.EXPAND else frozenset[UOp]()
+        self.folds[node] = frozenset([node]) if node.op is Ops.REDUCE_AXIS else folds
+        if len(folds) > MOST_WRITES:
+            self.folds[node] = frozenset([min(folds, key=self.position.__getitem__)])
+        if node.op is Ops.ASSIGN:
+            self.versions[node] = self.versions[_viewed(node.src[0])] + 1
+
+    def _place(self, node: UOp, needs: Needs) -> None:
+        array = self.results.get(node) or Array.row_major(node)
+        host = None
+        if node.op is Ops.ASSIGN and self._writes_in_place(node):
+            self._update(array)
+        elif node.op is not Ops.BUFFER:
+            apart = self._reason_to_stand_apart(node, needs)
+            reason = self.demanded.get(node) or apart or self._reason_to_store(node, needs)
+            if reason is None:
+                for (kernel, index), sites in needs.items():
+                    self._compute(kernel, Element(node, index), sites)
+                return
+            host = self._store(array, needs, reason, apart=apart is not None)
+        for kernel, index in needs:
+            if kernel is not host:
+                kernel.loaded[Element(node, index)] = array
+
+    # Whether to store
+
+    def _reason_to_stand_apart(self, node: UOp, needs: Needs) -> str | None:
+        """Why the node cannot be computed inside the kernels that need it."""
+        if node.op is Ops.SCAN_AXIS:
+            return "a running total needs a loop of its own"
+        if node.op is Ops.CONTIGUOUS:
+            return "it was asked for in memory"
+        if node.op in _FREE or node.size * node.dtype.itemsize > self.affordable:
+            return None
+        if self.costs[node] > 8 and any(len(kernel.computed) > MOST_ELEMENTS for kernel, _ in needs):
+            return "the kernel that uses it is long enough"
+        if node.op is not Ops.REDUCE_AXIS or node.src[0].size < 4096:
+            return None
+        by_columns = math.prod(node.shape[max(node.arg[1], default=0) :]) > 1 and node.src[0].size > LONGEST_ROW
+        for (kernel, index), sites in needs.items():
+            shares_loops = any(site.around(index) != site.loops for site in sites)
+            if is_contraction(node) and (shares_loops or kernel.has_contraction or any(s.in_reduction for s in sites)):
+                return "a matrix product is tiled in a kernel of its own"
+            if shares_loops and (fold_length(node) > LONGEST_ROW or by_columns):
+                return "what it folds would not stay in cache for a second pass"
+            if shares_loops and node.size < FEWEST_ROWS:
+                return "every thread that uses it would have to fold it again"
+        return None
+
+    def _reason_to_store(self, node: UOp, needs: Needs) -> str | None:
+        if node.op in _FREE or node.size * node.dtype.itemsize > self.affordable:
+            return None
+        if node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX and len(needs) > 1:
+            return "every use of a sum must see the same rounding"
+        cost = self.costs[node]
+        evaluations = sum(max(site.evaluations(index) for site in sites) for (_, index), sites in needs.items())
+        storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
+        if evaluations * (cost - 1) > storing:
+            return f"each element is used {evaluations / node.size:,.0f} times, and loading is cheaper than computing"
+        copies = max(Counter(kernel for kernel, _ in needs).values(), default=1)
+        if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN else 200):
+            return f"computing it at {copies} places would make too much code"
+        return None
+
+    def _writes_in_place(self, assign: UOp) -> bool:
+        """Whether only the window is written. Otherwise the new version is a choice between two values."""
+        if box_of(assign.arg, assign.shape) is None:
+            return True
+        return _is_small(assign) and (self.versions[assign] > MOST_SELECTS or self._reads_itself(assign))
+
+    def _reads_itself(self, assign: UOp) -> bool:
+        old, value = _viewed(assign.src[0]), assign.src[1]
+        since = value.toposort(lambda node: self.position.get(node, -1) >= self.position[old])
+        return old.op is not Ops.CONST and old in since
+
+    # Where to compute
+
+    def _store(self, array: Array, needs: Needs, reason: str, *, apart: bool) -> Kernel:
+        node = array.node
+        kernel = None if node.op is Ops.SCAN_AXIS else self._host_for(array, needs, apart=apart)
+        if kernel is None:
+            self.kernels.append(kernel := Kernel(len(self.kernels), takes_more=node.op is not Ops.SCAN_AXIS))
+        index = next((index for user, index in needs if user is kernel), None)
+        if index is None:
+            index = array.index(kernel.counters_for(array.memory_shape, kernel.loops))
+        loops = loops_of(index[axis] for axis in array.order)
+        if node.op is Ops.SCAN_AXIS:
+            loops = tuple(sorted(loops, key=lambda counter: counter is index[node.arg[1]]))
+        kernel.loops = max(kernel.loops, loops, key=len)
+        kernel.writes.append(Write(array, array.offset(index), Element(node, index), loops, reason))
+        self._compute(kernel, Element(node, index), {Site(loops): None, **needs.get((kernel, index), {})})
+        return kernel
+
+    def _host_for(self, array: Array, needs: Needs, *, apart: bool) -> Kernel | None:
+        """A kernel that can write the array as well, and that runs no later than any that needs it."""
+        users = [*(kernel for kernel, _ in needs), *self.updated_by[array.node]]
+        first = max((kernel.number for kernel in users), default=0)
+        for kernel in self.kernels[first:][-8:]:
+            if not kernel.takes_more or len(kernel.writes) >= MOST_WRITES or len(kernel.computed) > MOST_ELEMENTS:
+                continue
+            match [(index, sites) for (user, index), sites in needs.items() if user is kernel]:
+                case []:
+                    if self._suits_as_sibling(array, kernel):
+                        return kernel
+                case [(index, sites)] if not apart and _visits_each_once(array, index, sites, kernel):
+                    return kernel
+        return None
+
+    def _suits_as_sibling(self, array: Array, kernel: Kernel) -> bool:
+        if [length for length in array.memory_shape if length > 1] != [loop.extent for loop in kernel.loops]:
+            return False
+        folds = self.folds[array.node].union(*(self.folds[write.array.node] for write in kernel.writes))
+        return not any(map(is_contraction, folds)) and len({(fold.src[0].shape, fold.arg[1]) for fold in folds}) <= 1
+
+    def _update(self, array: Array) -> None:
+        assign, (old, value), window = array.node, array.node.src, array.node.arg
+        self.kernels.append(kernel := Kernel(len(self.kernels), takes_more=False))
+        index = kernel.counters_for(window.shape)
+        by_stride = sorted(zip(index, window.strides, strict=True), key=lambda axis: -abs(axis[1]))
+        kernel.loops = loops_of(at for at, _ in by_stride)
+        offset, element = offset_of(index, window.strides, window.offset), element_of(value, index)
+        kernel.writes.append(Write(array, offset, element, kernel.loops, "it overwrites part of an array in place"))
+        self._need(kernel, element, [Site(kernel.loops)])
+        if _is_small(assign) and self._reads_itself(assign):
+            self.demanded.setdefault(value, "it is read from the array that it is about to be written to")
+        while old.op is Ops.RESHAPE:
+            old = old.src[0]
+        kernel.updates = old
+        self.demanded.setdefault(old, "part of it is about to be overwritten")
+        self.updated_by[old].append(kernel)
+
+    def _compute(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
+        node, index = element
+        folded: Index = ()
+        if node.op is Ops.REDUCE_AXIS:
+            enclosing = [loop for site in sites for loop in site.around(index)]
+            if any(passes(site.around(index)) < FEWEST_ROWS for site in sites):
+                enclosing += kernel.loops  # threads will need them, and cannot split a loop that also folds
+            lengths = tuple(node.src[0].shape[axis] for axis in node.arg[1])
+            folded = kernel.counters_for(lengths, (loop for site in sites for loop in site.loops), enclosing)
+            sites = [Site(site.around(index) + loops_of(folded), in_reduction=True) for site in sites]
+            kernel.has_contraction |= is_contraction(node)
+        kernel.computed[element] = kernel.operands(element, folded)
+        for operand in kernel.computed[element]:
+            self._need(kernel, operand, sites)
+
+    def _need(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
+        self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(sites))
+
+
+def _visits_each_once(array: Array, index: Index, sites: Iterable[Site], kernel: Kernel) -> bool:
+    """Whether the kernel's loops, or a row's reductions within them, pass over the whole array in its own order."""
+    loops = loops_of(index[axis] for axis in array.order)
+    lengths = [length for length in array.memory_shape if length > 1]
+    if any(at.op is not Ops.RANGE for at in loops) or [loop.extent for loop in loops] != lengths:
+        return False
+    if loops == kernel.loops[: len(loops)]:
+        return True
+    is_row = (
+        passes(kernel.loops) >= FEWEST_ROWS
+        and not kernel.has_contraction
+        and any(site.loops == loops for site in sites)
+    )
+    return is_row and loops[: len(kernel.loops)] == kernel.loops
+
+
+def _is_small(assign: UOp) -> bool:
+    return 4 * math.prod(assign.arg.shape) < assign.size
+
+
+def _viewed(node: UOp) -> UOp:
+    while node.op in VIEWS:
+        node = node.src[0]
+    return node

@@ -1,0 +1,115 @@
+"""A kernel while it is being put together: its loops, the elements that it computes, and the arrays that it touches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir.args import Shape, row_major_strides
+from nbtensor.ir.ops import VIEWS
+from nbtensor.schedule.indexing import ZERO, Index, box_of, offset_of, reshaped, through
+
+Loops = tuple[UOp, ...]
+
+_LETTERS = "ijklmnpqrstuvw"
+
+
+class Element(NamedTuple):
+    """One element of a tensor node, chosen by loop counters."""
+
+    node: UOp
+    at: Index
+
+
+@dataclass(eq=False)
+class Array:
+    """A tensor node whose value is in memory."""
+
+    node: UOp
+    order: tuple[int, ...]  # its axes, from the slowest in memory to the fastest
+    home: int | None = None  # the buffer in which it has to end up
+
+    @staticmethod
+    def row_major(node: UOp, home: int | None = None) -> Array:
+        return Array(node, tuple(range(len(node.shape))), home)
+
+    @property
+    def memory_shape(self) -> Shape:
+        return tuple(self.node.shape[axis] for axis in self.order)
+
+    def index(self, in_memory_order: Index) -> Index:
+        return tuple(in_memory_order[self.order.index(axis)] for axis in range(len(self.order)))
+
+    def offset(self, index: Index) -> UOp:
+        return offset_of(tuple(index[axis] for axis in self.order), row_major_strides(self.memory_shape))
+
+
+class Write(NamedTuple):
+    array: Array
+    offset: UOp
+    value: Element
+    loops: Loops
+    reason: str
+
+
+@dataclass(eq=False)
+class Kernel:
+    number: int  # kernels are made from the results backward, so the highest runs first
+    loops: Loops = ()  # those around its writes, outermost first
+    counters: list[UOp] = field(default_factory=list)  # those and the reductions' loops
+    writes: list[Write] = field(default_factory=list)
+    updates: UOp | None = None  # the older version of its array, if it writes only a window
+    computed: dict[Element, list[Element]] = field(default_factory=dict)  # each with its operands, consumers first
+    loaded: dict[Element, Array] = field(default_factory=dict)
+    lookups: list[Element] = field(default_factory=list)  # indices that come from data
+    takes_more: bool = True  # whether other arrays may be written in its loops
+    has_contraction: bool = False
+
+    def counters_for(self, shape: Shape, preferred: Iterable[UOp] = (), taken: Iterable[UOp] = ()) -> Index:
+        """A counter for each axis. Loops of equal length share one where they can, and so share their elements."""
+        free = [counter for counter in dict.fromkeys((*preferred, *self.counters)) if counter not in set(taken)]
+        index = []
+        for length in shape:
+            counter = ZERO if length == 1 else next((each for each in free if each.extent == length), None)
+            if counter is None:
+                repeats, letter = divmod(len(self.counters), len(_LETTERS))
+                self.counters.append(counter := UOp.range(_LETTERS[letter] * (repeats + 1), length))
+            elif counter is not ZERO:
+                free.remove(counter)
+            index.append(counter)
+        return tuple(index)
+
+    def operands(self, element: Element, folded: Index = ()) -> list[Element]:
+        """What an element is computed from. A reduction is given the counters of the axes that it folds."""
+        node, index = element
+        if node.op in VIEWS:
+            return [Element(node.src[0], through(node, index))]
+        if node.op is Ops.REDUCE_AXIS:
+            counters = dict(zip(node.arg[1], folded, strict=True))
+            return [Element(node.src[0], tuple(counters.get(axis, at) for axis, at in enumerate(index)))]
+        if node.op is Ops.ASSIGN and (box := box_of(node.arg, node.shape)) is not None:
+            position = box.position(reshaped(index, node.shape, box.shape))
+            return [Element(node.src[0], index), element_of(node.src[1], position)]
+        if node.op is Ops.GATHER:
+            source, rank = node.src[0], len(node.src[1].shape)
+            indices = [Element(at, index[:rank]) for at in node.src[1:]]
+            found = [self._lookup(at, length) for at, length in zip(indices, source.shape, strict=False)]
+            return [Element(source, (*found, *index[rank:])), *indices]
+        return [element_of(source, index) for source in node.src]
+
+    def _lookup(self, element: Element, length: int) -> UOp:
+        """A stand-in for an index whose own computation is not yet known."""
+        self.lookups.append(element)
+        stand_in = UOp(Ops.NOOP, dtypes.index, element.at, len(self.lookups) - 1)
+        return stand_in.maximum(0).minimum(length - 1) if length > 1 else ZERO
+
+
+def element_of(node: UOp, index: Index) -> Element:
+    """Scalars broadcast."""
+    return Element(node, index if node.shape else ())
+
+
+def loops_of(index: Iterable[UOp]) -> Loops:
+    return tuple(at for at in index if at is not ZERO)

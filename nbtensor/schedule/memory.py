@@ -1,0 +1,100 @@
+"""Give each stored array a buffer, reusing those whose contents are no longer needed.
+
+In: kernels in order. Out: the same kernels with a slot for every array, and copies where one could not be put in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.schedule.kernel import Array, Element, Kernel, Write, loops_of
+
+
+class Placed(NamedTuple):
+    """A kernel, with the slots of the arrays that it loads and of those that it writes."""
+
+    kernel: Kernel
+    sources: dict[UOp, int]
+    targets: dict[UOp, int]
+
+
+class Memory:
+    def __init__(self, kernels: Sequence[Kernel], slots: int) -> None:
+        self.slots = slots
+        self.temporaries: list[int] = []
+        self.arrays = {write.array.node: write.array for kernel in kernels for write in kernel.writes}
+        self.results = [array for array in self.arrays.values() if array.home is not None]
+        self.last_use = {node: time for time, kernel in enumerate(kernels) for node in _inputs(kernel)}
+        self.slot_of = {node: node.slot for node in self.last_use if node.op is Ops.BUFFER}
+        self.holder = {slot: node for node, slot in self.slot_of.items()}
+        self.last_use |= {array.node: len(kernels) for array in self.results}
+        self.homes = {array.node: array.home for array in self.results}
+        for kernel in reversed(kernels):  # an array's older versions are best made where it has to end up
+            if kernel.updates is not None:
+                self.homes.setdefault(kernel.updates, self.homes.get(kernel.writes[0].array.node))
+        self.placed = [step for time, kernel in enumerate(kernels) for step in self._place(kernel, time)]
+        for array in self.results:
+            if array.home is not None and self.slot_of[array.node] != array.home:
+                reason = "its old contents were still needed when the new ones were computed"
+                self.placed.append(self._copy(array, array.home, reason))
+
+    def _place(self, kernel: Kernel, time: int) -> Iterator[Placed]:
+        sources = {element.node: self.slot_of[element.node] for element in kernel.loaded}
+        targets: dict[UOp, int] = {}
+        for write in kernel.writes:
+            node, old = write.array.node, kernel.updates
+            home = self.homes.get(node)
+            slots = [*([] if home is None else [home]), *self._temporaries_for(node)]
+            if old is None:
+                slot = next((slot for slot in slots if self._may_overwrite(slot, kernel, write, time)), None)
+            elif self._may_update(old, slots, kernel, write, time):
+                slot = self.slot_of[old]
+            else:
+                slot = next((slot for slot in slots if self._last_needed(slot) < time), None)
+            slot = self._allocate(node) if slot is None else slot
+            if old is not None and slot != self.slot_of[old]:
+                original = self.arrays.get(old) or Array.row_major(old)
+                yield self._copy(original, slot, "the old version is still needed after a part is overwritten")
+            targets[node], self.slot_of[node], self.holder[slot] = slot, slot, node
+        yield Placed(kernel, sources, targets)
+
+    def _temporaries_for(self, node: UOp) -> list[int]:
+        needed = node.size * node.dtype.itemsize
+        fitting = [(size, slot) for slot, size in enumerate(self.temporaries, self.slots) if size >= needed]
+        return [slot for _, slot in sorted(fitting)]
+
+    def _allocate(self, node: UOp) -> int:
+        self.temporaries.append(node.size * node.dtype.itemsize)
+        return self.slots + len(self.temporaries) - 1
+
+    def _last_needed(self, slot: int) -> float:
+        return self.last_use.get(self.holder[slot], float("inf")) if slot in self.holder else -1
+
+    def _may_update(self, old: UOp, slots: list[int], kernel: Kernel, write: Write, time: int) -> bool:
+        in_order = old not in self.arrays or list(self.arrays[old].order) == sorted(self.arrays[old].order)
+        return in_order and self.slot_of[old] in slots and self._may_overwrite(self.slot_of[old], kernel, write, time)
+
+    def _may_overwrite(self, slot: int, kernel: Kernel, write: Write, time: int) -> bool:
+        """Whether the slot's contents are dead, or each element is last read just before it is replaced."""
+        if self._last_needed(slot) != time:
+            return self._last_needed(slot) < time
+        held, node = self.holder[slot], write.array.node
+        offsets = {array.offset(element.at) for element, array in kernel.loaded.items() if element.node is held}
+        alike = (held.dtype, held.size) == (node.dtype, node.size)
+        return alike and write.loops == kernel.loops and offsets <= {write.offset}
+
+    def _copy(self, array: Array, slot: int, reason: str) -> Placed:
+        """Into row-major order, unless the array is on its way home."""
+        kernel, node = Kernel(-1), array.node
+        target = array if slot == array.home else Array.row_major(node)
+        counters = kernel.counters_for(target.memory_shape)
+        element = Element(node, target.index(counters))
+        kernel.loops, kernel.loaded[element] = loops_of(counters), array
+        kernel.writes.append(Write(target, target.offset(element.at), element, kernel.loops, reason))
+        return Placed(kernel, {node: self.slot_of[node]}, {node: slot})
+
+
+def _inputs(kernel: Kernel) -> list[UOp]:
+    return [*(element.node for element in kernel.loaded), *([] if kernel.updates is None else [kernel.updates])]

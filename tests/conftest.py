@@ -1,0 +1,38 @@
+"""What every test gets: verifiers that are on, a private cache, and in CI no way to be skipped."""
+
+import os
+import shutil
+
+import pytest
+
+from nbtensor.ir import verify
+
+verify.enabled = True
+os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NBTENSOR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def device(request):
+    """The name of each kind of device in turn."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Gives the path of a system program. Without it the test cannot run, which fails in CI."""
+    return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run names its package")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
