@@ -37,14 +37,14 @@ def _overshoots(a: UOp, b: UOp) -> UOp:
 
 
 def _is_power_of_two(b: UOp) -> bool:
-    return b.op is Ops.CONST and b.arg > 0 and b.arg.bit_count() == 1
+    return b.op is Ops.CONST and b.arg > 0 and int(b.arg).bit_count() == 1
 
 
 @writes("floor_divide", on=INTEGERS)
 def round_quotient_down(a: UOp, b: UOp) -> UOp:
     """C rounds a quotient toward zero and NumPy rounds it down, so an inexact negative one is lowered by one."""
     if _is_power_of_two(b):
-        return a >> (b.arg.bit_length() - 1)
+        return a >> (int(b.arg).bit_length() - 1)
     quotient = a.alu(Ops.IDIV, b)
     return quotient if min(a.lowest, b.lowest) >= 0 else quotient - _overshoots(a, b).cast(a.dtype)
 
@@ -53,7 +53,7 @@ def round_quotient_down(a: UOp, b: UOp) -> UOp:
 def give_remainder_divisors_sign(a: UOp, b: UOp) -> UOp:
     """C's remainder has the dividend's sign and NumPy's the divisor's. Where they differ, the divisor is added."""
     if _is_power_of_two(b):
-        return a & (b.arg - 1)
+        return a & (int(b.arg) - 1)
     rest = a.alu(Ops.MOD, b)
     return rest if min(a.lowest, b.lowest) >= 0 else _overshoots(a, b).where(rest + b, rest)
 

@@ -109,7 +109,7 @@ def _turn(half_turns: float, like: UOp) -> Pair:
 
 @writes("arcsin")
 def arcsin_by_polynomial(x: UOp) -> UOp:
-    """Below a half, arcsin is a polynomial. Above, the same one serves: arcsin x = pi/2 - 2 arcsin sqrt((1 - x) / 2)."""
+    """Below a half, arcsin is a polynomial. Above, the same one gives it as pi/2 - 2 arcsin sqrt((1 - x) / 2)."""
     near, chord, square = _folded(x)
     return signed_like(_angle(_turn(0, x).where(near, _turn(0.5, x)), near.where(abs(x), -chord), square), x)
 
@@ -133,9 +133,8 @@ def _direction(rise: UOp, run: UOp, backward: UOp | None = None) -> UOp:
         across, eighths = backward.where(-across, across), backward.where(4 - eighths, eighths)
     slope = Pair(across, zero).over(along)
     square = slope.high * slope.high
-    curve = (slope.high * square).mulacc(
-        polynomial(square, coefficients.ARCTAN), (-square).mulacc(slope.low, slope.low)
-    )
+    low = (-square).mulacc(slope.low, slope.low)
+    curve = (slope.high * square).mulacc(polynomial(square, coefficients.ARCTAN), low)
     return _turn(0.25, rise).times(eighths).plus(Pair(slope.high, curve)).rounded
 
 
