@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.ops import POINTWISE, VIEWS
@@ -13,6 +14,7 @@ LOAD_COST = 2
 STORE_COST_PER_BYTE = 3
 KERNEL_COST = 50_000
 
+_SHIFTS = (Ops.SHRINK, Ops.STRIDED, Ops.PAD, Ops.FLIP)
 _FUNCTION_COST = 24
 _CHEAP_FUNCTIONS = frozenset(("absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "minimum", "rint"))
 _COSTS = {
@@ -34,11 +36,17 @@ def cost_of(node: UOp) -> int:
     return _COSTS.get(node.op, 1)
 
 
-def costs_from_memory(order: Iterable[UOp], stored: Container[UOp]) -> dict[UOp, float]:
-    """For each tensor node, the cost of one element if nothing beneath it but `stored` is in memory."""
+def costs_from_memory(order: Sequence[UOp], results: Container[UOp]) -> dict[UOp, float]:
+    """For each tensor node, the cost of one element. What is costly and read in shifted views is taken to be stored."""
     costs: dict[UOp, float] = {}
+    users = Counter(source for node in order for source in set(node.src))
+    shifted = {node.src[0] for node in order if node.op in _SHIFTS and users[node.src[0]] > 1}
+
+    def as_a_source(node: UOp) -> float:
+        return LOAD_COST if node in results or (node in shifted and costs[node] > 4 * LOAD_COST) else costs[node]
+
     for node in order:
-        sources = [LOAD_COST if source in stored else costs[source] for source in node.src if source.shape]
+        sources = [as_a_source(source) for source in node.src if source.shape]
         if node.op is Ops.BUFFER:
             cost: float = LOAD_COST
         elif node.op is Ops.EXPAND:
