@@ -1,0 +1,77 @@
+"""The figures as Markdown tables. `figures[workload][contender]` is what measure.py printed."""
+
+from statistics import geometric_mean, median, quantiles
+
+from benchmarks.contenders import PEERS
+
+
+def report(figures, bandwidths):
+    contenders = list(dict.fromkeys(name for row in figures.values() for name in row))
+    ours = [name for name in contenders if name.removesuffix("-cell") not in ("numpy", *PEERS)]
+    measured = ", ".join(f"{rate / 1e9:.0f} {name}" for name, rate in bandwidths.items())
+    sections = {
+        "Warm milliseconds: the median ± half the interquartile range": _of_each(figures, contenders, warm_text),
+        "Times faster": _speedups(figures, ours),
+        "First call with an empty cache, in seconds": _of_each(figures, contenders, lambda it: f"{it['first']:.2f}"),
+        "Peak memory over inputs plus results": _of_each(figures, contenders, _peak_text),
+        f"GB/s of inputs plus results. This machine's bandwidth: {measured}": _of_each(figures, ours, _rate_text),
+    }
+    return "\n".join(f"{title}\n\n{_table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1)
+
+
+def warm_text(figure):
+    if "failure" in figure:
+        return figure["failure"]
+    low, middle, high = quantiles(figure["warm"], n=4)
+    return f"{middle * 1e3:.{2 if middle < 0.01 else 1}f} ±{(high - low) / 2 / middle:.0%}"
+
+
+def _peak_text(figure):
+    return "" if figure["peak_bytes"] is None else f"{figure['peak_bytes'] / figure['bytes']:.2f}"
+
+
+def _rate_text(figure):
+    return f"{figure['bytes'] / median(figure['warm']) / 1e9:.1f}"
+
+
+def _of_each(figures, contenders, text):
+    def cell(figure):
+        return "" if figure is None else figure.get("failure") or text(figure)
+
+    rows = ([workload, *(cell(row.get(name)) for name in contenders)] for workload, row in figures.items())
+    return [["", *contenders], *rows]
+
+
+def _speedups(figures, ours):
+    ran = {name for row in figures.values() for name in row}
+    pairs = {}
+    for name in ours:
+        if (plain := "numpy-cell" if name.endswith("-cell") else "numpy") in ran:
+            pairs[f"{name} against {plain}"] = name, [plain]
+        if name.startswith("cpu") and plain == "numpy" and not ran.isdisjoint(PEERS):
+            pairs[f"{name} against the best other"] = name, ["numpy", *PEERS]
+    columns = [[speedup(row, name, rivals) for row in figures.values()] for name, rivals in pairs.values()]
+    texts = [[f"{ratio:.2f}" if ratio else "" for ratio in column] + [_mean_text(column)] for column in columns]
+    return [["", *pairs], *map(list, zip([*figures, "geometric mean"], *texts, strict=True))]
+
+
+def speedup(row, name, rivals):
+    """Against the fastest rival that gave the right result."""
+    times = {each: median(figure["warm"]) for each, figure in row.items() if "warm" in figure}
+    best = min((times[rival] for rival in rivals if rival in times), default=None)
+    return best / times[name] if best and name in times else None
+
+
+def _mean_text(ratios):
+    known = [ratio for ratio in ratios if ratio]
+    caveat = "" if len(known) == len(ratios) else f" ({len(known)} of {len(ratios)})"
+    return f"{geometric_mean(known):.2f}{caveat}" if known else ""
+
+
+def _table(rows):
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    padded = (
+        [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])] for first, *rest in [rows[0], rule, *rows[1:]]
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
