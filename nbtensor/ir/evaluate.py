@@ -74,6 +74,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes="d"),
     "erfc": np.vectorize(math.erfc, otypes="d"),
     "ldexp": lambda x, exponent: np.ldexp(x, np.clip(exponent, -9999, 9999).astype(np.int32)),
+    "fastmath": lambda x: x,  # as in "fastmath<nnan,afn>", which gives its source those flags
     "ctpop": _count_ones,
     "ctlz": _count_leading_zeros,
     "cttz": lambda x: _count_ones(~x & np.subtract(x, 1)),
@@ -81,7 +82,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _function(name: str) -> Any:
-    return FUNCTIONS.get(name) or getattr(np, name)
+    return FUNCTIONS.get(name.partition("<")[0]) or getattr(np, name)
 
 
 UFUNCS: dict[Ops, Callable[..., Any]] = {

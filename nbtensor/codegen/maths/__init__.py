@@ -6,16 +6,19 @@ scalars, before vectorising, so one definition of each function serves every vec
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
 from nbtensor.codegen.maths import casts, exact, exponential, integers, logarithm, powers, trigonometric
-from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, parse_flags
+from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, flags_of, parse_flags
 from nbtensor.codegen.maths.floats import patch
 from nbtensor.codegen.maths.naming import FLOATS, GUARDED, is_arithmetic
 from nbtensor.codegen.program import Target
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import C_NAMES
-from nbtensor.ir.rewrite import rebuild, rewrite, rule
+from nbtensor.ir.rewrite import Rule, rebuild, rewrite, rule
 
-__all__ = ["FLAGS", "expand", "parse_flags"]
+__all__ = ["FLAGS", "expand", "expand_except", "parse_flags"]
 
 RULES = tuple(
     each for part in (exponential, logarithm, trigonometric, powers, exact, integers, casts) for each in part.RULES
@@ -30,12 +33,35 @@ def call_the_library(node: UOp) -> UOp | None:
     return patch(TRUE, node.src[0], name, *node.src) if name and is_arithmetic(node, FLOATS) else None
 
 
+@rule(Ops.MATH)
+def loosen_one_operation(marker: UOp) -> UOp | None:
+    """An operation with fast-math flags of its own takes the shortcut that they allow, if there is one."""
+    if (flags := flags_of(marker)) is None:
+        return None
+    node = marker.src[0]
+    shortcuts = (each.replace(node) for each in allowed(SHORTCUTS, flags) if node.op in each.ops)
+    return next((shortcut for shortcut in shortcuts if shortcut is not None), node)
+
+
 def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -> UOp:
     """Writes each maths function, and each operation that C defines differently from NumPy, in primitives."""
-    if loosenings := allowed(LOOSENINGS, fastmath if target.has_fma else fastmath - {"contract"}):
-        graph = rewrite(graph, loosenings)
+    fastmath = fastmath if target.has_fma else fastmath - {"contract"}
+    graph = rewrite(graph, (loosen_one_operation, *allowed(LOOSENINGS, fastmath)))
     library = () if target.has_fma else (powers.short_power, call_the_library)
-    graph = rewrite(graph, (*library, *allowed(SHORTCUTS, fastmath), *RULES))
-    return rebuild(
-        graph, lambda node, src: node.replace(src=src, tag=None) if node.tag == GUARDED else node.with_src(src)
-    )
+    return _written_out(graph, (*library, *allowed(SHORTCUTS, fastmath), *RULES))
+
+
+def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:
+    """Expands only what a language has no operation of its own for."""
+
+    def sparing(each: Rule) -> Rule:
+        return replace(each, replace=lambda node: None if is_kept(node) else each.replace(node))
+
+    return _written_out(graph, (powers.short_power, *map(sparing, RULES)))
+
+
+def _written_out(graph: UOp, rules: Iterable[Rule]) -> UOp:
+    def untagged(node: UOp, src: list[UOp]) -> UOp:
+        return node.replace(src=src, tag=None) if node.tag == GUARDED else node.with_src(src)
+
+    return rebuild(rewrite(graph, rules), untagged)

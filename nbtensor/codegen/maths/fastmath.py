@@ -26,6 +26,22 @@ def parse_flags(flags: str | Iterable[str] | None) -> frozenset[str]:
     return frozenset(FLAGS if "fast" in names else names - {"none"})
 
 
+def spelt(flags: frozenset[str]) -> str:
+    """The flags as MLIR writes them."""
+    return f"fastmath<{'fast' if flags == set(FLAGS) else ','.join(flag for flag in FLAGS if flag in flags)}>"
+
+
+def with_flags(node: UOp, flags: frozenset[str]) -> UOp:
+    """Gives one operation flags of its own, in a MATH node that passes its value through."""
+    return node.math(spelt(flags)) if flags else node
+
+
+def flags_of(marker: UOp) -> frozenset[str] | None:
+    """The flags that a MATH node gives its source, if that is what it is for."""
+    function, _, flags = marker.arg.partition("<")
+    return parse_flags(flags.removesuffix(">")) if function == "fastmath" else None
+
+
 def _is(node: UOp, value: float) -> bool:
     return node.op is Ops.CONST and node.arg == value
 

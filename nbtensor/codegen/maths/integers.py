@@ -67,7 +67,7 @@ def integer_fmod_is_mod(a: UOp, b: UOp) -> UOp:
 @writes("reciprocal", on=INTEGERS)
 def integer_reciprocal(x: UOp) -> UOp:
     """NumPy divides in floats and casts back, so only 1 and -1 have a reciprocal that is not zero."""
-    return (1 / x.cast(dtypes.float64)).cast(x.dtype)
+    return (1 / x.cast(dtypes.float32)).cast(x.dtype)
 
 
 def _is_in_range(count: UOp) -> bool:
