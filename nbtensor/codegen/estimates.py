@@ -27,13 +27,18 @@ def lane_loops(nest: Nest, target: Target) -> list[UOp]:
 
 def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
     width = min(loop.extent, lanes_in_a_register(nest, loop, target))
+    busiest = max(passes(spanned(node)) for node in nest.nodes if loop in spanned(node))
     gain = 0.0
     for node in nest.nodes:
         if node.op is Ops.REDUCE and node.src[1] is loop:
             gain -= FOLD_LANES_COST * _times_folded(node, nest)
         if loop in spanned(node):
             cost = _access_cost(node, loop, width) if node.op in (Ops.LOAD, Ops.STORE) else cost_of(node)
-            gain += (cost_of(node) - cost / width) * passes(spanned(node))
+            saved = cost_of(node) - cost / width
+            if node.op is Ops.LOAD and saved <= 0 and loop not in nest.outputs:
+                gain -= cost / width * busiest  # lanes of a fold are not packed, so they are gathered each time
+            else:
+                gain += saved * passes(spanned(node))
     return gain
 
 
@@ -48,7 +53,7 @@ def _access_cost(access: UOp, loop: UOp, width: int) -> float:
     if stride is not None and abs(stride) <= (NEAR_STRIDE if access.op is Ops.LOAD else 1):
         return cost_of(access) * max(abs(stride), 1)
     is_far = stride is not None and abs(stride) * access.src[0].pointer.element.itemsize > 256
-    return cost_of(access) * width * (2 if is_far else 1)
+    return cost_of(access) * width * (3 if is_far else 2)
 
 
 def lanes_in_a_register(nest: Nest, loop: UOp, target: Target) -> int:
@@ -64,6 +69,8 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target, most_code: int) -> 
         depth[node] = max((depth[source] for source in node.src), default=0) + (cost_of(node) == 1)
     copies = max(_copies(node) for node in nest.nodes if loop in spanned(node))
     wanted = target.registers // (4 if depth[nest.body] >= 24 else 8) * (2 if target.registers <= 16 else 1)
+    if loop not in nest.folded and nest.folded and is_light_fold(nest):
+        wanted = target.registers // 2 // accumulators(nest)  # a column's sum reads long runs of each row
     count = min(wanted // copies, most_code // max(code_size(nest, loop), 1))
     return 1 << max(count, 1).bit_length() - 1
 

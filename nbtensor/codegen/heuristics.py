@@ -10,7 +10,7 @@ from nbtensor.codegen.phases import LONGEST_RUN, separate_phases
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.staging import bytes_to_stage, worth_keeping
 from nbtensor.codegen.steps import Schedule
-from nbtensor.codegen.transforms import MOST_COPIES, MOST_LANES
+from nbtensor.codegen.transforms import MOST_LANES
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.schedule.costs import SHORT_AXIS, passes
 
@@ -49,15 +49,16 @@ def _unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
 
 
 def _vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
-    """Takes the narrowest vector that needs no more passes than the widest, so that few lanes are wasted."""
-    unit = estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
-    blocks = -(-loop.extent // min(unit * registers, MOST_LANES))
-    width = min(-(-loop.extent // (blocks * unit)) * unit, loop.extent)
-    if not schedule.target.any_width:
-        width = min(1 << width.bit_length() - 1, 16)
+    """Covers the loop with as few registers as need no more passes, so that few lanes are wasted."""
+    target, unit = schedule.target, estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
+    blocks = -(-loop.extent // (unit * registers))
+    wanted = unit * (registers if blocks >= 8 else -(-loop.extent // (blocks * unit)))
+    # LLVM takes a vector apart lane by lane unless it fits one register or its width is a power of two.
+    width = min(wanted & -wanted, MOST_LANES if target.any_width else 16, 1 << loop.extent.bit_length() - 1)
+    if target.any_width and loop.extent < unit:
+        width = loop.extent
     schedule.apply("lanes", loop.arg.name, width)
-    copies = min(unit * registers // width, loop.extent // width, MOST_COPIES // 8)
-    if not schedule.target.any_width and copies > 1:
+    if (copies := min(wanted // width, -(-loop.extent // width), 8)) > 1:
         with suppress(ScheduleError):
             schedule.apply("unroll", loop.arg.name, copies)
 
@@ -125,7 +126,7 @@ def _thread(schedule: Schedule, *, tiled: bool) -> None:
     if (fold := _fold_to_thread(nest, free)) is not None:
         size = -(-fold.extent // wanted)
         if passes(free) > 1 and not tiled:  # a few rows at a time are as many streams as the prefetcher can follow
-            size = min(size, max(LONGEST_RUN, fold.extent // 4096))
+            size = min(size, max(2 * LONGEST_RUN, fold.extent // 4096))
         with suppress(ScheduleError):
             trial = Schedule(nest.body, schedule.target)
             trial.apply("thread", fold.arg.name, size)

@@ -19,13 +19,14 @@ WORTH_KEEPING = 12  # additions
 
 
 def pack(nest: Nest, buffer: int, *loops: UOp) -> UOp:
-    """`pack 1 k` copies what loop k reads of buffer 1 into scratch memory, in the order in which it is read."""
+    """`pack 1 k` copies the vectors that loop k reads of buffer 1 into scratch memory, one after another."""
     loads = [load for load in nest.loads if memory_of(load).arg == buffer and not load.ranges.isdisjoint(loops)]
     if not loads:
         raise ScheduleError(f"buffer {buffer} is not read inside those loops")
     if any(memory_of(store).arg == buffer for store in nest.stores):
         raise ScheduleError(f"buffer {buffer} is also written")
-    return _with_staged(nest, loads, loops)
+    vectors = [load for load in loads if any(kind_of(counter) is AxisKind.UPCAST for counter in load.ranges)]
+    return _with_staged(nest, vectors or loads, loops)
 
 
 def keep(nest: Nest, *loops: UOp) -> UOp:
