@@ -73,7 +73,6 @@ def _count_leading_zeros(x: Array) -> Any:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes="d"),
     "erfc": np.vectorize(math.erfc, otypes="d"),
-    "ldexp": lambda x, exponent: np.ldexp(x, np.clip(exponent, -9999, 9999).astype(np.int32)),
     "fastmath": lambda x: x,  # as in "fastmath<nnan,afn>", which gives its source those flags
     "ctpop": _count_ones,
     "ctlz": _count_leading_zeros,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbtensor.codegen.maths.floats import bits, choose, layout, patch, signed_like
+from nbtensor.codegen.maths.floats import bits, layout, patch, signed_like
 from nbtensor.codegen.maths.naming import FLOATS, INTEGERS, rules_in, writes
 from nbtensor.ir import Ops, UOp
 
@@ -77,21 +77,6 @@ def spacing_by_counting(x: UOp) -> UOp:
     """The gap to the next float away from zero, whose bits are greater by one."""
     start = x.eq(0).where(0, x)
     return (bits(start) + 1).bitcast(x.dtype) - start
-
-
-@writes("ldexp")
-def ldexp_in_three_steps(x: UOp, exponent: UOp) -> UOp:
-    """x * 2**n takes three multiplications by powers of two, of which only the last can round."""
-    fraction, bias, _ = layout(x)
-    for _ in range(2):
-        step = (exponent > bias).where(bias, choose(exponent < 1 - bias, 2 + fraction - bias, 0, x))
-        x, exponent = x * _two_to(step), exponent - step
-    return x * _two_to(exponent.maximum(1 - bias).minimum(bias))
-
-
-def _two_to(exponent: UOp) -> UOp:
-    shape = layout(exponent)
-    return (bits(exponent + (shape.rounder + shape.bias)) << shape.fraction).bitcast(exponent.dtype)
 
 
 @writes("fabs")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from nbtensor.codegen.maths.floats import LN2, LN10, at_least, at_most
 from nbtensor.codegen.maths.naming import writes
-from nbtensor.codegen.maths.powers import POWER, by_squaring, halves_in, with_signs
+from nbtensor.codegen.maths.powers import POWER, by_squaring, general_power, halves_in
 from nbtensor.codegen.maths.trigonometric import near_cos, near_sin
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.rewrite import Rule
@@ -139,7 +139,7 @@ def fuse_multiply_subtract(a: UOp, b: UOp) -> UOp | None:
 def rough_power(x: UOp, y: UOp) -> UOp | None:
     """afn: a power is a plain product or exp(y log x), with no correction for the rounding on the way."""
     if (halves := halves_in(y)) is None:
-        return with_signs(x, y, (y * abs(x).math("log")).math("exp"))
+        return general_power(x, y, lambda base: (y * base.math("log")).math("exp"))
     if abs(halves) < 3:
         return None
     product = by_squaring(x, abs(halves) // 2, UOp.__mul__)

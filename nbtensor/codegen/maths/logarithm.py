@@ -12,6 +12,7 @@ from nbtensor.codegen.maths import coefficients
 from nbtensor.codegen.maths.floats import (
     LN2,
     LN10,
+    at_least,
     bits,
     choose,
     layout,
@@ -50,8 +51,13 @@ def _curve(f: UOp, small: UOp) -> UOp:
 
 
 def with_edges(x: UOp, logarithm: UOp) -> UOp:
-    """The logarithm where x is positive and finite, and what it should be elsewhere."""
-    return (x <= 0).where(choose(x.eq(0), -math.inf, math.nan, x), (x < math.inf).where(logarithm, x))
+    """The logarithm where x is positive and finite, and what it should be elsewhere.
+
+    The -inf and the NaN are computed and not just chosen, so that the processor flags the fault for NumPy's warning.
+    """
+    huge = 2.0 ** layout(x).bias
+    at_zero, below_zero = choose(x.eq(0), -huge, 0, x), choose(x < 0, math.inf, huge, x)
+    return at_zero.mulacc(below_zero, (x < math.inf).where(logarithm, x))
 
 
 def _log_of_pair(x: Pair, doublings: UOp | None = None) -> UOp:
@@ -59,19 +65,24 @@ def _log_of_pair(x: Pair, doublings: UOp | None = None) -> UOp:
     k, f = _split(x.high, subnormals=False)
     k = k if doublings is None else k + doublings
     high, low = parts(LN2, f.dtype)
-    return k.mulacc(high, f + _curve(f, k.mulacc(low, x.low / x.high)))
+    return k.mulacc(high, f + _curve(f, k.mulacc(low, x.low / at_least(x.high, layout(f).tiny))))
 
 
-def precise_log(x: UOp) -> Pair:
-    """log x with a dozen more bits, which a power needs because its exponent magnifies the error."""
+def precise_half_log(x: UOp) -> Pair:
+    """Half of log x with a dozen more bits, which a power needs because its exponent magnifies the error."""
     k, f = _split(x)
-    divisor = Pair.sum(f.like(2), f)
-    ratio = Pair(f + f, f.like(0)).over(divisor)  # log(1 + f) is 2 arctanh(ratio / 2)
-    square = ratio.times(ratio)
-    quarter = square.high * 0.25
-    twelfth = Pair.constant(Fraction(1, 12), x)
-    series = Pair.fused(quarter * 0.25, polynomial(quarter, coefficients.ARCTANH_TAIL), twelfth.high)
-    return Pair.constant(LN2, x).times(k).plus(ratio.plus(square.times(ratio).times(series.plus_small(twelfth.low))))
+    inverse = 1 / (f + 2)
+    ratio = f * inverse  # half of log(1 + f) is the arctanh of this
+    lost = (-ratio).mulacc(f, ratio.mulacc(-2, f)) * inverse
+    square = Pair.product(ratio, ratio)
+    cube, third = square.times(ratio), Pair.constant(Fraction(1, 3), x)
+    series = Pair.fused(square.high, polynomial(square.high, coefficients.ARCTANH_TAIL), third.high)
+    head = Pair.fused(cube.high, series.high, ratio).plus_small(lost.mulacc(square.high, lost))
+    low = cube.high.mulacc(series.low + third.low, cube.low.mulacc(series.high, head.low))
+    # The first part of ln 2 / 2 is so short that k times it is exact.
+    short = Fraction(round(LN2 * (scale := 2 ** (layout(x).fraction - layout(x).bias.bit_length()))), 2 * scale)
+    high = k.mulacc(float(short), head.high)
+    return Pair(high, k.mulacc(float(LN2 / 2 - short), low + (k.mulacc(float(short), -high) + head.high)))
 
 
 @writes("log")
@@ -127,6 +138,7 @@ def arcsinh_by_logarithm(x: UOp) -> UOp:
 @writes("arccosh")
 def arccosh_by_logarithm(x: UOp) -> UOp:
     """arccosh x is log(x + sqrt(x**2 - 1)), with the sum kept in two floats so that an x near one loses nothing."""
+    x = at_least(x, 0)  # so that the square root fails for every x below one
     radicand = Pair.sum(x, x.like(1)).times(Pair.sum(x, x.like(-1)))
     return (x < 1).where(math.nan, _log_of_sum_with_root(x, radicand))
 
@@ -136,7 +148,7 @@ def arctanh_by_logarithm(x: UOp) -> UOp:
     """arctanh x is half of log((1 + x) / (1 - x)), with the ratio in two floats so that a small x loses nothing."""
     size, one = abs(x), x.like(1)
     ratio = Pair.sum(one, size).over(Pair.sum(one, -size))
-    value = (size < 1).where(_log_of_pair(ratio) * 0.5, choose(size.eq(1), math.inf, math.nan, x))
+    value = with_edges(1 - size, (size < 1).where(_log_of_pair(ratio) * 0.5, 0))
     return (size < layout(x).negligible).where(x, signed_like(value, x))
 
 

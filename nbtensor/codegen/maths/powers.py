@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from nbtensor.codegen.maths.exponential import exp_of_pair
 from nbtensor.codegen.maths.floats import bits, flip_sign
-from nbtensor.codegen.maths.logarithm import precise_log, with_edges
+from nbtensor.codegen.maths.logarithm import precise_half_log, with_edges
 from nbtensor.codegen.maths.naming import INTEGERS, rules_in, writes
 from nbtensor.codegen.maths.pairs import Pair
 from nbtensor.ir import Ops, UOp
@@ -65,37 +65,41 @@ def power_as_product(x: UOp, exponent: UOp) -> UOp | None:
     if (halves := halves_in(exponent)) is None:
         return None
     count, has_root = divmod(abs(halves), 2)
-    x = _rootable(x) if has_root else x
-    base = Pair(x, x.like(-0.0))
-    if halves < 0:
-        inverse = 1 / x if not has_root else (x < 0).where(math.nan, 1 / abs(x))
-        base = Pair(inverse, (-inverse).mulacc(x, 1) * inverse)
-    if has_root:
-        root = base.high.sqrt()
-        excess = base.low.mulacc(3, (-root).mulacc(root, base.high))
-        high, low = Pair.product(base.high, root)
-        result = Pair(high, (root * 0.5).mulacc(excess, low))
-        result = result.times(by_squaring(base, count - 1, Pair.times)) if count > 1 else result
+    if halves > 0:
+        base = Pair(_rootable(x) if has_root else x, x.like(-0.0))
     else:
+        inverse = 1 / (x + 0 if has_root else x)  # adding zero makes -0 positive
+        base = Pair(inverse, (-inverse).mulacc(x, 1) * inverse)
+    if not has_root:
         result = by_squaring(base, count, Pair.times)
-    value = (abs(result.low) < abs(result.high)).where(result.rounded, result.high)
-    return abs(value) if has_root else value
+        return (abs(result.low) < abs(result.high)).where(result.rounded, result.high)
+    root = base.high.sqrt()
+    excess = base.low.mulacc(3, (-root).mulacc(root, base.high))
+    high, low = Pair.product(base.high, root)
+    result = Pair(high, (root * 0.5).mulacc(excess, low))
+    if count > 1:
+        result = result.times(by_squaring(Pair(abs(base.high), base.low), count - 1, Pair.times))
+    return result.rounded.eq(result.rounded).where(result.rounded, result.high)
 
 
-def with_signs(x: UOp, y: UOp, magnitude: UOp) -> UOp:
-    """`x ** y`, from `|x| ** y` as the exponential gives it."""
+def general_power(x: UOp, y: UOp, by_logarithm: Callable[[UOp], UOp]) -> UOp:
+    """`x ** y`, given a way to compute `exp(y * log(base))`."""
     whole, half = y.alu(Ops.TRUNC).eq(y), y * 0.5
+    base = (whole | x.eq(-math.inf)).where(abs(x), x)
+    size = (y.eq(0) | base.eq(1)).where(1, by_logarithm(base))
     odd = whole & half.alu(Ops.TRUNC).ne(half)
-    value = flip_sign((y.eq(0) | abs(x).eq(1)).where(1, magnitude), bits(x) & odd.where(bits(x).like(-1), 0))
-    return (~whole & (x < 0) & (x > -math.inf)).where(math.nan, value)
+    return flip_sign(size, bits(x) & odd.where(bits(x).like(-1), 0))
 
 
 @writes(*POWER)
 def power_by_logarithm(x: UOp, y: UOp) -> UOp:
     """x**y is exp(y log |x|), with the sign put back. The logarithm is kept in two floats, as y magnifies its error."""
-    logarithm = precise_log(abs(x))
-    exponent = Pair(with_edges(abs(x), logarithm.high), logarithm.low).times(y)
-    return with_signs(x, y, exp_of_pair(exponent))
+
+    def by_logarithm(base: UOp) -> UOp:
+        high, low = precise_half_log(base)
+        return exp_of_pair(Pair(with_edges(base, high), low).times(y + y))
+
+    return general_power(x, y, by_logarithm)
 
 
 @writes(*POWER, on=INTEGERS)

@@ -28,11 +28,6 @@ def test_floats(device, dtype):
     more = [
         ("fmax", lambda a, b: a.math("fmax", b) + 0, np.fmax(x, y) + 0),  # which zero wins is NumPy's secret
         ("fmin", lambda a, b: a.math("fmin", b) + 0, np.fmin(x, y) + 0),
-        (
-            "ldexp",
-            lambda a, b: a.math("ldexp", (b * 2).cast(np.int32).cast(dtype)),
-            np.ldexp(x, (y * 2).astype(np.int32)),
-        ),
     ]
     check_ufuncs(device, names + " deg2rad rad2deg floor ceil rint copysign", x, y, more)
 
