@@ -2,31 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
+from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
-from nbtensor.capture.batch import Batch
-from nbtensor.capture.declined import Declined
+import numpy as np
+
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.declined import Declined, UnfilledError, UnsupportedError
+from nbtensor.capture.table.arguments import holds_array
+from nbtensor.capture.table.entry import TABLE, Function
+
+_NO_OPTIONS: Mapping[str, Any] = {}
+_MOST_OPERATIONS = 1000  # in one graph, so that the time to compile a long cell grows only with its length
+_DISPATCHER = type(np.sum)
+_HANDS_OVER = frozenset(("tolist", "item", "tobytes", "tofile", "dump", "dumps", "setflags", "resize", "view"))
 
 
-class Recorder:
+class Recorder(Recording):
     """One for each thread and run."""
 
-    def __init__(self, launch: Callable[[Batch], None], strict: bool = False) -> None:
-        self.launch, self.strict = launch, strict
-        self.place: Hashable = None
-        self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
-        self.work = 0  # elements computed by all the operations so far; it never falls
-
     def knows(self, function: object) -> bool:
-        """Whether `apply` has anything to say about the function. If not, calling it is a foreign call."""
-        return False
+        """Whether the function is in the table. If not, calling it is a foreign call."""
+        return id(function) in TABLE or id(_unbound(function, ())[0]) in TABLE
 
-    def apply(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
+    def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
-        return Declined("nothing is recorded yet")
+        if (entry := TABLE.get(id(function))) is None:
+            function, args = _unbound(function, args)
+            if (entry := TABLE.get(id(function))) is None:
+                return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
+        if self.nodes >= _MOST_OPERATIONS and not (self.defers_scalars or self.holds_a_blown_up_array()):
+            self.flush()
+        try:
+            return entry.run(self, args, kwargs or _NO_OPTIONS)
+        except UnsupportedError as error:
+            return Declined(*error.args)
+        except UnfilledError:
+            self.flush()
+        finally:
+            if not self.nodes and (self.memory.spans or self.memory.numbers):
+                self.forget()
+        return self.apply(function, args, kwargs)
 
-    def flush(self) -> None:
-        """Fills every pending array that is still alive, and lets go of all arrays."""
+
+def _unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """`x.sum` and `np.add.reduce` are made anew at each use, so the table holds their classes' functions."""
+    if type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
+        return getattr(type(function.__self__), function.__name__, function), (function.__self__, *args)
+    return function, args
+
+
+def _computes(function: Any) -> bool:
+    """Whether it is one of NumPy's functions or methods, and does more than hand an array's data over."""
+    if type(function) is MethodDescriptorType:
+        return function.__objclass__ in (np.ndarray, np.ufunc) and function.__name__ not in _HANDS_OVER
+    is_function = type(function) in (FunctionType, BuiltinMethodType, _DISPATCHER)
+    return type(function) is np.ufunc or (is_function and str(function.__module__).partition(".")[0] == "numpy")

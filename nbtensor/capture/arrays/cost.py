@@ -1,0 +1,42 @@
+"""Whether pending work is better done twice than stored."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from nbtensor.capture.arrays.layout import REMEMBERED
+from nbtensor.capture.arrays.value import Value
+from nbtensor.ir import Ops, UOp
+from nbtensor.ir.ops import POINTWISE
+
+# Rough costs for one element, in additions.
+_STORING = 24
+_COSTS = {Ops.BUFFER: 4, Ops.GATHER: 8, Ops.ASSIGN: 12, Ops.SCAN_AXIS: 24, Ops.FDIV: 3, Ops.SQRT: 3, Ops.POW: 12}
+_MATHS_FUNCTION = 12
+_PLAIN_MATHS = frozenset(("absolute", "minimum", "floor", "ceil", "rint", "sign", "copysign", "fmin", "fmax"))
+
+_LARGE = 1 << 24  # elements
+_BLOWN_UP = 16  # times the elements that it is made from
+
+
+@lru_cache(REMEMBERED)
+def is_worth_storing(value: Value) -> bool:
+    nodes = UOp.sink(*value.parts).toposort()
+    if is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
+        return False
+    # Two kernels may group a float sum differently, and the array must not disagree with a scalar taken from it.
+    has_sum = any(node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX for node in nodes)
+    return has_sum or sum(map(_cost, nodes)) > _STORING * value.size
+
+
+def is_blown_up(size: int, inputs: int) -> bool:
+    """Whether an array is so much larger than its inputs that storing it might be what exhausts the memory."""
+    return size > max(_LARGE, _BLOWN_UP * inputs)
+
+
+def _cost(node: UOp) -> int:
+    if node.op is Ops.REDUCE_AXIS:
+        return node.src[0].size
+    if node.op is Ops.MATH and node.arg not in _PLAIN_MATHS:
+        return _MATHS_FUNCTION * node.size
+    return _COSTS.get(node.op, int(node.op in POINTWISE)) * node.size if node.shape else 0

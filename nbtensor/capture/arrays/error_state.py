@@ -1,0 +1,30 @@
+"""Whether a floating-point fault would do more than warn. If so it must happen at its own line, in NumPy."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from nbtensor.capture.declined import UnsupportedError
+
+_DEFERRABLE = frozenset(("ignore", "warn"))
+
+
+def is_deferrable() -> bool:
+    try:
+        require_deferrable()
+    except UnsupportedError:
+        return False
+    return True
+
+
+def require_deferrable() -> None:
+    handling = dict(np.geterr())
+    if handling.pop("under") != "ignore" or not _DEFERRABLE.issuperset(handling.values()):
+        raise UnsupportedError("np.errstate asks to hear of floating-point faults at once")
+    for action, message, category, module, line in warnings.filters:
+        if action == "error" and issubclass(RuntimeWarning, category) and "warn" in handling.values():
+            raise UnsupportedError("a warning filter turns floating-point warnings into errors")
+        if not (message or module or line) and issubclass(RuntimeWarning, category):
+            return

@@ -1,0 +1,120 @@
+"""The pending work of one run, and what table entries can do with it: make arrays, write to them, compute now."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+
+import numpy as np
+
+from nbtensor.capture.arrays.cost import is_blown_up
+from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
+from nbtensor.capture.arrays.memory import Array, Block, Memory, owner_of
+from nbtensor.capture.arrays.numbering import batch_of
+from nbtensor.capture.arrays.value import Value
+from nbtensor.capture.arrays.windows import memory_order, packed_strides, repeats_elements
+from nbtensor.capture.batch import Batch
+from nbtensor.capture.declined import UnsupportedError
+
+
+class Recording:
+    """A value is good only until the next flush, which numbers the slots afresh. Hold arrays across one, not values."""
+
+    def __init__(self, launch: Callable[[Batch], None], strict: bool = False) -> None:
+        self.launch, self.strict = launch, strict
+        self.place: Hashable = None
+        self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
+        self.work = 0  # elements computed by all the operations so far; it never falls
+        self.peeks = 0  # how often the values of arrays have been looked at; it never falls
+        self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
+        self.memory = Memory()
+        self._history: list[tuple[Value, Hashable]] = []
+
+    def value_of(self, array: Array) -> Value:
+        """What the array holds now. `.node` is its UOp."""
+        return self.memory.read(array)
+
+    def array_of(self, value: Value, byte_strides: tuple[int, ...] | None = None) -> Array:
+        """A new pending array. `Value(node)` gives one in C order; any other needs its strides in bytes too."""
+        self.note(value)
+        return self.memory.allocate(value, byte_strides)
+
+    def note(self, value: Value) -> None:
+        self.nodes += 1
+        self._history.append((value, self.place))
+
+    def write(self, target: Array, value: Value) -> None:
+        """Gives a writable array a value of its own shape and dtype."""
+        owner = owner_of(target)
+        block = self._block_to_write(target, owner)
+        self.note(value)
+        if block is not None:
+            self.memory.write(block, owner, target, value)
+            self._history.append((block.value, self.place))
+        elif owner.flags.owndata and (block := self.memory.overwrite(target)) is not None:
+            self.memory.write(block, target, target, value)
+            self.flush()  # the target's neighbours in memory know nothing of this block
+        else:
+            self._write_by_way_of_a_copy(target, value)
+
+    def is_plain_copy(self, target: Array, source: object) -> bool:
+        """Whether an assignment only moves filled data into a small part of a filled array. No kernel would help."""
+        is_filled = self.memory.is_filled
+        is_small = 2 * target.nbytes < owner_of(target).nbytes
+        return is_small and is_filled(target) and (type(source) is not np.ndarray or is_filled(source))
+
+    def compute(self, value: Value) -> Array:
+        """A filled array with that value. Pending arrays stay pending, and their values stay good."""
+        array = np.empty(value.shape, value.dtype)
+        self.peeks += 1
+        self._history.append((value, self.place))
+        self.launch(batch_of(self.memory, ((value, None),), [array], self._history))
+        return array
+
+    def flush(self) -> None:
+        """Fills every pending array that is still alive, and lets go of all arrays."""
+        if not self.nodes:
+            return
+        waiting = self.memory.waiting()
+        refusals = [block.refusal for block, _ in waiting if block.refusal]
+        stores = tuple((block.value, block.slot) for block, _ in waiting if not block.refusal)
+        targets = [array for block, array in waiting if not block.refusal]
+        batch = batch_of(self.memory, stores, targets, self._history) if stores else None
+        self.forget()
+        if batch is not None:
+            self.launch(batch)
+        if refusals:
+            raise MemoryError(refusals[0])
+
+    def forget(self) -> None:
+        self.memory, self._history, self.nodes = Memory(), [], 0
+
+    def holds_a_blown_up_array(self) -> bool:
+        inputs = sum(span.array.size for span in self.memory.spans)
+        return any(is_blown_up(array.size, inputs) for _, array in self.memory.waiting())
+
+    def _block_to_write(self, target: Array, owner: Array) -> Block | None:
+        """The block of the target's whole base, if a new version of all that is worth having."""
+        block, is_most = self.memory.block_of(target), 2 * target.nbytes >= owner.nbytes
+        if block is not None and block.is_current and not is_most:
+            del self.memory.blocks[id(owner)]
+            return None
+        if block is None and is_most and owner.dtype == target.dtype and owner.flags.owndata and owner.flags.writeable:
+            return self.memory.overwrite(owner)
+        return block
+
+    def _write_by_way_of_a_copy(self, target: Array, value: Value) -> None:
+        """For a target with gaps, or in memory that may have aliases at other addresses: no kernel writes to those."""
+        window = layout_of(target.shape, target.strides, target.dtype).window
+        if repeats_elements(window):
+            raise UnsupportedError("the target's elements overlap one another")
+        copy = self.memory.allocate(*_laid_out(value, memory_order(window.strides)))
+        self.flush()
+        self.peeks += 1
+        target[...] = copy
+
+
+@lru_cache(REMEMBERED)
+def _laid_out(value: Value, order: tuple[int, ...]) -> tuple[Value, tuple[int, ...]]:
+    strides = packed_strides(value.shape, order)
+    return Value(*value.parts, strides=strides), tuple(stride * value.dtype.itemsize for stride in strides)

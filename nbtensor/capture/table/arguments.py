@@ -1,0 +1,146 @@
+"""Reads a call's arguments into hashable form, without running any of the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbtensor.capture.arrays.layout import REMEMBERED
+from nbtensor.capture.arrays.memory import Memory
+from nbtensor.capture.arrays.value import ELEMENTWISE, PART_TYPES, Scalar, Value
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.pieces import joined
+
+Reader = Callable[[Memory, Any], Hashable]
+Exponent = Value  # as an annotation: an operand that stays a constant if it is a small multiple of a half
+
+NUMBERS: frozenset[type] = frozenset(
+    (bool, int, float, complex, np.longlong, np.ulonglong, *(dtype.type for dtype in PART_TYPES))
+)
+INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, int | np.integer) and kind is not bool)
+SEQUENCES = (list, tuple)
+_SELF_EVIDENT = frozenset((int, str, type(None), type(...)))
+_LARGEST_CONSTANT_EXPONENT = 64
+_constant = lru_cache(REMEMBERED, typed=True)(Scalar)
+
+
+class Listed(Value):
+    """The array that NumPy would make of a list of arrays."""
+
+    __slots__ = ()
+
+
+class Literal(NamedTuple):
+    """A setting, kept apart from the equal ones of other types: 1, 1.0 and True hash alike."""
+
+    kind: type
+    content: Any
+    text: str = ""  # tells 0.0 from -0.0
+
+
+def operand(memory: Memory, item: Any) -> Value | None:
+    kind = type(item)
+    if kind is np.ndarray:
+        return memory.read(item)
+    if kind in NUMBERS:
+        return memory.number(item)
+    if item is None:
+        return None
+    if kind in SEQUENCES and holds_array(item):
+        return _listed(operands(memory, item))
+    if (kind in SEQUENCES and is_plain(item)) or kind is range:
+        try:
+            return memory.read(np.array(item))
+        except ValueError as error:
+            raise UnsupportedError(str(error), False) from None
+    raise UnsupportedError(f"an operand is a {kind.__name__}, not a plain array", _is_array_like(kind))
+
+
+def operands(memory: Memory, items: Any) -> tuple[Value | None, ...]:
+    if type(items) not in SEQUENCES:
+        raise UnsupportedError(f"the arrays come in a {type(items).__name__}, not in a list or a tuple")
+    return tuple(operand(memory, item) for item in items)
+
+
+def exponent(memory: Memory, item: Any) -> Value | None:
+    is_real = type(item) in NUMBERS and not isinstance(item, complex | np.complex64)
+    if is_real and abs(size := float(min(max(item, -99), 99))) <= _LARGEST_CONSTANT_EXPONENT and not 2 * size % 1:
+        return _constant(item)
+    return operand(memory, item)
+
+
+def setting(memory: Memory, item: Any) -> Hashable:
+    """An argument that shapes the graph, such as an axis or a dtype."""
+    kind = type(item)
+    if kind in _SELF_EVIDENT:
+        return item  # type: ignore[no-any-return]
+    if kind in SEQUENCES:
+        return Literal(kind, tuple(setting(memory, member) for member in item))
+    if kind in NUMBERS:
+        return Literal(kind, item, "" if item else repr(item))
+    if is_dtype(item) or (kind is np.ufunc and item in ELEMENTWISE):
+        return Literal(kind, item)
+    raise UnsupportedError(f"an option is given as a {kind.__name__}")
+
+
+def thawed(item: Any) -> Any:
+    """The argument that a reader was given, with values in place of its operands."""
+    if type(item) is not Literal:
+        return item
+    return item.kind(map(thawed, item.content)) if item.kind in SEQUENCES else item.content
+
+
+def reader_for(annotation: str) -> Reader:
+    """A rule's annotations say how its arguments are read."""
+    if annotation.startswith("Sequence[Value"):
+        return operands
+    if annotation.startswith("Exponent"):
+        return exponent
+    return operand if annotation.startswith("Value") else setting
+
+
+def is_dtype(item: Any) -> bool:
+    return issubclass(type(item), np.dtype) or (type(item) is type and item in NUMBERS)
+
+
+def is_plain(items: Iterable[Any], *, arrays: bool = False, depth: int = 32) -> bool:
+    """Whether NumPy can look at all these without calling back into the user's code."""
+    for item in items:
+        kind = type(item)
+        if kind in NUMBERS or kind in _SELF_EVIDENT or kind is range or is_dtype(item):
+            continue
+        if kind is slice:
+            item = item.start, item.stop, item.step
+        elif kind not in SEQUENCES:
+            if arrays and kind is np.ndarray:
+                continue
+            return False
+        if not depth or not is_plain(item, depth=depth - 1):
+            return False
+    return True
+
+
+def holds_array(items: Iterable[Any], depth: int = 3) -> bool:
+    """Whether an array or something like one is among these. A long list is judged by how it starts."""
+    for item in items:
+        kind = type(item)
+        if kind is np.ndarray or (kind not in NUMBERS and _is_array_like(kind)):
+            return True
+        if kind in SEQUENCES and depth and holds_array(item[:8], depth - 1):
+            return True
+    return False
+
+
+def _is_array_like(kind: type) -> bool:
+    return any("__array_ufunc__" in vars(base) for base in kind.__mro__)
+
+
+@lru_cache(REMEMBERED)
+def _listed(items: tuple[Value | None, ...]) -> Value:
+    rows = [item.reshape((1, *item.shape)) for item in items if item is not None]
+    if len(rows) < len(items) or len({row.shape for row in rows}) > 1:
+        raise UnsupportedError("the arrays of a list differ in shape")
+    return Listed(*joined(rows, 0).parts)

@@ -1,0 +1,121 @@
+"""Arithmetic on complex numbers, which a graph holds as pairs of floats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nbtensor.ir import UOp
+
+
+class Pair(NamedTuple):
+    real: UOp
+    imag: UOp
+
+
+def multiply(a: Pair, b: Pair) -> Pair:
+    return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def divide(a: Pair, b: Pair) -> Pair:
+    """Smith's method, which scales by the divisor's larger part so that no square overflows."""
+    is_flat = abs(b.real) >= abs(b.imag)
+    large, small = is_flat.where(b.real, b.imag), is_flat.where(b.imag, b.real)
+    is_zero = large.eq(0) & small.eq(0)
+    ratio = small / is_zero.where(1, large)
+    scale = 1 / (large + small * ratio)
+    real = is_flat.where(a.real + a.imag * ratio, a.real * ratio + a.imag) * scale
+    imag = is_flat.where(a.imag - a.real * ratio, a.imag * ratio - a.real) * scale
+    return _chosen(is_zero, Pair(a.real * abs(scale), a.imag * abs(scale)), Pair(real, imag))
+
+
+def reciprocal(z: Pair) -> Pair:
+    is_flat = abs(z.imag) <= abs(z.real)
+    large, small = is_flat.where(z.real, z.imag), is_flat.where(z.imag, z.real)
+    ratio = small / large
+    scale = large + small * ratio
+    return Pair(is_flat.where(1, ratio) / scale, is_flat.where(-ratio, -1) / scale)
+
+
+def absolute(z: Pair) -> UOp:
+    return z.real.math("hypot", z.imag)
+
+
+def angle(z: Pair) -> UOp:
+    return z.imag.math("arctan2", z.real)
+
+
+def exp(z: Pair) -> Pair:
+    is_large = z.real > 64  # the product may be finite where exp(x) is not, so it is taken in two halves
+    size = is_large.where(z.real * 0.5, z.real).math("exp")
+    turn = z.real.eq(-math.inf).where((abs(z.imag) < math.inf).where(z.imag, 0), z.imag)
+    real, imag = (size * turn.math(name) * is_large.where(size, 1) for name in ("cos", "sin"))
+    is_lost = z.real.eq(math.inf) & ~(abs(z.imag) < math.inf)
+    return Pair(is_lost.where(z.real, real), z.imag.eq(0).where(z.imag, imag))
+
+
+def log(z: Pair) -> Pair:
+    a, b = abs(z.real), abs(z.imag)
+    large, small = a.maximum(b), a.minimum(b)
+    is_near_one = (large > 0.5) & (large < 2)
+    near = ((large - 1) * (large + 1) + small * small).math("log1p") * 0.5
+    scale = _safe_scale(z)
+    far = absolute(Pair(a * scale, b * scale)).math("log") - scale.math("log")
+    return Pair(is_near_one.where(near, far), angle(z))
+
+
+def sqrt(z: Pair) -> Pair:
+    scale = _safe_scale(z)
+    a, b = abs(z.real) * scale, abs(z.imag) * scale
+    large = ((a + a.math("hypot", b)) * 0.5).sqrt() / scale.sqrt()
+    small = b.eq(math.inf).where(b, abs(z.imag) / (large.eq(0).where(1, large) * 2))
+    is_left = z.real < 0
+    large = b.eq(math.inf).where(b, large)
+    return Pair(is_left.where(small, large), is_left.where(large, small).math("copysign", z.imag))
+
+
+def whole_power(z: Pair, exponent: int) -> Pair:
+    """By repeated squaring, as NumPy takes small whole powers."""
+    if exponent < 0:
+        return divide(Pair(z.real.like(1), z.real.like(0)), whole_power(z, -exponent))
+    if exponent < 2:
+        return z if exponent else Pair(z.real.like(1), z.real.like(0))
+    even = whole_power(multiply(z, z), exponent // 2)
+    return multiply(z, even) if exponent % 2 else even
+
+
+def _safe_scale(z: Pair) -> UOp:
+    """A power of four that moves the number away from both ends of the range."""
+    limits, large = np.finfo(z.real.dtype.numpy), abs(z.real).maximum(abs(z.imag))
+    lifted = (large < float(limits.tiny) * 2.0**60).where(large.like(2.0**60), 1)
+    return (large > float(limits.max) / 8).where(1 / 16, lifted)
+
+
+def _chosen(condition: UOp, a: Pair, b: Pair) -> Pair:
+    return Pair(condition.where(a.real, b.real), condition.where(a.imag, b.imag))
+
+
+COMPLEX: dict[np.ufunc, Callable[..., Pair | UOp]] = {
+    np.add: lambda a, b: Pair(a.real + b.real, a.imag + b.imag),
+    np.subtract: lambda a, b: Pair(a.real - b.real, a.imag - b.imag),
+    np.multiply: multiply,
+    np.divide: divide,
+    np.negative: lambda z: Pair(-z.real, -z.imag),
+    np.positive: lambda z: z,
+    np.conjugate: lambda z: Pair(z.real, -z.imag),
+    np.square: lambda z: multiply(z, z),
+    np.reciprocal: reciprocal,
+    np.absolute: absolute,
+    np.rint: lambda z: Pair(z.real.math("rint"), z.imag.math("rint")),
+    np.exp: exp,
+    np.log: log,
+    np.sqrt: sqrt,
+    np.equal: lambda a, b: a.real.eq(b.real) & a.imag.eq(b.imag),
+    np.not_equal: lambda a, b: a.real.ne(b.real) | a.imag.ne(b.imag),
+    np.isnan: lambda z: z.real.ne(z.real) | z.imag.ne(z.imag),
+    np.isinf: lambda z: abs(z.real).eq(math.inf) | abs(z.imag).eq(math.inf),
+    np.isfinite: lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf),
+}

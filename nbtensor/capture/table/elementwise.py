@@ -1,0 +1,131 @@
+"""Elementwise functions that are not ufuncs, casts and copies."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbtensor.capture.arrays.value import Scalar, Value, call, promoted
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.rule import rule
+
+
+@rule(np.where, limits="the form with one argument")
+def where(condition: Value, chosen: Value, otherwise: Value, /) -> Value:
+    return condition.where(chosen, otherwise)
+
+
+@rule(np.clip, np.ndarray.clip)
+def clip(
+    a: Value,
+    a_min: Value | None = None,
+    a_max: Value | None = None,
+    *,
+    min: Value | None = None,
+    max: Value | None = None,
+) -> Value:
+    bounds = [(np.maximum, a_min or min), (np.minimum, a_max or max)]
+    steps = [(ufunc, bound) for ufunc, bound in bounds if bound is not None and not _is_past(ufunc, bound, a.dtype)]
+    clipped, *limits = promoted(Value(*a.parts), *(bound for _, bound in steps))
+    for (ufunc, _), limit in zip(steps, limits, strict=True):
+        clipped = call(ufunc, clipped, limit)
+    return clipped
+
+
+def _is_past(ufunc: np.ufunc, bound: Value, dtype: np.dtype[Any]) -> bool:
+    """NumPy ignores a Python integer that lies beyond all the values of the array's type."""
+    if not (isinstance(bound, Scalar) and type(bound.example) is int and dtype.kind in "iu") or bound.fits(dtype):
+        return False
+    return bool(bound.example < 0) == (ufunc is np.maximum)
+
+
+@rule(np.ndarray.astype, np.astype, limits="complex to real")
+def astype(a: Value, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Value:
+    if casting == "same_value":
+        raise UnsupportedError("`same_value` casting is not compiled")
+    return a.cast(np.dtype(dtype))
+
+
+@rule(np.copy, np.ndarray.copy)
+def copy(a: Value, order: str = "K") -> Value:
+    return a
+
+
+@rule(np.array, np.asarray, np.asanyarray)
+def array(a: Value, dtype: DTypeLike | None = None, *, order: str | None = None, copy: bool | None = None) -> Value:
+    return a.cast(dtype)
+
+
+@rule(np.ascontiguousarray, np.asfortranarray)
+def contiguous(a: Value, dtype: DTypeLike | None = None) -> Value:
+    return a.cast(dtype).reshape(a.shape or (1,))
+
+
+@rule(np.ndarray.conj, np.ndarray.conjugate)
+def conjugate(a: Value) -> Value:
+    return call(np.conjugate, a)
+
+
+@rule(np.round, np.around, np.ndarray.round, limits="integers to tens or more")
+def rounded(a: Value, decimals: int = 0) -> Value:
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a
+    if a.dtype.kind not in "fc" or abs(decimals) > 22:
+        raise UnsupportedError("this rounding is not compiled")
+    if a.is_complex:
+        return Value(*(rounded(Value(part), decimals).node for part in a.parts))
+    scale = 10.0 ** abs(decimals)
+    if decimals == 0:
+        return call(np.rint, a)
+    return call(np.rint, a * scale) / scale if decimals > 0 else call(np.rint, a / scale) * scale
+
+
+@rule(np.angle)
+def angle(z: Value, deg: bool = False) -> Value:
+    radians = call(np.arctan2, Value(z.parts[1]), Value(z.parts[0])) if z.is_complex else call(np.arctan2, 0, z)
+    return radians * (180 / math.pi) if deg else radians
+
+
+@rule(np.nan_to_num, limits="`copy=False`")
+def nan_to_num(
+    x: Value, *, nan: Value | None = None, posinf: Value | None = None, neginf: Value | None = None
+) -> Value:
+    if x.dtype.kind not in "fc":
+        return x
+    if x.is_complex:
+        return Value(*(nan_to_num(Value(part), nan=nan, posinf=posinf, neginf=neginf).node for part in x.parts))
+    largest, result = float(np.finfo(x.dtype).max), x
+    cases = ((x.ne(x), nan, 0.0), (x.eq(math.inf), posinf, largest), (x.eq(-math.inf), neginf, -largest))
+    for is_case, given, usual in cases:
+        result = is_case.where((given or Scalar(usual)).cast(x.dtype), result)
+    return result
+
+
+@rule(np.isclose, limits="a number against an array that is not float64")
+def isclose(a: Value, b: Value, rtol: Value | None = None, atol: Value | None = None, equal_nan: bool = False) -> Value:
+    b = b if b.dtype.kind in "fc" else b.cast(float)
+    if any(isinstance(side, Scalar) for side in (a, b)) and np.result_type(a.promotes_as, b.promotes_as, 1.0) != "f8":
+        raise UnsupportedError("a number is compared with an array that is not float64")
+    is_near = abs(a - b) <= (atol or Scalar(1e-8)) + (rtol or Scalar(1e-5)) * abs(b)
+    close = is_near & call(np.isfinite, b) | a.eq(b)
+    return close | a.ne(a) & b.ne(b) if equal_nan else close
+
+
+@rule(np.sinc, limits="complex numbers")
+def sinc(x: Value) -> Value:
+    turn = math.pi * x
+    safe = turn.where(turn, float(np.finfo(turn.dtype).eps))
+    return call(np.sin, safe) / safe
+
+
+@rule(np.polyval, limits="more than 32 coefficients")
+def polyval(p: Value, x: Value) -> Value:
+    if p.ndim != 1 or p.size > 32 or isinstance(x, Scalar):
+        raise UnsupportedError("it is compiled for an array and up to 32 coefficients")
+    total = Scalar(0).cast(x.dtype).expand(x.shape)
+    for term in range(p.size):
+        total = total * x + p.cut(0, term, term + 1).reshape(())
+    return total

@@ -1,0 +1,240 @@
+"""Subscripts and assignment. Slices are views; integer arrays gather; a mask selects between old and new."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from nbtensor.capture.arrays.memory import Array, address
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.value import Scalar, Value, call, iota
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
+from nbtensor.capture.table.entry import attempt, handler
+from nbtensor.capture.table.rule import Guarded, Rule, rule
+from nbtensor.ir.ops import VIEWS, Ops
+
+_BOUNDS = INTEGERS | {type(None)}
+_WHOLE = slice(None)
+
+
+def _is_basic(key: Any) -> bool:
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            if not (type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS):
+                return False
+        elif type(item) not in _BOUNDS and item is not ...:
+            return False
+    return True
+
+
+def _view(array: Array, key: Any) -> Array:
+    """What a basic subscript selects, as an array even if that is one element."""
+    key = key if type(key) is tuple else (key,)
+    view: Array = attempt(array.__getitem__, key if ... in key else (*key, ...))
+    return view
+
+
+@handler(operator.getitem, limits="masks, because the result's size depends on their values")
+def getitem(recording: Recording, array: Any, key: Any) -> Any:
+    if type(array) is not np.ndarray:
+        raise UnsupportedError("it is not a plain array", False)
+    if type(key) is str:
+        return attempt(array.__getitem__, key)
+    if not _is_basic(key):
+        view, indices = _split(array, key)
+        if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
+            raise UnsupportedError("the size of what a mask selects depends on its values")
+        return _GATHER.run(recording, (view, indices), {})
+    selected = attempt(array.__getitem__, key)
+    if type(selected) is np.ndarray:
+        return selected
+    recording.peeks += 1
+    if recording.memory.is_filled(array):
+        return selected
+    if recording.defers_scalars:
+        return _view(array, key)
+    raise UnsupportedError("an element is needed now", False)
+
+
+def _split(array: Array, key: Any) -> tuple[Array, list[Any]]:
+    """The view that the slices of a subscript select, and for each of its axes an index or None.
+
+    A mask stands for all its axes. Beside an array, an integer is an index too: that decides where the axes go.
+    """
+    items = [_index(item) for item in (key if type(key) is tuple else (key,))]
+    widths = [item.ndim if type(item) is np.ndarray and item.dtype.kind == "b" else 1 for item in items]
+    unnamed = array.ndim - sum(width for item, width in zip(items, widths, strict=True) if not _is_axis_free(item))
+    slices: list[Any] = []
+    indices: list[Any] = []
+    for item, width in zip(items, widths, strict=True):
+        if (item is ... and unnamed <= 0 and 0 < len(indices) < array.ndim) or not width:
+            raise UnsupportedError("an index selects no axis")
+        is_index = type(item) is np.ndarray or type(item) in INTEGERS
+        slices += [_WHOLE] * width if is_index else [item]
+        indices += [None] * unnamed if item is ... else [item if is_index else None]
+    return attempt(array.__getitem__, tuple(slices)), indices
+
+
+def _is_axis_free(item: Any) -> bool:
+    return item is None or item is ...
+
+
+def _index(item: Any) -> Any:
+    if type(item) is np.ndarray or (type(item) is not tuple and _is_basic(item)):
+        return item
+    if type(item) in (*SEQUENCES, range) and is_plain(item):
+        return attempt(np.array, item)
+    raise UnsupportedError(f"an index is a {type(item).__name__}")
+
+
+def gathered(table: Value, axes: Sequence[int], indices: Sequence[Value], place: int, mode: str = "raise") -> Any:
+    """Indexes some axes with integers that broadcast together, and puts the axes of these at `place`."""
+    if any(index.dtype.kind not in "iu" for index in indices):
+        raise UnsupportedError("an index is not made of integers")
+    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    positions, faults = [], []
+    for axis, index in zip(axes, indices, strict=True):
+        length, at = table.shape[axis], index.cast(np.int64)
+        if mode == "raise":
+            faults.append(Value((at.node < -length) | (at.node >= length)) if _may_stray(at, length) else Scalar(False))
+            at = at if at.node.lowest >= 0 else (at < 0).where(at + length, at)
+        positions.append((call(np.remainder, at, length) if mode == "wrap" else at).expand(shape).node)
+    others = [axis for axis in range(table.ndim) if axis not in axes]
+    taken = table.permute([*axes, *others]).map(lambda node: node.gather(*positions))
+    rest = range(len(shape), taken.ndim)
+    result = taken.permute([*rest[:place], *range(len(shape)), *rest[place:]])
+    faults = [fault for fault in faults if fault.node.highest]
+    return Guarded(result, reduce(operator.or_, faults)) if faults else result
+
+
+def _may_stray(index: Value, length: int) -> bool:
+    """Whether the index's bounds leave room for a position that is out of range."""
+    node = index.node
+    while node.op in VIEWS:
+        node = node.src[0]
+    lowest, highest = (0, node.size - 1) if node.op is Ops.IOTA else (node.lowest, node.highest)
+    return lowest < -length or highest >= length
+
+
+def _subscript(table: Value, indices: Sequence[Value | None]) -> Any:
+    axes = [axis for axis, index in enumerate(indices) if index is not None]
+    place = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+    return gathered(table, axes, [index for index in indices if index is not None], place)
+
+
+def _first(index: Any) -> Any:
+    """An index of the same form that is in range of any miniature."""
+    return _WHOLE if index is None else np.zeros_like(index) if isinstance(index, np.ndarray) else 0
+
+
+_GATHER = Rule(_subscript, _subscript, probe=lambda table, indices: table[tuple(map(_first, indices))])
+
+
+@rule(np.take, np.ndarray.take, probe=lambda a, indices, *args, **kwargs: np.take(a, _first(indices), *args, **kwargs))
+def take(a: Value, indices: Value, axis: int | None = None, *, mode: str = "raise") -> Any:
+    a, axis = (a.flat(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    return gathered(a, [axis], [indices], axis, mode)
+
+
+@rule(np.take_along_axis, probe=lambda arr, indices, axis=-1: np.take_along_axis(arr, _first(indices), axis))
+def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Any:
+    arr, axis = (arr.flat(), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
+    grid = [indices if other == axis else iota(n).along(other, arr.ndim) for other, n in enumerate(arr.shape)]
+    return gathered(arr, range(arr.ndim), grid, 0)
+
+
+def _assigned(source: Value, where: Value | None = None, *, out: Value) -> Value:
+    extra = max(source.ndim - out.ndim, 0)
+    source = source.cast(out.dtype).reshape(source.shape[extra:]).expand(out.shape)
+    return source if where is None else where.expand(out.shape).where(source, out)
+
+
+_ASSIGN = Rule(_assigned, _assigned, asks_numpy=False, needs_arrays=False)
+
+
+@handler(operator.setitem, limits="integer arrays as the index; through a mask, more than one value")
+def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
+    if type(array) is not np.ndarray:
+        raise UnsupportedError("it is not a plain array", False)
+    if type(key) is str:
+        _assign(recording, attempt(array.__getitem__, key), source)
+    elif _is_basic(key):
+        target = _view(array, key)
+        if not target.ndim and type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
+            raise UnsupportedError("one element is given a sequence", False)
+        _assign(recording, target, source)
+    else:
+        _assign_through_mask(recording, *_split(array, key), source)
+
+
+def _assign_through_mask(recording: Recording, view: Array, indices: list[Any], source: Any) -> None:
+    (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if type(index) is np.ndarray]
+    if mask.dtype.kind != "b" or others:
+        raise UnsupportedError("assignment through an array of integers is not compiled")
+    if type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
+        raise UnsupportedError("assignment of several values through a mask is not compiled")
+    key = [_WHOLE if index is None or index is mask else index for index in indices]
+    key[axis : axis + 1] = [_WHOLE] * mask.ndim
+    axis -= sum(index is not None for index in indices[:axis])
+    target = _view(view, tuple(key))
+    if target.shape[axis : axis + mask.ndim] != mask.shape:
+        raise UnsupportedError("the mask does not fit the array", False)
+    _assign(recording, target, source, mask[(..., *[None] * (target.ndim - axis - mask.ndim))])
+
+
+def _assign(recording: Recording, target: Array, source: Any, where: Any = None) -> None:
+    if not target.flags.writeable:
+        raise UnsupportedError("the target is read-only", False)
+    if type(source) is np.ndarray:
+        if where is None and _form(source) == _form(target):
+            return  # the second half of `a[key] += b`
+        is_uneven = target.ndim == 1 and (source.strides[-1:], source.dtype) != (target.strides, target.dtype)
+        if is_uneven and source.ndim and np.may_share_memory(source, target):
+            raise UnsupportedError("NumPy does not buffer a copy between overlapping vectors of unequal strides")
+    elif type(source) in NUMBERS or (is_plain([source]) and not holds_array([source])):
+        source = _converted(source, target.dtype)
+    if where is None and recording.is_plain_copy(target, source):
+        raise UnsupportedError("a copy computes nothing", False)
+    _ASSIGN.run(recording, (source, where), {"out": target})
+
+
+def _form(array: Array) -> tuple[Any, ...]:
+    return array.shape, array.strides, array.dtype, address(array)
+
+
+def _converted(source: Any, dtype: np.dtype[Any]) -> Any:
+    """Numbers as the target would hold them. NumPy converts them by other rules than it casts arrays by."""
+    if dtype.kind not in "biufc" or (dtype.kind != "c" and attempt(np.iscomplexobj, source)):
+        raise UnsupportedError(f"the value is not compiled as a {dtype}", False)
+    if type(source) is dtype.type or (type(source) is float and dtype.char == "d"):
+        return source
+    held = np.empty(attempt(np.shape, source), dtype)
+    with np.errstate(all="raise"):
+        attempt(held.__setitem__, ..., source)
+    return held[()]
+
+
+@handler(np.ndarray.fill)
+def fill(recording: Recording, array: Any, value: Any) -> None:
+    if type(array) is not np.ndarray or type(value) not in NUMBERS:
+        raise UnsupportedError("it is compiled for a plain array and a number")
+    _assign(recording, array, value)
+
+
+@handler(np.copyto)
+def copyto(recording: Recording, dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
+    is_masked = type(where) is np.ndarray and where.dtype.kind == "b"
+    if type(dst) is not np.ndarray or type(src) not in (np.ndarray, *NUMBERS) or not (is_masked or where is None):
+        raise UnsupportedError("it is compiled for plain arrays and numbers")
+    with np.errstate(all="raise"):
+        example = np.ones(1, src.dtype) if type(src) is np.ndarray else src
+        if np.iscomplexobj(example) and dst.dtype.kind != "c":
+            raise UnsupportedError("the cast discards imaginary parts")
+        attempt(np.copyto, np.empty(1, dst.dtype), example, casting)
+    _assign(recording, dst, src, where)

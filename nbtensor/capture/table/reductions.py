@@ -1,0 +1,263 @@
+"""Reductions and scans. Each takes `axis` and, where NumPy's does, `keepdims`, `dtype`, `where` and `initial`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from nbtensor.capture.arrays.value import Scalar, Value, call
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.elementwise import isclose
+from nbtensor.capture.table.folds import (
+    FOLDABLE,
+    Axes,
+    axes_of,
+    count_of,
+    dropped,
+    first_extreme,
+    fold,
+    fold_type,
+    widened,
+)
+from nbtensor.capture.table.rule import Guarded, rule
+from nbtensor.capture.table.ufuncs import applied
+
+
+def reduced(
+    ufunc: np.ufunc,
+    a: Value,
+    axis: Axes,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+    initial: Value | None = None,
+    where: Value | None = None,
+) -> Value:
+    if ufunc not in FOLDABLE:
+        raise UnsupportedError(f"{ufunc.__name__} is not compiled as a reduction")
+    axes, dtype = axes_of(a, axis), fold_type(ufunc, a, dtype)
+    a, initial = a.cast(dtype), initial and initial.cast(dtype)
+    if where is not None:
+        neutral = Scalar(dtype.type(ufunc.identity)) if ufunc.identity is not None else initial
+        if neutral is None:
+            raise ValueError("`where` needs `initial`")
+        a = where.expand(a.shape).where(a, neutral)
+    total = fold(ufunc, a, axes)
+    return dropped(total if initial is None else call(ufunc, initial, total), axes, keepdims)
+
+
+def accumulated(ufunc: np.ufunc, a: Value, axis: int | None, dtype: DTypeLike | None = None) -> Value:
+    dtype = fold_type(ufunc, a, dtype)
+    if ufunc not in FOLDABLE or (dtype == np.float16 and ufunc in (np.add, np.multiply)):
+        raise UnsupportedError(f"{ufunc.__name__} is not compiled as a scan of {dtype}")
+    a, axis = (a.flat(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    return fold(ufunc, a.cast(dtype), (axis,), running=True)
+
+
+def _arithmetic(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
+    @rule(*functions, limits=limits)
+    def build(
+        a: Value,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+        initial: Value | None = None,
+        where: Value | None = None,
+    ) -> Value:
+        return reduced(ufunc, a, axis, dtype, keepdims, initial, where)
+
+
+def _ordering(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
+    @rule(*functions, limits=limits)
+    def build(
+        a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value | None = None, where: Value | None = None
+    ) -> Value:
+        return reduced(ufunc, a, axis, None, keepdims, initial, where)
+
+
+def _position(ufunc: np.ufunc, *functions: Any) -> None:
+    @rule(*functions, limits="complex numbers")
+    def build(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        return first_extreme(ufunc, a, axis, keepdims)
+
+
+def _running(ufunc: np.ufunc, *functions: Any, limits: str) -> None:
+    @rule(*functions, limits=limits)
+    def build(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
+        return accumulated(ufunc, a, axis, dtype)
+
+
+_arithmetic(np.add, np.sum, np.ndarray.sum)
+_arithmetic(np.multiply, np.prod, np.ndarray.prod, limits="complex numbers")
+_ordering(np.maximum, np.max, np.amax, np.ndarray.max, limits="complex numbers")
+_ordering(np.minimum, np.min, np.amin, np.ndarray.min, limits="complex numbers")
+_ordering(np.logical_or, np.any, np.ndarray.any)
+_ordering(np.logical_and, np.all, np.ndarray.all)
+_position(np.maximum, np.argmax, np.ndarray.argmax)
+_position(np.minimum, np.argmin, np.ndarray.argmin)
+_running(np.add, np.cumsum, np.ndarray.cumsum, limits="float16")
+_running(np.multiply, np.cumprod, np.ndarray.cumprod, limits="float16 and complex numbers")
+
+
+@rule(np.ufunc.reduce, limits=f"all but {', '.join(ufunc.__name__ for ufunc in FOLDABLE)}")
+def reduce(
+    ufunc: np.ufunc,
+    array: Value,
+    axis: Axes = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Value | None = None,
+    where: Value | None = None,
+) -> Value:
+    return reduced(ufunc, array, axis, dtype, keepdims, initial, where)
+
+
+@rule(np.ufunc.accumulate, limits="as for `reduce`")
+def accumulate(ufunc: np.ufunc, array: Value, axis: int = 0, dtype: DTypeLike | None = None) -> Value:
+    return accumulated(ufunc, array, axis, dtype)
+
+
+@rule(np.ufunc.outer)
+def outer(ufunc: np.ufunc, a: Value, b: Value, /, *, dtype: DTypeLike | None = None) -> Any:
+    return applied(ufunc, a.reshape(a.shape + (1,) * b.ndim), Value(*b.parts), dtype=dtype)
+
+
+def counted(a: Value, axes: tuple[int, ...], where: Value | None) -> Value:
+    """How many elements each fold takes in."""
+    if where is None:
+        return Scalar(count_of(a, axes))
+    return reduced(np.add, where.expand(a.shape), axes, keepdims=True)
+
+
+def divided(total: Value, count: Value) -> Value:
+    """The quotient in the total's own type."""
+    wide = widened(total)
+    return (wide / (count.cast(wide.parts[0].dtype.numpy) if wide.dtype.kind in "fc" else count)).cast(total.dtype)
+
+
+@rule(np.mean, np.ndarray.mean)
+def mean(
+    a: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, where: Value | None = None
+) -> Value:
+    axes = axes_of(a, axis)
+    summed_as = dtype or (np.float64 if a.dtype.kind in "biu" else widened(a).dtype)
+    total = reduced(np.add, a, axes, summed_as, True, None, where)
+    average = dropped(divided(total, counted(a, axes, where)), axes, keepdims)
+    return average.cast(np.float16) if dtype is None and a.dtype == np.float16 else average
+
+
+def _without_ddof(function: Any) -> Any:
+    """A miniature may have fewer elements than `ddof`."""
+    return lambda a, *args, ddof=0, **kwargs: function(a, *args, **kwargs)
+
+
+def variance(a: Value, axes: tuple[int, ...], dtype: DTypeLike | None, ddof: float, where: Value | None) -> Value:
+    """Two passes, as NumPy makes them: the squares are those of the distances from the mean."""
+    if ddof >= count_of(a, axes):
+        raise UnsupportedError("there are no degrees of freedom")
+    dtype, count = dtype or (np.float64 if a.dtype.kind in "biu" else None), counted(a, axes, where)
+    distance = a - divided(reduced(np.add, a, axes, dtype, True, None, where), count)
+    squares = [Value(part) * Value(part) for part in distance.parts]
+    total = reduced(np.add, sum(squares[1:], squares[0]), axes, dtype, True, None, where)
+    freedom = Scalar(count_of(a, axes) - ddof) if where is None else call(np.maximum, count - ddof, 0)
+    return divided(total, freedom)
+
+
+def _spread(*functions: Any, is_root: bool) -> None:
+    def build(
+        a: Value,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Value | None = None,
+    ) -> Value:
+        spread = dropped(variance(a, axes_of(a, axis), dtype, ddof, where), axes_of(a, axis), keepdims)
+        return call(np.sqrt, spread) if is_root else spread
+
+    for function in functions:
+        rule(function, probe=_without_ddof(function))(build)
+
+
+_spread(np.var, np.ndarray.var, is_root=False)
+_spread(np.std, np.ndarray.std, is_root=True)
+
+
+@rule(np.ptp, limits="complex numbers")
+def ptp(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    return reduced(np.maximum, a, axis, None, keepdims) - reduced(np.minimum, a, axis, None, keepdims)
+
+
+@rule(np.count_nonzero)
+def count_nonzero(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    return reduced(np.add, a.cast(bool), axis, np.intp, keepdims)
+
+
+@rule(np.allclose, limits="as for `isclose`")
+def allclose(
+    a: Value, b: Value, rtol: Value | None = None, atol: Value | None = None, equal_nan: bool = False
+) -> Value:
+    return reduced(np.logical_and, isclose(a, b, rtol, atol, equal_nan), None)
+
+
+@rule(np.average, limits="`returned`; weights that span several axes, but not all")
+def average(a: Value, axis: Axes = None, weights: Value | None = None, *, keepdims: bool = False) -> Value | Guarded:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    axes = axes_of(a, axis)
+    if weights.shape != a.shape:
+        if axis is None or len(axes) != 1 or weights.shape != (a.shape[axes[0]],):
+            raise UnsupportedError("the weights fit neither the array nor one axis")
+        weights = weights.along(axes[0], a.ndim)
+    dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
+    scale = reduced(np.add, weights, axes, dtype, keepdims)
+    return Guarded(reduced(np.add, a.cast(dtype) * weights.cast(dtype), axes, dtype, keepdims) / scale, scale.eq(0))
+
+
+@rule(np.linalg.norm, limits="matrix norms other than Frobenius")
+def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Value:
+    x = x if x.dtype.kind in "fc" else x.cast(float)
+    axes = axes_of(x, axis)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        squares = [Value(part) * Value(part) for part in x.parts]
+        return call(np.sqrt, reduced(np.add, sum(squares[1:], squares[0]), axes, None, keepdims))
+    if len(axes) != 1 or isinstance(ord, str):
+        raise UnsupportedError("of the matrix norms, only Frobenius's is compiled")
+    if abs(ord) == np.inf:
+        return reduced(np.maximum if ord > 0 else np.minimum, abs(x), axes, None, keepdims)
+    if ord == 0:
+        return reduced(np.add, x.ne(0), axes, abs(x).dtype, keepdims)
+    return call(np.power, reduced(np.add, call(np.power, abs(x), float(ord)), axes, None, keepdims), 1 / float(ord))
+
+
+@rule(np.diff, probe=lambda a, n=1, axis=-1: np.diff(_doubled(a, axis), 1, axis) if n else a, limits="`n` above 8")
+def diff(a: Value, n: int = 1, axis: int = -1) -> Value:
+    axis = normalize_axis_index(axis, a.ndim)
+    if not 0 <= n < min(a.shape[axis], 9):
+        raise UnsupportedError("it is compiled for orders up to 8 that leave some elements")
+    for _ in range(n):
+        later, earlier = a.cut(axis, 1, a.shape[axis]), a.cut(axis, 0, a.shape[axis] - 1)
+        a = later.ne(earlier) if a.dtype.kind == "b" else later - earlier
+    return a
+
+
+def _doubled(a: Any, axis: int) -> Any:
+    """A miniature whose differences still have two elements along the axis."""
+    shape = list(np.shape(a))
+    shape[axis] += 1
+    return np.ones_like(a, shape=shape)
+
+
+@rule(np.trapezoid, limits="`x` of more than one axis")
+def trapezoid(y: Value, x: Value | None = None, dx: Value | None = None, axis: int = -1) -> Value:
+    axis = normalize_axis_index(axis, y.ndim)
+    if y.shape[axis] < 2 or (x is not None and x.ndim != 1):
+        raise UnsupportedError("it is compiled for two or more points along a vector")
+    step = dx or Scalar(1.0) if x is None else diff(x).along(axis, y.ndim)
+    ends = y.cut(axis, 1, y.shape[axis]) + y.cut(axis, 0, y.shape[axis] - 1)
+    return reduced(np.add, step * ends / 2.0, axis)

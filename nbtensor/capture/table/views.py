@@ -1,0 +1,71 @@
+"""Views, which NumPy makes itself because they compute nothing, and the functions that copy only if they must."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.value import Value
+from nbtensor.capture.arrays.windows import memory_order
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.arguments import is_plain
+from nbtensor.capture.table.entry import View, attempt, handler, record, without_arrays
+from nbtensor.capture.table.rule import rule
+
+_FUNCTIONS = """
+    transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims atleast_1d atleast_2d atleast_3d flip
+    fliplr flipud rot90 broadcast_to diagonal split array_split hsplit vsplit dsplit real imag shape ndim size
+    iscomplexobj isrealobj empty_like
+"""
+_METHODS = "transpose swapaxes squeeze diagonal"
+_ATTRIBUTES = frozenset(("T", "mT", "real", "imag", "shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides"))
+
+for _function in (
+    *(getattr(np, name) for name in _FUNCTIONS.split()),
+    *(getattr(np.ndarray, name) for name in _METHODS.split()),
+    sliding_window_view,
+    len,
+):
+    View(_function, __name__).register()
+
+
+@handler(getattr)
+def attribute(recording: Recording, array: Any, name: str) -> Any:
+    if type(array) is np.ndarray and (name in _ATTRIBUTES or callable(getattr(np.ndarray, name, None))):
+        return attempt(getattr, array, name)
+    raise UnsupportedError("the attribute may show the array's memory", False)
+
+
+@handler(np.ndarray.view, limits="a view as a subclass")
+def view(recording: Recording, array: Any, *dtype: Any, **named: Any) -> Any:
+    if type(array) is not np.ndarray or not is_plain((*dtype, *named.values())):
+        raise UnsupportedError("the view is not of a plain array", False)
+    return attempt(array.view, *dtype, **named)
+
+
+@handler(np.ndarray.reshape)
+def reshape_method(recording: Recording, array: Any, *shape: Any, order: str = "C") -> Any:
+    return reshape(recording, array, shape[0] if len(shape) == 1 else shape, order)
+
+
+@handler(np.reshape)
+def reshape(recording: Recording, array: Any, /, shape: Any, order: str = "C") -> Any:
+    if type(array) is not np.ndarray or not is_plain((shape, order)):
+        return without_arrays(recording, np.reshape, (array, shape, order), {})
+    try:
+        return array.reshape(shape, order=order, copy=False)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        attempt(np.broadcast_to(0, array.shape).reshape, shape, order=order)
+    return record(recording, np.ndarray.copy, array, order).reshape(shape, order=order)
+
+
+@rule(np.ravel, np.ndarray.ravel, np.ndarray.flatten, limits="the orders A and K, unless it is contiguous")
+def flattened(a: Value, order: str = "C") -> Value:
+    if order in ("C", "F"):
+        return (a if order == "C" else a.permute(reversed(range(a.ndim)))).flat()
+    if order != "K" or min(a.strides, default=1) <= 0 or len(set(a.strides)) < a.ndim:
+        raise UnsupportedError(f"order {order!r} is not compiled for this array")
+    return a.permute(memory_order(a.strides)).flat()
