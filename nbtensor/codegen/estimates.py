@@ -10,7 +10,7 @@ from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.schedule.costs import cost_of, passes
 
 FOLD_LANES_COST = 8
-NEAR_STRIDE = 4  # elements this close are loaded together and then shuffled
+NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
 
 
 def lane_loops(nest: Nest, target: Target) -> list[UOp]:
@@ -67,7 +67,7 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target, most_code: int) -> 
     depth: dict[UOp, int] = {}
     for node in nest.nodes:
         depth[node] = max((depth[source] for source in node.src), default=0) + (cost_of(node) == 1)
-    copies = max(_copies(node) for node in nest.nodes if loop in spanned(node))
+    copies = passes(each for each in nest.outputs if kind_of(each) is AxisKind.UNROLL)
     wanted = target.registers // (4 if depth[nest.body] >= 24 else 8) * (2 if target.registers <= 16 else 1)
     if loop not in nest.folded and nest.folded and is_light_fold(nest):
         wanted = target.registers // 2 // accumulators(nest)  # a column's sum reads long runs of each row

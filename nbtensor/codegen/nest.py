@@ -137,4 +137,4 @@ def fold(op: Ops, total: UOp, value: UOp, *, fused: bool = False) -> UOp:
         return total & value if op is Ops.MUL else total | value
     if fused and op is Ops.ADD and value.op is Ops.MUL and value.dtype.is_float:
         return value.src[0].mulacc(value.src[1], total)
-    return total.alu(op, value)
+    return value.maximum(total) if op is Ops.MAX else total.alu(op, value)  # the test for NaN need not wait

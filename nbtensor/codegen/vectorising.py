@@ -11,7 +11,6 @@ from nbtensor.codegen.nest import CLOSERS, Nest, fold, kind_of, offset_of
 from nbtensor.ir import AxisKind, Lanes, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import LOOSE
-from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild, substitute
 
 
@@ -63,12 +62,10 @@ class _Widening:
                 return UOp(Ops.VCONST, dtypes.index.vector(width), arg=tuple(range(width)))
             case Ops.END | Ops.GROUP | Ops.AFTER | Ops.BARRIER:
                 return node.with_src(src)
-            case Ops.REDUCE | Ops.SCAN:
+            case Ops.REDUCE | Ops.SCAN | Ops.LOAD:
                 return node.replace(dtype=node.dtype.vector(width), src=src)
             case Ops.INDEX:
                 return self._address(node, src)
-            case Ops.LOAD:
-                return self._load(node, src[0])
             case Ops.STORE:
                 return node.with_src((src[0], spread(src[1], width)))
             case Ops.CMPLT if node.src[0].dtype is dtypes.index and (test := self._narrow_test(node)) is not None:
@@ -80,28 +77,20 @@ class _Widening:
         return substitute(first, self.scalars) if self.scalars else first
 
     def _address(self, node: UOp, src: list[UOp]) -> UOp:
-        offset = Affine.of(node.src[1])
+        """A clamp that is there only for safety becomes a gate, so that the lanes keep their stride."""
+        offset = offset_of(node)
         if (stride := offset.stride(self.counter)) is None:
-            return node.with_src(src)
-        return node.replace(src=(src[0], self._first_lane(offset), *src[2:]), arg=Lanes(self.width, stride))
-
-    def _load(self, node: UOp, address: UOp) -> UOp:
-        dtype = node.dtype.vector(self.width)
-        exact = UOp(Ops.LOAD, dtype, (address,))
-        offset, size = offset_of(node.src[0]), address.pointer.size
-        stride = offset.stride(self.counter)
-        if address.tag != LOOSE or address.arg is not None or stride is None:
-            return exact
-        if (reach := abs(stride) * (self.width - 1)) >= size or address.pointer.space is not Space.GLOBAL:
-            return exact
-        # Lanes that are all inside the buffer, or all outside it, need only the first to be clamped.
-        lowest = reach if stride < 0 else 0
-        first = self._first_lane(offset)
-        clamped = first.maximum(lowest).minimum(lowest + size - 1 - reach)
-        straddles = clamped.ne(first) & (clamped - first <= reach) & (first - clamped <= reach)
-        memory = address.src[0]
-        usual = UOp(Ops.LOAD, dtype, (memory.index(clamped).replace(arg=Lanes(self.width, stride)),))
-        return spread(straddles, self.width).where(exact.with_src([memory.index(address.src[1], straddles)]), usual)
+            return node.replace(src=src, tag=None)
+        gates, tag = src[2:], None
+        if offset != Affine.of(node.src[1]):
+            tests = [self._narrow_test(limit) for limit in (offset.node > -1, offset.node < node.pointer.size)]
+            if tests[0] is None or tests[1] is None:
+                return node.replace(src=src, tag=None)
+            gates, tag = (
+                [reduce(UOp.__and__, (spread(gate, self.width) for gate in gates), tests[0] & tests[1])],
+                None if gates else LOOSE,
+            )
+        return node.replace(src=(src[0], self._first_lane(offset), *gates), arg=Lanes(self.width, stride), tag=tag)
 
     def _narrow_test(self, node: UOp) -> UOp | None:
         """Comparing indices lane by lane in 32 bits takes half the instructions that it does in 64."""

@@ -21,6 +21,7 @@ from nbtensor.codegen.render.llvm_values import (
     vector_literal,
 )
 from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir.args import LOOSE
 from nbtensor.ir.dtypes import Space
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
@@ -137,6 +138,10 @@ class _Function:
             return text.assign(node.dtype, f"load {type_name(node.dtype)}, {memory}")
         if index.pointer.space is Space.REG:
             text.write(f"store {self.values[node.src[1]]}, {memory}")
+        elif node.op is Ops.LOAD and index.tag == LOOSE and index.arg is not None:
+            return llvm_memory.loose_load(
+                text, Address(memory, offset, index.arg, *gate), node.dtype, index.pointer.size
+            )
         elif node.op is Ops.LOAD:
             return llvm_memory.load(text, Address(memory, offset, index.arg, *gate), node.dtype)
         else:

@@ -41,6 +41,17 @@ def load(text: Text, address: Address, dtype: DType) -> Value:
     return text.call(dtype, name, (_pointers(text, address, dtype), *rest))
 
 
+def loose_load(text: Text, address: Address, dtype: DType, size: int) -> Value:
+    """The gate only keeps lanes inside the memory, so it is not even computed where all of them are."""
+    assert address.lanes is not None
+    reach = address.lanes.stride * (address.lanes.width - 1)
+    lowest = text.assign(dtypes.index, f"add {address.offset}, {min(reach, 0)}")
+    outside = text.assign(dtypes.bool_, f"icmp uge {lowest}, {max(size - abs(reach), 0)}")
+    return text.either(
+        outside, lambda: load(text, address, dtype), lambda: load(text, address._replace(gate=None), dtype)
+    )
+
+
 def store(text: Text, address: Address, value: Value) -> None:
     gate, lanes, dtype = address.gate, address.lanes, in_memory(value.dtype)
     if value.dtype.is_bool:

@@ -80,6 +80,17 @@ class Text:
         operands = f"{vector}, {type_name(vector.dtype)} poison, <{len(lanes)} x i32> {vector_literal(lanes)}"
         return self.assign(vector.dtype.vector(len(lanes)), f"shufflevector {operands}")
 
+    def either(self, condition: Value, rare: Callable[[], Value], usual: Callable[[], Value]) -> Value:
+        number, incoming = next(self.numbers), []
+        self.write(f"br {condition}, label %rare{number}, label %usual{number}{RARELY}")
+        for name, write in (("rare", rare), ("usual", usual)):
+            self.label(f"{name}{number}")
+            value = write()
+            incoming.append(f"[{value.name}, %{self.block}]")
+            self.write(f"br label %after{number}")
+        self.label(f"after{number}")
+        return self.assign(value.dtype, f"phi {type_name(value.dtype)} {', '.join(incoming)}")
+
     def when(self, condition: Value, write: Callable[[], Value | None], usual: Value | None, odds: str = "") -> Value:
         """Writes code that runs only on a condition. Gives its value, or the usual one where it did not run."""
         number, before = next(self.numbers), self.block
