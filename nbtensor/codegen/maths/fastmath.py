@@ -17,8 +17,12 @@ FLAGS = ("reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn")
 TRUE, FALSE = UOp.const(True, dtypes.bool_), UOp.const(False, dtypes.bool_)
 
 
-def parse_flags(flags: str | Iterable[str] | None) -> frozenset[str]:
-    """The flags that some names, or a text such as "nnan,contract", stand for. "fast" is all and "none" is none."""
+def parse_flags(flags: str | int | Iterable[str] | None) -> frozenset[str]:
+    """The flags that some names, a text such as "nnan,contract" or MLIR's bit set name. "fast" and True are all."""
+    if isinstance(flags, int):
+        if not 0 <= flags < 1 << len(FLAGS):
+            raise ValueError(f"fast-math flags as a bit set are from 0 to {(1 << len(FLAGS)) - 1}, not {flags}")
+        return frozenset(flag for bit, flag in enumerate(FLAGS) if flags is True or flags >> bit & 1)
     names = set(flags.replace(",", " ").split() if isinstance(flags, str) else flags or ())
     for name in names.difference(FLAGS, ("fast", "none")):
         hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), FLAGS, 1))
