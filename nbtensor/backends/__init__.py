@@ -1,6 +1,6 @@
 """The CPU and OpenCL devices, and their caches."""
 
 from nbtensor.backends.choosing import available, find
-from nbtensor.backends.device import Device, DeviceError
+from nbtensor.backends.device import CannotRun, Device, DeviceError
 
-__all__ = ["Device", "DeviceError", "available", "find"]
+__all__ = ["CannotRun", "Device", "DeviceError", "available", "find"]

@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from nbtensor.backends.device import Binary, Executable
+from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options, Program, Target
 from nbtensor.ir import UOp
+from nbtensor.schedule import schedule
 from nbtensor.schedule.plan import Plan
 
 MOST_EXECUTABLES = 256
@@ -54,7 +56,7 @@ class CachingDevice(ABC, Generic[Compiled]):
         self._binaries: Recent[Compiled] = Recent(MOST_BINARIES)
 
     @abstractmethod
-    def compile(self, program: Program) -> tuple[Compiled, bool]:
+    def compile(self, program: Program, options: Options) -> tuple[Compiled, bool]:
         """The program's binary, and whether it had to be built because the disk did not have it."""
 
     @abstractmethod
@@ -66,11 +68,8 @@ class CachingDevice(ABC, Generic[Compiled]):
         return executable, sum(built)
 
     def _executable(self, graph: UOp, options: Options, built: list[bool]) -> Executable:
-        from nbtensor.codegen.lower import lower
-        from nbtensor.schedule import schedule
-
         def compiled(body: UOp) -> Compiled:
-            binary, is_new = self.compile(lower(body, self.target, options))
+            binary, is_new = self.compile(lower(body, self.target, options), options)
             built.append(is_new)
             return binary
 

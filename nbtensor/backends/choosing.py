@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import sys
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 
@@ -9,15 +12,26 @@ from nbtensor.backends.cpu.device import CpuDevice
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.device import Device, DeviceError
 
+_OPENCL_NAME = re.compile(r"opencl(?::([0-9]{1,4}))?(:as-gpu)?")
+_HOW_TO_GET_A_DRIVER = {
+    "linux": "For a GPU, install its maker's driver (on Debian or Ubuntu: nvidia-opencl-icd, intel-opencl-icd or "
+    "mesa-opencl-icd). For the CPU, run `sudo apt install pocl-opencl-icd` or `pip install 'pyopencl[pocl]'`.",
+    "darwin": "macOS has a driver for its GPU built in. For the CPU, run `conda install -c conda-forge pocl`.",
+}
+
 
 def available() -> list[Device]:
     """The usable devices, `cpu` first."""
-    return [find("cpu")]
+    return [find("cpu"), *_opencl_devices()]
 
 
 def find(name: str) -> Device:
     """The device of that name, in any letter case."""
     return _named(name.strip().lower())
+
+
+def driver_advice() -> str:
+    return _HOW_TO_GET_A_DRIVER.get(sys.platform, "Install the OpenCL driver from the maker of your GPU or CPU.")
 
 
 @cache
@@ -26,5 +40,35 @@ def _named(name: str) -> Device:
         return CpuDevice(name, Machine.host())
     if name == "cpu:avx2" and "+avx2" in Machine.host().features:
         return CpuDevice(name, Machine.host().without("avx512", "avx10", "amx", "evex512"))
+    if name == "gpu":
+        if (gpu := _opencl(None, as_gpu=False)).properties.kind != "GPU":
+            raise DeviceError(f"no OpenCL driver offers a GPU; 'opencl' is {gpu.properties.model}. {driver_advice()}")
+        return gpu
+    if match := _OPENCL_NAME.fullmatch(name):
+        return _opencl(int(match[1]) if match[1] else None, as_gpu=bool(match[2]))
     (nearest,) = get_close_matches(name, ["cpu", "opencl", "gpu"], n=1, cutoff=0)
     raise DeviceError(f"there is no device {name!r}. Did you mean {nearest!r}? `nbtensor.devices()` lists them.")
+
+
+def _opencl(number: int | None, *, as_gpu: bool) -> Device:
+    if not (devices := _opencl_devices()):
+        raise DeviceError(f"no OpenCL driver is installed. {driver_advice()} Then restart Python.")
+    if number is None:
+        number = next((number for number, device in enumerate(devices) if device.properties.kind == "GPU"), 0)
+    if number >= len(devices):
+        names = ", ".join(device.name for device in devices)
+        raise DeviceError(f"there is no device 'opencl:{number}'. The OpenCL devices are: {names}.")
+    return _opencl_devices(as_gpu=True)[number] if as_gpu else devices[number]
+
+
+@cache
+def _opencl_devices(*, as_gpu: bool = False) -> list[Device]:
+    """`as_gpu` gives each a GPU's schedules and a memory of its own, so that those can be tried without one."""
+    from nbtensor.backends.opencl.device import OpenclDevice, drivers_devices  # late, as it starts the drivers
+    from nbtensor.backends.opencl.limits import Limits
+
+    devices: list[Device] = []
+    for number, device in enumerate(drivers_devices()):
+        limits = replace(Limits.of(device), is_cpu=False, shares_memory=False) if as_gpu else Limits.of(device)
+        devices.append(OpenclDevice(f"opencl:{number}{':as-gpu' * as_gpu}", device, limits))
+    return devices

@@ -40,6 +40,10 @@ class DeviceError(ValueError):
     """There is no usable device of that name."""
 
 
+class CannotRun(Exception):  # noqa: N818
+    """The device cannot do this work exactly, or has no room for it. Nothing was changed, so `cpu` can take over."""
+
+
 class Binary(Protocol):
     """A compiled kernel."""
 

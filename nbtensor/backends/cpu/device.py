@@ -11,7 +11,8 @@ from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import Properties
-from nbtensor.codegen.program import Program, Source
+from nbtensor.codegen.program import Options, Program, Source
+from nbtensor.codegen.render.llvm import render
 from nbtensor.schedule.plan import Plan
 
 
@@ -28,14 +29,10 @@ class CpuDevice(CachingDevice[CpuBinary]):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return Properties("CPU", model, "LLVM", thread_limit(), memory, has_float64=True)
 
-    def compile(self, program: Program) -> tuple[CpuBinary, bool]:
-        from nbtensor.codegen.render.llvm import render
-
+    def compile(self, program: Program, options: Options) -> tuple[CpuBinary, bool]:
         return self.load(program, render(program))
 
     def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
-        if (scratch := max(phase.scratch_bytes for phase in program.phases)) > self.target.local_bytes:
-            raise ValueError(f"a task needs {scratch} bytes of scratch memory, and has {self.target.local_bytes}")
         library = Library(source.text, self.machine, [f"phase{number}" for number in range(len(program.phases))])
         return CpuBinary(program, source, self.machine, library), library.is_new
 

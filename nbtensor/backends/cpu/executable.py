@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from nbtensor.backends.cpu import arena
+from nbtensor.backends import arena
 from nbtensor.backends.cpu.compiler import Library, assembly
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Step, Words, job_table, pool
@@ -25,8 +25,18 @@ from nbtensor.schedule.plan import Plan
 MOST_CYCLES_UNINTERRUPTED = 400_000_000
 
 _SCALAR_FORMATS = {
-    "b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "u1": "B7x", "u2": "H6x", "u4": "I4x", "u8": "Q",
-    "f2": "e6x", "f4": "f4x", "f8": "d",
+    "b1": "?7x",
+    "i1": "b7x",
+    "i2": "h6x",
+    "i4": "i4x",
+    "i8": "q",
+    "u1": "B7x",
+    "u2": "H6x",
+    "u4": "I4x",
+    "u8": "Q",
+    "f2": "e6x",
+    "f4": "f4x",
+    "f8": "d",
 }
 # C's FE_INVALID, FE_DIVBYZERO and FE_OVERFLOW together.
 _FAULTS_ON_X86, _FAULTS_ON_ARM = 0b1101, 0b111

@@ -1,0 +1,176 @@
+"""A program as OpenCL C.
+
+Phase N is the kernel `phaseN`, which takes its `parameters`. A task is a work-group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from nbtensor.codegen.nest import memory_of
+from nbtensor.codegen.program import Phase, Program, Source
+from nbtensor.codegen.render import opencl_memory
+from nbtensor.codegen.render.inlining import Inlining
+from nbtensor.codegen.render.llvm_values import in_memory
+from nbtensor.codegen.render.opencl_memory import Address
+from nbtensor.codegen.render.opencl_names import Names
+from nbtensor.codegen.render.opencl_values import Code, Spelling
+from nbtensor.ir import DType, Ops, UOp, dtypes
+from nbtensor.ir.dtypes import Space
+
+LONGEST_EXPRESSION = 64  # characters, beyond which a value gets a name of its own
+MOST_CYCLES_IN_ONE_GO = 1e9
+_REGISTER_MASK_BYTES = 4
+
+
+def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
+    """`names` gives the user's names for some of the body's buffers, by their numbers. They may be any text."""
+    kernels = [_Kernel(f"phase{n}", phase, program, names or {}) for n, phase in enumerate(program.phases)]
+    head = ["#pragma OPENCL FP_CONTRACT OFF  /* round each step, as NumPy does */"]
+    if any(node.dtype.scalar is dtypes.float64 for phase in program.phases for node in phase.instructions.src):
+        head.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    head += dict.fromkeys(helper for kernel in kernels for helper in kernel.spell.helpers.values())
+    lines = [*((line, None) for line in head), *(line for kernel in kernels for line in kernel.lines)]
+    return Source("".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines))
+
+
+def parameters(phase: Phase) -> list[UOp]:
+    """Its buffers, and then its variables."""
+    buffers = {node.arg: node for node in phase.instructions.src if node.op is Ops.DEFINE_GLOBAL}
+    variables = {node.slot: node for node in phase.instructions.src if node.op is Ops.DEFINE_VAR}
+    return [group[number] for group in (buffers, variables) for number in sorted(group)]
+
+
+def runs_in_slices(phase: Phase) -> bool:
+    """A running kernel cannot be stopped, so a long one must accept a global offset and run some tasks at a time."""
+    return phase.tasks * phase.task_cost > MOST_CYCLES_IN_ONE_GO
+
+
+def _index_type(instructions: tuple[UOp, ...]) -> str:
+    """GPUs take several instructions over arithmetic in 64 bits, so indices have 32 wherever that is enough."""
+    for node in instructions:
+        if node.op is Ops.DEFINE_GLOBAL and node.pointer.size >= 2**31:
+            return "long"
+        is_index = node.dtype.scalar is dtypes.index
+        if is_index and (node.op is Ops.DEFINE_VAR or max(-node.lowest, node.highest) >= 2**31):
+            return "long"
+    return "int"
+
+
+class _Kernel:
+    def __init__(self, name: str, phase: Phase, program: Program, wishes: Mapping[int, str]) -> None:
+        instructions = phase.instructions.src
+        self.phase, self.names, self.spell = phase, Names(), Spelling(_index_type(instructions), self._named)
+        self.lines: list[tuple[str, UOp | None]] = [("", None)]
+        self.values: dict[UOp, Code] = {}
+        self.declared: set[UOp] = set()
+        self.depth, self.origin = 0, None
+        loaded, self.stored = ({memory_of(n) for n in instructions if n.op is op} for op in (Ops.LOAD, Ops.STORE))
+        self.in_place = any(memory.op is Ops.DEFINE_GLOBAL for memory in loaded & self.stored)
+
+        self._open(name, wishes)
+        counters = dict.fromkeys(node.arg.name for node in instructions if node.op is Ops.RANGE)
+        self.counters = {counter: self.names.like(counter) for counter in counters}
+        inlining = Inlining(instructions)
+        for position, node in enumerate(instructions):
+            self.origin = program.origins.get(node)
+            is_guarded = position in inlining.guarded
+            if (value := self._instruction(node, is_guarded=is_guarded)) is not None:
+                is_long = len(value.text) > LONGEST_EXPRESSION and not is_guarded
+                self.values[node] = self._kept(node, value) if position in inlining.named or is_long else value
+        self.lines.append(("}", None))
+
+    def _open(self, name: str, wishes: Mapping[int, str]) -> None:
+        declarations = [self._parameter(node, wishes) for node in parameters(self.phase)]
+        self._write(f"__kernel __attribute__((reqd_work_group_size({self.phase.group_size}, 1, 1)))")
+        self._write(f"void {name}(")
+        self.depth = 1
+        self._write(*(f"{each}," for each in declarations[:-1]), f"{declarations[-1]})")
+        self.lines.append(("{", None))
+        for node in dict.fromkeys(self.phase.instructions.src):
+            if node.op is Ops.DEFINE_LOCAL:
+                self.values[node] = scratch = Code(self.names.numbered("scratch"))
+                element = self.spell.type_name(in_memory(node.pointer.element))
+                self._write(f"__local {element} {scratch.text}[{node.pointer.size}] __attribute__((aligned(64)));")
+            elif node.op is Ops.SPECIAL:
+                self.values[node] = Code(node.arg)
+                self._write(f"const {self.spell.index_type} {node.arg} = {self._position(node)};")
+
+    def _parameter(self, node: UOp, wishes: Mapping[int, str]) -> str:
+        if node.op is Ops.DEFINE_VAR:
+            self.values[node] = Code(name := self.names.like(f"scalar{node.slot}"))
+            return f"const {self.spell.type_name(in_memory(node.dtype))} {name}"
+        self.values[node] = Code(name := self.names.like(wishes.get(node.arg, f"buffer{node.arg}")))
+        element = self.spell.type_name(in_memory(node.pointer.element))
+        return f"__global {'const ' * (node not in self.stored)}{element} *restrict {name}"
+
+    def _position(self, special: UOp) -> str:
+        if special.arg == "item":
+            return "get_local_id(0)"
+        return f"get_global_offset(0) / {self.phase.group_size} + " * runs_in_slices(self.phase) + "get_group_id(0)"
+
+    def _write(self, *lines: str) -> None:
+        self.lines += (("    " * self.depth + line, self.origin) for line in lines)
+
+    def _kept(self, node: UOp, value: Code) -> Code:
+        if node.op is not Ops.LOAD:
+            return value if node.op in (Ops.CONST, Ops.VECTORIZE) else self._named(value, node.dtype)
+        return self._variable(value, node.dtype, self.values[memory_of(node)].text)
+
+    def _named(self, value: Code, dtype: DType) -> Code:
+        is_register = any(value.text == self.values[register].text for register in self.declared)
+        if value.text.isidentifier() and not is_register:
+            return value
+        return self._variable(value, dtype, "at" if dtype.scalar is dtypes.index else "test" if dtype.is_bool else "t")
+
+    def _variable(self, value: Code, dtype: DType, stem: str) -> Code:
+        name = self.names.numbered(stem)
+        self._write(f"const {self.spell.type_name(dtype, value.mask_bytes)} {name} = {value.text};")
+        return Code(name, mask_bytes=value.mask_bytes)
+
+    def _instruction(self, node: UOp, *, is_guarded: bool) -> Code | None:
+        spell = self.spell
+        match node.op:
+            case Ops.CONST:
+                return spell.literal(node.arg, node.dtype)
+            case Ops.VCONST:
+                return spell.vector((spell.literal(value, node.dtype.scalar) for value in node.arg), node.dtype)
+            case Ops.NOOP:
+                return self.values[node.src[0]]
+            case Ops.DEFINE_REG:
+                mask_bytes = _REGISTER_MASK_BYTES * (node.pointer.element.is_bool and node.pointer.element.lanes > 1)
+                self.values[node] = Code(self.names.numbered("total"), mask_bytes=mask_bytes)
+            case Ops.RANGE:
+                name, extent = self.counters[node.arg.name], self.values[node.src[0]].text
+                self.values[node] = Code(name)
+                self._write(f"for ({spell.index_type} {name} = 0; {name} < {extent}; {name}++) {{")
+                self.depth += 1
+            case Ops.END:
+                self.depth -= 1
+                self._write("}")
+            case Ops.BARRIER:
+                self._write(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * self.in_place});")
+            case Ops.LOAD if node.src[0].pointer.space is Space.REG:
+                return self.values[memory_of(node)]
+            case Ops.LOAD:
+                address = self._address(node.src[0])
+                return opencl_memory.load(spell, address._replace(gate=None) if is_guarded else address, node.dtype)
+            case Ops.STORE:
+                self._store(node, self.values[node.src[1]], node.src[1].dtype)
+            case _ if node.dtype.kind not in "Vp" and node.op not in (Ops.DEFINE_VAR, Ops.SPECIAL):
+                return spell.arithmetic(node, [self.values[source] for source in node.src])
+        return None
+
+    def _address(self, index: UOp) -> Address:
+        return Address(index, self.values[memory_of(index)].text, *(self.values[source] for source in index.src[1:]))
+
+    def _store(self, node: UOp, value: Code, dtype: DType) -> None:
+        memory = memory_of(node)
+        if memory.op is not Ops.DEFINE_REG:
+            self._write(*opencl_memory.store(self.spell, self._address(node.src[0]), value, dtype))
+            return
+        register = self.values[memory]
+        value = self.spell.mask(value, dtype, register.mask_bytes) if dtype.is_bool else value
+        declaration = "" if memory in self.declared else f"{self.spell.type_name(dtype, register.mask_bytes)} "
+        self.declared.add(memory)
+        self._write(f"{declaration}{register.text} = {value.text};")
