@@ -12,9 +12,10 @@ from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.declined import Declined, UnfilledError, UnsupportedError
 from nbtensor.capture.table.arguments import holds_array
 from nbtensor.capture.table.entry import TABLE, Function
+from nbtensor.capture.table.pandas_columns import involves_pandas, run_on_columns
+from nbtensor.capture.table.scipy_special import enter_if_special
 
 _NO_OPTIONS: Mapping[str, Any] = {}
-_MOST_OPERATIONS = 1000  # in one graph, so that the time to compile a long cell grows only with its length
 _DISPATCHER = type(np.sum)
 _HANDS_OVER = frozenset(("tolist", "item", "tobytes", "tofile", "dump", "dumps", "setflags", "resize", "view"))
 
@@ -24,18 +25,23 @@ class Recorder(Recording):
 
     def knows(self, function: object) -> bool:
         """Whether the function is in the table. If not, calling it is a foreign call."""
+        enter_if_special(function)
         return id(function) in TABLE or id(_unbound(function, ())[0]) in TABLE
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
         if (entry := TABLE.get(id(function))) is None:
+            enter_if_special(function)
             function, args = _unbound(function, args)
             if (entry := TABLE.get(id(function))) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
-        if self.nodes >= _MOST_OPERATIONS and not (self.defers_scalars or self.holds_a_blown_up_array()):
-            self.flush()
         try:
-            return entry.run(self, args, kwargs or _NO_OPTIONS)
+            try:
+                return entry.run(self, args, kwargs or _NO_OPTIONS)
+            except UnsupportedError:
+                if not involves_pandas(args):
+                    raise
+            return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
         except UnsupportedError as error:
             return Declined(*error.args)
         except UnfilledError:

@@ -22,14 +22,14 @@ _BLOWN_UP = 16  # times the elements that it is made from
 @lru_cache(REMEMBERED)
 def is_worth_storing(value: Value) -> bool:
     nodes = UOp.sink(*value.parts).toposort()
-    if is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
+    if _is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
         return False
     # Two kernels may group a float sum differently, and the array must not disagree with a scalar taken from it.
     has_sum = any(node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX for node in nodes)
     return has_sum or sum(map(_cost, nodes)) > _STORING * value.size
 
 
-def is_blown_up(size: int, inputs: int) -> bool:
+def _is_blown_up(size: int, inputs: int) -> bool:
     """Whether an array is so much larger than its inputs that storing it might be what exhausts the memory."""
     return size > max(_LARGE, _BLOWN_UP * inputs)
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from nbtensor.capture.arrays.cost import is_blown_up
 from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
@@ -88,10 +87,6 @@ class Recording:
 
     def forget(self) -> None:
         self.memory, self._history, self.nodes = Memory(), [], 0
-
-    def holds_a_blown_up_array(self) -> bool:
-        inputs = sum(span.array.size for span in self.memory.spans)
-        return any(is_blown_up(array.size, inputs) for _, array in self.memory.waiting())
 
     def _block_to_write(self, target: Array, owner: Array) -> Block | None:
         """The block of the target's whole base, if a new version of all that is worth having."""

@@ -1,5 +1,29 @@
-"""One entry for each NumPy function that is compiled. Importing a module enters its functions in the table."""
+"""One entry for each function that is compiled. Importing a module enters its functions in the table."""
 
-from nbtensor.capture.table import creation, elementwise, indexing, joining, products, reductions, ufuncs, views
+from nbtensor.capture.table import (
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    missing_values,
+    pandas_columns,
+    products,
+    reductions,
+    scipy_special,
+    ufuncs,
+    views,
+)
 
-SECTIONS = (ufuncs, elementwise, reductions, products, creation, joining, indexing, views)
+SECTIONS = {
+    "Ufuncs and operators": ufuncs,
+    "Other elementwise functions": elementwise,
+    "Reductions and scans": reductions,
+    "Skipping NaN": missing_values,
+    "Products": products,
+    "Creation": creation,
+    "Joining and rearranging": joining,
+    "Subscripts and assignment": indexing,
+    "Views": views,
+    "SciPy": scipy_special,
+    "pandas": pandas_columns,
+}

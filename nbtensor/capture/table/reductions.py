@@ -150,9 +150,14 @@ def mean(
     return average.cast(np.float16) if dtype is None and a.dtype == np.float16 else average
 
 
-def _without_ddof(function: Any) -> Any:
+def without_ddof(function: Any) -> Any:
     """A miniature may have fewer elements than `ddof`."""
     return lambda a, *args, ddof=0, **kwargs: function(a, *args, **kwargs)
+
+
+def _squared_size(a: Value) -> Value:
+    first, *others = (Value(part) * Value(part) for part in a.parts)
+    return sum(others, first)
 
 
 def variance(a: Value, axes: tuple[int, ...], dtype: DTypeLike | None, ddof: float, where: Value | None) -> Value:
@@ -161,8 +166,7 @@ def variance(a: Value, axes: tuple[int, ...], dtype: DTypeLike | None, ddof: flo
         raise UnsupportedError("there are no degrees of freedom")
     dtype, count = dtype or (np.float64 if a.dtype.kind in "biu" else None), counted(a, axes, where)
     distance = a - divided(reduced(np.add, a, axes, dtype, True, None, where), count)
-    squares = [Value(part) * Value(part) for part in distance.parts]
-    total = reduced(np.add, sum(squares[1:], squares[0]), axes, dtype, True, None, where)
+    total = reduced(np.add, _squared_size(distance), axes, dtype, True, None, where)
     freedom = Scalar(count_of(a, axes) - ddof) if where is None else call(np.maximum, count - ddof, 0)
     return divided(total, freedom)
 
@@ -181,7 +185,7 @@ def _spread(*functions: Any, is_root: bool) -> None:
         return call(np.sqrt, spread) if is_root else spread
 
     for function in functions:
-        rule(function, probe=_without_ddof(function))(build)
+        rule(function, probe=without_ddof(function))(build)
 
 
 _spread(np.var, np.ndarray.var, is_root=False)
@@ -224,8 +228,7 @@ def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: 
     x = x if x.dtype.kind in "fc" else x.cast(float)
     axes = axes_of(x, axis)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        squares = [Value(part) * Value(part) for part in x.parts]
-        return call(np.sqrt, reduced(np.add, sum(squares[1:], squares[0]), axes, None, keepdims))
+        return call(np.sqrt, reduced(np.add, _squared_size(x), axes, None, keepdims))
     if len(axes) != 1 or isinstance(ord, str):
         raise UnsupportedError("of the matrix norms, only Frobenius's is compiled")
     if abs(ord) == np.inf:

@@ -38,10 +38,11 @@ _NUMPY_NUMBER = itemgetter(())
 
 
 class Guarded(NamedTuple):
-    """A result that stands only if `fault` is false throughout. Otherwise NumPy takes over, and raises."""
+    """A result that stands only if `fault` is false throughout. Otherwise NumPy takes over."""
 
     result: Value
     fault: Value
+    reason: str = ""  # why, if NumPy will not simply raise
 
 
 class Result(NamedTuple):
@@ -54,7 +55,7 @@ class Recipe(NamedTuple):
     results: tuple[Result, ...]  # none if NumPy gives back a view of an operand
     operands: tuple[Value, ...]
     work: int
-    fault: Value | None = None
+    guard: Guarded | None = None
     is_simple: bool = False  # one array, and nothing to check
 
 
@@ -90,8 +91,8 @@ class Rule(Entry):
             return recording.array_of(*recipe.results[0][:2])
         if not recipe.results:
             return attempt(self.function, *args, **kwargs)
-        if recipe.fault is not None:
-            _check(recording, recipe.fault)
+        if recipe.guard is not None:
+            _check(recording, recipe.guard, recipe.operands)
         if (out := kwargs.get("out")) is not None:
             return _written(recording, out, recipe.results[0].value)
         results = _made(recording, recipe)
@@ -125,11 +126,11 @@ def rule(*functions: Function, **options: Any) -> Callable[[Decorated], Decorate
     return register
 
 
-def _check(recording: Recording, fault: Value) -> None:
-    if recording.nodes and not recording.defers_scalars and is_worth_storing(_unfolded(fault)):
+def _check(recording: Recording, guard: Guarded, operands: tuple[Value, ...]) -> None:
+    if recording.nodes and not recording.defers_scalars and any(map(is_worth_storing, operands)):
         raise UnfilledError
-    if recording.compute(fault):
-        raise UnsupportedError("NumPy refuses one of the values", False)
+    if recording.compute(guard.fault):
+        raise UnsupportedError(guard.reason or "NumPy refuses one of the values", bool(guard.reason))
 
 
 def _written(recording: Recording, out: Any, value: Value) -> Array:
@@ -151,11 +152,6 @@ def _made(recording: Recording, recipe: Recipe) -> list[Any]:
     return [
         result.scalar(array) if result.scalar else array for array, result in zip(arrays, recipe.results, strict=True)
     ]
-
-
-@lru_cache(REMEMBERED)
-def _unfolded(fault: Value) -> Value:
-    return Value(next(node for node in reversed(fault.node.toposort()) if node.op is Ops.REDUCE_AXIS).src[0])
 
 
 @lru_cache(2 * REMEMBERED)
@@ -206,16 +202,22 @@ def _shaped(entry: Rule, built: Any, args: tuple[Any, ...], kwargs: dict[str, An
     operands = tuple(item for item in given if isinstance(item, Value) and not isinstance(item, Scalar))
     if (answers := _probed(entry, args, kwargs)) is None:
         return Recipe((), operands, 0)
-    built, fault = built if isinstance(built, Guarded) else (built, None)
+    guard = _folded(built) if isinstance(built, Guarded) else None
+    built = built.result if isinstance(built, Guarded) else built
     values = built if isinstance(built, tuple) else (built,)
     if answers:
         results = tuple(_like(answer, value) for answer, value in zip(answers, values, strict=True))
     else:
         results = tuple(Result(Value(*value.parts), None, None if value.shape else _NUMPY_NUMBER) for value in values)
-    if fault is not None:
-        fault = Value(fault.flat().node.reduce_axis(Ops.MAX, [0]).reshape(())) if fault.node.highest else None
-    is_simple = len(results) == 1 and bool(values[0].shape) and fault is None and kwargs.get("out") is None
-    return Recipe(results, operands, max(value.size for value in (*values, *operands)), fault, is_simple)
+    is_simple = len(results) == 1 and bool(values[0].shape) and guard is None and kwargs.get("out") is None
+    return Recipe(results, operands, max(value.size for value in (*values, *operands)), guard, is_simple)
+
+
+def _folded(guard: Guarded) -> Guarded | None:
+    """The guard with one bool as its fault, or None if bounds rule the fault out."""
+    if not guard.fault.node.highest:
+        return None
+    return guard._replace(fault=Value(guard.fault.flat().node.reduce_axis(Ops.MAX, [0]).reshape(())))
 
 
 def _like(answer: Any, value: Value) -> Result:

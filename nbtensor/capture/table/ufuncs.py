@@ -99,7 +99,7 @@ class Ufunc(Rule):
                 return result
             if isinstance(result, tuple) and not isinstance(result, Guarded):
                 raise UnsupportedError("`out` is compiled only for one result")
-            value, fault = result if isinstance(result, Guarded) else (result, None)
+            value, fault = result[:2] if isinstance(result, Guarded) else (result, None)
             value = value.cast(out.dtype).expand(out.shape)
             value = value if where is None else where.expand(out.shape).where(value, out)
             return value if fault is None else Guarded(value, fault)

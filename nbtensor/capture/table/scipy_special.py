@@ -1,0 +1,33 @@
+"""`scipy.special`, whose functions join the table once the user has imported it."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import numpy as np
+
+from nbtensor.capture.table.entry import TABLE
+from nbtensor.capture.table.real_numbers import Build
+from nbtensor.capture.table.ufuncs import elementwise
+from nbtensor.ir import UOp
+
+
+def _ndtr(x: UOp) -> UOp:
+    """float32 takes the detour through float64 that SciPy takes: the tail magnifies the argument's rounding."""
+    return ((x.cast(np.float64) * -math.sqrt(0.5)).math("erfc") * 0.5).cast(x.dtype)
+
+
+_FUNCTIONS: dict[str, Build] = {
+    "erf": lambda x: x.math("erf"),
+    "erfc": lambda x: x.math("erfc"),
+    "expit": lambda x: 1 / (1 + (-x).math("exp")),
+    "ndtr": _ndtr,
+}
+
+
+def enter_if_special(function: object) -> None:
+    if type(function) is np.ufunc and function.__name__ in _FUNCTIONS and id(function) not in TABLE:
+        special = sys.modules.get("scipy.special")
+        if getattr(special, function.__name__, None) is function:
+            elementwise(function, _FUNCTIONS[function.__name__], "complex numbers").section = __name__
