@@ -1,0 +1,49 @@
+"""Compiles the body of a cell for capture."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType
+from typing import Any, NamedTuple
+
+from nbtensor.capture.statements import Statements
+from nbtensor.capture.syntax import compiled, finished, renamed
+
+
+class Cell(NamedTuple):
+    source: str
+    body: CodeType
+    result: CodeType | None  # the last expression, if the cell ends in one
+    is_rewritten: bool
+
+    def named(self, filename: str) -> Cell:
+        return self._replace(body=renamed(self.body, filename), result=self.result and renamed(self.result, filename))
+
+    def variables(self, namespace: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+        """The values of the names that it mentions."""
+        names = self.body.co_names + (self.result.co_names if self.result else ())
+        return ((name, namespace.get(name)) for name in names)
+
+    def run(self, global_names: dict[str, Any], local_names: dict[str, Any]) -> Any:
+        exec(self.body, global_names, local_names)
+        return self.result and eval(self.result, global_names, local_names)
+
+
+def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -> Cell:
+    """Code that calls the hooks. A cell that is nested too deeply for that is compiled as it was written."""
+    source, body, last = sys.intern(source), list(tree.body), None
+    if body and isinstance(ending := body[-1], ast.Expr):
+        body, last = body[:-1], ending.value
+    rewriter = Statements(source)
+
+    def code(part: ast.Module | ast.Expression) -> CodeType:
+        return finished(compiled(part, filename, flags), filename, rewriter.constants)
+
+    try:
+        result = last and code(ast.Expression(rewriter.expression(last)))
+        return Cell(source, code(ast.Module(rewriter.block(body), [])), result, is_rewritten=True)
+    except (SyntaxError, RecursionError):
+        pass  # a fault of the user's is raised below, in terms of what they wrote
+    return Cell(source, code(ast.Module(body, [])), last and code(ast.Expression(last)), is_rewritten=False)

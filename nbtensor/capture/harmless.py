@@ -1,0 +1,168 @@
+"""What Python can do without running unknown code, reading an array or changing one.
+
+Each answer errs towards "no", which only costs a flush.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
+ATOMS = NUMBERS | {str, bytes, range, type(None), type(...)}
+CONTAINERS = frozenset({list, tuple, dict})
+WITHOUT_FINALISER = ATOMS | {np.ndarray, np.ufunc, slice, type, ModuleType, FunctionType}
+FEW = 16  # larger containers are not searched
+ABSENT = object()
+
+_VIEWS = ({}.keys(), {}.values(), {}.items())
+STEADY_ITERABLES = CONTAINERS | {range, str, *map(type, _VIEWS)}
+STEADY_ITERATORS = frozenset(type(i) for i in (*map(iter, ([], (), range(0), "", *_VIEWS)), reversed([])))
+
+ON_ATOMS = frozenset(
+    {abs, bool, complex, divmod, float, int, max, min, pow, range, round, slice, str, sum}
+    | {function for function in vars(math).values() if callable(function)}
+)
+ON_ITERABLES = frozenset({enumerate, list, reversed, tuple, zip})
+GENERIC_GETTERS = tuple(kind.__getattribute__ for kind in (object, SimpleNamespace, tuple, list, dict, float, int))
+GENERIC_SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
+PLAIN_DESCRIPTORS = frozenset(
+    {FunctionType, MethodDescriptorType, MemberDescriptorType, staticmethod, type(vars(namedtuple("T", "a"))["a"])}
+)
+
+
+def is_inert(value: object, depth: int = 3) -> bool:
+    """Whether it is made only of numbers and text, so that nothing done to it can reach an array."""
+    kind = type(value)
+    if kind in ATOMS:
+        return True
+    if type(value) is slice:
+        return all(type(part) in ATOMS for part in (value.start, value.stop, value.step))
+    if type(value) is tuple or type(value) is list:
+        return depth > 0 and len(value) <= FEW and all(is_inert(item, depth - 1) for item in value)
+    return False
+
+
+def has_no_finaliser(value: object, depth: int = 2) -> bool:
+    if type(value) in WITHOUT_FINALISER:
+        return True
+    if type(value) is tuple or type(value) is list or type(value) is dict:
+        items = value.values() if type(value) is dict else value
+        return depth > 0 and len(value) <= FEW and all(has_no_finaliser(item, depth - 1) for item in items)
+    return False
+
+
+def can_unpack(value: Any, depth: int = 1) -> bool:
+    """Whether it can be iterated over, and its items too, to that depth. The rows of an array are only views."""
+    if not depth:
+        return True
+    if type(value) is np.ndarray:
+        return value.ndim > depth
+    if type(value) not in STEADY_ITERABLES:
+        return False
+    return depth == 1 or (len(value) <= FEW and all(type(v) in ATOMS or can_unpack(v, depth - 1) for v in value))
+
+
+def can_step(iterable: Any) -> bool:
+    """Whether a loop can take items from it."""
+    if type(iterable) in STEADY_ITERATORS or can_unpack(iterable):
+        return True
+    if type(iterable) in (enumerate, zip, reversed, _RowIterator):
+        return all(type(inner) is int or can_step(inner) for inner in iterable.__reduce__()[1])
+    return False
+
+
+_RowIterator = type(iter(np.empty(0)))
+
+
+def can_operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
+    """For an operator, a subscript or a store to one."""
+    first = operands[0]
+    if type(first) in CONTAINERS:
+        if function is operator.getitem:
+            return is_inert(operands[1])
+        if function is operator.setitem:
+            return _can_replace(first, operands[1])
+        if function in (operator.add, operator.iadd) and type(first) is type(operands[1]):
+            return True
+    return all(map(is_inert, operands))
+
+
+def _can_replace(container: Any, key: Any) -> bool:
+    if type(container) is dict:
+        return is_inert(key, depth=0) and has_no_finaliser(container.get(key))
+    return type(key) is int and -len(container) <= key < len(container) and has_no_finaliser(container[key])
+
+
+def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    """For the few built-in functions and methods that turn up between array operations."""
+    if type(function) is not BuiltinFunctionType and type(function) is not type:
+        return False
+    holder = getattr(function, "__self__", None)
+    if type(holder) is list:
+        return function.__name__ == "append"
+    if type(holder) is dict:
+        return function.__name__ in ("get", "items", "keys", "values") and is_inert(args[:1])
+    if not all(map(is_inert, kwargs.values())):
+        return False
+    if function in ON_ATOMS:
+        return all(map(is_inert, args))
+    if function in ON_ITERABLES:
+        return all(type(arg) is int or can_step(arg) for arg in args)
+    if function is isinstance and len(args) == 2:
+        return type(args[0]) in WITHOUT_FINALISER | CONTAINERS and _are_plain_classes(args[1])
+    return function is len and all(type(arg) in STEADY_ITERABLES for arg in args)
+
+
+def _are_plain_classes(classes: object) -> bool:
+    each: Iterable[object] = classes if type(classes) is tuple else (classes,)
+    return all(type(kind) is type for kind in each)
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    for base in kind.__mro__:
+        if (found := base.__dict__.get(name, ABSENT)) is not ABSENT:
+            return found
+    return ABSENT
+
+
+def has_generic_lookup(holder: object) -> bool:
+    return type(holder).__getattribute__ in GENERIC_GETTERS
+
+
+def can_get(holder: object, name: str) -> bool:
+    """Whether the attribute is simply there, with no property or `__getattr__` in the way."""
+    kind = type(holder)
+    if kind is ModuleType:
+        return name in holder.__dict__
+    if kind is np.ufunc or kind in NUMBERS or isinstance(kind, type(np.dtype)):
+        return True
+    if type(holder) is type:
+        return (found := class_attribute(holder, name)) is not ABSENT and _is_plain(found)
+    if not has_generic_lookup(holder) or class_attribute(kind, "__getattr__") is not ABSENT:
+        return False
+    return _is_plain(class_attribute(kind, name))
+
+
+def can_set(holder: object, name: str) -> bool:
+    if type(holder).__setattr__ not in GENERIC_SETTERS or not can_get(holder, name):
+        return False
+    return has_no_finaliser(getattr(holder, name, None))
+
+
+def _is_plain(attribute: object) -> bool:
+    kind = type(attribute)
+    return kind in PLAIN_DESCRIPTORS or not (hasattr(kind, "__get__") or hasattr(kind, "__set__"))

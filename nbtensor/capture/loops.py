@@ -1,0 +1,136 @@
+"""Drives the recorded passes of a loop: cuts the graph between them, and stops when recording does not pay.
+
+Every decision rests on counts and never on the clock, so that a cell gives the same bits each time it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nbtensor.capture import harmless
+from nbtensor.capture.places import Place
+
+if TYPE_CHECKING:
+    from nbtensor.capture.hooks import Hooks
+
+CUT = 64  # operations in the graph of a long loop
+EVEN_CUT = 40  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
+PATIENCE = 3  # poor passes in a row before the original loop takes over
+
+# What recording costs, as the elements that NumPy would compute in that time.
+PASS_COST = 200_000
+OPERATION_COST = 30_000
+LAUNCH_COST = 200_000
+
+TOO_SMALL = "its passes do too little work to repay recording"
+TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
+
+
+class Tally(NamedTuple):
+    """What a capture has done so far."""
+
+    work: int
+    operations: int
+    launches: int
+    graphs: int  # distinct ones
+
+    def repays(self, before: Tally) -> bool:
+        """Whether the work since then was worth recording."""
+        operations, launches = self.operations - before.operations, self.launches - before.launches
+        return self.work - before.work >= PASS_COST + OPERATION_COST * operations + LAUNCH_COST * launches
+
+
+class Passes:
+    """The items for the recorded form of a loop. On stopping, it leaves those that remain with the hooks."""
+
+    def __init__(self, hooks: Hooks, place: Place, items: Iterator[Any], depth: int = 0) -> None:
+        self.hooks, self.place, self.items, self.depth = hooks, place, items, depth
+        self.started = False
+        self.first = self.last = hooks.tally()
+        self.earlier_nodes = hooks.recorder.nodes
+        self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
+        self.sizes: set[int] = set()
+
+    def __iter__(self) -> Passes:
+        return self
+
+    def __next__(self) -> Any:
+        hooks = self.hooks
+        if self.started:
+            self.cut()
+            if not hooks.stopping and not hooks.strict and (reason := self.verdict()) and self.has_more():
+                self.hand_back(reason)
+                raise StopIteration
+        self.started = True
+        try:
+            item = self.step()
+        except StopIteration:
+            if self.cuts:  # an outer loop then starts each of its passes alike
+                hooks.flush_pending()
+            hooks.remaining = None
+            raise
+        if self.depth and not harmless.can_unpack(item, self.depth):
+            hooks.flush()
+        return item
+
+    def step(self) -> Any:
+        if self.hooks.stopping:
+            self.hooks.stopping = False
+            raise StopIteration
+        return next(self.items)
+
+    def has_more(self) -> bool:
+        return length_hint(self.items, 1) > 0
+
+    def passes_left(self) -> int:
+        return length_hint(self.items, 0)
+
+    def cut(self) -> None:
+        nodes = self.hooks.recorder.nodes
+        if nodes < self.earlier_nodes:
+            self.earlier_nodes = 0
+        own = nodes - self.earlier_nodes
+        self.uncut_passes = self.uncut_passes + 1 if own else 0
+        if own >= CUT or (own >= EVEN_CUT and (left := self.passes_left()) and left % self.uncut_passes == 0):
+            self.hooks.flush_pending()
+            self.cuts += 1
+            self.earlier_nodes = self.uncut_passes = 0
+
+    def verdict(self) -> str | None:
+        """Why the passes to come should not be recorded, if the latest ones show that."""
+        before, now = self.last, self.hooks.tally()
+        self.last, size = now, now.work - before.work
+        self.small_passes = 0 if now.repays(before) else self.small_passes + 1
+        self.odd_passes = 0 if size in self.sizes else self.odd_passes + 1
+        if len(self.sizes) < CUT:
+            self.sizes.add(size)
+        if now.launches > before.launches:
+            self.new_graphs = self.new_graphs + 1 if now.graphs > before.graphs else 0
+        if self.small_passes >= PATIENCE:
+            return TOO_SMALL
+        return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
+
+    def hand_back(self, reason: str) -> None:
+        self.hooks.flush()
+        if self.last.work > self.first.work:
+            self.hooks.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
+        self.hooks.remaining = self.items
+
+
+class ForeignPasses(Passes):
+    """Over an iterator that may run any code when it steps, and when it is dropped."""
+
+    def step(self) -> Any:
+        self.hooks.flush()
+        return next(self.items)
+
+    def has_more(self) -> bool:
+        return True
+
+    def passes_left(self) -> int:
+        return 0
+
+    def __del__(self) -> None:
+        self.hooks.kept.append(self.items)

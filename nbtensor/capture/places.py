@@ -1,0 +1,23 @@
+"""Where in the user's source an operation was written."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    source: str  # the whole cell or file, interned
+    line: int
+    name: str | None = None  # what the result is assigned to
+    function: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.source.split("\n")[self.line - 1].strip()
+
+
+class Site(NamedTuple):
+    """A place, and the line of the captured cell or function that led there. They differ inside helpers."""
+
+    line: int
+    place: Place

@@ -1,0 +1,29 @@
+"""What nbtensor raises, and how its own frames are kept out of the user's tracebacks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from types import TracebackType
+
+_PACKAGE = Path(__file__).parent
+_PASSED_THROUGH = frozenset(
+    str(_PACKAGE / f"{module}.py")
+    for module in ("capture/cell", "capture/hooks", "capture/loops", "interrupts", "jitted", "library", "session")
+)
+
+
+class FallbackError(RuntimeError):
+    """Under `--strict` or `strict=True`, some array work would have run in NumPy and not in a kernel."""
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """Drops the frames that only stand between one piece of the user's code and the next."""
+    traceback, kept = error.__traceback__, list[TracebackType]()
+    while traceback is not None:
+        frame = traceback.tb_frame
+        if frame.f_code.co_filename not in _PASSED_THROUGH and not frame.f_globals.get("__tracebackhide__"):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for step in reversed(kept):
+        step.tb_next, traceback = traceback, step
+    error.__traceback__ = traceback

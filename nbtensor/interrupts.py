@@ -1,0 +1,76 @@
+"""Holds an interrupt back while arrays are being recorded or filled, though never for long."""
+
+from __future__ import annotations
+
+import _thread
+import signal
+import threading
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from nbtensor.capture.hooks import Hooks
+
+GRACE_SECONDS = 1.0
+
+
+class Interrupts:
+    """The handler of SIGINT during a capture. It passes each signal on to the one before it, at a safe moment."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+        self.previous: Callable[[int, FrameType | None], Any] | None = None
+        self.timer: threading.Timer | None = None
+        self.is_overdue = False
+        self.reminders = 0  # signals that the timer sent, which are not the user's
+        self.can_abandon = False  # the recorder has handed its work over, so stopping leaves it in order
+
+    def install(self) -> None:
+        if threading.current_thread() is threading.main_thread() and callable(
+            handler := signal.getsignal(signal.SIGINT)
+        ):
+            self.previous = handler
+            signal.signal(signal.SIGINT, self.handle)
+
+    def remove(self) -> None:
+        self.stop_clock()
+        if self.previous and (handler := signal.signal(signal.SIGINT, self.previous)) != self.handle:
+            signal.signal(signal.SIGINT, handler)  # the user's code installed its own
+
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        assert self.previous is not None
+        if self.reminders:
+            self.reminders -= 1
+            self.abandon_if_overdue()
+        elif not self.hooks.busy:
+            self.previous(number, frame)
+        elif self.timer is None:
+            self.hooks.postponed.append(partial(self.deliver, number))
+            self.start_clock()
+
+    def deliver(self, number: int) -> None:
+        if self.timer is not None and self.previous is not None:
+            self.stop_clock()
+            self.previous(number, None)
+
+    def abandon_if_overdue(self) -> None:
+        if self.is_overdue and self.can_abandon:
+            self.deliver(signal.SIGINT)
+
+    def start_clock(self) -> None:
+        if self.previous is not None and self.timer is None:
+            self.timer = threading.Timer(GRACE_SECONDS, self.remind)
+            self.timer.start()
+
+    def stop_clock(self) -> None:
+        timer, self.timer = self.timer, None
+        if timer is not None:
+            timer.cancel()
+            timer.join()
+            self.is_overdue = False
+
+    def remind(self) -> None:
+        self.is_overdue = True
+        self.reminders += 1
+        _thread.interrupt_main()

@@ -1,0 +1,111 @@
+"""`jit`: the capture of `%%uop`, for a function and without IPython."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial, update_wrapper
+from types import CodeType, FunctionType, MethodType
+from typing import Any, TypeVar, overload
+
+from nbtensor.capture import functions
+from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.places import Place
+from nbtensor.session import Session, Settings
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@overload
+def jit(function: Function, /, *, device: str | None = None, strict: bool = False) -> Function: ...
+@overload
+def jit(*, device: str | None = None, strict: bool = False) -> Callable[[Function], Function]: ...
+def jit(function: Any = None, /, *, device: str | None = None, strict: bool = False) -> Any:
+    """Runs a NumPy function as fused, compiled kernels, with the results and effects that it always had.
+
+    `device` is a name from `nbtensor.devices()`. With `strict`, work that cannot be compiled raises `FallbackError`.
+    """
+    if function is None:
+        return partial(jit, device=device, strict=strict)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(jit(function.__func__, device=device, strict=strict))
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not {type(function).__name__}. Options go by name: jit(device=...).")
+    return Jitted(function, Settings(device, strict))
+
+
+class Jitted(Capturable):
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        self.__name__ = self.__qualname__ = type(function).__name__
+        update_wrapper(self, function, updated=())
+        self._function, self._settings = function, settings
+        self._package = str(self.__module__).partition(".")[0]
+        code = _code_of(function)
+        self._parameters = code.co_varnames[: code.co_argcount] if code else ()
+        source, line = (functions.source_of(code), code.co_firstlineno) if code else ("", 1)
+        self._place = Place(source, line, None, self.__name__)
+        # Pickle finds a function by its name, which now leads to this object. A twin has a name that leads to it.
+        self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        def variables() -> Iterator[tuple[str, object]]:
+            yield from zip(self._parameters, args, strict=False)
+            yield from kwargs.items()
+
+        with Session(self._settings, self._place.source, variables) as session:
+            return self._enter(session.hooks, self._place, args, kwargs)()
+
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        """Inside another capture it fuses with the work around it, unless it asks for more than that one does."""
+        if self._settings.device not in (None, hooks.listener.device_name) or self._settings.strict > hooks.strict:
+            return hooks.foreign(self, *args, **kwargs)
+        return self._enter(hooks, place, args, kwargs)
+
+    def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        if isinstance(self._function, FunctionType | MethodType) and self._package not in ("numpy", "scipy"):
+            hooks.packages.add(self._package)
+        return hooks.call(place, self._function, *args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None or not isinstance(self._function, FunctionType) else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        has_taken_the_name = self._twin is not None and _find(self._twin) is self._twin
+        return _restore, (self._twin if has_taken_the_name else self._function, self._settings, self.__qualname__)
+
+    def __repr__(self) -> str:
+        return f"<jit function {self.__qualname__}>"
+
+
+def _restore(function: Callable[..., Any], settings: Settings, name: str) -> Jitted:
+    if isinstance(function, FunctionType) and function.__qualname__ != name:
+        found = _find(function, name)
+        return (
+            found
+            if isinstance(found, Jitted) and found._twin is function
+            else Jitted(_renamed(function, name), settings)
+        )
+    return Jitted(function, settings)
+
+
+def _find(function: FunctionType, name: str | None = None) -> object:
+    """What a qualified name leads to in the function's module."""
+    found: object = sys.modules.get(function.__module__)
+    for part in (name or function.__qualname__).split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _renamed(function: FunctionType, name: str) -> FunctionType:
+    twin = functions.with_code(function, function.__code__)
+    twin.__qualname__, twin.__module__, twin.__doc__ = name, function.__module__, function.__doc__
+    return twin
+
+
+def _code_of(function: Callable[..., Any]) -> CodeType | None:
+    """The code that the user would call the function's own, under any decorators."""
+    return getattr(inspect.unwrap(function.func if isinstance(function, partial) else function), "__code__", None)

@@ -1,0 +1,179 @@
+"""The record of one captured cell or call: what was compiled, what ran, and what was left to NumPy.
+
+It holds no array, and stays small however long a loop goes on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from nbtensor.backends.device import Binary, Device, Event, Executable
+from nbtensor.capture.places import Site
+from nbtensor.check import Difference
+from nbtensor.codegen.program import Options, Source
+from nbtensor.ir import Ops, UOp
+from nbtensor.listings import listing
+from nbtensor.schedule.plan import Launch
+
+MOST_GRAPHS = 256
+MOST_FALLBACKS = 1000
+
+
+class Fallback(NamedTuple):
+    """Array work that NumPy did, outside any kernel."""
+
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.reason}"
+
+
+@dataclass(eq=False)
+class Part:
+    """One distinct graph of a run, and what became of it."""
+
+    graph: UOp
+    executable: Executable
+    places: Callable[[], Mapping[UOp, Hashable]]
+    variables: Mapping[int, str]  # for slots that were read: the variable that held the array at the first launch
+    start: float = 0.0  # of the first launch, in seconds from the start of the run
+    events: Sequence[Event] = ()  # of the first launch, in seconds from `start`
+    runs: int = 0
+    seconds: float = 0.0  # of all the launches
+
+    @cached_property
+    def sites(self) -> dict[UOp, Site]:
+        """Where the graph's nodes were written."""
+        return {node: site for node, site in self.places().items() if isinstance(site, Site)}
+
+    @cached_property
+    def stored(self) -> dict[int, Site]:
+        """For each slot that is stored to, the latest operation that its value passed through."""
+        found = {}
+        for store in self.graph.src:
+            written = (node for node in reversed(store.src[1].toposort()) if node in self.sites)
+            if (node := next(written, None)) is not None:
+                found[store.src[0].slot] = self.sites[node]
+        return found
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """What the user calls the array in each slot, as far as that is known."""
+        return {slot: site.place.name for slot, site in self.stored.items() if site.place.name} | dict(self.variables)
+
+
+@dataclass(eq=False, repr=False)
+class Kernel:
+    """One compiled kernel, as it ran."""
+
+    name: str
+    _device: Device
+    _options: Options
+    _binary: Binary
+    _uses: list[tuple[Part, Launch]] = field(default_factory=list)
+
+    @property
+    def lines(self) -> tuple[int, ...]:
+        """The lines whose work it does."""
+        sites = (part.sites.get(node) for part, launch in self._uses for node in launch.nodes)
+        return tuple(sorted({site.line for site in sites if site}))
+
+    @property
+    def source(self) -> str:
+        """The text that the device compiled."""
+        return self._binary.source.text
+
+    def render(self, form: str = "loops") -> str:
+        """The kernel as "loops", "llvm", "asm", "opencl" or "mlir"."""
+        return self._listing(form).text
+
+    def _listing(self, form: str) -> Source:
+        part, launch = self._uses[0]
+        names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
+        return listing(form, self._device, self._binary, self._options, names)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"
+
+
+class Run:
+    """What `%%uop` or a `jit` function did. Lines count as the editor's do: in a cell, `%%uop` is line 1."""
+
+    def __init__(self, device: Device, options: Options, source: str) -> None:
+        self.device = device.name
+        self.compiles = 0  # kernels that were found in no cache
+        self._device, self._options, self._source = device, options, source
+        self._parts: dict[UOp, Part] = {}
+        self._fallbacks: dict[Fallback, Site] = {}
+        self._differences: dict[tuple[str | None, int | None], Difference] | None = None
+        self._seconds = self._compile_seconds = 0.0
+
+    @property
+    def graph(self) -> UOp:
+        """The tensor graph. If the run had several, a SINK of them in the order in which they first ran."""
+        return next(iter(self._parts)) if len(self._parts) == 1 else UOp.sink(*self._parts)
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """Each distinct kernel, in the order of first launch."""
+        kernels: dict[UOp, Kernel] = {}
+        for part in self._parts.values():
+            for launch, binary in zip(part.executable.plan.launches, part.executable.binaries, strict=True):
+                if launch.body not in kernels:
+                    name = f"{_kind_of(launch)}_{len(kernels) + 1}"
+                    kernels[launch.body] = Kernel(name, self._device, self._options, binary)
+                kernels[launch.body]._uses.append((part, launch))
+        return list(kernels.values())
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        return list(self._fallbacks)
+
+    @property
+    def differences(self) -> list[Difference] | None:
+        """Under `--check`, how far each result is from NumPy's. None if the run was not checked."""
+        return None if self._differences is None else list(self._differences.values())
+
+    def __str__(self) -> str:
+        return "\n".join([" · ".join(self._verdict()), *(f"  {fallback}" for fallback in self._fallbacks)])
+
+    def __repr__(self) -> str:
+        return f"<Run {' · '.join(self._verdict())}>"
+
+    def _verdict(self) -> list[str]:
+        compiling = f" ({_duration(self._compile_seconds)} compiling)" if self.compiles else ""
+        words = [self.device, _count(len(self.kernels), "kernel"), _duration(self._seconds) + compiling]
+        words.append(_count(len(self._fallbacks), "fallback"))
+        if self._options.fastmath:
+            words.append(f"fastmath on ({', '.join(sorted(self._options.fastmath))})")
+        if self.differences is not None:
+            words.append(_agreement(self.differences))
+        return words
+
+
+def _kind_of(launch: Launch) -> str:
+    ops = {node.op for node in launch.nodes}
+    return "scan" if Ops.SCAN_AXIS in ops else "reduce" if Ops.REDUCE_AXIS in ops else "map"
+
+
+def _agreement(differences: Sequence[Difference]) -> str:
+    if not differences:
+        return "nothing was checked"
+    if wrong := [difference for difference in differences if not difference.agrees]:
+        worst = max(wrong, key=lambda difference: difference.absolute)
+        return f"DIFFERS from NumPy by {worst.absolute:.3g} in {worst.name or 'a result'}, line {worst.line}"
+    if not (absolute := max(difference.absolute for difference in differences)):
+        return "equal to NumPy"
+    return f"agrees with NumPy within {absolute:.2g} ({max(difference.ulps for difference in differences):.3g} ULP)"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"

@@ -1,0 +1,217 @@
+"""One capture, from start to finish: its settings, the launch of each batch, and what it leaves on the `Run`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from types import TracebackType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nbtensor import check
+from nbtensor.backends import Device, find
+from nbtensor.backends.device import Executable
+from nbtensor.capture.batch import Batch
+from nbtensor.capture.hooks import Hooks
+from nbtensor.capture.places import Place, Site
+from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.syntax import this_thread
+from nbtensor.codegen.program import Options, ScheduleError
+from nbtensor.errors import FallbackError, hide_our_frames
+from nbtensor.interrupts import Interrupts
+from nbtensor.ir.evaluate import evaluate
+from nbtensor.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
+
+Variables = Callable[[], Iterable[tuple[str, object]]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None  # None follows the default
+    strict: bool = False
+    check: bool = False
+    options: Options = Options()  # noqa: RUF009 (it is frozen)
+
+
+class State:
+    """What outlasts a session."""
+
+    default_device = "cpu"
+    last_run: Run | None = None
+
+
+class Session:
+    """While it is open, rewritten code on this thread records into it. On closing, it fills what is pending."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        source: str,
+        variables: Variables = tuple,
+        namespace: MutableMapping[str, Any] | None = None,
+    ) -> None:
+        """`variables` gives the names that inputs may go by. Results that are abandoned are deleted from `namespace`."""
+        self.settings, self.variables, self.namespace = settings, variables, namespace
+        self.device: Device = find(settings.device or State.default_device)
+        self.device_name = self.device.name
+        self.run = Run(self.device, settings.options, source)
+        if settings.check:
+            self.run._differences = {}
+        self.hooks = Hooks(Recorder(self.launch, settings.strict), self, source, settings.strict)
+        self.interrupts = Interrupts(self.hooks)
+        self.launches = self.graphs = 0
+        self.uncompilable: set[object] = set()
+        self.observer: Callable[[Batch, Executable], None] | None = None
+
+    def __enter__(self) -> Session:
+        self.outer, this_thread.hooks = this_thread.hooks, self.hooks
+        self.interrupts.install()
+        self.start = perf_counter()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if isinstance(error, KeyboardInterrupt):
+                self.interrupts.start_clock()
+            self.hooks.flush_pending()
+        except BaseException as late:
+            error = late
+            raise
+        finally:
+            self.run._seconds = perf_counter() - self.start
+            this_thread.hooks, State.last_run = self.outer, self.run
+            self.interrupts.remove()
+            self.hooks.kept.clear()
+            self.variables, self.namespace, self.observer = tuple, None, None
+            if error is not None:
+                hide_our_frames(error)
+            del error  # or it and this frame would keep each other alive
+
+    # What the hooks report
+
+    def fall_back(self, site: Site, reason: str) -> None:
+        if site.place.source is not self.run._source:
+            reason += f" (line {site.place.line} of {site.place.function})"
+        fallback = Fallback(site.line, reason)
+        if len(self.run._fallbacks) < MOST_FALLBACKS:
+            self.run._fallbacks.setdefault(fallback, site)
+        if self.settings.strict:
+            self.complain(FallbackError(f"{fallback}. Without strict, NumPy would do this work."))
+
+    def fail(self, error: Exception) -> None:
+        site = self.hooks.recorder.place
+        assert isinstance(site, Site)
+        reason = f"nbtensor failed to compile this ({type(error).__name__}: {error})"
+        if self.settings.strict:
+            self.complain(FallbackError(f"line {site.line}: {reason}"), cause=error)
+        else:
+            self.fall_back(site, reason)
+            message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
+            self.hooks.when_free(partial(warnings.warn, message, RuntimeWarning))
+
+    def complain(self, error: Exception, cause: Exception | None = None) -> None:
+        error.__cause__ = cause
+        self.hooks.when_free(partial(_throw, error))
+
+    # Launching
+
+    def launch(self, batch: Batch) -> None:
+        """Fills the batch's arrays one way or another. Only an interrupt, or a lack of memory, leaves them unfilled."""
+        self.launches += 1
+        try:
+            self.interrupts.can_abandon = True
+            self.interrupts.abandon_if_overdue()
+            if (part := self.run._parts.get(batch.graph) or self.new_part(batch)) is None:
+                evaluate(batch.graph, batch.arrays, batch.scalars)
+            elif self.settings.check:
+                self.execute_and_check(part, batch)
+            else:
+                self.execute(part, batch)
+        except BaseException as error:
+            error.add_note(self.abandon(batch))
+            raise
+        finally:
+            self.interrupts.can_abandon = False
+
+    def new_part(self, batch: Batch) -> Part | None:
+        if batch.graph in self.uncompilable:
+            return None
+        self.graphs += 1
+        began = perf_counter()
+        try:
+            executable, compiles = self.device.prepare(batch.graph, self.settings.options)
+        except Exception as error:
+            self.uncompilable.add(batch.graph)
+            if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
+                self.complain(error.with_traceback(None))
+            else:
+                self.fail(error)
+            return None
+        self.run.compiles += compiles
+        self.run._compile_seconds += perf_counter() - began
+        if len(self.run._parts) == MOST_GRAPHS:
+            return Part(batch.graph, executable, batch.places, {})
+        return self.run._parts.setdefault(batch.graph, Part(batch.graph, executable, batch.places, self.names(batch)))
+
+    def names(self, batch: Batch) -> dict[int, str]:
+        known = {id(value): name for name, value in self.variables() if type(value) is np.ndarray}
+        found = (known.get(id(array)) or known.get(id(array.base)) for array in batch.originals)
+        return {slot: name for slot, name in enumerate(found) if name}
+
+    def execute(self, part: Part, batch: Batch) -> None:
+        began = perf_counter()
+        events = part.executable.run(batch.arrays, batch.scalars)
+        if not part.runs:
+            part.start, part.events = began - self.start, events
+        part.runs += 1
+        part.seconds += perf_counter() - began
+        if self.observer:
+            self.observer(batch, part.executable)
+
+    def execute_and_check(self, part: Part, batch: Batch) -> None:
+        began, differences = perf_counter(), self.run._differences
+        assert differences is not None
+        try:
+            expected = check.expected_results(batch)
+        except MemoryError:
+            expected = {}
+            self.hooks.when_free(partial(warnings.warn, "NumPy lacks the memory to check some results", RuntimeWarning))
+        spent = part.seconds
+        self.execute(part, batch)
+        for slot, want in expected.items():
+            key = part.names.get(slot), (site := part.stored.get(slot)) and site.line
+            found = check.Difference(*key, *check.measure(batch.arrays[slot], want))
+            differences[key] = found.worst_with(differences.get(key, found))
+        self.start += perf_counter() - began - (part.seconds - spent)  # checking is no part of the run's time
+
+    def abandon(self, batch: Batch) -> str:
+        """Deletes the names of arrays that will never be filled, and says what was lost."""
+        stored = {store.src[0].slot for store in batch.graph.src}
+
+        def names_of(slots: Iterable[int]) -> list[str]:
+            targets = [batch.arrays[slot] for slot in slots]
+            values = self.variables() if self.namespace is None else self.namespace.items()
+            arrays = ((name, value) for name, value in values if type(value) is np.ndarray)
+            return sorted(name for name, array in arrays if any(np.may_share_memory(array, each) for each in targets))
+
+        message = "nbtensor stopped before its kernels finished."
+        if self.namespace is not None and (unfilled := names_of(stored & batch.fresh)):
+            for name in unfilled:
+                del self.namespace[name]
+            message += f" Deleted, because they were never filled: {', '.join(unfilled)}."
+        if overwritten := names_of(stored - batch.fresh):
+            message += f" Perhaps partly overwritten: {', '.join(overwritten)}."
+        return f"{message} Any other array that this work was to fill or change cannot be trusted."
+
+
+def outside(name: str) -> Place:
+    """The place of work that no captured line asked for."""
+    return Place("", 1, None, name)
+
+
+def _throw(error: Exception) -> NoReturn:
+    raise error

@@ -1,0 +1,31 @@
+"""Each case in the `.cells` files does the same with and without `%%uop`.
+
+A case is a line `# %% name`, set-up code, a line `# --` and the cell. If its first line ends in `compiled`, it must also
+run under `--strict` and launch a kernel. Only a case whose name ends in `raises` may end in an exception.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import nbtensor
+from tests.notebook import assert_same_as_plain
+
+
+def cases():
+    for path in sorted(Path(__file__).parent.glob("*.cells")):
+        for text in f"\n{path.read_text()}".split("\n# %% ")[1:]:
+            title, _, body = text.partition("\n")
+            setup, _, cell = f"\n{body}".partition("\n# --\n")
+            name, *marks = title.split()
+            yield pytest.param(name, setup, cell, "compiled" in marks, id=f"{path.stem}/{name}")
+
+
+@pytest.mark.parametrize(("name", "setup", "cell", "must_compile"), list(cases()))
+def test_cell_does_what_it_does_without_the_magic(device, name, setup, cell, must_compile):
+    outcome = assert_same_as_plain(cell, setup, f"--device {device}")
+    assert (outcome.error is not None) == name.endswith("raises")
+    assert not [fallback for fallback in nbtensor.last_run().fallbacks if "failed to compile" in fallback.reason]
+    if must_compile:
+        assert_same_as_plain(cell, setup, f"--device {device} --strict")
+        assert nbtensor.last_run().kernels
