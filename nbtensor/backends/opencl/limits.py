@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from nbtensor.codegen.program import Program, Target
 from nbtensor.codegen.render.opencl import parameters
-from nbtensor.ir import Ops, dtypes
+from nbtensor.ir import Ops
 
 _MOVES = (Ops.LOAD, Ops.CONST, Ops.DEFINE_VAR, Ops.WHERE, Ops.BITCAST, Ops.VECTORIZE, Ops.GEP)
 
@@ -63,11 +63,11 @@ class Limits:
     def objections_to(self, program: Program, *, exact: bool) -> Iterator[str]:
         """Each is the end of a sentence that starts with the device's name."""
         nodes = [node for phase in program.phases for node in phase.instructions.src]
-        if not self.has_float64 and any(node.dtype.scalar is dtypes.float64 for node in nodes):
+        if not self.has_float64 and any(node.dtype.name == "float64" for node in nodes):
             yield "has no float64, which this work needs"
         if any(8 * len(parameters(phase)) > self.parameter_bytes for phase in program.phases):
             yield f"cannot pass more than {self.parameter_bytes // 8} arrays and numbers to one kernel"
-        singles = {node.op for node in nodes if any(each.dtype.scalar is dtypes.float32 for each in (node, *node.src))}
+        singles = {node.op for node in nodes if any(each.dtype.name == "float32" for each in (node, *node.src))}
         if exact and not self.keeps_subnormals and singles.difference(_MOVES, (Ops.STORE,)):
             yield "rounds tiny float32 values to zero, unlike NumPy (--fastmath accepts that)"
         if exact and not self.rounds_division and not singles.isdisjoint((Ops.FDIV, Ops.SQRT)):

@@ -27,7 +27,7 @@ def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
     """`names` gives the user's names for some of the body's buffers, by their numbers. They may be any text."""
     kernels = [_Kernel(f"phase{n}", phase, program, names or {}) for n, phase in enumerate(program.phases)]
     head = ["#pragma OPENCL FP_CONTRACT OFF  /* round each step, as NumPy does */"]
-    if any(node.dtype.scalar is dtypes.float64 for phase in program.phases for node in phase.instructions.src):
+    if any(node.dtype.name == "float64" for phase in program.phases for node in phase.instructions.src):
         head.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     head += dict.fromkeys(helper for kernel in kernels for helper in kernel.spell.helpers.values())
     lines = [*((line, None) for line in head), *(line for kernel in kernels for line in kernel.lines)]
@@ -51,7 +51,7 @@ def _index_type(instructions: tuple[UOp, ...]) -> str:
     for node in instructions:
         if node.op is Ops.DEFINE_GLOBAL and node.pointer.size >= 2**31:
             return "long"
-        is_index = node.dtype.scalar is dtypes.index
+        is_index = node.dtype.name == "index"
         if is_index and (node.op is Ops.DEFINE_VAR or max(-node.lowest, node.highest) >= 2**31):
             return "long"
     return "int"
