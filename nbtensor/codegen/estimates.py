@@ -15,6 +15,8 @@ NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
 
 def lane_loops(nest: Nest, target: Target) -> list[UOp]:
     """The loops that gain most from lanes, best first. No value depends on two of them."""
+    if nest.having(Ops.CUSTOM, Ops.CUSTOMI):
+        return []
     candidates = [loop for loop in nest.counters if is_static(loop) and loop not in nest.scanned]
     gains = {loop: _gain_from_lanes(nest, loop, target) for loop in reversed(candidates) if loop.extent > 1}
     together = set(map(spanned, nest.nodes))

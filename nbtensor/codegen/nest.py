@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from nbtensor.codegen.program import ScheduleError
@@ -83,6 +83,14 @@ def chain(closer: UOp) -> tuple[list[UOp], UOp]:
 def close(like: UOp, inside: UOp, *counters: UOp) -> UOp:
     """Loops of the same sort as `like`, outermost first."""
     return inside.end(*counters) if like.op is Ops.END else inside.reduce(like.arg, *counters)
+
+
+def ungrouped(effect: UOp) -> Iterator[UOp]:
+    if effect.op is Ops.GROUP:
+        for member in effect.src:
+            yield from ungrouped(member)
+    else:
+        yield effect
 
 
 def with_chains_ordered(body: UOp, order: Callable[[UOp, list[UOp]], list[UOp]]) -> UOp:

@@ -34,6 +34,7 @@ def thread(nest: Nest, loop: UOp, size: int) -> UOp:
 def lanes(nest: Nest, loop: UOp, size: int) -> UOp:
     """`lanes j 16` runs 16 passes of j at once, in the lanes of a vector. It may be wider than one register."""
     _require(size <= MOST_LANES, f"a vector has at most {MOST_LANES} lanes")
+    _require(not nest.having(Ops.CUSTOM, Ops.CUSTOMI), "target text is written for one value at a time")
     for loops in set(map(spanned, nest.nodes)):
         if loop in loops and any(kind_of(counter) is AxisKind.UPCAST for counter in loops):
             raise ScheduleError(f"values that depend on {loop.arg.name} already have lanes; unroll it instead")

@@ -119,6 +119,7 @@ class Ops(IntEnum):
     GATHER = "Indexes the leading axes of an array with arrays of integers, which are clamped into range."
     SCAN_AXIS = "The running ADD, MUL or MAX along one axis."
     SCAN = "The running ADD, MUL or MAX of a value, inside a loop."
+    BREAK = "Leaves a loop at the end of this pass if its condition holds in every lane."
 
 
 def _named(names: str) -> tuple[Ops, ...]:

@@ -174,9 +174,9 @@ def test_a_fault_on_any_thread_is_reported_for_that_run_alone():
     for position in (0, 500, 999):
         values = np.ones(1000)
         values[position] = 0
-        assert FAULT in invert.run([values], [0])
+        assert FAULT._replace(number=2) in invert.run([values], [0])
         assert np.isnan(float("inf") - values[position].item())  # leaves a flag raised on this thread
-        assert FAULT not in invert.run([np.full(1000, np.nan)], [0])
+        assert [event.kind for event in invert.run([np.full(1000, np.nan)], [0])] == ["kernel"]
 
 
 def test_large_temporaries_are_reused_and_then_let_go(monkeypatch):

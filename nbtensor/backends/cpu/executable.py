@@ -72,6 +72,7 @@ class CpuExecutable:
         self._first_time, self._spans = first_time, list(zip(range(len(binaries)), bounds, bounds[1:], strict=False))
         self._frame_type = ctypes.c_int64 * (first_time + len(steps) + 1)
         self._job = job_table(steps, plan.slots + 1, first_time, _FAULTS_ON_ARM if machine.is_arm else _FAULTS_ON_X86)
+        self._is_arm = machine.is_arm
         self._useful_threads = max((step.useful_threads for step in steps), default=1)
         self._is_long = sum(step.tasks * step.task_cost for step in steps) > MOST_CYCLES_UNINTERRUPTED
 
@@ -103,8 +104,8 @@ class CpuExecutable:
             Event("kernel", number, (frame[first] - origin) * 1e-9, (frame[last] - frame[first]) * 1e-9)
             for number, first, last in self._spans
         ]
-        if frame[FLAGS]:
-            events.append(FAULT)
+        if flags := frame[FLAGS]:
+            events.append(FAULT._replace(number=flags if self._is_arm else flags & 1 | flags >> 1 & 6))
         return events
 
     def _execute(self, frame: Words, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:

@@ -83,7 +83,7 @@ test:
   %go = and i1 %wanted, %more
   br i1 %go, label %body, label %done
 body:
-  call void %function(ptr %buffers, ptr %scalars, i64 %task, ptr %scratch)
+  call void %function(ptr %buffers, ptr %scalars, i64 %task, ptr %scratch, ptr %frame)
   %next = add i64 %task, 1
   br label %test
 done:
