@@ -1,21 +1,95 @@
-"""A kernel in each of the forms that a reader can ask for."""
+"""A kernel in each of the forms that a reader can ask for, and the rewrites that led to it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
+from nbtensor.backends import DeviceError, find
+from nbtensor.backends.cpu.compiler import assembly as assemble
 from nbtensor.backends.cpu.executable import CpuBinary
-from nbtensor.backends.device import Binary, Device
-from nbtensor.codegen.program import Options, Source
-from nbtensor.codegen.render import loops
+from nbtensor.backends.cpu.machine import Machine
+from nbtensor.backends.device import Binary
+from nbtensor.codegen.lower import lower
+from nbtensor.codegen.program import Options, Program, Source, Target
+from nbtensor.codegen.render import assembly, llvm, loops, mlir, opencl
+from nbtensor.ir import Ops, UOp
+from nbtensor.ir.trace import Step, recording
+from nbtensor.schedule import schedule
 
 FORMS = ("loops", "llvm", "asm", "opencl", "mlir")
+TYPICAL_GPU = Target(vector_bytes=0, any_width=False, group_size=256, local_bytes=32 * 1024)
+
+Origin = TypeVar("Origin")
 
 
-def listing(form: str, device: Device, binary: Binary, options: Options, names: Mapping[int, str]) -> Source:
-    """The form that the device compiled is the very text that ran. Others are the same kernel, lowered afresh."""
-    if form == "loops":
-        return loops.render(binary.program, names)
-    if form == "llvm" and isinstance(binary, CpuBinary):
-        return binary.source
+def compiled_form(binary: Binary) -> str:
+    """The form that the device was given."""
+    return "llvm" if isinstance(binary, CpuBinary) else "opencl"
+
+
+def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str]) -> Source:
+    """The form that the device compiled is the very text that ran. Another device's is what that one would run."""
+
+    def lowered_for(target: Target) -> Program:
+        return _fully_linked(lower(binary.program.body, target, replace(options, schedule=None)))
+
+    if form == compiled_form(binary):
+        again = (llvm.render if form == "llvm" else opencl.render)(_fully_linked(binary.program))
+        return again if again.text == binary.source.text else binary.source
+    match form:
+        case "loops":
+            return loops.render(_fully_linked(binary.program), names)
+        case "llvm":
+            return llvm.render(lowered_for(Machine.host().target))
+        case "asm":
+            machine = binary.machine if isinstance(binary, CpuBinary) else Machine.host()
+            return assembly.render(listing("llvm", binary, options, names), partial(assemble, machine=machine))
+        case "opencl":
+            return opencl.render(lowered_for(_opencl_target()), names)
+        case "mlir":
+            return mlir.render(binary.program, options.fastmath)
     raise ValueError(f"a kernel cannot be rendered as {form!r}; choose from {', '.join(FORMS)}")
+
+
+def scheduling_steps(graph: UOp) -> list[Step]:
+    """Schedules the graph again, and watches."""
+    with recording() as trace:
+        bodies = dict.fromkeys(launch.body for launch in schedule(graph).launches)
+    if not trace.steps or trace.firings:
+        explanation = "Fuse the tensor graph into kernels, and write each as loops over scalars."
+        trace.close_step("schedule", explanation, graph, UOp.sink(*bodies))
+    return trace.steps
+
+
+def lowering_steps(program: Program, target: Target, options: Options) -> list[Step]:
+    """Lowers the kernel again by the schedule that it ran with, and watches."""
+    with recording() as trace:
+        lower(program.body, target, replace(options, schedule=program.schedule))
+    return trace.steps
+
+
+def handed_down(origins: Mapping[UOp, Origin], order: Sequence[UOp]) -> dict[UOp, Origin]:
+    """Gives each node that has no origin that of a node that uses it. `order` has sources first."""
+    found = dict(origins)
+    for node in reversed(order):
+        if node in found and node.op not in (Ops.END, Ops.AFTER):
+            for source in node.src:
+                if source.op not in (Ops.RANGE, Ops.CONST, Ops.END):
+                    found.setdefault(source, found[node])
+    return found
+
+
+def _fully_linked(program: Program) -> Program:
+    """Compiling notes only where the last instruction of an expansion came from. This adds the rest."""
+    orders = (order for phase in program.phases for order in (phase.loops.toposort(), phase.instructions.src))
+    return replace(program, origins=handed_down(program.origins, [node for order in orders for node in order]))
+
+
+def _opencl_target() -> Target:
+    try:
+        return find("opencl").target
+    except DeviceError:
+        return TYPICAL_GPU

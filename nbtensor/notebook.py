@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 
@@ -10,3 +11,15 @@ def load_ipython_extension(shell: Any) -> None:
     from nbtensor_magics.magics import UopMagics
 
     shell.register_magics(UopMagics)
+
+
+def show(run: Any) -> None:
+    from nbtensor_widgets import showing
+
+    showing.show(run)
+
+
+def save(run: Any, path: str | os.PathLike[str]) -> None:
+    from nbtensor_widgets import showing
+
+    showing.save(run, path)

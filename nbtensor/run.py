@@ -5,18 +5,23 @@ It holds no array, and stays small however long a loop goes on.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from nbtensor import notebook, verdict
 from nbtensor.backends.device import Binary, Device, Event, Executable
 from nbtensor.capture.places import Site
 from nbtensor.check import Difference
 from nbtensor.codegen.program import Options, Source
 from nbtensor.ir import Ops, UOp
-from nbtensor.listings import listing
+from nbtensor.listings import handed_down, listing
 from nbtensor.schedule.plan import Launch
+
+if TYPE_CHECKING:
+    from nbtensor import measuring
 
 MOST_GRAPHS = 256
 MOST_FALLBACKS = 1000
@@ -94,7 +99,16 @@ class Kernel:
     def _listing(self, form: str) -> Source:
         part, launch = self._uses[0]
         names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
-        return listing(form, self._device, self._binary, self._options, names)
+        return listing(form, self._binary, self._options, names)
+
+    def _linked(self, form: str) -> list[tuple[str, int | None]]:
+        """Each line of a listing, with the line of the cell whose work it does."""
+        (part, launch), source = self._uses[0], self._listing(form)
+        lines = {node: part.sites[node].line for node in launch.nodes if node in part.sites}
+        known = {node: lines[origin] for node, origin in launch.origins.items() if origin in lines}
+        found = handed_down(known, launch.body.toposort())
+        pairs = zip(source.text.split("\n"), source.origins, strict=False)
+        return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"
@@ -102,6 +116,15 @@ class Kernel:
 
 class Run:
     """What `%%uop` or a `jit` function did. Lines count as the editor's do: in a cell, `%%uop` is line 1."""
+
+    # The figures behind the explorer's plots and tables. Each is None until a flag or a button has measured it.
+    benchmark: measuring.Benchmark | None = None
+    sweep: list[measuring.Point] | None = None
+    roofline: measuring.Roofline | None = None
+    comparison: measuring.Comparison | None = None
+    tunings: list[measuring.Tuning] | None = None
+
+    _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
 
     def __init__(self, device: Device, options: Options, source: str) -> None:
         self.device = device.name
@@ -138,42 +161,20 @@ class Run:
         """Under `--check`, how far each result is from NumPy's. None if the run was not checked."""
         return None if self._differences is None else list(self._differences.values())
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the explorer as one HTML page, which needs no kernel, script or network."""
+        notebook.save(self, path)
+
     def __str__(self) -> str:
-        return "\n".join([" · ".join(self._verdict()), *(f"  {fallback}" for fallback in self._fallbacks)])
+        return "\n".join([verdict.line(self), *(f"  {detail}" for detail in verdict.details(self))])
 
     def __repr__(self) -> str:
-        return f"<Run {' · '.join(self._verdict())}>"
+        return f"<Run {verdict.line(self)}>"
 
-    def _verdict(self) -> list[str]:
-        compiling = f" ({_duration(self._compile_seconds)} compiling)" if self.compiles else ""
-        words = [self.device, _count(len(self.kernels), "kernel"), _duration(self._seconds) + compiling]
-        words.append(_count(len(self._fallbacks), "fallback"))
-        if self._options.fastmath:
-            words.append(f"fastmath on ({', '.join(sorted(self._options.fastmath))})")
-        if self.differences is not None:
-            words.append(_agreement(self.differences))
-        return words
+    def _ipython_display_(self) -> None:
+        notebook.show(self)
 
 
 def _kind_of(launch: Launch) -> str:
     ops = {node.op for node in launch.nodes}
     return "scan" if Ops.SCAN_AXIS in ops else "reduce" if Ops.REDUCE_AXIS in ops else "map"
-
-
-def _agreement(differences: Sequence[Difference]) -> str:
-    if not differences:
-        return "nothing was checked"
-    if wrong := [difference for difference in differences if not difference.agrees]:
-        worst = max(wrong, key=lambda difference: difference.absolute)
-        return f"DIFFERS from NumPy by {worst.absolute:.3g} in {worst.name or 'a result'}, line {worst.line}"
-    if not (absolute := max(difference.absolute for difference in differences)):
-        return "equal to NumPy"
-    return f"agrees with NumPy within {absolute:.2g} ({max(difference.ulps for difference in differences):.3g} ULP)"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"

@@ -7,11 +7,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Generic, TypeVar
 
-from nbtensor.backends.device import Binary, Executable
+from nbtensor.backends import tuned
+from nbtensor.backends.device import Binary, Executable, Properties
+from nbtensor.codegen.addressing import kernel_names, schedule_of
 from nbtensor.codegen.lower import lower
-from nbtensor.codegen.program import Options, Program, Target
+from nbtensor.codegen.program import Options, Program, ScheduleError, Target
 from nbtensor.ir import UOp
 from nbtensor.schedule import schedule
 from nbtensor.schedule.plan import Plan
@@ -46,6 +50,14 @@ class Recent(Generic[Value]):
                 self._values.popitem(last=False)
             return value
 
+    def discard(self, key: tuple[UOp, Options]) -> None:
+        with compiling:
+            self._values.pop(key, None)
+
+    def clear(self) -> None:
+        with compiling:
+            self._values.clear()
+
 
 class CachingDevice(ABC, Generic[Compiled]):
     """A device that says how to compile one program, and how to join compiled programs into an executable."""
@@ -54,6 +66,10 @@ class CachingDevice(ABC, Generic[Compiled]):
         self.name, self.target = name, target
         self._executables: Recent[Executable] = Recent(MOST_EXECUTABLES)
         self._binaries: Recent[Compiled] = Recent(MOST_BINARIES)
+
+    @property
+    @abstractmethod
+    def properties(self) -> Properties: ...
 
     @abstractmethod
     def compile(self, program: Program, options: Options) -> tuple[Compiled, bool]:
@@ -67,14 +83,31 @@ class CachingDevice(ABC, Generic[Compiled]):
         executable = self._executables.get((graph, options), lambda: self._executable(graph, options, built))
         return executable, sum(built)
 
+    def remember(self, body: UOp, fastmath: frozenset[str], steps: str | None) -> None:
+        """Makes these steps the kernel's default, in this process and in later ones."""
+        tuned.remember(self, body, fastmath, steps)
+        self._binaries.discard((body, Options(fastmath=fastmath)))
+        self._executables.clear()
+
     def _executable(self, graph: UOp, options: Options, built: list[bool]) -> Executable:
-        def compiled(body: UOp) -> Compiled:
-            binary, is_new = self.compile(lower(body, self.target, options), options)
+        def compiled(body: UOp, own: Options) -> Compiled:
+            try:
+                binary, is_new = self.compile(self._lowered(body, own), own)
+            except ScheduleError as error:
+                raise ScheduleError(f"{names[body]}: {error}") from None
             built.append(is_new)
             return binary
 
         def cached(body: UOp) -> Compiled:
-            return self._binaries.get((body, options), lambda: compiled(body))
+            own = replace(options, schedule=schedule_of(options.schedule, names[body]), earlier=())
+            return self._binaries.get((body, own), lambda: compiled(body, own))
 
         plan = schedule(graph)
+        names = kernel_names([*options.earlier, plan])
         return self.link(plan, [cached(launch.body) for launch in plan.launches])
+
+    def _lowered(self, body: UOp, options: Options) -> Program:
+        if options.schedule is None and (steps := tuned.recall(self, body, options.fastmath)):
+            with suppress(ScheduleError):  # another version of nbtensor may have written it
+                return replace(lower(body, self.target, replace(options, schedule=steps)), is_tuned=True)
+        return lower(body, self.target, options)

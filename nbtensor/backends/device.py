@@ -19,6 +19,7 @@ class Event(NamedTuple):
     number: int  # the launch's position in the plan, or the buffer's slot
     start: float
     seconds: float
+    device: str = ""  # which one, if the run has several
 
 
 # Ends a run's events if the processor flagged an overflow, a division by zero or an invalid operation during it.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from nbtensor.ir import UOp
+from nbtensor.schedule.plan import Plan
 
 
 class ScheduleError(ValueError):
@@ -31,6 +32,11 @@ class Options:
 
     schedule: str | None = None
     fastmath: frozenset[str] = frozenset()
+    earlier: tuple[Plan, ...] = ()  # what the run has launched so far, from which kernels' names count on
+
+    def after(self, plans: Iterable[Plan]) -> Options:
+        """The same, for the graph that follows these in a run. Names matter only to a schedule."""
+        return self if self.schedule is None else replace(self, earlier=tuple(plans))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,7 @@ class Program:
     phases: tuple[Phase, ...]
     partials: tuple[int, ...]  # the bytes of each buffer that passes between phases; they follow the body's own
     origins: Mapping[UOp, UOp]  # for instructions, the node of `body` that each came from
+    is_tuned: bool = False  # whether the schedule is one that tuning left on disk
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,101 @@
+"""A workload against NumPy, and variants against one another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbtensor.backends import CannotRun, DeviceError
+from nbtensor.baseline import Baseline
+from nbtensor.check import Difference
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.measuring import replay
+from nbtensor.measuring.progress import Progress, silent, within
+from nbtensor.measuring.timing import Timing, side_by_side
+from nbtensor.measuring.workload import Variant, Workload, explained
+from nbtensor.run import Run
+
+SECONDS_EACH = 0.9
+
+_IMITATED = (
+    "NumPy was timed on an imitation of some of this work (complex numbers, random draws or a function that it "
+    "lacks), so your own NumPy code may be faster than this."
+)
+
+
+class Benchmark(NamedTuple):
+    """The times are of the compiled work alone: neither side pays for the cell's Python or its fallbacks."""
+
+    variant: Variant
+    ours: Timing
+    numpy: Timing
+    compile_seconds: float  # what this run spent on getting its kernels, from a cache or from nothing
+    caveat: str | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.numpy.median / self.ours.median
+
+    @property
+    def repaid_after(self) -> int | None:
+        """The runs after which the time saved outweighs compiling. None if no time is saved."""
+        saved = self.numpy.median - self.ours.median
+        return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
+
+
+class Outcome(NamedTuple):
+    variant: Variant
+    timing: Timing | None
+    differences: list[Difference]
+    run: Run | None
+    error: str | None = None
+
+
+class Comparison(NamedTuple):
+    numpy: Timing
+    outcomes: list[Outcome]
+
+
+def benchmark(
+    work: Workload, variant: Variant | None = None, progress: Progress = silent, seconds: float = SECONDS_EACH
+) -> Benchmark:
+    variant = variant or work.variant
+    progress(0.0, f"compiling for {variant}")
+    with explained():
+        ready = replay.compiled(work, variant)
+        trials = [(str(variant), replay.on_device(ready)), ("NumPy", replay.in_numpy(work))]
+        ours, numpy = side_by_side(trials, seconds, progress)
+    compile_seconds = ready.run._compile_seconds + (work.run._compile_seconds if variant == work.variant else 0)
+    is_faithful = all(Baseline(case.part.graph, case.part.sites).is_faithful for case in work.cases)
+    return Benchmark(variant, ours, numpy, compile_seconds, None if is_faithful else _IMITATED)
+
+
+def check(work: Workload, variant: Variant | None = None, progress: Progress = silent) -> list[Difference]:
+    progress(0.0, "checking against NumPy")
+    with explained():
+        differences = replay.checked(replay.compiled(work, variant)).differences or []
+    progress(1.0, "checked")
+    return differences
+
+
+def compare(
+    work: Workload, variants: Sequence[Variant], progress: Progress = silent, seconds: float = SECONDS_EACH
+) -> Comparison:
+    """A variant that cannot run gets an error, and does not stop the others."""
+    outcomes, trials = list[Outcome](), {}
+    with explained():
+        for number, variant in enumerate(variants):
+            progress(0.4 * number / len(variants), f"compiling and checking {variant}")
+            try:
+                run = replay.checked(ready := replay.compiled(work, variant))
+            except (ScheduleError, DeviceError, CannotRun) as error:
+                outcomes.append(Outcome(variant, None, [], None, str(error)))
+            else:
+                outcomes.append(Outcome(variant, None, run.differences or [], run))
+                trials[number] = str(variant), replay.on_device(ready)
+        contenders = [*trials.values(), ("NumPy", replay.in_numpy(work))]
+        *timings, numpy = side_by_side(contenders, seconds, within(progress, 0.4, 1.0))
+    for number, timing in zip(trials, timings, strict=True):
+        outcomes[number] = outcomes[number]._replace(timing=timing)
+    return Comparison(numpy, outcomes)

@@ -1,0 +1,93 @@
+"""Runs a workload again, on a device or in NumPy. Only private memory is ever written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import perf_counter
+
+from nbtensor import check
+from nbtensor.backends import find
+from nbtensor.backends.device import Event
+from nbtensor.baseline import Baseline
+from nbtensor.codegen.addressing import refuse_unknown
+from nbtensor.ir.evaluate import Array
+from nbtensor.measuring.timing import Trial
+from nbtensor.measuring.workload import Case, Variant, Workload, explained
+from nbtensor.run import Part, Run
+
+
+def compiled(work: Workload, variant: Variant | None = None) -> Workload:
+    """The workload as the variant compiles it, with a `Run` of its own that has launched nothing yet."""
+    variant = variant or work.variant
+    device, options = find(variant.device), replace(work.run._options, schedule=variant.schedule)
+    run, cases = Run(device, options, work.run._source), list[Case]()
+    run._fallbacks = dict(work.run._fallbacks)
+    for case in work.cases:
+        old, began = case.part, perf_counter()
+        executable, compiles = device.prepare(old.graph, options.after(each.part.executable.plan for each in cases))
+        run.compiles += compiles
+        run._compile_seconds += perf_counter() - began
+        part = run._parts[old.graph] = Part(old.graph, executable, old.places, old.variables, runs=old.runs)
+        cases.append(case._replace(part=part))
+    refuse_unknown(variant.schedule, [kernel.name for kernel in run.kernels])
+    return Workload(run, cases)
+
+
+def launch(case: Case) -> tuple[list[Array], Sequence[Event], float]:
+    """The arrays afterwards, the device's events, and the seconds. Making the results' memory counts, as in NumPy."""
+    private, began = case.private_inputs(), perf_counter()
+    arrays = case.with_results(private)
+    events = case.part.executable.run(arrays, case.scalars)
+    return arrays, events, perf_counter() - began
+
+
+def rerun(work: Workload, variant: Variant | None = None) -> Run:
+    """The run as it is with another device or schedule. Each graph is launched once."""
+    with explained():
+        return launched(compiled(work, variant))
+
+
+def launched(work: Workload, inspect: Callable[[Case, Sequence[Array]], None] | None = None) -> Run:
+    """Launches each graph once, and enters that in the run. One that a loop repeated counts for all its passes."""
+    run = work.run
+    run._seconds = run._compile_seconds
+    for case in work.cases:
+        arrays, case.part.events, seconds = launch(case)
+        case.part.start, case.part.seconds = run._seconds, seconds * case.part.runs
+        run._seconds += case.part.seconds
+        if inspect:
+            inspect(case, arrays)
+    return run
+
+
+def checked(work: Workload) -> Run:
+    """Launches each graph once, and enters in the run how far its results are from NumPy's."""
+    differences: dict[tuple[str | None, int | None], check.Difference] = {}
+
+    def inspect(case: Case, arrays: Sequence[Array]) -> None:
+        part = case.part
+        for slot, want in check.expected_from(part.graph, part.sites, case.inputs, case.scalars).items():
+            key = part.names.get(slot), (site := part.stored.get(slot)) and site.line
+            found = check.Difference(*key, *check.measure(arrays[slot], want))
+            differences[key] = found.worst_with(differences.get(key, found))
+
+    work.run._differences = differences
+    return launched(work, inspect)
+
+
+def on_device(work: Workload) -> Trial:
+    return lambda: sum(launch(case)[2] * case.part.runs for case in work.cases)
+
+
+def in_numpy(work: Workload) -> Trial:
+    baselines = [Baseline(case.part.graph, case.part.sites) for case in work.cases]
+
+    def seconds(case: Case, baseline: Baseline) -> float:
+        private, began = case.private_inputs(), perf_counter()
+        results = baseline.run(private, case.scalars)
+        elapsed = perf_counter() - began
+        del results  # freeing them is timed on neither side
+        return elapsed * case.part.runs
+
+    return lambda: sum(map(seconds, work.cases, baselines))

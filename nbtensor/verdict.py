@@ -1,0 +1,89 @@
+"""A run in words: the line that sums it up, and the details that a terminal shows under it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbtensor.check import Difference
+
+if TYPE_CHECKING:
+    from nbtensor.measuring import Benchmark
+    from nbtensor.run import Run
+
+
+class Finding(NamedTuple):
+    text: str
+    tone: str = "plain"  # or "good", "warn" or "bad"
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    """The device first. Agreement and speed-up appear only once they have been measured."""
+    yield Finding(run.device)
+    yield Finding(count(len(run.kernels), "kernel"))
+    compiling = f" ({duration(run._compile_seconds)} compiling)" if run.compiles else ""
+    yield Finding(duration(run._seconds) + compiling)
+    yield Finding(count(len(run.fallbacks), "fallback"), "warn" if run.fallbacks else "plain")
+    if run._options.fastmath:
+        yield Finding(f"fastmath on ({', '.join(sorted(run._options.fastmath))})", "warn")
+    if run.differences is not None:
+        yield agreement(run.differences)
+    if run.benchmark is not None:
+        yield from _speed(run.benchmark, run)
+
+
+def line(run: Run) -> str:
+    return " · ".join(finding.text for finding in findings(run))
+
+
+def details(run: Run) -> Iterator[str]:
+    yield from map(str, run.fallbacks)
+    if benchmark := run.benchmark:
+        yield f"median of the compiled work: {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
+    if comparison := run.comparison:
+        yield f"NumPy: {duration(comparison.numpy.median)}"
+        for outcome in comparison.outcomes:
+            if outcome.timing is None:
+                yield f"{outcome.variant}: {outcome.error}"
+            else:
+                yield f"{outcome.variant}: {duration(outcome.timing.median)}, {agreement(outcome.differences).text}"
+    for tuning in run.tunings or ():
+        tried = count(len(tuning.candidates), "schedule")
+        yield f"{tuning.kernel}: `{tuning.best.schedule}` is the best of {tried}, {ratio(tuning.speedup)} the default"
+
+
+def agreement(differences: Sequence[Difference]) -> Finding:
+    if not differences:
+        return Finding("nothing was checked")
+    if wrong := [difference for difference in differences if not difference.agrees]:
+        worst = max(wrong, key=lambda difference: difference.absolute)
+        where = f"{worst.name or 'a result'}, line {worst.line}"
+        return Finding(f"DIFFERS from NumPy by {worst.absolute:.3g} in {where}", "bad")
+    if not (absolute := max(difference.absolute for difference in differences)):
+        return Finding("equal to NumPy", "good")
+    ulps = max(difference.ulps for difference in differences)
+    return Finding(f"agrees with NumPy within {absolute:.2g} ({ulps:.3g} ULP)", "good")
+
+
+def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
+    scope = " on the compiled work" if run.fallbacks else ""
+    if benchmark.speedup < 1:
+        yield Finding(f"{ratio(1 / benchmark.speedup)} slower than NumPy{scope}", "warn")
+        return
+    yield Finding(f"{ratio(benchmark.speedup)} faster than NumPy{scope}", "good")
+    if benchmark.repaid_after is not None:
+        yield Finding(f"compiling is repaid after {count(max(benchmark.repaid_after, 1), 'run')}")
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if number == 1 else f"{f'{number:,}' if number else 'no'} {plural or f'{noun}s'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def ratio(times: float) -> str:
+    return f"{times:,.{0 if times >= 20 else 1 if times >= 2 else 2}f}\N{MULTIPLICATION SIGN}"
