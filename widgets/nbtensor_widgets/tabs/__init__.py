@@ -1,0 +1,1 @@
+"""What each tab shows, as plain data for the template of the same name."""

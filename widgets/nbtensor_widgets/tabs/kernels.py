@@ -1,0 +1,57 @@
+"""Each kernel's code, with its lines linked to the cell's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from nbtensor.listings import FORMS, compiled_form
+from nbtensor.run import Kernel, Run
+from nbtensor_widgets.detail import Detail
+from nbtensor_widgets.highlighting import Line, block
+
+TITLES = {"loops": "Loops", "llvm": "LLVM IR", "asm": "Assembly", "opencl": "OpenCL C", "mlir": "MLIR"}
+MOST_BYTES = 400_000
+
+_CAPTIONS = {
+    "loops": "The loops as scheduled, before maths is expanded.",
+    "llvm": "What cpu would compile. This text did not run.",
+    "asm": "What cpu would run. This code did not.",
+    "opencl": "What an OpenCL device would compile. This text did not run.",
+    "mlir": "The kernel before any schedule, for MLIR's tools. This text did not run.",
+}
+
+
+class Listing(NamedTuple):
+    title: str
+    caption: str
+    code: Markup | None  # None until it is built
+
+
+def listings(run: Run, detail: Detail) -> list[tuple[Kernel, list[Listing]]]:
+    kernels = run.kernels[: detail.kernels]
+    forms = len(FORMS) if detail.is_full else 2
+    found, room, waiting = [], detail.code_bytes, forms * len(kernels)
+    for kernel in kernels:
+        codes: list[Listing] = []
+        for form in FORMS:
+            if detail.is_full or form in ("loops", compiled_form(kernel._binary)):
+                codes.append(listing := _listing(kernel, form, min(room // waiting, MOST_BYTES)))
+                room, waiting = room - len(listing.code or ""), waiting - 1
+            else:
+                codes.append(Listing(TITLES[form], "", None))
+        found.append((kernel, codes))
+    return found
+
+
+def _listing(kernel: Kernel, form: str, most_bytes: int) -> Listing:
+    compiled = compiled_form(kernel._binary)
+    captions = _CAPTIONS | {compiled: "The text that was compiled and run."}
+    if compiled == "llvm":
+        captions["asm"] = "The machine code that ran."
+    try:
+        lines = [Line(*pair) for pair in kernel._linked(form)]
+    except Exception as error:  # a kernel that was written for one device may have no form for another
+        return Listing(TITLES[form], f"This kernel has no such form: {error}", Markup())
+    return Listing(TITLES[form], captions[form], block(lines, form, most_bytes))

@@ -1,0 +1,77 @@
+"""The compiler's work as steps: each pass, and after it some of the firings of each of its rules."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from nbtensor.ir import UOp
+from nbtensor.ir.printing import describe
+from nbtensor.ir.trace import Firing, Step
+from nbtensor.listings import scheduling_steps
+from nbtensor.run import Run
+from nbtensor_widgets.differences import condensed, marked
+from nbtensor_widgets.highlighting import Line, block
+
+MOST_KERNELS, MOST_GRAPHS = 6, 2
+FIRINGS_OF_A_RULE, FIRINGS_OF_A_PASS = 3, 12
+PASS_BYTES, FIRING_BYTES = 7_000, 4_000
+TREE_DEPTH, TREE_LINES = 3, 60
+
+
+class Entry(NamedTuple):
+    is_rule: bool
+    name: str
+    explanation: str
+    summary: str
+    before: Markup
+    after: Markup
+
+
+def steppers(run: Run) -> dict[str, list[Entry]]:
+    """Scheduling comes last, because the kernels' passes are where most rules fire."""
+    traces = {kernel.name: kernel._steps() for kernel in run.kernels[:MOST_KERNELS]}
+    for number, graph in enumerate(list(run._parts)[:MOST_GRAPHS], 1):
+        traces[f"scheduling graph {number}" if len(run._parts) > 1 else "scheduling"] = scheduling_steps(graph)
+    return {title: list(_entries(steps)) for title, steps in traces.items()}
+
+
+def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
+    for step in steps:
+        before, after = (str(graph).split("\n") for graph in (step.before, step.after))
+        summary = "No change." if step.before is step.after else f"From {len(before):,} to {len(after):,} nodes."
+        totals = Counter(firing.rule for firing in step.firings)
+        if totals:
+            summary += f" Rules that fired: {', '.join(f'{name} ({times:,})' for name, times in totals.items())}."
+        panes = (block(condensed(lines), "uops", PASS_BYTES) for lines in marked([before, after]))
+        yield Entry(False, step.name, step.explanation, summary, *panes)
+        seen = Counter[str]()
+        for firing in step.firings:
+            if seen[firing.rule] < FIRINGS_OF_A_RULE and seen.total() < FIRINGS_OF_A_PASS:
+                seen[firing.rule] += 1
+                yield _firing(firing, f"Firing {seen[firing.rule]} of {totals[firing.rule]:,} in {step.name}.")
+
+
+def _firing(firing: Firing, summary: str) -> Entry:
+    before, after = set(firing.before.toposort()), set(firing.after.toposort())
+    panes = _tree(firing.before, after, "removed"), _tree(firing.after, before, "added")
+    return Entry(True, firing.rule, firing.explanation, summary, *(block(each, "uops", FIRING_BYTES) for each in panes))
+
+
+def _tree(root: UOp, shared: set[UOp], mark: str) -> list[Line]:
+    """The node above its sources. What both sides share is shown only a little way down."""
+    lines, stack, opened = list[Line](), [(root, "", "", 0)], set[UOp]()
+    while stack and len(lines) < TREE_LINES:
+        node, branch, stem, depth = stack.pop()
+        is_open = node not in opened and (node not in shared or depth < TREE_DEPTH - 1)
+        ending = " …" if node.src and not is_open else ""
+        lines.append(Line(branch + describe(node) + ending, mark="" if node in shared else mark))
+        if is_open:
+            opened.add(node)
+            for at, source in reversed(list(enumerate(node.src, 1))):
+                fork, below = ("└ ", "  ") if at == len(node.src) else ("├ ", "│ ")
+                stack.append((source, stem + fork, stem + below, depth + 1))
+    return [*lines, Line("… and more", mark="skipped")] if stack else lines
