@@ -46,6 +46,15 @@ def shape_of(node: UOp) -> Shape:
             return tuple(1 if axis in arg[1] else length for axis, length in enumerate(src[0].shape))
         case Ops.GATHER:
             return src[1].shape + src[0].shape[len(src) - 1 :]
+        case Ops.BUFFER_VIEW:
+            return (arg[0],)
+        case Ops.MSTACK | Ops.ALLREDUCE:
+            return src[0].shape
+        case Ops.MSELECT:
+            return src[0].src[arg].shape if src[0].op is Ops.MSTACK else src[0].shape
+        case Ops.MULTI if src[0].shape:
+            first = src[0].shape
+            return (*first[:arg], sum(piece.shape[arg] for piece in src[0].src), *first[arg + 1 :])
     return ()
 
 

@@ -55,7 +55,7 @@ def _same_range(first: Any, second: Any) -> bool:
     return are_ranges and bool(first.identical(second))
 
 
-def _values(operand: Any, series: type) -> Any:
+def _values(operand: Any, series: Any) -> Any:
     if type(operand) is not series:
         return operand
     if (

@@ -79,6 +79,17 @@ def _frexp(x: UOp) -> tuple[UOp, UOp]:
     return is_ordinary.where(mantissa, x), is_ordinary.where(exponent, 0).cast(dtypes.int32)
 
 
+def _ldexp(x: UOp, shift: UOp) -> UOp:
+    """The mantissa is scaled in two halves, each a normal number, so that only the last product rounds."""
+    limits, word = np.finfo(x.dtype.numpy), _bits(x).dtype
+    mantissa, exponent = _frexp(x)
+    far, reach = 4 * int(limits.maxexp), 3 * int(limits.maxexp) // 2
+    total = (exponent.cast(word) + shift.maximum(-far).minimum(far).cast(word)).maximum(-reach).minimum(reach)
+    for half in (total >> 1, total - (total >> 1)):
+        mantissa *= ((half + (int(limits.maxexp) - 1)) << int(limits.nmant)).bitcast(x.dtype)
+    return mantissa
+
+
 REAL: dict[np.ufunc, Build] = {
     **{getattr(np, name): _math(name) for name in _NAMED.split()},
     np.add: operator.add,
@@ -105,7 +116,7 @@ REAL: dict[np.ufunc, Build] = {
     np.divmod: lambda a, b: (a.math("floor_divide", b), a.math("remainder", b)),
     np.modf: _modf,
     np.frexp: _frexp,
-    np.ldexp: lambda x, shift: x.math("ldexp", shift.cast(x.dtype)),
+    np.ldexp: _ldexp,
     np.bitwise_and: operator.and_,
     np.bitwise_or: operator.or_,
     np.bitwise_xor: operator.xor,

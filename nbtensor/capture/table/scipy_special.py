@@ -29,5 +29,5 @@ _FUNCTIONS: dict[str, Build] = {
 def enter_if_special(function: object) -> None:
     if type(function) is np.ufunc and function.__name__ in _FUNCTIONS and id(function) not in TABLE:
         special = sys.modules.get("scipy.special")
-        if getattr(special, function.__name__, None) is function:
+        if id(getattr(special, function.__name__, None)) == id(function):
             elementwise(function, _FUNCTIONS[function.__name__], "complex numbers").section = __name__
