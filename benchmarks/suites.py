@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import more_workloads, workloads
 
 
 def product(a, b):
@@ -23,6 +23,7 @@ _PRODUCT_SHAPES = {
 
 SUITES = {
     "main": workloads.WORKLOADS,
+    "more": more_workloads.WORKLOADS,
     "products": {
         f"product_{name}_{dtype.__name__}": (product, _operands(*shapes, dtype))
         for dtype in (np.float32, np.float64)
