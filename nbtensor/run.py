@@ -11,13 +11,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from nbtensor import notebook, verdict
+from nbtensor import check, notebook, verdict
 from nbtensor.backends.device import Binary, Device, Event, Executable
 from nbtensor.capture.places import Site
 from nbtensor.check import Difference
+from nbtensor.codegen.addressing import kernel_names
 from nbtensor.codegen.program import Options, Source
-from nbtensor.ir import Ops, UOp
-from nbtensor.listings import handed_down, listing
+from nbtensor.ir import UOp
+from nbtensor.ir.evaluate import Array
+from nbtensor.ir.trace import Step
+from nbtensor.listings import handed_down, listing, lowering_steps
 from nbtensor.schedule.plan import Launch
 
 if TYPE_CHECKING:
@@ -110,6 +113,9 @@ class Kernel:
         pairs = zip(source.text.split("\n"), source.origins, strict=False)
         return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
 
+    def _steps(self) -> list[Step]:
+        return lowering_steps(self._binary.program, self._device.target, self._options)
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"
 
@@ -144,11 +150,11 @@ class Run:
     def kernels(self) -> list[Kernel]:
         """Each distinct kernel, in the order of first launch."""
         kernels: dict[UOp, Kernel] = {}
+        names = kernel_names(part.executable.plan for part in self._parts.values())
         for part in self._parts.values():
             for launch, binary in zip(part.executable.plan.launches, part.executable.binaries, strict=True):
                 if launch.body not in kernels:
-                    name = f"{_kind_of(launch)}_{len(kernels) + 1}"
-                    kernels[launch.body] = Kernel(name, self._device, self._options, binary)
+                    kernels[launch.body] = Kernel(names[launch.body], self._device, self._options, binary)
                 kernels[launch.body]._uses.append((part, launch))
         return list(kernels.values())
 
@@ -160,6 +166,14 @@ class Run:
     def differences(self) -> list[Difference] | None:
         """Under `--check`, how far each result is from NumPy's. None if the run was not checked."""
         return None if self._differences is None else list(self._differences.values())
+
+    def _enter_differences(self, part: Part, arrays: Sequence[Array], expected: Mapping[int, check.Expected]) -> None:
+        """A result that several launches make keeps its worst."""
+        assert self._differences is not None
+        for slot, want in expected.items():
+            name, line = part.names.get(slot), site.line if (site := part.stored.get(slot)) else None
+            found = Difference(name, line, *check.measure(arrays[slot], want))
+            self._differences[name, line] = found.worst_with(self._differences.get((name, line), found))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the explorer as one HTML page, which needs no kernel, script or network."""
@@ -173,8 +187,3 @@ class Run:
 
     def _ipython_display_(self) -> None:
         notebook.show(self)
-
-
-def _kind_of(launch: Launch) -> str:
-    ops = {node.op for node in launch.nodes}
-    return "scan" if Ops.SCAN_AXIS in ops else "reduce" if Ops.REDUCE_AXIS in ops else "map"

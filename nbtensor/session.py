@@ -14,7 +14,6 @@ import numpy as np
 
 from nbtensor import check
 from nbtensor.backends import Device, find
-from nbtensor.backends.device import Executable
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.places import Place, Site
@@ -65,7 +64,7 @@ class Session:
         self.interrupts = Interrupts(self.hooks)
         self.launches = self.graphs = 0
         self.uncompilable: set[object] = set()
-        self.observer: Callable[[Batch, Executable], None] | None = None
+        self.observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks
@@ -143,7 +142,8 @@ class Session:
         self.graphs += 1
         began = perf_counter()
         try:
-            executable, compiles = self.device.prepare(batch.graph, self.settings.options)
+            options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
+            executable, compiles = self.device.prepare(batch.graph, options)
         except Exception as error:
             self.uncompilable.add(batch.graph)
             if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
@@ -155,6 +155,10 @@ class Session:
         self.run._compile_seconds += perf_counter() - began
         if len(self.run._parts) == MOST_GRAPHS:
             return Part(batch.graph, executable, batch.places, {})
+        if self.observer:
+            began = perf_counter()
+            self.observer(batch)
+            self.start += perf_counter() - began  # copying inputs is no part of the run's time
         return self.run._parts.setdefault(batch.graph, Part(batch.graph, executable, batch.places, self.names(batch)))
 
     def names(self, batch: Batch) -> dict[int, str]:
@@ -169,12 +173,9 @@ class Session:
             part.start, part.events = began - self.start, events
         part.runs += 1
         part.seconds += perf_counter() - began
-        if self.observer:
-            self.observer(batch, part.executable)
 
     def execute_and_check(self, part: Part, batch: Batch) -> None:
-        began, differences = perf_counter(), self.run._differences
-        assert differences is not None
+        began = perf_counter()
         try:
             expected = check.expected_results(batch)
         except MemoryError:
@@ -182,10 +183,7 @@ class Session:
             self.hooks.when_free(partial(warnings.warn, "NumPy lacks the memory to check some results", RuntimeWarning))
         spent = part.seconds
         self.execute(part, batch)
-        for slot, want in expected.items():
-            key = part.names.get(slot), (site := part.stored.get(slot)) and site.line
-            found = check.Difference(*key, *check.measure(batch.arrays[slot], want))
-            differences[key] = found.worst_with(differences.get(key, found))
+        self.run._enter_differences(part, batch.arrays, expected)
         self.start += perf_counter() - began - (part.seconds - spent)  # checking is no part of the run's time
 
     def abandon(self, batch: Batch) -> str:

@@ -63,16 +63,12 @@ def launched(work: Workload, inspect: Callable[[Case, Sequence[Array]], None] | 
 
 def checked(work: Workload) -> Run:
     """Launches each graph once, and enters in the run how far its results are from NumPy's."""
-    differences: dict[tuple[str | None, int | None], check.Difference] = {}
 
     def inspect(case: Case, arrays: Sequence[Array]) -> None:
-        part = case.part
-        for slot, want in check.expected_from(part.graph, part.sites, case.inputs, case.scalars).items():
-            key = part.names.get(slot), (site := part.stored.get(slot)) and site.line
-            found = check.Difference(*key, *check.measure(arrays[slot], want))
-            differences[key] = found.worst_with(differences.get(key, found))
+        expected = check.expected_from(case.part.graph, case.part.sites, case.inputs, case.scalars)
+        work.run._enter_differences(case.part, arrays, expected)
 
-    work.run._differences = differences
+    work.run._differences = {}
     return launched(work, inspect)
 
 
