@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 
-from nbtensor.codegen import staging, transforms
+from nbtensor.codegen import prefetching, staging, transforms
 from nbtensor.codegen.nest import Nest
 from nbtensor.codegen.program import ScheduleError, Target
 from nbtensor.ir import UOp
@@ -25,6 +25,7 @@ TRANSFORMS: dict[str, Callable[..., UOp]] = {
         transforms.thread,
         staging.pack,
         staging.keep,
+        prefetching.prefetch,
     )
 }
 

@@ -55,6 +55,12 @@ class Lanes(NamedTuple):
     stride: int
 
 
+class Ahead(NamedTuple):
+    """The tag of a buffer, and later of its loads: the memory this far past each load is prefetched."""
+
+    bytes: int
+
+
 def row_major_strides(shape: Shape) -> tuple[int, ...]:
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):

@@ -21,7 +21,7 @@ from nbtensor.codegen.render.llvm_values import (
     vector_literal,
 )
 from nbtensor.ir import Ops, UOp, dtypes
-from nbtensor.ir.args import LOOSE
+from nbtensor.ir.args import LOOSE, Ahead
 from nbtensor.ir.dtypes import Space
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
@@ -134,6 +134,8 @@ class _Function:
     def _access(self, node: UOp) -> Value | None:
         text, index = self.text, node.src[0]
         memory, offset, *gate = (self.values[source] for source in index.src)
+        if isinstance(node.tag, Ahead):
+            llvm_memory.prefetch(text, Address(memory, offset, index.arg), node.dtype, node.tag.bytes)
         if index.pointer.space is Space.REG and node.op is Ops.LOAD:
             return text.assign(node.dtype, f"load {type_name(node.dtype)}, {memory}")
         if index.pointer.space is Space.REG:
@@ -181,6 +183,8 @@ class _Function:
                 return text.spread(first, dtype.lanes)
             case Ops.GEP:
                 return text.shuffle(first, node.arg)
+            case Ops.CAT:
+                return text.join(src)
             case Ops.PATCH:
                 rare = first
                 if dtype.lanes > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nbtensor.codegen.estimates import NEAR_STRIDE
+from nbtensor.codegen.prefetching import LINE_BYTES
 from nbtensor.codegen.render.llvm_text import RARELY, Text, Value, constant
 from nbtensor.codegen.render.llvm_values import in_memory, suffix, type_name, vector_literal
 from nbtensor.ir import DType, Lanes, dtypes
@@ -50,6 +51,14 @@ def loose_load(text: Text, address: Address, dtype: DType, size: int) -> Value:
     return text.either(
         outside, lambda: load(text, address, dtype), lambda: load(text, address._replace(gate=None), dtype)
     )
+
+
+def prefetch(text: Text, address: Address, dtype: DType, distance: int) -> None:
+    """Of each cache line that a load would touch there. No address can make a prefetch fault."""
+    size, stride = dtype.scalar.itemsize, address.lanes.stride if address.lanes else 0
+    for line in dict.fromkeys(lane * stride * size // LINE_BYTES for lane in range(dtype.lanes)):
+        pointer = _pointer(text, address, in_memory(dtype), (distance + line * LINE_BYTES) // size)
+        text.call(dtypes.void, "llvm.prefetch.p0", (pointer, "i32 0", "i32 3", "i32 1"))
 
 
 def store(text: Text, address: Address, value: Value) -> None:

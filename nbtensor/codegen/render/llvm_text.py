@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -79,6 +79,16 @@ class Text:
             return self.assign(vector.dtype.scalar, f"extractelement {vector}, i32 {lanes[0]}")
         operands = f"{vector}, {type_name(vector.dtype)} poison, <{len(lanes)} x i32> {vector_literal(lanes)}"
         return self.assign(vector.dtype.vector(len(lanes)), f"shufflevector {operands}")
+
+    def join(self, parts: Sequence[Value]) -> Value:
+        """Vectors of one type, end to end. A shuffle joins two of equal width, so an odd one is paired with itself."""
+        lanes = sum(part.dtype.lanes for part in parts)
+        while len(parts) > 1:
+            width = min(2 * parts[0].dtype.lanes, lanes)
+            mask, dtype = f"<{width} x i32> {vector_literal(range(width))}", parts[0].dtype.vector(width)
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+            parts = [self.assign(dtype, f"shufflevector {first}, {second}, {mask}") for first, second in pairs]
+        return parts[0]
 
     def either(self, condition: Value, rare: Callable[[], Value], usual: Callable[[], Value]) -> Value:
         number, incoming = next(self.numbers), []
