@@ -167,6 +167,11 @@ class Run:
         """Under `--check`, how far each result is from NumPy's. None if the run was not checked."""
         return None if self._differences is None else list(self._differences.values())
 
+    @property
+    def _other_seconds(self) -> float:
+        """What was spent neither in compiling nor in kernels."""
+        return max(self._seconds - self._compile_seconds - sum(part.seconds for part in self._parts.values()), 0.0)
+
     def _enter_differences(self, part: Part, arrays: Sequence[Array], expected: Mapping[int, check.Expected]) -> None:
         """A result that several launches make keeps its worst."""
         assert self._differences is not None

@@ -39,7 +39,8 @@ def line(run: Run) -> str:
 def details(run: Run) -> Iterator[str]:
     yield from map(str, run.fallbacks)
     if benchmark := run.benchmark:
-        yield f"median of the compiled work: {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
+        yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
+        yield from filter(None, [benchmark.caveat])
     if comparison := run.comparison:
         yield f"NumPy: {duration(comparison.numpy.median)}"
         for outcome in comparison.outcomes:
@@ -66,13 +67,16 @@ def agreement(differences: Sequence[Difference]) -> Finding:
 
 
 def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
-    scope = " on the compiled work" if run.fallbacks else ""
+    is_the_whole = not run.fallbacks and benchmark.other_seconds < benchmark.ours.median
+    scope = "" if is_the_whole else " on the compiled work"
     if benchmark.speedup < 1:
         yield Finding(f"{ratio(1 / benchmark.speedup)} slower than NumPy{scope}", "warn")
         return
     yield Finding(f"{ratio(benchmark.speedup)} faster than NumPy{scope}", "good")
-    if benchmark.repaid_after is not None:
-        yield Finding(f"compiling is repaid after {count(max(benchmark.repaid_after, 1), 'run')}")
+    if benchmark.repaid_after is None:
+        yield Finding("too small to repay recording", "warn")
+    else:
+        yield Finding(f"compiling is repaid after {count(benchmark.repaid_after, 'run')}")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

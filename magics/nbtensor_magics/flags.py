@@ -9,60 +9,101 @@ from typing import NamedTuple
 
 from IPython.core.error import UsageError
 
+from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
 from nbtensor.codegen.program import Options
+from nbtensor.measuring import NOTHING, Request, Variant, tuning
 from nbtensor.session import Settings
 
-SWITCHES = ("quiet", "strict", "check")
+SWITCHES = ("quiet", "strict", "check", "bench")
 VALUED = {"device": "--device cpu", "schedule": '--schedule "TEXT"'}
-FLAGS = (*SWITCHES, *VALUED, "fastmath")
+OPTIONAL = {"fastmath": "--fastmath=nnan,contract", "tune": "--tune=30", "compare": '--compare cpu "cpu lanes i 4"'}
+FLAGS = (*SWITCHES, *VALUED, *OPTIONAL)
+MOST_VARIANTS = 8
 
 # argparse would split the statement of `%uop` into words, so the flags are read off the front of the line instead.
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'-][^\s"']*)"""
 _FLAG = re.compile(rf"\s*--(?P<name>[A-Za-z][\w-]*)(?:=(?P<value>{_VALUE}))?(?=\s|=|$)")
 _NEXT_WORD = re.compile(rf"\s+({_VALUE})(?=\s|$)")
+_SECONDS = re.compile(r"\s+([0-9.]+)(?=\s+[\w#]|\s+--|\s*$)")
+_DEVICE = r"(?i:cpu|gpu|opencl)(?:[:,][\w:,-]+)?"
+_VARIANT = re.compile(rf"""\s+("{_DEVICE}[^"]*"|'{_DEVICE}[^']*'|{_DEVICE})(?=\s+[^\s=]|\s*$)""")
 
 
 class Flags(NamedTuple):
     settings: Settings
+    request: Request  # what to measure once the cell has run
     quiet: bool
     rest: str  # what follows the flags
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a flag or a button may want to replay the cell."""
+        return not self.quiet or self.request != NOTHING
 
 
 @lru_cache(maxsize=256)
 def parse(line: str) -> Flags:
-    given: dict[str, str] = {}
-    position = 0
+    given: dict[str, str | None] = {}
+    variants, position = list[str](), 0
     while match := _FLAG.match(line, position):
         name, value, position = match["name"], match["value"], match.end()
         if name not in FLAGS:
             raise UsageError(_unknown(f"--{name}"))
-        if name in VALUED and value is None and (word := _NEXT_WORD.match(line, position)):
+        follower = _SECONDS if name == "tune" else _NEXT_WORD if name in VALUED else None
+        if follower and value is None and (word := follower.match(line, position)):
             value, position = word[1], word.end()
         if name in SWITCHES and (value is not None or line.startswith("=", position)):
             raise UsageError(f"--{name} takes no value.")
         if (name in VALUED and value is None) or line.startswith("=", position):
-            example = VALUED.get(name, "--fastmath=nnan,contract")
-            raise UsageError(f"--{name} needs a value, with any quotes closed, as in `{example}`.")
-        given[name] = "fast" if value is None else value[1:-1] if value[0] in "\"'" else value
+            raise UsageError(f"--{name} needs a value, with any quotes closed, as in `{(VALUED | OPTIONAL)[name]}`.")
+        given[name] = value and _unquoted(value)
+        if name == "compare":
+            variants += filter(None, [given[name]])
+            while word := _VARIANT.match(line, position):
+                variants, position = [*variants, _unquoted(word[1])], word.end()
     try:
-        options = Options(given.get("schedule"), parse_flags(given.get("fastmath")))
+        return Flags(_settings(given), _request(given, variants), "quiet" in given, line[position:].strip())
     except ValueError as error:
         raise UsageError(str(error)) from None
-    settings = Settings(given.get("device"), "strict" in given, "check" in given, options)
-    return Flags(settings, "quiet" in given, line[position:].strip())
 
 
-def refuse_leftovers(rest: str) -> None:
+def _unquoted(value: str) -> str:
+    return value[1:-1] if value[0] in "\"'" else value
+
+
+def _settings(given: dict[str, str | None]) -> Settings:
+    sections(given.get("schedule"))  # text that cannot be read is refused before the cell runs
+    fastmath = parse_flags(given["fastmath"] or "fast") if "fastmath" in given else frozenset()
+    return Settings(given.get("device"), "strict" in given, "check" in given, Options(given.get("schedule"), fastmath))
+
+
+def _request(given: dict[str, str | None], variants: list[str]) -> Request:
+    seconds = given.get("tune") or str(tuning.SECONDS)
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]*)?|\.[0-9]+", seconds) or not float(seconds):
+        raise ValueError("--tune takes the seconds to search for, as in `--tune=30`.")
+    if "tune" in given and "schedule" in given:
+        raise ValueError("--tune searches for a schedule and --schedule sets one. Give one or the other.")
+    if len(variants) > MOST_VARIANTS:
+        raise ValueError(f"--compare takes at most {MOST_VARIANTS} variants.")
+    compare = tuple(map(Variant.parse, variants)) if "compare" in given else None
+    return Request(bench="bench" in given, compare=compare, tune=float(seconds) if "tune" in given else None)
+
+
+def refuse_leftovers(given: Flags) -> None:
     """The line of a cell magic holds only flags, and perhaps a comment."""
-    if rest and not rest.startswith("#"):
-        raise UsageError(_unknown(rest.split()[0]))
+    if not given.rest or given.rest.startswith("#"):
+        return
+    if given.request.compare is not None:
+        example = OPTIONAL["compare"]
+        raise UsageError(f"{given.rest!r} is no variant. Each is a device, or one with a schedule, as in `{example}`.")
+    raise UsageError(_unknown(given.rest.split()[0]))
 
 
 def _unknown(word: str) -> str:
     name = word.lstrip("-")
     nearest = [flag for flag in FLAGS if name and flag.startswith(name)] or get_close_matches(name, FLAGS, n=1)
-    if re.fullmatch(r"(cpu|gpu|opencl)(:\w+)?", word):
+    if re.fullmatch(_DEVICE, word):
         nearest = [f"device {word}"]
     hint = f" Did you mean --{nearest[0]}?" if nearest else ""
     return f"%%uop does not know {word!r}.{hint} The flags are {', '.join(f'--{flag}' for flag in FLAGS)}."

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -15,21 +19,31 @@ from IPython.core.magic import (
     no_var_expand,
     output_can_be_silenced,
 )
-from IPython.display import display
 
-from nbtensor.backends import DeviceError, available, find
+from nbtensor.backends import DeviceError, find
+from nbtensor.capture.cell import Cell
 from nbtensor.capture.places import Place
+from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
+from nbtensor.measuring import NOTHING, Inputs, progress
+from nbtensor.run import Run
 from nbtensor.session import Session, State
 from nbtensor_magics import flags
 from nbtensor_magics.cells import cell_of
+from nbtensor_widgets import outputs, showing, view
+from nbtensor_widgets.picker import Picker
 
 __tracebackhide__ = True
 
 
 @magics_class
 class UopMagics(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        if outputs.shows_controls():
+            view.warm_up()
+
     @no_var_expand
     @needs_local_scope
     @output_can_be_silenced
@@ -44,7 +58,7 @@ class UopMagics(Magics):
 
             %uop [FLAGS] STATEMENT
 
-        What cannot be compiled runs in NumPy, and the output names its line and the reason.
+        The explorer under the cell shows what was done. What cannot be compiled runs in NumPy, with the reason given.
         `nbtensor.last_run()` gives the graph and the kernels.
 
         Flags::
@@ -53,7 +67,10 @@ class UopMagics(Magics):
             --quiet             Show nothing but the cell's own output.
             --strict            Raise nbtensor.FallbackError where NumPy would have to do the work.
             --check             Compare each result with NumPy's.
+            --bench             Time the compiled work against NumPy, and plot it.
             --schedule "TEXT"   Set the kernels' loop transforms by hand.
+            --tune[=SECONDS]    Search for the fastest schedules, and remember them.
+            --compare A B ...   Set variants side by side. Each is a device, or in quotes a device and a schedule.
             --fastmath[=FLAGS]  Trade exactness for speed: all of, or some of,
                                 reassoc,nnan,ninf,nsz,arcp,contract,afn.
         """
@@ -68,7 +85,7 @@ class UopMagics(Magics):
     @no_var_expand
     @line_magic
     def uop_device(self, line: str) -> None:
-        """Set the device that %%uop and nbtensor.jit use by default, or with no name, list the devices.
+        """Set the device that %%uop and nbtensor.jit use by default, or with no name, show the picker.
 
         Usage::
 
@@ -80,22 +97,45 @@ class UopMagics(Magics):
             except DeviceError as error:
                 raise UsageError(str(error)) from None
             return
-        chosen = find(State.default_device)
-        for device in available():
-            print("*" if device is chosen else " ", device.name, "-", device.properties.model)
+        Picker().open()
 
     def _run(self, given: flags.Flags, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Any:
         shell: Any = self.shell
         if body is not None:
-            flags.refuse_leftovers(given.rest)
+            flags.refuse_leftovers(given)
         elif not given.rest:
             raise UsageError("%uop needs a statement, as in `%uop y = x * 2`. For a whole cell, write %%uop.")
+        for variant in given.request.compare or ():
+            find(variant.device)
         cell = cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
         names = shell.user_ns if local_ns is None else local_ns
-        with Session(given.settings, cell.source, partial(cell.variables, names), names) as session:
-            if not cell.is_rewritten:
-                session.hooks.fall_back(Place(cell.source, 1), "the cell is nested too deeply to capture")
-            result = cell.run(shell.user_global_ns, names)
-        if not given.quiet:
-            display({"text/plain": str(session.run)}, raw=True)
+        session = Session(given.settings, cell.source, partial(cell.variables, names), names)
+        with _noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
+            with session:
+                if not cell.is_rewritten:
+                    session.hooks.fall_back(Place(cell.source, 1), "the cell is nested too deeply to capture")
+                result = cell.run(shell.user_global_ns, names)
+            _report(session.run, given)
         return result
+
+
+@contextmanager
+def _noting_inputs(session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
+    """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
+    takes = given.request != NOTHING or outputs.is_exporting()
+    inputs = session.run._inputs = Inputs(lambda: chain(cell.variables(names), list(names.items())), take=takes)
+    session.observer = inputs.observe
+    try:
+        yield
+    finally:
+        inputs.let_go(keep_names=names.get("__name__") == "__main__")
+
+
+def _report(run: Run, given: flags.Flags) -> None:
+    if (schedule := given.settings.options.schedule) is not None:
+        refuse_unknown(schedule, [kernel.name for kernel in run.kernels])
+    if not given.quiet:
+        showing.show(run, given.request._replace(glance=outputs.is_exporting()))
+    else:
+        for problem in showing.measure(run, given.request, progress.silent):
+            warnings.warn(problem, RuntimeWarning, stacklevel=1)

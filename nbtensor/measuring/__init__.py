@@ -1,36 +1,29 @@
 """Measures a run after the fact, by replaying its graphs on private buffers. The results are plain data."""
 
-from nbtensor.measuring.comparing import Benchmark, Comparison, Outcome, benchmark, check, compare
+from nbtensor.measuring.comparing import Benchmark, Comparison
 from nbtensor.measuring.inputs import Inputs
 from nbtensor.measuring.progress import Progress
 from nbtensor.measuring.replay import rerun
-from nbtensor.measuring.roofs import Load, Roofline, flops_and_bytes, roofline
-from nbtensor.measuring.sweeping import Point, sweep
-from nbtensor.measuring.timing import Timing
-from nbtensor.measuring.tuning import Candidate, Tuning, tune
+from nbtensor.measuring.roofs import Roofline, flops_and_bytes
+from nbtensor.measuring.studies import NOTHING, Request, carry_out
+from nbtensor.measuring.sweeping import Point
+from nbtensor.measuring.tuning import Tuning
 from nbtensor.measuring.workload import CannotMeasure, Variant, Workload
 
 __all__ = [
+    "NOTHING",
     "Benchmark",
-    "Candidate",
     "CannotMeasure",
     "Comparison",
     "Inputs",
-    "Load",
-    "Outcome",
     "Point",
     "Progress",
+    "Request",
     "Roofline",
-    "Timing",
     "Tuning",
     "Variant",
     "Workload",
-    "benchmark",
-    "check",
-    "compare",
+    "carry_out",
     "flops_and_bytes",
     "rerun",
-    "roofline",
-    "sweep",
-    "tune",
 ]

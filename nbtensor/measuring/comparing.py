@@ -11,12 +11,13 @@ from nbtensor.baseline import Baseline
 from nbtensor.check import Difference
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.measuring import replay
-from nbtensor.measuring.progress import Progress, silent, within
+from nbtensor.measuring.progress import Progress, within
 from nbtensor.measuring.timing import Timing, side_by_side
 from nbtensor.measuring.workload import Variant, Workload, explained
 from nbtensor.run import Run
 
 SECONDS_EACH = 0.9
+SECONDS_TO_RECORD = 0.5e-3  # the most that a short cell should need, once it is warm
 
 _IMITATED = (
     "NumPy was timed on an imitation of some of this work (complex numbers, random draws or a function that it "
@@ -27,10 +28,11 @@ _IMITATED = (
 class Benchmark(NamedTuple):
     """The times are of the compiled work alone: neither side pays for the cell's Python or its fallbacks."""
 
-    variant: Variant
+    device: str
     ours: Timing
     numpy: Timing
     compile_seconds: float  # what this run spent on getting its kernels, from a cache or from nothing
+    other_seconds: float  # and on all else: the cell's own Python, recording it, and its fallbacks
     caveat: str | None = None
 
     @property
@@ -39,9 +41,10 @@ class Benchmark(NamedTuple):
 
     @property
     def repaid_after(self) -> int | None:
-        """The runs after which the time saved outweighs compiling. None if no time is saved."""
+        """The runs after which the time saved outweighs compiling. None if recording may cost all that is saved."""
         saved = self.numpy.median - self.ours.median
-        return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
+        is_saving = saved > min(self.other_seconds, SECONDS_TO_RECORD)
+        return max(math.ceil(self.compile_seconds / saved), 1) if is_saving else None
 
 
 class Outcome(NamedTuple):
@@ -57,30 +60,24 @@ class Comparison(NamedTuple):
     outcomes: list[Outcome]
 
 
-def benchmark(
-    work: Workload, variant: Variant | None = None, progress: Progress = silent, seconds: float = SECONDS_EACH
-) -> Benchmark:
-    variant = variant or work.variant
-    progress(0.0, f"compiling for {variant}")
+def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:
+    run = work.run
     with explained():
-        ready = replay.compiled(work, variant)
-        trials = [(str(variant), replay.on_device(ready)), ("NumPy", replay.in_numpy(work))]
+        trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
         ours, numpy = side_by_side(trials, seconds, progress)
-    compile_seconds = ready.run._compile_seconds + (work.run._compile_seconds if variant == work.variant else 0)
     is_faithful = all(Baseline(case.part.graph, case.part.sites).is_faithful for case in work.cases)
-    return Benchmark(variant, ours, numpy, compile_seconds, None if is_faithful else _IMITATED)
+    caveat = None if is_faithful else _IMITATED
+    return Benchmark(run.device, ours, numpy, run._compile_seconds, run._other_seconds, caveat)
 
 
-def check(work: Workload, variant: Variant | None = None, progress: Progress = silent) -> list[Difference]:
+def checked(work: Workload, progress: Progress) -> Run:
     progress(0.0, "checking against NumPy")
     with explained():
-        differences = replay.checked(replay.compiled(work, variant)).differences or []
-    progress(1.0, "checked")
-    return differences
+        return replay.checked(replay.compiled(work))
 
 
 def compare(
-    work: Workload, variants: Sequence[Variant], progress: Progress = silent, seconds: float = SECONDS_EACH
+    work: Workload, variants: Sequence[Variant], progress: Progress, seconds: float = SECONDS_EACH
 ) -> Comparison:
     """A variant that cannot run gets an error, and does not stop the others."""
     outcomes, trials = list[Outcome](), {}

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nbtensor.backends.device import Executable
 from nbtensor.capture.batch import Batch
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.measuring.workload import CannotMeasure, Case, Workload, explained
-from nbtensor.run import MOST_GRAPHS, Part, Run
+from nbtensor.run import Part, Run
 
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
@@ -70,10 +69,8 @@ class Inputs:
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
         self._kept_bytes = 0
 
-    def observe(self, batch: Batch, executable: Executable) -> None:
-        """Call it before each launch. A graph is replayed on what it was first launched with."""
-        if batch.graph in self._launches or len(self._launches) == MOST_GRAPHS:
-            return
+    def observe(self, batch: Batch) -> None:
+        """Call it before a graph's first launch, which is the one that is replayed."""
         named = [(name, array, *_bounds(array)) for name, array in _arrays_among(self._variables()) if array.size]
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
         origins = [Fresh() if array is None else self._origin(array, named) for array in inputs]
@@ -104,6 +101,12 @@ class Inputs:
             return None
         self._kept_bytes += array.nbytes
         return array.copy()
+
+    def let_go(self, *, keep_names: bool) -> None:
+        """Drops any copies that were not handed over."""
+        self._taken = {}
+        if not keep_names:
+            self._variables = tuple
 
     def workload(self, run: Run) -> Workload:
         """Hands over the copies if it still has them, and otherwise finds the inputs again."""
@@ -168,7 +171,8 @@ def _items_of(value: Any) -> Iterator[tuple[str, object]]:
         return ((f"[{position}]", item) for position, item in enumerate(items))
     if type(value) is dict:
         return ((f"[{key!r}]", item) for key, item in value.items() if type(key) in (str, int))
-    is_plain_object = type(value).__dictoffset__ and type(value).__getattribute__ is object.__getattribute__
+    kind: Any = type(value)
+    is_plain_object = kind.__dictoffset__ and kind.__getattribute__ is object.__getattribute__
     return ((f".{name}", item) for name, item in vars(value).items()) if is_plain_object else iter(())
 
 

@@ -22,7 +22,7 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     variant = variant or work.variant
     device, options = find(variant.device), replace(work.run._options, schedule=variant.schedule)
     run, cases = Run(device, options, work.run._source), list[Case]()
-    run._fallbacks = dict(work.run._fallbacks)
+    run._fallbacks, run._seconds = dict(work.run._fallbacks), work.run._other_seconds
     for case in work.cases:
         old, began = case.part, perf_counter()
         executable, compiles = device.prepare(old.graph, options.after(each.part.executable.plan for each in cases))
@@ -51,7 +51,7 @@ def rerun(work: Workload, variant: Variant | None = None) -> Run:
 def launched(work: Workload, inspect: Callable[[Case, Sequence[Array]], None] | None = None) -> Run:
     """Launches each graph once, and enters that in the run. One that a loop repeated counts for all its passes."""
     run = work.run
-    run._seconds = run._compile_seconds
+    run._seconds += run._compile_seconds
     for case in work.cases:
         arrays, case.part.events, seconds = launch(case)
         case.part.start, case.part.seconds = run._seconds, seconds * case.part.runs

@@ -17,9 +17,9 @@ from nbtensor.codegen.program import Options
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.measuring import replay
-from nbtensor.measuring.progress import Progress, silent, within
+from nbtensor.measuring.progress import Progress, within
 from nbtensor.measuring.timing import side_by_side
-from nbtensor.measuring.workload import Variant, Workload, explained
+from nbtensor.measuring.workload import Workload, explained
 from nbtensor.schedule.costs import passes
 from nbtensor.schedule.plan import Launch
 
@@ -80,12 +80,10 @@ def _bytes(body: UOp) -> int:
     return sum(min(count, each.pointer.size) * each.pointer.element.itemsize for (_, each), count in touched.items())
 
 
-def roofline(
-    work: Workload, variant: Variant | None = None, progress: Progress = silent, seconds: float = SECONDS_EACH
-) -> Roofline:
+def roofline(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Roofline:
     """Here a maths function counts as the arithmetic that it was compiled to."""
     with explained():
-        ready = replay.compiled(work, variant)
+        ready = replay.compiled(work)
         device = find(ready.run.device)
         loads = _loads(ready, device, seconds, within(progress, 0.0, 0.3))
         bandwidth = _bandwidth(device, seconds, within(progress, 0.3, 0.6, "measuring the memory's bandwidth"))

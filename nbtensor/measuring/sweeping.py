@@ -13,10 +13,10 @@ from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.measuring import replay
-from nbtensor.measuring.progress import Progress, silent, within
+from nbtensor.measuring.progress import Progress, within
 from nbtensor.measuring.resizing import Stretch, resized
 from nbtensor.measuring.timing import Timing, side_by_side
-from nbtensor.measuring.workload import CannotMeasure, Case, Variant, Workload, explained
+from nbtensor.measuring.workload import CannotMeasure, Case, Workload, explained
 
 POINTS = 6
 SMALLEST = 1000  # elements of the largest array
@@ -30,9 +30,7 @@ class Point(NamedTuple):
     numpy: Timing
 
 
-def sweep(
-    work: Workload, variant: Variant | None = None, progress: Progress = silent, seconds: float = SECONDS_EACH
-) -> list[Point]:
+def sweep(work: Workload, progress: Progress) -> list[Point]:
     """The longest axis that can be followed through the graphs is given other lengths, and the inputs are repeated."""
     stretches = next(filter(None, (_stretches(work, length) for length in _lengths(work))), None)
     if stretches is None:
@@ -43,9 +41,9 @@ def sweep(
         share(0.0, "compiling")
         with explained(), suppress(ScheduleError):  # a schedule that was written for one size need not fit another
             sized = work._replace(cases=[_resized(case, stretch) for case in work.cases])
-            trials = [("ours", replay.on_device(replay.compiled(sized, variant))), ("NumPy", replay.in_numpy(sized))]
+            trials = [("ours", replay.on_device(replay.compiled(sized))), ("NumPy", replay.in_numpy(sized))]
             elements = max(_elements(case.part.graph) for case in sized.cases)
-            points.append(Point(elements, *side_by_side(trials, seconds, share)))
+            points.append(Point(elements, *side_by_side(trials, SECONDS_EACH, share)))
     return points
 
 

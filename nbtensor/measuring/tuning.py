@@ -24,7 +24,7 @@ from nbtensor.codegen.steps import Schedule
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.measuring import replay
 from nbtensor.measuring.mutations import Steps, followed, mutated, neighbours
-from nbtensor.measuring.progress import Progress, silent, within
+from nbtensor.measuring.progress import Progress, within
 from nbtensor.measuring.timing import Timing, side_by_side
 from nbtensor.measuring.workload import CannotMeasure, Variant, Workload, explained
 from nbtensor.run import Kernel
@@ -58,19 +58,17 @@ class Tuning(NamedTuple):
         return self.default.seconds / self.best.seconds if self.default.seconds and self.best.seconds else 1.0
 
 
-def tune(
-    work: Workload, variant: Variant | None = None, seconds: float = SECONDS, progress: Progress = silent
-) -> list[Tuning]:
+def tune(work: Workload, seconds: float, progress: Progress) -> list[Tuning]:
     """Shares the time among the kernels by how long they take. Each winner is remembered as soon as it is known."""
     with explained():
         deadline = perf_counter() + seconds
-        work = replay.compiled(work, Variant((variant or work.variant).device))
+        work = replay.compiled(work, Variant(work.run.device))
         if not isinstance(work.run._device, CachingDevice):
             raise CannotMeasure("Kernels are tuned on one device at a time. Choose one with --device.")
         weights = _weights(work)
         kernels = [kernel for kernel, weight in weights.most_common() if weight >= LEAST_SHARE * weights.total()]
         kernels = kernels or [max(weights, key=weights.__getitem__)]
-        tunings, whole = {}, sum(weights[kernel] for kernel in kernels)
+        tunings, whole = dict[Kernel, Tuning](), sum(weights[kernel] for kernel in kernels)
         left = whole
         for kernel in kernels:
             if tunings and perf_counter() >= deadline:

@@ -56,7 +56,7 @@ def python_lines(lines: Sequence[str]) -> list[Markup]:
 
 def block(lines: Sequence[Line], form: str, most_bytes: int) -> Markup:
     """A listing's inside. Lines with the same link and mark share an element, and what does not fit is counted."""
-    coloured, size = [], 0
+    coloured, size = list[Line](), 0
     spare = most_bytes - sum(len(line.text) + 8 for line in lines)  # colour gives way before any line does
     for line in lines:
         if size > most_bytes:

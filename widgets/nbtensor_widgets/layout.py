@@ -54,7 +54,9 @@ def arrange(
             boxes[int(each["name"])] = _box(centre.real - width / 2, centre.imag - height / 2, width, height)
         elif "bb" in each:
             left, bottom, right, top = _numbers(each["bb"])
-            frames[int(each["name"].removeprefix("cluster"))] = _box(left, full_height - top, right - left, top - bottom)
+            frames[int(each["name"].removeprefix("cluster"))] = _box(
+                left, full_height - top, right - left, top - bottom
+            )
     for edge in placed.get("edges", ()):
         if edge.get("pos", "").startswith("e,"):
             tip, start, *curve = map(point, edge["pos"].removeprefix("e,").split())

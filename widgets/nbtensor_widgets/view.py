@@ -15,6 +15,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from nbtensor import verdict
+from nbtensor.measuring import Request
 from nbtensor.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import lexer
@@ -26,7 +27,7 @@ LONGEST_PLAIN_TEXT = 4000
 def render(
     run: Run, detail: Detail, *, tab: str = "", notes: Sequence[verdict.Finding] = (), has_controls: bool = False
 ) -> str:
-    """`tab` is the one that starts open. Tabs that wait for a button are left out if there are no controls."""
+    """`tab` is the one that starts open. A full view without controls leaves out the tabs that would be empty."""
     plots = []
     if run.benchmark:
         from nbtensor_widgets.tabs import benchmark  # late, as matplotlib is slow to import
@@ -51,6 +52,13 @@ def render(
         columns=compare.columns(run.comparison) if run.comparison else None,
         plots=plots,
     )
+
+
+def tab_for(request: Request) -> str:
+    """The tab that answers it."""
+    if request.compare is not None or request.tune is not None:
+        return "Compare"
+    return "Benchmark" if request.bench else "Check" if request.check else ""
 
 
 def fill(template: str, **values: Any) -> str:

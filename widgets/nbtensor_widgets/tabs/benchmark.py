@@ -25,9 +25,16 @@ _VARIABLES = ("text", "soft", "rule", "accent", *(f"k{number}" for number in ran
 _COLOURS = {name: f"#0102{number:02x}" for number, name in enumerate(_VARIABLES)}
 _TEXT, _SOFT, _RULE, _ACCENT = list(_COLOURS.values())[:4]
 _STYLE = {
-    **{"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "legend.frameon": False},
-    **{"text.color": _TEXT, "axes.labelcolor": _SOFT, "xtick.labelcolor": _SOFT, "ytick.labelcolor": _SOFT},
-    **{"axes.grid": True, "grid.color": _RULE, "axes.axisbelow": True, "xtick.major.size": 0, "ytick.major.size": 0},
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "text.color": _TEXT,
+    "grid.color": _RULE,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    **{f"{part}.labelcolor": _SOFT for part in ("axes", "xtick", "ytick")},
+    **{f"{axis}tick.major.size": 0 for axis in "xy"},
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
 }
 _DURATIONS = FuncFormatter(lambda seconds, _: duration(seconds) if seconds else "0")
@@ -43,13 +50,17 @@ class Plot(NamedTuple):
 def plots(run: Run) -> list[Plot]:
     found = []
     if run.benchmark:
-        caption = "Bars end at the median, whiskers span the quartiles, and each dot is one run of the compiled work."
+        caption = (
+            "Bars end at the median, whiskers span the quartiles, and each dot is one run of the compiled work. "
+            f"Neither side counts the {duration(run.benchmark.other_seconds)} that this run spent on its Python, "
+            f"on recording and on fallbacks. {run.benchmark.caveat or ''}"
+        )
         found.append(Plot("Time", caption, _drawn(_times, run.benchmark, (9.2, 1.25)), is_wide=True))
     if run.sweep:
         caption = "The same graph on other sizes. Bands span the quartiles."
         found.append(Plot("Sweep over sizes", caption, _drawn(_sweep, run.sweep, (4.5, 2.7))))
     if run.roofline:
-        caption = "The roof was measured on this device. Under the slope memory is the limit; under the flat, arithmetic."
+        caption = "Measured on this device. Under the slope, memory is the limit; under the flat, arithmetic."
         found.append(Plot("Roofline", caption, _drawn(_roofline, (run, run.roofline), (4.5, 2.7))))
     return found
 
@@ -77,7 +88,7 @@ def _times(axes: Axes, benchmark: Benchmark) -> None:
         end = max(timing.high, samples.max(initial=0))
         axes.annotate(duration(timing.median) + remark, (end, y), (8, 0), textcoords="offset points", va="center")
     axes.set(xlim=(0, reach * (1.1 if benchmark.speedup > 1.6 else 1.35)), ylim=(1.5, -0.5))
-    axes.set_yticks([0, 1], ["NumPy", benchmark.variant.device], color=_TEXT)
+    axes.set_yticks([0, 1], ["NumPy", benchmark.device], color=_TEXT)
     axes.xaxis.set(major_formatter=_DURATIONS, major_locator=MaxNLocator(6))
     axes.grid(visible=False, axis="y")
 

@@ -99,7 +99,9 @@ class _Graph:
     def drawn(self, most: int) -> Drawing:
         folding, groups = self.folded(most)
         group_of = {node: number for number, group in enumerate(groups) for node in group}
-        edges = dict.fromkeys((group_of[source], group_of[node]) for node in self.nodes for source in self.sources(node))
+        edges = dict.fromkeys(
+            (group_of[source], group_of[node]) for node in self.nodes for source in self.sources(node)
+        )
         launches = [self.launch_of.get(group[-1]) for group in groups]
         members = defaultdict(list)
         for number, launch in enumerate(launches):
