@@ -14,6 +14,7 @@ import numpy as np
 
 from nbtensor import check
 from nbtensor.backends import Device, find
+from nbtensor.capture import faults
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.places import Place, Site
@@ -64,6 +65,7 @@ class Session:
         self.interrupts = Interrupts(self.hooks)
         self.launches = self.graphs = 0
         self.uncompilable: set[object] = set()
+        self.faults: faults.Faults | None = None
         self.observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
 
     def __enter__(self) -> Session:
@@ -173,6 +175,17 @@ class Session:
             part.start, part.events = began - self.start, events
         part.runs += 1
         part.seconds += perf_counter() - began
+        if events and events[-1].kind == "fault":
+            self.warn_of_faults(batch, events[-1].number)
+
+    def warn_of_faults(self, batch: Batch, flags: int) -> None:
+        self.faults = self.faults or faults.Faults(lambda graph: find("cpu").prepare(graph, Options())[0].run)
+        try:
+            found = self.faults.explain(batch, flags)
+        except Exception:  # the results stand, and matter more than a warning
+            return
+        for message, place in reversed(found):
+            self.hooks.when_free(partial(faults.warn, message, place))
 
     def execute_and_check(self, part: Part, batch: Batch) -> None:
         began = perf_counter()

@@ -28,3 +28,11 @@ def require_deferrable() -> None:
             raise UnsupportedError("a warning filter turns floating-point warnings into errors")
         if not (message or module or line) and issubclass(RuntimeWarning, category):
             return
+
+
+def are_warnings_ignored() -> bool:
+    """Whether the filters drop every RuntimeWarning, so that there is no need to look for any."""
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category) and (action != "ignore" or not (message or module or line)):
+            return action == "ignore"
+    return False

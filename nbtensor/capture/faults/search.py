@@ -1,27 +1,20 @@
-"""Finds the operations that NumPy would have warned of, after the processor has flagged a fault in a launch.
+"""A second graph that follows each floating-point fault forward, element by element, to see if it reaches a result.
 
-The flags alone do not say where, and they also rise for a NaN that came in and for values that `where` throws away.
-So a second graph follows each fault forward, element by element, and reports those that reach a result.
+The processor's flags do not say where a fault arose. They also rise for a NaN that came in, and for values that
+`where` throws away.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache, reduce
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.batch import Batch
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.ops import POINTWISE, VIEWS
-
-Runner = Callable[[Sequence[Any], Sequence[Any]], object]
-
-MOST_SEARCHES = 3  # for one graph in one run, so that a loop over data with NaNs keeps its speed
-MOST_WARNINGS = 8  # for one launch
 
 
 class Kind(NamedTuple):
@@ -53,13 +46,6 @@ _EXACT = frozenset(("absolute", "minimum", "fmin", "fmax", "floor", "ceil", "rin
 _NOBODY = UOp.const(0, dtypes.int32)
 
 
-class Event(Protocol):
-    @property
-    def kind(self) -> str: ...
-    @property
-    def number(self) -> int: ...
-
-
 class Suspect(NamedTuple):
     node: UOp
     kind: Kind
@@ -69,69 +55,8 @@ class Suspect(NamedTuple):
         return f"{self.kind.text} encountered in {_name(self.node)}"
 
 
-class Faults:
-    """One for each run. `prepare` compiles a graph."""
-
-    def __init__(self, prepare: Callable[[UOp], Runner]) -> None:
-        self.prepare = prepare
-        self.searches: Counter[tuple[UOp, int]] = Counter()
-
-    def explain(self, batch: Batch, events: Sequence[Event]) -> list[tuple[str, Hashable]]:
-        """NumPy's warnings for a batch that has just run, each with the place of its operation."""
-        if not events or events[-1].kind != "fault":
-            return []
-        flags, handling = events[-1].number, np.geterr()
-        kinds = tuple(kind for kind in (INVALID, DIVIDE, OVERFLOW) if handling[kind.setting] == "warn")
-        if not kinds or self.searches[batch.graph, flags] >= MOST_SEARCHES:
-            return []
-        self.searches[batch.graph, flags] += 1
-        search = _search(batch.graph, kinds)
-        if not search.suspects or not (search.hides_faults or _holds(batch, _is_spoilt)):
-            return []
-        lost = search.inputs & {store.src[0].slot for store in batch.graph.src}
-        found = _guessed(search, batch, flags) if lost else self._traced(search, batch)
-        places = batch.places() if found else {}
-        return list(dict.fromkeys((suspect.message, places.get(suspect.node)) for suspect in found))
-
-    def _traced(self, search: Search, batch: Batch) -> list[Suspect]:
-        """Each run of the search gives the latest suspect below a ceiling that is to blame for some element."""
-        if search.graph is None:
-            return []
-        run, blamed = self.prepare(search.graph), np.zeros(1, np.int32)
-        arrays = [*(batch.arrays[slot] for slot in sorted(search.inputs)), blamed]
-        found: list[Suspect] = []
-        ceiling = len(search.suspects) + 1
-        while ceiling > 1 and len(found) < MOST_WARNINGS:
-            run(arrays, [ceiling, *batch.scalars])
-            if ceiling := int(blamed[0]):
-                found.insert(0, search.suspects[ceiling - 1])
-        return found
-
-
-def _is_spoilt(array: Any) -> bool:
-    return not (math.isfinite(array.min()) and math.isfinite(array.max()))
-
-
-def _holds(batch: Batch, test: Callable[[Any], Any]) -> bool:
-    results = (batch.arrays[store.src[0].slot] for store in batch.graph.src)
-    return any(test(array) for array in results if array.dtype.kind == "f")
-
-
-def _guessed(search: Search, batch: Batch, flags: int) -> list[Suspect]:
-    """Work in place leaves no inputs to search, so each flag that the results bear out goes to its likeliest cause."""
-    signs: dict[Kind, Any] = {DIVIDE: np.isinf, OVERFLOW: np.isinf}
-    if all(node.op in _NAMES or node.op not in POINTWISE for node in batch.graph.toposort()):
-        signs[INVALID] = np.isnan  # any other operation may raise this flag for a NaN that came in
-    found = []
-    for kind, sign in signs.items():
-        suspects = [suspect for suspect in search.suspects if suspect.kind is kind]
-        if suspects and flags & kind.flag and (search.hides_faults or _holds(batch, lambda a: sign(a).any())):  # noqa: B023
-            found.append(min(suspects, key=lambda suspect: suspect.node.op in (Ops.ADD, Ops.SUB, Ops.MUL)))
-    return found
-
-
 class Search:
-    """The graph that finds who is to blame. Suspect n has the code n + 1, and variable 0 is the ceiling on codes."""
+    """Its graph gives the lowest and the highest code to blame. Suspect n has code n + 1; variable 0 is a ceiling."""
 
     def __init__(self, graph: UOp, kinds: tuple[Kind, ...]) -> None:
         self.kinds = kinds
@@ -144,20 +69,23 @@ class Search:
         for node in nodes:
             self.blame[node] = self._blame_for(node)
         self.hides_faults = any(not suspect.node.dtype.is_float for suspect in self.suspects)  # integers show none
-        worst = _worst(_overall(self.blame[result]) for result in results)
-        self.graph = None if worst is _NOBODY else self._storing(worst)
+        blames = [self.blame[result] for result in results if self.blame[result] is not _NOBODY]
+        latest = _worst(map(_overall, blames))
+        earliest = -_worst(_overall(blame.eq(0).where(-self.ceiling, -blame)) for blame in blames)
+        self.graph = self._storing(earliest, latest) if blames else None
 
-    def _storing(self, worst: UOp) -> UOp:
-        """Numbers the slots without gaps: the inputs, and then the answer."""
+    def _storing(self, *codes: UOp) -> UOp:
+        """Numbers the slots without gaps: the inputs, and then the answers."""
         slots, renamed = sorted(self.inputs), {}
-        for node in worst.toposort(lambda node: node.dtype.kind != "V"):
+        for node in UOp.sink(*codes).toposort(lambda node: node.dtype.kind != "V")[:-1]:
             if node.op is Ops.BUFFER:
                 renamed[node] = UOp.buffer(slots.index(node.slot), node.size, node.dtype)
             elif node.op is Ops.DEFINE_VAR:
                 renamed[node] = node.replace(arg=node.arg._replace(slot=node.slot + 1))
             else:
                 renamed[node] = node.with_src(renamed.get(source, source) for source in node.src)
-        return UOp.sink(UOp.buffer(len(slots), 1, dtypes.int32).store(renamed[worst].reshape([1])))
+        answers = enumerate((renamed[code].reshape([1]) for code in codes), len(slots))
+        return UOp.sink(*(UOp.buffer(slot, 1, dtypes.int32).store(answer) for slot, answer in answers))
 
     def _blame_for(self, node: UOp) -> UOp:
         inherited = self._inherited(node)
@@ -188,9 +116,6 @@ class Search:
         if node.op in VIEWS or node.op is Ops.ASSIGN:
             return node.replace(dtype=dtypes.int32, src=shaped)
         return shaped[0] if node.src[0].shape == node.shape and len(shaped) == 1 else _NOBODY
-
-
-_search = lru_cache(64)(Search)
 
 
 def _name(node: UOp) -> str:
