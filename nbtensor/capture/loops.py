@@ -15,8 +15,8 @@ from nbtensor.capture.places import Place
 if TYPE_CHECKING:
     from nbtensor.capture.hooks import Hooks
 
-CUT = 64  # operations in the graph of a long loop
-EVEN_CUT = 40  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
+CUT = 320  # operations in the graph of a long loop; every cut stores all the arrays that have names
+EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 PATIENCE = 3  # poor passes in a row before the original loop takes over
 
 # What recording costs, as the elements that NumPy would compute in that time.
