@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from nbtensor.measuring import Benchmark
     from nbtensor.run import Run
 
+FEW_ULPS = 20
+
 
 class Finding(NamedTuple):
     text: str
@@ -63,7 +65,8 @@ def agreement(differences: Sequence[Difference]) -> Finding:
     if not (absolute := max(difference.absolute for difference in differences)):
         return Finding("equal to NumPy", "good")
     ulps = max(difference.ulps for difference in differences)
-    return Finding(f"agrees with NumPy within {absolute:.2g} ({ulps:.3g} ULP)", "good")
+    # A sum that nearly cancels is many ULP away however accurate it is.
+    return Finding(f"agrees with NumPy within {f'{ulps:.2g} ULP' if ulps < FEW_ULPS else f'{absolute:.2g}'}", "good")
 
 
 def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:

@@ -123,8 +123,8 @@ class UopMagics(Magics):
 def _noting_inputs(session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
     """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
     takes = given.request != NOTHING or outputs.is_exporting()
-    inputs = session.run._inputs = Inputs(lambda: chain(cell.variables(names), list(names.items())), take=takes)
-    session.observer = inputs.observe
+    inputs = Inputs(session.run, lambda: chain(cell.variables(names), list(names.items())), take=takes)
+    session.run._inputs, session.observer = inputs, inputs.observe
     try:
         yield
     finally:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.ir.evaluate import Array, values_of
+from nbtensor.ir.evaluate import FOLDS, UFUNCS, Array, values_of
 from nbtensor.ir.ops import VIEWS
 
 
@@ -166,4 +166,21 @@ def special_function(node: UOp, context: Context) -> Step | None:
     return None
 
 
-IDIOMS = (product, minimum, first_extreme, lookup, finiteness, clip, special_function)
+def promotion(node: UOp, context: Context) -> Step | None:
+    """Arithmetic on mixed types, and sums in a wider one. NumPy casts a little at a time, and makes no array of it."""
+
+    def uncast(source: UOp) -> UOp:
+        is_implicit = source.op is Ops.CAST and np.can_cast(source.src[0].dtype.numpy, source.dtype.numpy)
+        return source.src[0] if is_implicit and context.places.get(source) is context.places.get(node) else source
+
+    if (operands := tuple(map(uncast, node.src))) == node.src:
+        return None
+    common = node.src[0].dtype.numpy
+    if node.op is Ops.REDUCE_AXIS:
+        return Step(partial(FOLDS[node.arg[0]].reduce, axis=node.arg[1], dtype=common, keepdims=True), operands)
+    if isinstance(function := UFUNCS.get(node.op), np.ufunc):
+        return Step(partial(function, signature=(*[common] * function.nin, None)), operands, is_pointwise=True)
+    return None
+
+
+IDIOMS = (product, minimum, first_extreme, lookup, finiteness, clip, special_function, promotion)

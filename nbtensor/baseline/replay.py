@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from time import perf_counter
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -23,6 +24,7 @@ LEAST_REUSED_BYTES = 256 * 1024  # from this size on, NumPy's operators write ov
 _OPERATORS = frozenset((Ops.ADD, Ops.SUB, Ops.MUL, Ops.FDIV, Ops.NEG, Ops.AND, Ops.OR, Ops.XOR, Ops.SHL, Ops.SHR))
 _MARKERS = frozenset((Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH, Ops.NOOP, Ops.COPY))
 _SHARING = (VIEWS | _MARKERS | {Ops.BITCAST}) - {Ops.PAD}  # their values may lie in their source's memory
+_FREE = _SHARING | {Ops.CONST}  # most are capture's own, and the user made no such call
 _NOT_IN_NUMPY = frozenset(("erf", "erfc", "ctlz", "cttz"))
 
 
@@ -41,6 +43,7 @@ class Baseline:
         for operand in last_use.keys() - self._stores.values():
             self._dying[last_use[operand]].append(operand)
         self._reused = self._reuses()
+        self.seconds: dict[UOp, float] = {}  # what the latest run spent in NumPy on each node, without our own steps
 
     @property
     def is_faithful(self) -> bool:
@@ -72,6 +75,7 @@ class Baseline:
     def run(self, arrays: Sequence[Array | None], scalars: Sequence[Any]) -> dict[int, Array]:
         """The value of each slot that is stored to. Those that have an array are written; the others are made."""
         values: dict[UOp, Array] = {}
+        self.seconds = {}
         with np.errstate(all="ignore"):
             for node, (function, operands, _) in self._steps.items():
                 if node.op is Ops.BUFFER:
@@ -81,18 +85,39 @@ class Baseline:
                 else:
                     values[node] = self._value(node, function, [values[operand] for operand in operands], values)
                 for operand in self._dying[node]:
-                    del values[operand]
+                    if self._memory[operand] in self.seconds:  # NumPy's code pays for freeing its temporaries too
+                        self._timed(self._memory[operand], values.__delitem__, operand)
+                    else:
+                        del values[operand]
         return self._stored(values, arrays)
+
+    def _timed(self, node: UOp, function: Callable[..., Any], *operands: Any) -> Any:
+        began = perf_counter()
+        result = function(*operands)
+        self.seconds[node] = perf_counter() - began + self.seconds.get(node, 0.0)
+        return result
 
     def _value(self, node: UOp, function: Any, operands: list[Array], values: Mapping[UOp, Array]) -> Array:
         spent = values[self._reused[node]] if node in self._reused else None
         can_write = spent is not None and spent.flags.writeable
         if node.op is Ops.ASSIGN:
-            return _assigned(node, *operands, in_place=can_write)
+            return self._assigned(node, *operands, in_place=can_write)
         if self._steps[node].is_pointwise:  # NumPy broadcasts as it goes
             operands = list(map(unstretched, operands))
-        result = np.asarray(function(*operands, out=spent) if can_write else function(*operands), node.dtype.numpy)
+        if node.op not in _FREE:
+            function = partial(self._timed, node, partial(function, out=spent) if can_write else function)
+        result = np.asarray(function(*operands), node.dtype.numpy)
         return result if result.shape == node.shape else np.broadcast_to(result, node.shape)
+
+    def _assigned(self, node: UOp, old: Array, value: Array, *, in_place: bool) -> Array:
+        if not any(old.strides) and not any(unstretched(old).tobytes()):
+            version = np.zeros(old.shape, old.dtype)  # not timed, as `np.concatenate` and its kin clear nothing
+        else:
+            version = old if in_place and old.flags.c_contiguous else self._timed(node, old.copy)
+        shape, strides, offset = node.arg
+        window = as_strided(version.reshape(-1)[offset:], shape, [stride * version.itemsize for stride in strides])
+        self._timed(node, window.__setitem__, ..., value.copy() if np.may_share_memory(value, version) else value)
+        return cast(Array, version)
 
     def _stored(self, values: Mapping[UOp, Array], arrays: Sequence[Array | None]) -> dict[int, Array]:
         targets = {buffer.slot: array for buffer in self._stores if (array := arrays[buffer.slot]) is not None}
@@ -104,10 +129,15 @@ class Baseline:
                 continue
             is_endangered = any(np.may_share_memory(value, other) for other in targets.values())
             is_view = self._memory[node].op is Ops.BUFFER or not value.flags.writeable
-            results[buffer.slot] = value.copy() if is_endangered or (is_view and target is None) else value
-        for slot, target in targets.items():
-            if results[slot] is not target:
-                target.reshape(results[slot].shape)[...] = results[slot]
+            if is_view and target is None:
+                results[buffer.slot] = self._timed(node, value.copy)
+            else:
+                results[buffer.slot] = value.copy() if is_endangered else value
+        for buffer, node in self._stores.items():
+            if (target := targets.get(buffer.slot)) is not None and (result := results[buffer.slot]) is not target:
+                write = target.reshape(result.shape).__setitem__
+                # `+=` and `out=` write where the result belongs, and cannot be told from an assignment.
+                (write if self._steps[node].is_pointwise else partial(self._timed, node, write))(..., result)
         return results | targets
 
 
@@ -134,7 +164,7 @@ def _plain_step(node: UOp) -> Step:
 
 
 def _widened(node: UOp, step: Step) -> Step:
-    if step.operands != node.src:  # a product, which is quick only in the types of BLAS
+    if len(step.operands) == 2:  # a product, which is quick only in the types of BLAS
         return step._replace(function=lambda *factors: step.function(*map(_as_float64, factors)))
     wide = np.float64 if node.dtype.itemsize < 8 else np.longdouble
     fold = partial(np.add.reduce, keepdims=True) if node.op is Ops.REDUCE_AXIS else np.add.accumulate
@@ -143,17 +173,6 @@ def _widened(node: UOp, step: Step) -> Step:
 
 def _as_float64(factor: Array) -> Array:
     return np.broadcast_to(unstretched(factor).astype(np.float64, copy=False), factor.shape)
-
-
-def _assigned(node: UOp, old: Array, value: Array, *, in_place: bool) -> Array:
-    if not any(old.strides) and not any(unstretched(old).tobytes()):  # as `np.concatenate` starts: no page is touched
-        version = np.zeros(old.shape, old.dtype)
-    else:
-        version = old if in_place and old.flags.c_contiguous else np.array(old, order="C")
-    shape, strides, offset = node.arg
-    window = as_strided(version.reshape(-1)[offset:], shape, [stride * version.itemsize for stride in strides])
-    window[...] = value.copy() if np.may_share_memory(value, version) else value
-    return version
 
 
 def _is_all_of(value: Array, target: Array) -> bool:

@@ -88,6 +88,10 @@ def compare(
                 run = replay.checked(ready := replay.compiled(work, variant))
             except (ScheduleError, DeviceError, CannotRun) as error:
                 outcomes.append(Outcome(variant, None, [], None, str(error)))
+            except MemoryError:
+                raise
+            except Exception as error:  # such as a driver that cannot build
+                outcomes.append(Outcome(variant, None, [], None, f"{type(error).__name__}: {error}"))
             else:
                 outcomes.append(Outcome(variant, None, run.differences or [], run))
                 trials[number] = str(variant), replay.on_device(ready)

@@ -62,8 +62,8 @@ Origin = Array | Named | Produced | Fresh | None  # None: the array had no name,
 class Inputs:
     """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
 
-    def __init__(self, variables: Variables, *, take: bool = False) -> None:
-        self._variables, self._takes = variables, take
+    def __init__(self, run: Run, variables: Variables, *, take: bool = False) -> None:
+        self._parts, self._variables, self._takes = run._parts, variables, take
         self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
         self._taken: dict[UOp, list[Array | None]] = {}
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
@@ -98,9 +98,17 @@ class Inputs:
         if name:
             return Named(name, _form(whole), Window(start - low, array.nbytes, array.dtype))
         if array.nbytes > min(SMALL_BYTES, MOST_KEPT_BYTES - self._kept_bytes):
-            return None
+            return self._from_a_later_pass(array)
         self._kept_bytes += array.nbytes
         return array.copy()
+
+    def _from_a_later_pass(self, array: Array) -> Produced | None:
+        """Only a graph's first launch was watched, so that one's result stands in for those of the others."""
+        for first, last, graph, slot in reversed(self._results):
+            dtype = next(store.src[0].dtype.numpy for store in graph.src if store.src[0].slot == slot)
+            if self._parts[graph].runs > 1 and (last - first, dtype) == (array.nbytes, array.dtype):
+                return Produced(graph, slot, Window(0, array.nbytes, array.dtype))
+        return None
 
     def let_go(self, *, keep_names: bool) -> None:
         """Drops any copies that were not handed over."""

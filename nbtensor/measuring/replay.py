@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 
@@ -11,6 +12,7 @@ from nbtensor.backends import find
 from nbtensor.backends.device import Event
 from nbtensor.baseline import Baseline
 from nbtensor.codegen.addressing import refuse_unknown
+from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.measuring.timing import Trial
 from nbtensor.measuring.workload import Case, Variant, Workload, explained
@@ -77,13 +79,23 @@ def on_device(work: Workload) -> Trial:
 
 
 def in_numpy(work: Workload) -> Trial:
-    baselines = [Baseline(case.part.graph, case.part.sites) for case in work.cases]
+    baselines, charges = [Baseline(case.part.graph, case.part.sites) for case in work.cases], _charges(work)
 
-    def seconds(case: Case, baseline: Baseline) -> float:
-        private, began = case.private_inputs(), perf_counter()
-        results = baseline.run(private, case.scalars)
-        elapsed = perf_counter() - began
-        del results  # freeing them is timed on neither side
-        return elapsed * case.part.runs
+    def seconds(case: Case, baseline: Baseline, times: Mapping[UOp, int]) -> float:
+        baseline.run(case.private_inputs(), case.scalars)
+        return sum(spent * times.get(node, case.part.runs) for node, spent in baseline.seconds.items())
 
-    return lambda: sum(map(seconds, work.cases, baselines))
+    return lambda: max(sum(map(seconds, work.cases, baselines, charges)), 1e-9)
+
+
+def _charges(work: Workload) -> list[dict[UOp, int]]:
+    """For each graph, how often the plain cell does each node's work.
+
+    To learn a scalar, or to check an index, capture launches work that a later graph does again. NumPy does it once.
+    """
+    charges, later = list[dict[UOp, int]](), Counter[int]()
+    for case in reversed(work.cases):
+        calls, runs = {node: id(site) for node, site in case.part.sites.items()}, case.part.runs
+        charges.append({node: max(runs - later[call], 0) for node, call in calls.items()})
+        later |= Counter(dict.fromkeys(calls.values(), runs))
+    return charges[::-1]

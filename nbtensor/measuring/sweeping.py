@@ -25,7 +25,7 @@ SECONDS_EACH = 0.15
 
 
 class Point(NamedTuple):
-    elements: int  # of the largest input or result
+    elements: int  # of the largest input or result that changes size
     ours: Timing
     numpy: Timing
 
@@ -35,14 +35,16 @@ def sweep(work: Workload, progress: Progress) -> list[Point]:
     stretches = next(filter(None, (_stretches(work, length) for length in _lengths(work))), None)
     if stretches is None:
         raise CannotMeasure("This cell's shapes depend on one another in a way that a sweep cannot follow.")
-    points = []
+    points, doubled = [], Stretch(stretches[0].old, 2 * stretches[0].old)
+    growing = [_growing(case.part.graph, doubled) for case in work.cases]
     for number, stretch in enumerate(stretches):
         share = within(progress, number / len(stretches), (number + 1) / len(stretches), f"length {stretch.new:,}")
         share(0.0, "compiling")
         with explained(), suppress(ScheduleError):  # a schedule that was written for one size need not fit another
             sized = work._replace(cases=[_resized(case, stretch) for case in work.cases])
             trials = [("ours", replay.on_device(replay.compiled(sized))), ("NumPy", replay.in_numpy(sized))]
-            elements = max(_elements(case.part.graph) for case in sized.cases)
+            graphs = (_sizes(case.part.graph) for case in sized.cases)
+            elements = max(sizes[slot] for sizes, slots in zip(graphs, growing, strict=True) for slot in slots)
             points.append(Point(elements, *side_by_side(trials, SECONDS_EACH, share)))
     return points
 
@@ -63,7 +65,9 @@ def _stretches(work: Workload, old: int) -> list[Stretch]:
     def sizes(new: int) -> tuple[int, int] | None:
         with suppress(ValueError, StopIteration):
             sized = [resized(graph, Stretch(old, new))[graph] for graph in graphs]
-            return max(map(_elements, sized)), max(node.size for graph in sized for node in graph.toposort())
+            return max(max(_sizes(graph).values()) for graph in sized), max(
+                node.size for graph in sized for node in graph.toposort()
+            )
         return None
 
     if (own := sizes(old)) is None or (doubled := sizes(2 * old)) is None or doubled[0] < 1.5 * own[0]:
@@ -77,15 +81,20 @@ def _stretches(work: Workload, old: int) -> list[Stretch]:
     return found if len(found) > 1 else []
 
 
-def _elements(graph: UOp) -> int:
-    return max(node.size for node in graph.toposort() if node.op is Ops.BUFFER)
+def _sizes(graph: UOp) -> dict[int, int]:
+    return {node.slot: node.size for node in graph.toposort() if node.op is Ops.BUFFER}
+
+
+def _growing(graph: UOp, stretch: Stretch) -> list[int]:
+    before, after = _sizes(graph), _sizes(resized(graph, stretch)[graph])
+    return [slot for slot in before if after[slot] > before[slot]]
 
 
 def _resized(case: Case, stretch: Stretch) -> Case:
     if stretch.old == stretch.new:
         return case
     new = resized(case.part.graph, stretch)
-    sizes = {node.slot: node.size for node in new.values() if node.op is Ops.BUFFER}
+    sizes = _sizes(new[case.part.graph])
     places = {new[node]: site for node, site in case.part.sites.items() if node in new}
     inputs = [None if each is None else _repeated(each, sizes[slot]) for slot, each in enumerate(case.inputs)]
     return Case(replace(case.part, graph=new[case.part.graph], places=places.copy), inputs, case.scalars)

@@ -87,7 +87,7 @@ class Explorer:
     def _fill_editor(self) -> None:
         kernels = self.run.kernels[: FULL.kernels]
         self.schedule.value = "\n".join(f"{kernel.name}: {kernel._binary.program.schedule}" for kernel in kernels)
-        self.schedule.rows = min(len(kernels) + 1, 6)
+        self.schedule.rows = min(max(len(kernels), 2), 6)
 
     def _device_was_chosen(self, change: dict[str, str]) -> None:
         if not self.device.disabled:

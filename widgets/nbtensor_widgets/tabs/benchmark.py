@@ -81,11 +81,11 @@ def _times(axes: Axes, benchmark: Benchmark) -> None:
     rows = [(benchmark.numpy, _SOFT, ""), (benchmark.ours, _ACCENT, f", {ratio(benchmark.speedup)} NumPy's speed")]
     reach = max(timing.high for timing, _, _ in rows) * 1.12
     for y, (timing, colour, remark) in enumerate(rows):
-        samples = np.array([seconds for seconds in timing.samples[:60] if seconds <= reach])
+        samples = np.array([seconds for seconds in timing.samples[:60] if seconds <= timing.high + reach / 10])
         axes.barh(y, timing.median, height=0.62, color=colour, alpha=0.35, linewidth=0)
         axes.plot([timing.low, timing.high], [y, y], "|-", color=colour, markersize=9)
         axes.plot(samples, y + np.linspace(-0.24, 0.24, len(samples)), ".", color=colour, markersize=3, alpha=0.7)
-        end = max(timing.high, samples.max(initial=0))
+        end = samples.max(initial=timing.high)
         axes.annotate(duration(timing.median) + remark, (end, y), (8, 0), textcoords="offset points", va="center")
     axes.set(xlim=(0, reach * (1.1 if benchmark.speedup > 1.6 else 1.35)), ylim=(1.5, -0.5))
     axes.set_yticks([0, 1], ["NumPy", benchmark.device], color=_TEXT)
@@ -101,7 +101,7 @@ def _sweep(axes: Axes, points: Sequence[Point]) -> None:
         lows, highs = [timing.low for timing in timings], [timing.high for timing in timings]
         axes.fill_between(sizes, lows, highs, color=colour, alpha=0.2, linewidth=0)
     _logarithmic(axes, "elements", EngFormatter(sep=""), _DURATIONS)
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right")
 
 
 def _roofline(axes: Axes, data: tuple[Run, Roofline]) -> None:

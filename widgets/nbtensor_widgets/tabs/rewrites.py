@@ -24,6 +24,7 @@ TREE_DEPTH, TREE_LINES = 3, 60
 
 class Entry(NamedTuple):
     is_rule: bool
+    changes: bool
     name: str
     explanation: str
     summary: str
@@ -46,8 +47,9 @@ def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
         totals = Counter(firing.rule for firing in step.firings)
         if totals:
             summary += f" Rules that fired: {', '.join(f'{name} ({times:,})' for name, times in totals.items())}."
-        panes = (block(condensed(lines), "uops", PASS_BYTES) for lines in marked([before, after]))
-        yield Entry(False, step.name, step.explanation, summary, *panes)
+        changes = step.before is not step.after
+        panes = (block(condensed(lines) if changes else lines, "uops", PASS_BYTES) for lines in marked([before, after]))
+        yield Entry(False, changes, step.name, step.explanation, summary, *panes)
         seen = Counter[str]()
         for firing in step.firings:
             if seen[firing.rule] < FIRINGS_OF_A_RULE and seen.total() < FIRINGS_OF_A_PASS:
@@ -58,7 +60,8 @@ def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
 def _firing(firing: Firing, summary: str) -> Entry:
     before, after = set(firing.before.toposort()), set(firing.after.toposort())
     panes = _tree(firing.before, after, "removed"), _tree(firing.after, before, "added")
-    return Entry(True, firing.rule, firing.explanation, summary, *(block(each, "uops", FIRING_BYTES) for each in panes))
+    blocks = (block(pane, "uops", FIRING_BYTES) for pane in panes)
+    return Entry(True, True, firing.rule, firing.explanation, summary, *blocks)
 
 
 def _tree(root: UOp, shared: set[UOp], mark: str) -> list[Line]:

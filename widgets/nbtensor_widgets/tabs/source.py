@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbtensor.run import Run
+from nbtensor.run import Part, Run
 from nbtensor_widgets.highlighting import python_lines
 
 SHORT_SOURCE = 40  # lines; of a longer one, only those near the work are shown
 NEAR = 2
 MOST_NOTES = 3
+MOST_GRAPHS = 16
+LEAST_SAVING = 512  # bytes
 
 
 class Saving(NamedTuple):
     name: str
     size: int
+    last_use: int
 
 
 class Row(NamedTuple):
@@ -37,8 +41,9 @@ def rows(run: Run, most: int) -> list[Row]:
             kernels[line].append(number)
     for line, reason in run.fallbacks:
         fallbacks[line].append(reason)
-    for line, saving in dict.fromkeys(_savings(run)):
-        savings[line].append(saving)
+    for part in list(run._parts.values())[:MOST_GRAPHS]:
+        for line, saving in _savings(run, part) if part.runs == 1 else ():
+            savings[line].append(saving)
 
     texts = run._source.rstrip().split("\n")
     texts[0] = texts[0].removeprefix("# ") if texts[0].startswith("# %%uop") else texts[0]
@@ -53,13 +58,18 @@ def rows(run: Run, most: int) -> list[Row]:
     ]
 
 
-def _savings(run: Run) -> Iterator[tuple[int, Saving]]:
+def _savings(run: Run, part: Part) -> Iterator[tuple[int, Saving]]:
     """Named arrays that only their own kernel uses: they reach memory for the sake of the name alone."""
-    for part in run._parts.values():
-        launches = part.executable.plan.launches
-        loaded = {slot for launch in launches for slot in launch.reads}
-        used = {source for launch in launches for node in launch.nodes for source in node.src}
-        for target, value in (store.src for store in part.graph.src):
-            site = part.stored.get(target.slot)
-            if site and site.place.name and value in used and target.slot not in loaded:
-                yield site.line, Saving(site.place.name, value.size * value.dtype.itemsize)
+    launches, texts = part.executable.plan.launches, run._source.split("\n")
+    loaded = {slot for launch in launches for slot in launch.reads}
+    users = [node for launch in launches for node in launch.nodes if node in part.sites]
+    uses = {(source, part.sites[node].line) for node in users for source in node.src}
+    for target, value in (store.src for store in part.graph.src):
+        site, size = part.stored.get(target.slot), value.size * value.dtype.itemsize
+        if not (site and (name := site.place.name)) or site.place.function or target.slot in loaded:
+            continue
+        mentions = [line for line, text in enumerate(texts, 1) if re.search(rf"\b{re.escape(name)}\b", text)]
+        last = max(mentions, default=0)
+        is_needed = (value, last) not in uses or any(fallback.line == last for fallback in run.fallbacks)
+        if size >= LEAST_SAVING and last > site.line and not is_needed:
+            yield site.line, Saving(name, size, last)
