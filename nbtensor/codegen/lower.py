@@ -10,8 +10,10 @@ from nbtensor.codegen.nest import Nest
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.phases import bind_specials, parallel_loops, separate_phases
+from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
 from nbtensor.codegen.steps import Schedule
+from nbtensor.codegen.transposing import transpose_in_registers
 from nbtensor.codegen.unrolling import write_out_copies
 from nbtensor.codegen.vectorising import vectorise
 from nbtensor.ir import AxisKind, Ops, UOp
@@ -46,6 +48,8 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
         partial(write_out_copies, fused=target.has_fma),
         simplify,
         vectorise,
+        *([transpose_in_registers] if target.any_width else []),
+        place_prefetches,
     ):
         graph = checked(_run(lowering, graph), Stage.KERNEL)
     instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
