@@ -6,11 +6,14 @@ import math
 
 from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
 from nbtensor.codegen.program import Target
+from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.schedule.costs import cost_of, passes
 
 FOLD_LANES_COST = 8
 NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
+MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
+SHORT_ROW = 16  # elements; rows up to this long are transposed whole
 
 
 def lane_loops(nest: Nest, target: Target) -> list[UOp]:
@@ -28,14 +31,21 @@ def lane_loops(nest: Nest, target: Target) -> list[UOp]:
 
 
 def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
-    width = min(loop.extent, lanes_in_a_register(nest, loop, target))
+    unit = lanes_in_a_register(nest, loop, target)
+    width = loop.extent / -(-loop.extent // unit)  # the lanes that do useful work
+    pieces = loop.extent.bit_count() if loop.extent < unit else 1  # in which an odd vector is moved
+    transposed = {access for accesses in row_loops(nest, loop, target).values() for access in accesses}
     busiest = max(passes(spanned(node)) for node in nest.nodes if loop in spanned(node))
     gain = 0.0
     for node in nest.nodes:
         if node.op is Ops.REDUCE and node.src[1] is loop:
             gain -= FOLD_LANES_COST * _times_folded(node, nest)
         if loop in spanned(node):
-            cost = _access_cost(node, loop, width) if node.op in (Ops.LOAD, Ops.STORE) else cost_of(node)
+            cost: float = cost_of(node)
+            if node in transposed:
+                cost += 2 * math.log2(width)
+            elif node.op in (Ops.LOAD, Ops.STORE):
+                cost = _access_cost(node, loop, width) * pieces
             saved = cost_of(node) - cost / width
             if node.op is Ops.LOAD and saved <= 0 and loop not in nest.outputs:
                 gain -= cost / width * busiest  # lanes of a fold are not packed, so they are gathered each time
@@ -50,7 +60,32 @@ def _times_folded(reduction: UOp, nest: Nest) -> int:
     return passes(reduction.ranges - own)
 
 
-def _access_cost(access: UOp, loop: UOp, width: int) -> float:
+def row_loops(nest: Nest, lanes: UOp, target: Target) -> dict[UOp, list[UOp]]:
+    """The loops along the rows that the lanes cut across. Once one is unrolled, its accesses transpose in registers."""
+    rows: dict[UOp, list[UOp]] = {}
+    if target.any_width and not nest.in_place and lanes.extent >= lanes_in_a_register(nest, lanes, target):
+        for access in (*nest.loads, *nest.stores):
+            if (stride_of(access, lanes) or 0) > 1 and _is_streamed(access, nest):
+                for loop in access.ranges - nest.scanned:
+                    if is_static(loop) and loop.extent > 1 and stride_of(access, loop) == 1:
+                        rows.setdefault(loop, []).append(access)
+    copies = {loop: row_length(nest, loop, lanes, target) for loop in nest.counters if loop in rows}
+    counts = {node: math.prod(copies.get(loop, 1) for loop in spanned(node)) for node in nest.nodes}
+    fits = max(counts.values()) <= MOST_COPIES and sum(_size(node) * n for node, n in counts.items()) <= MOST_CODE
+    return {loop: rows[loop] for loop in copies} if fits else {}
+
+
+def _is_streamed(access: UOp, nest: Nest) -> bool:
+    """Whether no long loop comes back to the same element. What is read many times is better packed."""
+    return all(loop in access.ranges or loop.extent <= SHORT_ROW for loop in nest.outputs)
+
+
+def row_length(nest: Nest, row: UOp, lanes: UOp, target: Target) -> int:
+    """How much of a row to transpose at a time."""
+    return row.extent if row.extent <= SHORT_ROW else min(lanes_in_a_register(nest, lanes, target), SHORT_ROW)
+
+
+def _access_cost(access: UOp, loop: UOp, width: float) -> float:
     stride = stride_of(access, loop)
     if stride is not None and abs(stride) <= (NEAR_STRIDE if access.op is Ops.LOAD else 1):
         return cost_of(access) * max(abs(stride), 1)
@@ -64,23 +99,29 @@ def lanes_in_a_register(nest: Nest, loop: UOp, target: Target) -> int:
     return max(target.vector_bytes // max((node.dtype.itemsize for node in values), default=8), 1)
 
 
-def vectors_in_flight(nest: Nest, loop: UOp, target: Target, most_code: int) -> int:
+def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
     """As many as fit the registers, and more where each operation waits for the one before it."""
     depth: dict[UOp, int] = {}
     for node in nest.nodes:
         depth[node] = max((depth[source] for source in node.src), default=0) + (cost_of(node) == 1)
     copies = passes(each for each in nest.outputs if kind_of(each) is AxisKind.UNROLL)
-    wanted = target.registers // (4 if depth[nest.body] >= 24 else 8) * (2 if target.registers <= 16 else 1)
+    is_chain = depth[nest.body] >= 24
+    wanted = target.registers // (4 if is_chain else 8) * (2 if target.registers <= 16 else 1)
     if loop not in nest.folded and nest.folded and is_light_fold(nest):
         wanted = target.registers // 2 // accumulators(nest)  # a column's sum reads long runs of each row
-    count = min(wanted // copies, most_code // max(code_size(nest, loop), 1))
+    is_long_chain = is_chain and 2 * depth[nest.body] > code_size(nest)  # one vector would leave the processor idle
+    count = min(wanted // copies, MOST_CODE * (1 + is_long_chain) // max(code_size(nest, loop), 1))
     return 1 << max(count, 1).bit_length() - 1
 
 
 def code_size(nest: Nest, loop: UOp | None = None) -> int:
     """The instructions once unrolled, in all or of those that depend on one loop."""
     nodes = (node for node in nest.nodes if loop is None or loop in spanned(node))
-    return sum((cost if (cost := cost_of(node)) > 8 else min(cost, 1)) * _copies(node) for node in nodes)
+    return sum(_size(node) * _copies(node) for node in nodes)
+
+
+def _size(node: UOp) -> int:
+    return cost if (cost := cost_of(node)) > 8 else min(cost, 1)
 
 
 def _copies(node: UOp) -> int:

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import takewhile
 
 from nbtensor.codegen import estimates
-from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, memory_of, spanned, stride_of
-from nbtensor.codegen.phases import LONGEST_RUN, separate_phases
-from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.estimates import MOST_CODE
+from nbtensor.codegen.nest import Nest, bytes_in, chain, is_static, kind_of, memory_of, spanned, stride_of
+from nbtensor.codegen.phases import LONGEST_RUN, parallel_loops, separate_phases
+from nbtensor.codegen.program import ScheduleError, Target
 from nbtensor.codegen.staging import bytes_to_stage, worth_keeping
 from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.transforms import MOST_LANES
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.schedule.costs import SHORT_AXIS, passes
 
-MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
 TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
 MOST_TASKS = 256
+FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, because each task packs a panel again
 LONGEST_PRODUCT_RUN = 1024  # additions in a row in a matrix product, where BLAS does several hundred
+SCANS_IN_FLIGHT = 4
+MOST_READS_OF_A_STREAM = 64  # of each element; with more, the arithmetic hides the wait for memory
+PREFETCH_BYTES = range(8 * 1024, 32 * 1024 + 1)  # far enough ahead to hide the wait, and near enough to stay in cache
 
 
 def choose(schedule: Schedule) -> None:
+    _prefetch(schedule)
     vectorised = estimates.lane_loops(schedule.nest, schedule.target)
+    transposed = bool(vectorised) and _transpose(schedule, vectorised[0])
     _unroll_short_loops(schedule, spared=vectorised)
-    tiled = bool(vectorised) and _tile(schedule, vectorised[0])
-    for loop in vectorised[tiled:]:
-        _vectorise(schedule, loop, estimates.vectors_in_flight(schedule.nest, loop, schedule.target, MOST_CODE))
+    tiled = bool(vectorised) and not transposed and _tile(schedule, vectorised[0])
+    for loop in vectorised[tiled or transposed :]:
+        if loop in schedule.nest.counters:
+            _vectorise(schedule, loop, estimates.vectors_in_flight(schedule.nest, loop, schedule.target))
+    if not vectorised:
+        _interleave_scans(schedule)
     _keep_rows(schedule)
     _thread(schedule, tiled=tiled)
     if tiled:
@@ -35,6 +45,30 @@ def choose(schedule: Schedule) -> None:
 
 def _plain(loops: list[UOp], nest: Nest) -> list[UOp]:
     return [loop for loop in loops if kind_of(loop) is AxisKind.LOOP and is_static(loop) and loop not in nest.scanned]
+
+
+def _transpose(schedule: Schedule, vectorised: UOp) -> bool:
+    """Where the lanes cut across rows, takes a square of one register's width at a time."""
+    nest, target = schedule.nest, schedule.target
+    if not (rows := estimates.row_loops(nest, vectorised, target)):
+        return False
+    for row in rows:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", row.arg.name, estimates.row_length(nest, row, vectorised, target))
+    is_heavy = estimates.cycles(nest, target) > 16 * max(map(passes, map(spanned, nest.loads)), default=0)
+    _vectorise(
+        schedule, vectorised, min(estimates.vectors_in_flight(schedule.nest, vectorised, target), 4 * is_heavy or 1)
+    )
+    return True
+
+
+def _interleave_scans(schedule: Schedule) -> None:
+    """Each step of a running total waits for the one before it, so several rows take turns."""
+    nest = schedule.nest
+    rows = [loop for loop in _plain(nest.outputs, nest) if loop not in nest.folded]
+    if nest.having(Ops.SCAN) and rows and SCANS_IN_FLIGHT * estimates.code_size(nest) <= MOST_CODE // 2:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", rows[-1].arg.name, SCANS_IN_FLIGHT)
 
 
 def _unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
@@ -109,6 +143,22 @@ def _pack(schedule: Schedule) -> None:
                 schedule.apply("pack", memory_of(load).arg, *(loop.arg.name for loop in folds))
 
 
+def _prefetch(schedule: Schedule) -> None:
+    """The processor follows plain streams by itself, but loses its way where it jumps about in a block of rows."""
+    nest, target = schedule.nest, schedule.target
+    if not target.any_width or sum(map(bytes_in, nest.having(Ops.DEFINE_GLOBAL))) <= 8 * target.cache_bytes:
+        return
+    large = {memory_of(load): load for load in nest.loads if bytes_in(memory_of(load)) > 2 * target.cache_bytes}
+    loops = [loop for loop in nest.outputs if loop not in nest.folded]
+    for memory, load in large.items():
+        strides = list(takewhile(bool, (stride_of(load, loop) for loop in loops)))
+        block = (strides[-1] or 0) * load.dtype.itemsize if strides else 0
+        waits_on_memory = passes(loop for loop in loops if loop not in load.ranges) <= MOST_READS_OF_A_STREAM
+        is_plain = len(large) > 1 and load.ranges.isdisjoint(nest.folded)
+        if 0 < block < PREFETCH_BYTES.stop and waits_on_memory and not is_plain:
+            schedule.apply("prefetch", memory.arg, -(-PREFETCH_BYTES.start // block) * block)
+
+
 def _keep_rows(schedule: Schedule) -> None:
     for loop in _plain(schedule.nest.folded, schedule.nest):
         kept = worth_keeping(schedule.nest, [loop])
@@ -119,13 +169,15 @@ def _keep_rows(schedule: Schedule) -> None:
 def _thread(schedule: Schedule, *, tiled: bool) -> None:
     """Tasks are cut by size alone, so that results do not depend on the number of threads."""
     nest = schedule.nest
-    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, 16 if tiled else MOST_TASKS))
+    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, MOST_TASKS))
     if wanted < 2:
         return
     free = [loop for loop in _plain(nest.outputs, nest) if loop not in nest.folded]
-    if (fold := _fold_to_thread(nest, free)) is not None:
+    if (fold := _fold_to_thread(nest, free, schedule.target)) is not None:
         size = -(-fold.extent // wanted)
-        if passes(free) > 1 and not tiled:  # a few rows at a time are as many streams as the prefetcher can follow
+        if tiled:  # every tile then finds its block of both factors in cache
+            size = min(max(size, LONGEST_PRODUCT_RUN // 2), LONGEST_PRODUCT_RUN)
+        elif passes(free) > 1:  # a few rows at a time are as many streams as the prefetcher can follow
             size = min(size, max(2 * LONGEST_RUN, fold.extent // 4096))
         with suppress(ScheduleError):
             trial = Schedule(nest.body, schedule.target)
@@ -134,14 +186,16 @@ def _thread(schedule: Schedule, *, tiled: bool) -> None:
             schedule.apply("thread", fold.arg.name, size)
             wanted //= -(-fold.extent // size)
     for loop in free:
+        if tiled and len(free) > 1 and loop is free[-1]:
+            wanted = min(wanted, FEWEST_PRODUCT_TASKS // passes(parallel_loops(schedule.nest, AxisKind.THREAD)))
         if wanted >= 2:
             size = -(-loop.extent // wanted)
             schedule.apply("thread", loop.arg.name, size)
             wanted //= -(-loop.extent // size)
 
 
-def _fold_to_thread(nest: Nest, free: list[UOp]) -> UOp | None:
-    """A reduction is split when the results are too few to share out, or when it walks down columns."""
+def _fold_to_thread(nest: Nest, free: list[UOp], target: Target) -> UOp | None:
+    """A reduction is split when the results are few beside its length, or when it walks down columns."""
     outermost = [node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs)]
     folds = _plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
     fold = next((loop for loop in folds if loop.extent >= 4 * LONGEST_RUN), None)
@@ -149,6 +203,11 @@ def _fold_to_thread(nest: Nest, free: list[UOp]) -> UOp | None:
         return max(folds, key=lambda loop: min(loop.extent, 4 * LONGEST_RUN), default=None)
     if fold is None:
         return None
+    if (
+        fold.extent > 4 * LONGEST_PRODUCT_RUN
+        and sum(bytes_in(memory_of(store)) for store in nest.stores) <= target.cache_bytes // 8
+    ):
+        return fold
     streams = [load for load in nest.loads if fold in load.ranges and set(free) <= load.ranges]
     by_columns = any(abs(stride_of(load, fold) or 0) > abs(stride_of(load, free[-1]) or 0) > 0 for load in streams)
     return fold if by_columns else None

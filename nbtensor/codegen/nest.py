@@ -113,6 +113,10 @@ def memory_of(access: UOp) -> UOp:
     return access
 
 
+def bytes_in(memory: UOp) -> int:
+    return memory.pointer.size * memory.pointer.element.itemsize
+
+
 def offset_of(address: UOp) -> Affine:
     """The offset of an INDEX, less any clamp that is there only for safety."""
     offset = address.src[1]

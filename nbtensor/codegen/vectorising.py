@@ -70,6 +70,8 @@ class _Widening:
                 return node.with_src((src[0], spread(src[1], width)))
             case Ops.CMPLT if node.src[0].dtype is dtypes.index and (test := self._narrow_test(node)) is not None:
                 return test
+            case Ops.CAST if node.src[0].dtype is dtypes.index and (count := self._narrow(node.src[0])) is not None:
+                return count.cast(node.dtype)
         return node.replace(dtype=node.dtype.vector(width), src=[spread(source, width) for source in src])
 
     def _first_lane(self, index: Affine) -> UOp:
@@ -92,6 +94,16 @@ class _Widening:
             )
         return node.replace(src=(src[0], self._first_lane(offset), *gates), arg=Lanes(self.width, stride), tag=tag)
 
+    def _narrow(self, index: UOp) -> UOp | None:
+        """An index as a value, in 32 bits if it fits: without AVX-512, no instruction converts wider lanes."""
+        position = Affine.of(index)
+        if (stride := position.stride(self.counter)) is None or max(-index.lowest, index.highest) >= 1 << 30:
+            return None
+        return spread(self._first_lane(position).cast(dtypes.int32), self.width) + self._steps(stride)
+
+    def _steps(self, stride: int) -> UOp:
+        return UOp(Ops.VCONST, dtypes.int32.vector(self.width), arg=tuple(stride * n for n in range(self.width)))
+
     def _narrow_test(self, node: UOp) -> UOp | None:
         """Comparing indices lane by lane in 32 bits takes half the instructions that it does in 64."""
         difference = Affine.of(node.src[0] - node.src[1])
@@ -99,8 +111,7 @@ class _Widening:
         if stride is None or (reach := abs(stride) * self.width) >= 1 << 30:
             return None
         bound = (-self._first_lane(difference)).maximum(-reach).minimum(reach).cast(dtypes.int32)
-        steps = UOp(Ops.VCONST, dtypes.int32.vector(self.width), arg=tuple(stride * n for n in range(self.width)))
-        return steps < spread(bound, self.width)
+        return self._steps(stride) < spread(bound, self.width)
 
 
 def _fold_lanes(op: Ops, vector: UOp) -> UOp:

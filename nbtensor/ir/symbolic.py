@@ -76,6 +76,15 @@ def choose_known_side(node: UOp) -> UOp | None:
     return (chosen if condition.arg else otherwise) if condition.op is Ops.CONST and not node.shape else None
 
 
+@rule(Ops.CAST)
+def skip_exact_cast(node: UOp) -> UOp | None:
+    """An index that was cast without loss can be cast straight to the type in which it is wanted."""
+    middle = node.src[0]
+    if middle.op is not Ops.CAST or not middle.dtype.is_int or (index := middle.src[0]).dtype is not dtypes.index:
+        return None
+    return index.cast(node.dtype) if (middle.lowest, middle.highest) == (index.lowest, index.highest) else None
+
+
 @rule(Ops.INDEX)
 def drop_open_gate(address: UOp) -> UOp | None:
     """An access that is always on needs no gate."""
@@ -90,5 +99,6 @@ RULES = (
     drop_needless_clamp,
     drop_known_condition,
     choose_known_side,
+    skip_exact_cast,
     drop_open_gate,
 )

@@ -146,7 +146,7 @@ class _Fusion:
         cost = self.costs[node]
         evaluations = sum(max(site.evaluations(index) for site in sites) for (_, index), sites in needs.items())
         storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
-        if evaluations > 1.25 * node.size and evaluations * (cost - 1) > storing:
+        if evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
             return f"each element is used {evaluations / node.size:,.1f} times, and loading is cheaper than computing"
         copies = max(Counter(kernel for kernel, _ in needs).values(), default=1)
         if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN else 200):

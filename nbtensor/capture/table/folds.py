@@ -72,7 +72,7 @@ def first_extreme(ufunc: np.ufunc, a: Value, axis: int | None, keepdims: bool) -
     is_hit, length = a.eq(fold(ufunc, a, (axis,))), a.shape[axis]
     if a.dtype.kind == "f":
         is_hit |= a.ne(a)
-    countdown = (length - iota(length)).cast(np.int32 if length < 2**31 else np.int64).along(axis, a.ndim)
+    countdown = (length - iota(length).cast(np.int32 if length < 2**31 else np.int64)).along(axis, a.ndim)
     return dropped(length - fold(np.maximum, is_hit.where(countdown, 0), (axis,)).cast(np.intp), (axis,), keepdims)
 
 

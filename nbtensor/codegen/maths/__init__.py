@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from nbtensor.codegen.maths import casts, exact, exponential, integers, logarithm, powers, trigonometric
+from nbtensor.codegen.maths import casts, division, exact, exponential, integers, logarithm, powers, trigonometric
 from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, flags_of, parse_flags
 from nbtensor.codegen.maths.floats import patch
 from nbtensor.codegen.maths.naming import FLOATS, GUARDED, is_arithmetic
@@ -48,7 +48,8 @@ def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -
     fastmath = fastmath if target.has_fma else fastmath - {"contract"}
     graph = rewrite(graph, (loosen_one_operation, *allowed(LOOSENINGS, fastmath)))
     library = () if target.has_fma else (powers.short_power, call_the_library)
-    return _written_out(graph, (*library, *allowed(SHORTCUTS, fastmath), *RULES))
+    dividing = division.RULES if target.converts_long_lanes else ()
+    return _written_out(graph, (*library, *dividing, *allowed(SHORTCUTS, fastmath), *RULES))
 
 
 def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:
