@@ -16,6 +16,7 @@ from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.transposing import transpose_in_registers
 from nbtensor.codegen.unrolling import write_out_copies
 from nbtensor.codegen.vectorising import vectorise
+from nbtensor.codegen.workers import run_in_lockstep
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.ir.rewrite import run_pass
 from nbtensor.ir.symbolic import simplify
@@ -44,6 +45,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
     graph = nest.body
     for lowering in (
         bind_specials,
+        run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
         partial(write_out_copies, fused=target.has_fma),
         simplify,

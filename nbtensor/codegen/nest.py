@@ -43,7 +43,8 @@ class Nest:
 
     @cached_property
     def scanned(self) -> set[UOp]:
-        return {node.src[1] for node in self.having(Ops.SCAN)}
+        """The loops in which each pass needs the one before it."""
+        return {source for node in self.having(Ops.SCAN, Ops.AFTER) for source in node.src if source.op is Ops.RANGE}
 
     @cached_property
     def loads(self) -> list[UOp]:

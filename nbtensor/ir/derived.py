@@ -46,6 +46,8 @@ def shape_of(node: UOp) -> Shape:
             return tuple(1 if axis in arg[1] else length for axis, length in enumerate(src[0].shape))
         case Ops.GATHER:
             return src[1].shape + src[0].shape[len(src) - 1 :]
+        case Ops.CUSTOM_KERNEL:
+            return tuple(arg.kernel.outputs[arg.output].shape)
         case Ops.BUFFER_VIEW:
             return (arg[0],)
         case Ops.MSTACK | Ops.ALLREDUCE:

@@ -89,6 +89,11 @@ class Pointer(DType):
     def __repr__(self) -> str:
         return f"{self.element}[{self.size}]"
 
+    @property
+    def is_one_register(self) -> bool:
+        """Whether it is a variable, which takes no offset."""
+        return self.space is Space.REG and self.size == 1
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pointer) and self._key() == other._key()
 

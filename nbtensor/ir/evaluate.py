@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from nbtensor.ir.args import Window
 from nbtensor.ir.ops import Ops
+from nbtensor.ir.simulation import simulate
 from nbtensor.ir.uop import UOp
 
 Array = NDArray[Any]
@@ -186,6 +187,8 @@ def compute(node: UOp, *src: Array) -> Any:
             return FOLDS[arg[0]].reduce(src[0], axis=arg[1], dtype=node.dtype.numpy, keepdims=True)
         case Ops.SCAN_AXIS:
             return FOLDS[arg[0]].accumulate(src[0], axis=arg[1], dtype=node.dtype.numpy)
+        case Ops.CUSTOM_KERNEL:
+            return simulate(arg.kernel, src, compute)[arg.output]
     raise NotImplementedError(f"NumPy cannot evaluate {node!r}")
 
 

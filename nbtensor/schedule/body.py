@@ -8,11 +8,13 @@ from __future__ import annotations
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import LOOSE
+from nbtensor.ir.handwritten import scatters
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.ir.rewrite import rewrite, rule
 from nbtensor.ir.symbolic import RULES
 from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
+from nbtensor.schedule.handwritten import stored_in
 from nbtensor.schedule.indexing import ZERO, box_of, reshaped, within
 from nbtensor.schedule.kernel import Element, loops_of
 from nbtensor.schedule.memory import Placed
@@ -37,12 +39,19 @@ def launch_of(placed: Placed) -> Launch:
     for element, operands in reversed(kernel.computed.items()):
         if element.node.op is Ops.DEFINE_VAR:
             values[element] = element.node.replace(arg=element.node.arg._replace(slot=variables.index(element.node)))
+        elif element in kernel.expressions:
+            values[element] = kernel.expressions[element]
         else:
             values[element] = _scalar(element, operands, [values[operand] for operand in operands])
     origins = {value: element.node for element, value in reversed(values.items())}
 
-    effects = []
+    effects: list[UOp] = []
     for array, offset, value, loops, _ in reversed(kernel.writes):
+        if scatters(value.node) and value in kernel.expressions:
+            slots = {node.arg.output: buffers.index(slot) for node, slot in targets.items()}
+            effects = [effect.end(*loops) for effect in stored_in(values[value], slots)]
+            origins |= dict.fromkeys(effects, array.node)
+            break
         if kernel.updates is not None and kernel.updates not in sources:  # one kernel then serves every window
             constants.append(start := Affine.of(offset).constant)
             offset = offset - start + UOp.variable(len(variables), dtypes.index, (0, array.node.size))
@@ -51,12 +60,12 @@ def launch_of(placed: Placed) -> Launch:
         effects.append(store.end(*loops))
 
     @rule(Ops.NOOP)
-    def look_up_index(stand_in: UOp) -> UOp:
-        """An index that comes from an array is that array's element."""
-        return values[kernel.lookups[stand_in.arg]].cast(dtypes.index)
+    def look_up_element(stand_in: UOp) -> UOp:
+        """An index that comes from an array, or what a hand-written kernel reads, is that array's element."""
+        return values[kernel.lookups[stand_in.arg]].cast(stand_in.dtype)
 
     with tracking(origins):
-        body = checked(rewrite(UOp.sink(*effects), (look_up_index, *RULES)), Stage.KERNEL)
+        body = checked(rewrite(UOp.sink(*effects), (look_up_element, *RULES)), Stage.KERNEL)
     stored = tuple(write.array.node for write in reversed(kernel.writes))
     return Launch(
         body=body,

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
 from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir.handwritten import scatters
 from nbtensor.ir.ops import POINTWISE, VIEWS
 
 SHORT_AXIS = 4  # loops this short are unrolled, so what does not depend on them is computed once
@@ -47,8 +48,12 @@ def costs_from_memory(order: Sequence[UOp], results: Container[UOp]) -> dict[UOp
 
     for node in order:
         sources = [as_a_source(source) for source in node.src if source.shape]
-        if node.op is Ops.BUFFER:
+        if node.op is Ops.BUFFER or scatters(node):
             cost: float = LOAD_COST
+        elif node.op is Ops.CUSTOM_KERNEL:
+            kernel = node.arg.kernel
+            steps = kernel.outputs[node.arg.output].placement.value.toposort()
+            cost = sum(sources) + sum(cost_of(step) * passes(step.ranges.difference(kernel.workers)) for step in steps)
         elif node.op is Ops.EXPAND:
             cost = min(sum(sources), 0.5)  # what is repeated is either hoisted or stored
         elif node.op is Ops.REDUCE_AXIS:

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbtensor.ir import Ops, UOp
+from nbtensor.ir.handwritten import scatters, siblings
 from nbtensor.ir.ops import VIEWS
 from nbtensor.schedule import costs
 from nbtensor.schedule.costs import SHORT_AXIS, fold_length, is_contraction, passes
@@ -28,6 +29,7 @@ FEWEST_ROWS = 16  # to give each thread whole rows
 ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
 
 _FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
+_ANYWHERE = UOp(Ops.NOOP)  # the offset of a write that equals no read's
 
 
 class Site(NamedTuple):
@@ -40,6 +42,12 @@ class Site(NamedTuple):
         """Those that it cannot be hoisted out of."""
         needed = [depth for depth, counter in enumerate(self.loops, 1) if any(counter in at.ranges for at in index)]
         return self.loops[: max(needed, default=0)]
+
+    def with_loops_of(self, index: Index) -> Site:
+        """Inside those loops of a hand-written kernel that the index depends on."""
+        own = frozenset().union(*(at.ranges for at in index)).difference(self.loops)
+        inner = sorted(own, key=lambda counter: (len(counter.arg.name), counter.arg.name))
+        return Site((*self.loops, *inner), self.in_reduction or bool(inner))
 
     def evaluations(self, index: Index) -> int:
         needed = frozenset().union(*(at.ranges for at in index))
@@ -60,7 +68,7 @@ def results_of(graph: UOp) -> dict[UOp, Array]:
         buffer, value = store.src
         node = value.src[0] if value.op is Ops.RESHAPE else value
         array = Array.row_major(node, buffer.slot)
-        if node.op is Ops.PERMUTE and node.src[0].op is not Ops.ASSIGN:
+        if node.op is Ops.PERMUTE and node.src[0].op is not Ops.ASSIGN and not scatters(node.src[0]):
             array = Array(node.src[0], node.arg, buffer.slot)
         if array.node in results or array.node.op in (Ops.BUFFER, Ops.CONST, Ops.DEFINE_VAR):
             array = Array.row_major(UOp(Ops.NOOP, node.dtype, (node,), buffer.slot), buffer.slot)
@@ -72,6 +80,7 @@ class _Fusion:
     def __init__(self, graph: UOp) -> None:
         self.results = results_of(graph)
         order = UOp.sink(*self.results).toposort(lambda node: node.dtype.kind != "V")[:-1]
+        order = list(dict.fromkeys(sibling for node in order for sibling in siblings(node)))
         self.position = {node: position for position, node in enumerate(order)}
         self.costs = costs.costs_from_memory(order, self.results)
         self.folds: dict[UOp, frozenset[UOp]] = {}  # the reductions that would share a node's loops
@@ -101,7 +110,10 @@ class _Fusion:
         host = None
         if node.op is Ops.ASSIGN and self._writes_in_place(node):
             self._update(array)
-        elif node.op is not Ops.BUFFER:
+        elif scatters(node):
+            if node is siblings(node)[-1]:  # the first of them to be placed
+                self._scatter(node)
+        elif node.op is not Ops.BUFFER and (needs or node in self.demanded):
             apart = self._reason_to_stand_apart(node, needs)
             reason = self.demanded.get(node) or apart or self._reason_to_store(node, needs)
             if reason is None:
@@ -220,6 +232,15 @@ class _Fusion:
         self.demanded.setdefault(old, "part of it is about to be overwritten")
         self.updated_by[old].append(kernel)
 
+    def _scatter(self, call: UOp) -> None:
+        self.kernels.append(kernel := Kernel(len(self.kernels), takes_more=False))
+        kernel.loops = kernel.counters_for(tuple(worker.extent for worker in call.arg.kernel.workers))
+        worker, reason = Element(call, kernel.loops), "its workers choose for themselves where they write"
+        for output in siblings(call):
+            array = self.results.get(output) or Array.row_major(output)
+            kernel.writes.append(Write(array, _ANYWHERE, worker, kernel.loops, reason))
+        self._compute(kernel, worker, [Site(kernel.loops)])
+
     def _compute(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
         node, index = element
         folded: Index = ()
@@ -233,7 +254,8 @@ class _Fusion:
             kernel.has_contraction |= is_contraction(node)
         kernel.computed[element] = kernel.operands(element, folded)
         for operand in kernel.computed[element]:
-            self._need(kernel, operand, sites)
+            within = [site.with_loops_of(operand.at) for site in sites] if node.op is Ops.CUSTOM_KERNEL else sites
+            self._need(kernel, operand, within)
 
     def _need(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
         self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(sites))
@@ -243,7 +265,7 @@ def _visits_each_once(array: Array, index: Index, sites: Iterable[Site], kernel:
     """Whether the kernel's loops, or a row's reductions within them, pass over the whole array in its own order."""
     loops = loops_of(index[axis] for axis in array.order)
     lengths = [length for length in array.memory_shape if length > 1]
-    if any(at.op is not Ops.RANGE for at in loops) or [loop.extent for loop in loops] != lengths:
+    if any(at not in kernel.counters for at in loops) or [loop.extent for loop in loops] != lengths:
         return False
     if loops == kernel.loops[: len(loops)]:
         return True

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
-from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.args import Shape, row_major_strides
 from nbtensor.ir.ops import VIEWS
+from nbtensor.schedule.handwritten import Instance, expression_of, position_of
 from nbtensor.schedule.indexing import ZERO, Index, box_of, offset_of, reshaped, through
 
 Loops = tuple[UOp, ...]
@@ -63,13 +65,17 @@ class Kernel:
     updates: UOp | None = None  # the older version of its array, if it writes only a window
     computed: dict[Element, list[Element]] = field(default_factory=dict)  # each with its operands, consumers first
     loaded: dict[Element, Array] = field(default_factory=dict)
-    lookups: list[Element] = field(default_factory=list)  # indices that come from data
+    lookups: list[Element] = field(default_factory=list)  # what stand-ins take the place of, such as indices from data
+    instances: dict[tuple[object, ...], Instance] = field(default_factory=dict)  # of hand-written kernels
+    expressions: dict[Element, UOp] = field(default_factory=dict)  # the elements that those give
+    serials: Iterator[int] = field(default_factory=count)  # for their loops and variables
     takes_more: bool = True  # whether other arrays may be written in its loops
     has_contraction: bool = False
 
     def counters_for(self, shape: Shape, preferred: Iterable[UOp] = (), taken: Iterable[UOp] = ()) -> Index:
         """A counter for each axis. Loops of equal length share one where they can, and so share their elements."""
-        free = [counter for counter in dict.fromkeys((*preferred, *self.counters)) if counter not in set(taken)]
+        usable = set(self.counters).difference(taken)
+        free = [counter for counter in dict.fromkeys((*preferred, *self.counters)) if counter in usable]
         index = []
         for length in shape:
             counter = ZERO if length == 1 else next((each for each in free if each.extent == length), None)
@@ -97,13 +103,21 @@ class Kernel:
             indices = [Element(at, index[:rank]) for at in node.src[1:]]
             found = [self._lookup(at, length) for at, length in zip(indices, source.shape, strict=False)]
             return [Element(source, (*found, *index[rank:])), *indices]
+        if node.op is Ops.CUSTOM_KERNEL:
+            position = position_of(node, index)
+            fresh = Instance(node, position, self.serials, lambda *read: self._stand_in(Element(*read), read[0].dtype))
+            instance = self.instances.setdefault((node.arg.kernel, node.src, position), fresh)
+            self.expressions[element], reads = expression_of(node, index, instance)
+            return [Element(*read) for read in reads]
         return [element_of(source, index) for source in node.src]
 
     def _lookup(self, element: Element, length: int) -> UOp:
-        """A stand-in for an index whose own computation is not yet known."""
+        return self._stand_in(element, dtypes.index).maximum(0).minimum(length - 1) if length > 1 else ZERO
+
+    def _stand_in(self, element: Element, dtype: DType) -> UOp:
+        """For an element whose own computation is not yet known."""
         self.lookups.append(element)
-        stand_in = UOp(Ops.NOOP, dtypes.index, element.at, len(self.lookups) - 1)
-        return stand_in.maximum(0).minimum(length - 1) if length > 1 else ZERO
+        return UOp(Ops.NOOP, dtype, element.at, len(self.lookups) - 1)
 
 
 def element_of(node: UOp, index: Index) -> Element:

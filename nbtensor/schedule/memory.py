@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nbtensor.ir import Ops, UOp
+from nbtensor.ir.handwritten import scatters
 from nbtensor.schedule.kernel import Array, Element, Kernel, Write, loops_of
 
 
@@ -57,6 +58,8 @@ class Memory:
             if old is not None and slot != self.slot_of[old]:
                 original = self.arrays.get(old) or Array.row_major(old)
                 yield self._copy(original, slot, "the old version is still needed after a part is overwritten")
+            if scatters(node) and not node.arg.kernel.outputs[node.arg.output].is_covered:
+                yield _zeros(node, slot)
             targets[node], self.slot_of[node], self.holder[slot] = slot, slot, node
         yield Placed(kernel, sources, targets)
 
@@ -94,6 +97,16 @@ class Memory:
         kernel.loops, kernel.loaded[element] = loops_of(counters), array
         kernel.writes.append(Write(target, target.offset(element.at), element, kernel.loops, reason))
         return Placed(kernel, {node: self.slot_of[node]}, {node: slot})
+
+
+def _zeros(node: UOp, slot: int) -> Placed:
+    kernel, zero = Kernel(-1), Element(node.like(0), ())
+    array = Array.row_major(zero.node.expand(node.shape))
+    index = kernel.counters_for(node.shape)
+    kernel.loops, kernel.computed[zero] = loops_of(index), []
+    reason = "the elements that a hand-written kernel leaves unwritten are zero"
+    kernel.writes.append(Write(array, array.offset(index), zero, kernel.loops, reason))
+    return Placed(kernel, {}, {array.node: slot})
 
 
 def _inputs(kernel: Kernel) -> list[UOp]:

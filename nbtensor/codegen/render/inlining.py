@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from nbtensor.codegen.nest import memory_of
 from nbtensor.ir import Ops, UOp
-from nbtensor.ir.dtypes import Space
 
-_NOT_VALUES = (Ops.INDEX, Ops.AFTER, Ops.GROUP, Ops.END, Ops.BARRIER, Ops.SPECIAL)
+_NOT_VALUES = (Ops.INDEX, Ops.AFTER, Ops.GROUP, Ops.END, Ops.BARRIER, Ops.SPECIAL, Ops.DEFINE_REG)
 _FOLD_STEPS = (Ops.ADD, Ops.MUL, Ops.MAX, Ops.AND, Ops.OR)
 
 
@@ -33,7 +32,7 @@ class Inlining:
             last = max((read_until.get(use, use) for use in uses), default=position)
             if uses and self._needs_a_name(position, last):
                 self.named.add(position)
-            elif node.op not in (Ops.STORE, Ops.RANGE):
+            elif node.op not in (Ops.STORE, Ops.RANGE, Ops.BREAK, Ops.CUSTOM):
                 read_until[position] = last
             if node.op is Ops.LOAD and position not in self.named:
                 self._guard(position)
@@ -62,7 +61,7 @@ class Inlining:
         node, users = self._instructions[position], self._users[position]
         if node.op is Ops.LOAD and self._is_overwritten(memory_of(node), position, last):
             return True
-        if node.op is Ops.LOAD and node.src[0].pointer.space is Space.REG:
+        if node.op is Ops.LOAD and node.src[0].pointer.is_one_register:
             return False
         return len(users) > 1 or self._loops[users[0]] != self._loops[position]
 

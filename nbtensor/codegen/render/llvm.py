@@ -22,7 +22,6 @@ from nbtensor.codegen.render.llvm_values import (
 )
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.args import LOOSE, Ahead
-from nbtensor.ir.dtypes import Space
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
 
@@ -90,7 +89,7 @@ class _Function:
             case Ops.DEFINE_LOCAL:
                 return Value(dtype, f"%scratch{node.arg}")
             case Ops.DEFINE_REG:
-                return Value(dtype, text.allocate(node.pointer.element))
+                return Value(dtype, text.allocate(node.pointer.element, node.pointer.size))
             case Ops.DEFINE_VAR:
                 scalars = Value(dtypes.pointer(dtype, 1), "%scalars")
                 position = constant(8 * node.slot // dtype.itemsize, dtypes.index)
@@ -103,6 +102,15 @@ class _Function:
                 return self._open_loop(self.values[node.src[0]])
             case Ops.END:
                 self._close_loop()
+            case Ops.BREAK:
+                stays = f"stay{next(text.numbers)}"
+                text.write(f"br {self.values[node.src[0]]}, label %{self.open_loops[-1]}.done, label %{stays}")
+                text.label(stays)
+            case Ops.CUSTOM | Ops.CUSTOMI:
+                written = node.arg.format(*(self.values[source].name for source in node.src))
+                if dtype is not dtypes.void:
+                    return text.assign(dtype, written)
+                text.write(written)
             case Ops.LOAD | Ops.STORE:
                 return self._access(node)
             case Ops.INDEX | Ops.GROUP:
@@ -136,9 +144,9 @@ class _Function:
         memory, offset, *gate = (self.values[source] for source in index.src)
         if isinstance(node.tag, Ahead):
             llvm_memory.prefetch(text, Address(memory, offset, index.arg), node.dtype, node.tag.bytes)
-        if index.pointer.space is Space.REG and node.op is Ops.LOAD:
+        if index.pointer.is_one_register and node.op is Ops.LOAD:
             return text.assign(node.dtype, f"load {type_name(node.dtype)}, {memory}")
-        if index.pointer.space is Space.REG:
+        if index.pointer.is_one_register:
             text.write(f"store {self.values[node.src[1]]}, {memory}")
         elif node.op is Ops.LOAD and index.tag == LOOSE and index.arg is not None:
             return llvm_memory.loose_load(

@@ -47,9 +47,9 @@ class Text:
         self.lines.append((f"{name}:", None))
         self.block = name
 
-    def allocate(self, dtype: DType) -> str:
+    def allocate(self, dtype: DType, size: int = 1) -> str:
         name = f"%local{next(self.numbers)}"
-        self.allocations.append(f"  {name} = alloca {type_name(dtype)}, align 64")
+        self.allocations.append(f"  {name} = alloca [{size} x {type_name(dtype)}], align 64")
         return name
 
     def call(self, dtype: DType, function: str, arguments: Iterable[object]) -> Value:

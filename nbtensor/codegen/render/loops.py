@@ -10,7 +10,6 @@ from nbtensor.codegen.nest import kind_of
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.program import Program, Source
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
-from nbtensor.ir.dtypes import Space
 from nbtensor.ir.trace import tracking
 
 LONGEST_EXPRESSION = 60  # characters, beyond which a value gets a name of its own
@@ -88,6 +87,10 @@ class _Listing:
             self.depth -= 1
         elif node.op is Ops.STORE:
             self._line(f"{src[0].text} = {src[1].text}{self._gate(node, ' if {}')}", node)
+        elif node.op is Ops.BREAK:
+            self._line(f"if {src[0].text}: break", node)
+        elif node.op is Ops.CUSTOM and node.dtype is dtypes.void:
+            self._line(self._expression(node, src).text, node)
         elif node.op is Ops.BARRIER:
             self._line("barrier()", node)
         elif node.op is not Ops.GROUP:
@@ -111,6 +114,8 @@ class _Listing:
             return _Expression(
                 f"{src[0].within(binding + (node.op is Ops.POW))} {sign} {src[1].within(binding + 1)}", binding
             )
+        if node.op is Ops.DEFINE_REG and isinstance(node.arg, str):
+            return _Expression(node.arg.replace("#", "_"))
         if node.op in _STORAGE:
             given = self.names.get(node.arg) if node.op is Ops.DEFINE_GLOBAL else None
             return _Expression(given or f"{_STORAGE[node.op]}{node.arg}")
@@ -122,8 +127,9 @@ class _Listing:
             case Ops.NEG:
                 return _Expression(f"-{src[0].within(_UNARY)}", _UNARY)
             case Ops.INDEX:
-                is_single = node.pointer.space is Space.REG and node.pointer.size == 1
-                return src[0] if is_single else _Expression(f"{src[0].text}[{src[1].text}]")
+                return src[0] if node.pointer.is_one_register else _Expression(f"{src[0].text}[{src[1].text}]")
+            case Ops.CUSTOM | Ops.CUSTOMI:
+                return _Expression(f"target_text({', '.join((repr(node.arg), *(each.text for each in src)))})")
             case Ops.LOAD if len(node.src[0].src) == 3:
                 return _Expression(src[0].text + self._gate(node, " if {} else 0"), 0)
             case Ops.LOAD | Ops.AFTER | Ops.NOOP:

@@ -142,7 +142,7 @@ class _Function:
         self.node: UOp | None = None
 
         def having(op: Ops) -> list[UOp]:
-            return sorted({node for node in instructions if node.op is op}, key=lambda node: node.arg)
+            return sorted({node for node in instructions if node.op is op}, key=lambda node: f"{node.arg!s:>40}")
 
         self.names = {node: f"%buffer{node.arg}" for node in having(Ops.DEFINE_GLOBAL)}
         self.names |= {node: f"%scalar{node.slot}" for node in having(Ops.DEFINE_VAR)}
@@ -189,6 +189,8 @@ class _Function:
                 self._store(node, *src)
             case Ops.AFTER | Ops.NOOP:
                 self.names[node] = src[0]
+            case Ops.BREAK:
+                pass  # it only skips passes that would change nothing, and scf.for has no way out
             case Ops.GROUP | Ops.DEFINE_GLOBAL | Ops.DEFINE_VAR | Ops.DEFINE_REG | Ops.DEFINE_LOCAL:
                 pass
             case Ops.CAST | Ops.BITCAST:

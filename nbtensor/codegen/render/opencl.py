@@ -14,9 +14,8 @@ from nbtensor.codegen.render.inlining import Inlining
 from nbtensor.codegen.render.llvm_values import in_memory
 from nbtensor.codegen.render.opencl_memory import Address
 from nbtensor.codegen.render.opencl_names import Names
-from nbtensor.codegen.render.opencl_values import Code, Spelling
+from nbtensor.codegen.render.opencl_values import Binding, Code, Spelling
 from nbtensor.ir import DType, Ops, UOp, dtypes
-from nbtensor.ir.dtypes import Space
 
 LONGEST_EXPRESSION = 64  # characters, beyond which a value gets a name of its own
 MOST_CYCLES_IN_ONE_GO = 1e9
@@ -137,6 +136,20 @@ class _Kernel:
                 return spell.vector((spell.literal(value, node.dtype.scalar) for value in node.arg), node.dtype)
             case Ops.NOOP:
                 return self.values[node.src[0]]
+            case Ops.DEFINE_REG if isinstance(node.arg, str):  # a variable or a tensor of a hand-written kernel
+                self.values[node] = own = Code(self.names.like(node.arg.partition("#")[0]))
+                self.declared.add(node)
+                length = "" if node.pointer.is_one_register else f"[{node.pointer.size}]"
+                self._write(f"{spell.type_name(node.pointer.element)} {own.text}{length};")
+            case Ops.BREAK:
+                self._write(f"if ({self.values[node.src[0]].text}) break;")
+            case Ops.CUSTOM | Ops.CUSTOMI:
+                text = node.arg.format(*(self.values[source].within(Binding.ATOM) for source in node.src))
+                if node.op is Ops.CUSTOMI:
+                    return Code(f"({spell.type_name(node.dtype)})({text})", Binding.UNARY)
+                if node.dtype is not dtypes.void:
+                    return self._variable(Code(text), node.dtype, "t")
+                self._write(f"{text};")
             case Ops.DEFINE_REG:
                 mask_bytes = _REGISTER_MASK_BYTES * (node.pointer.element.is_bool and node.pointer.element.lanes > 1)
                 self.values[node] = Code(self.names.numbered("total"), mask_bytes=mask_bytes)
@@ -150,7 +163,7 @@ class _Kernel:
                 self._write("}")
             case Ops.BARRIER:
                 self._write(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * self.in_place});")
-            case Ops.LOAD if node.src[0].pointer.space is Space.REG:
+            case Ops.LOAD if node.src[0].pointer.is_one_register:
                 return self.values[memory_of(node)]
             case Ops.LOAD:
                 address = self._address(node.src[0])
@@ -166,7 +179,7 @@ class _Kernel:
 
     def _store(self, node: UOp, value: Code, dtype: DType) -> None:
         memory = memory_of(node)
-        if memory.op is not Ops.DEFINE_REG:
+        if not memory.pointer.is_one_register:
             self._write(*opencl_memory.store(self.spell, self._address(node.src[0]), value, dtype))
             return
         register = self.values[memory]
