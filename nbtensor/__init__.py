@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+from types import ModuleType
+
 from nbtensor.backends import Device, available
 from nbtensor.errors import FallbackError
+from nbtensor.gradients import detach, grad, value_and_grad
 from nbtensor.ir import Group, Ops, UOp
 from nbtensor.jitted import jit
 from nbtensor.notebook import load_ipython_extension as load_ipython_extension
 from nbtensor.run import Run
 from nbtensor.session import State
 
-__all__ = ["FallbackError", "Group", "Ops", "Run", "UOp", "devices", "jit", "last_run"]
+__all__ = [
+    "FallbackError",
+    "Group",
+    "Ops",
+    "Run",
+    "UOp",
+    "detach",
+    "devices",
+    "grad",
+    "jit",
+    "last_run",
+    "value_and_grad",
+]
 
 
 def last_run() -> Run | None:
@@ -21,3 +37,10 @@ def last_run() -> Run | None:
 def devices() -> list[Device]:
     """The usable devices, each with the `.name` that `--device` takes."""
     return available()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The public modules are imported when they are first asked for."""
+    if name in ("math", "ovl", "random", "uops"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,10 @@ from types import TracebackType
 _PACKAGE = Path(__file__).parent
 _PASSED_THROUGH = frozenset(
     str(_PACKAGE / f"{module}.py")
-    for module in ("capture/cell", "capture/hooks", "capture/loops", "interrupts", "jitted", "library", "session")
+    for module in (
+        *("capture/cell", "capture/flushing", "capture/hooks", "capture/loops"),
+        *("interrupts", "jitted", "library", "session", "shortcuts/shortcut", "shortcuts/witness"),
+    )
 )
 
 

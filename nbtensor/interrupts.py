@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds to each call, to look for enums
 import _thread
-import signal
 import threading
 from collections.abc import Callable
 from functools import partial
+from signal import SIGINT
 from types import FrameType
 from typing import Any
 
-from nbtensor.capture.hooks import Hooks
+from nbtensor.capture.flushing import Flushing
 
 GRACE_SECONDS = 1.0
 
@@ -18,25 +19,28 @@ GRACE_SECONDS = 1.0
 class Interrupts:
     """The handler of SIGINT during a capture. It passes each signal on to the one before it, at a safe moment."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    previous: Callable[[int, FrameType | None], Any] | None = None
+    timer: threading.Timer | None = None
+    is_overdue = False
+    reminders = 0  # signals that the timer sent, which are not the user's
+    can_abandon = False  # the recorder has handed its work over, so stopping leaves it in order
+
+    def __init__(self, hooks: Flushing) -> None:
         self.hooks = hooks
-        self.previous: Callable[[int, FrameType | None], Any] | None = None
-        self.timer: threading.Timer | None = None
-        self.is_overdue = False
-        self.reminders = 0  # signals that the timer sent, which are not the user's
-        self.can_abandon = False  # the recorder has handed its work over, so stopping leaves it in order
 
     def install(self) -> None:
-        if threading.current_thread() is threading.main_thread() and callable(
-            handler := signal.getsignal(signal.SIGINT)
-        ):
+        if callable(handler := _signal.getsignal(SIGINT)):
             self.previous = handler
-            signal.signal(signal.SIGINT, self.handle)
+            try:
+                _signal.signal(SIGINT, self.handle)
+            except ValueError:  # only the main thread hears signals
+                self.previous = None
 
     def remove(self) -> None:
-        self.stop_clock()
-        if self.previous and (handler := signal.signal(signal.SIGINT, self.previous)) != self.handle:
-            signal.signal(signal.SIGINT, handler)  # the user's code installed its own
+        if self.previous:
+            self.stop_clock()
+            if (handler := _signal.signal(SIGINT, self.previous)) != self.handle:
+                _signal.signal(SIGINT, handler)  # the user's code installed its own
 
     def handle(self, number: int, frame: FrameType | None) -> None:
         assert self.previous is not None
@@ -56,7 +60,7 @@ class Interrupts:
 
     def abandon_if_overdue(self) -> None:
         if self.is_overdue and self.can_abandon:
-            self.deliver(signal.SIGINT)
+            self.deliver(SIGINT)
 
     def start_clock(self) -> None:
         if self.previous is not None and self.timer is None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial, update_wrapper
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, overload
@@ -13,6 +14,10 @@ from nbtensor.capture import functions
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.session import Session, Settings
+from nbtensor.shortcuts import Shortcuts
+from nbtensor.shortcuts.checks import UnrepeatableError
+from nbtensor.shortcuts.shortcut import Shortcut
+from nbtensor.shortcuts.witness import Witness
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,11 +43,12 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
 class Jitted(Capturable):
     __name__: str
     __qualname__: str
+    depends_on = "_function", "_settings.device", "_settings.strict"
 
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         update_wrapper(self, function, updated=())
-        self._function, self._settings = function, settings
+        self._function, self._settings, self._shortcuts = function, settings, Shortcuts()
         self._package = str(self.__module__).partition(".")[0]
         code = _code_of(function)
         self._parameters = code.co_varnames[: code.co_argcount] if code else ()
@@ -52,12 +58,34 @@ class Jitted(Capturable):
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        def variables() -> Iterator[tuple[str, object]]:
-            yield from zip(self._parameters, args, strict=False)
-            yield from kwargs.items()
-
+        roots, variables = (self._function, args, kwargs), partial(self._variables, args, kwargs)
+        if fitting := self._shortcuts.find(roots):
+            try:
+                with Session(self._settings, self._place.source, variables) as session:
+                    return session.hooks.with_recorder(self._place, Shortcut.take, *fitting, session.launch)
+            except UnrepeatableError:
+                pass
+        elif self._shortcuts.is_worth_watching():
+            return self._watched(Session(self._settings, self._place.source, variables, hooks=Witness), roots)
         with Session(self._settings, self._place.source, variables) as session:
             return self._enter(session.hooks, self._place, args, kwargs)()
+
+    def _watched(self, session: Session, roots: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
+        witness = session.hooks
+        assert isinstance(witness, Witness)
+        self._admit_own_package(witness)
+        witness.begin(roots)
+        try:
+            with session:
+                result = self._enter(witness, self._place, *roots[1:])()
+            with suppress(UnrepeatableError):
+                self._shortcuts.keep(witness.shortcut(result))
+            return result
+        finally:
+            witness.let_go()
+
+    def _variables(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, object]]:
+        return (*zip(self._parameters, args, strict=False), *kwargs.items())
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         """Inside another capture it fuses with the work around it, unless it asks for more than that one does."""
@@ -66,9 +94,12 @@ class Jitted(Capturable):
         return self._enter(hooks, place, args, kwargs)
 
     def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        self._admit_own_package(hooks)
+        return hooks.call(place, self._function, *args, **kwargs)
+
+    def _admit_own_package(self, hooks: Hooks) -> None:
         if isinstance(self._function, FunctionType | MethodType) and self._package not in ("numpy", "scipy"):
             hooks.packages.add(self._package)
-        return hooks.call(place, self._function, *args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None or not isinstance(self._function, FunctionType) else MethodType(self, instance)

@@ -16,6 +16,7 @@ from nbtensor import check
 from nbtensor.backends import Device, find
 from nbtensor.capture import faults
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.declined import Declined
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
@@ -47,26 +48,28 @@ class State:
 class Session:
     """While it is open, rewritten code on this thread records into it. On closing, it fills what is pending."""
 
+    launches = graphs = 0
+    faults: faults.Faults | None = None
+    observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
+    uncompilable: frozenset[object] = frozenset()
+
     def __init__(
         self,
         settings: Settings,
         source: str,
         variables: Variables = tuple,
         namespace: MutableMapping[str, Any] | None = None,
+        hooks: type[Hooks] = Hooks,
     ) -> None:
-        """`variables` gives the names that inputs may go by. Results that are abandoned are deleted from `namespace`."""
+        """`variables` gives the names that inputs may go by. Abandoned results are deleted from `namespace`."""
         self.settings, self.variables, self.namespace = settings, variables, namespace
         self.device: Device = find(settings.device or State.default_device)
         self.device_name = self.device.name
         self.run = Run(self.device, settings.options, source)
         if settings.check:
             self.run._differences = {}
-        self.hooks = Hooks(Recorder(self.launch, settings.strict), self, source, settings.strict)
+        self.hooks = hooks(Recorder(self.launch, settings.strict), self, source, settings.strict)
         self.interrupts = Interrupts(self.hooks)
-        self.launches = self.graphs = 0
-        self.uncompilable: set[object] = set()
-        self.faults: faults.Faults | None = None
-        self.observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks
@@ -87,6 +90,7 @@ class Session:
             this_thread.hooks, State.last_run = self.outer, self.run
             self.interrupts.remove()
             self.hooks.kept.clear()
+            del self.hooks, self.interrupts  # both lead back here, and a cycle would have to wait for the collector
             self.variables, self.namespace, self.observer = tuple, None, None
             if error is not None:
                 hide_our_frames(error)
@@ -113,6 +117,9 @@ class Session:
             self.fall_back(site, reason)
             message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
             self.hooks.when_free(partial(warnings.warn, message, RuntimeWarning))
+
+    def on_dask(self, site: Site, call: partial[Any], declined: Declined) -> Any:
+        return declined
 
     def complain(self, error: Exception, cause: Exception | None = None) -> None:
         error.__cause__ = cause
@@ -147,7 +154,7 @@ class Session:
             options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
             executable, compiles = self.device.prepare(batch.graph, options)
         except Exception as error:
-            self.uncompilable.add(batch.graph)
+            self.uncompilable |= {batch.graph}
             if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
                 self.complain(error.with_traceback(None))
             else:

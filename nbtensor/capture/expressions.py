@@ -14,6 +14,8 @@ from typing import Any
 
 from nbtensor.capture.syntax import Builder, changed, placed
 
+Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
+
 BINARY: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -67,10 +69,12 @@ class Expressions(Builder):
                 return self.operation(node, name, operator.getitem, rewrite(value), rewrite(key))
             case ast.Attribute(value):
                 return self.step("attribute", _at_name(node, node), name, rewrite(value), self.attribute_name(node))
+            case ast.Call(ast.Name("sum"), [ast.GeneratorExp() as terms], []) if _is_worth_rewriting(terms):
+                return self.sum_of(node, terms, name)
             case ast.Call():
                 return self.call(node, name)
             case ast.BoolOp(_, [*tested, last]):
-                return changed(node, values=[*map(self.read, tested), rewrite(last, name)])
+                return changed(node, values=[*map(self.tested, tested), rewrite(last, name)])
             case ast.IfExp(test, body, orelse):
                 return changed(node, test=self.test(test), body=rewrite(body, name), orelse=rewrite(orelse, name))
             case ast.Tuple(items) | ast.List(items):
@@ -85,10 +89,13 @@ class Expressions(Builder):
                 return changed(node, value=self.flushed(value, target.id))
             case ast.JoinedStr(parts):
                 return changed(node, values=[self.text_part(part) for part in parts])
-            case ast.ListComp(_, [loop]) | ast.DictComp(_, _, [loop]) if _can_be_split(node):
-                return self.comprehension(node, loop)
+            case ast.ListComp() | ast.DictComp() if _is_worth_rewriting(node):
+                return self.comprehension(node)
             case ast.Lambda(args) if are_plain([*args.defaults, *args.kw_defaults]):
                 return node
+        return self.as_written(node)
+
+    def as_written(self, node: ast.expr) -> ast.expr:
         return placed(ast.BoolOp(ast.Or(), [self.hook("flush", node), node]), node)
 
     def step(self, hook: str, at: ast.expr | ast.stmt, name: str | None, *args: ast.expr, **more: Any) -> ast.expr:
@@ -111,8 +118,10 @@ class Expressions(Builder):
         return value if keyword.arg else self.hook("unpacked", value, value)
 
     def read(self, node: ast.expr) -> ast.expr:
-        """For a value that Python itself is about to look into."""
         return node if isinstance(node, ast.Constant) else self.hook("read", node, self.expression(node))
+
+    def tested(self, node: ast.expr) -> ast.expr:
+        return self.hook("tested", node, self.expression(node))
 
     def flushed(self, node: ast.expr, name: str | None = None) -> ast.expr:
         return self.hook("flushed", node, self.expression(node, name))
@@ -124,30 +133,49 @@ class Expressions(Builder):
                 return changed(node, values=[self.test(value) for value in values])
             case ast.UnaryOp(ast.Not(), operand):
                 return changed(node, operand=self.test(operand))
-        return self.read(node)
+        return self.tested(node)
 
     def text_part(self, part: ast.expr) -> ast.expr:
         if not isinstance(part, ast.FormattedValue):
             return part
-        return changed(part, value=self.flushed(part.value))
+        is_fixed = part.format_spec is None or are_plain(ast.iter_child_nodes(part.format_spec))
+        return changed(part, value=self.read(part.value) if is_fixed else self.flushed(part.value))
 
-    def comprehension(self, node: ast.ListComp | ast.DictComp, loop: ast.comprehension) -> ast.expr:
-        """The recorded passes, joined to those that are handed back to the comprehension as it was written."""
-        passes = self.passes(node, loop.target, loop.iter)
-        first = [changed(loop, iter=passes, ifs=[self.test(test) for test in loop.ifs])]
-        if isinstance(node, ast.ListComp):
-            recorded: ast.expr = changed(node, elt=self.expression(node.elt), generators=first)
-        else:
-            recorded = changed(node, key=self.read(node.key), value=self.expression(node.value), generators=first)
-        rest = changed(node, generators=[changed(loop, iter=self.hook("rest", loop.iter))])
-        return self.hook("joined", node, recorded, rest)
+    def comprehension(self, node: Comprehension) -> ast.expr:
+        """Each part is there twice, and a hidden loop variable says whether the loop around it is still recorded."""
+        loops: list[ast.comprehension] = []
+        flag: ast.expr | None = None
 
-    def passes(self, at: ast.expr | ast.stmt, target: ast.expr, iterable: ast.expr) -> ast.expr:
+        def either(recorded: ast.expr, original: ast.expr) -> ast.expr:
+            return recorded if flag is None else placed(ast.IfExp(flag, recorded, original), original)
+
+        def literal(*items: ast.expr, context: ast.expr_context = ast.Load()) -> ast.expr:  # noqa: B008
+            return placed(ast.Tuple(list(items), context), items[-1])
+
+        for level, loop in enumerate(node.generators):
+            names = [placed(ast.Name(f".{word}{level}", ast.Store()), loop.iter) for word in ("recorded", "items")]
+            unrecorded = literal(literal(placed(ast.Constant(False), loop.iter), loop.iter))
+            halves = either(self.passes("halves", node, loop.target, loop.iter), unrecorded)
+            flag, items = (changed(name, ctx=ast.Load()) for name in names)
+            loops.append(ast.comprehension(literal(*names, context=ast.Store()), halves, [], 0))
+            loops.append(changed(loop, iter=items, ifs=[either(self.test(test), test) for test in loop.ifs]))
+        if isinstance(node, ast.DictComp):
+            key, value = either(self.read(node.key), node.key), either(self.expression(node.value), node.value)
+            return changed(node, key=key, value=value, generators=loops)
+        return changed(node, elt=either(self.expression(node.elt), node.elt), generators=loops)
+
+    def sum_of(self, node: ast.Call, terms: ast.GeneratorExp, name: str | None) -> ast.expr:
+        """A generator may outlive the capture, so it is rewritten only for Python's `sum`, which uses it up."""
+        is_builtin = self.hook("is_builtin_sum", node, node.func)
+        summed = self.hook("summed", node, self.place(node, name), self.comprehension(terms))
+        return placed(ast.IfExp(is_builtin, summed, self.as_written(node)), node)
+
+    def passes(self, hook: str, at: ast.expr | ast.stmt, target: ast.expr, iterable: ast.expr) -> ast.expr:
         depth = placed(ast.Constant(unpacking_depth(target)), iterable)
-        return self.hook("passes", iterable, self.place(at), self.expression(iterable), depth)
+        return self.hook(hook, iterable, self.place(at), self.expression(iterable), depth)
 
 
-def are_plain(nodes: Iterable[ast.expr | None]) -> bool:
+def are_plain(nodes: Iterable[ast.AST | None]) -> bool:
     """Whether evaluating them runs no code."""
     return all(node is None or isinstance(node, ast.Constant | ast.Name) for node in nodes)
 
@@ -166,10 +194,9 @@ def is_only_names(target: ast.expr) -> bool:
     return not any(isinstance(node, ast.Attribute | ast.Subscript) for node in ast.walk(target))
 
 
-def _can_be_split(node: ast.ListComp | ast.DictComp) -> bool:
-    """Two halves would each have their own loop variable, which a closure could tell."""
-    closes = any(isinstance(inner, ast.Lambda | ast.GeneratorExp | ast.NamedExpr) for inner in ast.walk(node))
-    return not closes and is_only_names(node.generators[0].target)
+def _is_worth_rewriting(node: Comprehension) -> bool:
+    result = node.value if isinstance(node, ast.DictComp) else node.elt
+    return not are_plain([result]) and all(is_only_names(loop.target) and not loop.is_async for loop in node.generators)
 
 
 def _at_name(node: ast.expr, attribute: ast.Attribute) -> ast.expr:

@@ -116,7 +116,7 @@ def _definitions(
 
 def _fits(node: Definition, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = min(part.lineno for part in node.decorator_list) if node.decorator_list else node.lineno
         return (node.name, first) == (code.co_name, code.co_firstlineno)
     if ("<lambda>", node.lineno) != (code.co_name, code.co_firstlineno):
         return False

@@ -28,14 +28,16 @@ WITHOUT_FINALISER = ATOMS | {np.ndarray, np.ufunc, slice, type, ModuleType, Func
 FEW = 16  # larger containers are not searched
 ABSENT = object()
 
-_VIEWS = ({}.keys(), {}.values(), {}.items())
+_VIEWS: tuple[Iterable[Any], ...] = ({}.keys(), {}.values(), {}.items())
 STEADY_ITERABLES = CONTAINERS | {range, str, *map(type, _VIEWS)}
-STEADY_ITERATORS = frozenset(type(i) for i in (*map(iter, ([], (), range(0), "", *_VIEWS)), reversed([])))
+STEADY_ITERATORS = frozenset({type(reversed([])), *(type(iter(each)) for each in ([], (), range(0), "", *_VIEWS))})
 
 ON_ATOMS = frozenset(
-    {abs, bool, complex, divmod, float, int, max, min, pow, range, round, slice, str, sum}
+    {abs, divmod, max, min, pow, range, round, slice, str, sum}
+    | NUMBERS
     | {function for function in vars(math).values() if callable(function)}
 )
+NUMPYS_UFUNCS = frozenset(function for function in vars(np).values() if type(function) is np.ufunc)
 ON_ITERABLES = frozenset({enumerate, list, reversed, tuple, zip})
 GENERIC_GETTERS = tuple(kind.__getattribute__ for kind in (object, SimpleNamespace, tuple, list, dict, float, int))
 GENERIC_SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
@@ -109,6 +111,8 @@ def _can_replace(container: Any, key: Any) -> bool:
 
 def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     """For the few built-in functions and methods that turn up between array operations."""
+    if type(function) is np.ufunc:
+        return not kwargs and all(type(arg) in NUMBERS for arg in args) and function in NUMPYS_UFUNCS
     if type(function) is not BuiltinFunctionType and type(function) is not type:
         return False
     holder = getattr(function, "__self__", None)

@@ -1,7 +1,4 @@
-"""What rewritten code calls. Each hook records, or finds the step harmless, or flushes and lets Python go ahead.
-
-The rule that all of them keep: nothing is pending while code runs that has not been rewritten.
-"""
+"""What rewritten code calls. Each hook records, or finds the step harmless, or flushes and lets Python go ahead."""
 
 from __future__ import annotations
 
@@ -9,62 +6,47 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from nbtensor.capture import functions, harmless
 from nbtensor.capture.declined import Declined
-from nbtensor.capture.harmless import ATOMS, WITHOUT_FINALISER
-from nbtensor.capture.loops import ForeignPasses, Passes, Tally
-from nbtensor.capture.places import Place, Site
+from nbtensor.capture.flushing import LARGEST_GRAPH, Flushing, Listener, Tally
+from nbtensor.capture.flushing import Step as Step
+from nbtensor.capture.harmless import ATOMS
+from nbtensor.capture.loops import ForeignPasses, Passes
+from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 
-Step = Callable[[], Any]  # written in C, so that the user's frame is the caller of whatever it runs
 Target = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the holder and the key
 
-LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 NO_KEYWORDS: dict[str, Any] = {}
-
-
-class Listener(Protocol):
-    """The run that the hooks report to."""
-
-    launches: int
-    graphs: int
-    device_name: str
-
-    def fall_back(self, site: Site, reason: str) -> None: ...
-
-    def fail(self, error: Exception) -> None:
-        """Takes note of a fault in nbtensor itself."""
 
 
 class Capturable:
     """A callable that decides for itself how it joins a running capture."""
 
+    depends_on: tuple[str, ...] = ()  # the attributes that decide what `join` does, if that can be said
+
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         raise NotImplementedError
 
 
-class Hooks:
+class Hooks(Flushing):
+    target: Target | None = None
+    remaining: Iterator[Any] | None = None  # the items of the loop that was last handed back
+    hand_backs = 0
+    stopping = False  # the condition of a `while` loop has failed
+    is_retreating = False  # every loop under way must hand its remaining passes back
+
     def __init__(self, recorder: Recorder, listener: Listener, source: str, strict: bool) -> None:
-        self.recorder, self.listener, self.source, self.strict = recorder, listener, source, strict
-        self.line = 0  # the latest in `source`
-        self.operations = 0
-        self.busy = False  # in the recorder, which an interrupt must not leave half changed
-        self.postponed: list[Step] = []  # what may raise once it is not
-        self.kept: list[object] = []  # objects that the user's code has dropped, and that may have finalisers
+        super().__init__(recorder, listener, source, strict)
         self.packages: set[str] = set()  # installed ones whose functions are entered all the same
         self.calls: dict[int, tuple[int, Tally]] = {}  # by code: the small calls in a row, and the tally at the last
-        self.target: Target | None = None
-        self.remaining: Iterator[Any] | None = None
-        self.stopping = False
-        self.escapes = 0  # how often code ran that the hooks cannot see into
-        self.witness: list[tuple[Any, ...]] | None = None  # if wanted: each function entered and attribute read
 
     # Operations
 
@@ -73,18 +55,17 @@ class Hooks:
         if first is not np.ndarray and (
             (first in ATOMS and type(operands[-1]) in ATOMS) or harmless.can_operate(function, operands)
         ):
-            return partial(function, *operands)
+            return self.plainly(function, *operands)
         return self.record(place, function, operands, NO_KEYWORDS)
 
     def attribute(self, place: Place, holder: Any, name: str) -> Step:
         if type(holder) is np.ndarray:
             return self.record(place, getattr, (holder, name), NO_KEYWORDS)
         if (type(holder) is ModuleType and name in holder.__dict__) or harmless.can_get(holder, name):
-            if self.witness is not None:
-                self.witness.append((holder, name))
-            return partial(getattr, holder, name)
+            return self.plainly(getattr, holder, name)
         found = harmless.class_attribute(type(holder), name)
         if type(found) is property and harmless.has_generic_lookup(holder) and not hasattr(type(holder), "__getattr__"):
+            self.escapes += 1  # its class can be changed
             return self.call(place, found.fget, holder) if found.fget else self.foreign(getattr, holder, name)
         return self.foreign(getattr, holder, name)
 
@@ -95,27 +76,36 @@ class Hooks:
         if kind is FunctionType and self.is_users(function):
             return self.enter(place, function, args, kwargs)
         if issubclass(kind, Capturable):
+            self.escapes += not function.depends_on
             step: Step = function.join(self, place, args, kwargs)
             return step
         if kind is partial:
             self.escapes += 1  # its keywords can be changed
             return self.call(place, function.func, *function.args, *args, **(function.keywords | kwargs))
         if harmless.can_call(function, args, kwargs):
-            return partial(function, *args, **kwargs)
-        if type(method := harmless.class_attribute(kind, "__call__")) is FunctionType and self.is_users(method):
-            return self.enter(place, method, (function, *args), kwargs)
-        if isinstance(method, Capturable):
-            return method.join(self, place, (function, *args), kwargs)
+            return self.plainly(function, *args, **kwargs)
+        method = harmless.class_attribute(kind, "__call__")
+        if (type(method) is FunctionType and self.is_users(method)) or isinstance(method, Capturable):
+            self.escapes += 1  # its class can be changed
+            return self.call(place, method, function, *args, **kwargs)
         return self.record(place, function, args, kwargs)
 
+    def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
+        """A step that is harmless beside unfilled arrays."""
+        return partial(function, *args, **kwargs)
+
     def record(self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        try:
-            result = self.with_recorder(place, self.apply, function, args, kwargs)
-        finally:
-            self.operations += 1
+        if self.recorder.nodes > 2 * LARGEST_GRAPH:  # no statement has ended in a way that allows a cut
+            self.flush_pending()
+        self.operations += 1
+        result = self.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
             return [result].pop
         step = self.foreign(function, *args, **kwargs)
+        if "dask.array" in sys.modules and callable(function):
+            result = self.listener.on_dask(self.site(place), partial(function, *args, **kwargs), result)
+            if type(result) is not Declined:
+                return [result].pop
         if result.is_fallback:
             self.fall_back(place, result.reason)
         return step
@@ -129,79 +119,7 @@ class Hooks:
             self.listener.fail(error)
             return Declined("recording failed", is_fallback=False)
 
-    def with_recorder(self, place: Place | None, action: Callable[..., Any], *args: Any) -> Any:
-        """Does something to the recorder, with interrupts held back until it is over."""
-        if place is not None:
-            self.recorder.place = self.site(place)
-        was_busy, self.busy = self.busy, True
-        try:
-            return action(*args)
-        finally:
-            self.busy = was_busy
-            while self.postponed and not was_busy:
-                self.postponed.pop()()
-
-    def when_free(self, action: Step) -> None:
-        """Does something that may raise, as soon as the recorder is not in the middle of its work."""
-        if self.busy:
-            self.postponed.append(action)
-        else:
-            action()
-
-    def foreign(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
-        self.flush()
-        return partial(function, *args, **kwargs) if callable(function) else partial(operator.call, function)
-
-    def site(self, place: Place) -> Site:
-        if place.source is self.source:
-            self.line = place.line
-        return Site(self.line, place)
-
-    def fall_back(self, place: Place, reason: str) -> None:
-        self.listener.fall_back(self.site(place), reason)
-
-    def tally(self) -> Tally:
-        return Tally(self.recorder.work, self.operations, self.listener.launches, self.listener.graphs)
-
-    # Flushing
-
-    def flush(self) -> None:
-        """Comes before any code that the hooks cannot see into."""
-        self.escapes += 1
-        self.flush_pending()
-
-    def flush_pending(self) -> None:
-        if self.recorder.nodes:
-            self.with_recorder(None, self.recorder.flush)
-
-    def flushed(self, value: Any) -> Any:
-        self.flush()
-        return value
-
-    def read(self, value: Any) -> Any:
-        if type(value) not in ATOMS and not harmless.is_inert(value):
-            self.flush()
-        return value
-
-    def unpacked(self, value: Any, depth: int = 1) -> Any:
-        if not harmless.can_unpack(value, depth):
-            self.flush()
-        return value
-
     # Assignment
-
-    def keep(self, value: object) -> None:
-        if type(value) not in WITHOUT_FINALISER and not harmless.has_no_finaliser(value):
-            self.kept.append(value)
-
-    def release(self) -> None:
-        """Lets go of what was kept. Only the last reference to an object can run its finaliser."""
-        while self.kept:
-            if sys.getrefcount(self.kept[-1]) <= 2:
-                self.flush_pending()
-            self.kept.pop()
-        if self.recorder.nodes > LARGEST_GRAPH:
-            self.flush_pending()
 
     def store(self, place: Place, value: Any, setter: Callable[..., Any], holder: Any, key: Any) -> Step:
         if setter is not setattr:
@@ -241,8 +159,6 @@ class Hooks:
         elif isinstance(twin := functions.entered(function), str):
             reason = twin
         else:
-            if self.witness is not None:
-                self.witness.append((function,))
             return partial(twin, *args, **kwargs)
         self.flush()
         takes_arrays = any(type(arg) is np.ndarray for arg in (*args, *kwargs.values()))
@@ -260,14 +176,6 @@ class Hooks:
     def is_listening(self) -> bool:
         return True
 
-    def leave(self) -> None:
-        """Comes before an entered function drops its local variables."""
-        if self.recorder.nodes:
-            kinds = set(map(type, sys._getframe(1).f_locals.values())) - WITHOUT_FINALISER
-            if any(hasattr(kind, "__del__") for kind in kinds):
-                self.flush_pending()
-        self.release()
-
     # Loops
 
     def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Passes:
@@ -280,13 +188,28 @@ class Hooks:
         remaining, self.remaining = self.remaining, None
         return () if remaining is None else remaining
 
-    def joined(self, first: Any, rest: Any) -> Any:
-        """The two halves of a comprehension as one."""
-        self.release()
-        if type(first) is dict:
-            return first | rest if rest else first
-        rest[:0] = first
-        return rest
+    def halves(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[tuple[bool, Iterable[Any]]]:
+        """For a loop of a comprehension: the items to record, and then those that were handed back."""
+        rest = map(operator.call, [self.rest])  # not known until the recorded passes end
+        return zip((True, False), chain([self.passes(place, iterable, depth)], rest), strict=True)
+
+    def is_builtin_sum(self, function: object) -> bool:
+        return function is sum
+
+    def summed(self, place: Place, terms: Iterator[Any]) -> Any:
+        """`sum` of a rewritten generator. Python's own takes over at a term that is not NumPy's, or not recorded."""
+        total, hand_backs = 0, self.hand_backs
+        for term in terms:
+            if self.hand_backs > hand_backs or not isinstance(term, np.ndarray | np.generic):
+                self.flush()
+                self.is_retreating = True
+                try:
+                    return sum(chain([term], terms), total)
+                finally:
+                    self.is_retreating = False
+            total = self.operate(place, operator.add, total, term)()
+            del term  # or it would be stored
+        return total
 
     def turns(self, place: Place) -> Passes:
         """The passes of a `while` loop, which go on until `stop`."""

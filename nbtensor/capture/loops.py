@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nbtensor.capture import harmless
 from nbtensor.capture.places import Place
@@ -18,28 +18,11 @@ if TYPE_CHECKING:
 CUT = 320  # operations in the graph of a long loop; every cut stores all the arrays that have names
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 PATIENCE = 3  # poor passes in a row before the original loop takes over
-
-# What recording costs, as the elements that NumPy would compute in that time.
-PASS_COST = 200_000
-OPERATION_COST = 30_000
-LAUNCH_COST = 200_000
+COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
 
 TOO_SMALL = "its passes do too little work to repay recording"
 TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
-
-
-class Tally(NamedTuple):
-    """What a capture has done so far."""
-
-    work: int
-    operations: int
-    launches: int
-    graphs: int  # distinct ones
-
-    def repays(self, before: Tally) -> bool:
-        """Whether the work since then was worth recording."""
-        operations, launches = self.operations - before.operations, self.launches - before.launches
-        return self.work - before.work >= PASS_COST + OPERATION_COST * operations + LAUNCH_COST * launches
+SUMMED = "`sum` is compiled only while its terms are recorded arrays"
 
 
 class Passes:
@@ -60,7 +43,8 @@ class Passes:
         hooks = self.hooks
         if self.started:
             self.cut()
-            if not hooks.stopping and not hooks.strict and (reason := self.verdict()) and self.has_more():
+            reason = SUMMED if hooks.is_retreating else None if hooks.stopping or hooks.strict else self.verdict()
+            if reason and self.has_more():
                 self.hand_back(reason)
                 raise StopIteration
         self.started = True
@@ -108,13 +92,16 @@ class Passes:
             self.sizes.add(size)
         if now.launches > before.launches:
             self.new_graphs = self.new_graphs + 1 if now.graphs > before.graphs else 0
+        if size >= COMPILE_COST:
+            self.odd_passes = self.new_graphs = 0
         if self.small_passes >= PATIENCE:
             return TOO_SMALL
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
 
     def hand_back(self, reason: str) -> None:
         self.hooks.flush()
-        if self.last.work > self.first.work:
+        self.hooks.hand_backs += 1
+        if self.hooks.recorder.work > self.first.work:
             self.hooks.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
         self.hooks.remaining = self.items
 

@@ -120,7 +120,7 @@ class Statements(Expressions):
 
     def for_loop(self, node: ast.For) -> list[ast.stmt]:
         rest = changed(node, iter=self.hook("rest", node.iter), orelse=self.block(node.orelse))
-        passes = self.passes(node, node.target, node.iter)
+        passes = self.passes("passes", node, node.target, node.iter)
         return self.rebinding(changed(node, iter=passes, body=self.block(node.body), orelse=[rest]), [node.target])
 
     def while_loop(self, node: ast.While) -> ast.stmt:
