@@ -104,9 +104,9 @@ class Kernel:
         names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
         return listing(form, self._binary, self._options, names)
 
-    def _linked(self, form: str) -> list[tuple[str, int | None]]:
+    def _linked(self, source: Source) -> list[tuple[str, int | None]]:
         """Each line of a listing, with the line of the cell whose work it does."""
-        (part, launch), source = self._uses[0], self._listing(form)
+        part, launch = self._uses[0]
         lines = {node: part.sites[node].line for node in launch.nodes if node in part.sites}
         known = {node: lines[origin] for node, origin in launch.origins.items() if origin in lines}
         found = handed_down(known, launch.body.toposort())

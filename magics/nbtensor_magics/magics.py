@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
@@ -110,7 +110,7 @@ class UopMagics(Magics):
         cell = cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
         names = shell.user_ns if local_ns is None else local_ns
         session = Session(given.settings, cell.source, partial(cell.variables, names), names)
-        with _noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
+        with self._noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
             with session:
                 if not cell.is_rewritten:
                     session.hooks.fall_back(Place(cell.source, 1), "the cell is nested too deeply to capture")
@@ -118,17 +118,16 @@ class UopMagics(Magics):
             _report(session.run, given)
         return result
 
-
-@contextmanager
-def _noting_inputs(session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
-    """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
-    takes = given.request != NOTHING or outputs.is_exporting()
-    inputs = Inputs(session.run, lambda: chain(cell.variables(names), list(names.items())), take=takes)
-    session.run._inputs, session.observer = inputs, inputs.observe
-    try:
-        yield
-    finally:
-        inputs.let_go(keep_names=names.get("__name__") == "__main__")
+    @contextmanager
+    def _noting_inputs(self, session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
+        """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
+        takes = given.request != NOTHING or outputs.is_exporting()
+        inputs = Inputs(session.run, lambda: chain(cell.variables(names), list(names.items())), take=takes)
+        session.run._inputs, session.observer = inputs, inputs.observe
+        try:
+            yield
+        finally:
+            inputs.let_go(keep_names=names is cast(Any, self.shell).user_ns)
 
 
 def _report(run: Run, given: flags.Flags) -> None:

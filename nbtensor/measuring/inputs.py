@@ -24,11 +24,18 @@ MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names a
 _USE_A_FLAG = "Run the cell again with --bench, --check or --compare, which take its inputs as it runs."
 
 
-class Named(NamedTuple):
-    """Some of the memory of an array that the user can name, such as `x` or `args[0]`."""
+class Holder(NamedTuple):
+    """An array that the user can name, such as `x` or `args[0]`."""
 
     name: str
-    form: tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # the array's shape, strides and dtype
+    form: tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # its shape, strides and dtype
+    bounds: tuple[int, int]
+
+
+class Named(NamedTuple):
+    """Some of a holder's memory."""
+
+    holder: Holder
     window: Window
 
 
@@ -68,12 +75,13 @@ class Inputs:
         self._taken: dict[UOp, list[Array | None]] = {}
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
         self._kept_bytes = 0
+        self._first_holders = self._holders()  # by the launch of `x = 2 * x`, the name has left the input
 
     def observe(self, batch: Batch) -> None:
         """Call it before a graph's first launch, which is the one that is replayed."""
-        named = [(name, array, *_bounds(array)) for name, array in _arrays_among(self._variables()) if array.size]
+        holders = self._holders()
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
-        origins = [Fresh() if array is None else self._origin(array, named) for array in inputs]
+        origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         self._launches[batch.graph] = origins, list(batch.scalars)
         for store in batch.graph.src:
             self._results.append((*_bounds(batch.arrays[slot := store.src[0].slot]), batch.graph, slot))
@@ -87,18 +95,21 @@ class Inputs:
         except MemoryError:  # the cell itself must go on, and its inputs may still be found by name
             self._takes, self._taken = False, {}
 
-    def _origin(self, array: Array, named: Sequence[tuple[str, Array, int, int]]) -> Origin:
-        start, end = _bounds(array)
-        holders = [holder for holder in named if holder[2] <= start and end <= holder[3]]
-        name, whole, low, _ = min(holders, key=lambda holder: holder[3] - holder[2], default=("", array, start, end))
+    def _holders(self) -> list[Holder]:
+        arrays = _arrays_among(self._variables())
+        return [Holder(name, _form(array), _bounds(array)) for name, array in arrays if array.size]
+
+    def _origin(self, array: Array, holders: Sequence[Holder]) -> Origin:
+        named, start = _named(array, holders), _bounds(array)[0]
+        whole = named.holder.bounds if named else _bounds(array)
         for first, last, graph, slot in reversed(self._results):
             # Memory that was freed may have been given to another array, but hardly to one of just the same bounds.
-            if (first, last) == _bounds(whole):
+            if (first, last) == whole:
                 return Produced(graph, slot, Window(start - first, array.nbytes, array.dtype))
-        if name:
-            return Named(name, _form(whole), Window(start - low, array.nbytes, array.dtype))
+        if named:
+            return named
         if array.nbytes > min(SMALL_BYTES, MOST_KEPT_BYTES - self._kept_bytes):
-            return self._from_a_later_pass(array)
+            return _named(array, self._first_holders) or self._from_a_later_pass(array)
         self._kept_bytes += array.nbytes
         return array.copy()
 
@@ -148,13 +159,22 @@ class Inputs:
         return Workload(run, list(cases.values()))
 
 
+def _named(array: Array, holders: Sequence[Holder]) -> Named | None:
+    """By the smallest array that holds it."""
+    start, end = _bounds(array)
+    around = [holder for holder in holders if holder.bounds[0] <= start and end <= holder.bounds[1]]
+    holder = min(around, key=lambda holder: holder.bounds[1] - holder.bounds[0], default=None)
+    return None if holder is None else Named(holder, Window(start - holder.bounds[0], array.nbytes, array.dtype))
+
+
 def _found_by_name(origin: Named, arrays: dict[str, Array]) -> Array:
-    if (array := arrays.get(origin.name)) is None:
-        raise CannotMeasure(f"`{origin.name}` is gone, or is no longer an array. Define it, and run the cell again.")
-    if _form(array) != origin.form:
-        now, then = (f"{dtype}{list(shape)}" for shape, _, dtype in (_form(array), origin.form))
+    holder = origin.holder
+    if (array := arrays.get(holder.name)) is None:
+        raise CannotMeasure(f"`{holder.name}` is gone, or is no longer an array. Define it, and run the cell again.")
+    if _form(array) != holder.form:
+        now, then = (f"{dtype}{list(shape)}" for shape, _, dtype in (_form(array), holder.form))
         change = f"it is now {now}, and was {then}" if now != then else "it lies in memory in another order"
-        raise CannotMeasure(f"`{origin.name}` no longer fits: {change}. {_USE_A_FLAG}")
+        raise CannotMeasure(f"`{holder.name}` no longer fits: {change}. {_USE_A_FLAG}")
     return origin.window.on(array)
 
 

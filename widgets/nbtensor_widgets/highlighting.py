@@ -48,9 +48,9 @@ def lexer(form: str) -> Lexer:
     return get_lexer_by_name(names[form], stripnl=False) if form in names else IrLexer(stripnl=False)
 
 
-def python_lines(lines: Sequence[str]) -> list[Markup]:
+def python_lines(lines: Sequence[str], longest: int) -> list[Markup]:
     """Lexed together, since a string may span several."""
-    text = "\n".join(_shortened(line).replace("\r", "") for line in lines)
+    text = "\n".join(_shortened(line, longest).replace("\r", "") for line in lines)
     return [*map(Markup, _tagged(lexer("python").get_tokens(text + "\n")).split("\n"))][: len(lines)]
 
 
@@ -62,7 +62,7 @@ def block(lines: Sequence[Line], form: str, most_bytes: int) -> Markup:
         if size > most_bytes:
             coloured.append(Line(f"… {len(lines) - len(coloured):,} more lines", mark="skipped"))
             break
-        text = _shortened(line.text)
+        text = _shortened(line.text, LONGEST_LINE)
         tagged = _coloured(text, form) if spare > 0 and line.mark != "skipped" else html.escape(text, quote=False)
         opening = 34 if coloured and coloured[-1][1:] != line[1:] else 1
         spare, size = spare - (len(tagged) + opening - len(text) - 8), size + len(tagged) + opening
@@ -98,5 +98,5 @@ def _tag_of(kind: Any) -> str:
     return next((tag for family, tag in _TAGS.items() if kind in family), "")
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_LINE else f"{text[:LONGEST_LINE]}…"
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}…"

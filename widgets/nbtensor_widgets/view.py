@@ -42,7 +42,7 @@ def render(
         has_controls=has_controls,
         findings=list(verdict.findings(run)),
         plain=str(run)[:LONGEST_PLAIN_TEXT],
-        rows=source.rows(run, detail.source_lines),
+        rows=source.rows(run, detail),
         drawings=graph.drawings(run, detail),
         timeline=schedule.timeline(run, detail.events),
         cards=schedule.cards(run, detail.kernels),

@@ -13,6 +13,7 @@ from nbtensor_widgets.highlighting import Line, block
 
 TITLES = {"loops": "Loops", "llvm": "LLVM IR", "asm": "Assembly", "opencl": "OpenCL C", "mlir": "MLIR"}
 MOST_BYTES = 400_000
+MOST_LINES_TO_LINK = 1000  # linking every line means rendering again; a brief view of more links the main ones
 
 _CAPTIONS = {
     "loops": "The loops as scheduled, before maths is expanded.",
@@ -37,7 +38,7 @@ def listings(run: Run, detail: Detail) -> list[tuple[Kernel, list[Listing]]]:
         codes: list[Listing] = []
         for form in FORMS:
             if detail.is_full or form in ("loops", compiled_form(kernel._binary)):
-                codes.append(listing := _listing(kernel, form, min(room // waiting, MOST_BYTES)))
+                codes.append(listing := _listing(kernel, form, min(room // waiting, MOST_BYTES), detail))
                 room, waiting = room - len(listing.code or ""), waiting - 1
             else:
                 codes.append(Listing(TITLES[form], "", None))
@@ -45,13 +46,15 @@ def listings(run: Run, detail: Detail) -> list[tuple[Kernel, list[Listing]]]:
     return found
 
 
-def _listing(kernel: Kernel, form: str, most_bytes: int) -> Listing:
+def _listing(kernel: Kernel, form: str, most_bytes: int, detail: Detail) -> Listing:
     compiled = compiled_form(kernel._binary)
     captions = _CAPTIONS | {compiled: "The text that was compiled and run."}
     if compiled == "llvm":
         captions["asm"] = "The machine code that ran."
+    ran = kernel._binary.source
+    is_hurried = form == compiled and not detail.is_full and len(ran.origins) > MOST_LINES_TO_LINK
     try:
-        lines = [Line(*pair) for pair in kernel._linked(form)]
+        lines = [Line(*pair) for pair in kernel._linked(ran if is_hurried else kernel._listing(form))]
     except Exception as error:  # a kernel that was written for one device may have no form for another
         return Listing(TITLES[form], f"This kernel has no such form: {error}", Markup())
     return Listing(TITLES[form], captions[form], block(lines, form, most_bytes))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from nbtensor.run import Part, Run
+from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import python_lines
 
 SHORT_SOURCE = 40  # lines; of a longer one, only those near the work are shown
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     follows_gap: bool
 
 
-def rows(run: Run, most: int) -> list[Row]:
+def rows(run: Run, detail: Detail) -> list[Row]:
     kernels, fallbacks, savings = defaultdict(list), defaultdict(list), defaultdict(list)
     for number, kernel in enumerate(run.kernels):
         for line in kernel.lines:
@@ -50,8 +51,10 @@ def rows(run: Run, most: int) -> list[Row]:
     wanted = [*fallbacks, *kernels]  # fallbacks first, in case there is no room for all
     wanted += [line + step for line in wanted for step in range(-NEAR, NEAR + 1)]
     wanted += range(1, len(texts) + 1) if len(texts) <= SHORT_SOURCE else ()
-    numbers = sorted([line for line in dict.fromkeys(wanted) if 1 <= line <= len(texts)][:most])
-    codes = python_lines([texts[line - 1] for line in numbers])
+    numbers = sorted([line for line in dict.fromkeys(wanted) if 1 <= line <= len(texts)][: detail.source_lines])
+    shown = [texts[line - 1] for line in numbers]
+    fits = sum(map(len, shown)) <= detail.source_characters
+    codes = python_lines(shown, detail.source_characters // (1 if fits else len(shown)))
     return [
         Row(line, code, kernels[line], fallbacks[line][:MOST_NOTES], savings[line][:MOST_NOTES], line > before + 1)
         for line, before, code in zip(numbers, [0, *numbers], codes, strict=False)
