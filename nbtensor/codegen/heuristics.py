@@ -29,7 +29,7 @@ def choose(schedule: Schedule) -> None:
     _prefetch(schedule)
     vectorised = estimates.lane_loops(schedule.nest, schedule.target)
     transposed = bool(vectorised) and _transpose(schedule, vectorised[0])
-    _unroll_short_loops(schedule, spared=vectorised)
+    unroll_short_loops(schedule, spared=vectorised)
     tiled = bool(vectorised) and not transposed and _tile(schedule, vectorised[0])
     for loop in vectorised[tiled or transposed :]:
         if loop in schedule.nest.counters:
@@ -40,10 +40,10 @@ def choose(schedule: Schedule) -> None:
     _thread(schedule, tiled=tiled)
     if tiled:
         _pack(schedule)
-    _shorten_sums(schedule, LONGEST_PRODUCT_RUN if tiled else LONGEST_RUN)
+    shorten_sums(schedule, LONGEST_PRODUCT_RUN if tiled else LONGEST_RUN)
 
 
-def _plain(loops: list[UOp], nest: Nest) -> list[UOp]:
+def plain(loops: list[UOp], nest: Nest) -> list[UOp]:
     return [loop for loop in loops if kind_of(loop) is AxisKind.LOOP and is_static(loop) and loop not in nest.scanned]
 
 
@@ -65,14 +65,14 @@ def _transpose(schedule: Schedule, vectorised: UOp) -> bool:
 def _interleave_scans(schedule: Schedule) -> None:
     """Each step of a running total waits for the one before it, so several rows take turns."""
     nest = schedule.nest
-    rows = [loop for loop in _plain(nest.outputs, nest) if loop not in nest.folded]
+    rows = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
     if nest.having(Ops.SCAN) and rows and SCANS_IN_FLIGHT * estimates.code_size(nest) <= MOST_CODE // 2:
         with suppress(ScheduleError):
             schedule.apply("unroll", rows[-1].arg.name, SCANS_IN_FLIGHT)
 
 
-def _unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
-    for loop in sorted(_plain(schedule.nest.counters, schedule.nest), key=lambda loop: loop.extent):
+def unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
+    for loop in sorted(plain(schedule.nest.counters, schedule.nest), key=lambda loop: loop.extent):
         nest = schedule.nest
         is_innermost_fold = loop not in nest.outputs and not any(loop in r.ranges for r in nest.having(Ops.REDUCE))
         if loop not in spared and loop.extent <= (4 * SHORT_AXIS if is_innermost_fold else SHORT_AXIS):
@@ -101,7 +101,7 @@ def _tile(schedule: Schedule, vectorised: UOp) -> bool:
     """Where a light reduction loads the same vector for many results, keeps a block of those results in registers."""
     nest, target = schedule.nest, schedule.target
     inner = [load for load in nest.loads if vectorised in load.ranges and _is_folded(load, nest)]
-    rows = [loop for loop in _plain(nest.outputs, nest) if loop is not vectorised and loop not in nest.folded]
+    rows = [loop for loop in plain(nest.outputs, nest) if loop is not vectorised and loop not in nest.folded]
     rows = [loop for loop in rows if any({loop, vectorised} <= spanned(fold) for fold in nest.having(Ops.REDUCE))]
     rows = [loop for loop in rows if any(loop not in load.ranges for load in inner)]
     if not rows or not estimates.is_light_fold(nest):
@@ -116,7 +116,7 @@ def _tile(schedule: Schedule, vectorised: UOp) -> bool:
     _vectorise(schedule, vectorised, wide)
     with suppress(ScheduleError):
         schedule.apply("unroll", row.arg.name, -(-row.extent // -(-row.extent // tall)))
-    names = [loop.arg.name for loop in _plain(schedule.nest.outputs, schedule.nest)]
+    names = [loop.arg.name for loop in plain(schedule.nest.outputs, schedule.nest)]
     if {row.arg.name, vectorised.arg.name} <= set(names) and vectorised not in nest.folded:
         others = [name for name in names if name not in (row.arg.name, vectorised.arg.name)]
         with suppress(ScheduleError):
@@ -160,7 +160,7 @@ def _prefetch(schedule: Schedule) -> None:
 
 
 def _keep_rows(schedule: Schedule) -> None:
-    for loop in _plain(schedule.nest.folded, schedule.nest):
+    for loop in plain(schedule.nest.folded, schedule.nest):
         kept = worth_keeping(schedule.nest, [loop])
         if 0 < sum(bytes_to_stage(value, [loop]) for value in kept) <= schedule.target.cache_bytes // 2:
             schedule.apply("keep", loop.arg.name)
@@ -172,7 +172,7 @@ def _thread(schedule: Schedule, *, tiled: bool) -> None:
     wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, MOST_TASKS))
     if wanted < 2:
         return
-    free = [loop for loop in _plain(nest.outputs, nest) if loop not in nest.folded]
+    free = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
     if (fold := _fold_to_thread(nest, free, schedule.target)) is not None:
         size = -(-fold.extent // wanted)
         if tiled:  # every tile then finds its block of both factors in cache
@@ -197,7 +197,7 @@ def _thread(schedule: Schedule, *, tiled: bool) -> None:
 def _fold_to_thread(nest: Nest, free: list[UOp], target: Target) -> UOp | None:
     """A reduction is split when the results are few beside its length, or when it walks down columns."""
     outermost = [node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs)]
-    folds = _plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
+    folds = plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
     fold = next((loop for loop in folds if loop.extent >= 4 * LONGEST_RUN), None)
     if passes(free) < 8:
         return max(folds, key=lambda loop: min(loop.extent, 4 * LONGEST_RUN), default=None)
@@ -213,7 +213,7 @@ def _fold_to_thread(nest: Nest, free: list[UOp], target: Target) -> UOp | None:
     return fold if by_columns else None
 
 
-def _shorten_sums(schedule: Schedule, longest: int) -> None:
+def shorten_sums(schedule: Schedule, longest: int) -> None:
     """Sums of sums, as accurate as NumPy's pairwise ones."""
     while True:
         sums = [node for node in schedule.nest.having(Ops.REDUCE) if node.arg is Ops.ADD and node.dtype.is_float]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from nbtensor.codegen import estimates, heuristics, maths
+from nbtensor.codegen import estimates, gpu_heuristics, heuristics, maths
+from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.nest import Nest
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
-from nbtensor.codegen.phases import bind_specials, parallel_loops, separate_phases
+from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
 from nbtensor.codegen.steps import Schedule
@@ -22,7 +23,6 @@ from nbtensor.ir.rewrite import run_pass
 from nbtensor.ir.symbolic import simplify
 from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
-from nbtensor.schedule.costs import passes
 
 
 def lower(body: UOp, target: Target, options: Options) -> Program:
@@ -30,7 +30,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
     with tracking(origins):
         schedule = Schedule(run_pass(body, normalise), target)
         if options.schedule is None:
-            heuristics.choose(schedule)
+            (heuristics.choose if target.vector_bytes else gpu_heuristics.choose)(schedule)
         else:
             schedule.follow(options.schedule)
         nests, partials = separate_phases(schedule.nest.body)
@@ -39,23 +39,25 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
 
 
 def _phase(nest: Nest, target: Target, options: Options) -> Phase:
-    scratch_bytes = sum(-(-_bytes_of(memory) // 64) * 64 for memory in nest.having(Ops.DEFINE_LOCAL))
+    tasks, group_size = (Grid(nest, kind).size for kind in (AxisKind.THREAD, AxisKind.LOCAL))
+    if group_size > target.group_size:
+        raise ScheduleError(f"it needs groups of {group_size:,} work-items, and this device has {target.group_size:,}")
+    graph = checked(_run(bind_specials, nest.body), Stage.KERNEL)
+    scratch_bytes = sum(-(-_bytes_of(memory) // 64) * 64 for memory in Nest(graph).having(Ops.DEFINE_LOCAL))
     if scratch_bytes > target.local_bytes:
         raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
-    graph = nest.body
     for lowering in (
-        bind_specials,
         run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
         partial(write_out_copies, fused=target.has_fma),
         simplify,
+        *([skip_idle_items] if group_size > 1 else []),
         vectorise,
         *([transpose_in_registers] if target.any_width else []),
         place_prefetches,
     ):
         graph = checked(_run(lowering, graph), Stage.KERNEL)
     instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
-    tasks, group_size = (passes(parallel_loops(nest, kind)) for kind in (AxisKind.THREAD, AxisKind.LOCAL))
     return Phase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.cycles(nest, target) / tasks)
 
 

@@ -22,7 +22,8 @@ def linearise(body: UOp, *, fused: bool) -> UOp:
     """Hoists what it can out of loops, joins loops over one counter, and gives each reduction a register."""
     writer = _Writer(fused=fused)
     writer.block(body.src, frozenset())
-    return UOp(Ops.LINEAR, src=writer.instructions)
+    closings = [UOp(Ops.ENDIF, src=[root]) for root in body.src if root.op is Ops.IF]  # it guards all that follows it
+    return UOp(Ops.LINEAR, src=[*writer.instructions, *closings])
 
 
 class _Writer:

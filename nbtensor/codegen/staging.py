@@ -80,6 +80,8 @@ def _filled_over(value: UOp, loops: Sequence[UOp]) -> list[UOp]:
 def _with_staged(nest: Nest, values: Iterable[UOp], loops: Sequence[UOp]) -> UOp:
     if any(kind_of(loop) is not AxisKind.LOOP for loop in loops):
         raise ScheduleError("only plain loops can fill scratch memory")
+    if any(kind_of(counter) is AxisKind.LOCAL for counter in nest.counters):
+        raise ScheduleError("the items of a work-group fill scratch memory together, with `share`")
     numbers = {value: number for number, value in enumerate(values, len(nest.having(Ops.DEFINE_LOCAL)))}
 
     def build(node: UOp, src: list[UOp]) -> UOp:

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 
-from nbtensor.codegen import prefetching, staging, transforms
+from nbtensor.codegen import grouping, prefetching, staging, transforms
 from nbtensor.codegen.nest import Nest
 from nbtensor.codegen.program import ScheduleError, Target
 from nbtensor.ir import UOp
@@ -23,6 +23,9 @@ TRANSFORMS: dict[str, Callable[..., UOp]] = {
         transforms.lanes,
         transforms.unroll,
         transforms.thread,
+        grouping.pad,
+        grouping.local,
+        grouping.share,
         staging.pack,
         staging.keep,
         prefetching.prefetch,

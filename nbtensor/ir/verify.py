@@ -41,7 +41,7 @@ class Stage(Enum):
 
     TENSOR = frozenset(_EVERYWHERE | _WHOLE_ARRAYS | _STORAGE | _MARKERS | {Ops.SINK, Ops.STORE})
     SCHEDULE = frozenset(_STORAGE | {Ops.SINK, Ops.KERNEL, Ops.AFTER, Ops.DEFINE_VAR})
-    KERNEL = frozenset(_EVERYWHERE | _INSTRUCTIONS | {Ops.SINK, Ops.REDUCE, Ops.SCAN})
+    KERNEL = frozenset(_EVERYWHERE | _INSTRUCTIONS | {Ops.SINK, Ops.IF, Ops.REDUCE, Ops.SCAN})
     PROGRAM = frozenset((_EVERYWHERE | _INSTRUCTIONS | {Ops.LINEAR, Ops.IF, Ops.ENDIF}) - _EXPANDED)
 
 

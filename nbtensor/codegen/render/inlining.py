@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nbtensor.codegen.nest import memory_of
 from nbtensor.ir import Ops, UOp
 
-_NOT_VALUES = (Ops.INDEX, Ops.AFTER, Ops.GROUP, Ops.END, Ops.BARRIER, Ops.SPECIAL, Ops.DEFINE_REG)
+_NOT_VALUES = (Ops.INDEX, Ops.AFTER, Ops.GROUP, Ops.END, Ops.ENDIF, Ops.BARRIER, Ops.SPECIAL, Ops.DEFINE_REG)
 _FOLD_STEPS = (Ops.ADD, Ops.MUL, Ops.MAX, Ops.AND, Ops.OR)
 
 
@@ -32,7 +32,7 @@ class Inlining:
             last = max((read_until.get(use, use) for use in uses), default=position)
             if uses and self._needs_a_name(position, last):
                 self.named.add(position)
-            elif node.op not in (Ops.STORE, Ops.RANGE, Ops.BREAK, Ops.CUSTOM):
+            elif node.op not in (Ops.STORE, Ops.RANGE, Ops.IF, Ops.BREAK, Ops.CUSTOM):
                 read_until[position] = last
             if node.op is Ops.LOAD and position not in self.named:
                 self._guard(position)

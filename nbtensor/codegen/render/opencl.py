@@ -158,7 +158,10 @@ class _Kernel:
                 self.values[node] = Code(name)
                 self._write(f"for ({spell.index_type} {name} = 0; {name} < {extent}; {name}++) {{")
                 self.depth += 1
-            case Ops.END:
+            case Ops.IF:
+                self._write(f"if ({self.values[node.src[0]].text}) {{")
+                self.depth += 1
+            case Ops.END | Ops.ENDIF:
                 self.depth -= 1
                 self._write("}")
             case Ops.BARRIER:
