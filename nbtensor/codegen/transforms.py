@@ -110,7 +110,12 @@ def _replaced(nest: Nest, loop: UOp, position: UOp, counters: list[UOp], fresh: 
 
     def order(closer: UOp, counters: list[UOp]) -> list[UOp]:
         places = _PLACE_IN_A_STORE if closer.op is Ops.END else _PLACE_IN_A_FOLD
-        return sorted(counters, key=lambda counter: (counter in nest.scanned, places.index(kind_of(counter))))
+        return sorted(counters, key=lambda counter: (stays_inside(counter), places.index(kind_of(counter))))
+
+    def stays_inside(counter: UOp) -> bool:
+        """A loop whose length was rebuilt is a new node, so it is known by its name."""
+        is_scanned = any(counter.arg.name == scanned.arg.name for scanned in nest.scanned)
+        return is_scanned or any(kind_of(outer) in FLATTENED for outer in counter.src[0].ranges)
 
     return with_chains_ordered(rebuild(nest.body, build), order)
 

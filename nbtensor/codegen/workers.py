@@ -64,6 +64,8 @@ class _Lockstep:
                 pointer = replace(node.pointer, size=node.pointer.size * passes(sharers))
                 new = node.replace(dtype=pointer, src=sorted(loops, key=lambda counter: counter.arg.name))
                 self.sharers[new] = sharers
+            case Ops.AFTER:
+                new = src[0].after(*src[1:])  # the pointer's size may have grown
             case Ops.INDEX if node.pointer.space is Space.REG:
                 sharers = self.sharers[memory_of(src[0])]
                 strides = row_major_strides((node.pointer.size, *(counter.extent for counter in sharers)))

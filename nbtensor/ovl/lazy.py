@@ -1,0 +1,159 @@
+"""Calls of operators that have not been run, and the tensor graph that they make."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbtensor.handwritten.calling import Calls
+from nbtensor.ir import UOp
+from nbtensor.ir.handwritten import Handwritten
+from nbtensor.ovl.types import TensorType, Typed
+
+if TYPE_CHECKING:
+    from nbtensor.ovl.operators import Pullback
+
+Tensor = Any  # an input of a call: an array, a TensorFlow tensor, an OperatorOutput or a Placeholder
+
+
+def _standard(name: str, *, reflected: bool = False) -> Callable[..., Call]:
+    def method(self: Lazy, *others: Any) -> Call:
+        operands = [each._single(SyntaxError) if isinstance(each, Call) else each for each in (self, *others)]
+        call: Call = getattr(import_module("nbtensor.ovl.stdops"), name)(*operands[:: -1 if reflected else 1])
+        return call
+
+    return method
+
+
+class Lazy(Typed):
+    """Its operators are those of `stdops`, which are themselves written with this module."""
+
+    __array_ufunc__ = None  # so that an array on the left leaves arithmetic to us
+
+    __add__, __radd__ = _standard("add"), _standard("add", reflected=True)
+    __sub__, __rsub__ = _standard("sub"), _standard("sub", reflected=True)
+    __mul__, __rmul__ = _standard("mul"), _standard("mul", reflected=True)
+    __truediv__, __rtruediv__ = _standard("div"), _standard("div", reflected=True)
+    __mod__, __rmod__ = _standard("mod"), _standard("mod", reflected=True)
+    __lt__, __le__, __neg__ = _standard("less"), _standard("less_equal"), _standard("neg")
+    __gt__, __ge__ = _standard("greater"), _standard("greater_equal")
+    __eq__, __ne__ = _standard("equal"), _standard("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __array__(self, *_: object, **__: object) -> Any:
+        raise TypeError("an operator's output has no values yet; ovl.evaluate gives them")
+
+
+class Placeholder(Lazy):
+    """What a gradient is traced on. Under `nbtensor.grad` it stands for a node of the graph."""
+
+    def __init__(self, tensor_type: TensorType, node: UOp | None = None) -> None:
+        self.tensor_type, self.node = tensor_type, node
+
+
+class OperatorOutput(Lazy):
+    def __init__(self, call: Call, number: int) -> None:
+        output = call.kernel.outputs[number]
+        self.call, self.number, self.tensor_type = call, number, TensorType(output.shape, output.dtype.numpy)
+
+    def __repr__(self) -> str:
+        return f"<output {self.number} of {self.call.kernel.name}, {self.tensor_type}>"
+
+
+class Call(Lazy):
+    """An operator on its inputs. Item n is output n, and with only one output it stands for that."""
+
+    def __init__(self, kernel: Handwritten, inputs: Sequence[Tensor], outputs: int, pullback: Pullback | None) -> None:
+        self.kernel, self.inputs, self.pullback, self._numbers = kernel, inputs, pullback, range(outputs)
+        self.types = [TensorType.like(each) for each in inputs]
+
+    @property
+    def tensor_type(self) -> TensorType:  # type: ignore[override]
+        return self._single(ValueError).tensor_type
+
+    def _single(self, error: type[Exception]) -> OperatorOutput:
+        if len(self) > 1:
+            raise error(f"{self.kernel.name} has {len(self)} outputs; choose one by indexing")
+        return OperatorOutput(self, 0)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        chosen = self._numbers[key]
+        return OperatorOutput(self, chosen) if isinstance(chosen, int) else [self[number] for number in chosen]
+
+    def __iter__(self) -> Iterator[OperatorOutput]:
+        return (OperatorOutput(self, number) for number in self._numbers)
+
+    def __repr__(self) -> str:
+        return f"<{self.kernel.name}: {', '.join(repr(output.tensor_type) for output in self)}, not yet evaluated>"
+
+
+def is_tensorflow(item: object) -> bool:
+    return "tensorflow" in sys.modules and bool(sys.modules["tensorflow"].is_tensor(item))
+
+
+def as_input(item: Any) -> Tensor:
+    if isinstance(item, Call):
+        return item._single(ValueError)
+    if not (isinstance(item, Lazy | np.ndarray) or is_tensorflow(item)):
+        raise TypeError(f"an input is an array, a TensorFlow tensor or an operator's output, not {type(item).__name__}")
+    return np.asarray(item) if isinstance(item, np.ndarray) else item
+
+
+def outputs_among(items: Any) -> list[OperatorOutput]:
+    """An operator stands for all its outputs."""
+    listed = items if isinstance(items, list | tuple) else [items]
+    for item in listed:
+        if not isinstance(item, Call | OperatorOutput):
+            raise TypeError(f"only operators and their outputs can be run, not {type(item).__name__}")
+    return [output for item in listed for output in (item if isinstance(item, Call) else [item])]
+
+
+def calls_behind(tensors: Iterable[Tensor]) -> list[Call]:
+    """Each comes after those that it reads."""
+    order: dict[int, Call] = {}
+    stack = [each.call for each in tensors if isinstance(each, OperatorOutput)][::-1]
+    while stack:
+        sources = (each.call for each in stack[-1].inputs if isinstance(each, OperatorOutput))
+        if (waiting := next((call for call in sources if id(call) not in order), None)) is not None:
+            stack.append(waiting)
+        else:
+            order.setdefault(id(stack[-1]), stack.pop())
+    return list(order.values())
+
+
+def leaves_behind(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The arrays and TensorFlow tensors that they are computed from."""
+    inputs = (*tensors, *(each for call in calls_behind(tensors) for each in call.inputs))
+    return list({id(each): each for each in inputs if not isinstance(each, Lazy)}.values())
+
+
+def nodes_of(
+    tensors: Sequence[Tensor], calls: Calls, values: Mapping[int, Any] | None = None, *, merges: bool = True
+) -> list[UOp]:
+    """`values` gives an array for each TensorFlow tensor, by its id."""
+    arrays = {id(leaf): (values or {}).get(id(leaf), leaf) for leaf in leaves_behind(tensors)}
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise TypeError("an input is a TensorFlow tensor; use as_tensorflow, or give it NumPy arrays")
+    leaves, outputs = dict(zip(arrays, calls.inputs(list(arrays.values())), strict=True)), dict[int, list[UOp]]()
+
+    def node_of(tensor: Tensor) -> UOp:
+        if isinstance(tensor, Placeholder) and tensor.node is not None:
+            return tensor.node
+        return outputs[id(tensor.call)][tensor.number] if isinstance(tensor, OperatorOutput) else leaves[id(tensor)]
+
+    for call in calls_behind(tensors):
+        inputs = list(map(node_of, call.inputs))
+        if [TensorType(node.shape, node.dtype.numpy) for node in inputs] != call.types:
+            raise ValueError(f"an input of {call.kernel.name} has changed its shape or its dtype since the call")
+        if not merges:
+            is_computed = (isinstance(each, OperatorOutput) for each in call.inputs)
+            inputs = [node.contiguous() if apart else node for node, apart in zip(inputs, is_computed, strict=True)]
+        outputs[id(call)] = calls.call(call.kernel, inputs, call.pullback)
+    return list(map(node_of, tensors))

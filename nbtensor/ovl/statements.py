@@ -1,0 +1,142 @@
+"""What tracing an operator notes down: the statements of one worker.
+
+Their expressions are UOps, in which a `name` stands for whatever is known only from the statement that gives it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+
+from nbtensor.ir import DType, Ops, UOp
+from nbtensor.ir.args import Shape
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A variable or a tensor. Inputs and outputs are numbered apart; the rest take a serial number."""
+
+    role: str  # "input", "output", "local" or "variable"
+    number: int
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Declare:
+    memory: Memory
+    value: UOp  # of each element
+
+
+@dataclass(frozen=True)
+class Load:
+    result: UOp
+    memory: Memory
+    index: tuple[UOp, ...] = ()
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Store:
+    value: UOp
+    memory: Memory
+    index: tuple[UOp, ...] = ()
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Loop:
+    counter: UOp
+    start: UOp
+    stop: UOp
+    step: UOp  # for an unsigned counter it may be a signed constant
+    body: Body
+
+
+@dataclass(frozen=True)
+class Arm:
+    loads: Body  # what its condition reads, which happens only if the arms before it were not taken
+    condition: UOp | None
+    body: Body
+
+
+@dataclass(frozen=True)
+class Branch:
+    arms: tuple[Arm, ...]
+
+
+Statement = Declare | Load | Store | Loop | Branch
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A whole operator."""
+
+    name: str
+    grid: Shape
+    position: tuple[UOp, ...]
+    outputs: tuple[Memory, ...]  # in the order in which they were returned
+    body: Body
+    names: tuple[tuple[Memory, str], ...]  # what the user calls them, as far as that is known
+
+
+@dataclass(eq=False)
+class Block:
+    statements: list[Statement] = field(default_factory=list)
+    is_open: bool = True
+
+
+class Trace:
+    """An operator that is being traced."""
+
+    def __init__(self) -> None:
+        self.blocks = [Block()]
+        self.serials = count()
+        self.grid: Shape | None = None
+        self.position: tuple[UOp, ...] = ()
+        self.outputs: list[Memory] = []
+        self.names: dict[Memory, str] = {}
+
+    def add(self, statement: Statement) -> None:
+        self.blocks[-1].statements.append(statement)
+
+    def name(self, dtype: DType) -> UOp:
+        return UOp(Ops.NOOP, dtype, arg=next(self.serials))
+
+    def open(self) -> Block:
+        self.blocks.append(Block())
+        return self.blocks[-1]
+
+    def close(self, block: Block) -> Body:
+        if self.blocks.pop() is not block:
+            raise SyntaxError("Python's break and return cannot leave an arange loop; put its body under if_ instead")
+        block.is_open = False
+        return tuple(block.statements)
+
+
+_tracing: ContextVar[Trace | None] = ContextVar("tracing", default=None)
+
+
+def current() -> Trace:
+    if (trace := _tracing.get()) is None:
+        raise RuntimeError("this describes what a worker does, so it belongs inside a function under @operator()")
+    return trace
+
+
+def current_block() -> Block | None:
+    return None if (trace := _tracing.get()) is None else trace.blocks[-1]
+
+
+@contextmanager
+def tracing() -> Iterator[Trace]:
+    token = _tracing.set(trace := Trace())
+    try:
+        yield trace
+    finally:
+        _tracing.reset(token)
+        for block in trace.blocks:
+            block.is_open = False
