@@ -52,7 +52,10 @@ def details(run: Run) -> Iterator[str]:
                 yield f"{outcome.variant}: {duration(outcome.timing.median)}, {agreement(outcome.differences).text}"
     for tuning in run.tunings or ():
         tried = count(len(tuning.candidates), "schedule")
-        yield f"{tuning.kernel}: `{tuning.best.schedule}` is the best of {tried}, {ratio(tuning.speedup)} the default"
+        if tuning.best == tuning.default:
+            yield f"{tuning.kernel}: of {tried}, none was clearly faster than the default"
+        else:
+            yield f"{tuning.kernel}: of {tried}, `{tuning.best.schedule}` won, {ratio(tuning.speedup)} as fast"
 
 
 def agreement(differences: Sequence[Difference]) -> Finding:

@@ -43,6 +43,21 @@ class Stretch(NamedTuple):
 
 def resized(graph: UOp, stretch: Stretch) -> dict[UOp, UOp]:
     """The new node for each old one. Raises ValueError if the graph's shapes are too entangled to follow."""
+    direct: dict[UOp, UOp] = {}
+    for node in graph.toposort():
+        direct[node] = _on_whole_buffer(node.with_src(direct[source] for source in node.src))
+    new = _resized(direct[graph], stretch)
+    return {node: new[twin] for node, twin in direct.items() if twin in new}
+
+
+def _on_whole_buffer(node: UOp) -> UOp:
+    """A window on a stretch of a buffer says nothing of the array's rows until its offset counts from the start."""
+    if node.op is Ops.STRIDED and (span := node.src[0]).op is Ops.SHRINK and span.src[0].op is Ops.BUFFER:
+        return span.src[0].strided(node.arg._replace(offset=node.arg.offset + span.arg[0][0]))
+    return node
+
+
+def _resized(graph: UOp, stretch: Stretch) -> dict[UOp, UOp]:
     order, new = graph.toposort(), dict[UOp, UOp]()
     sizes: dict[UOp, int] = {}
     for node in order:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ LEAST_GAIN = 1.05
 MOST_GROWTH = 4  # a candidate with this many times the default's code or estimated cycles is not even compiled
 SHORT_SUM = 128  # additions in a row that lose no more than NumPy's own blocks do
 MOST_REPEATS = 300  # the search ends early once it has met this many known schedules in a row
+MOST_TURNS = 20
 FINALISTS = 3
 
 
@@ -111,8 +113,8 @@ class Search:
         self.executables = {self.default: self._compiled(self.default)}
         self._launch(self.executables[self.default])
         self.expected = {slot: self.arrays[slot].copy() for slot in self.results}
-        self.times = {self.default: self._fastest(self.executables[self.default], float("inf"))}
-        self.candidates = [Candidate(_text(self.default), self.times[self.default])]
+        self.times = {self.default: 1.0}  # as multiples of the default's
+        self.candidates = [Candidate(_text(self.default), min(self._race(self.default, self.default)))]
 
     @property
     def best(self) -> Steps:
@@ -120,11 +122,9 @@ class Search:
 
     def finish(self) -> Tuning:
         for steps in self._untried():
-            if (spent := (perf_counter() - self.began) / (self.seconds or 1e-9)) >= SEARCH_SHARE and len(self.times) > (
-                self.incumbent != self.default
-            ):
+            spent, gain = (perf_counter() - self.began) / (self.seconds or 1e-9), 1 / self.times[self.best]
+            if spent >= SEARCH_SHARE and steps != self.incumbent:
                 break
-            gain = self.times[self.default] / self.times[self.best]
             self.progress(spent, f"{self.name}: {len(self.candidates)} tried, the best {gain:.2f} times as fast")
             self.candidates.append(self._tried(steps))
         return self._final()
@@ -176,17 +176,19 @@ class Search:
         if not all(check.distance(self.arrays[slot], want)[2] for slot, want in self.expected.items()):
             return Candidate(_text(steps), None, "its results differ from the default's")
         self.executables[steps] = executable
-        self.times[steps] = self._fastest(executable, self.times[self.best])
-        return Candidate(_text(steps), self.times[steps])
+        own, leader = self._race(steps, self.best)
+        self.times[steps] = self.times[self.best] * own / leader
+        return Candidate(_text(steps), own)
 
     def _final(self) -> Tuning:
-        """The winner must be ahead in the median by a margin, and by more than the two spreads."""
+        """What an earlier search found keeps its place, as long as it is still ahead of the default."""
         leaders = [steps for steps in sorted(self.times, key=self.times.__getitem__) if steps != self.default]
         field = list(dict.fromkeys([self.default, *leaders[:FINALISTS], *{self.incumbent} & set(leaders)]))
         trials = [(self.name, partial(self._launch, self.executables[steps])) for steps in field]
         seconds = (1 - SEARCH_SHARE) * self.seconds / len(field)
         timings = side_by_side(trials, seconds, within(self.progress, SEARCH_SHARE, 1.0))
-        winner = winner_among(timings)
+        holder = field.index(self.incumbent) if self.incumbent in field else 0
+        winner = winner_among(timings, holder if timings[holder].median < timings[0].median else 0)
         assert isinstance(self.device, CachingDevice)
         self.device.remember(self.body, self.options.fastmath, _text(field[winner]) if winner else None)
         default, best = (Candidate(_text(field[at]), timings[at].median) for at in (0, winner))
@@ -205,21 +207,22 @@ class Search:
         own = [event.seconds for event in events if event.kind == "kernel" and launches[event.number].body is self.body]
         return max(sum(own) / len(own), 1e-9)
 
-    def _fastest(self, executable: Executable, to_beat: float) -> float:
-        """Noise only ever adds time. What is far behind after two launches gets no more."""
-        began, times = perf_counter(), [self._launch(executable), self._launch(executable)]
-        while min(times) < 1.5 * to_beat and len(times) < 30 and perf_counter() - began < self.seconds / 200:
-            times.append(self._launch(executable))
-        return min(times)
+    def _race(self, challenger: Steps, leader: Steps) -> tuple[float, float]:
+        """The best time of each. They take turns, because the machine's speed drifts by more than they differ."""
+        began, own, other = perf_counter(), math.inf, math.inf
+        for turn in range(MOST_TURNS):
+            own = min(own, self._launch(self.executables[challenger]))
+            other = min(other, self._launch(self.executables[leader]))
+            if own > (1.5 if turn else 3) * other or (turn and perf_counter() - began > self.seconds / 200):
+                break
+        return own, other
 
 
-def winner_among(timings: Sequence[Timing]) -> int:
-    """The first holds its place unless another is clearly faster."""
-    holder = timings[0]
-    clear = [
-        at for at, each in enumerate(timings) if each.median * LEAST_GAIN < holder.median and each.high < holder.low
-    ]
-    return min(clear, key=lambda at: timings[at].median, default=0)
+def winner_among(timings: Sequence[Timing], holder: int) -> int:
+    """The holder yields only to one that is ahead in the median by a margin, and by more than the two spreads."""
+    held = timings[holder]
+    clear = [at for at, each in enumerate(timings) if each.median * LEAST_GAIN < held.median and each.high < held.low]
+    return min(clear, key=lambda at: timings[at].median, default=holder)
 
 
 def _estimates(nest: Nest, search: Search) -> tuple[float, float]:
