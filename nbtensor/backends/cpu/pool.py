@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import multiprocessing
 import os
 import time
 from collections.abc import Sequence
@@ -102,7 +103,9 @@ def thread_limit() -> int:
 def _default_limit() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+    if asked.isdecimal():
+        return min(cores, int(asked) or cores)
+    return cores if multiprocessing.parent_process() is None else 1  # a pool of processes has a worker for each core
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
