@@ -131,6 +131,7 @@ class Run:
     tunings: list[measuring.Tuning] | None = None
 
     _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
+    _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
 
     def __init__(self, device: Device, options: Options, source: str) -> None:
         self.device = device.name

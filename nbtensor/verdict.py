@@ -23,6 +23,8 @@ def findings(run: Run) -> Iterator[Finding]:
     """The device first. Agreement and speed-up appear only once they have been measured."""
     yield Finding(run.device)
     yield Finding(count(len(run.kernels), "kernel"))
+    if run._fused_for_dask:
+        yield Finding(f"{count(run._fused_for_dask, 'operation')} fused for Dask's workers")
     compiling = f" ({duration(run._compile_seconds)} compiling)" if run.compiles else ""
     yield Finding(duration(run._seconds) + compiling)
     yield Finding(count(len(run.fallbacks), "fallback"), "warn" if run.fallbacks else "plain")
