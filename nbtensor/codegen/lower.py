@@ -7,13 +7,14 @@ from functools import partial
 
 from nbtensor.codegen import estimates, gpu_heuristics, heuristics, maths
 from nbtensor.codegen.grid import Grid
-from nbtensor.codegen.nest import Nest
+from nbtensor.codegen.nest import Nest, bytes_in
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
 from nbtensor.codegen.steps import Schedule
+from nbtensor.codegen.tiles import form_tiles, hold_tiles_in_registers
 from nbtensor.codegen.transposing import transpose_in_registers
 from nbtensor.codegen.unrolling import write_out_copies
 from nbtensor.codegen.vectorising import vectorise
@@ -35,7 +36,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
             schedule.follow(options.schedule)
         nests, partials = separate_phases(schedule.nest.body)
         phases = tuple(_phase(Nest(simplify(loops)), target, options) for loops in nests)
-    return Program(body, str(schedule), phases, tuple(map(_bytes_of, partials)), origins)
+    return Program(body, str(schedule), phases, tuple(map(bytes_in, partials)), origins)
 
 
 def _phase(nest: Nest, target: Target, options: Options) -> Phase:
@@ -43,17 +44,18 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
     if group_size > target.group_size:
         raise ScheduleError(f"it needs groups of {group_size:,} work-items, and this device has {target.group_size:,}")
     graph = checked(_run(bind_specials, nest.body), Stage.KERNEL)
-    scratch_bytes = sum(-(-_bytes_of(memory) // 64) * 64 for memory in Nest(graph).having(Ops.DEFINE_LOCAL))
+    scratch_bytes = sum(-(-bytes_in(memory) // 64) * 64 for memory in Nest(graph).having(Ops.DEFINE_LOCAL))
     if scratch_bytes > target.local_bytes:
         raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
     for lowering in (
         run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
+        *([form_tiles] if target.any_width and target.has_fma else []),
         partial(write_out_copies, fused=target.has_fma),
         simplify,
         *([skip_idle_items] if group_size > 1 else []),
         vectorise,
-        *([transpose_in_registers] if target.any_width else []),
+        *([hold_tiles_in_registers, transpose_in_registers] if target.any_width else []),
         place_prefetches,
     ):
         graph = checked(_run(lowering, graph), Stage.KERNEL)
@@ -64,7 +66,3 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
 def _run(lowering: Callable[[UOp], UOp], graph: UOp) -> UOp:
     function = getattr(lowering, "func", lowering)
     return run_pass(graph, lowering, function.__name__, function.__doc__ or "")
-
-
-def _bytes_of(memory: UOp) -> int:
-    return memory.pointer.size * memory.pointer.element.itemsize

@@ -7,10 +7,10 @@ counter are one wherever neither needs the other's result, and reductions are su
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 
-from nbtensor.codegen.nest import CLOSERS, fold
+from nbtensor.codegen.nest import CLOSERS, fold, ungrouped
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.dtypes import Space
@@ -35,7 +35,7 @@ class _Writer:
         self.running: dict[UOp, UOp] = {}  # the register of each scan
 
     def block(self, roots: Sequence[UOp], inside: frozenset[UOp]) -> None:
-        effects = dict.fromkeys(effect for root in roots for effect in _ungrouped(root))
+        effects = dict.fromkeys(effect for root in roots for effect in ungrouped(root))
         *nodes, _ = UOp.sink(*effects).toposort(lambda node: node not in self.written)
         needed = {source for node in nodes for source in node.src}
         rounds: dict[UOp, int] = {}
@@ -71,7 +71,7 @@ class _Writer:
         self.written[counter] = self.written[opened] = opened
         self.block(contents, inside | {counter})
         effects = [self._accumulate(closer, total, fused=self.fused)[1] for closer, total in totals.items()]
-        effects += [self.written[e] for closer in closers if closer.op is Ops.END for e in _ungrouped(closer.src[0])]
+        effects += [self.written[e] for closer in closers if closer.op is Ops.END for e in ungrouped(closer.src[0])]
         self.instructions.append(end := self._emit(UOp.group(effects)).end(opened))
         self.written = outside
         self.written[end] = end
@@ -98,11 +98,3 @@ class _Writer:
                 self.instructions.append(node if origin is None else inherit(node, origin))
                 self.written[node] = node
         return instruction
-
-
-def _ungrouped(effect: UOp) -> Iterator[UOp]:
-    if effect.op is Ops.GROUP:
-        for member in effect.src:
-            yield from _ungrouped(member)
-    else:
-        yield effect

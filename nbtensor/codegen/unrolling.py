@@ -24,6 +24,11 @@ def _unrolled(body: UOp, counter: UOp, *, fused: bool) -> UOp:
     copies: dict[UOp, list[UOp]] = {counter: [UOp.const(position) for position in range(counter.extent)]}
 
     def build(node: UOp, src: list[UOp]) -> UOp:
+        if node.op is Ops.CONTRACT and node.src[1] is counter:
+            return UOp(Ops.VECTORIZE, node.dtype, copies[node.src[0]])
+        if node.op is Ops.UNROLL and node.src[1] is counter:
+            copies[node] = [inherit(UOp(Ops.GEP, node.dtype, src[:1], (row,)), node) for row in range(counter.extent)]
+            return node
         if node is counter or counter not in node.ranges | (set(node.src[1:]) if node.op in CLOSERS else set()):
             return node.with_src(src)
         versions = [copies.get(old) or [new] * counter.extent for old, new in zip(node.src, src, strict=True)]

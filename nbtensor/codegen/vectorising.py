@@ -62,8 +62,10 @@ class _Widening:
                 return UOp(Ops.VCONST, dtypes.index.vector(width), arg=tuple(range(width)))
             case Ops.END | Ops.GROUP | Ops.AFTER | Ops.BARRIER:
                 return node.with_src(src)
-            case Ops.REDUCE | Ops.SCAN | Ops.LOAD:
-                return node.replace(dtype=node.dtype.vector(width), src=src)
+            case Ops.REDUCE | Ops.SCAN | Ops.LOAD | Ops.WMMA:
+                return node.replace(dtype=node.dtype.vector(node.dtype.lanes * width), src=src)
+            case Ops.GEP:  # a row of a tile
+                return some_lanes(src[0], node.arg[0] * width, width)
             case Ops.INDEX:
                 return self._address(node, src)
             case Ops.STORE:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Bounds = tuple[float, float]
 
 _NO_RANGES: frozenset[UOp] = frozenset()
-_CLOSERS = frozenset((Ops.END, Ops.REDUCE))
+_CLOSERS = frozenset((Ops.END, Ops.REDUCE, Ops.CONTRACT))
 _KEEP_SHAPE = frozenset(
     (Ops.FLIP, Ops.ASSIGN, Ops.SCAN_AXIS, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH, Ops.COPY, Ops.NOOP)
 )
@@ -48,6 +48,8 @@ def shape_of(node: UOp) -> Shape:
             return src[1].shape + src[0].shape[len(src) - 1 :]
         case Ops.CUSTOM_KERNEL:
             return tuple(arg.kernel.outputs[arg.output].shape)
+        case Ops.AFTER:
+            return src[0].shape
         case Ops.BUFFER_VIEW:
             return (arg[0],)
         case Ops.MSTACK | Ops.ALLREDUCE:

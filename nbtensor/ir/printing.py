@@ -22,6 +22,10 @@ def argument_text(node: UOp) -> str:
     match node.arg:
         case None:
             return ""
+        case bytes() | str() if node.op in (Ops.SOURCE, Ops.BINARY):
+            return f"{len(node.arg):,} {'characters' if node.op is Ops.SOURCE else 'bytes'}"
+        case _ if node.op is Ops.KERNEL:
+            return f"{len(node.arg.toposort())} nodes"
         case Axis(name, kind):
             return name if kind is AxisKind.LOOP else f"{name} {kind.value}"
         case Variable(slot, _):

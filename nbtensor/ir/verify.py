@@ -21,6 +21,7 @@ class VerificationError(ValueError):
 _EVERYWHERE = POINTWISE | {Ops.CONST, Ops.DEFINE_VAR, Ops.NOOP}
 _WHOLE_ARRAYS = VIEWS | {Ops.IOTA, Ops.GATHER, Ops.ASSIGN, Ops.REDUCE_AXIS, Ops.SCAN_AXIS, Ops.CUSTOM_KERNEL}
 _STORAGE = {Ops.BUFFER, Ops.LUNIQUE, Ops.DEVICE}
+_CALLS = {Ops.KERNEL, Ops.AFTER, Ops.UNIQUE, Ops.BUFFER_VIEW, Ops.DEFINE_VAR, Ops.BIND, Ops.CONST}
 _MARKERS = {Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH}
 _MEMORY = {Ops.DEFINE_GLOBAL, Ops.DEFINE_LOCAL, Ops.DEFINE_REG, Ops.INDEX, Ops.LOAD, Ops.STORE, Ops.AFTER}
 _LOOPS = {Ops.RANGE, Ops.END, Ops.SPECIAL, Ops.BARRIER, Ops.GROUP, Ops.BREAK}
@@ -40,8 +41,8 @@ class Stage(Enum):
     """The stages, each with the ops that it may hold."""
 
     TENSOR = frozenset(_EVERYWHERE | _WHOLE_ARRAYS | _STORAGE | _MARKERS | {Ops.SINK, Ops.STORE})
-    SCHEDULE = frozenset(_STORAGE | {Ops.SINK, Ops.KERNEL, Ops.AFTER, Ops.DEFINE_VAR})
-    KERNEL = frozenset(_EVERYWHERE | _INSTRUCTIONS | {Ops.SINK, Ops.IF, Ops.REDUCE, Ops.SCAN})
+    SCHEDULE = frozenset(_STORAGE | _CALLS | {Ops.SINK})
+    KERNEL = frozenset(_EVERYWHERE | _INSTRUCTIONS | {Ops.SINK, Ops.IF, Ops.REDUCE, Ops.SCAN, Ops.CONTRACT, Ops.UNROLL})
     PROGRAM = frozenset((_EVERYWHERE | _INSTRUCTIONS | {Ops.LINEAR, Ops.IF, Ops.ENDIF}) - _EXPANDED)
 
 
@@ -68,7 +69,9 @@ def _faults(node: UOp, stage: Stage) -> Iterator[str]:
         yield from _arithmetic_faults(node)
     elif stage is Stage.TENSOR:
         yield from _tensor_faults(node)
-    elif stage is not Stage.SCHEDULE:
+    elif stage is Stage.SCHEDULE:
+        yield from _call_faults(node)
+    else:
         yield from _kernel_faults(node)
 
 
@@ -128,6 +131,24 @@ def _tensor_faults(node: UOp) -> Iterator[str]:
             yield "needs integer indices of one shape"
         case Ops.REDUCE_AXIS | Ops.SCAN_AXIS if not Group.is_reduce(node.arg[0]):
             yield "folds only with ADD, MUL or MAX"
+
+
+def _call_faults(node: UOp) -> Iterator[str]:
+    if (
+        node.op is Ops.BUFFER_VIEW
+        and sum(node.arg) * node.dtype.itemsize > node.src[0].size * node.src[0].dtype.itemsize
+    ):
+        yield "reaches outside its buffer"
+    if node.op is Ops.KERNEL:
+        body = node.arg.toposort()
+        stored = {each.src[0].src[0] for each in body if each.op is Ops.STORE}
+        for memory in (each for each in body if each.op is Ops.DEFINE_GLOBAL):
+            given = node.src[memory.arg]
+            if given.dtype is not memory.pointer.element or given.size < memory.pointer.size:
+                yield f"is given {given!r} for {memory!r}"
+            is_blank = given.op is Ops.BUFFER_VIEW and given.src[0].op is Ops.BUFFER
+            if is_blank and not any(memory in address.toposort() for address in stored):
+                yield "reads a temporary that no kernel has written"
 
 
 def _kernel_faults(node: UOp) -> Iterator[str]:

@@ -20,7 +20,7 @@ from nbtensor.codegen.render.llvm_values import (
     type_name,
     vector_literal,
 )
-from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir import Lanes, Ops, UOp, dtypes
 from nbtensor.ir.args import LOOSE, Ahead
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
@@ -113,6 +113,8 @@ class _Function:
                 text.write(written)
             case Ops.LOAD | Ops.STORE:
                 return self._access(node)
+            case Ops.WMMA:
+                self._add_outer_product(*(self.values[source] for source in node.src))
             case Ops.INDEX | Ops.GROUP:
                 pass
             case _:
@@ -158,6 +160,13 @@ class _Function:
             llvm_memory.store(text, Address(memory, offset, index.arg, *gate), self.values[node.src[1]])
         return None
 
+    def _add_outer_product(self, column: Value, row: Value, tile: Value) -> None:
+        text, width = self.text, row.dtype.lanes
+        for number in range(column.dtype.lanes):
+            sums = Address(tile, constant(number * width, dtypes.index), Lanes(width, 1))
+            operands = text.spread(text.shuffle(column, [number]), width), row, llvm_memory.load(text, sums, row.dtype)
+            llvm_memory.store(text, sums, text.call(row.dtype, f"llvm.fma.{suffix(row.dtype)}", operands))
+
     def _arithmetic(self, node: UOp, src: list[Value]) -> Value:
         text, dtype, first = self.text, node.dtype, src[0]
         function = node.arg if node.op is Ops.MATH else node.op
@@ -188,7 +197,7 @@ class _Function:
             case Ops.BITCAST:
                 return text.assign(dtype, f"bitcast {first} to {type_name(dtype)}")
             case Ops.VECTORIZE:
-                return text.spread(first, dtype.lanes)
+                return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
             case Ops.GEP:
                 return text.shuffle(first, node.arg)
             case Ops.CAT:

@@ -73,6 +73,12 @@ class Text:
         first = self.assign(dtype, f"insertelement {type_name(dtype)} poison, {value}, i32 0")
         return self.assign(dtype, f"shufflevector {first}, {type_name(dtype)} poison, <{width} x i32> zeroinitializer")
 
+    def vector_of(self, scalars: Sequence[Value]) -> Value:
+        vector = Value(scalars[0].dtype.vector(len(scalars)), "poison")
+        for lane, scalar in enumerate(scalars):
+            vector = self.assign(vector.dtype, f"insertelement {vector}, {scalar}, i32 {lane}")
+        return vector
+
     def shuffle(self, vector: Value, lanes: Iterable[int]) -> Value:
         lanes = list(lanes)
         if len(lanes) == 1:
