@@ -56,7 +56,9 @@ WRITES = """
 KINDS = {"exact": EXACT, "sum": SUMS, "rounded": ROUNDED, "average": AVERAGES, "write": WRITES}
 TEMPLATES = {kind: re.split(r"; |\n\s*", text.strip()) for kind, text in KINDS.items()}
 WEIGHTS = {"exact": 10, "sum": 3, "rounded": 1, "average": 1, "write": 5}
-UNEVEN_ON_COMPLEX = re.compile(r"[*/@]|abs|sqrt|sign|round|dot|einsum|multiply")  # NumPy's own loops differ, by using FMA
+UNEVEN_ON_COMPLEX = re.compile(
+    r"[*/@]|abs|sqrt|sign|round|dot|einsum|multiply"
+)  # NumPy's own loops differ, by using FMA
 
 
 def sample(seed, shape, dtype, layout, is_special):
@@ -157,13 +159,17 @@ class Writer:
             with np.errstate(invalid="call", call=_refuse if "astype" in text or kind == "write" else _allow):
                 exec(line, self.names)
         except (ArithmeticError, IndexError, TypeError, ValueError, np.exceptions.ComplexWarning):
-            return self.replay()
+            self.replay()
+            return
         result = self.names.get(name)
         if kind != "write" and (not 0 < result.size <= LARGEST or (result.dtype.kind == "c" and kind == "rounded")):
-            return self.replay()
+            self.replay()
+            return
         self.lines.append(line)
         if kind in ("rounded", "average"):
-            self.slack[name] = 0.0 if kind == "rounded" else _largest(operands[0]) ** (1 + ("var" in text))
+            self.slack[name] = (
+                float("logaddexp" in text) if kind == "rounded" else _largest(operands[0]) ** (1 + ("var" in text))
+            )
         elif kind != "write":
             self.usable.append(name)
 
@@ -211,4 +217,6 @@ def drawn(random):
             if len(writer.lines) < length:
                 writer.try_line()
     dead = [name for name in writer.usable[:-1] if name.startswith("v") and random.random() < 0.5]
-    return Program("\n".join(writer.setup), "\n".join([*writer.lines, *(f"del {n}" for n in dead), "pass"]), writer.slack)
+    return Program(
+        "\n".join(writer.setup), "\n".join([*writer.lines, *(f"del {n}" for n in dead), "pass"]), writer.slack
+    )

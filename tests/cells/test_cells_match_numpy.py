@@ -1,7 +1,7 @@
 """Each case in the `.cells` files does the same with and without `%%uop`.
 
-A case is a line `# %% name`, set-up code, a line `# --` and the cell. If its first line ends in `compiled`, it must also
-run under `--strict` and launch a kernel. Only a case whose name ends in `raises` may end in an exception.
+A case is a line `# %% name`, set-up code, a line `# --` and the cell. If its first line ends in `compiled`, it must
+also run under `--strict` and launch a kernel. Only a case whose name ends in `raises` may end in an exception.
 """
 
 from pathlib import Path

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbtensor.capture.arrays.error_state import are_warnings_ignored
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.faults.search import DIVIDE, INVALID, OVERFLOW, Kind, Search, Suspect
+from nbtensor.capture.faults.search import DIVIDE, INVALID, OVERFLOW, Search, Suspect
 from nbtensor.capture.places import Place, Site
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.ops import POINTWISE
@@ -28,6 +28,7 @@ MOST_WARNINGS = 8  # for one launch
 
 _ARITHMETIC = (Ops.ADD, Ops.SUB, Ops.MUL)
 _QUIET_ON_NAN = frozenset((*_ARITHMETIC, Ops.FDIV, Ops.SQRT, Ops.NEG))
+_WITH_DOMAIN = ("sqrt", "power", "divide", "log", "log2", "log10", "log1p", "arcsin", "arccos", "arccosh", "arctanh")
 _search = lru_cache(64)(Search)
 
 
@@ -55,7 +56,9 @@ class Faults:
         found = _guessed(search, batch, flags) if lost else self._traced(search, batch)
         places = batch.places() if found else {}
         news = dict.fromkeys((suspect.message, places.get(suspect.node)) for suspect in found)
-        fresh = [(text, site.place) for text, site in news if isinstance(site, Site) and (text, site) not in self.reported]
+        fresh = [
+            (text, site.place) for text, site in news if isinstance(site, Site) and (text, site) not in self.reported
+        ]
         self.reported.update(news)
         return fresh
 
@@ -81,7 +84,7 @@ def warn(message: str, place: Place) -> None:
     modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
     names = next((names for names in modules if names.get("__file__") == filename), vars(sys.modules["__main__"]))
     registry = names.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, RuntimeWarning, filename, place.line, names.get("__name__"), registry)
+    warnings.warn_explicit(message, RuntimeWarning, filename, place.line, names.get("__name__", "__main__"), registry)
 
 
 def _is_text_of(entry: tuple[Any, ...], source: str) -> bool:
@@ -101,12 +104,24 @@ def _holds(batch: Batch, test: Callable[[Any], Any]) -> bool:
 
 def _guessed(search: Search, batch: Batch, flags: int) -> list[Suspect]:
     """Work in place leaves no inputs to search, so each flag that the results bear out goes to its likeliest cause."""
-    signs: dict[Kind, Callable[[Any], Any]] = dict.fromkeys((DIVIDE, OVERFLOW), lambda array: np.isinf(array).any())
-    if all(node.op in _QUIET_ON_NAN or node.op not in POINTWISE for node in batch.graph.toposort()):
-        signs[INVALID] = lambda array: np.isnan(array).any()
-    found = []
-    for kind, sign in signs.items():
-        suspects = [suspect for suspect in search.suspects if suspect.kind is kind]
-        if suspects and flags & kind.flag and (search.hides_faults or _holds(batch, sign)):
-            found.append(min(suspects, key=lambda suspect: suspect.node.op in _ARITHMETIC))
-    return found
+    is_quiet = all(node.op in _QUIET_ON_NAN or node.op not in POINTWISE for node in batch.graph.toposort())
+    endless = [each for each in search.suspects if each.kind is not INVALID and flags & _flags_of(each)]
+    invalid = [each for each in search.suspects if each.kind is INVALID and flags & INVALID.flag]
+    if not is_quiet:  # a NaN that came in may have raised the flag
+        invalid = [each for each in invalid if each.name in _WITH_DOMAIN]
+    signs = ((endless, np.isinf), (invalid, np.isnan if is_quiet else _is_processors_nan))
+    return [
+        min(suspects, key=lambda suspect: suspect.node.op in _ARITHMETIC)
+        for suspects, sign in signs
+        if suspects and (search.hides_faults or _holds(batch, lambda array, sign=sign: sign(array).any()))  # type: ignore[misc]
+    ]
+
+
+def _flags_of(suspect: Suspect) -> int:
+    """A maths function may reach its pole by overflowing."""
+    return suspect.kind.flag | (OVERFLOW.flag if suspect.node.op in (Ops.MATH, Ops.POW) else 0)
+
+
+def _is_processors_nan(array: Any) -> Any:
+    """The NaN that an x86 processor makes has its sign set, and `np.nan` has not."""
+    return np.isnan(array) & np.signbit(array)

@@ -7,6 +7,7 @@ The processor's flags do not say where a fault arose. They also rise for a NaN t
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -51,8 +52,12 @@ class Suspect(NamedTuple):
     kind: Kind
 
     @property
+    def name(self) -> str:
+        return _name(self.node)
+
+    @property
     def message(self) -> str:
-        return f"{self.kind.text} encountered in {_name(self.node)}"
+        return f"{self.kind.text} encountered in {self.name}"
 
 
 class Search:
@@ -158,8 +163,8 @@ def _in_any_source(node: UOp, test: Callable[[UOp], UOp]) -> UOp:
     if node.op is Ops.SCAN_AXIS:
         return test(node.src[0]).scan_axis(Ops.MAX, node.arg[1])
     if node.op is Ops.REDUCE_AXIS:
-        return reduce(UOp.__or__, (_over_axes(term, node, test) for term in _terms(node)))
-    return reduce(UOp.__or__, map(test, node.src))
+        return reduce(operator.or_, (_over_axes(term, node, test) for term in _terms(node)))
+    return reduce(operator.or_, map(test, node.src))
 
 
 def _terms(reduction: UOp) -> tuple[UOp, ...]:

@@ -36,6 +36,13 @@ def _overshoots(a: UOp, b: UOp) -> UOp:
     return rest < 0 if b.lowest >= 0 else rest.ne(0) & ((rest ^ b) < 0)
 
 
+def _flagging_zero(divisor: UOp, result: UOp) -> UOp:
+    """The same result, by way of a float division that has the processor flag a zero divisor for NumPy's warning."""
+    if divisor.dtype is dtypes.index or not divisor.lowest <= 0 <= divisor.highest:
+        return result
+    return (1 / divisor.cast(dtypes.float32) > 2).where(0, result)
+
+
 def _is_power_of_two(b: UOp) -> bool:
     return b.op is Ops.CONST and b.arg > 0 and int(b.arg).bit_count() == 1
 
@@ -46,7 +53,7 @@ def round_quotient_down(a: UOp, b: UOp) -> UOp:
     if _is_power_of_two(b):
         return a >> (int(b.arg).bit_length() - 1)
     quotient = a.alu(Ops.IDIV, b)
-    return quotient if min(a.lowest, b.lowest) >= 0 else quotient - _overshoots(a, b).cast(a.dtype)
+    return _flagging_zero(b, quotient if min(a.lowest, b.lowest) >= 0 else quotient - _overshoots(a, b).cast(a.dtype))
 
 
 @writes("remainder", "mod", on=INTEGERS)
@@ -55,13 +62,13 @@ def give_remainder_divisors_sign(a: UOp, b: UOp) -> UOp:
     if _is_power_of_two(b):
         return a & (int(b.arg) - 1)
     rest = a.alu(Ops.MOD, b)
-    return rest if min(a.lowest, b.lowest) >= 0 else _overshoots(a, b).where(rest + b, rest)
+    return _flagging_zero(b, rest if min(a.lowest, b.lowest) >= 0 else _overshoots(a, b).where(rest + b, rest))
 
 
 @writes("fmod", on=INTEGERS)
 def integer_fmod_is_mod(a: UOp, b: UOp) -> UOp:
     """On integers, fmod is C's remainder."""
-    return a.alu(Ops.MOD, b)
+    return _flagging_zero(b, a.alu(Ops.MOD, b))
 
 
 @writes("reciprocal", on=INTEGERS)
