@@ -28,7 +28,7 @@ def main():
     if unknown := [name for name in names if name not in EVERY_WORKLOAD]:
         sys.exit(f"There is no workload {unknown[0]!r}. Choose from: {' '.join([*SUITES, *EVERY_WORKLOAD])}")
     if not set(PEERS).isdisjoint(options.contenders):
-        _install_peers()
+        install_peers()
     figures = {name: {} for name in names}
     for name, row in figures.items():
         for contender in options.contenders:
@@ -57,7 +57,7 @@ def _parser():
     return parser
 
 
-def _install_peers():
+def install_peers():
     check = [PEERS_PYTHON, "-c", f"import importlib.util as u; exit(not all(map(u.find_spec, {PEERS})))"]
     if not PEERS_PYTHON.exists() or subprocess.run(check, check=False).returncode:
         subprocess.run([sys.executable, "-m", "venv", PEERS_PYTHON.parent.parent], check=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.syntax import this_thread
 from nbtensor.session import Session, Settings, outside
 
 Parameters = ParamSpec("Parameters")
@@ -30,6 +31,8 @@ class Fusing(Capturable, Generic[Parameters, Result]):
         self.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if (hooks := this_thread.hooks) is not None and hooks.recorder.defers_scalars:  # under `grad`
+            return hooks.flushed(self.join(hooks, hooks.recorder.place.place, args, kwargs)())  # type: ignore[no-any-return]
         with Session(Settings(), source="") as session:
             result: Result = self.join(session.hooks, outside(self.__name__), args, kwargs)()
             return result
@@ -37,7 +40,7 @@ class Fusing(Capturable, Generic[Parameters, Result]):
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         hooks.operations += 1
         hooks.escapes += 1  # what it records may depend on more than its arguments' shapes
-        return [hooks.with_recorder(place, partial(self.record, hooks.recorder, *args, **kwargs))].pop
+        return [hooks.with_recorder(place, hooks.recorder.invoke, self.record, args, kwargs)].pop
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -72,6 +72,7 @@ class Passes:
         return length_hint(self.items, 0)
 
     def cut(self) -> None:
+        self.hooks.recorder.end_pass()
         nodes = self.hooks.recorder.nodes
         if nodes < self.earlier_nodes:
             self.earlier_nodes = 0

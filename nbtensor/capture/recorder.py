@@ -23,6 +23,8 @@ _HANDS_OVER = frozenset(("tolist", "item", "tobytes", "tofile", "dump", "dumps",
 class Recorder(Recording):
     """One for each thread and run."""
 
+    stand_in: type | None = None  # the class of any objects that take the place of its arrays
+
     def knows(self, function: object) -> bool:
         """Whether the function is in the table. If not, calling it is a foreign call."""
         enter_if_special(function)
@@ -45,11 +47,17 @@ class Recorder(Recording):
         except UnsupportedError as error:
             return Declined(*error.args)
         except UnfilledError:
+            if self.defers_scalars:
+                return Declined("it needs an array's bytes")
             self.flush()
         finally:
             if not self.nodes and (self.memory.spans or self.memory.numbers):
                 self.forget()
         return self.apply(function, args, kwargs)
+
+    def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Calls one of nbtensor's own functions, which take the recorder first."""
+        return record(self, *args, **kwargs)
 
 
 def _unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

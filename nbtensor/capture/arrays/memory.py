@@ -174,6 +174,11 @@ class Memory:
         version = written(block.value, address(view) - address(base), view.strides, value)
         block.is_current, block.value = False, version
 
+    def move(self, slot: int, span: Span) -> None:
+        """Has a buffer read other memory. Arrays that are read from now on get slots of their own."""
+        self.spans[slot] = span
+        self._slots.clear()
+
     def waiting(self) -> list[tuple[Block, Array]]:
         """The live arrays whose memory does not hold their value yet, oldest first."""
         blocks = sorted(self.blocks.values(), key=lambda block: block.serial)

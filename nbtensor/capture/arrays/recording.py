@@ -27,7 +27,7 @@ class Recording:
         self.peeks = 0  # how often the values of arrays have been looked at; it never falls
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
         self.memory = Memory()
-        self._history: list[tuple[Value, Hashable]] = []
+        self.history: list[tuple[Value, Hashable]] = []
 
     def value_of(self, array: Array) -> Value:
         """What the array holds now. `.node` is its UOp."""
@@ -40,7 +40,7 @@ class Recording:
 
     def note(self, value: Value) -> None:
         self.nodes += 1
-        self._history.append((value, self.place))
+        self.history.append((value, self.place))
 
     def write(self, target: Array, value: Value) -> None:
         """Gives a writable array a value of its own shape and dtype."""
@@ -49,7 +49,7 @@ class Recording:
         self.note(value)
         if block is not None:
             self.memory.write(block, owner, target, value)
-            self._history.append((block.value, self.place))
+            self.history.append((block.value, self.place))
         elif owner.flags.owndata and (block := self.memory.overwrite(target)) is not None:
             self.memory.write(block, target, target, value)
             self.flush()  # the target's neighbours in memory know nothing of this block
@@ -66,8 +66,8 @@ class Recording:
         """A filled array with that value. Pending arrays stay pending, and their values stay good."""
         array = np.empty(value.shape, value.dtype)
         self.peeks += 1
-        self._history.append((value, self.place))
-        self.launch(batch_of(self.memory, ((value, None),), [array], self._history))
+        self.history.append((value, self.place))
+        self.launch(batch_of(self.memory, ((value, None),), [array], self.history))
         return array
 
     def flush(self) -> None:
@@ -78,15 +78,18 @@ class Recording:
         refusals = [block.refusal for block, _ in waiting if block.refusal]
         stores = tuple((block.value, block.slot) for block, _ in waiting if not block.refusal)
         targets = [array for block, array in waiting if not block.refusal]
-        batch = batch_of(self.memory, stores, targets, self._history) if stores else None
+        batch = batch_of(self.memory, stores, targets, self.history) if stores else None
         self.forget()
         if batch is not None:
             self.launch(batch)
         if refusals:
             raise MemoryError(refusals[0])
 
+    def end_pass(self) -> None:
+        """Comes between two passes of a loop."""
+
     def forget(self) -> None:
-        self.memory, self._history, self.nodes = Memory(), [], 0
+        self.memory, self.history, self.nodes = Memory(), [], 0
 
     def _block_to_write(self, target: Array, owner: Array) -> Block | None:
         """The block of the target's whole base, if a new version of all that is worth having."""

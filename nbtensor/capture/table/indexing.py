@@ -15,7 +15,7 @@ from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.value import Scalar, Value, call, iota
 from nbtensor.capture.declined import UnsupportedError
 from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
-from nbtensor.capture.table.entry import attempt, handler
+from nbtensor.capture.table.entry import attempt, handler, record
 from nbtensor.capture.table.rule import Guarded, Rule, rule
 from nbtensor.ir.ops import VIEWS, Ops
 
@@ -58,7 +58,7 @@ def getitem(recording: Recording, array: Any, key: Any) -> Any:
     if recording.memory.is_filled(array):
         return selected
     if recording.defers_scalars:
-        return _view(array, key)
+        return record(recording, np.ndarray.copy, _view(array, key))
     raise UnsupportedError("an element is needed now", False)
 
 

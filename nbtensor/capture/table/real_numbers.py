@@ -72,22 +72,26 @@ def _frexp(x: UOp) -> tuple[UOp, UOp]:
     digits, half = int(limits.nmant), int(limits.maxexp) - 2  # `half` is the exponent field of 0.5
     is_subnormal = abs(x) < float(limits.tiny)
     bits = _bits(x * is_subnormal.where(x.like(2.0**digits), 1))
-    field = (bits >> digits) & (2 * half + 3)
-    exponent = field - is_subnormal.where(bits.like(half + digits), half)
-    is_ordinary = x.ne(0) & (abs(x) < math.inf)
-    mantissa = (bits - ((field - half) << digits)).bitcast(x.dtype)
-    return is_ordinary.where(mantissa, x), is_ordinary.where(exponent, 0).cast(dtypes.int32)
+    exponent = ((bits >> digits) & (2 * half + 3)) - is_subnormal.where(bits.like(half + digits), half)
+    exponent = (x.ne(0) & (abs(x) < math.inf)).where(exponent, 0)
+    return _doubled(x, -exponent), exponent.cast(dtypes.int32)
+
+
+def _doubled(x: UOp, times: UOp) -> UOp:
+    """Scaled in two halves, each a normal number. Products, unlike work on the bits, have a gradient."""
+    limits = np.finfo(x.dtype.numpy)
+    for half in (times >> 1, times - (times >> 1)):
+        x *= ((half + (int(limits.maxexp) - 1)) << int(limits.nmant)).bitcast(x.dtype)
+    return x
 
 
 def _ldexp(x: UOp, shift: UOp) -> UOp:
-    """The mantissa is scaled in two halves, each a normal number, so that only the last product rounds."""
+    """It is the mantissa that is scaled, so that only the last product rounds."""
     limits, word = np.finfo(x.dtype.numpy), _bits(x).dtype
     mantissa, exponent = _frexp(x)
     far, reach = 4 * int(limits.maxexp), 3 * int(limits.maxexp) // 2
     total = (exponent.cast(word) + shift.maximum(-far).minimum(far).cast(word)).maximum(-reach).minimum(reach)
-    for half in (total >> 1, total - (total >> 1)):
-        mantissa *= ((half + (int(limits.maxexp) - 1)) << int(limits.nmant)).bitcast(x.dtype)
-    return mantissa
+    return _doubled(mantissa, total)
 
 
 REAL: dict[np.ufunc, Build] = {

@@ -1,0 +1,249 @@
+"""The recorder that stands in for a capture's own while a function is being differentiated.
+
+It never cuts its graph. Its arrays are reached only through `Traced`, so none needs filling before foreign code runs.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from types import MethodDescriptorType
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.layout import layout_of
+from nbtensor.capture.arrays.memory import Array, Block, Span, address, owner_of
+from nbtensor.capture.arrays.numbering import batch_of
+from nbtensor.capture.arrays.value import PART_TYPES, Value
+from nbtensor.capture.declined import Declined, UnsupportedError
+from nbtensor.capture.places import Site
+from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.table.pandas_columns import involves_pandas
+from nbtensor.capture.table.ufuncs import OPERATORS
+from nbtensor.gradients.markers import marked, runnable, stored_both_ways
+from nbtensor.gradients.refusals import loses_gradient, lost_gradient
+from nbtensor.gradients.reverse import influenced
+from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
+from nbtensor.ir import UOp
+
+CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
+LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford
+
+# `total += x` gives a number a new value, and leaves the old one to its other names.
+_REBINDING = {
+    id(in_place): getattr(operator, name)
+    for name in OPERATORS
+    if (in_place := getattr(operator, f"i{name.rstrip('_')}", None))
+}
+
+
+class Tape(Recorder):
+    """It takes over the memory of a recorder that has nothing pending, and gives it back on closing."""
+
+    stand_in = Traced
+
+    def __init__(self, outer: Recorder, fall_back: Callable[[Site, str], None]) -> None:
+        super().__init__(outer.launch, outer.strict)
+        self.outer: Recorder | None = outer
+        self.fall_back = fall_back
+        self.memory, self.place, self.work, self.peeks = outer.memory, outer.place, outer.work, outer.peeks
+        self.nodes, self.defers_scalars = 1, True  # no nodes would mean that the graph can be dropped
+        self.inputs: list[UOp] = []  # of the differentiations that are under way
+        self._watched = 0
+        self._known: dict[UOp, UOp] = {}  # nodes that have been computed, each with the node that loads it
+        self._settled: set[Value] = set()  # values that a checkpoint would only copy
+        self._copies: dict[tuple[int, int], Array] = {}  # by the start and the size of what was copied
+        self._safe_spans = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.outer is not None
+
+    @property
+    def site(self) -> Site:
+        assert isinstance(self.place, Site)
+        return self.place
+
+    def close(self) -> None:
+        """Leaves the arrays that are still alive pending in the outer recorder."""
+        outer, self.outer = self.outer, None
+        assert outer is not None
+        blocks = [block for block, _ in self.memory.waiting()]
+        recorded, places = [value for value, _ in self.history], [place for _, place in self.history]
+        values = runnable((*(block.value for block in blocks), *recorded), self._known)
+        for block, value in zip(blocks, values, strict=False):
+            block.value = value
+        outer.work, outer.peeks = self.work, self.peeks
+        for value, outer.place in zip(values[len(blocks) :], places, strict=True):
+            outer.note(value)
+        outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
+        self.forget()
+        self._copies.clear()
+
+    # From arrays to traced ones, and back
+
+    def watch(self, array: Array) -> Traced:
+        """A copy to differentiate with respect to. Its node joins the inputs."""
+        self._watched += 1
+        value = marked(self.value_of(array), self._watched)
+        self._settled.add(value)
+        self.inputs.append(value.node)
+        return Traced(self.array_of(value), self)
+
+    def unwrapped(self, item: Any, seen: list[Array] | None = None, *, as_numbers: bool = False) -> Any:
+        kind = type(item)
+        if kind is Traced and (item._tape is self or not item._tape.is_open):
+            if seen is not None:
+                seen.append(item._array)
+            return item._array[()] if as_numbers and not item._array.ndim else item._array
+        if kind is tuple or kind is list:
+            members = [self.unwrapped(member, seen, as_numbers=as_numbers) for member in item]
+            return item if all(new is old for new, old in zip(members, item, strict=True)) else kind(members)
+        if kind is dict:
+            return {key: self.unwrapped(member, seen, as_numbers=as_numbers) for key, member in item.items()}
+        return item
+
+    def wrapped(self, result: Any, args: tuple[Any, ...] = ()) -> Any:
+        """An array that NumPy has just made is taken in too, since the function may write traced values to it."""
+        kind = type(result)
+        if kind is tuple or kind is list:
+            return kind([self.wrapped(member, args) for member in result])
+        if kind is not np.ndarray:
+            return result
+        if self.memory.block_of(result) is not None:
+            return Traced(result, self)
+        is_new = result.flags.owndata and result.flags.writeable and not any(result is arg for arg in args)
+        if is_new and result.size and result.dtype in PART_TYPES and result.dtype.kind in "fc":
+            return Traced(self.array_of(self.value_of(result), result.strides), self)
+        return result
+
+    # Operations
+
+    def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
+        if function is getattr and type(args[0]) is Traced and id(getattr(Traced, str(args[1]), None)) in FORWARDED:
+            return getattr(*args)  # a method of the array itself would reach its memory
+        if (translate := FORWARDED.get(id(function))) is not None:
+            function, args = translate(*args)
+        seen: list[Array] = []
+        result = self._recorded(function, args, kwargs or {}, seen)
+        # The call as it was written comes back by way of `call`, if it needs the values of traced arrays at all.
+        return result._replace(is_fallback=False) if seen and type(result) is Declined else result
+
+    def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        def bare(item: Any) -> Any:
+            return self.unwrapped(item) if type(item) is Traced else item
+
+        named = {name: bare(item) for name, item in kwargs.items()}
+        return self.wrapped(record(self, *map(bare, args), **named), args)
+
+    def call(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """An operation that a traced array was asked for, by code that may change any real array next."""
+        if not self.is_open:
+            return self._plainly(function, args, kwargs)
+        seen: list[Array] = []
+        result = self._recorded(function, args, kwargs, seen)
+        self.flush()
+        if type(result) is Declined:
+            result = self._in_numpy(function, args, kwargs, seen, result)
+        return result
+
+    def _recorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], seen: list[Array]) -> Any:
+        bare, named = self.unwrapped(args, seen), kwargs and self.unwrapped(kwargs, seen)
+        if involves_pandas(bare):
+            return Declined("pandas is not differentiated")
+        if seen and args and type(args[0]) is Traced and not seen[0].ndim:
+            function = _REBINDING.get(id(function), function)
+        result = super().apply(function, bare, named)
+        return self.wrapped(result, (*bare, *named.values()))
+
+    def _in_numpy(
+        self,
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        seen: list[Array],
+        declined: Declined,
+    ) -> Any:
+        """Makes the call on the arrays' values. That is an error if a gradient would have had to pass through it."""
+        owners = {id(owner): owner for owner in map(owner_of, seen)}.values()
+        blocks = [(block, owner) for owner in owners if (block := self.memory.block_of(owner)) is not None]
+        fixed = [(block, owner) for block, owner in blocks if not self._carries_gradient(block.value)]
+        stale = [(block, owner) for block, owner in blocks if not block.is_current]
+        for (_, owner), filled in zip(stale, self._computed(*(block.value for block, _ in stale)), strict=True):
+            owner[...] = filled
+        result = self._plainly(function, args, kwargs)
+        if len(fixed) < len(blocks) and loses_gradient(result):
+            raise lost_gradient(function, declined.reason)
+        for block, owner in fixed:  # the call may have written to them
+            block.value, block.is_current = self.value_of(owner.copy("K")), True
+        if declined.is_fallback and function is not exported and type(result) is not str:
+            self.fall_back(self.site, declined.reason)
+        return self.wrapped(result, (*args, *kwargs.values()))
+
+    def _plainly(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        as_numbers = type(function) is not MethodDescriptorType
+        return function(*self.unwrapped(args, as_numbers=as_numbers), **self.unwrapped(kwargs, as_numbers=as_numbers))
+
+    def _carries_gradient(self, value: Value) -> bool:
+        return any(influenced(part, self.inputs) for part in value.parts)
+
+    # What a recorder does differently here
+
+    def write(self, target: Array, value: Value) -> None:
+        if (block := self.memory.block_of(target)) is None:
+            raise UnsupportedError("its target was not made inside the function", False)
+        self.memory.write(block, owner_of(target), target, value)
+        self.note(block.value)
+
+    def is_plain_copy(self, target: Array, source: object) -> bool:
+        return False
+
+    def compute(self, value: Value) -> Array:
+        return self._computed(value)[0].copy()
+
+    def _computed(self, *values: Value) -> list[Array]:
+        """The live arrays that lie on the way are kept too, so that no later look starts from the beginning."""
+        way = frozenset(UOp.sink(*(part for value in values for part in value.parts)).toposort(self._is_unknown))
+        live = (block.value for block, _ in self.memory.waiting() if block.value not in self._settled)
+        kept = [value for value in live if way.issuperset(value.parts) and value.size <= LARGEST_KEPT]
+        wanted = tuple(dict.fromkeys((*values, *kept)))
+        arrays = {value: np.empty(value.shape, value.dtype) for value in wanted}
+        if wanted:
+            stores = tuple((Value(*value.parts), None) for value in runnable(wanted, self._known))
+            self.peeks += 1
+            self.launch(batch_of(self.memory, stores, list(arrays.values()), [(v, self.place) for v, _ in stores]))
+        for value, array in arrays.items():
+            self._known.update(zip(value.parts, self.value_of(array).parts, strict=True))
+        return [arrays[value] for value in values]
+
+    def _is_unknown(self, node: UOp) -> bool:
+        return node not in self._known
+
+    def flush(self) -> None:
+        self._copy_inputs()
+        self.end_pass()
+
+    def end_pass(self) -> None:
+        if self.nodes > CHECKPOINT:
+            self.nodes = 1
+            for block, _ in self.memory.waiting():
+                self._checkpoint(block)
+
+    def _checkpoint(self, block: Block) -> None:
+        if block.value not in self._settled and block.value.size <= LARGEST_KEPT:
+            block.value = stored_both_ways(block.value)
+            self._settled.add(block.value)
+            self.history.append((block.value, self.place))
+
+    def _copy_inputs(self) -> None:
+        """The graph reads its inputs at the very end, and the code that is about to run may change them."""
+        spans = self.memory.spans
+        for slot in range(self._safe_spans, len(spans)):
+            now, key = spans[slot].flat().reshape(-1), (spans[slot].start, spans[slot].layout.nbytes)
+            copy = self._copies.get(key)
+            if copy is None or copy.dtype != now.dtype or not np.array_equal(copy.view(np.uint8), now.view(np.uint8)):
+                copy = self._copies[key] = now.copy()
+            self.memory.move(slot, Span(copy, address(copy), layout_of(copy.shape, copy.strides, copy.dtype)))
+            self.peeks += 1
+        self._safe_spans = len(spans)
