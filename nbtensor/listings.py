@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,34 +31,39 @@ def compiled_form(binary: Binary) -> str:
     return "llvm" if isinstance(binary, CpuBinary) else "opencl"
 
 
-def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str]) -> Source:
-    """The form that the device compiled is the very text that ran. Another device's is what that one would run."""
+def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str], values: Mapping[UOp, str]) -> Source:
+    """The form that the device compiled shows the instructions that ran. Another device's is what that one would run.
+
+    `names` and `values` say what the user calls some of the body's buffers and nodes.
+    """
 
     def lowered_for(target: Target) -> Program:
-        return _fully_linked(lower(binary.program.body, target, replace(options, schedule=None)))
+        return lower(binary.program.body, target, replace(options, schedule=None))
 
-    if form == compiled_form(binary):
-        again = (llvm.render if form == "llvm" else opencl.render)(_fully_linked(binary.program))
-        return again if again.text == binary.source.text else binary.source
     match form:
+        case "llvm" if form == compiled_form(binary):
+            again = llvm.render(_fully_linked(binary.program))
+            return again if again.text == binary.source.text else binary.source
         case "loops":
             return loops.render(_fully_linked(binary.program), names)
         case "llvm":
-            return llvm.render(lowered_for(Machine.host().target))
+            return llvm.render(_fully_linked(lowered_for(Machine.host().target)))
         case "asm":
             machine = binary.machine if isinstance(binary, CpuBinary) else Machine.host()
-            return assembly.render(listing("llvm", binary, options, names), partial(assemble, machine=machine))
+            return assembly.render(listing("llvm", binary, options, names, values), partial(assemble, machine=machine))
         case "opencl":
-            return opencl.render(lowered_for(_opencl_target()), names)
+            program = binary.program if form == compiled_form(binary) else lowered_for(_opencl_target())
+            named = {node: values[origin] for node, origin in program.origins.items() if origin in values}
+            return opencl.render(_fully_linked(program), names, named)
         case "mlir":
             return mlir.render(binary.program, options.fastmath)
     raise ValueError(f"a kernel cannot be rendered as {form!r}; choose from {', '.join(FORMS)}")
 
 
-def scheduling_steps(graph: UOp) -> list[Step]:
+def scheduling_steps(graph: UOp, options: Options) -> list[Step]:
     """Schedules the graph again, and watches."""
-    with recording() as trace:
-        bodies = dict.fromkeys(launch.body for launch in schedule(graph).launches)
+    with recording() as trace, warnings.catch_warnings(action="ignore"):  # those of the user's rules were seen
+        bodies = dict.fromkeys(launch.body for launch in schedule(graph, options.rules).launches)
     if not trace.steps or trace.firings:
         explanation = "Fuse the tensor graph into kernels, and write each as loops over scalars."
         trace.close_step("schedule", explanation, graph, UOp.sink(*bodies))

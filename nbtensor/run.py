@@ -20,7 +20,7 @@ from nbtensor.codegen.program import Options, Source
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.ir.trace import Step
-from nbtensor.listings import handed_down, listing, lowering_steps
+from nbtensor.listings import compiled_form, handed_down, listing, lowering_steps
 from nbtensor.schedule.plan import Launch
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_GRAPHS = 256
 MOST_FALLBACKS = 1000
+MOST_REMARKS = 8
 
 
 class Fallback(NamedTuple):
@@ -79,7 +80,6 @@ class Kernel:
     """One compiled kernel, as it ran."""
 
     name: str
-    _device: Device
     _options: Options
     _binary: Binary
     _uses: list[tuple[Part, Launch]] = field(default_factory=list)
@@ -92,8 +92,8 @@ class Kernel:
 
     @property
     def source(self) -> str:
-        """The text that the device compiled."""
-        return self._binary.source.text
+        """What the device compiled. OpenCL C has the user's names put in: a driver gets none, to build it once."""
+        return self.render(compiled_form(self._binary))
 
     def render(self, form: str = "loops") -> str:
         """The kernel as "loops", "llvm", "asm", "opencl" or "mlir"."""
@@ -102,7 +102,9 @@ class Kernel:
     def _listing(self, form: str) -> Source:
         part, launch = self._uses[0]
         names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
-        return listing(form, self._binary, self._options, names)
+        sites = ((node, part.sites.get(origin)) for node, origin in launch.origins.items())
+        values = {node: site.place.name for node, site in sites if site and site.place.name}
+        return listing(form, self._binary, self._options, names, values)
 
     def _linked(self, source: Source) -> list[tuple[str, int | None]]:
         """Each line of a listing, with the line of the cell whose work it does."""
@@ -114,7 +116,7 @@ class Kernel:
         return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
 
     def _steps(self) -> list[Step]:
-        return lowering_steps(self._binary.program, self._device.target, self._options)
+        return lowering_steps(self._binary.program, self._binary.target, self._options)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"
@@ -155,13 +157,20 @@ class Run:
         for part in self._parts.values():
             for launch, binary in zip(part.executable.plan.launches, part.executable.binaries, strict=True):
                 if launch.body not in kernels:
-                    kernels[launch.body] = Kernel(names[launch.body], self._device, self._options, binary)
+                    kernels[launch.body] = Kernel(names[launch.body], self._options, binary)
                 kernels[launch.body]._uses.append((part, launch))
         return list(kernels.values())
 
     @property
     def fallbacks(self) -> list[Fallback]:
         return list(self._fallbacks)
+
+    @property
+    def _remarks(self) -> list[str]:
+        """Why some work did not run on the devices that were asked for."""
+        parts = self._parts.values()
+        found = ((part.sites.get(node), text) for part in parts for text, node in part.executable.remarks)
+        return list(dict.fromkeys(f"line {site.line}: {text}" if site else text for site, text in found))[:MOST_REMARKS]
 
     @property
     def differences(self) -> list[Difference] | None:

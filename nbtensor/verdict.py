@@ -41,6 +41,7 @@ def line(run: Run) -> str:
 
 
 def details(run: Run) -> Iterator[str]:
+    yield from run._remarks
     yield from map(str, run.fallbacks)
     if benchmark := run.benchmark:
         yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"

@@ -99,10 +99,10 @@ class CachingDevice(ABC, Generic[Compiled]):
             return binary
 
         def cached(body: UOp) -> Compiled:
-            own = replace(options, schedule=schedule_of(options.schedule, names[body]), earlier=())
+            own = replace(options, schedule=schedule_of(options.schedule, names[body]), earlier=(), rules=())
             return self._binaries.get((body, own), lambda: compiled(body, own))
 
-        plan = schedule(graph)
+        plan = schedule(graph, options.rules)
         names = kernel_names([*options.earlier, plan])
         return self.link(plan, [cached(launch.body) for launch in plan.launches])
 

@@ -7,10 +7,14 @@ import sys
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
+from typing import TYPE_CHECKING
 
 from nbtensor.backends.cpu.device import CpuDevice
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.device import Device, DeviceError
+
+if TYPE_CHECKING:
+    from nbtensor.backends.opencl.device import OpenclDevice
 
 _OPENCL_NAME = re.compile(r"opencl(?::([0-9]{1,4}))?(:as-gpu)?")
 _HOW_TO_GET_A_DRIVER = {
@@ -22,7 +26,7 @@ _HOW_TO_GET_A_DRIVER = {
 
 def available() -> list[Device]:
     """The usable devices, `cpu` first."""
-    return [find("cpu"), *_opencl_devices()]
+    return [find("cpu"), *(device for device in _opencl_devices(as_gpu=False) if device.defect is None)]
 
 
 def find(name: str) -> Device:
@@ -51,23 +55,25 @@ def _named(name: str) -> Device:
 
 
 def _opencl(number: int | None, *, as_gpu: bool) -> Device:
-    if not (devices := _opencl_devices()):
+    """With no number, the first GPU that works, or else the first device that does."""
+    if not (devices := _opencl_devices(as_gpu=as_gpu)):
         raise DeviceError(f"no OpenCL driver is installed. {driver_advice()} Then restart Python.")
-    if number is None:
-        number = next((number for number, device in enumerate(devices) if device.properties.kind == "GPU"), 0)
-    if number >= len(devices):
-        names = ", ".join(device.name for device in devices)
-        raise DeviceError(f"there is no device 'opencl:{number}'. The OpenCL devices are: {names}.")
-    return _opencl_devices(as_gpu=True)[number] if as_gpu else devices[number]
+    if number is not None and number >= len(devices):
+        names = ", ".join(device.name for device in available())
+        raise DeviceError(f"there is no device 'opencl:{number}'. The devices are: {names}.")
+    choices = sorted(devices, key=lambda each: each.properties.kind != "GPU") if number is None else [devices[number]]
+    if (device := next((each for each in choices if each.defect is None), None)) is None:
+        raise DeviceError(f"{choices[0].name} cannot be used, as {choices[0].defect}. {driver_advice()}")
+    return device
 
 
 @cache
-def _opencl_devices(*, as_gpu: bool = False) -> list[Device]:
+def _opencl_devices(*, as_gpu: bool) -> list[OpenclDevice]:
     """`as_gpu` gives each a GPU's schedules and a memory of its own, so that those can be tried without one."""
     from nbtensor.backends.opencl.device import OpenclDevice, drivers_devices  # late, as it starts the drivers
     from nbtensor.backends.opencl.limits import Limits
 
-    devices: list[Device] = []
+    devices = []
     for number, device in enumerate(drivers_devices()):
         limits = replace(Limits.of(device), is_cpu=False, shares_memory=False) if as_gpu else Limits.of(device)
         devices.append(OpenclDevice(f"opencl:{number}{':as-gpu' * as_gpu}", device, limits))

@@ -26,6 +26,13 @@ class Event(NamedTuple):
 FAULT = Event("fault", 0, 0.0, 0.0)
 
 
+class Remark(NamedTuple):
+    """Why some work did not run where the user asked."""
+
+    text: str
+    node: UOp | None = None  # the tensor node that it is about, if not the whole graph
+
+
 class Properties(NamedTuple):
     """What a user wants to know when choosing a device."""
 
@@ -55,6 +62,9 @@ class Binary(Protocol):
     def source(self) -> Source:
         """The text that was compiled."""
 
+    @property
+    def target(self) -> Target: ...
+
 
 class Executable(Protocol):
     """A whole graph, ready to run."""
@@ -65,6 +75,9 @@ class Executable(Protocol):
     @property
     def binaries(self) -> Sequence[Binary]:
         """One for each launch of the plan."""
+
+    @property
+    def remarks(self) -> Sequence[Remark]: ...
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
         """Does the graph's stores.

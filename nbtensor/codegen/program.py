@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from nbtensor.ir import UOp
+from nbtensor.ir.rewrite import Rule
 from nbtensor.schedule.plan import Plan
 
 
@@ -25,6 +26,7 @@ class Target:
     converts_long_lanes: bool = False  # whether vectors of 64-bit integers become floats in one instruction
     group_size: int = 1  # the most work-items in a group
     local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group
+    launch_cycles: int = 0  # a kernel that takes fewer than its launch does is left plain, which builds soonest
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Options:
     schedule: str | None = None
     fastmath: frozenset[str] = frozenset()
     earlier: tuple[Plan, ...] = ()  # what the run has launched so far, from which kernels' names count on
+    rules: tuple[Rule, ...] = ()  # the user's own, for the tensor graph
 
     def after(self, plans: Iterable[Plan]) -> Options:
         """The same, for the graph that follows these in a run. Names matter only to a schedule."""

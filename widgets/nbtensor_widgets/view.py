@@ -38,7 +38,7 @@ def render(
         run=run,
         detail=detail,
         open_tab=tab,
-        notes=notes,
+        notes=[*notes, *(verdict.Finding(remark, "warn") for remark in run._remarks)],
         has_controls=has_controls,
         findings=list(verdict.findings(run)),
         plain=str(run)[:LONGEST_PLAIN_TEXT],

@@ -15,9 +15,9 @@ from nbtensor.backends import arena
 from nbtensor.backends.cpu.compiler import Library, assembly
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Step, Words, job_table, pool
-from nbtensor.backends.device import FAULT, Event
+from nbtensor.backends.device import FAULT, Event, Remark
 from nbtensor.backends.interrupts import run_interruptibly
-from nbtensor.codegen.program import Program, Source
+from nbtensor.codegen.program import Program, Source, Target
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Plan
 
@@ -49,6 +49,10 @@ class CpuBinary:
     machine: Machine
     library: Library
 
+    @property
+    def target(self) -> Target:
+        return self.machine.target
+
     def assembly(self) -> str:
         return assembly(self.source.text, self.machine)
 
@@ -58,6 +62,8 @@ class CpuExecutable:
 
     The arena holds the caller's scratch memory, then the temporaries, then the partials of the launch under way.
     """
+
+    remarks: Sequence[Remark] = ()
 
     def __init__(self, plan: Plan, binaries: Sequence[CpuBinary], machine: Machine) -> None:
         self.plan, self.binaries = plan, binaries

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import shutil
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
@@ -10,22 +10,23 @@ from contextlib import suppress
 from functools import cached_property
 
 import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
 
 from nbtensor.backends import disk
 from nbtensor.backends.caching import CachingDevice
 from nbtensor.backends.device import CannotRun, Executable, Properties
-from nbtensor.backends.opencl.executable import Connection, OpenclBinary, OpenclExecutable, buffer_sizes
+from nbtensor.backends.opencl.executable import Connection, OpenclBinary, OpenclExecutable, buffer_sizes, refuse_a_fork
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.codegen.program import Options, Program
 from nbtensor.codegen.render.opencl import render
 from nbtensor.ir import UOp
 from nbtensor.schedule.plan import Plan
 
-_FIRST_PROCESS = os.getpid()
+_SMALLEST_KERNEL = "__kernel void nothing(void) {}"
 
 
 def drivers_devices() -> list[cl.Device]:
-    """The devices of every installed driver that can compile a kernel."""
+    """The devices of every installed driver that has a compiler."""
     found = []
     with suppress(cl.Error):  # which is how OpenCL says that there is no driver, or that one has no device
         for platform in cl.get_platforms():
@@ -39,13 +40,30 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
         super().__init__(name, limits.target)
         self.limits, self._device = limits, device
         self._flags = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.rounds_division]
+        self._identity = device.platform.version, device.name, device.driver_version, *self._flags
+        kind = (
+            "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "accelerator"
+        )
+        driver = f"{device.platform.name} {device.driver_version}"
+        self._properties = Properties(
+            kind, device.name.strip(), driver, limits.cores, limits.memory_bytes, limits.has_float64
+        )
 
     @property
     def properties(self) -> Properties:
-        device, limits = self._device, self.limits
-        kind = "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "other"
-        driver = f"{device.platform.name} {device.driver_version}"
-        return Properties(kind, device.name.strip(), driver, limits.cores, limits.memory_bytes, limits.has_float64)
+        return self._properties
+
+    @cached_property
+    def defect(self) -> str | None:
+        """Why it cannot be used at all. Drivers list devices that they cannot build for, such as a newer processor."""
+        if "PoCL 3.0" in self._device.platform.version and not shutil.which("ld"):
+            return "its driver would end the process for want of a linker (install binutils)"
+        try:
+            if disk.load(disk.key_of(*self._identity, _SMALLEST_KERNEL)) is None:
+                self._build(_SMALLEST_KERNEL)
+        except CannotRun as failure:
+            return f"its driver {failure}"
+        return None
 
     @cached_property
     def _connection(self) -> Connection:
@@ -54,20 +72,38 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
         return Connection(self.name, self.limits, context, queue, threading.Lock())
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
-        if os.getpid() != _FIRST_PROCESS:
-            self._refuse(["cannot be used in a forked process, where its driver would hang"])
+        refuse_a_fork(self.name)
         return super().prepare(graph, options)
 
     def compile(self, program: Program, options: Options) -> tuple[OpenclBinary, bool]:
         self._refuse(self.limits.objections_to(program, exact=not options.fastmath))
-        source, device, context = render(program), self._device, self._connection.context
-        key = disk.key_of(device.platform.version, device.name, device.driver_version, *self._flags, source.text)
-        if (saved := disk.load(key)) is not None:
-            with suppress(cl.Error):
-                return OpenclBinary(program, source, self._built(cl.Program(context, [device], [saved]))), False
-        built = self._built(cl.Program(context, source.text))
-        disk.save(key, built.get_info(cl.program_info.BINARIES)[0])
-        return OpenclBinary(program, source, built), True
+        source = render(program)
+        try:
+            built, is_new = self._build(source.text)
+        except CannotRun as failure:
+            raise CannotRun(f"{self.name} {failure}") from failure.__cause__
+        binary = OpenclBinary(program, source, self.target, built)
+        for phase, kernel in zip(program.phases, binary.kernels, strict=True):
+            most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+            if most < phase.group_size:
+                self._refuse([f"has registers for only {most} of this kernel's {phase.group_size} work-items"])
+        return binary, is_new
+
+    def _build(self, text: str) -> tuple[cl.Program, bool]:
+        """The program, and whether it was built for the first time."""
+        key = disk.key_of(*self._identity, text)
+        try:
+            if saved := disk.load(key):
+                with suppress(cl.Error):
+                    return self._built(cl.Program(self._connection.context, [self._device], [saved])), False
+            built = self._built(cl.Program(self._connection.context, text))
+        except cl.Error as error:
+            lines = str(error).splitlines()
+            complaint = next((line for line in lines if "error" in line), lines[0])
+            raise CannotRun(f"cannot build a kernel ({complaint.strip()})") from error
+        # A driver with a disk cache of its own would compile again to hand over a binary, so its entry is left empty.
+        disk.save(key, b"" if has_src_build_cache(self._device) else built.get_info(cl.program_info.BINARIES)[0])
+        return built, saved != b""
 
     def _built(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some drivers always log

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
@@ -9,19 +10,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
+from humanize import naturalsize
 from numpy.typing import NDArray
 
 from nbtensor.backends import arena
-from nbtensor.backends.device import CannotRun, Event
+from nbtensor.backends.device import CannotRun, Event, Remark
 from nbtensor.backends.interrupts import run_interruptibly
 from nbtensor.backends.opencl.limits import Limits
-from nbtensor.codegen.program import Phase, Program, Source
+from nbtensor.codegen.program import Phase, Program, Source, Target
 from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, parameters, runs_in_slices
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Launch, Plan
 
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _FLAGS = cl.mem_flags
+_FIRST_PROCESS = os.getpid()
+
+
+def refuse_a_fork(name: str) -> None:
+    if os.getpid() != _FIRST_PROCESS:
+        raise CannotRun(f"{name} cannot be used in a forked process, where its driver would hang")
 
 
 class Connection(NamedTuple):
@@ -35,8 +43,8 @@ class Connection(NamedTuple):
 
 
 class OpenclBinary:
-    def __init__(self, program: Program, source: Source, built: cl.Program) -> None:
-        self.program, self.source = program, source
+    def __init__(self, program: Program, source: Source, target: Target, built: cl.Program) -> None:
+        self.program, self.source, self.target = program, source, target
         self.kernels = [cl.Kernel(built, f"phase{number}") for number in range(len(program.phases))]
         self.parameters = [parameters(phase) for phase in program.phases]
 
@@ -55,6 +63,8 @@ def buffer_sizes(plan: Plan, binaries: Sequence[OpenclBinary]) -> dict[int, int]
 
 
 class OpenclExecutable:
+    remarks: Sequence[Remark] = ()
+
     def __init__(self, plan: Plan, binaries: Sequence[OpenclBinary], connection: Connection) -> None:
         self.plan, self.binaries, self.connection = plan, binaries, connection
         self.sizes = buffer_sizes(plan, binaries)
@@ -67,6 +77,7 @@ class OpenclExecutable:
         self.is_long = cycles > MOST_CYCLES_IN_ONE_GO / 4
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
+        refuse_a_fork(self.connection.name)
         run = _Run(self, tuple(arrays), scalars)
         if self.is_long:
             run_interruptibly(run.perform, run.cancelled.set)
@@ -100,7 +111,7 @@ class _Run:
             if cl.status_code.to_string(error.code, "%d") not in _OUT_OF_MEMORY or self.has_changed_an_input:
                 raise
             needed = sum(self.executable.sizes.values())
-            raise CannotRun(f"{self.name} ran out of memory: this work needs {needed / 1e6:,.0f} MB") from error
+            raise CannotRun(f"{self.name} ran out of memory ({naturalsize(needed)} are needed)") from error
         finally:
             self.queue.finish()  # nothing may be freed under a running kernel
             for buffer in self.buffers.values():

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyopencl as cl
+from humanize import naturalsize
 
 from nbtensor.codegen.program import Program, Target
 from nbtensor.codegen.render.opencl import parameters
 from nbtensor.ir import Ops
 
+LAUNCH_CYCLES = 100_000  # for a CPU driver to wake its threads, and for them to report back
 _MOVES = (Ops.LOAD, Ops.CONST, Ops.DEFINE_VAR, Ops.WHERE, Ops.BITCAST, Ops.VECTORIZE, Ops.GEP)
 
 
@@ -58,13 +60,14 @@ class Limits:
             has_fma=self.has_fma,
             group_size=self.group_size,
             local_bytes=self.local_bytes,
+            launch_cycles=LAUNCH_CYCLES * self.is_cpu,
         )
 
     def objections_to(self, program: Program, *, exact: bool) -> Iterator[str]:
         """Each is the end of a sentence that starts with the device's name."""
         nodes = [node for phase in program.phases for node in phase.instructions.src]
         if not self.has_float64 and any(node.dtype.name == "float64" for node in nodes):
-            yield "has no float64, which this work needs"
+            yield "has no float64"
         if any(8 * len(parameters(phase)) > self.parameter_bytes for phase in program.phases):
             yield f"cannot pass more than {self.parameter_bytes // 8} arrays and numbers to one kernel"
         singles = {node.op for node in nodes if any(each.dtype.name == "float32" for each in (node, *node.src))}
@@ -75,6 +78,6 @@ class Limits:
 
     def objections_to_holding(self, sizes: Sequence[int]) -> Iterator[str]:
         if (largest := max(sizes, default=0)) > self.buffer_bytes:
-            yield f"holds at most {self.buffer_bytes / 1e6:,.0f} MB in one array, and this needs {largest / 1e6:,.0f} MB"
+            yield f"holds at most {naturalsize(self.buffer_bytes)} in one array ({naturalsize(largest)} are needed)"
         if sum(sizes) > self.memory_bytes:
-            yield f"has {self.memory_bytes / 1e6:,.0f} MB of memory, and this work needs {sum(sizes) / 1e6:,.0f} MB"
+            yield f"has only {naturalsize(self.memory_bytes)} of memory ({naturalsize(sum(sizes))} are needed)"

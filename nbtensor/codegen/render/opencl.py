@@ -16,15 +16,18 @@ from nbtensor.codegen.render.opencl_memory import Address
 from nbtensor.codegen.render.opencl_names import Names
 from nbtensor.codegen.render.opencl_values import Binding, Code, Spelling
 from nbtensor.ir import DType, Ops, UOp, dtypes
+from nbtensor.ir.ops import POINTWISE
 
 LONGEST_EXPRESSION = 64  # characters, beyond which a value gets a name of its own
 MOST_CYCLES_IN_ONE_GO = 1e9
 _REGISTER_MASK_BYTES = 4
 
 
-def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
-    """`names` gives the user's names for some of the body's buffers, by their numbers. They may be any text."""
-    kernels = [_Kernel(f"phase{n}", phase, program, names or {}) for n, phase in enumerate(program.phases)]
+def render(program: Program, names: Mapping[int, str] | None = None, values: Mapping[UOp, str] | None = None) -> Source:
+    """The user's names for some buffers, by their numbers, and for some instructions. They may be any text."""
+    own = 1 + max((node.arg for node in program.body.toposort() if node.op is Ops.DEFINE_GLOBAL), default=0)
+    names = {**dict.fromkeys(range(own, own + len(program.partials)), "partials"), **(names or {})}
+    kernels = [_Kernel(n, program, names, values or {}) for n in range(len(program.phases))]
     head = ["#pragma OPENCL FP_CONTRACT OFF  /* round each step, as NumPy does */"]
     if any(node.dtype.name == "float64" for phase in program.phases for node in phase.instructions.src):
         head.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
@@ -57,7 +60,8 @@ def _index_type(instructions: tuple[UOp, ...]) -> str:
 
 
 class _Kernel:
-    def __init__(self, name: str, phase: Phase, program: Program, wishes: Mapping[int, str]) -> None:
+    def __init__(self, number: int, program: Program, wishes: Mapping[int, str], called: Mapping[UOp, str]) -> None:
+        phase = program.phases[number]
         instructions = phase.instructions.src
         self.phase, self.names, self.spell = phase, Names(), Spelling(_index_type(instructions), self._named)
         self.lines: list[tuple[str, UOp | None]] = [("", None)]
@@ -67,16 +71,22 @@ class _Kernel:
         loaded, self.stored = ({memory_of(n) for n in instructions if n.op is op} for op in (Ops.LOAD, Ops.STORE))
         self.in_place = any(memory.op is Ops.DEFINE_GLOBAL for memory in loaded & self.stored)
 
-        self._open(name, wishes)
+        self._open(f"phase{number}", wishes)
         counters = dict.fromkeys(node.arg.name for node in instructions if node.op is Ops.RANGE)
         self.counters = {counter: self.names.like(counter) for counter in counters}
-        inlining = Inlining(instructions)
+        inlining, arrays = Inlining(instructions), set(wishes.values())
         for position, node in enumerate(instructions):
             self.origin = program.origins.get(node)
             is_guarded = position in inlining.guarded
             if (value := self._instruction(node, is_guarded=is_guarded)) is not None:
                 is_long = len(value.text) > LONGEST_EXPRESSION and not is_guarded
-                self.values[node] = self._kept(node, value) if position in inlining.named or is_long else value
+                is_named = position in inlining.named or is_long
+                is_called = node in called and node.op in POINTWISE and not is_guarded
+                if is_called and program.origins[node].op in POINTWISE and (is_named or called[node] not in arrays):
+                    value = self._variable(value, node.dtype, self.names.like(called[node]))
+                elif is_named:
+                    value = self._kept(node, value)
+                self.values[node] = value
         self.lines.append(("}", None))
 
     def _open(self, name: str, wishes: Mapping[int, str]) -> None:
@@ -90,7 +100,8 @@ class _Kernel:
             if node.op is Ops.DEFINE_LOCAL:
                 self.values[node] = scratch = Code(self.names.numbered("scratch"))
                 element = self.spell.type_name(in_memory(node.pointer.element))
-                self._write(f"__local {element} {scratch.text}[{node.pointer.size}] __attribute__((aligned(64)));")
+                for_vectors = " __attribute__((aligned(64)))" * (self.phase.group_size == 1)
+                self._write(f"__local {element} {scratch.text}[{node.pointer.size}]{for_vectors};")
             elif node.op is Ops.SPECIAL:
                 self.values[node] = Code(node.arg)
                 self._write(f"const {self.spell.index_type} {node.arg} = {self._position(node)};")
@@ -114,16 +125,16 @@ class _Kernel:
     def _kept(self, node: UOp, value: Code) -> Code:
         if node.op is not Ops.LOAD:
             return value if node.op in (Ops.CONST, Ops.VECTORIZE) else self._named(value, node.dtype)
-        return self._variable(value, node.dtype, self.values[memory_of(node)].text)
+        return self._variable(value, node.dtype, self.names.numbered(self.values[memory_of(node)].text))
 
     def _named(self, value: Code, dtype: DType) -> Code:
         is_register = any(value.text == self.values[register].text for register in self.declared)
         if value.text.isidentifier() and not is_register:
             return value
-        return self._variable(value, dtype, "at" if dtype.scalar is dtypes.index else "test" if dtype.is_bool else "t")
+        stem = "at" if dtype.scalar is dtypes.index else "test" if dtype.is_bool else "t"
+        return self._variable(value, dtype, self.names.numbered(stem))
 
-    def _variable(self, value: Code, dtype: DType, stem: str) -> Code:
-        name = self.names.numbered(stem)
+    def _variable(self, value: Code, dtype: DType, name: str) -> Code:
         self._write(f"const {self.spell.type_name(dtype, value.mask_bytes)} {name} = {value.text};")
         return Code(name, mask_bytes=value.mask_bytes)
 
@@ -148,7 +159,7 @@ class _Kernel:
                 if node.op is Ops.CUSTOMI:
                     return Code(f"({spell.type_name(node.dtype)})({text})", Binding.UNARY)
                 if node.dtype is not dtypes.void:
-                    return self._variable(Code(text), node.dtype, "t")
+                    return self._variable(Code(text), node.dtype, self.names.numbered("t"))
                 self._write(f"{text};")
             case Ops.DEFINE_REG:
                 mask_bytes = _REGISTER_MASK_BYTES * (node.pointer.element.is_bool and node.pointer.element.lanes > 1)

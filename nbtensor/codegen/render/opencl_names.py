@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from itertools import chain, count
 
 from nbtensor.codegen.render.opencl_values import BUILT_IN
 from nbtensor.ir.evaluate import C_NAMES
@@ -36,9 +37,8 @@ class Names:
         name = re.sub(r"[^A-Za-z0-9]+", "_", "".join(map(_in_ascii, wish[:LONGEST_NAME]))).strip("_")
         name = name if name[:1].isalpha() else f"array{name}"
         name = f"the_{name}_" if _RESERVED.fullmatch(name) else name
-        while name in self._given:
-            name += "_"
-        self._given.add(name)
+        choices = chain([name], (f"{name.rstrip('_')}_{number}" for number in count(1)))
+        self._given.add(name := next(choice for choice in choices if choice not in self._given))
         return name
 
     def numbered(self, stem: str) -> str:

@@ -50,6 +50,7 @@ class Code(NamedTuple):
     binding: int = Binding.ATOM
     mask_bytes: int = 0
     uniform: Code | None = None  # the scalar, if every lane holds the same one
+    opposite: Code | None = None  # minus this, where that is the shorter to write
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -116,7 +117,7 @@ class Spelling:
         if name in ("int", "long") and value == -(1 << 8 * self.width(dtype) - 1):
             return Code(f"{name.upper()}_MIN")
         text = f"{dtype.numpy.type(value)!s}{_SUFFIXES[name]}"
-        return Code(text, Binding.UNARY if text.startswith("-") else Binding.ATOM)
+        return Code(text, Binding.UNARY, opposite=Code(text[1:])) if text.startswith("-") else Code(text)
 
     def spread(self, scalar: Code, dtype: DType, mask_bytes: int = 4) -> Code:
         if dtype.is_bool:
@@ -185,14 +186,13 @@ class Spelling:
             src = [self.cast(src[0], dtype, dtypes.uint32), *src[1:]]
         if node.op is Ops.NEG:
             result = Code(f"-{src[0].within(Binding.ATOM)}", Binding.UNARY)
-        elif (
-            node.op is Ops.ADD
-            and not unsigned
-            and node.src[1].op is Ops.CONST
-            and -1e9 < node.src[1].arg < 0
-            and dtype.itemsize > 2
-        ):
-            result = operation("-", Binding.SUM, src[0], self.literal(-node.src[1].arg, dtype))
+        elif node.op is Ops.ADD and src[1].opposite is not None:
+            result = operation("-", Binding.SUM, src[0], src[1].opposite)
+        elif node.op is Ops.ADD and src[0].opposite is not None and dtype.scalar is dtypes.index:
+            result = operation("-", Binding.SUM, src[1], src[0].opposite)
+        elif node.op is Ops.MUL and src[1].opposite is not None and dtype is dtypes.index:
+            opposite = src[0] if node.src[1].arg == -1 else operation("*", Binding.PRODUCT, src[0], src[1].opposite)
+            result = operation("*", Binding.PRODUCT, *src)._replace(opposite=opposite)
         else:
             result = operation(*_OPERATORS[node.op], *src)
         if node.dtype.is_bool:
