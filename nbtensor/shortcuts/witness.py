@@ -115,11 +115,18 @@ class Witness(Hooks):
         if any(np.may_share_memory(*pair) for pair in combinations(arrays.values(), 2)):
             raise UnrepeatableError
 
+        built: set[int] = set()
+
         def getter(value: Any) -> Getter:
             if type(value) is tuple:
                 return partial(_applied, lambda *items: items, tuple(map(getter, value)))
             if id(value) in positions:
                 return operator.itemgetter(positions[id(value)])
+            if type(value) in (list, dict) and id(value) not in built:  # the call made it, and it turns up once
+                built.add(id(value))
+                if type(value) is list:
+                    return partial(_applied, lambda *items: [*items], tuple(map(getter, value)))
+                return partial(_applied, lambda *pairs: dict(pairs), tuple(map(getter, [*value.items()])))
             if type(value) not in ATOMS:
                 raise UnrepeatableError
             return lambda _: value
