@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from nbtensor.codegen.nest import kind_of
@@ -45,8 +45,8 @@ class _Expression(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
-    """`names` gives identifiers for some of the body's buffers, by their numbers."""
+def render(program: Program, names: Mapping[int, str] | None = None, apart: Container[UOp] = ()) -> Source:
+    """`names` gives identifiers for some of the body's buffers. The values in `apart` get lines of their own."""
     lines: list[tuple[str, UOp | None]] = []
     origins = dict(program.origins)
     for number, phase in enumerate(program.phases, 1):
@@ -54,12 +54,12 @@ def render(program: Program, names: Mapping[int, str] | None = None) -> Source:
             lines.append((f"# phase {number}", None))
         with tracking(origins):
             instructions = linearise(phase.loops, fused=False).src
-        lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}).lines)
+        lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}, apart).lines)
     return Source("".join(f"{text}\n" for text, _ in lines), tuple(origin for _, origin in lines))
 
 
 class _Listing:
-    def __init__(self, instructions: tuple[UOp, ...], names: Mapping[int, str]) -> None:
+    def __init__(self, instructions: tuple[UOp, ...], names: Mapping[int, str], apart: Container[UOp]) -> None:
         self.names = names
         self.lines: list[tuple[str, UOp]] = []
         self.values: dict[UOp, _Expression] = {}
@@ -72,7 +72,7 @@ class _Listing:
             used_deeper.update(source for source in node.src if self.depths.get(source, self.depth) < self.depth)
             self.depth += (node.op is Ops.RANGE) - (node.op is Ops.END)
         for node in instructions:
-            self._write(node, named=uses[node] > 1 or node in used_deeper)
+            self._write(node, named=uses[node] > 1 or node in used_deeper or node in apart)
 
     def _line(self, text: str, node: UOp) -> None:
         self.lines.append(("    " * self.depth + text, node))
