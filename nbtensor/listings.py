@@ -13,6 +13,7 @@ from nbtensor.backends.cpu.compiler import assembly as assemble
 from nbtensor.backends.cpu.executable import CpuBinary
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.device import Binary
+from nbtensor.capture.places import Site
 from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options, Program, Source, Target
 from nbtensor.codegen.render import assembly, llvm, loops, mlir, opencl
@@ -31,10 +32,10 @@ def compiled_form(binary: Binary) -> str:
     return "llvm" if isinstance(binary, CpuBinary) else "opencl"
 
 
-def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str], values: Mapping[UOp, str]) -> Source:
+def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str], sites: Mapping[UOp, Site]) -> Source:
     """The form that the device compiled shows the instructions that ran. Another device's is what that one would run.
 
-    `names` and `values` say what the user calls some of the body's buffers and nodes.
+    `names` says what the user calls some of the body's buffers, and `sites` where its nodes were written.
     """
 
     def lowered_for(target: Target) -> Program:
@@ -45,15 +46,16 @@ def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str
             again = llvm.render(_fully_linked(binary.program))
             return again if again.text == binary.source.text else binary.source
         case "loops":
-            return loops.render(_fully_linked(binary.program), names)
+            return loops.render(_fully_linked(binary.program), names, _ends_of_lines(binary.program, sites))
         case "llvm":
             return llvm.render(_fully_linked(lowered_for(Machine.host().target)))
         case "asm":
             machine = binary.machine if isinstance(binary, CpuBinary) else Machine.host()
-            return assembly.render(listing("llvm", binary, options, names, values), partial(assemble, machine=machine))
+            return assembly.render(listing("llvm", binary, options, names, sites), partial(assemble, machine=machine))
         case "opencl":
             program = binary.program if form == compiled_form(binary) else lowered_for(_opencl_target())
-            named = {node: values[origin] for node, origin in program.origins.items() if origin in values}
+            written = ((node, sites.get(origin)) for node, origin in program.origins.items())
+            named = {node: site.place.name for node, site in written if site and site.place.name}
             return opencl.render(_fully_linked(program), names, named)
         case "mlir":
             return mlir.render(binary.program, options.fastmath)
@@ -91,7 +93,16 @@ def handed_down(origins: Mapping[UOp, Origin], order: Sequence[UOp]) -> dict[UOp
 def _fully_linked(program: Program) -> Program:
     """Compiling notes only where the last instruction of an expansion came from. This adds the rest."""
     orders = (order for phase in program.phases for order in (phase.loops.toposort(), phase.instructions.src))
-    return replace(program, origins=handed_down(program.origins, [node for order in orders for node in order]))
+    nodes, known = [node for order in orders for node in order], program.origins
+    stores = {node: known[node.src[1]] for node in nodes if node.op is Ops.STORE and node.src[1] in known}
+    return replace(program, origins=handed_down({**stores, **known}, nodes))
+
+
+def _ends_of_lines(program: Program, sites: Mapping[UOp, Site]) -> set[UOp]:
+    """The values that another line of the cell goes on with. Each needs a line of the listing to link to."""
+    lines = {node: site.line for node, site in sites.items() if node.op is not Ops.LOAD}
+    ends = {each for node, line in lines.items() for each in node.src if lines.get(each, line) != line}
+    return {node for node, origin in program.origins.items() if origin in ends}
 
 
 def _opencl_target() -> Target:

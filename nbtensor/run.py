@@ -102,9 +102,8 @@ class Kernel:
     def _listing(self, form: str) -> Source:
         part, launch = self._uses[0]
         names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
-        sites = ((node, part.sites.get(origin)) for node, origin in launch.origins.items())
-        values = {node: site.place.name for node, site in sites if site and site.place.name}
-        return listing(form, self._binary, self._options, names, values)
+        sites = {node: part.sites[origin] for node, origin in launch.origins.items() if origin in part.sites}
+        return listing(form, self._binary, self._options, names, sites)
 
     def _linked(self, source: Source) -> list[tuple[str, int | None]]:
         """Each line of a listing, with the line of the cell whose work it does."""

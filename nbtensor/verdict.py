@@ -53,6 +53,7 @@ def details(run: Run) -> Iterator[str]:
                 yield f"{outcome.variant}: {outcome.error}"
             else:
                 yield f"{outcome.variant}: {duration(outcome.timing.median)}, {agreement(outcome.differences).text}"
+            yield from (f"{outcome.variant}: {remark}" for remark in (outcome.run._remarks if outcome.run else ()))
     for tuning in run.tunings or ():
         tried = count(len(tuning.candidates), "schedule")
         if tuning.best == tuning.default:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbtensor.backends import CannotRun, DeviceError
+from nbtensor.backends import DeviceError
 from nbtensor.baseline import Baseline
 from nbtensor.check import Difference
 from nbtensor.codegen.program import ScheduleError
@@ -86,7 +86,7 @@ def compare(
             progress(0.4 * number / len(variants), f"compiling and checking {variant}")
             try:
                 run = replay.checked(ready := replay.compiled(work, variant))
-            except (ScheduleError, DeviceError, CannotRun) as error:
+            except (ScheduleError, DeviceError) as error:
                 outcomes.append(Outcome(variant, None, [], None, str(error)))
             except MemoryError:
                 raise

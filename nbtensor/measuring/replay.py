@@ -10,6 +10,7 @@ from time import perf_counter
 from nbtensor import check
 from nbtensor.backends import find
 from nbtensor.backends.device import Event
+from nbtensor.backends.handover import prepare_or_hand_over
 from nbtensor.baseline import Baseline
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.ir import UOp
@@ -27,7 +28,8 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     run._fallbacks, run._seconds = dict(work.run._fallbacks), work.run._other_seconds
     for case in work.cases:
         old, began = case.part, perf_counter()
-        executable, compiles = device.prepare(old.graph, options.after(each.part.executable.plan for each in cases))
+        own = options.after(each.part.executable.plan for each in cases)
+        executable, compiles = prepare_or_hand_over(device, find("cpu"), old.graph, own)
         run.compiles += compiles
         run._compile_seconds += perf_counter() - began
         part = run._parts[old.graph] = Part(old.graph, executable, old.places, old.variables, runs=old.runs)

@@ -67,7 +67,8 @@ def tune(work: Workload, seconds: float, progress: Progress) -> list[Tuning]:
         work = replay.compiled(work, Variant(work.run.device))
         if not isinstance(work.run._device, CachingDevice):
             raise CannotMeasure("Kernels are tuned on one device at a time. Choose one with --device.")
-        weights = _weights(work)
+        if not (weights := _weights(work)):
+            raise CannotMeasure(f"No kernel runs on {work.run.device}, so there is nothing to tune.")
         kernels = [kernel for kernel, weight in weights.most_common() if weight >= LEAST_SHARE * weights.total()]
         kernels = kernels or [max(weights, key=weights.__getitem__)]
         tunings, whole = dict[Kernel, Tuning](), sum(weights[kernel] for kernel in kernels)
@@ -89,7 +90,7 @@ def _weights(work: Workload) -> Counter[Kernel]:
     for case in work.cases:
         launches = case.part.executable.plan.launches
         for event in replay.launch(case)[1]:
-            if event.kind == "kernel":
+            if event.kind == "kernel" and event.device in ("", work.run.device):
                 weights[kernels[launches[event.number].body]] += 1 + int(1e9 * event.seconds * case.part.runs)
     return weights
 

@@ -51,8 +51,10 @@ def _listing(kernel: Kernel, form: str, most_bytes: int, detail: Detail) -> List
     captions = _CAPTIONS | {compiled: "The text that was compiled and run."}
     if compiled == "llvm":
         captions["asm"] = "The machine code that ran."
+    else:
+        captions["opencl"] = "The text that was compiled and run, with your names put in."
     ran = kernel._binary.source
-    is_hurried = form == compiled and not detail.is_full and len(ran.origins) > MOST_LINES_TO_LINK
+    is_hurried = form == compiled == "llvm" and not detail.is_full and len(ran.origins) > MOST_LINES_TO_LINK
     try:
         lines = [Line(*pair) for pair in kernel._linked(ran if is_hurried else kernel._listing(form))]
     except Exception as error:  # a kernel that was written for one device may have no form for another

@@ -36,7 +36,8 @@ def steppers(run: Run) -> dict[str, list[Entry]]:
     """Scheduling comes last, because the kernels' passes are where most rules fire."""
     traces = {kernel.name: kernel._steps() for kernel in run.kernels[:MOST_KERNELS]}
     for number, graph in enumerate(list(run._parts)[:MOST_GRAPHS], 1):
-        traces[f"scheduling graph {number}" if len(run._parts) > 1 else "scheduling"] = scheduling_steps(graph)
+        title = f"scheduling graph {number}" if len(run._parts) > 1 else "scheduling"
+        traces[title] = scheduling_steps(graph, run._options)
     return {title: list(_entries(steps)) for title, steps in traces.items()}
 
 
