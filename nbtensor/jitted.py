@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial, update_wrapper
 from types import CodeType, FunctionType, MethodType
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
-from nbtensor.capture import functions
+from nbtensor.capture import functions, sources
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.session import Session, Settings
@@ -52,7 +52,7 @@ class Jitted(Capturable):
         self._package = str(self.__module__).partition(".")[0]
         code = _code_of(function)
         self._parameters = code.co_varnames[: code.co_argcount] if code else ()
-        source, line = (functions.source_of(code), code.co_firstlineno) if code else ("", 1)
+        source, line = (sources.source_of(code), code.co_firstlineno) if code else ("", 1)
         self._place = Place(source, line, None, self.__name__)
         # Pickle finds a function by its name, which now leads to this object. A twin has a name that leads to it.
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
@@ -105,22 +105,27 @@ class Jitted(Capturable):
         return self if instance is None or not isinstance(self._function, FunctionType) else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        has_taken_the_name = self._twin is not None and _find(self._twin) is self._twin
-        return _restore, (self._twin if has_taken_the_name else self._function, self._settings, self.__qualname__)
+        return _restore, (self._picklable(), self._settings, self.__qualname__, sources.behind(self._function))
+
+    def __dask_tokenize__(self) -> Any:
+        from dask.base import normalize_token  # only Dask calls this
+
+        return "nbtensor.jit", normalize_token(self._picklable()), repr(self._settings)
+
+    def _picklable(self) -> Callable[..., Any]:
+        return self._twin if self._twin is not None and _find(self._twin) is self._twin else self._function
 
     def __repr__(self) -> str:
         return f"<jit function {self.__qualname__}>"
 
 
-def _restore(function: Callable[..., Any], settings: Settings, name: str) -> Jitted:
-    if isinstance(function, FunctionType) and function.__qualname__ != name:
-        found = _find(function, name)
-        return (
-            found
-            if isinstance(found, Jitted) and found._twin is function
-            else Jitted(_renamed(function, name), settings)
-        )
-    return Jitted(function, settings)
+def _restore(function: Callable[..., Any], settings: Settings, name: str, texts: dict[bytes, str]) -> Jitted:
+    sources.adopt(texts)
+    if not isinstance(function, FunctionType) or function.__qualname__ == name:
+        return Jitted(function, settings)
+    found = _find(function, name)
+    is_the_same = isinstance(found, Jitted) and found._twin is function
+    return cast(Jitted, found) if is_the_same else Jitted(_renamed(function, name), settings)
 
 
 def _find(function: FunctionType, name: str | None = None) -> object:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from nbtensor import check
 from nbtensor.backends import Device, find
+from nbtensor.backends.handover import prepare_or_hand_over
 from nbtensor.capture import faults
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.declined import Declined
@@ -25,7 +26,12 @@ from nbtensor.codegen.program import Options, ScheduleError
 from nbtensor.errors import FallbackError, hide_our_frames
 from nbtensor.interrupts import Interrupts
 from nbtensor.ir.evaluate import evaluate
+from nbtensor.ir.rewrite import Rule
+from nbtensor.ir.simulation import TargetTextError
 from nbtensor.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
+
+if TYPE_CHECKING:
+    from nbtensor.cluster import Fuser
 
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
@@ -42,6 +48,7 @@ class State:
     """What outlasts a session."""
 
     default_device = "cpu"
+    rules: tuple[Rule, ...] = ()
     last_run: Run | None = None
 
 
@@ -49,6 +56,8 @@ class Session:
     """While it is open, rewritten code on this thread records into it. On closing, it fills what is pending."""
 
     launches = graphs = 0
+    is_last_run = True
+    fuser: Fuser | None = None
     faults: faults.Faults | None = None
     observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
     uncompilable: frozenset[object] = frozenset()
@@ -62,13 +71,15 @@ class Session:
         hooks: type[Hooks] = Hooks,
     ) -> None:
         """`variables` gives the names that inputs may go by. Abandoned results are deleted from `namespace`."""
+        if State.rules:
+            settings = replace(settings, options=replace(settings.options, rules=State.rules))
         self.settings, self.variables, self.namespace = settings, variables, namespace
         self.device: Device = find(settings.device or State.default_device)
         self.device_name = self.device.name
         self.run = Run(self.device, settings.options, source)
         if settings.check:
             self.run._differences = {}
-        self.hooks = hooks(Recorder(self.launch, settings.strict), self, source, settings.strict)
+        self.hooks = hooks(Recorder(self.launch, settings.strict, self.fall_back), self, source, settings.strict)
         self.interrupts = Interrupts(self.hooks)
 
     def __enter__(self) -> Session:
@@ -87,11 +98,13 @@ class Session:
             raise
         finally:
             self.run._seconds = perf_counter() - self.start
-            this_thread.hooks, State.last_run = self.outer, self.run
+            this_thread.hooks = self.outer
+            if self.is_last_run:
+                State.last_run = self.run
             self.interrupts.remove()
             self.hooks.kept.clear()
             del self.hooks, self.interrupts  # both lead back here, and a cycle would have to wait for the collector
-            self.variables, self.namespace, self.observer = tuple, None, None
+            self.variables, self.namespace, self.observer, self.fuser = tuple, None, None, None
             if error is not None:
                 hide_our_frames(error)
             del error  # or it and this frame would keep each other alive
@@ -118,8 +131,14 @@ class Session:
             message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
             self.hooks.when_free(partial(warnings.warn, message, RuntimeWarning))
 
-    def on_dask(self, site: Site, call: partial[Any], declined: Declined) -> Any:
-        return declined
+    def on_dask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
+        from nbtensor.cluster import Fuser  # late, as Dask is optional
+
+        self.fuser = self.fuser or Fuser(replace(self.settings, device=self.device_name))
+        result = self.fuser.apply(function, args, kwargs, declined)
+        if type(result) is not Declined:
+            self.run._fused_for_dask += 1
+        return result
 
     def complain(self, error: Exception, cause: Exception | None = None) -> None:
         error.__cause__ = cause
@@ -152,7 +171,7 @@ class Session:
         began = perf_counter()
         try:
             options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
-            executable, compiles = self.device.prepare(batch.graph, options)
+            executable, compiles = prepare_or_hand_over(self.device, find("cpu"), batch.graph, options)
         except Exception as error:
             self.uncompilable |= {batch.graph}
             if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
@@ -198,9 +217,10 @@ class Session:
         began = perf_counter()
         try:
             expected = check.expected_results(batch)
-        except MemoryError:
+        except (MemoryError, TargetTextError) as error:
             expected = {}
-            self.hooks.when_free(partial(warnings.warn, "NumPy lacks the memory to check some results", RuntimeWarning))
+            reason = "NumPy lacks the memory" if isinstance(error, MemoryError) else error
+            self.hooks.when_free(partial(warnings.warn, f"some results were not checked: {reason}", RuntimeWarning))
         spent = part.seconds
         self.execute(part, batch)
         self.run._enter_differences(part, batch.arrays, expected)

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 def run(cell, setup=""):
     """Runs a cell in a namespace that holds only `np`, a seeded `rng` and what the set-up makes."""
     ipython = shell()
-    for name in set(ipython.user_ns) - set(ipython.user_ns_hidden):
+    for name in set(ipython.user_ns) - {*ipython.user_ns_hidden, "__spec__"}:  # multiprocessing reads that
         del ipython.user_ns[name]
     ipython.run_cell(PRELUDE + setup, silent=True).raise_error()
     return run_next(cell)

@@ -42,8 +42,9 @@ def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -
         return finished(compiled(part, filename, flags), filename, rewriter.constants)
 
     try:
-        result = last and code(ast.Expression(rewriter.expression(last)))
+        result = code(ast.Expression(rewriter.expression(last))) if last else None
         return Cell(source, code(ast.Module(rewriter.block(body), [])), result, is_rewritten=True)
     except (SyntaxError, RecursionError):
         pass  # a fault of the user's is raised below, in terms of what they wrote
-    return Cell(source, code(ast.Module(body, [])), last and code(ast.Expression(last)), is_rewritten=False)
+    result = code(ast.Expression(last)) if last else None
+    return Cell(source, code(ast.Module(body, [])), result, is_rewritten=False)

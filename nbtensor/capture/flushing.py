@@ -39,7 +39,7 @@ class Listener(Protocol):
     def fail(self, error: Exception) -> None:
         """Takes note of a fault in nbtensor itself."""
 
-    def on_dask(self, site: Site, call: partial[Any], declined: Declined) -> Any:
+    def on_dask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
         """The lazy result of a call that the recorder declined, or else the reason that then stands."""
 
 

@@ -4,29 +4,18 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
-import site
-import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 from types import CodeType, FunctionType
 
+from nbtensor.capture.sources import source_of
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import compiled_again, finished, nested_code, placed, renamed, this_thread
 
 Definition = ast.FunctionDef | ast.Lambda
 
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-OWN_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), OWN_FOLDER)
-
-
-def is_installed(function: FunctionType) -> bool:
-    """Whether it belongs to Python or to a library, and so is not the user's own."""
-    return function.__code__.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen "))
 
 
 def entered(function: FunctionType) -> FunctionType | str:
@@ -40,17 +29,6 @@ def with_code(function: FunctionType, code: CodeType) -> FunctionType:
     twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
     twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
     return twin
-
-
-def source_of(code: CodeType) -> str:
-    """The text of the cell or file that holds the code, as it was when first asked for. Empty if there is none."""
-    return _source_of(code, code.co_filename)
-
-
-@lru_cache(maxsize=1024)
-def _source_of(_: CodeType, filename: str) -> str:
-    linecache.checkcache(filename)  # the module may have been edited and reloaded
-    return sys.intern("".join(linecache.getlines(filename)))
 
 
 @lru_cache(maxsize=1024)

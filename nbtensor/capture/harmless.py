@@ -21,16 +21,19 @@ from typing import Any
 
 import numpy as np
 
-NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")})
-ATOMS = NUMBERS | {str, bytes, range, type(None), type(...)}
-CONTAINERS = frozenset({list, tuple, dict})
+NUMBERS: frozenset[type] = frozenset(
+    {bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
+)
+ATOMS: frozenset[type] = NUMBERS | {str, bytes, range, type(None), type(...)}
+CONTAINERS: frozenset[type] = frozenset({list, tuple, dict})
 WITHOUT_FINALISER = ATOMS | {np.ndarray, np.ufunc, slice, type, ModuleType, FunctionType}
 FEW = 16  # larger containers are not searched
 ABSENT = object()
 
 _VIEWS: tuple[Iterable[Any], ...] = ({}.keys(), {}.values(), {}.items())
 STEADY_ITERABLES = CONTAINERS | {range, str, *map(type, _VIEWS)}
-STEADY_ITERATORS = frozenset({type(reversed([])), *(type(iter(each)) for each in ([], (), range(0), "", *_VIEWS))})
+_EMPTY: tuple[Iterable[Any], ...] = ([], reversed([]), (), range(0), "", *_VIEWS)
+STEADY_ITERATORS = frozenset(type(iter(each)) for each in _EMPTY)
 
 ON_ATOMS = frozenset(
     {abs, divmod, max, min, pow, range, round, slice, str, sum}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture import functions, harmless
+from nbtensor.capture import functions, harmless, sources
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.flushing import LARGEST_GRAPH, Flushing, Listener, Tally
 from nbtensor.capture.flushing import Step as Step
@@ -59,7 +59,7 @@ class Hooks(Flushing):
         return self.record(place, function, operands, NO_KEYWORDS)
 
     def attribute(self, place: Place, holder: Any, name: str) -> Step:
-        if type(holder) is np.ndarray:
+        if type(holder) is np.ndarray or type(holder) is self.recorder.stand_in:
             return self.record(place, getattr, (holder, name), NO_KEYWORDS)
         if (type(holder) is ModuleType and name in holder.__dict__) or harmless.can_get(holder, name):
             return self.plainly(getattr, holder, name)
@@ -102,8 +102,8 @@ class Hooks(Flushing):
         if type(result) is not Declined:
             return [result].pop
         step = self.foreign(function, *args, **kwargs)
-        if "dask.array" in sys.modules and callable(function):
-            result = self.listener.on_dask(self.site(place), partial(function, *args, **kwargs), result)
+        if "dask.array" in sys.modules:
+            result = self.listener.on_dask(function, args, kwargs, result)
             if type(result) is not Declined:
                 return [result].pop
         if result.is_fallback:
@@ -150,7 +150,7 @@ class Hooks(Flushing):
     # Functions
 
     def is_users(self, function: FunctionType) -> bool:
-        return not functions.is_installed(function) or str(function.__module__).partition(".")[0] in self.packages
+        return not sources.is_installed(function) or str(function.__module__).partition(".")[0] in self.packages
 
     def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         self.site(place)

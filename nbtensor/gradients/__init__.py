@@ -10,10 +10,10 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from nbtensor.capture import functions
 from nbtensor.capture.arrays.value import PART_TYPES, Value
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place, Site
+from nbtensor.capture.sources import source_of
 from nbtensor.capture.syntax import this_thread
 from nbtensor.errors import FallbackError
 from nbtensor.gradients.markers import detached
@@ -100,7 +100,7 @@ class Gradient(Capturable):
             finally:
                 hooks.flush()
         code = getattr(inspect.unwrap(self._function), "__code__", None)
-        place = Place(functions.source_of(code), code.co_firstlineno, None, self.__name__) if code else outside("grad")
+        place = Place(source_of(code), code.co_firstlineno, None, self.__name__) if code else outside("grad")
         with Session(Settings(hooks and hooks.listener.device_name), place.source) as session:
             return self._differentiate(session.hooks, place, args, kwargs)
 
@@ -149,7 +149,7 @@ def _taping(hooks: Hooks, place: Place) -> Iterator[Tape]:
     hooks.flush_pending()
     recorder, strict = hooks.recorder, hooks.strict
     recorder.place = hooks.site(place)
-    tape = hooks.recorder = Tape(recorder, hooks.listener.fall_back)
+    tape = hooks.recorder = Tape(recorder)
     hooks.strict = True
     try:
         yield tape

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.functions import LIBRARY_FOLDERS
+from nbtensor.capture.sources import LIBRARY_FOLDERS
 from nbtensor.errors import FallbackError
 from nbtensor.gradients.traced import Function, exported
 
