@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench lab
+.PHONY: demo test check bench lab screenshot
 
 demo: .venv/with-lab
 	$(BIN)/ipython examples/demo.ipy
@@ -17,6 +17,9 @@ check: .venv/with-test
 
 bench: .venv/with-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+screenshot: .venv/with-test
+	$(BIN)/python -m tools.screenshot
 
 .venv/with-%: pyproject.toml | .venv
 	$(BIN)/pip install -q -e '.[lab,$*]'
