@@ -20,6 +20,7 @@ from nbtensor.codegen.render import assembly, llvm, loops, mlir, opencl
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.trace import Step, recording
 from nbtensor.schedule import schedule
+from nbtensor.schedule.calls import calls_of
 
 FORMS = ("loops", "llvm", "asm", "opencl", "mlir")
 TYPICAL_GPU = Target(vector_bytes=0, any_width=False, group_size=256, local_bytes=32 * 1024)
@@ -65,17 +66,24 @@ def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str
 def scheduling_steps(graph: UOp, options: Options) -> list[Step]:
     """Schedules the graph again, and watches."""
     with recording() as trace, warnings.catch_warnings(action="ignore"):  # those of the user's rules were seen
-        bodies = dict.fromkeys(launch.body for launch in schedule(graph, options.rules).launches)
+        plan = schedule(graph, options.rules)
+    bodies = UOp.sink(*dict.fromkeys(launch.body for launch in plan.launches))
     if not trace.steps or trace.firings:
         explanation = "Fuse the tensor graph into kernels, and write each as loops over scalars."
-        trace.close_step("schedule", explanation, graph, UOp.sink(*bodies))
+        trace.close_step("schedule", explanation, graph, bodies)
+    trace.close_step("call", calls_of.__doc__ or "", bodies, calls_of(plan))
     return trace.steps
 
 
-def lowering_steps(program: Program, target: Target, options: Options) -> list[Step]:
+def lowering_steps(binary: Binary, options: Options) -> list[Step]:
     """Lowers the kernel again by the schedule that it ran with, and watches."""
     with recording() as trace:
-        lower(program.body, target, replace(options, schedule=program.schedule))
+        program = lower(binary.program.body, binary.target, replace(options, schedule=binary.program.schedule))
+    ordered = UOp(Ops.PROGRAM, src=(phase.instructions for phase in program.phases))
+    rendered = ordered.with_src((*ordered.src, UOp(Ops.SOURCE, arg=binary.source.text)))
+    compiled = rendered.with_src((*rendered.src, UOp(Ops.BINARY, arg=binary.code)))
+    trace.close_step("render", "Writes the instructions down in the device's language.", ordered, rendered)
+    trace.close_step("compile", "LLVM, or the OpenCL driver, makes machine code of the source.", rendered, compiled)
     return trace.steps
 
 

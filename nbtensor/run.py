@@ -115,7 +115,7 @@ class Kernel:
         return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
 
     def _steps(self) -> list[Step]:
-        return lowering_steps(self._binary.program, self._binary.target, self._options)
+        return lowering_steps(self._binary, self._options)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"

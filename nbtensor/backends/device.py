@@ -65,6 +65,10 @@ class Binary(Protocol):
     @property
     def target(self) -> Target: ...
 
+    @property
+    def code(self) -> bytes:
+        """What it was compiled to."""
+
 
 class Executable(Protocol):
     """A whole graph, ready to run."""

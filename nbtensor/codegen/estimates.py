@@ -8,7 +8,7 @@ from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stri
 from nbtensor.codegen.program import Target
 from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
-from nbtensor.schedule.costs import cost_of, passes
+from nbtensor.schedule.costs import SHORT_AXIS, cost_of, passes
 
 FOLD_LANES_COST = 8
 NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
@@ -76,8 +76,9 @@ def row_loops(nest: Nest, lanes: UOp, target: Target) -> dict[UOp, list[UOp]]:
 
 
 def _is_streamed(access: UOp, nest: Nest) -> bool:
-    """Whether no long loop comes back to the same element. What is read many times is better packed."""
-    return all(loop in access.ranges or loop.extent <= SHORT_ROW for loop in nest.outputs)
+    """Whether each element serves only a few operations. What serves many is better tiled and packed."""
+    busiest = max(passes(spanned(node)) for node in nest.nodes if access.ranges <= spanned(node))
+    return busiest < SHORT_AXIS * passes(access.ranges)
 
 
 def row_length(nest: Nest, row: UOp, lanes: UOp, target: Target) -> int:

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from nbtensor.codegen import estimates
 from nbtensor.codegen.grid import Grid, meets, reach
-from nbtensor.codegen.heuristics import LONGEST_PRODUCT_RUN, plain, shorten_sums, unroll_short_loops
+from nbtensor.codegen.heuristics.loops import plain, shorten_sums, unroll_short_loops
+from nbtensor.codegen.heuristics.products import LONGEST_PRODUCT_RUN
 from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
 from nbtensor.codegen.phases import LONGEST_RUN, separate_phases
 from nbtensor.codegen.program import ScheduleError

@@ -34,6 +34,7 @@ class Library:
                 with _optimised(text, machine) as module:
                     code = _target_machine(machine).emit_object(module)
                 disk.save(key, code)
+            self.code: bytes = code
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name in functions:
                 builder.export_symbol(name)

@@ -53,6 +53,10 @@ class CpuBinary:
     def target(self) -> Target:
         return self.machine.target
 
+    @property
+    def code(self) -> bytes:
+        return self.library.code
+
     def assembly(self) -> str:
         return assembly(self.source.text, self.machine)
 

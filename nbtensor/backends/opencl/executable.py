@@ -47,6 +47,11 @@ class OpenclBinary:
         self.program, self.source, self.target = program, source, target
         self.kernels = [cl.Kernel(built, f"phase{number}") for number in range(len(program.phases))]
         self.parameters = [parameters(phase) for phase in program.phases]
+        self._built = built
+
+    @property
+    def code(self) -> bytes:
+        return bytes(self._built.get_info(cl.program_info.BINARIES)[0])
 
 
 def buffer_sizes(plan: Plan, binaries: Sequence[OpenclBinary]) -> dict[int, int]:

@@ -1,0 +1,78 @@
+"""Choices about single loops: their lanes, their copies, and how long a sum may run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from nbtensor.codegen import estimates
+from nbtensor.codegen.estimates import MOST_CODE
+from nbtensor.codegen.nest import Nest, is_static, kind_of
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.steps import Schedule
+from nbtensor.codegen.transforms import MOST_LANES
+from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.schedule.costs import SHORT_AXIS, passes
+
+SCANS_IN_FLIGHT = 4
+
+
+def plain(loops: list[UOp], nest: Nest) -> list[UOp]:
+    return [loop for loop in loops if kind_of(loop) is AxisKind.LOOP and is_static(loop) and loop not in nest.scanned]
+
+
+def vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
+    """Covers the loop with as few registers as need no more passes, so that few lanes are wasted."""
+    target, unit = schedule.target, estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
+    blocks = -(-loop.extent // (unit * registers))
+    wanted = unit * (registers if blocks >= 8 else -(-loop.extent // (blocks * unit)))
+    # LLVM takes a vector apart lane by lane unless it fits one register or its width is a power of two.
+    width = min(wanted & -wanted, MOST_LANES if target.any_width else 16, 1 << loop.extent.bit_length() - 1)
+    if target.any_width and loop.extent < unit:
+        width = loop.extent
+    schedule.apply("lanes", loop.arg.name, width)
+    if (copies := min(wanted // width, -(-loop.extent // width), 8)) > 1:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", loop.arg.name, copies)
+
+
+def transpose(schedule: Schedule, vectorised: UOp) -> bool:
+    """Where the lanes cut across rows, takes a square of one register's width at a time."""
+    nest, target = schedule.nest, schedule.target
+    if not (rows := estimates.row_loops(nest, vectorised, target)):
+        return False
+    for row in rows:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", row.arg.name, estimates.row_length(nest, row, vectorised, target))
+    is_heavy = estimates.cycles(nest, target) > 16 * max(passes(load.ranges) for load in (*nest.loads, *nest.stores))
+    vectorise(schedule, vectorised, estimates.vectors_in_flight(schedule.nest, vectorised, target) if is_heavy else 1)
+    return True
+
+
+def unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
+    for loop in sorted(plain(schedule.nest.counters, schedule.nest), key=lambda loop: loop.extent):
+        nest = schedule.nest
+        is_innermost_fold = loop not in nest.outputs and not any(loop in r.ranges for r in nest.having(Ops.REDUCE))
+        if loop not in spared and loop.extent <= (4 * SHORT_AXIS if is_innermost_fold else SHORT_AXIS):
+            growth = estimates.code_size(nest, loop) * (loop.extent - 1)
+            if estimates.code_size(nest) + growth <= MOST_CODE // 2:
+                with suppress(ScheduleError):
+                    schedule.apply("unroll", loop.arg.name, loop.extent)
+
+
+def interleave_scans(schedule: Schedule) -> None:
+    """Each step of a running total waits for the one before it, so several rows take turns."""
+    nest = schedule.nest
+    rows = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
+    if nest.having(Ops.SCAN) and rows and SCANS_IN_FLIGHT * estimates.code_size(nest) <= MOST_CODE // 2:
+        with suppress(ScheduleError):
+            schedule.apply("unroll", rows[-1].arg.name, SCANS_IN_FLIGHT)
+
+
+def shorten_sums(schedule: Schedule, longest: int) -> None:
+    """Sums of sums, as accurate as NumPy's pairwise ones."""
+    while True:
+        sums = [node for node in schedule.nest.having(Ops.REDUCE) if node.arg is Ops.ADD and node.dtype.is_float]
+        loops = [node.src[1] for node in sums if kind_of(node.src[1]) is AxisKind.LOOP]
+        if (loop := next((loop for loop in loops if loop.extent > 2 * longest), None)) is None:
+            return
+        schedule.apply("split", loop.arg.name, longest)

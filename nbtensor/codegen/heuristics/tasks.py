@@ -1,0 +1,67 @@
+"""Cut a kernel into tasks. Only sizes decide, so that results do not depend on the number of threads."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from nbtensor.codegen import estimates
+from nbtensor.codegen.heuristics.loops import plain
+from nbtensor.codegen.heuristics.products import block_of_fold
+from nbtensor.codegen.nest import Nest, chain, stride_of
+from nbtensor.codegen.phases import LONGEST_RUN, parallel_loops, separate_phases
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.steps import Schedule
+from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.schedule.costs import passes
+
+TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
+MOST_TASKS = 256
+FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, because each task packs a panel again
+
+
+def share_out(schedule: Schedule, *, tiled: bool) -> None:
+    nest = schedule.nest
+    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, MOST_TASKS))
+    if wanted < 2:
+        return
+    free = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
+    if (cut := _fold_to_cut(schedule, free, wanted, tiled=tiled)) is not None:
+        fold, size = cut
+        with suppress(ScheduleError):
+            trial = Schedule(nest.body, schedule.target)
+            trial.apply("thread", fold.arg.name, size)
+            separate_phases(trial.nest.body)
+            schedule.apply("thread", fold.arg.name, size)
+            wanted = 1 if tiled and fold.extent >= FEWEST_PRODUCT_TASKS * size else wanted // -(-fold.extent // size)
+    for loop in free:
+        if tiled and len(free) > 1 and loop is free[-1]:
+            wanted = min(wanted, FEWEST_PRODUCT_TASKS // passes(parallel_loops(schedule.nest, AxisKind.THREAD)))
+        if wanted >= 2:
+            size = -(-loop.extent // wanted)
+            schedule.apply("thread", loop.arg.name, size)
+            wanted //= -(-loop.extent // size)
+
+
+def _fold_to_cut(schedule: Schedule, free: list[UOp], wanted: int, *, tiled: bool) -> tuple[UOp, int] | None:
+    """A reduction is split when the results are few beside its length, or when it walks down columns."""
+    nest = schedule.nest
+    outermost = [node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs)]
+    folds = plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
+    long = next((loop for loop in folds if loop.extent >= 4 * LONGEST_RUN), None)
+    if tiled and long is not None and (size := block_of_fold(nest, long, schedule.target)):
+        return long, size
+    if passes(free) < 8:
+        fold = max(folds, key=lambda loop: min(loop.extent, 4 * LONGEST_RUN), default=None)
+    else:
+        fold = long if long is not None and _walks_down_columns(nest, long, free) else None
+    if fold is None:
+        return None
+    size = -(-fold.extent // wanted)
+    if passes(free) > 1 and not tiled:  # a few rows at a time are as many streams as the prefetcher can follow
+        size = min(size, max(2 * LONGEST_RUN, fold.extent // 4096))
+    return fold, size
+
+
+def _walks_down_columns(nest: Nest, fold: UOp, free: list[UOp]) -> bool:
+    streams = [load for load in nest.loads if fold in load.ranges and set(free) <= load.ranges]
+    return any(abs(stride_of(load, fold) or 0) > abs(stride_of(load, free[-1]) or 0) > 0 for load in streams)
