@@ -80,6 +80,8 @@ class Session:
         if settings.check:
             self.run._differences = {}
         self.hooks = hooks(Recorder(self.launch, settings.strict, self.fall_back), self, source, settings.strict)
+        is_plain = not settings.strict and settings.options.schedule is None
+        self.hooks.recorder.may_use_blas = is_plain and self.device_name == "cpu"
         self.interrupts = Interrupts(self.hooks)
 
     def __enter__(self) -> Session:

@@ -26,6 +26,7 @@ class Recording:
         self.work = 0  # elements computed by all the operations so far; it never falls
         self.peeks = 0  # how often the values of arrays have been looked at; it never falls
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
+        self.may_use_blas = False
         self.memory = Memory()
         self.history: list[tuple[Value, Hashable]] = []
 

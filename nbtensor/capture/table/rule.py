@@ -115,12 +115,12 @@ class Rule(Entry):
         return recipe
 
 
-def rule(*functions: Function, **options: Any) -> Callable[[Decorated], Decorated]:
+def rule(*functions: Function, kind: type[Rule] = Rule, **options: Any) -> Callable[[Decorated], Decorated]:
     """Enters the functions in the table. The options are those of `Rule`."""
 
     def register(build: Decorated) -> Decorated:
         for function in functions:
-            Rule(function, build, **options).register()
+            kind(function, build, **options).register()
         return build
 
     return register

@@ -1,0 +1,36 @@
+"""The matrix products that BLAS does faster than our kernels. Only shapes decide, so every run gives the same bits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.memory import address
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.rule import Rule
+
+FEWEST_PRODUCTS = 1 << 28  # multiplications; below these, what fusing saves outweighs what BLAS would
+NARROWEST = 256  # rows and columns of the result
+LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a core's cache
+
+
+class MatrixProduct(Rule):
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if recording.may_use_blas and not recording.defers_scalars and (reason := _advantage(*args[:2])):
+            raise UnsupportedError(f"BLAS is faster at {reason}")
+        return super().run(recording, args, kwargs)
+
+
+def _advantage(a: object = None, b: object = None) -> str | None:
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or (a.ndim, b.ndim) != (2, 2):
+        return None
+    (rows, length), columns = a.shape, b.shape[1]
+    is_large = min(rows, columns) >= NARROWEST and rows * length * columns >= FEWEST_PRODUCTS
+    if not is_large or a.dtype != b.dtype or a.dtype.char not in "fdFD" or not (a.flags.forc and b.flags.forc):
+        return None
+    if (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1]):
+        return "a matrix times its own transpose, of which it computes only half"
+    return "a large product whose sums are this long" if length > LONGEST_SUM else None

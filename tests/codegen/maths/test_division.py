@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import nbtensor
+
+
+@nbtensor.jit(strict=True)
+def divided(a, b):
+    return a // b, a % b, np.fmod(a, b)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_quotients_are_exact_at_every_size_and_beside_every_multiple(dtype):
+    generator, limits = np.random.default_rng(0), np.iinfo(dtype)
+
+    def of_every_size():
+        whole = generator.integers(limits.min, limits.max, 50_000, dtype, endpoint=True)
+        return whole >> generator.integers(0, limits.bits, 50_000, dtype)
+
+    edges = np.array([limits.min, limits.min + 1, -1, 0, 1, 2, limits.max - 1, limits.max], object)
+    edges = edges[edges >= limits.min].astype(dtype)
+    b = np.concatenate([np.tile(of_every_size(), 4), np.tile(edges, len(edges))])
+    multiples = of_every_size() // b[:50_000] * b[:50_000]
+    a = np.concatenate([of_every_size(), multiples, multiples - 1, multiples + 1, np.repeat(edges, len(edges))])
+    for ours, numpys in zip(divided(a, b), divided.__wrapped__(a, b), strict=True):
+        np.testing.assert_array_equal(ours, numpys, strict=True)
