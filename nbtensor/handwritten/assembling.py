@@ -89,7 +89,7 @@ def assemble(
     if None in placements or any(node.op is Ops.CUSTOM and node.dtype is dtypes.void for node in root.toposort()):
         placements = [None] * len(outputs)
     finished = tuple(
-        output._replace(is_covered=stores.covers(number), placement=placement)
+        output._replace(is_covered=not stores.left_out(number), placement=placement)
         for number, (output, placement) in enumerate(zip(outputs, placements, strict=True))
     )
     return Handwritten(name, workers, root.src, finished, tuple(checks) if fault is not NO_FAULT else ())
@@ -141,12 +141,14 @@ class _Stores:
             spans.append((at.lowest, at.highest + 1))
         return None if counters else tuple(spans)
 
-    def covers(self, number: int) -> bool:
+    def left_out(self, number: int) -> int:
+        """How many of an output's elements may go unwritten."""
         volumes = (math.prod(end - begin for begin, end in box) for box in self.boxes.get(number, {}).values())
-        return sum(volumes) == math.prod(self.outputs[number].shape)
+        return math.prod(self.outputs[number].shape) - sum(volumes)
 
     def placement(self, number: int) -> Placement | None:
-        if len(self.boxes.get(number, ())) != 1:
+        is_sparse = 2 * self.left_out(number) > math.prod(self.outputs[number].shape)  # each element costs a worker
+        if len(self.boxes.get(number, ())) != 1 or is_sparse:
             return None
         ((place, spans),) = self.boxes[number].items()
         terms = [Affine.of(at).terms for at in place.at]

@@ -56,11 +56,11 @@ def checked(graph: UOp, stage: Stage) -> UOp:
 def verify(graph: UOp, stage: Stage) -> None:
     """Raises VerificationError, naming the first node that is wrong and why."""
     for node in graph.toposort():
-        for fault in _faults(node, stage):
+        for fault in faults_of(node, stage):
             raise VerificationError(f"{node!r} {fault} (in the {stage.name.lower()} stage)")
 
 
-def _faults(node: UOp, stage: Stage) -> Iterator[str]:
+def faults_of(node: UOp, stage: Stage) -> Iterator[str]:
     if node.op not in stage.value:
         yield "is not allowed here"
     if len(node.src) != _ARITY.get(node.op, len(node.src)):

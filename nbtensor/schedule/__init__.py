@@ -1,18 +1,28 @@
 """From a tensor graph to kernels: fusion, then memory, then loops."""
 
+from collections.abc import Sequence
+
 from nbtensor.ir import Ops, UOp, verify
+from nbtensor.ir.rewrite import Rule
+from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
 from nbtensor.schedule.body import launch_of
 from nbtensor.schedule.calls import calls_of
 from nbtensor.schedule.fusion import fuse
 from nbtensor.schedule.memory import Memory
+from nbtensor.schedule.own_rules import credited, with_own_rules
 from nbtensor.schedule.plan import Plan
 
 
-def schedule(graph: UOp) -> Plan:
-    slots = 1 + max((node.slot for node in graph.toposort() if node.op is Ops.BUFFER), default=-1)
-    memory = Memory(fuse(checked(graph, Stage.TENSOR)), slots)
-    plan = Plan(graph, tuple(map(launch_of, memory.placed)), slots, tuple(memory.temporaries))
+def schedule(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
+    """`rules` are the user's own."""
+    origins = {node: node for node in graph.toposort()}
+    slots = 1 + max((node.slot for node in origins if node.op is Ops.BUFFER), default=-1)
+    with tracking(origins):
+        rewritten = with_own_rules(graph, rules)
+    memory = Memory(fuse(checked(rewritten, Stage.TENSOR)), slots)
+    launches = (each if rewritten is graph else credited(each, origins) for each in map(launch_of, memory.placed))
+    plan = Plan(graph, tuple(launches), slots, tuple(memory.temporaries))
     if verify.enabled:
         checked(calls_of(plan), Stage.SCHEDULE)
     return plan

@@ -14,7 +14,7 @@ from nbtensor.ir.rewrite import rewrite, rule
 from nbtensor.ir.symbolic import RULES
 from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
-from nbtensor.schedule.handwritten import stored_in
+from nbtensor.schedule.handwritten import OUTPUT
 from nbtensor.schedule.indexing import ZERO, box_of, reshaped, within
 from nbtensor.schedule.kernel import Element, loops_of
 from nbtensor.schedule.memory import Placed
@@ -48,8 +48,7 @@ def launch_of(placed: Placed) -> Launch:
     effects: list[UOp] = []
     for array, offset, value, loops, _ in reversed(kernel.writes):
         if scatters(value.node) and value in kernel.expressions:
-            slots = {node.arg.output: buffers.index(slot) for node, slot in targets.items()}
-            effects = [effect.end(*loops) for effect in stored_in(values[value], slots)]
+            effects = [effect.end(*loops) for effect in values[value].src]
             origins |= dict.fromkeys(effects, array.node)
             break
         if kernel.updates is not None and kernel.updates not in sources:  # one kernel then serves every window
@@ -64,8 +63,15 @@ def launch_of(placed: Placed) -> Launch:
         """An index that comes from an array, or what a hand-written kernel reads, is that array's element."""
         return values[kernel.lookups[stand_in.arg]].cast(stand_in.dtype)
 
+    @rule(Ops.DEFINE_GLOBAL)
+    def bind_output(memory: UOp) -> UOp | None:
+        """Each output of a hand-written kernel is one of the launch's buffers."""
+        if memory.tag != OUTPUT:
+            return None
+        return memory.replace(arg=buffers.index(targets[kernel.writes[memory.arg].array.node]), tag=None)
+
     with tracking(origins):
-        body = checked(rewrite(UOp.sink(*effects), (look_up_element, *RULES)), Stage.KERNEL)
+        body = checked(rewrite(UOp.sink(*effects), (look_up_element, bind_output, *RULES)), Stage.KERNEL)
     stored = tuple(write.array.node for write in reversed(kernel.writes))
     return Launch(
         body=body,

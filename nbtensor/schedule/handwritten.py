@@ -6,14 +6,14 @@ which fusion then treats like any other.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.handwritten import Handwritten, is_read
-from nbtensor.ir.rewrite import substitute
 from nbtensor.schedule.indexing import Index, offset_of, within
 
+OUTPUT = "output"  # the tag of a pointer that still has its number among the outputs
 _LETTERS = "abcdefgh"  # which the kernel's own loops do not use
 
 Read = tuple[UOp, Index]
@@ -44,7 +44,7 @@ class Instance:
             return UOp.range(_LETTERS[letter] * (repeats + 1), src[0])
         if node.op is Ops.DEFINE_REG:
             return node.replace(src=src, arg=f"{node.arg.partition('#')[0]}#{next(self.serials)}")
-        return node.with_src(src)
+        return node.replace(tag=OUTPUT) if node.op is Ops.DEFINE_GLOBAL else node.with_src(src)
 
 
 def position_of(node: UOp, index: Index) -> Index:
@@ -74,9 +74,3 @@ def expression_of(node: UOp, index: Index, instance: Instance) -> tuple[UOp, lis
         return instance.of(UOp.sink(*kernel.effects))
     value, reads = instance.of(placement.value)
     return within(index, placement.spans).where(value, 0), reads
-
-
-def stored_in(effects: UOp, slots: Mapping[int, int]) -> tuple[UOp, ...]:
-    """A worker's effects, with each output's number replaced by that of its buffer."""
-    outputs = (node for node in effects.toposort() if node.op is Ops.DEFINE_GLOBAL)
-    return substitute(effects, {output: output.replace(arg=slots[output.arg]) for output in outputs}).src
