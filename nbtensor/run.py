@@ -57,7 +57,8 @@ class Part:
     @cached_property
     def sites(self) -> dict[UOp, Site]:
         """Where the graph's nodes were written."""
-        return {node: site for node, site in self.places().items() if isinstance(site, Site)}
+        sites = {node: site for node, site in self.places().items() if isinstance(site, Site)}
+        return {piece: sites[node] for piece, node in self.executable.plan.stands_for.items() if node in sites} | sites
 
     @cached_property
     def stored(self) -> dict[int, Site]:
@@ -146,7 +147,8 @@ class Run:
     @property
     def graph(self) -> UOp:
         """The tensor graph. If the run had several, a SINK of them in the order in which they first ran."""
-        return next(iter(self._parts)) if len(self._parts) == 1 else UOp.sink(*self._parts)
+        graphs = [part.executable.plan.graph for part in self._parts.values()]  # sharded, on several devices
+        return graphs[0] if len(graphs) == 1 else UOp.sink(*graphs)
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -168,7 +170,11 @@ class Run:
     def _remarks(self) -> list[str]:
         """Why some work did not run on the devices that were asked for."""
         parts = self._parts.values()
-        found = ((part.sites.get(node), text) for part in parts for text, node in part.executable.remarks)
+        found = (
+            (None if node is None else part.sites.get(node), text)
+            for part in parts
+            for text, node in part.executable.remarks
+        )
         return list(dict.fromkeys(f"line {site.line}: {text}" if site else text for site, text in found))[:MOST_REMARKS]
 
     @property

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 from nbtensor.backends.cpu.device import CpuDevice
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.device import Device, DeviceError
+from nbtensor.backends.several import SeveralDevices
 
 if TYPE_CHECKING:
     from nbtensor.backends.opencl.device import OpenclDevice
 
+MOST_DEVICES = 16
 _OPENCL_NAME = re.compile(r"opencl(?::([0-9]{1,4}))?(:as-gpu)?")
 _HOW_TO_GET_A_DRIVER = {
     "linux": "For a GPU, install its maker's driver (on Debian or Ubuntu: nvidia-opencl-icd, intel-opencl-icd or "
@@ -30,12 +32,23 @@ def available() -> list[Device]:
 
 
 def find(name: str) -> Device:
-    """The device of that name, in any letter case."""
-    return _named(name.strip().lower())
+    """The device of that name, in any letter case. Several names with commas between give one that shards."""
+    return _found(name.lower())
 
 
 def driver_advice() -> str:
     return _HOW_TO_GET_A_DRIVER.get(sys.platform, "Install the OpenCL driver from the maker of your GPU or CPU.")
+
+
+@cache
+def _found(names: str) -> Device:
+    if len(devices := names.split(",")) > MOST_DEVICES:
+        raise DeviceError(f"work is split over at most {MOST_DEVICES} devices")
+    found = [_named(name.strip()) for name in devices]
+    if len(found) == 1:
+        return found[0]
+    several = SeveralDevices(found, _named("cpu"))
+    return several if several.name == names else _found(several.name)  # one object, with one cache, for all spellings
 
 
 @cache

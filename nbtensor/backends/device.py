@@ -15,11 +15,12 @@ from nbtensor.schedule.plan import Plan
 class Event(NamedTuple):
     """Something that a device was measured doing, in seconds from the start of the run."""
 
-    kind: str  # "kernel", "upload", "download" or "fault"
+    kind: str  # "kernel", "upload", "download", "join" (of pieces, in the host's memory) or "fault"
     number: int  # the launch's position in the plan, or the buffer's slot
     start: float
     seconds: float
     device: str = ""  # which one, if the run has several
+    size: int = 0  # the bytes that a transfer moved
 
 
 # Ends a run's events if the processor flagged an overflow, a division by zero or an invalid operation during it.

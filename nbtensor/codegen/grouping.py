@@ -66,7 +66,7 @@ def share(nest: Nest, loop: UOp) -> UOp:
     together: defaultdict[UOp, list[_Tile]] = defaultdict(list)
     for value in values:
         together[barrier_before_reuse(value.ranges - {loop})].append(_Tile(value, loop, next(numbers)))
-    staged = {}
+    staged: dict[UOp, UOp] = {}
     for is_free, tiles in together.items():
         filled = UOp(Ops.BARRIER, src=[tile.filled(item, is_free) for tile in tiles])
         staged |= {tile.value: tile.memory.after(filled).index(tile.offset(tile.axes)).load() for tile in tiles}

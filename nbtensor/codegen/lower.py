@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from nbtensor.codegen import estimates, gpu_heuristics, heuristics, maths
+from nbtensor.codegen import estimates, heuristics, maths
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.nest import Nest, bytes_in
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
-from nbtensor.codegen.phases import LONGEST_RUN, bind_specials, separate_phases, skip_idle_items
+from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
 from nbtensor.codegen.steps import Schedule
@@ -31,22 +31,12 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
     with tracking(origins):
         schedule = Schedule(run_pass(body, normalise), target)
         if options.schedule is None:
-            _choose(schedule)
+            heuristics.choose(schedule)
         else:
             schedule.follow(options.schedule)
         nests, partials = separate_phases(schedule.nest.body)
         phases = tuple(_phase(Nest(simplify(loops)), target, options) for loops in nests)
     return Program(body, str(schedule), phases, tuple(map(bytes_in, partials)), origins)
-
-
-def _choose(schedule: Schedule) -> None:
-    target = schedule.target
-    if not target.vector_bytes:
-        gpu_heuristics.choose(schedule)
-    elif target.launch_cycles and estimates.cycles(schedule.nest, target) < target.launch_cycles:
-        heuristics.shorten_sums(schedule, LONGEST_RUN)
-    else:
-        heuristics.choose(schedule)
 
 
 def _phase(nest: Nest, target: Target, options: Options) -> Phase:

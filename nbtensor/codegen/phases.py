@@ -35,7 +35,7 @@ def separate_phases(body: UOp) -> tuple[list[UOp], list[UOp]]:
     if not outermost:
         return [body], []
     first_slot = 1 + max(memory.arg for memory in nest.having(Ops.DEFINE_GLOBAL))
-    partials, stores, folds, items = [], [], {}, {}
+    partials, stores, folds, items = [], [], {}, dict[UOp, int]()
     for slot, reduction in enumerate(outermost, first_slot):
         tasks = [counter for counter in chain(reduction)[0] if kind_of(counter) is AxisKind.THREAD]
         value = reduction

@@ -23,6 +23,7 @@ class Target:
     cache_bytes: int = 512 * 1024  # what one core has to itself
     any_width: bool = True  # whether vectors may have any number of lanes, or only 2, 4, 8 and 16
     has_fma: bool = True
+    keeps_flags: bool = True  # whether it notes a division by zero, an overflow or an invalid operation
     converts_long_lanes: bool = False  # whether vectors of 64-bit integers become floats in one instruction
     group_size: int = 1  # the most work-items in a group
     local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group

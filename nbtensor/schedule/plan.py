@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nbtensor.ir import UOp
 
@@ -30,3 +30,4 @@ class Plan:
     launches: tuple[Launch, ...]
     slots: int  # one more than the graph's highest buffer slot
     temporaries: tuple[int, ...]  # the bytes of each; one may hold several values in turn
+    stands_for: Mapping[UOp, UOp] = field(default_factory=dict)  # if `graph` is sharded, whose piece each node is

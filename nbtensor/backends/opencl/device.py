@@ -15,7 +15,14 @@ from pyopencl.characterize import has_src_build_cache
 from nbtensor.backends import disk
 from nbtensor.backends.caching import CachingDevice
 from nbtensor.backends.device import CannotRun, Executable, Properties
-from nbtensor.backends.opencl.executable import Connection, OpenclBinary, OpenclExecutable, buffer_sizes, refuse_a_fork
+from nbtensor.backends.opencl.executable import (
+    Connection,
+    OpenclBinary,
+    OpenclExecutable,
+    buffer_sizes,
+    code_of,
+    refuse_a_fork,
+)
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.codegen.program import Options, Program
 from nbtensor.codegen.render.opencl import render
@@ -102,12 +109,13 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
             complaint = next((line for line in lines if "error" in line), lines[0])
             raise CannotRun(f"cannot build a kernel ({complaint.strip()})") from error
         # A driver with a disk cache of its own would compile again to hand over a binary, so its entry is left empty.
-        disk.save(key, b"" if has_src_build_cache(self._device) else built.get_info(cl.program_info.BINARIES)[0])
+        disk.save(key, b"" if has_src_build_cache(self._device) else code_of(built))
         return built, saved != b""
 
     def _built(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some drivers always log
-            return program.build(self._flags, cache_dir=False)
+            program.build(self._flags, cache_dir=False)  # type: ignore[arg-type]
+        return program
 
     def link(self, plan: Plan, binaries: Sequence[OpenclBinary]) -> OpenclExecutable:
         self._refuse(self.limits.objections_to_holding(list(buffer_sizes(plan, binaries).values())))

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -22,7 +22,12 @@ from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, parameters, ru
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Launch, Plan
 
-_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
 _FLAGS = cl.mem_flags
 _FIRST_PROCESS = os.getpid()
 
@@ -51,7 +56,11 @@ class OpenclBinary:
 
     @property
     def code(self) -> bytes:
-        return bytes(self._built.get_info(cl.program_info.BINARIES)[0])
+        return code_of(self._built)
+
+
+def code_of(built: cl.Program) -> bytes:
+    return bytes(cast(list[bytes], built.get_info(cl.program_info.BINARIES))[0])
 
 
 def buffer_sizes(plan: Plan, binaries: Sequence[OpenclBinary]) -> dict[int, int]:
@@ -113,7 +122,7 @@ class _Run:
             if memory is not None:
                 arena.give_back(memory)
         except cl.Error as error:
-            if cl.status_code.to_string(error.code, "%d") not in _OUT_OF_MEMORY or self.has_changed_an_input:
+            if error.code not in _OUT_OF_MEMORY or self.has_changed_an_input:
                 raise
             needed = sum(self.executable.sizes.values())
             raise CannotRun(f"{self.name} ran out of memory ({naturalsize(needed)} are needed)") from error
@@ -180,8 +189,10 @@ class _Run:
         for slot in sorted(self.executable.results):
             array, buffer = self.arrays[slot], self.buffers[slot]
             if slot in self.shared:  # mapping copies nothing, but it is what makes the driver's writes ours to see
-                mapped, _ = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, 0, (array.nbytes,), np.uint8)
-                mapped.base.release(self.queue)
+                mapping: Any = cl.enqueue_map_buffer(
+                    self.queue, buffer, cl.map_flags.READ, 0, (array.size,), array.dtype
+                )
+                mapping[0].base.release(self.queue)
             else:
                 self.commands.append(("download", slot, cl.enqueue_copy(self.queue, _bytes_of(array), buffer)))
             self.has_changed_an_input |= slot in self.executable.inputs
@@ -193,7 +204,10 @@ class _Run:
             start = spans[kind, number][0] if (kind, number) in spans else event.profile.start
             spans[kind, number] = start, event.profile.end
         origin = min((start for start, _ in spans.values()), default=0)
-        return [Event(*key, (start - origin) * 1e-9, (end - start) * 1e-9) for key, (start, end) in spans.items()]
+        events = [Event(*key, (start - origin) * 1e-9, (end - start) * 1e-9) for key, (start, end) in spans.items()]
+        return [
+            each if each.kind == "kernel" else each._replace(size=self.arrays[each.number].nbytes) for each in events
+        ]
 
 
 def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:

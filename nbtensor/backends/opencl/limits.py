@@ -58,6 +58,7 @@ class Limits:
             registers=32 if self.vector_bytes == 64 else 16,
             any_width=False,
             has_fma=self.has_fma,
+            keeps_flags=False,
             group_size=self.group_size,
             local_bytes=self.local_bytes,
             launch_cycles=LAUNCH_CYCLES * self.is_cpu,

@@ -1,12 +1,22 @@
 """Choose a schedule for a processor with vector registers, caches and a few threads."""
 
 from nbtensor.codegen import estimates
-from nbtensor.codegen.heuristics import loops, memory, products, tasks
+from nbtensor.codegen.heuristics import gpu, loops, memory, products, tasks
 from nbtensor.codegen.phases import LONGEST_RUN
 from nbtensor.codegen.steps import Schedule
 
 
 def choose(schedule: Schedule) -> None:
+    target = schedule.target
+    if not target.vector_bytes:
+        gpu.choose(schedule)
+    elif target.launch_cycles and estimates.cycles(schedule.nest, target) < target.launch_cycles:
+        loops.shorten_sums(schedule, LONGEST_RUN)
+    else:
+        _choose_for_vectors(schedule)
+
+
+def _choose_for_vectors(schedule: Schedule) -> None:
     memory.prefetch(schedule)
     vectorised = estimates.lane_loops(schedule.nest, schedule.target)
     transposed = bool(vectorised) and loops.transpose(schedule, vectorised[0])

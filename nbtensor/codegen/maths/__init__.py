@@ -12,7 +12,7 @@ from dataclasses import replace
 from nbtensor.codegen.maths import casts, division, exact, exponential, integers, logarithm, powers, trigonometric
 from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, flags_of, parse_flags
 from nbtensor.codegen.maths.floats import patch
-from nbtensor.codegen.maths.naming import FLOATS, GUARDED, is_arithmetic
+from nbtensor.codegen.maths.naming import FLAGGING, FLOATS, GUARDED, is_arithmetic
 from nbtensor.codegen.program import Target
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import C_NAMES
@@ -43,13 +43,20 @@ def loosen_one_operation(marker: UOp) -> UOp | None:
     return next((shortcut for shortcut in shortcuts if shortcut is not None), node)
 
 
+@rule(Ops.WHERE)
+def drop_flagging(node: UOp) -> UOp | None:
+    """A device that keeps no flags has no use for the float division that would raise one."""
+    return node.src[2] if node.tag == FLAGGING else None
+
+
 def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -> UOp:
     """Writes each maths function, and each operation that C defines differently from NumPy, in primitives."""
     fastmath = fastmath if target.has_fma else fastmath - {"contract"}
     graph = rewrite(graph, (loosen_one_operation, *allowed(LOOSENINGS, fastmath)))
     library = () if target.has_fma else (powers.short_power, call_the_library)
     dividing = division.RULES if target.converts_long_lanes else ()
-    return _written_out(graph, (*library, *dividing, *allowed(SHORTCUTS, fastmath), *RULES))
+    flags = () if target.keeps_flags else (drop_flagging,)
+    return _written_out(graph, (*library, *dividing, *flags, *allowed(SHORTCUTS, fastmath), *RULES))
 
 
 def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:
@@ -63,6 +70,6 @@ def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:
 
 def _written_out(graph: UOp, rules: Iterable[Rule]) -> UOp:
     def untagged(node: UOp, src: list[UOp]) -> UOp:
-        return node.replace(src=src, tag=None) if node.tag == GUARDED else node.with_src(src)
+        return node.replace(src=src, tag=None) if node.tag in (GUARDED, FLAGGING) else node.with_src(src)
 
     return rebuild(rewrite(graph, rules), untagged)

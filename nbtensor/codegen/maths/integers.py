@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbtensor.codegen.maths.naming import BOOLS, INTEGERS, guarded, rules_in, writes
+from nbtensor.codegen.maths.naming import BOOLS, FLAGGING, INTEGERS, guarded, rules_in, writes
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.evaluate import threefry
 
@@ -40,7 +40,7 @@ def _flagging_zero(divisor: UOp, result: UOp) -> UOp:
     """The same result, by way of a float division that has the processor flag a zero divisor for NumPy's warning."""
     if divisor.dtype is dtypes.index or not divisor.lowest <= 0 <= divisor.highest:
         return result
-    return (1 / divisor.cast(dtypes.float32) > 2).where(0, result)
+    return (1 / divisor.cast(dtypes.float32) > 2).where(0, result).replace(tag=FLAGGING)
 
 
 def _is_power_of_two(b: UOp) -> bool:

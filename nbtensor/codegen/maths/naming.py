@@ -10,6 +10,7 @@ from nbtensor.ir.rewrite import Rule
 
 FLOATS, INTEGERS, BOOLS = "f", "iu", "b"
 GUARDED = "guarded"  # the tag of a division, shift or cast whose bad cases are dealt with, so that C's meaning will do
+FLAGGING = "flagging"  # the tag of a WHERE that is there only to raise a floating-point flag
 
 
 def is_arithmetic(node: UOp, kinds: str) -> bool:

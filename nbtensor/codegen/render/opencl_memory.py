@@ -29,6 +29,7 @@ class Address(NamedTuple):
 
 
 def load(spell: Spelling, address: Address, dtype: DType) -> Code:
+    spell.check_width(dtype)
     if dtype.is_bool:
         return spell.cast(load(spell, address, in_memory(dtype)), in_memory(dtype), dtype)
     if address.gate is not None and not address.has_lane_gates:
@@ -49,6 +50,7 @@ def load(spell: Spelling, address: Address, dtype: DType) -> Code:
 
 def store(spell: Spelling, address: Address, value: Code, dtype: DType) -> list[str]:
     """The lines that store a value."""
+    spell.check_width(dtype)
     if dtype.is_bool and dtype.lanes > 1:
         value, dtype = spell.cast(value, dtype, in_memory(dtype)), in_memory(dtype)
     if address.gate is not None and not address.has_lane_gates:

@@ -83,9 +83,13 @@ class Spelling:
         self.index_type, self.name = index_type, name
         self.helpers: dict[str, str] = {}
 
-    def type_name(self, dtype: DType, mask_bytes: int = 0) -> str:
+    @staticmethod
+    def check_width(dtype: DType) -> None:
         if dtype.lanes not in (1, 2, 4, 8, 16):
             raise ScheduleError(f"OpenCL has vectors of 2, 4, 8 or 16 lanes, and this schedule makes {dtype.lanes}")
+
+    def type_name(self, dtype: DType, mask_bytes: int = 0) -> str:
+        self.check_width(dtype)
         if dtype.is_bool:
             scalar = "bool" if dtype.lanes == 1 else _INTEGERS[mask_bytes]
         elif dtype.is_float:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from nbtensor.backends.device import Event
 from nbtensor.codegen.steps import TRANSFORMS
-from nbtensor.ir import Ops, UOp
 from nbtensor.ir.printing import type_text
 from nbtensor.measuring import flops_and_bytes
 from nbtensor.run import Kernel, Part, Run
@@ -51,9 +50,8 @@ def timeline(run: Run, most: int) -> Timeline:
     lanes, clock, transferred, total = defaultdict(list), 0.0, 0, 0
     for part in run._parts.values():
         events = [event for event in part.events if event.kind != "fault"]
-        sizes = _sizes(part.graph) if any(event.kind != "kernel" for event in events) else {}
         for event in events:
-            size = 0 if event.kind == "kernel" else sizes.get(event.number, 0)
+            size = event.size
             transferred, total = transferred + size, total + 1
             if total > most:
                 continue
@@ -92,7 +90,3 @@ def _card(kernel: Kernel, manual: dict[str, str]) -> Card:
 
 def _event_of(part: Part, launch: int) -> Event | None:
     return next((event for event in part.events if event.kind == "kernel" and event.number == launch), None)
-
-
-def _sizes(graph: UOp) -> dict[int, int]:
-    return {node.slot: node.size * node.dtype.itemsize for node in graph.toposort() if node.op is Ops.BUFFER}
