@@ -14,6 +14,7 @@ from nbtensor.capture.table.arguments import holds_array
 from nbtensor.capture.table.entry import TABLE, Function
 from nbtensor.capture.table.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.table.scipy_special import enter_if_special
+from nbtensor.capture.table.selections import run_on_selections
 
 _NO_OPTIONS: Mapping[str, Any] = {}
 _DISPATCHER = type(np.sum)
@@ -40,6 +41,10 @@ class Recorder(Recording):
         try:
             try:
                 return entry.run(self, args, kwargs or _NO_OPTIONS)
+            except UnfilledError:
+                if not self.memory.selections:
+                    raise
+                return run_on_selections(entry, self, args, kwargs or _NO_OPTIONS)
             except UnsupportedError:
                 if not involves_pandas(args):
                     raise

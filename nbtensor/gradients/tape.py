@@ -6,7 +6,7 @@ It never cuts its graph. Its arrays are reached only through `Traced`, so none n
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import MethodDescriptorType
 from typing import Any
 
@@ -43,10 +43,9 @@ class Tape(Recorder):
 
     stand_in = Traced
 
-    def __init__(self, outer: Recorder, fall_back: Callable[[Site, str], None]) -> None:
-        super().__init__(outer.launch, outer.strict)
+    def __init__(self, outer: Recorder) -> None:
+        super().__init__(outer.launch, outer.strict, outer.fall_back)
         self.outer: Recorder | None = outer
-        self.fall_back = fall_back
         self.memory, self.place, self.work, self.peeks = outer.memory, outer.place, outer.work, outer.peeks
         self.nodes, self.defers_scalars = 1, True  # no nodes would mean that the graph can be dropped
         self.inputs: list[UOp] = []  # of the differentiations that are under way

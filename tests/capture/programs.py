@@ -38,10 +38,14 @@ EXACT = """
     A + np.arange(A.shape[-1]); A * np.linspace(N, 4, A.shape[-1]); np.eye(A.shape[0], dtype=T)
     A[B.astype(bool) * -1]; np.take(A, [0, -1, 0], I); np.take(A, np.arange(9) * 5, I, mode="wrap")
     A[..., np.arange(A.shape[-1])[::-1]]; np.take_along_axis(A, A.argmax(I, keepdims=True), I)
+    A[M]; A[M] * X; A[M] - B[M]; A[M].max() + False; np.select([M, B > 1], [A, B], N); np.gradient(A, axis=I)
+    np.bitwise_xor.reduce(A, I); np.bitwise_or.accumulate(A, I); np.gcd.reduce(A, I); np.diff(A, 1, I, N)
+    np.kron(A[S], B)
 """
 SUMS = """
     A.sum(R); A.sum(R); A.sum(R); A - A.sum(I, keepdims=True); np.cumsum(A, I); np.nansum(A, R); A.sum(I, where=M)
     A @ B; A @ A.T; A.T @ A; np.dot(A, B); np.einsum("...i,...i->...", A, B); (A * B).sum(-1); np.trace(A)
+    A[M].sum(); np.subtract.accumulate(A, I); np.convolve(A.ravel(), B.ravel()[:3], "same"); np.vecdot(A, B, axis=I)
 """
 ROUNDED = """
     np.exp(A); np.log(A); np.sin(A); np.cos(A); np.tanh(A); np.arctan2(A, X); np.hypot(A, X); np.log1p(A); A ** X
@@ -52,12 +56,13 @@ WRITES = """
     A += X; A -= X; A *= X; A /= X; A ^= X; A[S] = N; A[S] += X; A[S] = B; A[S] = A[S]; A[S] = B[S]; A[M] = N
     A[1:] = A[:-1]; A[:-1] += A[1:]; A[...] = A[::-1]; A[...] = A.T; A[1:-1] = A[2:] - A[:-2]; A[S] *= N; A[M] += N
     np.add(B, X, out=A); np.multiply(A, X, out=A, where=M); np.copyto(A, B, where=M); A.fill(N); A[0] = A[-1] + 1
+    A[M] = B[M]; A[M] = A[M] * N + B[M]; A[M] -= B[M]
 """
 KINDS = {"exact": EXACT, "sum": SUMS, "rounded": ROUNDED, "average": AVERAGES, "write": WRITES}
 TEMPLATES = {kind: re.split(r"; |\n\s*", text.strip()) for kind, text in KINDS.items()}
 WEIGHTS = {"exact": 10, "sum": 3, "rounded": 1, "average": 1, "write": 5}
 UNEVEN_ON_COMPLEX = re.compile(
-    r"[*/@]|abs|sqrt|sign|round|dot|einsum|multiply"
+    r"[*/@]|abs|sqrt|sign|round|dot|einsum|multiply|kron|gradient"
 )  # NumPy's own loops differ, by using FMA
 
 
@@ -195,7 +200,7 @@ def _largest(array):
 def _has_one_answer(kind, text, operands):
     operands = [np.asarray(operand) for operand in operands]
     kinds = {operand.dtype.kind for operand in operands}
-    if "outer" in text and operands[0].size * operands[-1].size > LARGEST:
+    if ("outer" in text or "kron" in text) and operands[0].size * operands[-1].size > LARGEST:
         return False
     if "c" in kinds or "'c" in text:
         return not UNEVEN_ON_COMPLEX.search(text) and all(np.isfinite(operand).all() for operand in operands)

@@ -2,14 +2,20 @@
 
 A case is a line `# %% name`, set-up code, a line `# --` and the cell. If its first line ends in `compiled`, it must
 also run under `--strict` and launch a kernel. Only a case whose name ends in `raises` may end in an exception.
+
+An OpenCL kernel takes most of a second to build, so only some cases run there unless `NBTENSOR_ALL_CELLS` is set.
 """
 
+import os
+import zlib
 from pathlib import Path
 
 import pytest
 
 import nbtensor
 from tests.notebook import assert_same_as_plain
+
+OPENCL_SHARE = 10
 
 
 def cases():
@@ -18,14 +24,16 @@ def cases():
             title, _, body = text.partition("\n")
             setup, _, cell = f"\n{body}".partition("\n# --\n")
             name, *marks = title.split()
-            yield pytest.param(name, setup, cell, "compiled" in marks, id=f"{path.stem}/{name}")
+            is_drawn = "NBTENSOR_ALL_CELLS" in os.environ or zlib.crc32(name.encode()) % OPENCL_SHARE == 0
+            for on in ("cpu", "opencl")[: 1 + is_drawn]:
+                yield pytest.param(on, name, setup, cell, "compiled" in marks, id=f"{on}-{path.stem}/{name}")
 
 
-@pytest.mark.parametrize(("name", "setup", "cell", "must_compile"), list(cases()))
-def test_cell_does_what_it_does_without_the_magic(device, name, setup, cell, must_compile):
-    outcome = assert_same_as_plain(cell, setup, f"--device {device}")
+@pytest.mark.parametrize(("on", "name", "setup", "cell", "must_compile"), list(cases()))
+def test_cell_does_what_it_does_without_the_magic(on, name, setup, cell, must_compile):
+    outcome = assert_same_as_plain(cell, setup, f"--device {on}")
     assert (outcome.error is not None) == name.endswith("raises")
     assert not [fallback for fallback in nbtensor.last_run().fallbacks if "failed to compile" in fallback.reason]
     if must_compile:
-        assert_same_as_plain(cell, setup, f"--device {device} --strict")
+        assert_same_as_plain(cell, setup, f"--device {on} --strict")
         assert nbtensor.last_run().kernels

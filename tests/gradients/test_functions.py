@@ -10,7 +10,7 @@ import pytest
 import scipy.optimize
 
 import nbtensor
-from nbtensor import FallbackError, detach, grad, value_and_grad
+from nbtensor import FallbackError, detach, grad, ovl, value_and_grad
 from tests.gradients.differences import assert_gradient_holds
 from tests.notebook import run
 
@@ -159,7 +159,7 @@ ELSEWHERE = np.zeros(4)
     ("function", "line"),
     [
         (lambda x: np.sort(x)[0], 0),
-        (lambda x: x[x > 0].sum(), 0),
+        (lambda x: np.fft.fft(x).real[0], 0),
         (lambda x: math.exp(x[0]), 0),
         (lambda x: x.sum().item(), 0),
         (lambda x: sum(np.median(x) for _ in "a"), 0),
@@ -202,3 +202,29 @@ def test_in_a_cell_the_gradient_fuses_with_the_update(device):
     assert outcome.error is None
     np.testing.assert_allclose(outcome.names["w"], outcome.names["before"] - 0.1 * np.cos(outcome.names["before"]))
     assert len(nbtensor.last_run().kernels) == 1
+
+
+def test_an_operator_is_differentiated_by_its_own_gradient(device):
+    @ovl.operator()
+    def row_sums_of_cubes(x):
+        out, row = ovl.output([x.shape[0]], x.dtype), ovl.position_in(x.shape[0])[0]
+        total = ovl.variable(0, x.dtype)
+        for column in ovl.arange(x.shape[1]):
+            total <<= total + x[row, column] * x[row, column] * x[row, column]
+        out[row] = total
+        return out
+
+    def function(x):
+        return np.sin(ovl.evaluate([row_sums_of_cubes(x * 0.5)])[0]).sum()
+
+    with pytest.raises(FallbackError, match=f"line {function.__code__.co_firstlineno + 1} .* has no @gradient"):
+        grad(function)(np.outer(X, X))
+
+    @ovl.gradient(row_sums_of_cubes)
+    @ovl.operator()
+    def slopes(x, incoming):
+        out, at = ovl.output_like(x), ovl.position_in(x.shape)
+        out[at] = 3 * x[at] * x[at] * incoming[at[0]]
+        return out
+
+    assert_gradient_holds(function, np.outer(X, X), device)

@@ -50,6 +50,13 @@ def pasted(x):
     return y
 
 
+def masked(x):
+    y = x * 2
+    y[x > 0.5] = np.exp(x[x > 0.5])
+    y[x[:, 0] > 0.3] *= x[0]
+    return y * x[x < 0.4].mean()
+
+
 def updated(x):
     y = np.empty_like(x)
     np.multiply(x, x, out=y)
@@ -84,6 +91,8 @@ OPERATIONS = {
     "gathering": lambda x: x[ROWS] * x[ROWS, ROWS][:, None] + np.take(x, [1, 1, 0, 2, 2, 2], 1)[0],
     "gathering by value": lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True), 1),
     "writes": pasted,
+    "masks": masked,
+    "filters": lambda x: np.convolve(x[0], x[1, :3], "same") + np.gradient(x)[1] + np.logaddexp.accumulate(x, 1),
     "writes in place": updated,
     "unused NaNs": lambda x: np.where(x > 0.5, (x - 0.5) * np.log(x - 0.5) + np.sqrt(x - 0.5), x),
     "skipped NaNs": lambda x: np.nanmean((x * np.where(X > 0.7, np.nan, 1)) ** 2, 1) + np.nanmax(x),

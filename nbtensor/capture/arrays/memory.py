@@ -6,6 +6,8 @@ import ctypes
 import math
 import mmap
 import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,6 +59,17 @@ class Block:
         self.refusal: str | None = None  # why NumPy would not allocate it
 
 
+@dataclass
+class Selection:
+    """A pending `whole[mask]`. The mask is filled, and stays as it is until the next flush."""
+
+    array: weakref.ref[Array]
+    whole: Value
+    mask: Array
+    count: int
+    place: Hashable
+
+
 class Span(NamedTuple):
     """The memory of one input buffer."""
 
@@ -88,6 +101,7 @@ class Memory:
 
     def __init__(self) -> None:
         self.blocks: dict[int, Block] = {}  # by the array's id, which a later array may reuse
+        self.selections: dict[int, Selection] = {}  # likewise
         self.spans: list[Span] = []
         self.numbers: list[Any] = []
         self.aliases: tuple[tuple[int, int, int, int], ...] = ()  # slot, the slot it lies in, that one's size, where
@@ -101,9 +115,15 @@ class Memory:
         block = self.blocks.get(id(owner))
         if block is not None and block.array() is owner:
             return block
+        if self.selections and self.selection_of(owner):
+            raise UnfilledError
         if self._overwritten and not owner.flags.owndata and self._is_hidden_alias(array):
             raise UnfilledError
         return None
+
+    def selection_of(self, item: object) -> Selection | None:
+        selection = self.selections.get(id(item))
+        return selection if selection is not None and selection.array() is item else None
 
     def is_filled(self, array: Array) -> bool:
         block = self.block_of(array)

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
-from nbtensor.capture.arrays.memory import Array, Block, Memory, owner_of
+from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.arrays.value import Value
 from nbtensor.capture.arrays.windows import memory_order, packed_strides, repeats_elements
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.declined import UnsupportedError
+from nbtensor.ir import Ops, UOp
+from nbtensor.ir.evaluate import values_of
+from nbtensor.ir.ops import VIEWS
 
 
 class Recording:
     """A value is good only until the next flush, which numbers the slots afresh. Hold arrays across one, not values."""
 
-    def __init__(self, launch: Callable[[Batch], None], strict: bool = False) -> None:
-        self.launch, self.strict = launch, strict
+    def __init__(
+        self,
+        launch: Callable[[Batch], None],
+        strict: bool = False,
+        fall_back: Callable[[Any, str], None] = lambda place, reason: None,
+    ) -> None:
+        """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
+        self.launch, self.strict, self.fall_back = launch, strict, fall_back
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
         self.peeks = 0  # how often the values of arrays have been looked at; it never falls
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
+        self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
         self.may_use_blas = False
         self.memory = Memory()
         self.history: list[tuple[Value, Hashable]] = []
@@ -38,6 +50,18 @@ class Recording:
         """A new pending array. `Value(node)` gives one in C order; any other needs its strides in bytes too."""
         self.note(value)
         return self.memory.allocate(value, byte_strides)
+
+    def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:
+        """A new pending array, of the `count` elements or rows that a filled mask selects."""
+        array = np.empty((count, *whole.shape[mask.ndim :]), whole.dtype)
+        self.memory.selections[id(array)] = Selection(weakref.ref(array), whole, mask, count, place or self.place)
+        self.note(whole)
+        return array
+
+    def contents_of(self, array: Array) -> Array:
+        """A filled array that equals this one."""
+        self.peeks += 1
+        return array if self.memory.is_filled(array) else self.compute(self.value_of(array))
 
     def note(self, value: Value) -> None:
         self.nodes += 1
@@ -75,6 +99,8 @@ class Recording:
         """Fills every pending array that is still alive, and lets go of all arrays."""
         if not self.nodes:
             return
+        if self.memory.selections:
+            self._fill_selections()
         waiting = self.memory.waiting()
         refusals = [block.refusal for block, _ in waiting if block.refusal]
         stores = tuple((block.value, block.slot) for block, _ in waiting if not block.refusal)
@@ -91,6 +117,20 @@ class Recording:
 
     def forget(self) -> None:
         self.memory, self.history, self.nodes = Memory(), [], 0
+
+    def _fill_selections(self) -> None:
+        """Comes before the launch that may overwrite what they are selected from."""
+        for selection in self.memory.selections.values():
+            if (array := selection.array()) is not None:
+                rows = self._without_copying(selection.whole).reshape(-1, *array.shape[1:])
+                np.take(rows, np.flatnonzero(selection.mask), 0, array, mode="clip")
+                self.fall_back(selection.place, "the size of what a mask selects depends on its values")
+
+    def _without_copying(self, value: Value) -> Array:
+        leaves = [node for node in UOp.sink(*value.parts).toposort(_has_elements)[:-1] if node.op not in VIEWS]
+        if value.is_complex or [leaf.op for leaf in leaves] != [Ops.BUFFER]:
+            return self.compute(value)
+        return values_of(value.parts, [span.flat() for span in self.memory.spans])[0]
 
     def _block_to_write(self, target: Array, owner: Array) -> Block | None:
         """The block of the target's whole base, if a new version of all that is worth having."""
@@ -111,6 +151,10 @@ class Recording:
         self.flush()
         self.peeks += 1
         target[...] = copy
+
+
+def _has_elements(node: UOp) -> bool:
+    return node.dtype.kind != "V"
 
 
 @lru_cache(REMEMBERED)

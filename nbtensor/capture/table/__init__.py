@@ -2,6 +2,7 @@
 
 from nbtensor.capture.table import (
     creation,
+    differences,
     elementwise,
     indexing,
     joining,
@@ -10,6 +11,7 @@ from nbtensor.capture.table import (
     products,
     reductions,
     scipy_special,
+    selections,
     ufuncs,
     views,
 )
@@ -19,10 +21,12 @@ SECTIONS = {
     "Other elementwise functions": elementwise,
     "Reductions and scans": reductions,
     "Skipping NaN": missing_values,
+    "Differences and filters": differences,
     "Products": products,
     "Creation": creation,
     "Joining and rearranging": joining,
     "Subscripts and assignment": indexing,
+    "Masks": selections,
     "Views": views,
     "SciPy": scipy_special,
     "pandas": pandas_columns,

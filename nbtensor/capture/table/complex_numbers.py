@@ -77,6 +77,50 @@ def sqrt(z: Pair) -> Pair:
     return Pair(is_left.where(small, large), is_left.where(large, small).math("copysign", z.imag))
 
 
+def sinh(z: Pair) -> Pair:
+    return Pair(_times(z.real.math("sinh"), z.imag.math("cos")), _times(z.imag.math("sin"), z.real.math("cosh")))
+
+
+def cosh(z: Pair) -> Pair:
+    return Pair(z.real.math("cosh") * z.imag.math("cos"), _times(z.imag.math("sin"), z.real.math("sinh")))
+
+
+def tanh(z: Pair) -> Pair:
+    """Kahan's form. Far from the imaginary axis its terms would overflow, and the limit is taken."""
+    tangent, sine = z.imag.math("tan"), z.real.math("sinh")
+    secant = 1 + tangent * tangent
+    scale = 1 + secant * sine * sine
+    near = Pair(secant * z.real.math("cosh") * sine / scale, tangent / scale)
+    far = Pair(z.real.like(1).math("copysign", z.real), 4 * tangent / secant * (-2 * abs(z.real)).math("exp"))
+    return _chosen(abs(z.real) > (22 if z.real.dtype.bits == 64 else 11), far, near)
+
+
+def power(z: Pair, exponent: Pair) -> Pair:
+    is_zero, is_real = z.real.eq(0) & z.imag.eq(0), exponent.imag.eq(0)
+    at_zero = (exponent.real > 0).where(z.real.like(0), math.nan)
+    result = _chosen(is_zero, Pair(at_zero, at_zero), exp(multiply(exponent, log(z))))
+    return _chosen(is_real & exponent.real.eq(0), Pair(z.real.like(1), z.real.like(0)), result)
+
+
+def _times(factor: UOp, size: UOp) -> UOp:
+    """A zero stays one, even beside a size that has overflowed."""
+    return factor.eq(0).where(factor * size.like(1).math("copysign", size), factor * size)
+
+
+def _by_quarter_turn(hyperbolic: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
+    """sin z is -i sinh iz, and tan z is -i tanh iz."""
+
+    def circular(z: Pair) -> Pair:
+        turned = hyperbolic(Pair(-z.imag, z.real))
+        return Pair(turned.imag, -turned.real)
+
+    return circular
+
+
+def _scaled(z: Pair, factor: float) -> Pair:
+    return Pair(z.real * factor, z.imag * factor)
+
+
 def whole_power(z: Pair, exponent: int) -> Pair:
     """By repeated squaring, as NumPy takes small whole powers."""
     if exponent < 0:
@@ -112,7 +156,16 @@ COMPLEX: dict[np.ufunc, Callable[..., Pair | UOp]] = {
     np.rint: lambda z: Pair(z.real.math("rint"), z.imag.math("rint")),
     np.exp: exp,
     np.log: log,
+    np.log2: lambda z: _scaled(log(z), 1 / math.log(2)),
+    np.log10: lambda z: _scaled(log(z), 1 / math.log(10)),
     np.sqrt: sqrt,
+    np.power: power,
+    np.sinh: sinh,
+    np.cosh: cosh,
+    np.tanh: tanh,
+    np.sin: _by_quarter_turn(sinh),
+    np.cos: lambda z: cosh(Pair(-z.imag, z.real)),
+    np.tan: _by_quarter_turn(tanh),
     np.equal: lambda a, b: a.real.eq(b.real) & a.imag.eq(b.imag),
     np.not_equal: lambda a, b: a.real.ne(b.real) | a.imag.ne(b.imag),
     np.isnan: lambda z: z.real.ne(z.real) | z.imag.ne(z.imag),

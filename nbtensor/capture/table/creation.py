@@ -20,6 +20,7 @@ from nbtensor.capture.declined import UnsupportedError
 from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, is_plain
 from nbtensor.capture.table.entry import attempt, handler, record
 from nbtensor.capture.table.miniature import small_shape
+from nbtensor.capture.table.pieces import joined
 from nbtensor.capture.table.rule import Rule, rule
 
 _REALS = INTEGERS | {float, np.float64}
@@ -106,7 +107,14 @@ _COUNTING = Rule(_counting, _counting, asks_numpy=False, needs_arrays=False)
 
 
 @handler(np.arange, limits="float16 and complex numbers")
-def arange(recording: Recording, *span: Any, dtype: Any = None) -> Any:
+def arange(recording: Recording, *span: Any, dtype: Any = None, **named: Any) -> Any:
+    if named:  # `stop` and `step` may go by name, and so may `start` along with `stop`
+        given = dict(
+            zip(("start", "stop", "step") if len(span) > 1 or "stop" in named else ("stop",), span, strict=False)
+        )
+        if given.keys() & named.keys() or len(span) > 3 or not named.keys() <= {"start", "stop", "step"}:
+            raise UnsupportedError("it is not compiled with these arguments")
+        span = tuple(({"start": 0, "stop": None, "step": 1} | given | named).values())
     if not (1 <= len(span) <= 3 and _REALS.issuperset(map(type, span)) and is_plain([dtype])):
         raise UnsupportedError("it is compiled for integers and float64 numbers")
     start, stop, step = (0, *span, 1) if len(span) == 1 else (*span, 1)[:3]
@@ -132,18 +140,39 @@ def _spaced(num: int, start: Value, step: Value, last: Value | None, dtype: DTyp
 _SPACED = Rule(_spaced, _spaced, asks_numpy=False, needs_arrays=False)
 
 
-@handler(np.linspace, limits="arrays as ends, integer dtypes and `retstep`")
+@handler(np.linspace, limits="arrays as ends, and integer dtypes")
 def linspace(
-    recording: Recording, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+    recording: Recording,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
 ) -> Any:
-    if not (type(start) in _REALS and type(stop) in _REALS and type(num) in INTEGERS and type(endpoint) in NUMBERS):
+    are_flags = type(endpoint) in NUMBERS and type(retstep) in NUMBERS
+    if not (type(start) in _REALS and type(stop) in _REALS and type(num) in INTEGERS and are_flags):
         raise UnsupportedError("it is compiled for integers and float64 numbers")
     if not is_plain([dtype]) or attempt(np.dtype, dtype).kind != "f":
         raise UnsupportedError("it is compiled only for floats")
     start, stop = attempt(float, start), attempt(float, stop)
     if num < 2 or not 0 < abs(step := (stop - start) / (int(num) - bool(endpoint))) < math.inf:
         raise UnsupportedError("it has no finite step", False)
-    return _SPACED.run(recording, (int(num), start, step, stop if endpoint else None, np.dtype(dtype)), {})
+    points = _SPACED.run(recording, (int(num), start, step, stop if endpoint else None, np.dtype(dtype)), {})
+    return (points, np.float64(step)) if retstep else points
+
+
+@handler(np.logspace, limits="as for `linspace`; `dtype`")
+def logspace(recording: Recording, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+    if type(base) not in _REALS:
+        raise UnsupportedError("it is compiled for one base")
+    return record(recording, np.power, base, linspace(recording, start, stop, num, endpoint))
+
+
+@rule(np.indices, probe=_small(np.indices), needs_arrays=False, limits="`sparse`")
+def indices(dimensions: Any, dtype: DTypeLike = int) -> Value:
+    shape = tuple(map(operator.index, dimensions))
+    return joined([iota(n).cast(dtype).along(axis, len(shape)).expand((1, *shape)) for axis, n in enumerate(shape)], 0)
 
 
 def offsets_from_diagonal(rows: int, columns: int) -> Value:
@@ -159,6 +188,11 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, orde
     return offsets_from_diagonal(operator.index(N), operator.index(N if M is None else M)).eq(k).cast(np.dtype(dtype))
 
 
+@rule(np.tri, probe=_small_matrix(np.tri), needs_arrays=False)
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Value:  # noqa: N803
+    return (offsets_from_diagonal(operator.index(N), operator.index(N if M is None else M)) <= k).cast(np.dtype(dtype))
+
+
 @rule(np.identity, probe=lambda n, dtype=None: np.identity(2, dtype), needs_arrays=False)
 def identity(n: int, dtype: DTypeLike | None = None) -> Value:
     return eye(n, dtype=np.dtype(dtype))
@@ -166,6 +200,7 @@ def identity(n: int, dtype: DTypeLike | None = None) -> Value:
 
 @handler(np.meshgrid)
 def meshgrid(recording: Recording, *vectors: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    vectors = tuple(attempt(np.array, v) if type(v) in (list, range) and is_plain(v) else v for v in vectors)
     is_usual = type(copy) is type(sparse) is bool and type(indexing) is str and (copy or sparse)
     if not (is_usual and all(type(vector) is np.ndarray and vector.ndim == 1 for vector in vectors)):
         raise UnsupportedError("it is compiled for vectors, and with `copy` or `sparse`")

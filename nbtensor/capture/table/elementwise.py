@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,33 @@ from numpy.typing import DTypeLike
 
 from nbtensor.capture.arrays.value import Scalar, Value, call, promoted
 from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.pieces import MOST_PIECES
 from nbtensor.capture.table.rule import rule
 
 
 @rule(np.where, limits="the form with one argument")
 def where(condition: Value, chosen: Value, otherwise: Value, /) -> Value:
     return condition.where(chosen, otherwise)
+
+
+@rule(np.select, limits=f"more than {MOST_PIECES} choices")
+def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Value | None = None) -> Value:
+    if len(condlist) > MOST_PIECES:
+        raise UnsupportedError(f"there are more than {MOST_PIECES} choices")
+    result, *choices = promoted(default or Scalar(0), *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = condition.where(choice, result)
+    return result
+
+
+@rule(np.isposinf)
+def isposinf(x: Value) -> Value:
+    return x.eq(math.inf)
+
+
+@rule(np.isneginf)
+def isneginf(x: Value) -> Value:
+    return x.eq(-math.inf)
 
 
 @rule(np.clip, np.ndarray.clip)

@@ -17,6 +17,7 @@ from nbtensor.capture.declined import UnsupportedError
 from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
 from nbtensor.capture.table.entry import attempt, handler, record
 from nbtensor.capture.table.rule import Guarded, Rule, rule
+from nbtensor.capture.table.selections import selected, whole_behind
 from nbtensor.ir.ops import VIEWS, Ops
 
 _BOUNDS = INTEGERS | {type(None)}
@@ -33,6 +34,10 @@ def _is_basic(key: Any) -> bool:
     return True
 
 
+def _is_mask(key: Any) -> bool:
+    return type(key) is np.ndarray and key.dtype.kind == "b" and key.ndim > 0
+
+
 def _view(array: Array, key: Any) -> Array:
     """What a basic subscript selects, as an array even if that is one element."""
     key = key if type(key) is tuple else (key,)
@@ -40,23 +45,27 @@ def _view(array: Array, key: Any) -> Array:
     return view
 
 
-@handler(operator.getitem, limits="masks, because the result's size depends on their values")
+@handler(operator.getitem, limits="a mask beside other indices")
 def getitem(recording: Recording, array: Any, key: Any) -> Any:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
     if type(key) is str:
         return attempt(array.__getitem__, key)
+    if _is_mask(key):
+        if not recording.defers_scalars or key.shape != array.shape[: key.ndim]:
+            return selected(recording, array, key)
+        key = np.nonzero(recording.contents_of(key))  # a gradient needs the elements themselves
     if not _is_basic(key):
         view, indices = _split(array, key)
         if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
             raise UnsupportedError("the size of what a mask selects depends on its values")
         return _GATHER.run(recording, (view, indices), {})
-    selected = attempt(array.__getitem__, key)
-    if type(selected) is np.ndarray:
-        return selected
+    picked = attempt(array.__getitem__, key)
+    if type(picked) is np.ndarray:
+        return picked
     recording.peeks += 1
     if recording.memory.is_filled(array):
-        return selected
+        return picked
     if recording.defers_scalars:
         return record(recording, np.ndarray.copy, _view(array, key))
     raise UnsupportedError("an element is needed now", False)
@@ -158,7 +167,7 @@ def _assigned(source: Value, where: Value | None = None, *, out: Value) -> Value
 _ASSIGN = Rule(_assigned, _assigned, asks_numpy=False, needs_arrays=False)
 
 
-@handler(operator.setitem, limits="integer arrays as the index; through a mask, more than one value")
+@handler(operator.setitem, limits="integer arrays as the index; through a mask, values that it did not select")
 def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
@@ -169,8 +178,25 @@ def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
         if not target.ndim and type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
             raise UnsupportedError("one element is given a sequence", False)
         _assign(recording, target, source)
+    elif _is_mask(key) and type(source) is np.ndarray and source.ndim and key.shape == array.shape[: key.ndim]:
+        where = key[(..., *[None] * (array.ndim - key.ndim))]
+        _assign(recording, array, _spread_over(recording, array, key, source), where)
     else:
         _assign_through_mask(recording, *_split(array, key), source)
+
+
+def _spread_over(recording: Recording, array: Array, mask: Array, source: Array) -> Any:
+    """An array that broadcasts to the whole target, and has the source's values where the mask holds."""
+    row_axes = array.ndim - mask.ndim
+    if source.ndim <= row_axes:
+        return source
+    if source.ndim == row_axes + 1 and (whole := whole_behind(recording, source, mask)) is not None:
+        return whole
+    if recording.defers_scalars and source.ndim == row_axes + 1:
+        ranks = np.cumsum(recording.contents_of(mask)).reshape(mask.shape)
+        if ranks.flat[-1] == len(source):
+            return record(recording, np.take, source, ranks - 1, 0, mode="clip")
+    raise UnsupportedError("assignment through a mask is compiled for values that the same mask selected")
 
 
 def _assign_through_mask(recording: Recording, view: Array, indices: list[Any], source: Any) -> None:

@@ -58,9 +58,9 @@ def _spread(function: Any, *, is_root: bool) -> None:
 
 
 @rule(np.nanmean)
-def nanmean(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value | Guarded:
+def nanmean(a: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Value | Guarded:
     axes = axes_of(a, axis)
-    total = reduced(np.add, _replaced(a, 0), axes, None if a.dtype.kind in "fc" else float, True)
+    total = reduced(np.add, _replaced(a, 0), axes, dtype or (None if a.dtype.kind in "fc" else float), True)
     return _unless_too_few(dropped(divided(total, counted(a, axes, _is_number(a))), axes, keepdims), a, axis)
 
 

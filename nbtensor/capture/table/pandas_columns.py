@@ -1,4 +1,4 @@
-"""pandas: operators and ufuncs on numeric columns that share an index.
+"""Operators and ufuncs on numeric columns that share an index.
 
 The result is an ordinary `Series` around a pending array. Taking a column out of a `DataFrame` needs no flush.
 """
@@ -18,7 +18,7 @@ from nbtensor.capture.table.arguments import NUMBERS
 from nbtensor.capture.table.entry import Entry, attempt
 from nbtensor.capture.table.ufuncs import Ufunc
 
-# pandas has rules of its own for these: it gives infinity where NumPy's integers give zero, for one.
+# pandas has rules of its own for these on integers: it gives infinity where NumPy's integers give zero, for one.
 _DIFFERENT = frozenset((np.floor_divide, np.remainder, np.divmod, np.left_shift, np.right_shift))
 _LOGICAL = frozenset((np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
@@ -75,5 +75,11 @@ def _require_numpys_meaning(ufunc: np.ufunc, operands: tuple[Any, ...], length: 
     kinds = {np.asarray(operand).dtype.kind for operand in operands}
     on_bools = ufunc in (*_LOGICAL, np.invert, np.multiply, np.equal, np.not_equal) or "b" not in kinds
     is_strong = any(isinstance(number, np.generic) for number in numbers) and any(a.dtype != "f8" for a in arrays)
-    if ufunc in _DIFFERENT or ufunc.nout > 1 or not on_bools or is_strong or (ufunc in _LOGICAL and kinds != {"b"}):
+    if (
+        (ufunc in _DIFFERENT and "f" not in kinds)
+        or ufunc.nout > 1
+        or not on_bools
+        or is_strong
+        or (ufunc in _LOGICAL and kinds != {"b"})
+    ):
         raise UnsupportedError("pandas has rules of its own for this operation")

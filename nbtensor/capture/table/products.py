@@ -12,9 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.value import Value, call, promoted
 from nbtensor.capture.declined import UnsupportedError
+from nbtensor.capture.table.blas import MatrixProduct
+from nbtensor.capture.table.entry import handler, record
 from nbtensor.capture.table.folds import dropped, fold, widened
+from nbtensor.capture.table.pieces import joined
 from nbtensor.capture.table.rule import rule
 from nbtensor.capture.table.ufuncs import InPlace
 from nbtensor.ir import Window
@@ -62,7 +66,7 @@ def _paired(a: Value, b: Value, axes_a: Sequence[int], axes_b: Sequence[int]) ->
     return contracted([(a, left), (b, right)], [label for label in left + right if isinstance(label, str)])
 
 
-@rule(operator.matmul, np.matmul, np.linalg.matmul)
+@rule(operator.matmul, np.matmul, np.linalg.matmul, kind=MatrixProduct)
 def matmul(a: Value, b: Value, /) -> Value:
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError("the summed axes differ in length")
@@ -75,7 +79,7 @@ def matmul(a: Value, b: Value, /) -> Value:
 InPlace(operator.imatmul, operator.matmul, np.matmul).register()
 
 
-@rule(np.dot, np.ndarray.dot)
+@rule(np.dot, np.ndarray.dot, kind=MatrixProduct)
 def dot(a: Value, b: Value) -> Value:
     return _paired(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else _paired(a, b, [], [])
 
@@ -90,12 +94,52 @@ def vdot(a: Value, b: Value, /) -> Value:
     return _paired((call(np.conjugate, a) if a.is_complex else a).flat(), b.flat(), [0], [0])
 
 
-@rule(np.vecdot, limits="`axis`")
-def vecdot(a: Value, b: Value, /) -> Value:
+def _with_last(a: Value, axis: int) -> Value:
+    order = list(range(a.ndim))
+    order.append(order.pop(axis))
+    return a.permute(order)
+
+
+@rule(np.vecdot)
+def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
+    a, b = _with_last(a, axis), _with_last(b, axis)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the summed axes differ in length")
     terms = [(call(np.conjugate, a) if a.is_complex else a, range(-a.ndim, 0)), (b, range(-b.ndim, 0))]
     return contracted(terms, range(-max(a.ndim, b.ndim), -1))
+
+
+if hasattr(np, "matvec"):  # from NumPy 2.2 on
+
+    @rule(np.matvec)
+    def matvec(matrix: Value, vector: Value, /) -> Value:
+        product = matmul(matrix, vector.reshape((*vector.shape, 1)))
+        return product.reshape(product.shape[:-1])
+
+    @rule(np.vecmat)
+    def vecmat(vector: Value, matrix: Value, /) -> Value:
+        return matvec(_with_last(matrix, -2), call(np.conjugate, vector) if vector.is_complex else vector)
+
+
+@rule(np.kron)
+def kron(a: Value, b: Value) -> Value:
+    rank = max(a.ndim, b.ndim)
+    pairs = list(zip(*((1,) * (rank - side.ndim) + side.shape for side in (a, b)), strict=True))
+    left, right = a.reshape(n for m, _ in pairs for n in (m, 1)), b.reshape(n for _, m in pairs for n in (1, m))
+    return (left * right).reshape(map(math.prod, pairs))
+
+
+def _small_cross(a: Any, b: Any) -> Any:
+    left, right = (np.ones_like(side, shape=(*np.shape(side)[:-1], 3)) for side in (a, b))
+    return np.cross(left, right)
+
+
+@rule(np.cross, probe=_small_cross, limits="vectors in the plane, or along another axis than the last")
+def cross(a: Value, b: Value) -> Value:
+    if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
+        raise UnsupportedError("it is compiled for vectors of three elements")
+    (ax, ay, az), (bx, by, bz) = ([side.cut(side.ndim - 1, at, at + 1) for at in range(3)] for side in promoted(a, b))
+    return joined([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], max(a.ndim, b.ndim) - 1)
 
 
 @rule(np.outer)
@@ -109,11 +153,11 @@ def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     return _paired(a, b, normalize_axis_tuple(axes_a, a.ndim), normalize_axis_tuple(axes_b, b.ndim))
 
 
-@rule(np.trace, np.ndarray.trace, limits="offsets, and other than square matrices")
-def trace(a: Value) -> Value:
-    if a.ndim != 2 or a.shape[0] != a.shape[1]:
-        raise UnsupportedError("it is compiled only for square matrices")
-    return contracted([(a.cast(np.add.reduce(np.ones(1, a.dtype)).dtype), "ii")], "")
+@handler(np.trace, np.ndarray.trace)
+def trace(recording: Recording, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    if type(a) is not np.ndarray:
+        raise UnsupportedError("it is compiled for a plain array")
+    return record(recording, np.sum, record(recording, np.diagonal, a, offset, axis1, axis2), -1)
 
 
 @rule(np.einsum, limits="operands between lists of axes")

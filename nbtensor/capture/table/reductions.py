@@ -18,10 +18,10 @@ from nbtensor.capture.table.folds import (
     count_of,
     dropped,
     first_extreme,
-    fold,
     fold_type,
     widened,
 )
+from nbtensor.capture.table.other_folds import LONGEST_WRITTEN_OUT, REGROUPABLE, any_fold, identity
 from nbtensor.capture.table.rule import Guarded, rule
 from nbtensor.capture.table.ufuncs import applied
 
@@ -35,25 +35,25 @@ def reduced(
     initial: Value | None = None,
     where: Value | None = None,
 ) -> Value:
-    if ufunc not in FOLDABLE:
-        raise UnsupportedError(f"{ufunc.__name__} is not compiled as a reduction")
+    if ufunc not in (*FOLDABLE, *REGROUPABLE) and (initial or where):
+        raise UnsupportedError(f"{ufunc.__name__} is not compiled with `initial` or `where`")
     axes, dtype = axes_of(a, axis), fold_type(ufunc, a, dtype)
     a, initial = a.cast(dtype), initial and initial.cast(dtype)
     if where is not None:
-        neutral = Scalar(dtype.type(ufunc.identity)) if ufunc.identity is not None else initial
+        neutral = identity(ufunc, a) if ufunc.identity is not None else initial
         if neutral is None:
             raise ValueError("`where` needs `initial`")
         a = where.expand(a.shape).where(a, neutral)
-    total = fold(ufunc, a, axes)
+    total = any_fold(ufunc, a, axes)
     return dropped(total if initial is None else call(ufunc, initial, total), axes, keepdims)
 
 
 def accumulated(ufunc: np.ufunc, a: Value, axis: int | None, dtype: DTypeLike | None = None) -> Value:
     dtype = fold_type(ufunc, a, dtype)
-    if ufunc not in FOLDABLE or (dtype == np.float16 and ufunc in (np.add, np.multiply)):
+    if dtype == np.float16 and ufunc in (np.add, np.multiply, np.subtract, *REGROUPABLE):
         raise UnsupportedError(f"{ufunc.__name__} is not compiled as a scan of {dtype}")
     a, axis = (a.flat(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    return fold(ufunc, a.cast(dtype), (axis,), running=True)
+    return any_fold(ufunc, a.cast(dtype), (axis,), running=True)
 
 
 def _arithmetic(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
@@ -91,7 +91,7 @@ def _running(ufunc: np.ufunc, *functions: Any, limits: str) -> None:
 
 
 _arithmetic(np.add, np.sum, np.ndarray.sum)
-_arithmetic(np.multiply, np.prod, np.ndarray.prod, limits="complex numbers")
+_arithmetic(np.multiply, np.prod, np.ndarray.prod)
 _ordering(np.maximum, np.max, np.amax, np.ndarray.max, limits="complex numbers")
 _ordering(np.minimum, np.min, np.amin, np.ndarray.min, limits="complex numbers")
 _ordering(np.logical_or, np.any, np.ndarray.any)
@@ -99,10 +99,10 @@ _ordering(np.logical_and, np.all, np.ndarray.all)
 _position(np.maximum, np.argmax, np.ndarray.argmax)
 _position(np.minimum, np.argmin, np.ndarray.argmin)
 _running(np.add, np.cumsum, np.ndarray.cumsum, limits="float16")
-_running(np.multiply, np.cumprod, np.ndarray.cumprod, limits="float16 and complex numbers")
+_running(np.multiply, np.cumprod, np.ndarray.cumprod, limits="float16")
 
 
-@rule(np.ufunc.reduce, limits=f"all but {', '.join(ufunc.__name__ for ufunc in FOLDABLE)}")
+@rule(np.ufunc.reduce, limits=f"over {LONGEST_WRITTEN_OUT} elements, if their order matters, as it does to `divide`")
 def reduce(
     ufunc: np.ufunc,
     array: Value,
@@ -223,44 +223,27 @@ def average(a: Value, axis: Axes = None, weights: Value | None = None, *, keepdi
     return Guarded(reduced(np.add, a.cast(dtype) * weights.cast(dtype), axes, dtype, keepdims) / scale, scale.eq(0))
 
 
-@rule(np.linalg.norm, limits="matrix norms other than Frobenius")
+@rule(np.array_equal, limits="arrays of different shapes")
+def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
+    if a1.shape != a2.shape:
+        raise UnsupportedError("the shapes differ", False)
+    a1, a2 = Value(*a1.parts), Value(*a2.parts)
+    return reduced(np.logical_and, a1.eq(a2) | a1.ne(a1) & a2.ne(a2) if equal_nan else a1.eq(a2), None)
+
+
+@rule(np.linalg.norm, limits="matrix norms that need singular values")
 def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Value:
     x = x if x.dtype.kind in "fc" else x.cast(float)
     axes = axes_of(x, axis)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         return call(np.sqrt, reduced(np.add, _squared_size(x), axes, None, keepdims))
-    if len(axes) != 1 or isinstance(ord, str):
-        raise UnsupportedError("of the matrix norms, only Frobenius's is compiled")
+    if isinstance(ord, str) or (len(axes) != 1 and abs(ord) not in (1, np.inf)):
+        raise UnsupportedError("matrix norms that need singular values are not compiled")
+    if len(axes) != 1:
+        sums = reduced(np.add, abs(x), axes[abs(ord) != 1], None, True)
+        return reduced(np.maximum if ord > 0 else np.minimum, sums, axes, None, keepdims)
     if abs(ord) == np.inf:
         return reduced(np.maximum if ord > 0 else np.minimum, abs(x), axes, None, keepdims)
     if ord == 0:
         return reduced(np.add, x.ne(0), axes, abs(x).dtype, keepdims)
     return call(np.power, reduced(np.add, call(np.power, abs(x), float(ord)), axes, None, keepdims), 1 / float(ord))
-
-
-@rule(np.diff, probe=lambda a, n=1, axis=-1: np.diff(_doubled(a, axis), 1, axis) if n else a, limits="`n` above 8")
-def diff(a: Value, n: int = 1, axis: int = -1) -> Value:
-    axis = normalize_axis_index(axis, a.ndim)
-    if not 0 <= n < min(a.shape[axis], 9):
-        raise UnsupportedError("it is compiled for orders up to 8 that leave some elements")
-    for _ in range(n):
-        later, earlier = a.cut(axis, 1, a.shape[axis]), a.cut(axis, 0, a.shape[axis] - 1)
-        a = later.ne(earlier) if a.dtype.kind == "b" else later - earlier
-    return a
-
-
-def _doubled(a: Any, axis: int) -> Any:
-    """A miniature whose differences still have two elements along the axis."""
-    shape = list(np.shape(a))
-    shape[axis] += 1
-    return np.ones_like(a, shape=shape)
-
-
-@rule(np.trapezoid, limits="`x` of more than one axis")
-def trapezoid(y: Value, x: Value | None = None, dx: Value | None = None, axis: int = -1) -> Value:
-    axis = normalize_axis_index(axis, y.ndim)
-    if y.shape[axis] < 2 or (x is not None and x.ndim != 1):
-        raise UnsupportedError("it is compiled for two or more points along a vector")
-    step = dx or Scalar(1.0) if x is None else diff(x).along(axis, y.ndim)
-    ends = y.cut(axis, 1, y.shape[axis]) + y.cut(axis, 0, y.shape[axis] - 1)
-    return reduced(np.add, step * ends / 2.0, axis)

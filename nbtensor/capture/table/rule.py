@@ -143,7 +143,7 @@ def _written(recording: Recording, out: Any, value: Value) -> Array:
 def _made(recording: Recording, recipe: Recipe) -> list[Any]:
     if recipe.results[0].value.shape or recording.defers_scalars:
         return [recording.array_of(value, byte_strides) for value, byte_strides, _ in recipe.results]
-    if recording.nodes and not any(map(is_worth_storing, recipe.operands)):
+    if recording.nodes and recording.recomputes and not any(map(is_worth_storing, recipe.operands)):
         arrays = [recording.compute(result.value) for result in recipe.results]
     else:
         arrays = [recording.array_of(result.value) for result in recipe.results]

@@ -1,7 +1,7 @@
 """Ufuncs and operators.
 
-Each takes `out`, `where` and `dtype`. NumPy picks the types of the loop; float16 is computed in float32 and rounded
-after every step, as NumPy does it.
+Each takes `out`, `where` (along with `out`), `dtype`, `casting` and `order`. NumPy picks the types of the loop; float16
+is computed in float32 and rounded after every step, as NumPy does it.
 """
 
 from __future__ import annotations
@@ -90,15 +90,20 @@ class Ufunc(Rule):
 
     def __init__(self, function: Function, ufunc: np.ufunc, limits: str = "") -> None:
         def build(
-            *operands: Value, out: Value | None = None, where: Value | None = None, dtype: DTypeLike | None = None
+            *operands: Value,
+            out: Value | None = None,
+            where: Value | None = None,
+            dtype: DTypeLike | None = None,
+            casting: str = "same_kind",
+            order: str = "K",
         ) -> Any:
             if out is None and where is not None:
                 raise UnsupportedError("`where` is compiled only together with `out`")
             result = applied(ufunc, *operands, dtype=dtype)
             if out is None:
                 return result
-            if isinstance(result, tuple) and not isinstance(result, Guarded):
-                raise UnsupportedError("`out` is compiled only for one result")
+            if ufunc.nout > 1:
+                raise UnsupportedError("`out` must be a tuple", False)
             value, fault = result[:2] if isinstance(result, Guarded) else (result, None)
             value = value.cast(out.dtype).expand(out.shape)
             value = value if where is None else where.expand(out.shape).where(value, out)
@@ -110,13 +115,27 @@ class Ufunc(Rule):
             self.positional[1] = exponent
 
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if len(args) != self.ufunc.nin:
-            if len(args) != self.ufunc.nin + 1 or self.function is not self.ufunc or "out" in kwargs:
+        if len(args) != (count := self.ufunc.nin):
+            if len(args) != self.ufunc.nargs or self.function is not self.ufunc or "out" in kwargs:
                 raise UnsupportedError("it is not compiled with these arguments", type(args and args[0]) is np.ndarray)
-            args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
-        if kwargs and type(kwargs.get("out")) is tuple and len(kwargs["out"]) == 1:
-            kwargs = {**kwargs, "out": kwargs["out"][0]}
+            args, kwargs = args[:count], {**kwargs, "out": args[count:]}
+        if kwargs and type(out := kwargs.get("out")) is tuple:
+            if len(out) != 1:
+                return self._into_both(recording, args, **kwargs)
+            kwargs = {**kwargs, "out": out[0]}
         return Rule.run(self, recording, args, kwargs)
+
+    def _into_both(self, recording: Recording, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
+        def form(array: Any) -> Any:
+            is_whole = type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
+            return is_whole and (array.shape, array.dtype)
+
+        results: Any = Rule.run(self, recording, args, others) if len(out) == self.ufunc.nout else [None]
+        if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)):
+            raise UnsupportedError("`out` is compiled for whole arrays of the results' shapes and dtypes")
+        for target, result in zip(out, results, strict=True):
+            recording.write(target, recording.value_of(result))
+        return out
 
 
 class InPlace(Entry):
@@ -171,8 +190,6 @@ OPERATORS: dict[str, np.ufunc] = {
 
 
 def _limits(ufunc: np.ufunc) -> str:
-    if ufunc in _POWERS:
-        return "complex numbers, but for small whole exponents and 0.5"
     if ufunc in _COUNTS_BITS:
         return "float16"
     takes_complex = any(loop.startswith("D") for loop in ufunc.types)

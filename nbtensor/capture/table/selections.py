@@ -1,0 +1,113 @@
+"""What a mask selects. `x[m]` is kept as all of x beside the mask, so no kernel depends on how much is selected.
+
+Elementwise functions of such selections, their reductions and `y[m] = ...` are compiled. Any other use has NumPy pick
+the elements out.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.memory import Array, Selection
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.declined import UnfilledError, UnsupportedError
+from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, is_dtype
+from nbtensor.capture.table.entry import Entry, record
+from nbtensor.capture.table.ufuncs import InPlace, Ufunc
+from nbtensor.ir.dtypes import FROM_NUMPY
+
+SPARSEST = 12  # with fewer than one element in so many selected, NumPy's work on just those is the lesser
+
+_ELEMENTWISE = {id(f) for f in (np.where, np.clip, np.round, np.ndarray.astype, np.ndarray.copy, np.ndarray.clip)}
+_REDUCTIONS = {
+    id(getattr(home, name)): name
+    for home in (np, np.ndarray)
+    for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all")
+}
+
+
+def selected(recording: Recording, array: Array, mask: Array) -> Array:
+    if mask.shape != array.shape[: mask.ndim]:
+        raise UnsupportedError("the mask does not fit the array", False)
+    is_first = all(other.array() is None for other in recording.memory.selections.values())
+    if is_first and not recording.memory.is_filled(mask):  # a later one would force the earlier to be picked out
+        raise UnfilledError
+    whole, mask = recording.value_of(array), recording.contents_of(mask)
+    if not (count := int(np.count_nonzero(mask))):
+        raise UnsupportedError("the mask selects nothing", False)
+    if array.ndim > mask.ndim + 1 or (count * SPARSEST < mask.size and not recording.strict):
+        raise UnsupportedError("the mask selects few elements, or whole blocks")
+    recording.work += whole.size
+    return recording.select(whole, mask, count)
+
+
+def whole_behind(recording: Recording, source: Any, mask: Array) -> Array | None:
+    """If the source is a selection by a mask equal to this one, the array that it selects from."""
+    selection = recording.memory.selection_of(source)
+    if selection is None or not _are_equal(selection.mask, recording.contents_of(mask)):
+        return None
+    return recording.array_of(selection.whole)
+
+
+def run_on_selections(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Does the work on the wholes instead. Raises UnfilledError if that would not give the same."""
+    found = {id(arg): selection for arg in args if (selection := recording.memory.selection_of(arg)) is not None}
+    first = next(iter(found.values()), None)
+    if first is None or any(not _are_alike(first, other) for other in found.values()):
+        raise UnfilledError
+    row_axes = first.whole.ndim - first.mask.ndim
+    if not all(_spans_no_rows(item, row_axes) for item in (*args, *kwargs.values()) if id(item) not in found):
+        raise UnfilledError
+    if any(type(item) is np.ndarray and item.size > first.whole.shape[-1] for item in args if id(item) not in found):
+        raise UnfilledError  # it would widen the rows
+    if any(id(item) in found for item in kwargs.values()) or {"out", "where"} & kwargs.keys():
+        raise UnfilledError
+    if (name := _REDUCTIONS.get(id(entry.function))) and id(args[0]) in found:
+        return _reduced(recording, name, first, *args[1:], **kwargs)
+    is_update = isinstance(entry, InPlace) and entry.function is not operator.imatmul
+    is_ufunc = isinstance(entry, Ufunc) and len(args) == entry.ufunc.nin and entry.ufunc.nout == 1
+    if not (is_ufunc or id(entry.function) in _ELEMENTWISE or (is_update and id(args[0]) in found)):
+        raise UnfilledError
+    wholes = {key: recording.array_of(selection.whole) for key, selection in found.items()}
+    result = entry.run(recording, tuple(wholes.get(id(arg), arg) for arg in args), kwargs)
+    for key, whole in wholes.items():
+        if result is whole:
+            found[key].whole = recording.value_of(whole)
+            return found[key].array()
+    return recording.select(recording.value_of(result), first.mask, first.count, first.place)
+
+
+def _are_equal(first: Array, second: Array) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
+def _are_alike(first: Selection, second: Selection) -> bool:
+    return first.whole.shape == second.whole.shape and _are_equal(first.mask, second.mask)
+
+
+def _spans_no_rows(item: Any, row_axes: int) -> bool:
+    """Whether it is the same for every selected element or row."""
+    if type(item) is np.ndarray:
+        return item.ndim <= row_axes
+    return type(item) in NUMBERS or item is None or type(item) is str or is_dtype(item)
+
+
+def _reduced(
+    recording: Recording, name: str, selection: Selection, axis: Any = None, *more: Any, **options: Any
+) -> Any:
+    whole, mask = selection.whole, selection.mask
+    is_across = axis is None or (type(axis) in INTEGERS and axis == 0)
+    is_real = whole.dtype in FROM_NUMPY and whole.dtype != np.float16
+    if more or not (is_across and is_real) or options.keys() - {"ddof"} or options.get("ddof", 0) >= selection.count:
+        raise UnfilledError
+    if not recording.memory.is_filled(mask):  # it has been written to since
+        raise UnfilledError
+    if name in ("max", "min"):
+        options["initial"] = whole.dtype.type(FROM_NUMPY[whole.dtype].limits[name == "min"])
+    axes = None if axis is None else tuple(range(mask.ndim))
+    where = mask if mask.ndim == whole.ndim else mask[..., None]
+    return record(recording, getattr(np, name), recording.array_of(whole), axes, where=where, **options)

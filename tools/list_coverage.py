@@ -1,0 +1,80 @@
+"""Writes docs/coverage.md from the table of compiled functions: `python tools/list_coverage.py`."""
+
+import builtins
+import inspect
+import operator
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+from nbtensor.capture.table import SECTIONS
+from nbtensor.capture.table.entry import TABLE
+from nbtensor.capture.table.scipy_special import enter_if_special
+
+PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
+HOMES = {
+    "np.": np,
+    "np.linalg.": np.linalg,
+    "np.lib.stride_tricks.": np.lib.stride_tricks,
+    "np.ndarray.": np.ndarray,
+    "np.ufunc.": np.ufunc,
+    "scipy.special.": scipy.special,
+    "operator.": operator,
+    "": builtins,
+}
+HEAD = """\
+# What compiles
+
+The functions on this page are recorded and fused. Any other runs in NumPy with its usual result, and the output names
+its line. Arrays must be plain `ndarray`s of bool, integers, float16, float32, float64, complex64 or complex128, in any
+layout. An option that a function is not compiled with is also left to NumPy.
+
+`python tools/list_coverage.py` writes this page from `nbtensor/capture/table/`.
+"""
+TAIL = """\
+## Adding a function
+
+A function is one entry in the table. Most entries are rules, which say what the function computes from its operands:
+
+```text
+@rule(np.isposinf)
+def isposinf(x: Value) -> Value:
+    return x.eq(math.inf)
+```
+
+NumPy itself is asked for the result's dtype, memory order and errors. Add a call of the function to
+`tests/capture/test_table.py`, and write this page again.
+"""
+
+
+def entries():
+    """Every entry of the table, by the name that a user would write."""
+    for function in vars(scipy.special).values():
+        enter_if_special(function)
+    return {name_of(entry.function): entry for entry in TABLE.values()}
+
+
+def name_of(function):
+    name = function.__name__
+    return next(prefix + name for prefix, home in HOMES.items() if getattr(home, name, None) is function)
+
+
+def section(title, module):
+    own = {name: entry.limits for name, entry in sorted(entries().items()) if entry.section == module.__name__}
+    by_limits = {limits: ", ".join(f"`{name}`" for name in own if own[name] == limits) for limits in own.values()}
+    text = inspect.getdoc(module).removeprefix(f"{title}.").strip()
+    parts = [f"## {title}", text, textwrap.fill(by_limits.pop("", ""), 120)]
+    if by_limits:
+        rows = (f"| {names} | {limits} |" for limits, names in by_limits.items())
+        parts.append("\n".join(["| Also compiled | Left to NumPy |", "|---|---|", *rows]))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def page():
+    return "\n".join([HEAD, *(section(*each) for each in SECTIONS.items()), TAIL])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
