@@ -49,6 +49,8 @@ class _Widening:
             return self._widened(node, src)
         if node.op in CLOSERS and node.src[1] is self.counter:
             new = src[0] if node.op is Ops.END else _fold_lanes(node.arg, spread(src[0], self.width))
+            if node.arg is Ops.ADD and node.dtype.is_float and src[0].op is not Ops.REDUCE:
+                new += 0  # a sum is never -0.0
         else:
             new = node.with_src(src)
         if new is not node:
