@@ -44,7 +44,7 @@ def chromium(path: str) -> Iterator[Browser]:
 @contextmanager
 def server(folder: Path) -> Iterator[str]:
     """Serves the folder, and keeps all its settings there. Gives the address, with `{}` for a page's path."""
-    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
+    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR", "NBTENSOR_CACHE_DIR")
     environment = os.environ | {name: str(folder / f".{name.lower()}") for name in places}
     for name, values in _SETTINGS.items():
         file = Path(environment["JUPYTER_CONFIG_DIR"], f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings")

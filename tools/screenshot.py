@@ -16,8 +16,8 @@ import numpy as np
 lat, lon = np.random.default_rng(0).uniform(-1.5, 1.5, (2, 4_000_000))""",
     """%%uop --check --bench
 north = np.sin((lat - 0.9) / 2) ** 2
-east = np.cos(lat) * np.sin(lon / 2) ** 2
-km = 12742 * np.arcsin(np.sqrt(north + 0.62 * east))
+east = 0.62 * np.cos(lat) * np.sin(lon / 2) ** 2
+km = 12742 * np.arcsin(np.sqrt(north + east))
 del north, east""",
 ]
 
@@ -26,7 +26,7 @@ def take(picture: Path, chromium: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         jupyterlab.write_notebook(Path(folder, "picture.ipynb"), CELLS)
         with jupyterlab.server(Path(folder)) as address, jupyterlab.chromium(chromium) as browser:
-            page = browser.new_page(viewport={"width": 1180, "height": 1200}, device_scale_factor=2)
+            page = browser.new_page(viewport={"width": 1320, "height": 1200}, device_scale_factor=2)
             notebook = jupyterlab.Notebook(page, address, "picture.ipynb")
             notebook.command("application:toggle-left-area")
             notebook.run(0)

@@ -53,10 +53,10 @@ class Window(NamedTuple):
     dtype: np.dtype[Any]
 
     def on(self, whole: Array) -> Array:
-        """A read-only view."""
+        """A view that is never written. It is not marked so, because `np.argmax` would then copy it."""
         lowest = whole[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in whole.strides) or None]
         first = lowest.reshape(1).view(np.uint8)
-        return as_strided(first, (self.offset + self.nbytes,), (1,), writeable=False)[self.offset :].view(self.dtype)
+        return as_strided(first, (self.offset + self.nbytes,), (1,))[self.offset :].view(self.dtype)
 
 
 class Fresh:
@@ -120,6 +120,10 @@ class Inputs:
             if self._parts[graph].runs > 1 and (last - first, dtype) == (array.nbytes, array.dtype):
                 return Produced(graph, slot, Window(0, array.nbytes, array.dtype))
         return None
+
+    def numbers(self, graph: UOp) -> Sequence[Any]:
+        """The values of the graph's variables at its first launch."""
+        return self._launches[graph][1] if graph in self._launches else ()
 
     def let_go(self, *, keep_names: bool) -> None:
         """Drops any copies that were not handed over."""

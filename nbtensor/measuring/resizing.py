@@ -122,6 +122,8 @@ def _window(window: Window, stretch: Stretch, old: Shape, new: Shape | None) -> 
     """Offsets are taken apart by the array's axes, or by the window's own rows where the array is flat."""
     if new is None:
         rows = [stride for stride in map(abs, window.strides) if stride >= stretch.old]
+        if not rows and len(window.strides) > 1 and (longest := max(map(abs, window.strides))) > 1:
+            rows = [longest]
         old = (-(-math.prod(old) // min(rows)), min(rows)) if rows else (math.prod(old),)
         new = stretch.shape(old)
 

@@ -55,4 +55,4 @@ class Picker:
         advice = driver_advice() if len(self.devices) == 1 else ""
         facts = {"devices": self.devices, "chosen": self.chosen, "has_controls": self.has_controls}
         html = view.fill("devices.html", plain=text, problem=problem, advice=advice, **facts)
-        self.output.show(text, html if outputs.shows_html() else None)
+        self.output.show(f"{text}\n{advice}".rstrip(), html if outputs.shows_html() else None)

@@ -101,4 +101,4 @@ def _templates() -> jinja2.Environment:
 
 def _prose(text: str) -> Markup:
     """Text in which backticks mark code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

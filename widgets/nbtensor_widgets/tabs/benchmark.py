@@ -55,7 +55,7 @@ def plots(run: Run) -> list[Plot]:
             f"Neither side counts the {duration(run.benchmark.other_seconds)} that this run spent on its Python, "
             f"on recording and on fallbacks. {run.benchmark.caveat or ''}"
         )
-        found.append(Plot("Time", caption, _drawn(_times, run.benchmark, (9.2, 1.25)), is_wide=True))
+        found.append(Plot("Time", caption, _drawn(_times, run.benchmark, (4.5, 1.15)), is_wide=True))
     if run.sweep:
         caption = "The same graph on other sizes. Bands span the quartiles."
         found.append(Plot("Sweep over sizes", caption, _drawn(_sweep, run.sweep, (4.5, 2.7))))
@@ -78,7 +78,7 @@ def _drawn(draw: Callable[[Axes, Any], None], data: object, inches: tuple[float,
 
 
 def _times(axes: Axes, benchmark: Benchmark) -> None:
-    rows = [(benchmark.numpy, _SOFT, ""), (benchmark.ours, _ACCENT, f", {ratio(benchmark.speedup)} NumPy's speed")]
+    rows = [(benchmark.numpy, _SOFT, ""), (benchmark.ours, _ACCENT, f" ({ratio(benchmark.speedup)})")]
     reach = max(timing.high for timing, _, _ in rows) * 1.12
     for y, (timing, colour, remark) in enumerate(rows):
         samples = np.array([seconds for seconds in timing.samples[:60] if seconds <= timing.high + reach / 10])
@@ -87,9 +87,9 @@ def _times(axes: Axes, benchmark: Benchmark) -> None:
         axes.plot(samples, y + np.linspace(-0.24, 0.24, len(samples)), ".", color=colour, markersize=3, alpha=0.7)
         end = samples.max(initial=timing.high)
         axes.annotate(duration(timing.median) + remark, (end, y), (8, 0), textcoords="offset points", va="center")
-    axes.set(xlim=(0, reach * (1.1 if benchmark.speedup > 1.6 else 1.35)), ylim=(1.5, -0.5))
+    axes.set(xlim=(0, reach * (1.2 if benchmark.speedup > 1.6 else 1.5)), ylim=(1.5, -0.5))
     axes.set_yticks([0, 1], ["NumPy", benchmark.device], color=_TEXT)
-    axes.xaxis.set(major_formatter=_DURATIONS, major_locator=MaxNLocator(6))
+    axes.xaxis.set(major_formatter=_DURATIONS, major_locator=MaxNLocator(4))
     axes.grid(visible=False, axis="y")
 
 

@@ -45,20 +45,23 @@ class Drawing(NamedTuple):
 def drawings(run: Run, detail: Detail) -> list[Drawing]:
     parts = list(run._parts.values())[: detail.graphs]
     numbers = {launch.body: number for number, kernel in enumerate(run.kernels) for _, launch in kernel._uses}
-    return [_Graph(part, numbers).drawn(detail.nodes // len(parts)) for part in parts]
+    graphs = (_Graph(part, numbers, run._inputs.numbers(part.graph) if run._inputs else ()) for part in parts)
+    return [graph.drawn(detail.nodes // len(parts)) for graph in graphs]
 
 
 class _Graph:
-    def __init__(self, part: Part, numbers: dict[UOp, int]) -> None:
-        self.part, launches = part, part.executable.plan.launches
+    def __init__(self, part: Part, numbers: dict[UOp, int], scalars: Sequence[float]) -> None:
+        self.part, self.scalars, launches = part, scalars, part.executable.plan.launches
         self.kernel_of = [numbers[launch.body] for launch in launches]
         self.launch_of = {node: at for at, launch in reversed(list(enumerate(launches))) for node in launch.nodes}
-        order = part.graph.toposort(lambda node: node.op not in _UNDRAWN)[:-1]
+        order = part.executable.plan.graph.toposort(lambda node: node.op not in _UNDRAWN)[:-1]
         read = {source for node in order for source in self.sources(node)}
         self.nodes = [node for node in order if node in read or node.op is Ops.STORE]
         for node in self.nodes:
             if node.op is Ops.STORE and node.src[1] in self.launch_of:
                 self.launch_of[node] = self.launch_of[node.src[1]]
+        last_of_call = {id(part.sites[node]): node for node in self.nodes if node in part.sites}
+        self.names = {node: part.sites[node].place.name or "" for node in last_of_call.values()}
 
     def sources(self, node: UOp) -> list[UOp]:
         """A STORE stands for its buffer too."""
@@ -103,8 +106,12 @@ class _Graph:
             (group_of[source], group_of[node]) for node in self.nodes for source in self.sources(node)
         )
         launches = [self.launch_of.get(group[-1]) for group in groups]
-        members = defaultdict(list)
+        members, readers = defaultdict(list), defaultdict(set)
+        for tail, head in edges:
+            readers[tail].add(launches[head])
         for number, launch in enumerate(launches):
+            if launch is None and len(readers[number]) == 1:  # an input is drawn with its only reader
+                (launch,) = readers[number]
             if launch is not None:
                 members[launch].append(number)
         nodes = [self.label(group) for group in groups]
@@ -122,16 +129,18 @@ class _Graph:
             commonest = ", ".join(f"{times} {title}" for title, times in Counter(map(_title, work)).most_common(6))
             title = f"{len(group):,} ops" + (f" of line {min(filter(None, lines))}" if len(lines) == 1 else "")
             return Node("folded", "", title, facts, line, commonest)
-        name, kind = "", "view" if node.op in VIEWS else "scalar" if node.op is Ops.DEFINE_VAR else "op"
+        name, kind, title = self.names.get(node, ""), "view" if node.op in VIEWS else "op", _title(node)
+        if node.op is Ops.DEFINE_VAR:
+            kind, facts = "scalar", f"{self.scalars[node.slot]:.6g}" if self.scalars else facts
         if node.op in (Ops.BUFFER, Ops.STORE):
             name, kind = self.part.names.get((node.src[0] if node.op is Ops.STORE else node).slot, ""), "array"
         name = name if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]}…"
-        return Node(kind, name, _title(node), facts, line, f"{describe(node)[:200]}\n{node.op.meaning}")
+        return Node(kind, name, title, facts, line, f"{describe(node)[:200]}\n{node.op.meaning}")
 
 
 def _title(node: UOp) -> str:
     """The op, with the argument where that says more than the shape does, and with any constant operand."""
-    has_telling_argument = node.op in (Ops.MATH, Ops.REDUCE_AXIS, Ops.SCAN_AXIS, Ops.PERMUTE, Ops.DEFINE_VAR, Ops.COPY)
+    has_telling_argument = node.op in (Ops.MATH, Ops.REDUCE_AXIS, Ops.SCAN_AXIS, Ops.PERMUTE, Ops.COPY)
     words = [node.op.name, *([argument_text(node)] if has_telling_argument else ())]
     words += (f"{source.arg:.4g}" for source in node.src if source.op is Ops.CONST)
     return " ".join(words).replace(",)", ")").strip()

@@ -44,11 +44,12 @@ def steppers(run: Run) -> dict[str, list[Entry]]:
 def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
     for step in steps:
         before, after = (str(graph).split("\n") for graph in (step.before, step.after))
-        summary = "No change." if step.before is step.after else f"From {len(before):,} to {len(after):,} nodes."
+        changes, summary = before != after, f"From {len(before):,} to {len(after):,} nodes."
+        if not changes:
+            summary = "No change." if step.before is step.after else "It only marks nodes, for a later pass."
         totals = Counter(firing.rule for firing in step.firings)
         if totals:
             summary += f" Rules that fired: {', '.join(f'{name} ({times:,})' for name, times in totals.items())}."
-        changes = step.before is not step.after
         panes = (block(condensed(lines) if changes else lines, "uops", PASS_BYTES) for lines in marked([before, after]))
         yield Entry(False, changes, step.name, step.explanation, summary, *panes)
         seen = Counter[str]()

@@ -1,0 +1,133 @@
+import re
+
+import pytest
+
+import nbtensor
+from nbtensor.backends import find
+from nbtensor.codegen.steps import TRANSFORMS
+from tests import notebook
+from tests.widgets.viewing import ROWS, SOFTMAX, parsed, saved, shown, tabs
+
+HOSTILE = "<script>alert(1)</script><img src=x>&amp;$x$"
+
+
+def view(cell, setup=ROWS, flags=""):
+    return tabs(shown(f"%%uop {flags}\n{cell}", setup)["text/html"])
+
+
+def test_the_verdict_claims_nothing_that_was_not_measured():
+    output = shown(f"%%uop\n{SOFTMAX}\ns = np.sort(p)")
+    verdict, fallback = output["text/plain"].split("\n")
+    assert re.fullmatch(r"cpu · 1 kernel · [\d.]+ (µ|m)?s( \(.* compiling\))? · 1 fallback", verdict)
+    assert fallback.startswith("  line 4: ")
+    assert "NumPy" not in parsed(output["text/html"]).select_one(".nbt-verdict").text
+
+
+def test_source_marks_each_line_with_its_kernel_or_its_fallback():
+    source = view("y = x * 2\ns = np.sort(y)\nt = s.sum(axis=0)")["Source"]
+    chips = [[chip.text for chip in line.select(".nbt-chip")] for line in source.select(".nbt-line")]
+    assert chips == [[], ["map_1"], ["NumPy"], ["reduce_2"]]
+    assert nbtensor.last_run().fallbacks[0].reason.replace("`", "") in source.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [
+        (SOFTMAX, ["del e after line 3 would save storing 9.6 kB."]),
+        (f"{SOFTMAX}\ndel e", []),
+        (f"{SOFTMAX}\nprint(e[0, 0])", []),
+        (f"{SOFTMAX}\nprint()", ["del e after line 3 would save storing 9.6 kB."]),
+    ],
+)
+def test_del_is_advised_only_where_it_is_safe_and_saves_a_store(cell, advice):
+    assert [remark.text for remark in view(cell)["Source"].select(".nbt-remark")] == advice
+
+
+def test_the_graph_has_names_shapes_and_numbers_grouped_by_kernel():
+    graph = view("h = x * 0.25\ny = np.cumsum(h @ x.T, axis=1)\ndel h")["Graph"]
+    labels = [" ".join(node.select_one("text").text.split()) for node in graph.select(".nbt-node")]
+    assert {"x BUFFER float64[1200]", "DEFINE_VAR 0.25", "h MUL float64[40, 30]", "y STORE float64[40, 40]"} <= {
+        *labels
+    }
+    assert [group.text for group in graph.select(".nbt-group")] == [each.name for each in nbtensor.last_run().kernels]
+
+
+def test_the_schedule_shows_transfers_transforms_and_reasons():
+    schedule = view("y = x * 2", flags="--device opencl:as-gpu")["Schedule"]
+    lanes = [[bar["title"].split(",")[0] for bar in lane.select("div")] for lane in schedule.select(".nbt-lane")]
+    assert lanes == [["map_1"], ["upload x", "download y"]]
+    assert "Transfers moved 19.2 kB" in schedule.text
+    assert "moves 19.2 kB" in schedule.text
+    assert "Why it ends here: it is a result" in schedule.text
+    assert all(f"{name} " in schedule.select_one("details").text for name in TRANSFORMS)
+
+
+def test_the_default_view_holds_the_code_that_ran(device):
+    listings = [code.text for code in view("y = x * 2 + 1", flags=f"--device {device}")["Kernels"].select("pre")]
+    (kernel,) = nbtensor.last_run().kernels
+    assert listings == [kernel.render("loops"), kernel.source]
+
+
+@pytest.mark.parametrize(
+    ("form", "root", "division"),
+    [("Loops", "sqrt(", " / "), ("LLVM IR", "sqrt", "fdiv"), ("Assembly", "sqrt", "div"), ("OpenCL C", "sqrt(", " / ")],
+)
+def test_code_is_linked_to_the_line_that_it_came_from(form, root, division, tmp_path):
+    notebook.run("%%uop --quiet\nr = np.sqrt(x)\nq = 3 / r\ndel r", ROWS)
+    code = tabs(saved(nbtensor.last_run(), tmp_path))["Kernels"].select_one(f'pre[aria-label="{form}"]')
+    second, third = ("".join(span.text for span in code.select(f".L{line}")) for line in (2, 3))
+    assert (root in second, division in second, root in third, division in third) == (True, False, False, True)
+
+
+def test_the_stepper_shows_a_rule_with_its_docstring_and_both_sides(tmp_path):
+    notebook.run(f"%%uop --quiet --schedule 'lanes j 2'\n{SOFTMAX}", ROWS)
+    steps = tabs(saved(nbtensor.last_run(), tmp_path))["Rewrites"].select(".nbt-stepper section")
+    by_name = {step.strong.text: step for step in steps}
+    assert by_name["lanes j 2"].p.text == TRANSFORMS["lanes"].__doc__.replace("`", "")
+    before, after = by_name["exp_by_polynomial"].select("pre")
+    assert before.select_one(".removed").text.startswith("MATH exp")
+    assert "MATH exp" not in after.text
+
+
+def test_a_comparison_marks_what_differs_and_explains_a_variant_that_cannot_run():
+    compare = view("y = x * 2", flags="--compare 'cpu none' 'cpu lanes i 4' 'cpu lanes q 4'")["Compare"]
+    plain, vectorised = compare.select('pre[aria-label="Loops"]')
+    assert "range(1200)" in plain.select_one(".removed").text
+    assert "lanes(4)" in vectorised.select_one(".added").text
+    assert "there is no loop 'q'" in compare.select("tr")[-1].text
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "y = x\n" + "".join(f"y = y * {n} + x  # {'1, ' * 200}\n" for n in range(150)),
+        "".join(f"y{n} = x[:{n + 2}].sum(axis=0)\n" for n in range(10)),
+        "".join(f"y = np.sort(x + {n})\n" for n in range(200)),
+    ],
+    ids=["long", "many kernels", "many fallbacks"],
+)
+def test_the_default_view_of_a_large_cell_stays_small(cell):
+    html = shown(f"%%uop\n{cell}")["text/html"]
+    assert len(html.encode()) < 200_000
+    assert 0 < len(parsed(html).select(".nbt-node")) <= 60
+
+
+def test_users_text_stays_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(find("cpu"), "name", f"cpu{HOSTILE}")
+    cell = f"%%uop --check\nd = {{{HOSTILE!r}: x}}  # {HOSTILE}\nλ = d[{HOSTILE!r}] * 2"
+    for html in (shown(cell)["text/html"], saved(nbtensor.last_run(), tmp_path), shown("%uop_device")["text/html"]):
+        assert not parsed(html).select("script, img")
+        assert HOSTILE in parsed(html).text
+
+
+def test_a_run_displays_as_the_explorer_even_from_jit():
+    cell = "import nbtensor\n@nbtensor.jit\ndef double(a):\n    return a * 2\ndouble(x)\nnbtensor.last_run()"
+    found = tabs(shown(cell)["text/html"])
+    assert list(found) == ["Source", "Graph", "Schedule", "Kernels", "Rewrites"]
+    assert "return a * 2" in found["Source"].text
+
+
+def test_a_terminal_gets_text(monkeypatch):
+    monkeypatch.setattr(notebook.shell().display_formatter, "active_types", ["text/plain"])
+    assert list(shown("%uop y = x * 2")) == ["text/plain"]
+    assert shown("%uop_device")["text/plain"].startswith("* cpu - CPU")
