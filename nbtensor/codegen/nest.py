@@ -131,6 +131,13 @@ def stride_of(access: UOp, counter: UOp) -> int | None:
     return offset_of(access.src[0]).stride(counter)
 
 
+def pace_of(access: UOp, counter: UOp) -> int:
+    """How far an access moves in most passes of a loop, whose last block may step back. Zero if it has no such pace."""
+    terms = offset_of(access.src[0]).terms.items()
+    unclamped = Affine.sum((term.src[0] if term.arg == "minimum" else term, factor) for term, factor in terms)
+    return abs(unclamped.stride(counter) or 0)
+
+
 def spanned(node: UOp) -> frozenset[UOp]:
     """The loops in each pass of which the node does something."""
     return node.ranges | {node.src[1]} if node.op is Ops.REDUCE else node.ranges

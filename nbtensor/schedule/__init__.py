@@ -10,6 +10,7 @@ from nbtensor.schedule.body import launch_of
 from nbtensor.schedule.calls import calls_of
 from nbtensor.schedule.fusion import fuse
 from nbtensor.schedule.memory import Memory
+from nbtensor.schedule.offsets import share_kernels
 from nbtensor.schedule.own_rules import credited, with_own_rules
 from nbtensor.schedule.plan import Plan
 
@@ -22,7 +23,7 @@ def schedule(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
         rewritten = with_own_rules(graph, rules)
     memory = Memory(fuse(checked(rewritten, Stage.TENSOR)), slots)
     launches = (each if rewritten is graph else credited(each, origins) for each in map(launch_of, memory.placed))
-    plan = Plan(graph, tuple(launches), slots, tuple(memory.temporaries))
+    plan = Plan(graph, share_kernels(list(launches)), slots, tuple(memory.temporaries))
     if verify.enabled:
         checked(calls_of(plan), Stage.SCHEDULE)
     return plan

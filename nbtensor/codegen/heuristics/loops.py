@@ -10,10 +10,12 @@ from nbtensor.codegen.nest import Nest, is_static, kind_of
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.transforms import MOST_LANES
+from nbtensor.codegen.workers import private_bytes
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.schedule.costs import SHORT_AXIS, passes
 
-SCANS_IN_FLIGHT = 4
+SCANS_IN_FLIGHT = ROWS_IN_FLIGHT = 4
+SHORT_ROW_REGISTERS = 24
 
 
 def plain(loops: list[UOp], nest: Nest) -> list[UOp]:
@@ -30,7 +32,7 @@ def vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
     if target.any_width and loop.extent < unit:
         width = loop.extent
     schedule.apply("lanes", loop.arg.name, width)
-    if (copies := min(wanted // width, -(-loop.extent // width), 8)) > 1:
+    if (copies := min(wanted // width, -(-loop.extent // width), 8 if target.any_width else registers)) > 1:
         with suppress(ScheduleError):
             schedule.apply("unroll", loop.arg.name, copies)
 
@@ -45,6 +47,21 @@ def transpose(schedule: Schedule, vectorised: UOp) -> bool:
             schedule.apply("unroll", row.arg.name, estimates.row_length(nest, row, vectorised, target))
     is_heavy = estimates.cycles(nest, target) > 16 * max(passes(load.ranges) for load in (*nest.loads, *nest.stores))
     vectorise(schedule, vectorised, estimates.vectors_in_flight(schedule.nest, vectorised, target) if is_heavy else 1)
+    return True
+
+
+def interleave_rows(schedule: Schedule, vectorised: UOp) -> bool:
+    """A short row soon waits for its lanes to be folded, so several rows take turns, with one register each."""
+    nest, target = schedule.nest, schedule.target
+    rows = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
+    unit = estimates.lanes_in_a_register(nest, vectorised, target)
+    is_short = unit < vectorised.extent <= SHORT_ROW_REGISTERS * unit and vectorised.extent % (4 * unit) > 0
+    copies = min(ROWS_IN_FLIGHT, MOST_CODE // 2 // estimates.code_size(nest))
+    if vectorised not in nest.folded or not is_short or not rows or copies < 2 or rows[-1].extent < 8 * copies:
+        return False
+    vectorise(schedule, vectorised, 1)
+    with suppress(ScheduleError):
+        schedule.apply("unroll", rows[-1].arg.name, copies)
     return True
 
 
@@ -63,7 +80,9 @@ def interleave_scans(schedule: Schedule) -> None:
     """Each step of a running total waits for the one before it, so several rows take turns."""
     nest = schedule.nest
     rows = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
-    if nest.having(Ops.SCAN) and rows and SCANS_IN_FLIGHT * estimates.code_size(nest) <= MOST_CODE // 2:
+    is_even = all(map(is_static, nest.scanned)) and not nest.having(Ops.BREAK)
+    has_totals = nest.having(Ops.SCAN) or 0 < private_bytes(nest) <= 64
+    if has_totals and is_even and rows and SCANS_IN_FLIGHT * estimates.code_size(nest) <= MOST_CODE // 2:
         with suppress(ScheduleError):
             schedule.apply("unroll", rows[-1].arg.name, SCANS_IN_FLIGHT)
 

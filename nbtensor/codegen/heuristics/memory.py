@@ -27,6 +27,7 @@ def prefetch(schedule: Schedule) -> None:
         block = (strides[-1] or 0) * load.dtype.itemsize if strides else 0
         waits_on_memory = passes(loop for loop in loops if loop not in load.ranges) <= MOST_READS_OF_A_STREAM
         is_plain = len(large) > 1 and load.ranges.isdisjoint(nest.folded)
+        is_plain |= bool(nest.having(Ops.DEFINE_REG)) and not load.ranges.isdisjoint(nest.scanned)  # a worker's row
         if 0 < block < PREFETCH_BYTES.stop and waits_on_memory and not is_plain:
             schedule.apply("prefetch", memory.arg, -(-PREFETCH_BYTES.start // block) * block)
 

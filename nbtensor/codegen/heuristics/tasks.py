@@ -7,7 +7,7 @@ from contextlib import suppress
 from nbtensor.codegen import estimates
 from nbtensor.codegen.heuristics.loops import plain
 from nbtensor.codegen.heuristics.products import block_of_fold
-from nbtensor.codegen.nest import Nest, chain, stride_of
+from nbtensor.codegen.nest import Nest, chain, pace_of
 from nbtensor.codegen.phases import LONGEST_RUN, parallel_loops, separate_phases
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.steps import Schedule
@@ -64,4 +64,4 @@ def _fold_to_cut(schedule: Schedule, free: list[UOp], wanted: int, *, tiled: boo
 
 def _walks_down_columns(nest: Nest, fold: UOp, free: list[UOp]) -> bool:
     streams = [load for load in nest.loads if fold in load.ranges and set(free) <= load.ranges]
-    return any(abs(stride_of(load, fold) or 0) > abs(stride_of(load, free[-1]) or 0) > 0 for load in streams)
+    return any(pace_of(load, fold) > pace_of(load, free[-1]) > 0 for load in streams)
