@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.bandwidth import bandwidths
 from benchmarks.contenders import PEERS
+from benchmarks.plot import plot
 from benchmarks.report import report, warm_text
 from benchmarks.suites import EVERY_WORKLOAD, SUITES
 from nbtensor.backends.cpu.pool import thread_limit
@@ -36,6 +37,8 @@ def main():
         print(f"{name}: " + ", ".join(f"{each} {warm_text(row[each])}" for each in row), file=sys.stderr)
     rates = bandwidths(thread_limit())
     print(report(figures, rates))
+    if options.plot:
+        plot(figures, options.plot)
     if options.json:
         options.json.write_text(json.dumps({"figures": figures, "bandwidths": rates}))
     sys.exit(any("failure" in row[each] for row in figures.values() for each in row if each not in PEERS))
@@ -54,6 +57,7 @@ def _parser():
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to spend on warm calls (default: 1)")
     parser.add_argument("--timeout", type=float, default=120.0, help="when to give a contender up (default: 120 s)")
     parser.add_argument("--json", type=Path, help="also write every figure to this file")
+    parser.add_argument("--plot", type=Path, help="also draw the speed-ups in this image file")
     return parser
 
 

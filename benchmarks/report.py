@@ -14,9 +14,10 @@ def report(figures, bandwidths):
         "Times faster": _speedups(figures, ours),
         "First call with an empty cache, in seconds": _of_each(figures, contenders, lambda it: f"{it['first']:.2f}"),
         "Peak memory over inputs plus results": _of_each(figures, contenders, _peak_text),
+        "Ten times the size, as a multiple of the time and of the memory": _growth(figures, contenders),
         f"GB/s of inputs plus results. This machine's bandwidth: {measured}": _of_each(figures, ours, _rate_text),
     }
-    return "\n".join(f"{title}\n\n{_table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1)
+    return "\n".join(f"{title}\n\n{_table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1 < len(rows))
 
 
 def warm_text(figure):
@@ -40,6 +41,17 @@ def _of_each(figures, contenders, text):
 
     rows = ([workload, *(cell(row.get(name)) for name in contenders)] for workload, row in figures.items())
     return [["", *contenders], *rows]
+
+
+def _growth(figures, contenders):
+    def text(small, large):
+        if "warm" not in small or "warm" not in large:
+            return ""
+        memory = f", {large['peak_bytes'] / small['peak_bytes']:.1f}" if small["peak_bytes"] else ""
+        return f"{median(large['warm']) / median(small['warm']):.1f}{memory}"
+
+    pairs = {name: (row, figures[f"{name}_x10"]) for name, row in figures.items() if f"{name}_x10" in figures}
+    return [["", *contenders], *([name, *(text(a[e], b[e]) for e in contenders)] for name, (a, b) in pairs.items())]
 
 
 def _speedups(figures, ours):

@@ -21,9 +21,27 @@ _PRODUCT_SHAPES = {
     "batched": ((256, 64, 64), (256, 64, 64)),
 }
 
+
+def _tenfold(name):
+    """The workload with ten times the rows in each array that has as many as the first."""
+    function, draw = workloads.WORKLOADS[name]
+
+    def draw_tenfold(generator):
+        arrays = draw(generator)
+        return [np.concatenate([each] * 10) if each.shape[0] == arrays[0].shape[0] else each for each in arrays]
+
+    return function, draw_tenfold
+
+
+_LINEAR = ("arithmetic", "rmse", "gelu", "softmax", "standardise", "nearest_centre", "heat", "logistic_map")
+
 SUITES = {
     "main": workloads.WORKLOADS,
     "more": more_workloads.WORKLOADS,
+    "growth": {
+        **{name: workloads.WORKLOADS[name] for name in _LINEAR},
+        **{f"{name}_x10": _tenfold(name) for name in _LINEAR},
+    },
     "products": {
         f"product_{name}_{dtype.__name__}": (product, _operands(*shapes, dtype))
         for dtype in (np.float32, np.float64)
