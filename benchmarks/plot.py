@@ -19,8 +19,8 @@ def plot(figures, path):
     for name, (label, marker, colour) in STYLES.items():
         ratios = {line: speedup(row, name, ["numpy"]) for line, row in enumerate(figures.values())}
         if known := {line: ratio for line, ratio in ratios.items() if ratio}:
-            is_ours = name == "cpu"
-            axes.scatter(known.values(), known, 60 if is_ours else 26, colour, marker=marker, label=label, zorder=3)
+            size = 60 if name == "cpu" else 26
+            axes.scatter([*known.values()], [*known], size, colour, marker=marker, label=label, zorder=3)
     axes.axvline(1, color="#444", linewidth=1)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
