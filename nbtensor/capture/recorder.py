@@ -33,6 +33,8 @@ class Recorder(Recording):
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
+        if self.may_be_idle:
+            self.forget_if_idle()
         if (entry := TABLE.get(id(function))) is None:
             enter_if_special(function)
             function, args = _unbound(function, args)

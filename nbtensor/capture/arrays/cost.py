@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.value import Value
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.ops import POINTWISE
+from nbtensor.schedule.costs import is_contraction
 
 # Rough costs for one element, in additions.
 _STORING = 24
 _COSTS = {Ops.BUFFER: 4, Ops.GATHER: 8, Ops.ASSIGN: 12, Ops.SCAN_AXIS: 24, Ops.FDIV: 3, Ops.SQRT: 3, Ops.POW: 12}
 _MATHS_FUNCTION = 12
+_SLOW_IN_NUMPY = 6
 _PLAIN_MATHS = frozenset(("absolute", "minimum", "floor", "ceil", "rint", "sign", "copysign", "fmin", "fmax"))
 
 _LARGE = 1 << 24  # elements
@@ -25,8 +28,30 @@ def is_worth_storing(value: Value) -> bool:
     if _is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
         return False
     # Two kernels may group a float sum differently, and the array must not disagree with a scalar taken from it.
-    has_sum = any(node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX for node in nodes)
-    return has_sum or sum(map(_cost, nodes)) > _STORING * value.size
+    return has_float_sum(value) or sum(map(_cost, nodes)) > _STORING * value.size
+
+
+def _search_for(test: Callable[[UOp], bool]) -> Callable[[Value], bool]:
+    """Whether a value is made with a reduction that passes the test."""
+
+    @lru_cache(REMEMBERED)
+    def has_one(value: Value) -> bool:
+        return any(node.op is Ops.REDUCE_AXIS and test(node) for node in UOp.sink(*value.parts).toposort())
+
+    return has_one
+
+
+has_float_sum = _search_for(lambda node: node.dtype.is_float and node.arg[0] is not Ops.MAX)
+has_maximum = _search_for(lambda node: node.arg[0] is Ops.MAX)
+has_matrix_product = _search_for(is_contraction)
+
+
+def work_of(results: Sequence[Value], operands: Sequence[Value]) -> int:
+    """NumPy's time for one operation, as so many elements added."""
+    known = frozenset(part for operand in operands for part in operand.parts)
+    nodes = UOp.sink(*(part for result in results for part in result.parts)).toposort(lambda node: node not in known)
+    is_slow = any(node.op is Ops.POW or (node.op is Ops.MATH and node.arg not in _PLAIN_MATHS) for node in nodes)
+    return max(value.size for value in (*results, *operands)) * (_SLOW_IN_NUMPY if is_slow else 1)
 
 
 def _is_blown_up(size: int, inputs: int) -> bool:

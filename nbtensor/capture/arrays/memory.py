@@ -48,7 +48,7 @@ def owner_of(array: Array) -> Array:
 class Block:
     """A packed array whose contents the graph gives. Its views are found through their bases."""
 
-    __slots__ = ("array", "is_current", "refusal", "serial", "slot", "value")
+    __slots__ = ("array", "is_current", "place", "refusal", "serial", "slot", "value", "was_spared")
 
     def __init__(self, array: Array, value: Value, serial: int) -> None:
         self.array = weakref.ref(array)
@@ -56,6 +56,8 @@ class Block:
         self.serial = serial
         self.slot: int | None = None  # the buffer of its old contents, if it was filled and is being overwritten
         self.is_current = False  # its memory holds the value already, as that of `np.zeros` does
+        self.place: Hashable = None  # where it was made
+        self.was_spared = False  # a launch has computed it once already without storing it
         self.refusal: str | None = None  # why NumPy would not allocate it
 
 
@@ -153,7 +155,7 @@ class Memory:
         self.numbers += (number.real, number.imag) if isinstance(number, complex | np.complex64) else (number,)
         return _variable(example, slot)
 
-    def allocate(self, value: Value, byte_strides: tuple[int, ...] | None = None) -> Array:
+    def allocate(self, value: Value, byte_strides: tuple[int, ...] | None = None, place: Hashable = None) -> Array:
         """A pending array. No page of it is touched unless it is alive at the flush."""
         try:
             if byte_strides is None:
@@ -162,7 +164,7 @@ class Memory:
                 array = np.ndarray(value.shape, value.dtype, strides=byte_strides)
         except MemoryError as error:
             return self._reserve(value, byte_strides, str(error))
-        self.adopt(array, value)
+        self.adopt(array, value).place = place
         return array
 
     def adopt(self, array: Array, value: Value) -> Block:

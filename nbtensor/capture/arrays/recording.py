@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -37,6 +37,7 @@ class Recording:
         self.work = 0  # elements computed by all the operations so far; it never falls
         self.peeks = 0  # how often the values of arrays have been looked at; it never falls
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
+        self.may_be_idle = False
         self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
         self.may_use_blas = False
         self.memory = Memory()
@@ -49,7 +50,7 @@ class Recording:
     def array_of(self, value: Value, byte_strides: tuple[int, ...] | None = None) -> Array:
         """A new pending array. `Value(node)` gives one in C order; any other needs its strides in bytes too."""
         self.note(value)
-        return self.memory.allocate(value, byte_strides)
+        return self.memory.allocate(value, byte_strides, self.place)
 
     def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:
         """A new pending array, of the `count` elements or rows that a filled mask selects."""
@@ -89,11 +90,25 @@ class Recording:
 
     def compute(self, value: Value) -> Array:
         """A filled array with that value. Pending arrays stay pending, and their values stay good."""
-        array = np.empty(value.shape, value.dtype)
+        return self.compute_with([value], [])[0]
+
+    def compute_with(self, values: Sequence[Value], waiting: Sequence[tuple[Block, Array]]) -> list[Array]:
+        """The same for several values, by a launch that also fills some of the arrays that are not yet filled."""
+        arrays = [np.empty(value.shape, value.dtype) for value in values]
+        stores = tuple((value, None) for value in (*(block.value for block, _ in waiting), *values))
         self.peeks += 1
-        self.history.append((value, self.place))
-        self.launch(batch_of(self.memory, ((value, None),), [array], self.history))
-        return array
+        self.history += ((value, self.place) for value in values)
+        self.launch(batch_of(self.memory, stores, [*(array for _, array in waiting), *arrays], self.history))
+        for _, array in waiting:
+            del self.memory.blocks[id(array)]
+        self.may_be_idle = True
+        return arrays
+
+    def forget_if_idle(self) -> None:
+        """Drops the graph if all that was left pending has died since, so that a loop starts each pass alike."""
+        self.may_be_idle = False
+        if not self.memory.waiting() and not self.memory.selections:
+            self.forget()
 
     def flush(self) -> None:
         """Fills every pending array that is still alive, and lets go of all arrays."""

@@ -20,11 +20,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.arrays.cost import is_worth_storing
+from nbtensor.capture.arrays.cost import is_worth_storing, work_of
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.scalars import computed_now
 from nbtensor.capture.arrays.value import Scalar, Value
 from nbtensor.capture.arrays.windows import memory_order, packed_strides
 from nbtensor.capture.declined import Declined, UnfilledError, UnsupportedError
@@ -143,12 +144,7 @@ def _written(recording: Recording, out: Any, value: Value) -> Array:
 def _made(recording: Recording, recipe: Recipe) -> list[Any]:
     if recipe.results[0].value.shape or recording.defers_scalars:
         return [recording.array_of(value, byte_strides) for value, byte_strides, _ in recipe.results]
-    if recording.nodes and recording.recomputes and not any(map(is_worth_storing, recipe.operands)):
-        arrays = [recording.compute(result.value) for result in recipe.results]
-    else:
-        arrays = [recording.array_of(result.value) for result in recipe.results]
-        recording.flush()
-        recording.peeks += 1
+    arrays = computed_now(recording, [result.value for result in recipe.results], recipe.operands)
     return [
         result.scalar(array) if result.scalar else array for array, result in zip(arrays, recipe.results, strict=True)
     ]
@@ -210,7 +206,7 @@ def _shaped(entry: Rule, built: Any, args: tuple[Any, ...], kwargs: dict[str, An
     else:
         results = tuple(Result(Value(*value.parts), None, None if value.shape else _NUMPY_NUMBER) for value in values)
     is_simple = len(results) == 1 and bool(values[0].shape) and guard is None and kwargs.get("out") is None
-    return Recipe(results, operands, max(value.size for value in (*values, *operands)), guard, is_simple)
+    return Recipe(results, operands, work_of(values, operands), guard, is_simple)
 
 
 def _folded(guard: Guarded) -> Guarded | None:

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.value import ELEMENTWISE, Scalar, Value, aligned, call
 from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import NUMBERS, exponent
+from nbtensor.capture.table.arguments import NUMBERS, SEQUENCES, exponent
 from nbtensor.capture.table.complex_numbers import COMPLEX, Pair, whole_power
 from nbtensor.capture.table.entry import TABLE, Entry, Function, without_arrays
 from nbtensor.capture.table.real_numbers import REAL, Build
@@ -115,6 +115,9 @@ class Ufunc(Rule):
             self.positional[1] = exponent
 
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        is_foreign_operator = self.function is not self.ufunc and np.ndarray not in map(type, args)
+        if is_foreign_operator and any(type(arg) in SEQUENCES for arg in args):
+            raise UnsupportedError("a list's operators are not NumPy's", False)
         if len(args) != (count := self.ufunc.nin):
             if len(args) != self.ufunc.nargs or self.function is not self.ufunc or "out" in kwargs:
                 raise UnsupportedError("it is not compiled with these arguments", type(args and args[0]) is np.ndarray)
