@@ -1,7 +1,11 @@
 """Time cells that compiling cannot help, with and without `%%uop`. The limit is 1.3 times as long plus 10 ms."""
 
 import argparse
+import os
+import random
+import signal
 import sys
+import threading
 import time
 from textwrap import dedent
 
@@ -184,6 +188,12 @@ CELLS = {
     """,
 }
 
+ENDLESS = {
+    "one long kernel": "z = np.sin(x[:, None] * y).sum(axis=1)",
+    "one long sum": "z = np.sin(x[:, None] * y).sum()",
+    "a compiled loop": "z = x\nwhile True:\n    z = 3.2 * z * (1 - z)",
+}
+
 
 def quiet_shell():
     shell = InteractiveShell.instance(config=Config(HistoryManager=Config(enabled=False)))
@@ -202,6 +212,24 @@ def best_times(shell, cell, repeats, clock=time.perf_counter):
     return [min(seconds[1:]) for seconds in times.values()]
 
 
+def seconds_to_interrupt(shell, cell):
+    """From the signal, which comes once the kernel is under way, until the cell returns."""
+    timer = threading.Timer(2.0, os.kill, (os.getpid(), signal.SIGINT))
+    start = time.perf_counter()
+    timer.start()
+    assert isinstance(shell.run_cell(f"%%uop --quiet\n{cell}").error_in_exec, KeyboardInterrupt)
+    return time.perf_counter() - start - timer.interval
+
+
+def first_run_of_a_long_cell(shell, statements):
+    """The statements come in random order, so that hardly a kernel repeats."""
+    choices = ["a = a * 0.9 + b", "a = np.sqrt(abs(a))", "b = b - a * 0.001", "a = np.maximum(a, b)"]
+    cell = "\n".join(["%%uop --quiet", "a = b = short", *random.Random().choices(choices, k=statements)])
+    start = time.perf_counter()
+    shell.run_cell(cell).raise_error()
+    return time.perf_counter() - start
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.no_harm", description=__doc__)
     parser.add_argument("words", nargs="*", help="only the cells whose names hold one of these")
@@ -218,6 +246,13 @@ def main():
             verdict = "yes" if ours <= FACTOR * plain + ALLOWANCE else "NO"
             harmed |= verdict == "NO"
             print(f"| {name} | {plain * 1e3:.1f} | {ours * 1e3:.1f} | {ours / plain:.2f} | {verdict} |")
+    if not options.words:
+        shell.showtraceback = lambda *_, **__: None
+        print()
+        for name, cell in ENDLESS.items():
+            print(f"An interrupt in {name} returns after {seconds_to_interrupt(shell, cell):.2f} s.")
+        for statements in (1250, 2500, 5000):
+            print(f"A new cell of {statements:,} statements takes {first_run_of_a_long_cell(shell, statements):.1f} s.")
     sys.exit(harmed)
 
 

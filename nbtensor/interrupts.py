@@ -6,7 +6,6 @@ import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds t
 import _thread
 import threading
 from collections.abc import Callable
-from functools import partial
 from signal import SIGINT
 from types import FrameType
 from typing import Any
@@ -46,21 +45,29 @@ class Interrupts:
         assert self.previous is not None
         if self.reminders:
             self.reminders -= 1
-            self.abandon_if_overdue()
-        elif not self.hooks.busy:
-            self.previous(number, frame)
-        elif self.timer is None:
-            self.hooks.postponed.append(partial(self.deliver, number))
-            self.start_clock()
-
-    def deliver(self, number: int) -> None:
-        if self.timer is not None and self.previous is not None:
+        elif self.is_overdue or not (self.hooks.busy or self.hooks.recorder.nodes):  # a second one does not wait
             self.stop_clock()
-            self.previous(number, None)
+            self.previous(number, frame)
+        else:
+            self.hooks.held_interrupt = self.offer
+            self.start_clock()
+        self.offer()
+
+    def offer(self) -> None:
+        """A loop goes on to its next cut, whose kernel is compiled already. Any other stop would need a new one."""
+        if self.hooks.busy:
+            self.abandon_if_overdue()
+        elif self.hooks.held_interrupt and (self.is_overdue or not self.hooks.recorder.nodes):
+            self.deliver()
+
+    def deliver(self) -> None:
+        assert self.previous is not None
+        self.stop_clock()
+        self.previous(SIGINT, None)
 
     def abandon_if_overdue(self) -> None:
         if self.is_overdue and self.can_abandon:
-            self.deliver(SIGINT)
+            self.deliver()
 
     def start_clock(self) -> None:
         if self.previous is not None and self.timer is None:
@@ -68,7 +75,7 @@ class Interrupts:
             self.timer.start()
 
     def stop_clock(self) -> None:
-        timer, self.timer = self.timer, None
+        timer, self.timer, self.hooks.held_interrupt = self.timer, None, None
         if timer is not None:
             timer.cancel()
             timer.join()

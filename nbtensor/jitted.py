@@ -78,8 +78,9 @@ class Jitted(Capturable):
         try:
             with session:
                 result = self._enter(witness, self._place, *roots[1:])()
-            with suppress(UnrepeatableError):
-                self._shortcuts.keep(witness.shortcut(result))
+            if not session.run.fallbacks:
+                with suppress(UnrepeatableError):
+                    self._shortcuts.keep(witness.shortcut(result))
             return result
         finally:
             witness.let_go()
@@ -88,9 +89,11 @@ class Jitted(Capturable):
         return (*zip(self._parameters, args, strict=False), *kwargs.items())
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        """Inside another capture it fuses with the work around it, unless it asks for more than that one does."""
-        if self._settings.device not in (None, hooks.listener.device_name) or self._settings.strict > hooks.strict:
+        """Inside another capture it fuses with the work around it, unless it asks for another device."""
+        if self._settings.device not in (None, hooks.listener.device_name):
             return hooks.foreign(self, *args, **kwargs)
+        if self._settings.strict > hooks.strict:
+            return partial(hooks.listener.strictly, lambda: self._enter(hooks, place, args, kwargs)())
         return self._enter(hooks, place, args, kwargs)
 
     def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from nbtensor.capture.flushing import OPERATION_COST
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
@@ -38,8 +39,7 @@ class Fusing(Capturable, Generic[Parameters, Result]):
             return result
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        hooks.operations += 1
-        hooks.escapes += 1  # what it records may depend on more than its arguments' shapes
+        hooks.cost += OPERATION_COST
         return [hooks.with_recorder(place, hooks.recorder.invoke, self.record, args, kwargs)].pop
 
     def __reduce__(self) -> str:

@@ -73,16 +73,20 @@ class Session:
         """`variables` gives the names that inputs may go by. Abandoned results are deleted from `namespace`."""
         if State.rules:
             settings = replace(settings, options=replace(settings.options, rules=State.rules))
-        self.settings, self.variables, self.namespace = settings, variables, namespace
+        self.variables, self.namespace = variables, namespace
         self.device: Device = find(settings.device or State.default_device)
         self.device_name = self.device.name
         self.run = Run(self.device, settings.options, source)
         if settings.check:
             self.run._differences = {}
         self.hooks = hooks(Recorder(self.launch, settings.strict, self.fall_back), self, source, settings.strict)
-        is_plain = not settings.strict and settings.options.schedule is None
-        self.hooks.recorder.may_use_blas = is_plain and self.device_name == "cpu"
         self.interrupts = Interrupts(self.hooks)
+        self.adopt(settings)
+
+    def adopt(self, settings: Settings) -> None:
+        self.settings, recorder = settings, self.hooks.recorder
+        self.hooks.strict = recorder.strict = settings.strict
+        recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks
@@ -132,6 +136,13 @@ class Session:
             self.fall_back(site, reason)
             message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
             self.hooks.when_free(partial(warnings.warn, message, RuntimeWarning))
+
+    def strictly(self, call: Callable[[], Any]) -> Any:
+        self.adopt(replace(before := self.settings, strict=True))
+        try:
+            return call()
+        finally:
+            self.adopt(before)
 
     def on_dask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
         from nbtensor.cluster import Fuser  # late, as Dask is optional

@@ -43,7 +43,7 @@ def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -
 
     try:
         result = code(ast.Expression(rewriter.expression(last))) if last else None
-        return Cell(source, code(ast.Module(rewriter.block(body), [])), result, is_rewritten=True)
+        return Cell(source, code(ast.Module(rewriter.scope(body), [])), result, is_rewritten=True)
     except (SyntaxError, RecursionError):
         pass  # a fault of the user's is raised below, in terms of what they wrote
     result = code(ast.Expression(last)) if last else None

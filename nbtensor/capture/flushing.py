@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from nbtensor.capture import harmless
-from nbtensor.capture.declined import Declined
+from nbtensor.capture.declined import Declined, UnfilledError
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, WITHOUT_FINALISER
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
@@ -20,11 +23,12 @@ from nbtensor.capture.recorder import Recorder
 Step = Callable[[], Any]  # written in C, so that the user's frame is the caller of whatever it runs
 
 LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear
+_HELD_BY_ONE_VARIABLE = 5 if sys.version_info < (3, 13) else 4  # references in `leave`, where `f_locals` is a copy
 
 # What recording costs, as the elements that NumPy would compute in that time.
-PASS_COST = 200_000
-OPERATION_COST = 30_000
-LAUNCH_COST = 200_000
+PLAIN_STEP_COST = 4_000
+OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
+LAUNCH_COST = 150_000
 
 
 class Listener(Protocol):
@@ -39,6 +43,9 @@ class Listener(Protocol):
     def fail(self, error: Exception) -> None:
         """Takes note of a fault in nbtensor itself."""
 
+    def strictly(self, call: Callable[[], Any]) -> Any:
+        """Makes a call during which a fallback is an error."""
+
     def on_dask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
         """The lazy result of a call that the recorder declined, or else the reason that then stands."""
 
@@ -47,21 +54,21 @@ class Tally(NamedTuple):
     """What a capture has done so far."""
 
     work: int
-    operations: int
+    cost: int
     launches: int
     graphs: int  # distinct ones
 
     def repays(self, before: Tally) -> bool:
         """Whether the work since then was worth recording."""
-        operations, launches = self.operations - before.operations, self.launches - before.launches
-        return self.work - before.work >= PASS_COST + OPERATION_COST * operations + LAUNCH_COST * launches
+        return self.work - before.work > self.cost - before.cost + LAUNCH_COST * (self.launches - before.launches)
 
 
 class Flushing:
     line = 0  # the latest in `source`
-    operations = 0
+    cost = 0  # of the recording so far
     escapes = 0  # how often code ran that the hooks cannot see into
     busy = False  # in the recorder, which an interrupt must not leave half changed
+    held_interrupt: Step | None = None  # is offered each moment at which the recorder is not busy
 
     def __init__(self, recorder: Recorder, listener: Listener, source: str, strict: bool) -> None:
         self.recorder, self.listener, self.source, self.strict = recorder, listener, source, strict
@@ -79,6 +86,8 @@ class Flushing:
             self.busy = was_busy
             while self.postponed and not was_busy:
                 self.postponed.pop()()
+            if self.held_interrupt and not was_busy:
+                self.held_interrupt()
 
     def when_free(self, action: Step) -> None:
         """Does something that may raise, as soon as the recorder is not in the middle of its work."""
@@ -96,7 +105,7 @@ class Flushing:
         self.listener.fall_back(self.site(place), reason)
 
     def tally(self) -> Tally:
-        return Tally(self.recorder.work, self.operations, self.listener.launches, self.listener.graphs)
+        return Tally(self.recorder.work, self.cost, self.listener.launches, self.listener.graphs)
 
     # Before code that the hooks cannot see into
 
@@ -126,9 +135,21 @@ class Flushing:
         return value if type(value) in CONTAINERS else self.read(value)
 
     def unpacked(self, value: Any, depth: int = 1) -> Any:
-        if not harmless.can_unpack(value, depth):
+        if harmless.can_unpack(value, depth):
+            return value
+        if type(value) is np.ndarray and value.dtype.kind in "biufc":
+            self.fill([value])
+        else:
             self.flush()
         return value
+
+    def fill(self, arrays: Iterable[Any]) -> None:
+        """Comes before Python reads their elements. Most are small and filled, so the work around them stays fused."""
+        self.escapes += 1
+        with suppress(UnfilledError):
+            if not self.recorder.nodes or all(map(self.recorder.memory.is_filled, arrays)):
+                return
+        self.flush_pending()
 
     # Before a finaliser
 
@@ -141,7 +162,7 @@ class Flushing:
     def release(self) -> None:
         """Ends a statement by letting go of what was kept. Only the last reference to an object runs its finaliser."""
         while self.kept:
-            if sys.getrefcount(self.kept[-1]) <= 2:
+            if sys.getrefcount(self.kept[-1]) <= 2 and harmless.may_finalise(self.kept[-1]):
                 self.flush_pending()
             self.kept.pop()
         if self.recorder.nodes > LARGEST_GRAPH:
@@ -150,7 +171,10 @@ class Flushing:
     def leave(self) -> None:
         """Comes before an entered function drops its local variables."""
         if self.recorder.nodes:
-            kinds = set(map(type, sys._getframe(1).f_locals.values())) - WITHOUT_FINALISER
-            if any(hasattr(kind, "__del__") for kind in kinds):
-                self.flush_pending()
+            for value in list(sys._getframe(1).f_locals.values()):
+                if type(value) not in WITHOUT_FINALISER and (
+                    hasattr(type(value), "__del__")
+                    or (sys.getrefcount(value) <= _HELD_BY_ONE_VARIABLE and harmless.may_finalise(value))
+                ):
+                    self.flush_pending()
         self.release()

@@ -35,6 +35,7 @@ STEADY_ITERABLES = CONTAINERS | {range, str, *map(type, _VIEWS)}
 _EMPTY: tuple[Iterable[Any], ...] = ([], reversed([]), (), range(0), "", *_VIEWS)
 STEADY_ITERATORS = frozenset(type(iter(each)) for each in _EMPTY)
 
+
 ON_ATOMS = frozenset(
     {abs, divmod, max, min, pow, range, round, slice, str, sum}
     | NUMBERS
@@ -70,6 +71,16 @@ def has_no_finaliser(value: object, depth: int = 2) -> bool:
     return False
 
 
+def may_finalise(value: Any, depth: int = 3) -> bool:
+    """For an object that is about to go. Searching all of it then costs no more than freeing it will."""
+    if type(value) not in CONTAINERS:
+        return type(value) not in WITHOUT_FINALISER
+    items = value.values() if type(value) is dict else value
+    if WITHOUT_FINALISER.issuperset(map(type, items)):
+        return False
+    return not depth or len(value) > FEW or any(may_finalise(item, depth - 1) for item in items)
+
+
 def can_unpack(value: Any, depth: int = 1) -> bool:
     """Whether it can be iterated over, and its items too, to that depth. The rows of an array are only views."""
     if not depth:
@@ -81,13 +92,18 @@ def can_unpack(value: Any, depth: int = 1) -> bool:
     return depth == 1 or (len(value) <= FEW and all(type(v) in ATOMS or can_unpack(v, depth - 1) for v in value))
 
 
-def can_step(iterable: Any) -> bool:
-    """Whether a loop can take items from it."""
+def vectors_read(iterable: Any) -> list[Any] | None:
+    """The arrays whose elements a loop over it reads, or None if stepping through it may run unknown code."""
     if type(iterable) in STEADY_ITERATORS or can_unpack(iterable):
-        return True
-    if type(iterable) in (enumerate, zip, reversed, _RowIterator):
-        return all(type(inner) is int or can_step(inner) for inner in iterable.__reduce__()[1])
-    return False
+        return []
+    if type(iterable) is np.ndarray:
+        return [iterable]
+    if type(iterable) not in (enumerate, zip, reversed, _RowIterator):
+        return None
+    each = [vectors_read(inner) for inner in iterable.__reduce__()[1] if type(inner) is not int]
+    return (
+        None if any(vectors is None for vectors in each) else [vector for vectors in each for vector in vectors or ()]
+    )
 
 
 _RowIterator = type(iter(np.empty(0)))
@@ -102,6 +118,8 @@ def can_operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool
         if function is operator.setitem:
             return _can_replace(first, operands[1])
         if function in (operator.add, operator.iadd) and type(first) is type(operands[1]):
+            return True
+        if function is operator.mul and type(operands[1]) is int:
             return True
     return all(map(is_inert, operands))
 
@@ -128,7 +146,8 @@ def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
     if function in ON_ATOMS:
         return all(map(is_inert, args))
     if function in ON_ITERABLES:
-        return all(type(arg) is int or can_step(arg) for arg in args)
+        each = [vectors_read(arg) for arg in args if type(arg) is not int]
+        return all(vectors is not None and not (vectors and function in (list, tuple)) for vectors in each)
     if function is isinstance and len(args) == 2:
         return type(args[0]) in WITHOUT_FINALISER | CONTAINERS and _are_plain_classes(args[1])
     return function is len and all(type(arg) in STEADY_ITERABLES for arg in args)

@@ -14,9 +14,9 @@ import numpy as np
 
 from nbtensor.capture import functions, harmless, sources
 from nbtensor.capture.declined import Declined
-from nbtensor.capture.flushing import LARGEST_GRAPH, Flushing, Listener, Tally
+from nbtensor.capture.flushing import LARGEST_GRAPH, OPERATION_COST, PLAIN_STEP_COST, Flushing, Listener, Tally
 from nbtensor.capture.flushing import Step as Step
-from nbtensor.capture.harmless import ATOMS
+from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.loops import ForeignPasses, Passes
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
@@ -24,6 +24,7 @@ from nbtensor.capture.recorder import Recorder
 Target = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the holder and the key
 
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
+PYTHONS_OWN = ATOMS | CONTAINERS
 NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -51,11 +52,12 @@ class Hooks(Flushing):
     # Operations
 
     def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Step:
-        first = type(operands[0])
-        if first is not np.ndarray and (
-            (first in ATOMS and type(operands[-1]) in ATOMS) or harmless.can_operate(function, operands)
-        ):
-            return self.plainly(function, *operands)
+        first, last = type(operands[0]), type(operands[-1])
+        if first is not np.ndarray:
+            if (first in ATOMS and last in ATOMS) or harmless.can_operate(function, operands):
+                return self.plainly(function, *operands)
+            if first in PYTHONS_OWN and last in PYTHONS_OWN:  # to Python's operators, a list of arrays is no array
+                return self.foreign(function, *operands)
         return self.record(place, function, operands, NO_KEYWORDS)
 
     def attribute(self, place: Place, holder: Any, name: str) -> Step:
@@ -92,12 +94,13 @@ class Hooks(Flushing):
 
     def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         """A step that is harmless beside unfilled arrays."""
+        self.cost += PLAIN_STEP_COST
         return partial(function, *args, **kwargs)
 
     def record(self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         if self.recorder.nodes > 2 * LARGEST_GRAPH:  # no statement has ended in a way that allows a cut
             self.flush_pending()
-        self.operations += 1
+        self.cost += OPERATION_COST
         result = self.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
             return [result].pop
@@ -154,6 +157,7 @@ class Hooks(Flushing):
 
     def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
         self.site(place)
+        self.cost += OPERATION_COST
         if not self.strict and not self.repays_entering(function.__code__):
             reason = "its calls do too little work to repay recording"
         elif isinstance(twin := functions.entered(function), str):
@@ -179,8 +183,8 @@ class Hooks(Flushing):
     # Loops
 
     def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Passes:
-        if harmless.can_step(iterable):
-            return Passes(self, place, iter(iterable), depth)
+        if (vectors := harmless.vectors_read(iterable)) is not None:
+            return Passes(self, place, iter(iterable), depth, vectors)
         self.flush()
         return ForeignPasses(self, place, iter(iterable), depth)
 

@@ -5,11 +5,11 @@ Every decision rests on counts and never on the clock, so that a cell gives the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
-from nbtensor.capture import harmless
+from nbtensor.capture.flushing import OPERATION_COST
 from nbtensor.capture.places import Place
 
 if TYPE_CHECKING:
@@ -28,11 +28,14 @@ SUMMED = "`sum` is compiled only while its terms are recorded arrays"
 class Passes:
     """The items for the recorded form of a loop. On stopping, it leaves those that remain with the hooks."""
 
-    def __init__(self, hooks: Hooks, place: Place, items: Iterator[Any], depth: int = 0) -> None:
-        self.hooks, self.place, self.items, self.depth = hooks, place, items, depth
+    def __init__(
+        self, hooks: Hooks, place: Place, items: Iterator[Any], depth: int = 0, vectors: Sequence[Any] = ()
+    ) -> None:
+        """Each item is unpacked to that depth. Taking one reads an element of each of the vectors."""
+        self.hooks, self.place, self.items, self.depth, self.vectors = hooks, place, items, depth, vectors
         self.started = False
         self.first = self.last = hooks.tally()
-        self.earlier_nodes = hooks.recorder.nodes
+        self.earlier_nodes, self.graphs = hooks.recorder.nodes, hooks.listener.graphs
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
 
@@ -41,6 +44,7 @@ class Passes:
 
     def __next__(self) -> Any:
         hooks = self.hooks
+        hooks.cost += OPERATION_COST
         if self.started:
             self.cut()
             reason = SUMMED if hooks.is_retreating else None if hooks.stopping or hooks.strict else self.verdict()
@@ -55,14 +59,14 @@ class Passes:
                 hooks.flush_pending()
             hooks.remaining = None
             raise
-        if self.depth and not harmless.can_unpack(item, self.depth):
-            hooks.flush()
-        return item
+        return hooks.unpacked(item, self.depth) if self.depth else item
 
     def step(self) -> Any:
         if self.hooks.stopping:
             self.hooks.stopping = False
             raise StopIteration
+        if self.vectors:
+            self.hooks.fill(self.vectors)
         return next(self.items)
 
     def has_more(self) -> bool:
@@ -78,10 +82,17 @@ class Passes:
             self.earlier_nodes = 0
         own = nodes - self.earlier_nodes
         self.uncut_passes = self.uncut_passes + 1 if own else 0
+        if self.is_piling_up(own):
+            self.hooks.recorder.recomputes, self.new_graphs, own = False, -1, CUT
         if own >= CUT or (own >= EVEN_CUT and (left := self.passes_left()) and left % self.uncut_passes == 0):
             self.hooks.flush_pending()
             self.cuts += 1
             self.earlier_nodes = self.uncut_passes = 0
+
+    def is_piling_up(self, nodes: int) -> bool:
+        """Whether each pass takes a scalar from all the pending work of those before it, in a graph of its own."""
+        graphs, self.graphs = self.graphs, self.hooks.listener.graphs
+        return nodes > 0 and self.uncut_passes > 1 and self.graphs > graphs and self.hooks.recorder.recomputes
 
     def verdict(self) -> str | None:
         """Why the passes to come should not be recorded, if the latest ones show that."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -19,14 +20,18 @@ class Statements(Expressions):
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return [rewritten for node in body for rewritten in self.statement(node)]
 
+    def scope(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """`global` and `nonlocal` move to the top, because the second copy of a loop would declare them too late."""
+        hoister = _Declarations()
+        statements = [hoister.visit(node) for node in body] if re.search("global|nonlocal", self.source) else body
+        return [*hoister.found, *self.block(statements)]
+
     def function_body(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-        return [placed(ast.Try(self.block(body), [], [], [self.hook_statement("leave", body[-1])]), body[0])]
+        return [placed(ast.Try(self.scope(body), [], [], [self.hook_statement("leave", body[-1])]), body[0])]
 
     def statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.Pass() | ast.Break() | ast.Continue() | ast.Return(None) | ast.ImportFrom("__future__"):
-                return [node]
-            case ast.Global() | ast.Nonlocal():
                 return [node]
             case ast.Expr(value) | ast.Return(ast.expr() as value):
                 return [changed(node, value=self.expression(value))]
@@ -149,6 +154,20 @@ class Statements(Expressions):
 
     def case(self, node: ast.match_case) -> ast.match_case:
         return changed(node, guard=node.guard and self.flushed(node.guard), body=self.block(node.body))
+
+
+class _Declarations(ast.NodeTransformer):
+    """Takes them out of one scope."""
+
+    def __init__(self) -> None:
+        self.found: list[ast.stmt] = []
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            self.found.append(node)
+            return placed(ast.Pass(), node)
+        is_elsewhere = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr)
+        return node if is_elsewhere else self.generic_visit(node)
 
 
 def _label(target: ast.expr) -> str | None:

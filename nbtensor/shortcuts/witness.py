@@ -71,7 +71,8 @@ class Witness(Hooks):
         step = super().record(place, function, args, kwargs)
         if self.escapes or self.recorder.peeks == len(self.late[:1]):
             return step
-        self.late.append(result := step())
+        result = step()
+        self.late += [result] * isinstance(result, np.number)  # an array would be kept alive, and so be stored
         self.escapes += not (self.recorder.peeks == 1 and isinstance(result, np.number) and _is_one_rule(function))
         return [result].pop
 
@@ -84,7 +85,7 @@ class Witness(Hooks):
                     self.survey.attribute(*args)
             except (UnrepeatableError, ArithmeticError, ValueError, TypeError):
                 self.escapes += 1
-        return partial(function, *args, **kwargs)
+        return super().plainly(function, *args, **kwargs)
 
     def late_result(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Late numbers are known by identity, so each must be a new object, as a float is and a small int is not."""
