@@ -24,7 +24,7 @@ class Target:
     any_width: bool = True  # whether vectors may have any number of lanes, or only 2, 4, 8 and 16
     has_fma: bool = True
     keeps_flags: bool = True  # whether it notes a division by zero, an overflow or an invalid operation
-    converts_long_lanes: bool = False  # whether vectors of 64-bit integers become floats in one instruction
+    converted_bits: int = 0  # the widest integers whose vectors become float64 cheaply, and so are divided that way
     group_size: int = 1  # the most work-items in a group
     local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group
     launch_cycles: int = 0  # a kernel that takes fewer than its launch does is left plain, which builds soonest

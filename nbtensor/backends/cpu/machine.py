@@ -47,7 +47,7 @@ class Machine:
             registers=32 if self.is_arm or vector_bytes == 64 else 16,
             cache_bytes=self.cache_bytes,
             has_fma=self.is_arm or "+fma" in self.features,
-            converts_long_lanes=self.is_arm or "+avx512dq" in self.features,
+            converted_bits=64 if self.is_arm or "+avx512dq" in self.features else 32,
         )
 
 

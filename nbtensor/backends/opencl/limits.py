@@ -59,6 +59,8 @@ class Limits:
             any_width=False,
             has_fma=self.has_fma,
             keeps_flags=False,
+            converted_bits=(64 if self.vector_bytes == 64 else 32)
+            * (self.is_cpu and self.has_float64 and self.rounds_division),
             group_size=self.group_size,
             local_bytes=self.local_bytes,
             launch_cycles=LAUNCH_CYCLES * self.is_cpu,

@@ -54,18 +54,18 @@ def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -
     fastmath = fastmath if target.has_fma else fastmath - {"contract"}
     graph = rewrite(graph, (loosen_one_operation, *allowed(LOOSENINGS, fastmath)))
     library = () if target.has_fma else (powers.short_power, call_the_library)
-    dividing = division.RULES if target.converts_long_lanes else ()
+    dividing = (_sparing(each, lambda node: node.dtype.bits > target.converted_bits) for each in division.RULES)
     flags = () if target.keeps_flags else (drop_flagging,)
     return _written_out(graph, (*library, *dividing, *flags, *allowed(SHORTCUTS, fastmath), *RULES))
 
 
 def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:
     """Expands only what a language has no operation of its own for."""
+    return _written_out(graph, (powers.short_power, *(_sparing(each, is_kept) for each in RULES)))
 
-    def sparing(each: Rule) -> Rule:
-        return replace(each, replace=lambda node: None if is_kept(node) else each.replace(node))
 
-    return _written_out(graph, (powers.short_power, *map(sparing, RULES)))
+def _sparing(each: Rule, is_kept: Callable[[UOp], bool]) -> Rule:
+    return replace(each, replace=lambda node: None if is_kept(node) else each.replace(node))
 
 
 def _written_out(graph: UOp, rules: Iterable[Rule]) -> UOp:
