@@ -6,6 +6,9 @@ BIN := .venv/bin
 demo: .venv/with-lab
 	$(BIN)/ipython examples/demo.ipy
 
+lab: .venv/with-lab
+	$(BIN)/nbtensor lab $(ARGS)
+
 test: check
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
