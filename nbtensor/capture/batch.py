@@ -19,3 +19,4 @@ class Batch(NamedTuple):
     originals: Sequence[NDArray[Any]]  # by buffer slot: the user's array that the span belongs to
     fresh: frozenset[int]  # the slots that are filled for the first time; any other that is stored is overwritten
     places: Callable[[], Mapping[UOp, Hashable]]  # for the graph's nodes, `Recorder.place` when each was recorded
+    numbers: Sequence[Any] = ()  # the user's own objects that the scalars were converted from

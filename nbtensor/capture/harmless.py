@@ -50,6 +50,10 @@ PLAIN_DESCRIPTORS = frozenset(
 )
 
 
+class Deferring:
+    """Work that is only described so far. Its operators, and iterating over it, read no array."""
+
+
 def is_inert(value: object, depth: int = 3) -> bool:
     """Whether it is made only of numbers and text, so that nothing done to it can reach an array."""
     kind = type(value)
@@ -88,7 +92,7 @@ def can_unpack(value: Any, depth: int = 1) -> bool:
     if type(value) is np.ndarray:
         return value.ndim > depth
     if type(value) not in STEADY_ITERABLES:
-        return False
+        return depth == 1 and issubclass(type(value), Deferring)
     return depth == 1 or (len(value) <= FEW and all(type(v) in ATOMS or can_unpack(v, depth - 1) for v in value))
 
 
@@ -112,6 +116,8 @@ _RowIterator = type(iter(np.empty(0)))
 def can_operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
     """For an operator, a subscript or a store to one."""
     first = operands[0]
+    if issubclass(type(first), Deferring):
+        return all(issubclass(type(each), Deferring) or type(each) is np.ndarray or is_inert(each) for each in operands)
     if type(first) in CONTAINERS:
         if function is operator.getitem:
             return is_inert(operands[1])

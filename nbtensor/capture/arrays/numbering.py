@@ -37,9 +37,10 @@ def batch_of(memory: Memory, stores: tuple[Store, ...], targets: Sequence[Array]
     for slot in numbered.buffers:
         originals.append(memory.spans[slot].array if slot >= 0 else targets[~slot])
         arrays.append(memory.spans[slot].flat() if slot >= 0 else _flat(targets[~slot]))
+    numbers = [memory.numbers[slot] for slot, _ in numbered.variables]
     scalars = [convert(memory.numbers[slot]) for slot, convert in numbered.variables]
     places = partial(_places, numbered, history, len(history))
-    return Batch(numbered.graph, arrays, scalars, originals, numbered.fresh, places)
+    return Batch(numbered.graph, arrays, scalars, originals, numbered.fresh, places, numbers)
 
 
 def _flat(packed: Array) -> Array:

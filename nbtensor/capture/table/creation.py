@@ -15,7 +15,7 @@ from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import PART_TYPES, Scalar, Value, iota
+from nbtensor.capture.arrays.value import PART_TYPES, Scalar, Value, call, iota
 from nbtensor.capture.declined import UnsupportedError
 from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, is_plain
 from nbtensor.capture.table.entry import attempt, handler, record
@@ -133,14 +133,15 @@ def arange(recording: Recording, *span: Any, dtype: Any = None, **named: Any) ->
 
 
 def _spaced(num: int, start: Value, step: Value, last: Value | None, dtype: DTypeLike) -> Value:
-    points = iota(num).cast(float) * step + start
-    return (points if last is None else iota(num).eq(num - 1).where(last, points)).cast(dtype)
+    points = iota(num).cast(step.dtype) * step + start
+    points = points if last is None else iota(num).eq(num - 1).where(last, points)
+    return (points if np.dtype(dtype).kind in "fc" else call(np.floor, points)).cast(dtype)
 
 
 _SPACED = Rule(_spaced, _spaced, asks_numpy=False, needs_arrays=False)
 
 
-@handler(np.linspace, limits="arrays as ends, and integer dtypes")
+@handler(np.linspace, limits="arrays or complex numbers as ends")
 def linspace(
     recording: Recording,
     start: Any,
@@ -151,15 +152,19 @@ def linspace(
     dtype: Any = None,
 ) -> Any:
     are_flags = type(endpoint) in NUMBERS and type(retstep) in NUMBERS
-    if not (type(start) in _REALS and type(stop) in _REALS and type(num) in INTEGERS and are_flags):
-        raise UnsupportedError("it is compiled for integers and float64 numbers")
-    if not is_plain([dtype]) or attempt(np.dtype, dtype).kind != "f":
-        raise UnsupportedError("it is compiled only for floats")
-    start, stop = attempt(float, start), attempt(float, stop)
-    if num < 2 or not 0 < abs(step := (stop - start) / (int(num) - bool(endpoint))) < math.inf:
-        raise UnsupportedError("it has no finite step", False)
-    points = _SPACED.run(recording, (int(num), start, step, stop if endpoint else None, np.dtype(dtype)), {})
-    return (points, np.float64(step)) if retstep else points
+    if not ({type(start), type(stop)} <= {*_REALS, np.float32} and type(num) in INTEGERS and are_flags):
+        raise UnsupportedError("it is compiled for real numbers as its ends")
+    working = np.dtype(
+        "f4" if np.float32 in (type(start), type(stop)) and np.result_type(start, stop) == "f4" else "f8"
+    )
+    if not is_plain([dtype]) or (dtype := working if dtype is None else attempt(np.dtype, dtype)).kind not in "iufc":
+        raise UnsupportedError("it is compiled only for numbers")
+    with np.errstate(all="ignore"):
+        start, stop = attempt(working.type, start), attempt(working.type, stop)
+        if num < 2 or not 0 < abs(step := (stop - start) / (int(num) - bool(endpoint))) < math.inf:
+            raise UnsupportedError("it has no finite step", False)
+    points = _SPACED.run(recording, (int(num), start, step, stop if endpoint else None, dtype), {})
+    return (points, step) if retstep else points
 
 
 @handler(np.logspace, limits="as for `linspace`; `dtype`")

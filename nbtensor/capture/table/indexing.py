@@ -34,8 +34,14 @@ def _is_basic(key: Any) -> bool:
     return True
 
 
-def _is_mask(key: Any) -> bool:
-    return type(key) is np.ndarray and key.dtype.kind == "b" and key.ndim > 0
+def _led_by_mask(array: Array, key: Any) -> tuple[Array, Array] | None:
+    """For a mask that only basic indices follow: the view that those select, and the mask."""
+    mask, *rest = key if type(key) is tuple and key else (key,)
+    if type(mask) is not np.ndarray or mask.dtype.kind != "b" or not mask.ndim or not _is_basic(tuple(rest)):
+        return None
+    if mask.shape != array.shape[: mask.ndim]:
+        raise UnsupportedError("the mask does not fit the array", False)
+    return _view(array, (*[_WHOLE] * mask.ndim, *rest)) if rest else array, mask
 
 
 def _view(array: Array, key: Any) -> Array:
@@ -45,16 +51,17 @@ def _view(array: Array, key: Any) -> Array:
     return view
 
 
-@handler(operator.getitem, limits="a mask beside other indices")
+@handler(operator.getitem, limits="a mask that is not the first index, or is beside an array")
 def getitem(recording: Recording, array: Any, key: Any) -> Any:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
     if type(key) is str:
         return attempt(array.__getitem__, key)
-    if _is_mask(key):
-        if not recording.defers_scalars or key.shape != array.shape[: key.ndim]:
-            return selected(recording, array, key)
-        key = np.nonzero(recording.contents_of(key))  # a gradient needs the elements themselves
+    if masked := _led_by_mask(array, key):
+        array, mask = masked
+        if not recording.defers_scalars:
+            return selected(recording, array, mask)
+        key = np.nonzero(recording.contents_of(mask))  # a gradient needs the elements themselves
     if not _is_basic(key):
         view, indices = _split(array, key)
         if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
@@ -178,9 +185,10 @@ def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
         if not target.ndim and type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
             raise UnsupportedError("one element is given a sequence", False)
         _assign(recording, target, source)
-    elif _is_mask(key) and type(source) is np.ndarray and source.ndim and key.shape == array.shape[: key.ndim]:
-        where = key[(..., *[None] * (array.ndim - key.ndim))]
-        _assign(recording, array, _spread_over(recording, array, key, source), where)
+    elif type(source) is np.ndarray and source.ndim and (masked := _led_by_mask(array, key)):
+        target, mask = masked
+        where = mask[(..., *[None] * (target.ndim - mask.ndim))]
+        _assign(recording, target, _spread_over(recording, target, mask, source), where)
     else:
         _assign_through_mask(recording, *_split(array, key), source)
 
@@ -251,6 +259,15 @@ def fill(recording: Recording, array: Any, value: Any) -> None:
     if type(array) is not np.ndarray or type(value) not in NUMBERS:
         raise UnsupportedError("it is compiled for a plain array and a number")
     _assign(recording, array, value)
+
+
+@handler(np.fill_diagonal, limits="several values; `wrap`; other than two axes")
+def fill_diagonal(recording: Recording, a: Any, val: Any) -> None:
+    if type(a) is not np.ndarray or a.ndim != 2 or type(val) not in NUMBERS:
+        raise UnsupportedError("it is compiled for a matrix and a number")
+    if recording.memory.is_filled(a) and not recording.defers_scalars:
+        raise UnsupportedError("a copy computes nothing", False)
+    _assign(recording, a, val, record(recording, np.eye, *a.shape, dtype=bool))
 
 
 @handler(np.copyto)

@@ -140,12 +140,18 @@ def _margin(a: Value, axis: int, width: int, mode: str) -> list[Value]:
 
 @rule(np.tril)
 def tril(m: Value, k: Value | None = None) -> Value:
-    return (_offsets(m) <= (k or 0)).where(m, Scalar(0).cast(m.dtype))
+    return (_offsets(m) <= _whole(k)).where(m, Scalar(0).cast(m.dtype))
 
 
 @rule(np.triu)
 def triu(m: Value, k: Value | None = None) -> Value:
-    return (_offsets(m) >= (k or 0)).where(m, Scalar(0).cast(m.dtype))
+    return (_offsets(m) >= _whole(k)).where(m, Scalar(0).cast(m.dtype))
+
+
+def _whole(k: Value | None) -> Value | int:
+    if k is not None and (k.ndim or k.dtype.kind not in "iu"):
+        raise UnsupportedError("the diagonal is not given by an integer")
+    return k or 0
 
 
 def _offsets(m: Value) -> Value:

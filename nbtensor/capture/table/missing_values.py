@@ -31,8 +31,16 @@ def _unless_too_few(result: Value, a: Value, axis: Axes, fewest: float = 1) -> V
 
 def _arithmetic(function: Any, running: Any, ufunc: np.ufunc) -> None:
     @rule(function)
-    def total(a: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Value:
-        return reduced(ufunc, _replaced(a, ufunc.identity), axis, dtype, keepdims)
+    def total(
+        a: Value,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+        initial: Value | None = None,
+        where: Value | None = None,
+    ) -> Value:
+        return reduced(ufunc, _replaced(a, ufunc.identity), axis, dtype, keepdims, initial, where)
 
     @rule(running, limits="float16")
     def running_total(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -229,6 +230,13 @@ def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
         raise UnsupportedError("the shapes differ", False)
     a1, a2 = Value(*a1.parts), Value(*a2.parts)
     return reduced(np.logical_and, a1.eq(a2) | a1.ne(a1) & a2.ne(a2) if equal_nan else a1.eq(a2), None)
+
+
+@rule(np.linalg.vector_norm, limits="several axes")
+def vector_norm(x: Value, /, *, axis: int | None = None, keepdims: bool = False, ord: float = 2) -> Value:
+    if axis is None:
+        return norm(x.flat(), ord).reshape((1,) * x.ndim if keepdims else ())
+    return norm(x, ord, operator.index(axis), keepdims)
 
 
 @rule(np.linalg.norm, limits="matrix norms that need singular values")

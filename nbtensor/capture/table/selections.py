@@ -31,8 +31,6 @@ _REDUCTIONS = {
 
 
 def selected(recording: Recording, array: Array, mask: Array) -> Array:
-    if mask.shape != array.shape[: mask.ndim]:
-        raise UnsupportedError("the mask does not fit the array", False)
     is_first = all(other.array() is None for other in recording.memory.selections.values())
     if is_first and not recording.memory.is_filled(mask):  # a later one would force the earlier to be picked out
         raise UnfilledError

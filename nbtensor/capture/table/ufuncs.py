@@ -134,7 +134,7 @@ class Ufunc(Rule):
             return is_whole and (array.shape, array.dtype)
 
         results: Any = Rule.run(self, recording, args, others) if len(out) == self.ufunc.nout else [None]
-        if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)):
+        if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)) or out[0] is out[1]:
             raise UnsupportedError("`out` is compiled for whole arrays of the results' shapes and dtypes")
         for target, result in zip(out, results, strict=True):
             recording.write(target, recording.value_of(result))
