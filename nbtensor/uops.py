@@ -19,7 +19,7 @@ from nbtensor.capture.syntax import this_thread
 from nbtensor.codegen.program import Options
 from nbtensor.handwritten.calling import Calls
 from nbtensor.handwritten.raw import Parameter, from_uops
-from nbtensor.handwritten.tracing import may_read_arrays
+from nbtensor.handwritten.tracing import reach_of
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir import rewrite as engine
 from nbtensor.ir.handwritten import Custom, Handwritten, siblings
@@ -72,7 +72,7 @@ def kernel(build: Callable[..., UOp]) -> Callable[..., Any]:
     """
 
     def run(recorder: Recorder, /, *arrays: Any, **constants: Any) -> Any:
-        if may_read_arrays((build, constants)):
+        if reach_of((build, constants)).holds_arrays:
             recorder.flush()
         inputs = [np.asarray(plain(recorder, array)) for array in arrays]
         written, calls = _built(build, inputs, constants), Calls(recorder)

@@ -174,7 +174,7 @@ class _Stores:
         memory = UOp(Ops.DEFINE_GLOBAL, dtypes.pointer(output.dtype, math.prod(output.shape)), arg=place.output)
         offset = offset_of(at, row_major_strides(output.shape))
         if place.output in self.boxes:
-            value = self.values[place] = value if gate is TRUE else gate.where(value, self.values.get(place, 0))
+            value = self.values[place] = _overwritten(self.values.get(place, value.like(0)), gate, value)
             return memory.index(offset).store(value) if node is self.last[place] else _NOTHING
         for worker in self.workers:  # of workers that would all write to one element, the first does
             if worker not in offset.ranges | gate.ranges:
@@ -182,6 +182,12 @@ class _Stores:
         address = memory.after(*(order.src if order.op is Ops.GROUP else [order]))
         address = (address if len(address.src) > 1 else memory).index(offset, None if gate is TRUE else gate)
         return address.store(address.load() + value if node.arg.adds else value)
+
+
+def _overwritten(old: UOp, gate: UOp, new: UOp) -> UOp:
+    if old.op is Ops.WHERE and gate is ~old.src[0]:  # the two arms of one branch
+        return old.src[0].where(old.src[1], new)
+    return new if gate is TRUE else gate.where(new, old)
 
 
 def _lie_apart(first: Spans, second: Spans) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from nbtensor.ir.handwritten import Custom, Handwritten, siblings
 Array = NDArray[Any]
 Gradient = Callable[[UOp, UOp, Recorder], list[UOp]]
 
+_value = lru_cache(256)(Value)  # a flush remembers its graph by the identity of its values
+
 
 class Calls:
     """The calls that make up one piece of work, with the faults that are still to be looked at."""
@@ -24,6 +27,7 @@ class Calls:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.faults: list[UOp] = []
+        recorder.peeks += 1  # a trace may depend on anything, so `jit` must not repeat this work without its Python
 
     def inputs(self, arrays: Sequence[Array]) -> list[UOp]:
         """All of them at once, because a flush for one would spoil the nodes of those before it."""
@@ -43,18 +47,17 @@ class Calls:
     def check(self) -> None:
         """Runs only what the checks need, and leaves the rest pending."""
         for fault in self.faults:
-            _raise_any(fault, self.recorder.compute(Value(fault)))
+            _raise_any(fault, self.recorder.compute(_value(fault)))
 
     def arrays_of(self, nodes: Sequence[UOp]) -> list[Array]:
         """They are left pending, unless there are checks: those cannot wait, and are best made in the same pass."""
         recorder = self.recorder
-        arrays = [recorder.array_of(Value(node)) for node in nodes]
+        arrays = [recorder.array_of(_value(node)) for node in nodes]
         if recorder.defers_scalars:
             self.check()
         elif self.faults:
-            found = [recorder.array_of(Value(fault)) for fault in self.faults]
+            found = [recorder.array_of(_value(fault)) for fault in self.faults]
             recorder.flush()
-            recorder.peeks += 1
             for fault, codes in zip(self.faults, found, strict=True):
                 _raise_any(fault, codes)
         return arrays

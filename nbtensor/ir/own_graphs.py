@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from numbers import Real
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def value_faults(node: UOp) -> Iterator[str]:
         yield "has a tag, which only the compiler's passes may set"
     if node.dtype.lanes > 1:
         yield "is a vector; write one value at a time, and the schedule makes the vectors"
-    if node.op is Ops.CONST and (node.src or not isinstance(node.arg, Real) or node.like(node.arg) is not node):
+    if node.op is Ops.CONST and (node.src or not isinstance(node.arg, int | float) or node.like(node.arg) is not node):
         yield "is no constant of its type; make one with UOp.const"
     if node.op not in ARITHMETIC:
         return

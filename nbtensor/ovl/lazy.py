@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nbtensor.capture.harmless import Deferring
 from nbtensor.handwritten.calling import Calls
 from nbtensor.ir import UOp
 from nbtensor.ir.handwritten import Handwritten
@@ -29,7 +30,7 @@ def _standard(name: str, *, reflected: bool = False) -> Callable[..., Call]:
     return method
 
 
-class Lazy(Typed):
+class Lazy(Typed, Deferring):
     """Its operators are those of `stdops`, which are themselves written with this module."""
 
     __array_ufunc__ = None  # so that an array on the left leaves arithmetic to us
@@ -67,9 +68,11 @@ class OperatorOutput(Lazy):
 class Call(Lazy):
     """An operator on its inputs. Item n is output n, and with only one output it stands for that."""
 
-    def __init__(self, kernel: Handwritten, inputs: Sequence[Tensor], outputs: int, pullback: Pullback | None) -> None:
-        self.kernel, self.inputs, self.pullback, self._numbers = kernel, inputs, pullback, range(outputs)
-        self.types = [TensorType.like(each) for each in inputs]
+    def __init__(
+        self, kernel: Handwritten, inputs: Sequence[Tensor], types: Sequence[TensorType], pullback: Pullback | None
+    ) -> None:
+        self.kernel, self.inputs, self.types, self.pullback = kernel, inputs, types, pullback
+        self._numbers = range(len(kernel.outputs) - bool(kernel.checks))
 
     @property
     def tensor_type(self) -> TensorType:  # type: ignore[override]
@@ -150,7 +153,7 @@ def nodes_of(
 
     for call in calls_behind(tensors):
         inputs = list(map(node_of, call.inputs))
-        if [TensorType(node.shape, node.dtype.numpy) for node in inputs] != call.types:
+        if [(node.shape, node.dtype) for node in inputs] != [(t._lengths, t.dtype._element) for t in call.types]:
             raise ValueError(f"an input of {call.kernel.name} has changed its shape or its dtype since the call")
         if not merges:
             is_computed = (isinstance(each, OperatorOutput) for each in call.inputs)

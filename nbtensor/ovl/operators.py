@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import update_wrapper
+from itertools import islice
 from typing import Any, TypeVar
+
+import numpy as np
 
 from nbtensor.capture.harmless import is_inert
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 from nbtensor.handwritten.calling import Calls
-from nbtensor.handwritten.tracing import may_read_arrays
+from nbtensor.handwritten.tracing import reach_of
 from nbtensor.ir import UOp
-from nbtensor.ir.handwritten import siblings
+from nbtensor.ir.handwritten import Handwritten, siblings
 from nbtensor.library import fusing
 from nbtensor.ovl.assignments import with_stores
 from nbtensor.ovl.lazy import Call, Placeholder, Tensor, as_input, nodes_of
@@ -27,6 +30,8 @@ from nbtensor.ovl.types import TensorType
 
 Gradient = TypeVar("Gradient", bound=Callable[..., Any])
 
+MOST_REMEMBERED = 32  # traces of one operator
+
 _Kind = inspect.Parameter
 _differentiating = ContextVar("differentiating", default=False)  # two operators may be each other's gradient
 
@@ -36,12 +41,14 @@ class Operator(Capturable):
 
     __name__: str
     __qualname__: str
+    autograph_info__ = None  # so that `tf.function` calls it as it is, and does not rewrite its source
 
     def __init__(self, function: Callable[..., Any], name: str | None, forbids_none: bool) -> None:
         update_wrapper(self, function, updated=())
         self.__name__ = name or getattr(function, "__name__", type(function).__name__)
         self._function, self._traceable, self._forbids_none = function, with_stores(function), forbids_none
         self._gradient: Callable[..., Any] | None = None
+        self._kernels: dict[Hashable, Handwritten] = {}  # by all that a trace depends on
         parameters = inspect.signature(function).parameters.values()
         by_position = (each for each in parameters if each.kind in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD))
         self._inputs = [each.name for each in by_position if each.default is each.empty]
@@ -49,6 +56,9 @@ class Operator(Capturable):
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def __call__(self, /, *inputs: Any, **constants: Any) -> Call:
+        has_stand_ins = any(isinstance(each, np.ndarray) and not issubclass(type(each), np.ndarray) for each in inputs)
+        if has_stand_ins:  # which `grad` gives in place of arrays
+            return _call_in_a_capture(self, *inputs, **constants)
         call = self._call(inputs, constants)
         if call.pullback is not None and not _differentiating.get():
             tensors = [Placeholder(TensorType.like(each)) for each in (*call.inputs, *call)]
@@ -66,11 +76,16 @@ class Operator(Capturable):
         for name, value in constants.items():
             if value is None and self._forbids_none:
                 raise ValueError(f"{self.__name__} needs a value for its constant {name!r}")
-        traced = self._trace([TensorType.like(each) for each in inputs], constants)
+        types = tuple(map(TensorType.like, inputs))
+        key = reach_of((self._function, constants)).key
+        if key is None or (kernel := self._kernels.get((types, key))) is None:
+            kernel = translate(self._trace(types, constants))
+            if key is not None:
+                self._kernels = {(types, key): kernel, **dict(islice(self._kernels.items(), MOST_REMEMBERED))}
         pullback = (
             None if self._gradient is None else Pullback(self, tuple(map(_Constant, constants.items())), len(inputs))
         )
-        return Call(translate(traced), inputs, len(traced.outputs), pullback)
+        return Call(kernel, inputs, types, pullback)
 
     def _trace(self, types: Sequence[TensorType], constants: Mapping[str, Any]) -> Traced:
         with tracing() as trace:
@@ -100,7 +115,7 @@ class Operator(Capturable):
 
 @fusing
 def _call_in_a_capture(recorder: Recorder, operator: Operator, /, *inputs: Any, **constants: Any) -> Call:
-    if may_read_arrays((operator._function, constants)):
+    if reach_of((operator._function, constants)).holds_arrays:
         recorder.flush()
     return operator(*inputs, **constants)
 

@@ -23,7 +23,9 @@ class Passes(NamedTuple):
 
 
 def passes_of(start: UOp, stop: UOp, step: UOp, known: Knowledge) -> Passes:
-    if start.dtype.is_int and step.op is Ops.CONST and step.arg:
+    if step.op is Ops.CONST and not step.arg:
+        return Passes(UOp.const(0))
+    if start.dtype.is_int and step.op is Ops.CONST:
         first, last = known.exact(start), known.exact(stop)
         if first is not None and last is not None:
             distance, stride = (last - first) * (1 if step.arg > 0 else -1), abs(step.arg)

@@ -48,7 +48,9 @@ class _Evaluate(Capturable):
     """
 
     def __call__(self, output_list: Any, target_language: str | None = None, opt_level: int = 3) -> list[Array]:
-        with Session(Settings(None if target_language is None else _device_name(target_language)), "") as session:
+        if target_language is None:
+            return recorded(output_list, opt_level)
+        with Session(Settings(_device_name(target_language)), "") as session:
             arrays: list[Array] = recorded.join(session.hooks, outside("evaluate"), (output_list, opt_level), {})()
             return arrays
 

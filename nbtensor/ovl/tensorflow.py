@@ -49,6 +49,9 @@ def as_tensorflow(tensor_list: Any, opt_level: int = 3) -> Any:
     return results[0] if len(results) == 1 else list(results)
 
 
+vars(as_tensorflow)["autograph_info__"] = None  # as on an operator
+
+
 def _gradients(
     outputs: Sequence[OperatorOutput], cotangents: Sequence[Tensor], leaves: Sequence[Tensor]
 ) -> list[Tensor]:

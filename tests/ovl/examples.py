@@ -32,13 +32,13 @@ def positive_row_sum(x, gain=2.0):
     return out
 
 
-def _blurred(u):
+def blurred(u):
     out = u.copy()
     out[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
     return [out]
 
 
-@example(rng.normal(size=(19, 45)).astype("f4"), gives=_blurred)
+@example(rng.normal(size=(19, 45)).astype("f4"), gives=blurred)
 @ovl.operator()
 def stencil(u):
     out = ovl.output_like(u)
@@ -66,7 +66,7 @@ def row_scan(x):
     return running, last
 
 
-def _escaped(real, imaginary):
+def escaped(real, imaginary):
     x, y, count = np.zeros((3, len(imaginary), len(real)))
     for _ in range(40):
         inside = x * x + y * y <= 4
@@ -75,7 +75,7 @@ def _escaped(real, imaginary):
     return [count.astype(np.int32)]
 
 
-@example(np.linspace(-2, 1, 43), np.linspace(-1, 1, 11), gives=_escaped)
+@example(np.linspace(-2, 1, 43), np.linspace(-1, 1, 11), gives=escaped)
 @ovl.operator()
 def escape_time(real, imaginary, limit=40):
     counts = ovl.output([imaginary.size, real.size], ovl.int32)
