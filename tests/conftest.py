@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from nbtensor.ir import verify
 
 verify.enabled = True
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
+os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "pocl"))
 
 
 @pytest.fixture(scope="session", autouse=True)

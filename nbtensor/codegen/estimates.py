@@ -7,6 +7,7 @@ import math
 from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
 from nbtensor.codegen.program import Target
 from nbtensor.codegen.transforms import MOST_COPIES
+from nbtensor.codegen.workers import MOST_PRIVATE_BYTES, private_bytes
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.schedule.costs import SHORT_AXIS, cost_of, passes
 
@@ -18,7 +19,7 @@ SHORT_ROW = 16  # elements; rows up to this long are transposed whole
 
 def lane_loops(nest: Nest, target: Target) -> list[UOp]:
     """The loops that gain most from lanes, best first. No value depends on two of them."""
-    if nest.having(Ops.CUSTOM, Ops.CUSTOMI):
+    if nest.having(Ops.CUSTOM, Ops.CUSTOMI) or private_bytes(nest) > MOST_PRIVATE_BYTES // 1024:
         return []
     candidates = [loop for loop in nest.counters if is_static(loop) and loop not in nest.scanned]
     gains = {loop: _gain_from_lanes(nest, loop, target) for loop in reversed(candidates) if loop.extent > 1}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nbtensor.codegen import estimates, heuristics, maths
+from nbtensor.codegen.edges import ungate_edges
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.nest import Nest, bytes_in
 from nbtensor.codegen.normalise import normalise
@@ -47,7 +48,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
     scratch_bytes = sum(-(-bytes_in(memory) // 64) * 64 for memory in Nest(graph).having(Ops.DEFINE_LOCAL))
     if scratch_bytes > target.local_bytes:
         raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
-    for lowering in (
+    lowerings: tuple[Callable[[UOp], UOp], ...] = (
         run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
         *([form_tiles] if target.any_width and target.has_fma else []),
@@ -55,9 +56,10 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
         simplify,
         *([skip_idle_items] if group_size > 1 else []),
         vectorise,
-        *([hold_tiles_in_registers, transpose_in_registers] if target.any_width else []),
+        *([hold_tiles_in_registers, transpose_in_registers] if target.any_width else [ungate_edges]),
         place_prefetches,
-    ):
+    )
+    for lowering in lowerings:
         graph = checked(_run(lowering, graph), Stage.KERNEL)
     instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
     return Phase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.cycles(nest, target) / tasks)

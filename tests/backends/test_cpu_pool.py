@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from nbtensor.backends import find
-from nbtensor.backends import arena
+from nbtensor.backends import arena, find
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import FAULT
 from nbtensor.codegen.program import Phase, Program, Source

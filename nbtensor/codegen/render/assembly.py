@@ -10,23 +10,30 @@ import re
 from collections.abc import Callable
 
 from nbtensor.codegen.program import Source
+from nbtensor.ir import UOp
 
 _FIRST_NODE = 1_000_000  # clear of the metadata that the text has already
 _LOCATION = re.compile(r"\s*\.loc\s+\d+\s+(\d+)")
+_SECTION = re.compile(r"\s*\.(section\s.*|text$)")
 _FOR_THE_TOOLS = re.compile(r"\s*\.(cfi_|file|type|size|globl|p2align)|\.L(tmp|func_)\w+:|\s*$")
 
 
 def render(llvm: Source, assemble: Callable[[str], str]) -> Source:
-    """`assemble` turns LLVM text into an assembly listing. Directives that only guide the assembler are left out."""
-    lines, origin = [], None
+    """`assemble` turns LLVM text into an assembly listing. Constants go last, and the assembler's directives go."""
+    code: list[tuple[str, UOp | None]] = []
+    constants: list[tuple[str, UOp | None]] = []
+    lines, origin = code, None
     for line in assemble(_with_locations(llvm.text)).splitlines():
         if line.lstrip().startswith(".section") and ("debug" in line or "note" in line):
             break
-        if location := _LOCATION.match(line):
+        if section := _SECTION.match(line):
+            lines = code if "text" in section[0] else constants
+        elif location := _LOCATION.match(line):
             origin = llvm.origins[int(location[1]) - 1] if int(location[1]) else None
         elif not _FOR_THE_TOOLS.match(line):
             is_instruction = re.match(r"\t[a-z]", line)
             lines.append((line.expandtabs(8), origin if is_instruction else None))
+    lines = code + constants
     return Source("".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines))
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from nbtensor.codegen.nest import kind_of
+from nbtensor.codegen.nest import kind_of, memory_of
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.program import Program, Source
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
@@ -33,6 +33,7 @@ _OPERATORS = {  # each with how tightly it binds
     Ops.POW: ("**", 9),
     **{op: (sign, 7) for op, sign in {Ops.MUL: "*", Ops.FDIV: "/", Ops.IDIV: "//", Ops.MOD: "%"}.items()},
 }
+_ORDERING = (Ops.AFTER, Ops.GROUP, Ops.END, Ops.DEFINE_REG)
 _UNARY, _ATOM = 8, 10
 _STORAGE = {Ops.DEFINE_GLOBAL: "buffer", Ops.DEFINE_LOCAL: "scratch", Ops.DEFINE_REG: "total"}
 
@@ -71,8 +72,20 @@ class _Listing:
             self.depths[node] = self.depth
             used_deeper.update(source for source in node.src if self.depths.get(source, self.depth) < self.depth)
             self.depth += (node.op is Ops.RANGE) - (node.op is Ops.END)
-        for node in instructions:
+        self.reads: dict[UOp, set[UOp]] = {}  # the memory that each expression would read where it is written out
+        users = ((position, node) for position, node in enumerate(instructions) if node.op not in _ORDERING)
+        last_use = {source: position for position, node in users for source in node.src}
+        for position, node in enumerate(instructions):
+            if node.op is Ops.STORE and isinstance(memory_of(node).arg, str):
+                for value, memories in list(self.reads.items()):
+                    if memory_of(node) in memories and last_use.get(value, 0) > position:
+                        self._name(value)
             self._write(node, named=uses[node] > 1 or node in used_deeper or node in apart)
+
+    def _name(self, node: UOp) -> None:
+        self._line(f"t{self.temporaries} = {self.values[node].text}", node)
+        self.values[node], self.temporaries = _Expression(f"t{self.temporaries}"), self.temporaries + 1
+        del self.reads[node]
 
     def _line(self, text: str, node: UOp) -> None:
         self.lines.append(("    " * self.depth + text, node))
@@ -85,6 +98,7 @@ class _Listing:
             self.depth += 1
         elif node.op is Ops.END:
             self.depth -= 1
+            self.reads = {value: read for value, read in self.reads.items() if node.src[1] not in value.ranges}
         elif node.op is Ops.STORE:
             self._line(f"{src[0].text} = {src[1].text}{self._gate(node, ' if {}')}", node)
         elif node.op is Ops.BREAK:
@@ -98,15 +112,19 @@ class _Listing:
             is_simple = (
                 node.dtype.kind == "p" or node.dtype is dtypes.index or value.text.isidentifier() or not node.src
             )
-            if not is_simple and (named or len(value.text) > LONGEST_EXPRESSION):
-                self._line(f"t{self.temporaries} = {value.text}", node)
-                value, self.temporaries = _Expression(f"t{self.temporaries}"), self.temporaries + 1
             self.values[node] = value
+            if node.dtype.kind != "p":
+                own = {memory_of(node)} if node.op is Ops.LOAD else set()
+                self.reads[node] = own.union(*(self.reads.get(source, ()) for source in node.src))
+            if not is_simple and (named or len(value.text) > LONGEST_EXPRESSION):
+                self._name(node)
 
     def _gate(self, access: UOp, form: str) -> str:
         return "".join(form.format(self.values[gate].text) for gate in access.src[0].src[2:])
 
     def _expression(self, node: UOp, src: list[_Expression]) -> _Expression:
+        if node.op is Ops.XOR and node.dtype.is_bool and src[1].text == "True":
+            return _Expression(f"not {src[0].within(1)}", 0)
         if node.op in _OPERATORS:
             sign, binding = _OPERATORS[node.op]
             if node.op is Ops.ADD and node.src[1].op is Ops.CONST and node.src[1].arg < 0:

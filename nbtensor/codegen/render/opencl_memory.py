@@ -7,6 +7,15 @@ from typing import NamedTuple
 from nbtensor.codegen.render.llvm_values import in_memory
 from nbtensor.codegen.render.opencl_values import Binding, Code, Spelling, call, choice
 from nbtensor.ir import DType, UOp, dtypes
+from nbtensor.ir.args import LOOSE
+
+_NEAR_EDGE = """\
+__attribute__((noinline)) {vector} near_edge_{vector}(__global const {element} *buffer, long start, long last) {{
+    {element} lanes[{width}];
+    #pragma unroll 1
+    for (int lane = 0; lane < {width}; lane++) lanes[lane] = buffer[clamp(start + lane, 0L, last)];
+    return vload{width}(0, lanes);
+}}"""
 
 
 class Address(NamedTuple):
@@ -40,12 +49,25 @@ def load(spell: Spelling, address: Address, dtype: DType) -> Code:
     if dtype.lanes == 1:
         return Code(f"{address.memory}[{address.offset.text}]")
     if address.is_contiguous and address.gate is None:
+        if address.node.tag == LOOSE:
+            return _load_near_edges(spell, address, dtype)
         return call(f"vload{dtype.lanes}", "0", address.start)
     elements, zero = _elements(spell, address, dtype.lanes), spell.literal(0, dtype.scalar)
     if address.gate is not None:
         gates = spell.lanes(address.gate, address.node.src[2].dtype)
         elements = [choice(gate, element, zero) for gate, element in zip(gates, elements, strict=True)]
     return spell.vector(elements, dtype)
+
+
+def _load_near_edges(spell: Spelling, address: Address, dtype: DType) -> Code:
+    """The rare vector that sticks out of its buffer is loaded by a function, which keeps the kernel short."""
+    vector, element, width = spell.type_name(dtype), spell.type_name(dtype.scalar), dtype.lanes
+    name, size = f"near_edge_{vector}", address.node.pointer.size
+    spell.helpers[name] = _NEAR_EDGE.format(vector=vector, element=element, width=width)
+    address = address._replace(offset=spell.name(address.offset, dtypes.index))
+    at = address.offset.text
+    inside = Code(f"0 <= {at} && {at} <= {size - width}", Binding.BOTH)
+    return choice(inside, call(f"vload{width}", "0", address.start), call(name, address.memory, at, str(size - 1)))
 
 
 def store(spell: Spelling, address: Address, value: Code, dtype: DType) -> list[str]:

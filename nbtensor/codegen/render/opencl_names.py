@@ -22,7 +22,7 @@ _TAKEN = frozenset((*_WORDS.split(), *BUILT_IN.values(), *C_NAMES.values()))
 _TYPE = r"(bool|u?char|u?short|u?int|u?long|half|quad|float|double)(\d+(x\d+)?)?"
 # Types, the functions that kernels call, and anything that looks like one of a driver's macros.
 _RESERVED = re.compile(
-    rf"((as|convert|maximum|minimum|trailing_zeros)_)?{_TYPE}|v(load|store)\d+|(get|cl|cles|clk)_.*|\w+_t|[A-Z]\w*[A-Z]\w*"
+    rf"((as|convert|maximum|minimum|near_edge|trailing_zeros)_)?{_TYPE}|v(load|store)\d+|(get|cl|cles|clk)_.*|\w+_t|[A-Z]\w*[A-Z]\w*"
 )
 
 
