@@ -58,26 +58,28 @@ class Jitted(Capturable):
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        roots, variables = (self._function, args, kwargs), partial(self._variables, args, kwargs)
-        if fitting := self._shortcuts.find(roots):
+        shortcuts, variables = self._shortcuts, partial(self._variables, args, kwargs)
+        if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
                 with Session(self._settings, self._place.source, variables) as session:
-                    return session.hooks.with_recorder(self._place, Shortcut.take, *fitting, session.launch)
+                    result = session.hooks.with_recorder(self._place, Shortcut.take, *fitting, session.launch)
+                shortcuts.misses = 0
+                return result
             except UnrepeatableError:
-                pass
-        elif self._shortcuts.is_worth_watching():
-            return self._watched(Session(self._settings, self._place.source, variables, hooks=Witness), roots)
+                del fitting
+        shortcuts.misses += 1
+        if shortcuts.is_worth_watching:
+            return self._watched(Session(self._settings, self._place.source, variables, hooks=Witness), args, kwargs)
         with Session(self._settings, self._place.source, variables) as session:
             return self._enter(session.hooks, self._place, args, kwargs)()
 
-    def _watched(self, session: Session, roots: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
-        witness = session.hooks
-        assert isinstance(witness, Witness)
+    def _watched(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        witness = cast(Witness, session.hooks)
         self._admit_own_package(witness)
-        witness.begin(roots)
+        args, kwargs = witness.begin(self._function, args, kwargs, self._shortcuts.floats_change)
         try:
             with session:
-                result = self._enter(witness, self._place, *roots[1:])()
+                result = self._enter(witness, self._place, args, kwargs)()
             if not session.run.fallbacks:
                 with suppress(UnrepeatableError):
                     self._shortcuts.keep(witness.shortcut(result))

@@ -6,6 +6,7 @@ import ast
 from functools import lru_cache
 from typing import Any
 
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 
 from nbtensor.capture.cell import Cell, compile_cell
@@ -50,6 +51,8 @@ def _cell_number(shell: Any) -> int:
 
 def _compiled(shell: Any, source: str, filename: str) -> Cell:
     tree: ast.Module = shell.transform_ast(shell.compile.ast_parse(source, filename))
+    if DisplayHook.semicolon_at_end_of_expression(source):  # IPython's decorator would look for it on every run
+        tree.body.append(ast.Pass(lineno=1, col_offset=0))
     try:
         return compile_cell(tree, source, filename, shell.compile.flags)
     except SyntaxError as error:

@@ -17,7 +17,6 @@ from IPython.core.magic import (
     magics_class,
     needs_local_scope,
     no_var_expand,
-    output_can_be_silenced,
 )
 
 from nbtensor.backends import DeviceError, find
@@ -46,7 +45,6 @@ class UopMagics(Magics):
 
     @no_var_expand
     @needs_local_scope
-    @output_can_be_silenced
     @line_cell_magic
     def uop(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Run NumPy code as fused, compiled kernels, with the results that it always had.

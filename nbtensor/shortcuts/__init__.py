@@ -1,7 +1,7 @@
 """Repeats a `jit` call without running its Python, when nothing that the Python looked at has changed.
 
 Recording costs some microseconds an operation, which is most of a small call. So a witness watches a call, and if all
-it did was launch one graph, the next call that passes the same checks launches that graph on its own arrays.
+it did was launch graphs, the next call that passes the same checks launches those graphs on its own arrays.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.shortcuts.shortcut import Shortcut
 
 MOST_KEPT = 4
-PATIENCE = 8  # calls in a row that were watched to no avail, after which only one in RETRY is
-RETRY = 64
+PATIENCE = 8  # misses in a row, after which only two calls in RETRY are watched
+RETRY = 128
 
 
 class Shortcuts:
@@ -21,19 +21,23 @@ class Shortcuts:
 
     def __init__(self) -> None:
         self._kept: tuple[Shortcut, ...] = ()
-        self._misses = 0
+        self.misses = 0  # the calls since one was last taken
 
     def find(self, roots: tuple[Any, ...]) -> tuple[Shortcut, list[Any]] | None:
         """One that fits the function, its arguments and its keywords, with the objects that it is to run on."""
         for shortcut in self._kept:
             if (found := shortcut.fit(roots)) is not None and is_deferrable():
-                self._misses = 0
                 return shortcut, found
-        self._misses += 1
         return None
 
+    @property
     def is_worth_watching(self) -> bool:
-        return self._misses <= PATIENCE or self._misses % RETRY == 0
+        return self.misses <= PATIENCE or self.misses % RETRY < 2
+
+    @property
+    def floats_change(self) -> bool:
+        """A function that branches on a float has a shortcut only for a fixed one, so both kinds are tried in turn."""
+        return self.misses % 2 == 0
 
     def keep(self, shortcut: Shortcut) -> None:
         self._kept = (shortcut, *self._kept[: MOST_KEPT - 1])

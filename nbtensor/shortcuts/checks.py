@@ -6,6 +6,7 @@ Objects are known by the route to them, as in "item 0 of the arguments". No chec
 from __future__ import annotations
 
 import dis
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from operator import attrgetter, is_, itemgetter, methodcaller
@@ -59,8 +60,9 @@ class Checks(NamedTuple):
 class Survey:
     """Builds the checks, from the roots outwards. Raises UnrepeatableError at an object that it cannot describe."""
 
-    def __init__(self, roots: tuple[Any, ...], is_entered: Callable[[FunctionType], bool]) -> None:
-        self.is_entered = is_entered
+    def __init__(self, roots: tuple[Any, ...], is_entered: Callable[[FunctionType], bool], free: list[Any]) -> None:
+        """The `free` floats may have other values next time."""
+        self.is_entered, self.free = is_entered, set(map(id, free))
         self.found: list[Any] = [roots]
         self.positions: dict[int, int] = {}  # by id
         self.each: list[Check] = []
@@ -98,7 +100,7 @@ class Survey:
             self.constants.append(value)
         elif type(value) in (tuple, MethodType):
             self._look_inside(position, value)
-        elif describe is not _atom:
+        elif describe not in (_atom, finite_float):
             self.mutables.append(position)
             if is_new:
                 self._look_inside(position, value)
@@ -108,6 +110,8 @@ class Survey:
         kind = type(value)
         if kind is np.ndarray:
             return _form
+        if id(value) in self.free:
+            return finite_float
         if kind in ATOMS or (kind is slice and is_inert(value)):
             return _atom
         if kind in (tuple, list) or (kind is dict and all(type(key) in (str, int) for key in value)):
@@ -148,6 +152,11 @@ class Survey:
         for name in names:
             if self.found[self.add(namespace, get := methodcaller("get", name, ABSENT))] is ABSENT:
                 self.add(self.add(position, attrgetter("__builtins__"), id), get)
+
+
+def finite_float(value: Any) -> Any:
+    """Its type, if it is one. `np.nan` and `np.inf` may be told by their identity."""
+    return type(value) in (float, np.float64, np.float32) and math.isfinite(value) and type(value)
 
 
 def _form(value: Any) -> Any:

@@ -1,60 +1,89 @@
-"""Hooks that watch a call while they record it, and afterwards say how to repeat it, if that can be done."""
+"""Hooks that watch a call while they record it. Whatever a shortcut could not repeat, they count as an escape."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
-from itertools import combinations
 from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.harmless import ATOMS, CONTAINERS, NUMBERS
+from nbtensor.capture.harmless import ATOMS, CONTAINERS, FEW, NUMBERS
 from nbtensor.capture.hooks import Hooks, Step
 from nbtensor.capture.places import Place
+from nbtensor.capture.table.arguments import operand
 from nbtensor.capture.table.entry import TABLE
 from nbtensor.capture.table.rule import Rule
-from nbtensor.shortcuts.checks import Survey, UnrepeatableError
-from nbtensor.shortcuts.shortcut import Getter, Shortcut, window_on
+from nbtensor.capture.table.ufuncs import InPlace
+from nbtensor.shortcuts.checks import Survey, UnrepeatableError, finite_float
+from nbtensor.shortcuts.shortcut import Shortcut, quietly
+from nbtensor.shortcuts.writing import Calculation, Writer
+
+MOST_EVENTS = 64
+MOST_BYTES_HELD = 1 << 24  # a shortcut frees no array before its end, and large work has little to gain from one
 
 _FIXED_ATTRIBUTES: tuple[type, ...] = (*ATOMS, *CONTAINERS, np.ufunc, np.dtype)
+_ONLY_ELEMENT = operator.itemgetter(())
 
 
 class Witness(Hooks):
-    """A number that a reduction gave is *late*: it will differ next time, so only plain arithmetic may depend on it.
+    """A *late* number may differ next time: a reduction gave it, or it is an argument that was seen to change.
 
-    Anything else that a shortcut could not repeat counts as an escape.
+    Only arithmetic and kernels may depend on one. It is known by its identity, so each must be an object of its own.
     """
 
-    def begin(self, roots: tuple[Any, ...]) -> None:
-        self.batch: Batch | None = None
+    def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
+        """Gives the arguments and keywords to make the call with."""
+        self.events: list[Batch | Calculation] = []
         self.late: list[Any] = []
-        self.steps: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []  # what gave each late number but the first
-        self.launch, self.recorder.launch = self.recorder.launch, self.watch_launch
         self.survey: Survey | None = None
+        self.bytes_held = self.explained_peeks = 0
+        self.launch, self.recorder.launch = self.recorder.launch, self.watch_launch
+        if floats_change:
+            args, kwargs = tuple(map(self.freed, args)), {name: self.freed(arg) for name, arg in kwargs.items()}
         try:
-            self.survey = Survey(roots, self.is_users)
+            self.survey = Survey((function, args, kwargs), self.is_users, self.late)
         except UnrepeatableError:
             self.escapes += 1
+        return args, kwargs
+
+    def freed(self, argument: Any) -> Any:
+        if not finite_float(argument):
+            return argument
+        self.late.append(argument * 1)  # a copy, as the argument may also be one of the function's constants
+        return self.late[-1]
+
+    def shortcut(self, result: Any) -> Shortcut:
+        """How to repeat the call that gave this result. Raises UnrepeatableError if it cannot be done."""
+        if self.escapes or self.survey is None or self.recorder.peeks != self.explained_peeks:
+            raise UnrepeatableError
+        return Writer(self.survey, self.late).shortcut(self.events, result)
 
     def let_go(self) -> None:
-        self.survey, self.batch, self.recorder.launch = None, None, self.launch
+        self.survey, self.events, self.recorder.launch = None, [], self.launch
 
     def watch_launch(self, batch: Batch) -> None:
-        self.escapes += self.batch is not None
-        self.batch = None if self.escapes else batch
+        self.escapes += self.bytes_held > MOST_BYTES_HELD
+        self.bytes_held += sum(batch.arrays[slot].nbytes for slot in batch.fresh)
+        self.note(batch)
         self.launch(batch)
 
-    def is_late(self, value: Any) -> bool:
-        """Whether it is or holds a late number."""
+    def note(self, event: Batch | Calculation) -> None:
+        self.escapes += len(self.events) == MOST_EVENTS
+        self.events = [] if self.escapes else [*self.events, event]
+        if type(event) is Calculation and not self.escapes:
+            self.late.append(event.result)
+
+    def is_late(self, value: Any, depth: int = 3) -> bool:
+        """Whether it is a late number, or may hold one."""
         if type(value) is slice:
             value = value.start, value.stop, value.step
-        if type(value) is tuple or type(value) is list:
-            return len(value) > len(self.late) + 16 or any(type(v) in CONTAINERS or self.is_late(v) for v in value)
-        return any(value is number for number in self.late)
+        if type(value) not in CONTAINERS:
+            return any(value is number for number in self.late)
+        items = value.values() if type(value) is dict else value
+        return not depth or len(items) > FEW or any(self.is_late(item, depth - 1) for item in items)
 
     # Hooks
 
@@ -67,102 +96,54 @@ class Witness(Hooks):
         return super().read(value)
 
     def record(self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        self.escapes += bool(self.late) and function is not getattr and function is not len
-        step = super().record(place, function, args, kwargs)
-        if self.escapes or self.recorder.peeks == len(self.late[:1]):
+        if self.escapes:
+            return super().record(place, function, args, kwargs)
+        rule, skipped = _rule_of(function)
+        if self.late:
+            readers = dict(enumerate(rule.positional[skipped:] if rule else ()))
+            settings = [arg for at, arg in enumerate(args) if readers.get(at) is not operand or not _is_float(arg)]
+            self.escapes += any(map(self.is_late, (*settings, *kwargs.values())))
+        events, step = len(self.events), super().record(place, function, args, kwargs)
+        if self.escapes or self.recorder.peeks == self.explained_peeks:
             return step
-        result = step()
-        self.late += [result] * isinstance(result, np.number)  # an array would be kept alive, and so be stored
-        self.escapes += not (self.recorder.peeks == 1 and isinstance(result, np.number) and _is_one_rule(function))
+        batches = [event for event in self.events[events:] if type(event) is Batch]
+        cells = [each.originals[slot] for each in batches for slot in each.fresh if not each.originals[slot].ndim]
+        result, self.explained_peeks = step(), self.explained_peeks + 1
+        # Other entries of the table may go on to alter what the kernel gave.
+        self.escapes += not (rule and len(cells) == 1 and isinstance(result, np.number))
+        self.note(Calculation(_ONLY_ELEMENT, tuple(cells), result))
         return [result].pop
 
     def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         if self.survey and not self.escapes:
             try:
                 if self.late and any(map(self.is_late, (*args[function is operator.getitem :], *kwargs.values()))):
-                    return [self.late_result(function, args, kwargs)].pop
+                    return [self.calculated(function, args, kwargs)].pop
                 if function is getattr and not isinstance(args[0], _FIXED_ATTRIBUTES):
                     self.survey.attribute(*args)
-            except (UnrepeatableError, ArithmeticError, ValueError, TypeError):
+            except UnrepeatableError:
                 self.escapes += 1
         return super().plainly(function, *args, **kwargs)
 
-    def late_result(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Late numbers are known by identity, so each must be a new object, as a float is and a small int is not."""
+    def calculated(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_method = type(getattr(function, "__self__", None)) in CONTAINERS
         if kwargs or is_method or not all(type(arg) in NUMBERS for arg in args):
             raise UnrepeatableError
-        with np.errstate(all="raise"):
-            result = function(*args)
+        result = quietly(function, args)
         if not isinstance(result, float | np.number) or any(result is arg for arg in args):
             raise UnrepeatableError
-        self.late.append(result)
-        self.steps.append((function, args))
+        self.note(Calculation(function, args, result))
         return result
 
-    # Afterwards
 
-    def shortcut(self, result: Any) -> Shortcut:
-        """How to repeat the call that gave this result. Raises UnrepeatableError if it cannot be done."""
-        survey, batch = self.survey, self.batch
-        if self.escapes or survey is None or batch is None or self.recorder.peeks != len(self.late[:1]):
-            raise UnrepeatableError
-        fresh = [batch.originals[slot] for slot in sorted(batch.fresh)]
-        objects = [*survey.found, *fresh, *self.late]
-        positions = {id(value): position for position, value in reversed(list(enumerate(objects)))}
-        arrays = {
-            position: objects[position] for position in positions.values() if type(objects[position]) is np.ndarray
-        }
-        if any(np.may_share_memory(*pair) for pair in combinations(arrays.values(), 2)):
-            raise UnrepeatableError
-
-        built: set[int] = set()
-
-        def getter(value: Any) -> Getter:
-            if type(value) is tuple:
-                return partial(_applied, lambda *items: items, tuple(map(getter, value)))
-            if id(value) in positions:
-                return operator.itemgetter(positions[id(value)])
-            if type(value) in (list, dict) and id(value) not in built:  # the call made it, and it turns up once
-                built.add(id(value))
-                if type(value) is list:
-                    return partial(_applied, lambda *items: [*items], tuple(map(getter, value)))
-                return partial(_applied, lambda *pairs: dict(pairs), tuple(map(getter, [*value.items()])))
-            if type(value) not in ATOMS:
-                raise UnrepeatableError
-            return lambda _: value
-
-        windows = [window_on(span, arrays) for span in batch.arrays]
-        owners = [window.position for window in windows]
-        overwritten = {owners[store.src[0].slot] for store in batch.graph.src if store.src[0].slot not in batch.fresh}
-        numbers = [positions[id(array)] for array in fresh if not array.ndim]
-        if not all(array.flags.owndata for array in (*fresh, *map(arrays.__getitem__, overwritten))):
-            raise UnrepeatableError
-        if (overwritten and self.steps) or (self.late and len(numbers) != 1):
-            raise UnrepeatableError
-        epilogue: list[Getter] = [partial(_number_at, *numbers)] if self.late else []
-        return Shortcut(
-            survey.checks(),
-            [(one, other) for one in overwritten for other in arrays if one != other < len(survey.found)],
-            [(array.shape, array.dtype, array.strides) for array in fresh],
-            batch._replace(arrays=(), originals=()),
-            [getter(span) if id(span) in positions else at.on for span, at in zip(batch.arrays, windows, strict=True)],
-            owners,
-            epilogue + [partial(_applied, function, tuple(map(getter, args))) for function, args in self.steps],
-            getter(result),
-        )
+def _is_float(value: Any) -> bool:
+    return issubclass(type(value), float | np.floating)
 
 
-def _is_one_rule(function: Any) -> bool:
-    """Whether its result comes straight from the kernel. Other entries of the table may go on to alter theirs."""
-    if type(function) is BuiltinMethodType:
+def _rule_of(function: Any) -> tuple[Rule | None, int]:
+    """The rule that records the function, if one does, and how many of its arguments are bound to the function."""
+    if is_bound := type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
         function = getattr(type(function.__self__), function.__name__, None)
-    return isinstance(TABLE.get(id(function)), Rule)
-
-
-def _applied(function: Callable[..., Any], getters: tuple[Getter, ...], objects: list[Any]) -> Any:
-    return function(*[get(objects) for get in getters])
-
-
-def _number_at(position: int, objects: list[Any]) -> Any:
-    return objects[position][()]
+    entry = TABLE.get(id(function))
+    entry = TABLE[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
+    return entry if isinstance(entry, Rule) else None, int(is_bound)

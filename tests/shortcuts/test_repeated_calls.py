@@ -53,6 +53,7 @@ def reads_everything(x):
         lambda x: np.sqrt(np.mean((x - 1) ** 2)) / len(x),
         lambda x: (x[1:] - x[:-1], x, 2, (x * np.float32(math.pi),)),
         lambda x: x.reshape(2, 4).T * 2,
+        lambda x: {"z": [(x - x.max()) / (x.min() + 0.5)]},
     ],
 )
 def test_a_repeated_call_records_nothing_and_reads_new_values(function, recorded):
@@ -110,6 +111,30 @@ def test_numbers_that_compare_equal_are_told_apart(number):
     assert (got.dtype, got.tobytes()) == (want.dtype, want.tobytes())
 
 
+def test_floats_that_keep_changing_need_no_recording(recorded):
+    def step(x, t, *, dt):
+        x += np.maximum(x * 2.0 * math.cos(t), t) * (dt / 2)
+
+    fast, ours, theirs = nbtensor.jit(step), ramp(), ramp()
+    for number, t in enumerate([2.0, 2.0, 2.0, 1.0, 2.0, 3.0, 0.0, -4.0]):
+        recorded.clear()
+        fast(ours, t, dt=np.float64(number + 1))
+        step(theirs, t, dt=np.float64(number + 1))
+    assert np.array_equal(ours, theirs)
+    assert not recorded
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, k: x * k if k > 2 else -x, lambda x, k: x**k, lambda x, k: x * k**0.5, lambda x, k: x.astype("f4") * k],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_float_that_decides_more_than_a_value_is_heeded(function):
+    fast = nbtensor.jit(function)
+    for k in (0.3, 0.7, 1.1, 2.0, 4.0, -1.0, 1e300, math.nan):
+        assert_close(fast(ramp(), k), function(ramp(), k))
+
+
 def test_arguments_that_come_to_share_memory():
     def add_into(target, source):
         target += source[::-1]
@@ -162,7 +187,9 @@ def test_side_effects_happen_on_every_call(monkeypatch, capsys):
         lambda x: (x.sum(),) > (0,),
         lambda x: int(x.sum()),
         lambda x: x * x[0],
-        lambda x: x / x.sum(),
+        lambda x: x ** x.max(),
+        lambda x: np.linspace(0, x.sum(), 3),
+        lambda x: x * [x.sum()],
         lambda x: [v * 2 for v in x],
     ],
 )
