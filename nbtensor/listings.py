@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from nbtensor.backends import DeviceError, find
 from nbtensor.backends.cpu.compiler import assembly as assemble
 from nbtensor.backends.cpu.executable import CpuBinary
 from nbtensor.backends.cpu.machine import Machine
@@ -34,7 +33,7 @@ def compiled_form(binary: Binary) -> str:
 
 
 def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str], sites: Mapping[UOp, Site]) -> Source:
-    """The form that the device compiled shows the instructions that ran. Another device's is what that one would run.
+    """The form that the device compiled shows the instructions that ran. The other is for this CPU or a typical GPU.
 
     `names` says what the user calls some of the body's buffers, and `sites` where its nodes were written.
     """
@@ -54,7 +53,7 @@ def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str
             machine = binary.machine if isinstance(binary, CpuBinary) else Machine.host()
             return assembly.render(listing("llvm", binary, options, names, sites), partial(assemble, machine=machine))
         case "opencl":
-            program = binary.program if form == compiled_form(binary) else lowered_for(_opencl_target())
+            program = binary.program if form == compiled_form(binary) else lowered_for(TYPICAL_GPU)
             written = ((node, sites.get(origin)) for node, origin in program.origins.items())
             named = {node: site.place.name for node, site in written if site and site.place.name}
             return opencl.render(_fully_linked(program), names, named)
@@ -111,10 +110,3 @@ def _ends_of_lines(program: Program, sites: Mapping[UOp, Site]) -> set[UOp]:
     lines = {node: site.line for node, site in sites.items() if node.op is not Ops.LOAD}
     ends = {each for node, line in lines.items() for each in node.src if lines.get(each, line) != line}
     return {node for node, origin in program.origins.items() if origin in ends}
-
-
-def _opencl_target() -> Target:
-    try:
-        return find("opencl").target
-    except DeviceError:
-        return TYPICAL_GPU

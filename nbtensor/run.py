@@ -17,8 +17,9 @@ from nbtensor.capture.places import Site
 from nbtensor.check import Difference
 from nbtensor.codegen.addressing import kernel_names
 from nbtensor.codegen.program import Options, Source
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import Array
+from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.trace import Step
 from nbtensor.listings import compiled_form, handed_down, listing, lowering_steps
 from nbtensor.schedule.plan import Launch
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 MOST_GRAPHS = 256
 MOST_FALLBACKS = 1000
 MOST_REMARKS = 8
+
+_SHARED = VIEWS | {Ops.BUFFER, Ops.CONST, Ops.COPY}
 
 
 class Fallback(NamedTuple):
@@ -75,6 +78,11 @@ class Part:
         """What the user calls the array in each slot, as far as that is known."""
         return {slot: site.place.name for slot, site in self.stored.items() if site.place.name} | dict(self.variables)
 
+    def lines_of(self, launch: Launch) -> dict[UOp, int]:
+        """For the nodes that do its work. Inputs and their views are shared by all the lines that read them."""
+        work = [*(node for node in launch.nodes if node.op not in _SHARED), *launch.stored]
+        return {node: self.sites[node].line for node in work if node in self.sites}
+
 
 @dataclass(eq=False, repr=False)
 class Kernel:
@@ -88,8 +96,7 @@ class Kernel:
     @property
     def lines(self) -> tuple[int, ...]:
         """The lines whose work it does."""
-        sites = (part.sites.get(node) for part, launch in self._uses for node in launch.nodes)
-        return tuple(sorted({site.line for site in sites if site}))
+        return tuple(sorted({line for part, launch in self._uses for line in part.lines_of(launch).values()}))
 
     @property
     def source(self) -> str:
@@ -109,7 +116,7 @@ class Kernel:
     def _linked(self, source: Source) -> list[tuple[str, int | None]]:
         """Each line of a listing, with the line of the cell whose work it does."""
         part, launch = self._uses[0]
-        lines = {node: part.sites[node].line for node in launch.nodes if node in part.sites}
+        lines = part.lines_of(launch)
         known = {node: lines[origin] for node, origin in launch.origins.items() if origin in lines}
         found = handed_down(known, launch.body.toposort())
         pairs = zip(source.text.split("\n"), source.origins, strict=False)

@@ -79,13 +79,14 @@ def agreement(differences: Sequence[Difference]) -> Finding:
 def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
     is_the_whole = not run.fallbacks and benchmark.other_seconds < benchmark.ours.median
     scope = "" if is_the_whole else " on the compiled work"
+    rival = f"an imitation in NumPy{scope}" if benchmark.caveat else f"NumPy{scope}"
     if benchmark.speedup < 1:
-        yield Finding(f"{ratio(1 / benchmark.speedup)} slower than NumPy{scope}", "warn")
+        yield Finding(f"{ratio(1 / benchmark.speedup)} slower than {rival}", "warn")
         return
-    yield Finding(f"{ratio(benchmark.speedup)} faster than NumPy{scope}", "good")
+    yield Finding(f"{ratio(benchmark.speedup)} faster than {rival}", "plain" if benchmark.caveat else "good")
     if benchmark.repaid_after is None:
         yield Finding("too small to repay recording", "warn")
-    else:
+    elif not benchmark.caveat:
         yield Finding(f"compiling is repaid after {count(benchmark.repaid_after, 'run')}")
 
 

@@ -20,8 +20,8 @@ SECONDS_EACH = 0.9
 SECONDS_TO_RECORD = 0.5e-3  # the most that a short cell should need, once it is warm
 
 _IMITATED = (
-    "NumPy was timed on an imitation of some of this work (complex numbers, random draws or a function that it "
-    "lacks), so your own NumPy code may be faster than this."
+    "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
+    "function that it lacks), so your own NumPy code may be faster than this."
 )
 
 
@@ -58,6 +58,7 @@ class Outcome(NamedTuple):
 class Comparison(NamedTuple):
     numpy: Timing
     outcomes: list[Outcome]
+    caveat: str | None = None
 
 
 def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:
@@ -65,9 +66,11 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
     with explained():
         trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
         ours, numpy = side_by_side(trials, seconds, progress)
-    is_faithful = all(Baseline(case.part.graph, case.part.sites).is_faithful for case in work.cases)
-    caveat = None if is_faithful else _IMITATED
-    return Benchmark(run.device, ours, numpy, run._compile_seconds, run._other_seconds, caveat)
+    return Benchmark(run.device, ours, numpy, run._compile_seconds, run._other_seconds, _caveat(work))
+
+
+def _caveat(work: Workload) -> str | None:
+    return None if all(Baseline(case.part.graph, case.part.sites).is_faithful for case in work.cases) else _IMITATED
 
 
 def checked(work: Workload, progress: Progress) -> Run:
@@ -99,4 +102,4 @@ def compare(
         *timings, numpy = side_by_side(contenders, seconds, within(progress, 0.4, 1.0))
     for number, timing in zip(trials, timings, strict=True):
         outcomes[number] = outcomes[number]._replace(timing=timing)
-    return Comparison(numpy, outcomes)
+    return Comparison(numpy, outcomes, _caveat(work))

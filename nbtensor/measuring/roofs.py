@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbtensor.backends import Device, find
+from nbtensor.backends.caching import CachingDevice
 from nbtensor.codegen import maths
 from nbtensor.codegen.nest import Nest, memory_of, spanned
 from nbtensor.codegen.program import Options
@@ -19,7 +20,7 @@ from nbtensor.ir.ops import POINTWISE
 from nbtensor.measuring import replay
 from nbtensor.measuring.progress import Progress, within
 from nbtensor.measuring.timing import side_by_side
-from nbtensor.measuring.workload import Workload, explained
+from nbtensor.measuring.workload import CannotMeasure, Workload, explained
 from nbtensor.schedule.costs import passes
 from nbtensor.schedule.plan import Launch
 
@@ -82,6 +83,8 @@ def _bytes(body: UOp) -> int:
 
 def roofline(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Roofline:
     """Here a maths function counts as the arithmetic that it was compiled to."""
+    if not isinstance(work.run._device, CachingDevice):
+        raise CannotMeasure("A roofline is drawn for one device at a time.")
     with explained():
         ready = replay.compiled(work)
         device = find(ready.run.device)

@@ -44,7 +44,10 @@ def side_by_side(trials: Sequence[tuple[str, Trial]], seconds: float, progress: 
         for number, (name, trial) in enumerate(trials):
             done = (turn * len(trials) + number) / (TURNS * len(trials))
             began, taken = perf_counter(), list[float]()
-            while not taken or (perf_counter() - began < seconds / TURNS and len(taken) < 2 * MOST_SAMPLES_IN_A_TURN):
+            least = 1 if turn else 2  # some drivers compile at the first launch
+            while len(taken) < least or (
+                perf_counter() - began < seconds / TURNS and len(taken) < 2 * MOST_SAMPLES_IN_A_TURN
+            ):
                 progress(done, f"timing {name}")
                 taken.append(trial())
             samples[number] += taken[len(taken) // 2 :]

@@ -5,7 +5,7 @@ import pytest
 
 import nbtensor
 from nbtensor import verdict
-from nbtensor.measuring import Benchmark, flops_and_bytes, replay, sweeping
+from nbtensor.measuring import Benchmark, comparing, flops_and_bytes, progress, replay, sweeping
 from nbtensor.measuring.resizing import Stretch
 from nbtensor.measuring.timing import Timing, side_by_side
 from tests import notebook
@@ -31,6 +31,12 @@ def test_bench_leaves_its_figures_on_the_run_and_plots_them():
     times, _, roofline = (plot.text for plot in plots.select("figure > svg"))
     assert verdict.duration(run.benchmark.numpy.median) in times
     assert "map_1" in roofline
+
+
+def test_an_imitation_is_not_passed_off_as_numpy():
+    work = workload("y = nbtensor.random.default_rng(1).random(99) * x", "import nbtensor.random; x = np.ones(99)")
+    work.run.benchmark = comparing.benchmark(work, progress.silent, seconds=0)
+    assert "than an imitation in NumPy" in verdict.line(work.run)
 
 
 def test_a_matrix_product_counts_as_the_textbook_has_it():

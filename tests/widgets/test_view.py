@@ -62,6 +62,18 @@ def test_the_schedule_shows_transfers_transforms_and_reasons():
     assert all(f"{name} " in schedule.select_one("details").text for name in TRANSFORMS)
 
 
+def test_several_devices_each_get_a_lane():
+    schedule = view("y = x * 2", flags="--device cpu,opencl:as-gpu")["Schedule"]
+    lanes = [lane.find_previous_sibling("span").text for lane in schedule.select(".nbt-lane")]
+    assert {"cpu", "opencl:0:as-gpu", "opencl:0:as-gpu transfers"} <= set(lanes)
+    assert [re.search(r"on (\S+)", card.text)[1] for card in schedule.select(".nbt-card")] == ["cpu", "opencl:0:as-gpu"]
+
+
+def test_a_line_does_not_belong_to_a_kernel_just_because_both_read_one_array():
+    view("a = x * 2\nb = np.cumsum(x, axis=0)")
+    assert sorted(kernel.lines for kernel in nbtensor.last_run().kernels) == [(2,), (3,)]
+
+
 def test_the_default_view_holds_the_code_that_ran(device):
     listings = [code.text for code in view("y = x * 2 + 1", flags=f"--device {device}")["Kernels"].select("pre")]
     (kernel,) = nbtensor.last_run().kernels

@@ -32,6 +32,7 @@ class Timeline(NamedTuple):
 
 class Card(NamedTuple):
     kernel: Kernel
+    device: str  # if the run has several
     launches: int
     seconds: float | None  # of the first
     flops: int
@@ -51,17 +52,16 @@ def timeline(run: Run, most: int) -> Timeline:
     for part in run._parts.values():
         events = [event for event in part.events if event.kind != "fault"]
         for event in events:
-            size = event.size
-            transferred, total = transferred + size, total + 1
+            transferred, total = transferred + event.size, total + 1
             if total > most:
                 continue
-            device = getattr(event, "device", "") or run.device
+            device = event.device or run.device
             if event.kind == "kernel":
                 number = numbers[part.executable.plan.launches[event.number].body]
                 lanes[device].append(Bar(run.kernels[number].name, number, clock + event.start, event.seconds, 0))
             else:
                 label = f"{event.kind} {part.names.get(event.number, '')}".strip()
-                lanes[f"{device} transfers"].append(Bar(label, None, clock + event.start, event.seconds, size))
+                lanes[f"{device} transfers"].append(Bar(label, None, clock + event.start, event.seconds, event.size))
         clock += max((event.start + event.seconds for event in events), default=0.0)
     end = max((bar.start + bar.seconds for bars in lanes.values() for bar in bars), default=0.0)
     return Timeline(dict(sorted(lanes.items())), end, transferred, max(total - most, 0))
@@ -79,6 +79,7 @@ def _card(kernel: Kernel, manual: dict[str, str]) -> Card:
     names = {store.src[1]: part.names.get(store.src[0].slot) for store in part.graph.src}
     return Card(
         kernel,
+        first.device if first else "",
         sum(part.runs for part, _ in kernel._uses),
         first.seconds if first else None,
         *flops_and_bytes(launch),

@@ -47,7 +47,6 @@ def rows(run: Run, detail: Detail) -> list[Row]:
             savings[line].append(saving)
 
     texts = run._source.rstrip().split("\n")
-    texts[0] = texts[0].removeprefix("# ") if texts[0].startswith("# %%uop") else texts[0]
     wanted = [*fallbacks, *kernels]  # fallbacks first, in case there is no room for all
     wanted += [line + step for line in wanted for step in range(-NEAR, NEAR + 1)]
     wanted += range(1, len(texts) + 1) if len(texts) <= SHORT_SOURCE else ()
@@ -55,6 +54,8 @@ def rows(run: Run, detail: Detail) -> list[Row]:
     shown = [texts[line - 1] for line in numbers]
     fits = sum(map(len, shown)) <= detail.source_characters
     codes = python_lines(shown, detail.source_characters // (1 if fits else len(shown)))
+    if numbers[:1] == [1] and shown[0].startswith("# %%uop"):  # the magic's own line, which capture made a comment
+        codes[0] = codes[0].replace("# ", "", 1)
     return [
         Row(line, code, kernels[line], fallbacks[line][:MOST_NOTES], savings[line][:MOST_NOTES], line > before + 1)
         for line, before, code in zip(numbers, [0, *numbers], codes, strict=False)
