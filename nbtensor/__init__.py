@@ -27,6 +27,7 @@ __all__ = [
     "last_run",
     "value_and_grad",
 ]
+_MODULES = ("math", "ovl", "random", "uops")
 
 
 def last_run() -> Run | None:
@@ -41,6 +42,11 @@ def devices() -> list[Device]:
 
 def __getattr__(name: str) -> ModuleType:
     """The public modules are imported when they are first asked for."""
-    if name in ("math", "ovl", "random", "uops"):
+    if name in _MODULES:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """Completion offers only what is public."""
+    return [*__all__, *_MODULES]

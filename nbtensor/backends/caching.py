@@ -89,6 +89,9 @@ class CachingDevice(ABC, Generic[Compiled]):
         self._binaries.discard((body, Options(fastmath=fastmath)))
         self._executables.clear()
 
+    def __repr__(self) -> str:
+        return f"<Device {self.name}: {self.properties.model}>"
+
     def _executable(self, graph: UOp, options: Options, built: list[bool]) -> Executable:
         def compiled(body: UOp, own: Options) -> Compiled:
             try:

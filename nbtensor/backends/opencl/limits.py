@@ -53,14 +53,14 @@ class Limits:
 
     @property
     def target(self) -> Target:
+        has_avx512, divides_exactly = self.vector_bytes == 64, self.has_float64 and self.rounds_division
         return Target(
             self.vector_bytes if self.is_cpu else 0,
-            registers=32 if self.vector_bytes == 64 else 16,
+            registers=32 if has_avx512 else 16,
             any_width=False,
             has_fma=self.has_fma,
             keeps_flags=False,
-            converted_bits=(64 if self.vector_bytes == 64 else 32)
-            * (self.is_cpu and self.has_float64 and self.rounds_division),
+            converted_bits=(64 if has_avx512 else 32) if self.is_cpu and divides_exactly else 0,
             group_size=self.group_size,
             local_bytes=self.local_bytes,
             launch_cycles=LAUNCH_CYCLES * self.is_cpu,
