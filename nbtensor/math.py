@@ -242,3 +242,7 @@ def matmul_axpby(
         recorder.flush()
         return axpby(items[0] @ items[1], *items[2:])
     return recorded(recorder, lambda left, right, *rest: [axpby(matmul(left, right), *rest)], *items)[0]
+
+
+def __dir__() -> list[str]:
+    return __all__

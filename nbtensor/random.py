@@ -126,3 +126,7 @@ def split(recorder: Recorder, seed: SupportsIndex, count: int = 2) -> NDArray[np
     key, (length,) = _word(recorder, seed, "seed"), _lengths(recorder, (count,))
     seeds: NDArray[np.uint64] = evaluate.threefry(np.arange(length, dtype=np.uint64) + _SEEDS, np.array([key]))
     return seeds
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -148,3 +148,7 @@ def rewrite(graph: UOp, *rules: Rule) -> Rewriting:
     with recording() as trace:
         result = with_own_rules(graph, _only_rules(rules))
     return Rewriting(result, tuple(firing for step in trace.steps for firing in step.firings))
+
+
+def __dir__() -> list[str]:
+    return __all__

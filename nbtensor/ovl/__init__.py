@@ -87,11 +87,13 @@ __all__ = [
     "arctan",
     "arctan2",
     "as_tensorflow",
+    "cache_directory",
     "cast",
     "ceil",
     "clear_op_cache",
     "cos",
     "cosh",
+    "cuda_enabled",
     "elif_",
     "else_",
     "epsilon",
@@ -137,6 +139,7 @@ __all__ = [
     "uint32",
     "uint64",
     "variable",
+    "version",
     "zeros",
 ]
 
@@ -146,3 +149,7 @@ def __getattr__(name: str) -> Any:
     if name not in _FACTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _FACTS[name]()
+
+
+def __dir__() -> list[str]:
+    return __all__

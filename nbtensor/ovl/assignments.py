@@ -9,6 +9,7 @@ import ast
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -26,6 +27,11 @@ class _Assignment:
         self.start = next(current().serials)
         self.before = {name: _bound(read) for name, read in readers.items()}
 
+    @staticmethod
+    def now(value: Any) -> Any:
+        """What a variable holds, which a later store does not change."""
+        return Scalar(value._read(), value.dtype) if isinstance(value, Variable) else value
+
     def finish(self, *values: Any) -> list[object]:
         """What the names are to be bound to. All is read before anything is stored, so `a, b = b, a` swaps."""
         bindings, stores = [], []
@@ -33,7 +39,7 @@ class _Assignment:
             if isinstance(value, Variable) and value._memory.number > self.start:
                 current().names[value._memory] = name
             elif isinstance(old, Variable) and old._block and old._block.is_open:
-                stores.append((old, Scalar(value._read(), value.dtype) if isinstance(value, Variable) else value))
+                stores.append((old, self.now(value)))
                 value = old
             bindings.append(value)
         for target, value in stores:
@@ -69,6 +75,15 @@ def with_stores(function: Callable[..., Any]) -> Callable[..., Any]:
     return twin
 
 
+@lru_cache(256)
+def lines_of_blocks_left(code: CodeType) -> frozenset[int]:
+    """Where a `with` ends in a jump. Python would take it while tracing, and so for every worker."""
+    definition = _definition_of(code)
+    blocks = (node for node in ast.walk(definition) if isinstance(node, ast.With)) if definition else ()
+    left = (block for block in blocks if isinstance(block.body[-1], ast.Return | ast.Break | ast.Continue))
+    return frozenset(line for block in left for line in range(block.lineno, block.items[-1].context_expr.lineno + 1))
+
+
 def _code_in(code: CodeType) -> Iterator[CodeType]:
     return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
@@ -92,15 +107,20 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, namespace: Mapping[str, object]) -> None:
         self.namespace, self.has_changed = namespace, False
         self.names: set[str] = set()
+        self.copied: set[str] = set()  # those that `=` or `+=` stores to, as no program of opveclib's does
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         outer, inside = self.names, list(ast.walk(node))
         self.names = {name for each in inside if isinstance(each, ast.Nonlocal) for name in each.names} & outer
-        for statement in inside:
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and self._makes_a_variable(statement.value):
-                self.names.update(_targets(statement))
+        assigned, outer_copied = set[str](), self.copied
+        for each in inside:
+            if isinstance(each, ast.Assign | ast.AnnAssign):
+                (self.names if self._makes_a_variable(each.value) else assigned).update(_targets(each))
+            elif isinstance(each, ast.AugAssign) and not isinstance(each.op, ast.LShift):
+                assigned.update(_targets(each))
+        self.copied = self.names & assigned
         self.generic_visit(node)
-        self.names = outer
+        self.names, self.copied = outer, outer_copied
         return node
 
     def _makes_a_variable(self, value: ast.expr | None) -> bool:
@@ -113,8 +133,21 @@ class _Rewriter(ast.NodeTransformer):
                 return name == "variable" or self.namespace.get(name) is variable
         return False
 
+    def _copying(self, value: ast.expr) -> ast.expr:
+        """After `old = total`, `total = ...` leaves `old` as it was, as it would a Python number."""
+        if isinstance(value, ast.Tuple | ast.List):
+            value.elts = list(map(self._copying, value.elts))
+        if not (isinstance(value, ast.Name) and value.id in self.copied):
+            return value
+        return ast.copy_location(
+            ast.Call(ast.Attribute(ast.Name(_HOOK, ast.Load()), "now", ast.Load()), [value], []), value
+        )
+
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> list[ast.stmt]:
-        if node.value is None or not (names := [name for name in _targets(node) if name in self.names]):
+        if node.value is None:
+            return [node]
+        node.value = self._copying(node.value)
+        if not (names := [name for name in _targets(node) if name in self.names]):
             return [node]
         self.has_changed = True
         listed, readers = ", ".join(names), ", ".join(f"{name}=lambda: {name}" for name in names)
@@ -127,7 +160,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(node)
 
 
-def _targets(statement: ast.Assign | ast.AnnAssign) -> list[str]:
+def _targets(statement: ast.Assign | ast.AnnAssign | ast.AugAssign) -> list[str]:
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     nodes = (node for target in targets for node in ast.walk(target))
     return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from numbers import Integral, Real
 from types import FrameType
 from typing import Any
 
 from nbtensor.ir import UOp, dtypes
+from nbtensor.ovl.assignments import lines_of_blocks_left
 from nbtensor.ovl.scalars import Scalar, Variable, converted, is_true, scalar
-from nbtensor.ovl.statements import Arm, Body, Branch, Load, Loop, current
-from nbtensor.ovl.types import float64, int64
+from nbtensor.ovl.statements import NO_JUMPS, Arm, Body, Branch, Load, Loop, current
+from nbtensor.ovl.types import DType, float64, int64
 
 
 class _Scope:
@@ -35,7 +37,19 @@ class _Scope:
         return self.trace.close(self.block)
 
 
-def arange(start: Any, stop: Any = None, step: Any = None) -> Iterator[Scalar]:
+@dataclass(frozen=True)
+class _Range:
+    dtype: DType
+    bounds: tuple[UOp, UOp, UOp]
+
+    def __iter__(self) -> Iterator[Scalar]:
+        scope = _Scope(sys._getframe(1))
+        counter = scope.trace.name(self.dtype._element)
+        yield Scalar(counter, self.dtype)
+        scope.trace.add(Loop(counter, *self.bounds, scope.close()))
+
+
+def arange(start: Any, stop: Any = None, step: Any = None) -> Iterable[Scalar]:
     """`for i in arange(...)` is a loop in the worker, whose body is traced once. Its arguments are those of `range`."""
     given = [each for each in (start, stop, step) if each is not None]
     typed = next((each for each in given if isinstance(each, Scalar)), None)
@@ -44,22 +58,19 @@ def arange(start: Any, stop: Any = None, step: Any = None) -> Iterator[Scalar]:
     step = 1 if step is None else step
     is_plain_step = isinstance(step, Real) and dtype._element.is_int
     stride = UOp.const(step, dtypes.int64) if is_plain_step else converted(step, dtype)
-    bounds = converted(start, dtype), converted(stop, dtype), stride
-
-    def one_pass() -> Iterator[Scalar]:
-        scope = _Scope(sys._getframe(1))
-        counter = scope.trace.name(dtype._element)
-        yield Scalar(counter, dtype)
-        scope.trace.add(Loop(counter, *bounds, scope.close()))
-
-    return one_pass()
+    return _Range(dtype, (converted(start, dtype), converted(stop, dtype), stride))
 
 
 class _Arm:
     def __init__(self, condition: UOp | None, *, follows: bool) -> None:
         self.condition, self.follows = condition, follows
+        current().unentered.add(self)
 
     def __enter__(self) -> None:
+        frame = sys._getframe(1)
+        if frame.f_lineno in lines_of_blocks_left(frame.f_code):
+            raise SyntaxError(NO_JUMPS)
+        current().unentered.discard(self)
         statements = current().blocks[-1].statements
         self.earlier: tuple[Arm, ...] = ()
         self.loads: Body = ()
@@ -70,7 +81,7 @@ class _Arm:
             if not isinstance(branch, Branch) or branch.arms[-1].condition is None:
                 raise SyntaxError("elif_ and else_ must directly follow an if_ or an elif_ block")
             self.earlier = branch.arms
-        self.scope = _Scope(sys._getframe(1))
+        self.scope = _Scope(frame)
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is None:

@@ -45,6 +45,9 @@ class Lazy(Typed, Deferring):
     __eq__, __ne__ = _standard("equal"), _standard("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
+    def __bool__(self) -> bool:
+        raise SyntaxError("an operator's output has no truth value yet; test the array that ovl.evaluate gives")
+
     def __array__(self, *_: object, **__: object) -> Any:
         raise TypeError("an operator's output has no values yet; ovl.evaluate gives them")
 
@@ -87,6 +90,8 @@ class Call(Lazy):
         return len(self._numbers)
 
     def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, int) and not -len(self) <= key < len(self):
+            raise IndexError(f"{self.kernel.name} has no output {key}; to index an output's elements, evaluate it")
         chosen = self._numbers[key]
         return OperatorOutput(self, chosen) if isinstance(chosen, int) else [self[number] for number in chosen]
 

@@ -109,6 +109,9 @@ class Operator(Capturable):
         trace.names |= {memory: f"output {number}" for number, memory in enumerate(memories)}
         return Traced(self.__name__, trace.grid, trace.position, memories, body, tuple(trace.names.items()))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kernels": {}}  # for Dask and joblib, whose workers trace it again
+
     def __repr__(self) -> str:
         return f"<operator {self.__name__}>"
 
@@ -177,8 +180,8 @@ def operator(
 
     Its parameters without defaults are input tensors. Those with defaults are constants, which are compiled in.
     """
-    if callable(forbid_none_valued_constants):
-        raise TypeError("write @operator(), with the parentheses")
+    if callable(forbid_none_valued_constants) or isinstance(forbid_none_valued_constants, str):
+        raise TypeError("write @operator() or @operator(name=...), with the parentheses")
     return lambda function: Operator(function, None if name is None else str(name), forbid_none_valued_constants)
 
 

@@ -47,6 +47,8 @@ class _Evaluate(Capturable):
     the running capture, or goes to the default device. Below an `opt_level` of 3, no operator merges with its inputs'.
     """
 
+    __name__ = "evaluate"
+
     def __call__(self, output_list: Any, target_language: str | None = None, opt_level: int = 3) -> list[Array]:
         if target_language is None:
             return recorded(output_list, opt_level)
@@ -73,7 +75,11 @@ def profile(
     output_list: Any, target_language: str, profiling_iterations: int, opt_level: int
 ) -> tuple[list[Array], dict[str, NDArray[np.float64]]]:
     """The outputs, and for each kernel that is left after merging, the milliseconds of each of its runs."""
-    if not isinstance(profiling_iterations, Integral) or profiling_iterations < 1:
+    if (
+        isinstance(profiling_iterations, bool)
+        or not isinstance(profiling_iterations, Integral)
+        or profiling_iterations < 1
+    ):
         raise ValueError(f"profiling_iterations must be a positive int, not {profiling_iterations!r}")
     device = find(State.default_device if target_language is None else _device_name(target_language))
     times: dict[str, NDArray[np.float64]] = {}

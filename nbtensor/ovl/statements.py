@@ -14,6 +14,11 @@ from itertools import count
 from nbtensor.ir import DType, Ops, UOp
 from nbtensor.ir.args import Shape
 
+NO_JUMPS = (
+    "Python's break, continue and return cannot leave an arange loop or an if_ block, and loops cannot be zipped; "
+    "put what is to be skipped under if_ or else_"
+)
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -100,6 +105,7 @@ class Trace:
         self.position: tuple[UOp, ...] = ()
         self.outputs: list[Memory] = []
         self.names: dict[Memory, str] = {}
+        self.unentered: set[object] = set()  # what if_, elif_ and else_ gave, until a `with` takes it
 
     def add(self, statement: Statement) -> None:
         self.blocks[-1].statements.append(statement)
@@ -113,7 +119,9 @@ class Trace:
 
     def close(self, block: Block) -> Body:
         if self.blocks.pop() is not block:
-            raise SyntaxError("Python's break and return cannot leave an arange loop; put its body under if_ instead")
+            raise SyntaxError(NO_JUMPS)
+        if self.unentered and not self.blocks:
+            raise SyntaxError("if_, elif_ and else_ act only in a `with` statement, as in `with if_(condition):`")
         block.is_open = False
         return tuple(block.statements)
 

@@ -140,3 +140,7 @@ def _cut_gradient(*tensors: Any, concat_dim: int) -> list[Any]:
     lengths = [each.shape[concat_dim] for each in tensors[:-1]]
     pairs = zip(accumulate(lengths, initial=0), lengths, strict=False)
     return [_cut(tensors[-1], axis=concat_dim, start=start, length=length) for start, length in pairs]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,6 +3,7 @@
 import logging
 import pathlib
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -130,6 +131,25 @@ def test_assignment_stores_to_a_name_that_variable_made():
     assert anonymous.__name__ == "fibonacci"
 
 
+def test_a_copy_of_an_assigned_name_keeps_its_value_and_an_arange_can_be_used_twice():
+    @ovl.operator()
+    def fibonacci(steps):
+        out, here = ovl.output([2], steps.dtype), ovl.position_in(1)
+        a, b, count = (ovl.variable(start, steps.dtype) for start in (0, 1, 0))
+        passes, same = ovl.arange(steps[here]), count
+        for _ in passes:
+            before = a
+            a = b
+            b += before
+        for _ in passes:
+            same <<= same + 1
+        out[0], out[1] = a, count
+        return out
+
+    assert ovl.evaluate(fibonacci(np.array([10])))[0].tolist() == [55, 10]
+    assert ovl.evaluate(cloudpickle.loads(cloudpickle.dumps(fibonacci))(np.array([7])))[0].tolist() == [13, 7]
+
+
 def test_a_tensor_can_be_an_index_and_unwritten_elements_are_zero():
     @ovl.operator()
     def picked(x, where):
@@ -170,6 +190,18 @@ def _leaves_a_loop(x):
         break
 
 
+def _continues(x):
+    for each in ovl.arange(3):
+        with ovl.if_(x[each] > 0):
+            continue
+
+
+def _returns_early(x):
+    with ovl.if_(x[0] > 0):
+        return 1
+    return 2
+
+
 def _else_alone(x):
     with ovl.else_():
         pass
@@ -187,6 +219,7 @@ def _assigns(target, value):
         (lambda x: bool(x), SyntaxError),
         (lambda x: _assigns(x[0], 1), SyntaxError),
         *((mistake, SyntaxError) for mistake in (_rebinds_in_a_helper, _leaks, _leaves_a_loop, _else_alone)),
+        *((mistake, SyntaxError) for mistake in (_continues, _returns_early, lambda x: ovl.if_(x[0]))),
         (lambda x: x[0, 0], IndexError),
         (lambda x: x[-1], IndexError),
         (lambda x: x[3], IndexError),
@@ -257,6 +290,9 @@ def halves():
         (lambda: ovl.operator(False)(lambda x, unset=None: ovl.output_like(x))(X), ValueError, "position_in"),
         (lambda: stdops.neg(halves()), ValueError, "2 outputs"),
         (lambda: halves() + X, SyntaxError, "2 outputs"),
+        (lambda: bool(stdops.neg(X) > X), SyntaxError, "no truth value"),
+        (lambda: halves()[2], IndexError, "split has no output 2"),
+        (lambda: ovl.operator("name"), TypeError, "name="),
         (lambda: np.asarray(stdops.neg(X)), TypeError, "evaluate"),
         (lambda: ovl.evaluate([X]), TypeError, "only operators"),
         (lambda: ovl.evaluate(halves(), "fortran"), ValueError, "no device 'fortran'"),
