@@ -18,6 +18,7 @@ from nbtensor.codegen.program import Options, Program, Source, Target
 from nbtensor.codegen.render import assembly, llvm, loops, mlir, opencl
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.trace import Step, recording
+from nbtensor.naming import Within
 from nbtensor.schedule import schedule
 from nbtensor.schedule.calls import calls_of
 
@@ -32,11 +33,14 @@ def compiled_form(binary: Binary) -> str:
     return "llvm" if isinstance(binary, CpuBinary) else "opencl"
 
 
-def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str], sites: Mapping[UOp, Site]) -> Source:
+def listing(
+    form: str, binary: Binary, options: Options, buffers: Mapping[int, Within], sites: Mapping[UOp, Site]
+) -> Source:
     """The form that the device compiled shows the instructions that ran. The other is for this CPU or a typical GPU.
 
-    `names` says what the user calls some of the body's buffers, and `sites` where its nodes were written.
+    `buffers` says which of the user's variables the body's buffers lie in, and `sites` where its nodes were written.
     """
+    names = {number: buffer.name for number, buffer in buffers.items()}
 
     def lowered_for(target: Target) -> Program:
         return lower(binary.program.body, target, replace(options, schedule=None))
@@ -46,12 +50,12 @@ def listing(form: str, binary: Binary, options: Options, names: Mapping[int, str
             again = llvm.render(_fully_linked(binary.program))
             return again if again.text == binary.source.text else binary.source
         case "loops":
-            return loops.render(_fully_linked(binary.program), names, _ends_of_lines(binary.program, sites))
+            return loops.render(_fully_linked(binary.program), buffers, _ends_of_lines(binary.program, sites))
         case "llvm":
             return llvm.render(_fully_linked(lowered_for(Machine.host().target)))
         case "asm":
             machine = binary.machine if isinstance(binary, CpuBinary) else Machine.host()
-            return assembly.render(listing("llvm", binary, options, names, sites), partial(assemble, machine=machine))
+            return assembly.render(listing("llvm", binary, options, buffers, sites), partial(assemble, machine=machine))
         case "opencl":
             program = binary.program if form == compiled_form(binary) else lowered_for(TYPICAL_GPU)
             written = ((node, sites.get(origin)) for node, origin in program.origins.items())

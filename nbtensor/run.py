@@ -22,6 +22,7 @@ from nbtensor.ir.evaluate import Array
 from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.trace import Step
 from nbtensor.listings import compiled_form, handed_down, listing, lowering_steps
+from nbtensor.naming import Within
 from nbtensor.schedule.plan import Launch
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Part:
     graph: UOp
     executable: Executable
     places: Callable[[], Mapping[UOp, Hashable]]
-    variables: Mapping[int, str]  # for slots that were read: the variable that held the array at the first launch
+    variables: Mapping[int, Within]  # for slots that were read: the variable that held the array at the first launch
     start: float = 0.0  # of the first launch, in seconds from the start of the run
     events: Sequence[Event] = ()  # of the first launch, in seconds from `start`
     runs: int = 0
@@ -76,7 +77,8 @@ class Part:
     @cached_property
     def names(self) -> dict[int, str]:
         """What the user calls the array in each slot, as far as that is known."""
-        return {slot: site.place.name for slot, site in self.stored.items() if site.place.name} | dict(self.variables)
+        assigned = {slot: site.place.name for slot, site in self.stored.items() if site.place.name}
+        return assigned | {slot: variable.name for slot, variable in self.variables.items()}
 
     def lines_of(self, launch: Launch) -> dict[UOp, int]:
         """For the nodes that do its work. Inputs and their views are shared by all the lines that read them."""
@@ -109,7 +111,8 @@ class Kernel:
 
     def _listing(self, form: str) -> Source:
         part, launch = self._uses[0]
-        names = {number: part.names[slot] for number, slot in enumerate(launch.buffers) if slot in part.names}
+        known = {slot: Within(name) for slot, name in part.names.items()} | dict(part.variables)
+        names = {number: known[slot] for number, slot in enumerate(launch.buffers) if slot in known}
         sites = {node: part.sites[origin] for node, origin in launch.origins.items() if origin in part.sites}
         return listing(form, self._binary, self._options, names, sites)
 

@@ -28,6 +28,7 @@ from nbtensor.interrupts import Interrupts
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.ir.rewrite import Rule
 from nbtensor.ir.simulation import TargetTextError
+from nbtensor.naming import variables_of
 from nbtensor.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
 
 if TYPE_CHECKING:
@@ -200,12 +201,8 @@ class Session:
             began = perf_counter()
             self.observer(batch)
             self.start += perf_counter() - began  # copying inputs is no part of the run's time
-        return self.run._parts.setdefault(batch.graph, Part(batch.graph, executable, batch.places, self.names(batch)))
-
-    def names(self, batch: Batch) -> dict[int, str]:
-        known = {id(value): name for name, value in self.variables() if type(value) is np.ndarray}
-        found = (known.get(id(array)) or known.get(id(array.base)) for array in batch.originals)
-        return {slot: name for slot, name in enumerate(found) if name}
+        part = Part(batch.graph, executable, batch.places, variables_of(batch, self.variables()))
+        return self.run._parts.setdefault(batch.graph, part)
 
     def execute(self, part: Part, batch: Batch) -> None:
         began = perf_counter()

@@ -159,7 +159,8 @@ class _Fusion:
         evaluations = sum(max(site.evaluations(index) for site in sites) for (_, index), sites in needs.items())
         storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
         if evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
-            return f"each element is used {evaluations / node.size:,.1f} times, and loading is cheaper than computing"
+            uses = f"{evaluations / node.size:,.1f}".removesuffix(".0")
+            return f"each element is used {uses} times, and loading is cheaper than computing"
         copies = max(Counter(kernel for kernel, _ in needs).values(), default=1)
         if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN else 200):
             return f"computing it at {copies} places would make too much code"

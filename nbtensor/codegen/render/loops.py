@@ -46,8 +46,8 @@ class _Expression(NamedTuple):
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def render(program: Program, names: Mapping[int, str] | None = None, apart: Container[UOp] = ()) -> Source:
-    """`names` gives identifiers for some of the body's buffers. The values in `apart` get lines of their own."""
+def render(program: Program, names: Mapping[int, tuple[str, int]] | None = None, apart: Container[UOp] = ()) -> Source:
+    """`names` gives some buffers an array to lie in, and a start there. Values in `apart` get lines of their own."""
     lines: list[tuple[str, UOp | None]] = []
     origins = dict(program.origins)
     for number, phase in enumerate(program.phases, 1):
@@ -60,7 +60,9 @@ def render(program: Program, names: Mapping[int, str] | None = None, apart: Cont
 
 
 class _Listing:
-    def __init__(self, instructions: tuple[UOp, ...], names: Mapping[int, str], apart: Container[UOp]) -> None:
+    def __init__(
+        self, instructions: tuple[UOp, ...], names: Mapping[int, tuple[str, int]], apart: Container[UOp]
+    ) -> None:
         self.names = names
         self.lines: list[tuple[str, UOp]] = []
         self.values: dict[UOp, _Expression] = {}
@@ -119,8 +121,20 @@ class _Listing:
             if not is_simple and (named or len(value.text) > LONGEST_EXPRESSION):
                 self._name(node)
 
+    def _home(self, memory: UOp) -> tuple[str, int]:
+        while memory.op not in _STORAGE:
+            memory = memory.src[0]
+        given = self.names.get(memory.arg) if memory.op is Ops.DEFINE_GLOBAL else None
+        return given or (f"{_STORAGE[memory.op]}{memory.arg}", 0)
+
     def _gate(self, access: UOp, form: str) -> str:
         return "".join(form.format(self.values[gate].text) for gate in access.src[0].src[2:])
+
+    def _negated(self, term: UOp) -> str:
+        """`j * 4` for the term `j * -4`, and nothing for one that is no negative multiple."""
+        if term.op is not Ops.MUL or term.src[1].op is not Ops.CONST or term.src[1].arg >= 0:
+            return ""
+        return f"{self.values[term.src[0]].within(_OPERATORS[Ops.MUL][1])} * {-term.src[1].arg}".removesuffix(" * 1")
 
     def _expression(self, node: UOp, src: list[_Expression]) -> _Expression:
         if node.op is Ops.XOR and node.dtype.is_bool and src[1].text == "True":
@@ -129,14 +143,15 @@ class _Listing:
             sign, binding = _OPERATORS[node.op]
             if node.op is Ops.ADD and node.src[1].op is Ops.CONST and node.src[1].arg < 0:
                 return _Expression(f"{src[0].within(binding)} - {-node.src[1].arg}", binding)
+            if node.op is Ops.ADD and node.dtype is dtypes.index and (negated := self._negated(node.src[1])):
+                return _Expression(f"{src[0].within(binding)} - {negated}", binding)
             return _Expression(
                 f"{src[0].within(binding + (node.op is Ops.POW))} {sign} {src[1].within(binding + 1)}", binding
             )
         if node.op is Ops.DEFINE_REG and isinstance(node.arg, str):
             return _Expression(node.arg.replace("#", "_"))
         if node.op in _STORAGE:
-            given = self.names.get(node.arg) if node.op is Ops.DEFINE_GLOBAL else None
-            return _Expression(given or f"{_STORAGE[node.op]}{node.arg}")
+            return _Expression(self._home(node)[0])
         match node.op:
             case Ops.CONST:
                 return _Expression(str(node.dtype.numpy.type(node.arg)), _UNARY if node.arg < 0 else _ATOM)
@@ -145,7 +160,8 @@ class _Listing:
             case Ops.NEG:
                 return _Expression(f"-{src[0].within(_UNARY)}", _UNARY)
             case Ops.INDEX:
-                return src[0] if node.pointer.is_one_register else _Expression(f"{src[0].text}[{src[1].text}]")
+                offset = f"{src[1].text} + {start}" if (start := self._home(node.src[0])[1]) else src[1].text
+                return src[0] if node.pointer.is_one_register else _Expression(f"{src[0].text}[{offset}]")
             case Ops.CUSTOM | Ops.CUSTOMI:
                 return _Expression(f"target_text({', '.join((repr(node.arg), *(each.text for each in src)))})")
             case Ops.LOAD if len(node.src[0].src) == 3:
