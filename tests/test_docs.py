@@ -31,7 +31,9 @@ def anchors_of(page):
 def test_examples_run(name, tmp_path, monkeypatch):
     """Each page has a process of its own, as examples add rules and change the default device."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    ran = subprocess.run([sys.executable, "-c", NOTEBOOK, *cells_of(name)], cwd=tmp_path, capture_output=True, text=True)
+    ran = subprocess.run(
+        [sys.executable, "-c", NOTEBOOK, *cells_of(name)], cwd=tmp_path, capture_output=True, text=True
+    )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "failed to compile" not in ran.stdout + ran.stderr
 
