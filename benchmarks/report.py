@@ -17,7 +17,7 @@ def report(figures, bandwidths):
         "Ten times the size, as a multiple of the time and of the memory": _growth(figures, contenders),
         f"GB/s of inputs plus results. This machine's bandwidth: {measured}": _of_each(figures, ours, _rate_text),
     }
-    return "\n".join(f"{title}\n\n{_table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1 < len(rows))
+    return "\n".join(f"{title}\n\n{table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1 < len(rows))
 
 
 def warm_text(figure):
@@ -80,7 +80,7 @@ def _mean_text(ratios):
     return f"{geometric_mean(known):.2f}{caveat}" if known else ""
 
 
-def _table(rows):
+def table(rows):
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     padded = (

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast, overload
 from nbtensor.capture import functions, sources
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
+from nbtensor.errors import hide_our_frames
 from nbtensor.session import Session, Settings
 from nbtensor.shortcuts import Shortcuts
 from nbtensor.shortcuts.checks import UnrepeatableError
@@ -58,6 +59,13 @@ class Jitted(Capturable):
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(args, kwargs)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         shortcuts, variables = self._shortcuts, partial(self._variables, args, kwargs)
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:

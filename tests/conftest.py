@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 from nbtensor.ir import verify
+from tools import jupyterlab
 
 verify.enabled = True
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "pocl"))
 
@@ -30,6 +33,12 @@ def device(request):
 def program():
     """Gives the path of a system program. Without it the test cannot run, which fails in CI."""
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run names its package")
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with jupyterlab.chromium(program("chromium")) as opened:
+        yield opened
 
 
 @pytest.hookimpl(wrapper=True)

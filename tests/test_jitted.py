@@ -123,3 +123,13 @@ def test_processes_share_one_cache_and_need_no_ipython(tmp_path, monkeypatch):
 
     assert [each.communicate()[0].split()[:2] for each in [started(), started()]] == [["25.0", "False"]] * 2
     assert started().communicate()[0].split() == ["25.0", "False", "0"]
+
+
+def test_a_traceback_goes_from_the_caller_straight_to_the_users_line():
+    @nbtensor.jit
+    def mismatched(x):
+        return x * 2 + x[1:]
+
+    with pytest.raises(ValueError, match="broadcast") as caught:
+        mismatched(np.ones(3))
+    assert [entry.name for entry in caught.traceback][1:] == ["mismatched"]

@@ -82,9 +82,9 @@ SLOPES: dict[Ops | str, Callable[..., Slopes]] = {
     "erf": lambda y, x: (_bell(x),),
     "erfc": lambda y, x: (-_bell(x),),
     "fastmath": lambda y, x: (1,),
-    **dict.fromkeys((Ops.SIN, "sin"), lambda y, x: (x.math("cos"),)),
-    **dict.fromkeys((Ops.EXP2, "exp2"), lambda y, x: (y * _LN2,)),
-    **dict.fromkeys((Ops.LOG2, "log2"), lambda y, x: (1 / _LN2 / x,)),
+    Ops.SIN: lambda y, x: (x.math("cos"),),
+    Ops.EXP2: lambda y, x: (y * _LN2,),
+    Ops.LOG2: lambda y, x: (1 / _LN2 / x,),
     **dict.fromkeys(("deg2rad", "radians"), lambda y, x: (math.pi / 180,)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda y, x: (180 / math.pi,)),
 }

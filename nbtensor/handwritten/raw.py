@@ -17,7 +17,7 @@ from nbtensor.ir import Axis, AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.args import Shape
 from nbtensor.ir.handwritten import Handwritten, Output
 from nbtensor.ir.own_graphs import ARITHMETIC, value_faults
-from nbtensor.ir.verify import Stage, VerificationError, faults_of
+from nbtensor.ir.verify import Stage, VerificationError, faults_of, misplacement
 
 _TEXT = (Ops.CUSTOM, Ops.CUSTOMI)
 _EFFECTS = (Ops.STORE, Ops.END, Ops.GROUP, Ops.CUSTOM)
@@ -68,7 +68,7 @@ def from_uops(name: str, body: UOp, tensors: tuple[UOp, ...]) -> Handwritten:
 def _faults(node: UOp, tensors: tuple[UOp, ...]) -> Iterator[str]:
     op, src = node.op, node.src
     if op not in _ALLOWED:
-        yield "is not something that a kernel of raw UOps can hold"
+        yield misplacement(node, "is not something that a kernel of raw UOps can hold")
     yield from value_faults(node)
     if op is Ops.INDEX:
         yield from _address_faults(node)

@@ -185,3 +185,6 @@ class Group:
 POINTWISE = frozenset((*Group.elementwise, Ops.CMPLE, Ops.MATH, Ops.PATCH))
 COMPARISONS = frozenset((*Group.comparison, Ops.CMPLE))
 VIEWS = frozenset((*Group.movement, Ops.STRIDED))
+
+# The maths functions that have an op of their own, with NumPy's names. The others are MATH nodes.
+FUNCTIONS = {Ops.EXP2: "exp2", Ops.LOG2: "log2", Ops.SIN: "sin", Ops.POW: "power"}

@@ -15,12 +15,13 @@ from nbtensor.ir import dtypes
 from nbtensor.ir.args import Axis, AxisKind, Shape, Variable, Window
 from nbtensor.ir.derived import bounds_of, ranges_of, shape_of
 from nbtensor.ir.dtypes import DType, Number, Pointer
-from nbtensor.ir.ops import COMPARISONS, Ops
+from nbtensor.ir.ops import COMPARISONS, FUNCTIONS, Ops
 from nbtensor.ir.printing import describe, listing
 
 _interned: WeakValueDictionary[Hashable, UOp] = WeakValueDictionary()
 _interning = threading.RLock()
 _set = object.__setattr__
+_OPS_BY_FUNCTION = {name: op for op, name in FUNCTIONS.items()}
 
 
 def _binary(op: Ops, *, reflected: bool = False) -> Callable[[UOp, UOp | Number], UOp]:
@@ -155,7 +156,9 @@ class UOp:
         return UOp(op, dtype, (self, *map(self.like, others)))
 
     def math(self, name: str, *others: UOp | Number) -> UOp:
-        """The NumPy function of that name. Its result has this node's type."""
+        """The NumPy function of that name, as its own op if it has one. Its result has this node's type."""
+        if name in _OPS_BY_FUNCTION and self.dtype.is_float:
+            return self.alu(_OPS_BY_FUNCTION[name], *others)
         return UOp(Ops.MATH, self.dtype, (self, *map(self.like, others)), name)
 
     __add__, __radd__ = _binary(Ops.ADD), _binary(Ops.ADD, reflected=True)

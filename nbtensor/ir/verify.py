@@ -46,6 +46,19 @@ class Stage(Enum):
     PROGRAM = frozenset((_EVERYWHERE | _INSTRUCTIONS | {Ops.LINEAR, Ops.IF, Ops.ENDIF}) - _EXPANDED)
 
 
+# The ops that no stage may hold, and where they belong.
+ELSEWHERE = {
+    **dict.fromkeys((Ops.MULTI, Ops.MSELECT, Ops.MSTACK, Ops.COPY, Ops.ALLREDUCE), "in a graph for several devices"),
+    **dict.fromkeys((Ops.BUFFERIZE, Ops.PTRCAT), "inside one pass over a kernel"),
+    **dict.fromkeys((Ops.PROGRAM, Ops.SOURCE, Ops.BINARY, Ops.REWRITE_ERROR), "in the trace of a compilation"),
+    Ops.ENCDEC: "on a hardware video decoder, which no device of nbtensor's has",
+}
+
+
+def misplacement(node: UOp, complaint: str) -> str:
+    return f"{complaint}; it belongs {ELSEWHERE[node.op]}" if node.op in ELSEWHERE else complaint
+
+
 def checked(graph: UOp, stage: Stage) -> UOp:
     """The graph, verified if verifying is on."""
     if enabled:
@@ -62,7 +75,7 @@ def verify(graph: UOp, stage: Stage) -> None:
 
 def faults_of(node: UOp, stage: Stage) -> Iterator[str]:
     if node.op not in stage.value:
-        yield "is not allowed here"
+        yield misplacement(node, "is not allowed here")
     if len(node.src) != _ARITY.get(node.op, len(node.src)):
         yield f"needs {_ARITY[node.op]} sources, not {len(node.src)}"
     if node.op in POINTWISE:

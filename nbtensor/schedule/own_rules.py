@@ -13,7 +13,7 @@ from dataclasses import replace
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.own_graphs import value_faults
 from nbtensor.ir.rewrite import Rule, rewrite, run_pass
-from nbtensor.ir.verify import Stage, VerificationError, faults_of
+from nbtensor.ir.verify import Stage, VerificationError, faults_of, misplacement
 from nbtensor.schedule.plan import Launch
 
 _MAY_BE_NEW = Stage.TENSOR.value - {Ops.BUFFER, Ops.DEFINE_VAR, Ops.CUSTOM_KERNEL, Ops.PATCH, Ops.NOOP}
@@ -58,7 +58,7 @@ def _faults(new: UOp, old: UOp) -> Iterator[str]:
     is_in_a_kernel = any(node.op in (Ops.DEFINE_GLOBAL, Ops.RANGE) for node in known)
     for node in () if new in known or is_in_a_kernel else new.toposort(lambda node: node not in known):
         if node.op not in _MAY_BE_NEW or node.dtype not in dtypes.NUMERIC:
-            yield f"{node!r} is not something that a rule can add to a tensor graph"
+            yield misplacement(node, f"{node!r} is not something that a rule can add to a tensor graph")
         yield from (
             f"{node!r} {fault}" for faults in (value_faults(node), faults_of(node, Stage.TENSOR)) for fault in faults
         )

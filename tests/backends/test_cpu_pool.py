@@ -80,6 +80,11 @@ def threads_used(task_cost=1e5):
     return len(set(signatures))
 
 
+def threads_used_out_of(allowed):
+    with threadpool_limits(allowed, "nbtensor"):
+        return threads_used()
+
+
 @pytest.fixture
 def interrupt_soon():
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
@@ -133,11 +138,12 @@ def test_many_threads_can_call_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_gets_workers_of_its_own():
-    with threadpool_limits(2, "nbtensor"):
-        assert threads_used() == 2
-        with multiprocessing.get_context("fork").Pool(1) as children:
-            assert children.apply_async(threads_used).get(timeout=30) == 2
+def test_a_forked_child_works_alone_until_it_is_allowed_workers_of_its_own(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert threads_used_out_of(2) == 2
+    with multiprocessing.get_context("fork").Pool(1) as children:
+        assert children.apply_async(threads_used).get(timeout=30) == 1
+        assert children.apply_async(threads_used_out_of, [2]).get(timeout=30) == 2
 
 
 def test_an_interrupt_cancels_the_remaining_tasks(interrupt_soon):

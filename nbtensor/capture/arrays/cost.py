@@ -8,12 +8,13 @@ from functools import lru_cache
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.value import Value
 from nbtensor.ir import Ops, UOp
-from nbtensor.ir.ops import POINTWISE
+from nbtensor.ir.ops import FUNCTIONS, POINTWISE
 from nbtensor.schedule.costs import is_contraction
 
 # Rough costs for one element, in additions.
 _STORING = 24
-_COSTS = {Ops.BUFFER: 4, Ops.GATHER: 8, Ops.ASSIGN: 12, Ops.SCAN_AXIS: 24, Ops.FDIV: 3, Ops.SQRT: 3, Ops.POW: 12}
+_DIVIDER = (Ops.FDIV, Ops.RECIPROCAL, Ops.SQRT)
+_COSTS = {Ops.BUFFER: 4, Ops.GATHER: 8, Ops.ASSIGN: 12, Ops.SCAN_AXIS: 24, **dict.fromkeys(_DIVIDER, 3)}
 _MATHS_FUNCTION = 12
 _SLOW_IN_NUMPY = 6
 _PLAIN_MATHS = frozenset(("absolute", "minimum", "floor", "ceil", "rint", "sign", "copysign", "fmin", "fmax"))
@@ -50,7 +51,7 @@ def work_of(results: Sequence[Value], operands: Sequence[Value]) -> int:
     """NumPy's time for one operation, as so many elements added."""
     known = frozenset(part for operand in operands for part in operand.parts)
     nodes = UOp.sink(*(part for result in results for part in result.parts)).toposort(lambda node: node not in known)
-    is_slow = any(node.op is Ops.POW or (node.op is Ops.MATH and node.arg not in _PLAIN_MATHS) for node in nodes)
+    is_slow = any(map(_is_maths_function, nodes))
     return max(value.size for value in (*results, *operands)) * (_SLOW_IN_NUMPY if is_slow else 1)
 
 
@@ -59,9 +60,13 @@ def _is_blown_up(size: int, inputs: int) -> bool:
     return size > max(_LARGE, _BLOWN_UP * inputs)
 
 
+def _is_maths_function(node: UOp) -> bool:
+    return node.op in FUNCTIONS or (node.op is Ops.MATH and node.arg not in _PLAIN_MATHS)
+
+
 def _cost(node: UOp) -> int:
     if node.op is Ops.REDUCE_AXIS:
         return node.src[0].size
-    if node.op is Ops.MATH and node.arg not in _PLAIN_MATHS:
+    if _is_maths_function(node):
         return _MATHS_FUNCTION * node.size
     return _COSTS.get(node.op, int(node.op in POINTWISE)) * node.size if node.shape else 0

@@ -19,7 +19,7 @@ from nbtensor.capture.batch import Batch
 from nbtensor.capture.faults.search import DIVIDE, INVALID, OVERFLOW, Search, Suspect
 from nbtensor.capture.places import Place, Site
 from nbtensor.ir import Ops, UOp
-from nbtensor.ir.ops import POINTWISE
+from nbtensor.ir.ops import FUNCTIONS, POINTWISE
 
 Runner = Callable[[Sequence[Any], Sequence[Any]], object]
 
@@ -27,7 +27,7 @@ MOST_SEARCHES = 3  # for one graph in one run, so that a loop over data with NaN
 MOST_WARNINGS = 8  # for one launch
 
 _ARITHMETIC = (Ops.ADD, Ops.SUB, Ops.MUL)
-_QUIET_ON_NAN = frozenset((*_ARITHMETIC, Ops.FDIV, Ops.SQRT, Ops.NEG))
+_QUIET_ON_NAN = frozenset((*_ARITHMETIC, Ops.FDIV, Ops.RECIPROCAL, Ops.SQRT, Ops.NEG))
 _WITH_DOMAIN = ("sqrt", "power", "divide", "log", "log2", "log10", "log1p", "arcsin", "arccos", "arccosh", "arctanh")
 _search = lru_cache(64)(Search)
 
@@ -119,7 +119,7 @@ def _guessed(search: Search, batch: Batch, flags: int) -> list[Suspect]:
 
 def _flags_of(suspect: Suspect) -> int:
     """A maths function may reach its pole by overflowing."""
-    return suspect.kind.flag | (OVERFLOW.flag if suspect.node.op in (Ops.MATH, Ops.POW) else 0)
+    return suspect.kind.flag | (OVERFLOW.flag if suspect.node.op in (Ops.MATH, *FUNCTIONS) else 0)
 
 
 def _is_processors_nan(array: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbtensor.ir import Ops, UOp, dtypes
-from nbtensor.ir.ops import POINTWISE, VIEWS
+from nbtensor.ir.ops import FUNCTIONS, POINTWISE, VIEWS
 
 
 class Kind(NamedTuple):
@@ -36,13 +36,14 @@ _NAMES = {
     Ops.MUL: "multiply",
     Ops.FDIV: "divide",
     Ops.SQRT: "sqrt",
-    Ops.POW: "power",
+    Ops.RECIPROCAL: "reciprocal",
+    **FUNCTIONS,
     Ops.CAST: "cast",
     Ops.REDUCE_AXIS: "reduce",
     Ops.SCAN_AXIS: "accumulate",
 }
 _WITH_POLES = frozenset(("log", "log2", "log10", "log1p", "arctanh"))
-_DIVISIONS = frozenset(("divide", "floor_divide", "remainder", "fmod"))
+_DIVISIONS = frozenset(("divide", "reciprocal", "floor_divide", "remainder", "fmod"))
 _EXACT = frozenset(("absolute", "minimum", "fmin", "fmax", "floor", "ceil", "rint", "sign", "copysign", "heaviside"))
 _NOBODY = UOp.const(0, dtypes.int32)
 

@@ -107,7 +107,7 @@ REAL: dict[np.ufunc, Build] = {
     np.conjugate: _same,
     np.square: lambda x: x * x,
     np.sqrt: UOp.sqrt,
-    np.reciprocal: _by_kind(lambda x: 1 / x, _math("reciprocal")),
+    np.reciprocal: _by_kind(lambda x: x.alu(Ops.RECIPROCAL), _math("reciprocal")),
     np.absolute: _absolute,
     np.fabs: _absolute,
     np.floor: _by_kind(_math("floor"), _same),

@@ -16,6 +16,7 @@ from nbtensor.codegen.maths.naming import FLAGGING, FLOATS, GUARDED, is_arithmet
 from nbtensor.codegen.program import Target
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import C_NAMES
+from nbtensor.ir.ops import FUNCTIONS
 from nbtensor.ir.rewrite import Rule, rebuild, rewrite, rule
 
 __all__ = ["FLAGS", "expand", "expand_except", "parse_flags"]
@@ -23,13 +24,12 @@ __all__ = ["FLAGS", "expand", "expand_except", "parse_flags"]
 RULES = tuple(
     each for part in (exponential, logarithm, trigonometric, powers, exact, integers, casts) for each in part.RULES
 )
-_FUNCTION_OPS = {Ops.EXP2: "exp2", Ops.LOG2: "log2", Ops.SIN: "sin", Ops.POW: "power"}
 
 
-@rule(Ops.MATH, *_FUNCTION_OPS)
+@rule(Ops.MATH, *FUNCTIONS)
 def call_the_library(node: UOp) -> UOp | None:
     """Our polynomials need a fused multiply-add. On a processor that has none, the C library computes every lane."""
-    name = C_NAMES.get(_FUNCTION_OPS.get(node.op, node.arg))
+    name = C_NAMES.get(FUNCTIONS.get(node.op, node.arg))
     return patch(TRUE, node.src[0], name, *node.src) if name and is_arithmetic(node, FLOATS) else None
 
 

@@ -140,6 +140,7 @@ class _Function:
         self.fastmath, self.numbers, self.depth = fastmath, count(), 0
         self.lines: list[tuple[str, UOp | None]] = []
         self.node: UOp | None = None
+        self.exits = {node.src[1]: node.src[0] for node in instructions if node.op is Ops.BREAK}
 
         def having(op: Ops) -> list[UOp]:
             return sorted({node for node in instructions if node.op is op}, key=lambda node: f"{node.arg!s:>40}")
@@ -177,10 +178,9 @@ class _Function:
     def _write(self, node: UOp, src: list[str]) -> None:
         match node.op:
             case Ops.RANGE:
-                self.names[node] = f"%loop{next(self.numbers)}"
-                self._open(f"scf.for {self.names[node]} = %zero to {src[0]} step %one")
+                self._open_loop(node, src[0])
             case Ops.END:
-                self._close()
+                self._close_loop(node.src[1])
             case Ops.INDEX:
                 self.names[node] = f"{src[0]}[{src[1]}] : {_type(node.dtype)}"
             case Ops.LOAD:
@@ -189,15 +189,32 @@ class _Function:
                 self._store(node, *src)
             case Ops.AFTER | Ops.NOOP:
                 self.names[node] = src[0]
-            case Ops.BREAK:
-                pass  # it only skips passes that would change nothing, and scf.for has no way out
-            case Ops.GROUP | Ops.DEFINE_GLOBAL | Ops.DEFINE_VAR | Ops.DEFINE_REG | Ops.DEFINE_LOCAL:
+            case Ops.BREAK | Ops.GROUP | Ops.DEFINE_GLOBAL | Ops.DEFINE_VAR | Ops.DEFINE_REG | Ops.DEFINE_LOCAL:
                 pass
             case Ops.CAST | Ops.BITCAST:
                 how, types = _conversion(node), f"{_type(node.src[0].dtype)} to {_type(node.dtype)}"
                 self.names[node] = self._assign(f"arith.{how} {src[0]} : {types}") if how else src[0]
             case _:
                 self.names[node] = self._assign(self._operation(node, ", ".join(src)))
+
+    def _open_loop(self, loop: UOp, extent: str) -> None:
+        """scf.for has no way out, so a loop that can end early is an scf.while whose counter jumps to the end."""
+        counter = self.names[loop] = f"%loop{next(self.numbers)}"
+        if loop not in self.exits:
+            self._open(f"scf.for {counter} = %zero to {extent} step %one")
+            return
+        self._open(f"scf.while ({counter} = %zero) : (index) -> index")
+        self._line(f"scf.condition({self._assign(f'arith.cmpi slt, {counter}, {extent} : index')}) {counter} : index")
+        self.depth -= 1
+        self._open("} do")
+        self._line(f"^pass({counter}: index):")
+
+    def _close_loop(self, loop: UOp) -> None:
+        if loop in self.exits:
+            following = self._assign(f"arith.addi {self.names[loop]}, %one : index")
+            choice = f"arith.select {self.names[self.exits[loop]]}, {self.names[loop.src[0]]}, {following} : index"
+            self._line(f"scf.yield {self._assign(choice)} : index")
+        self._close()
 
     def _operation(self, node: UOp, operands: str) -> str:
         if node.op is Ops.CONST:

@@ -15,6 +15,7 @@ from tests.codegen.maths.running import pairs
 from tests.ovl.examples import EXAMPLES
 from tests.test_uops import scans_and_triangles, shifted, with_text
 
+DIALECTS = {"func", "math", "arith", "scf", "memref"}
 LOWERING = (
     "--generate-runtime-verification",  # so that an access out of bounds stops the program
     "--math-expand-ops=ops=roundeven",
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def output_of(command, given):
-    done = subprocess.run(command, input=given, capture_output=True, check=False)
+    done = subprocess.run(command, input=given, capture_output=True, check=False, timeout=60)
     assert done.returncode == 0, (done.stderr + done.stdout)[:2000]
     return done.stdout
 
@@ -74,13 +75,7 @@ def check(program, monkeypatch):
     def compare(function, *arguments, device="cpu", tolerance=0.0):
         nbtensor.jit(function, device=device, strict=True)(*arguments)
         texts = {kernel._uses[0][1].body: kernel.render("mlir") for kernel in nbtensor.last_run().kernels}
-        assert set(re.findall(r"\b([a-z]+)\.[a-z]", "".join(texts.values()))) <= {
-            "func",
-            "math",
-            "arith",
-            "scf",
-            "memref",
-        }
+        assert set(re.findall(r"\b([a-z]+)\.[a-z]", "".join(texts.values()))) <= DIALECTS
         assert runs
         for plan, arrays, wanted, scalars in runs:
             memory = [*arrays[: plan.slots], *(np.zeros(size, np.uint8) for size in plan.temporaries)]
@@ -148,7 +143,7 @@ def test_integers_keep_numpys_meaning(check, dtype):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 2e-15)])
 def test_the_maths_functions(check, dtype, tolerance):
-    special = {*"absi ctlz cttz ctpop ipowi fpowi matmul_axpby".split()}
+    special = {"absi", "ctlz", "cttz", "ctpop", "ipowi", "fpowi", "matmul_axpby"}
     counts = {"atan2": 2, "copysign": 2, "powf": 2, "fma": 3, "clampf": 3}
     names = [name for name in m.__all__ if name not in special]
 

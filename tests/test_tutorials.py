@@ -1,0 +1,53 @@
+"""Each tutorial runs, and its exported page works in a browser that can reach nothing."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+TUTORIALS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+EVERY_TAB = {"Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"}
+
+
+def test_there_are_eight_with_no_outputs_and_each_ends_with_something_to_try():
+    assert len(TUTORIALS) == 8
+    for path in TUTORIALS:
+        cells = nbformat.read(path, 4).cells
+        assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells), path
+        assert cells[-1].source.startswith("## Try it"), path
+
+
+@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+def test_the_exported_page_has_its_pictures_and_working_tabs(path, browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setenv("NBTENSOR_CACHE_DIR", str(tmp_path / "cache"))  # one of them tunes
+    out = tmp_path / "page.html"
+    subprocess.run([Path(sys.executable).with_name("nbtensor"), "export", path, "-o", out], check=True)
+    with browser.new_page(offline=True) as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(out.as_uri())
+        assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").all_inner_texts() == []
+        assert page.locator(".nbt-notice.nbt-bad, button").all_inner_texts() == []
+
+        plots = sum("plt." in cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+        widths = page.locator(".jp-RenderedImage img").evaluate_all("all => all.map(each => each.naturalWidth)")
+        assert (len(widths), all(widths)) == (plots, True)
+
+        explorers = page.locator("form.nbt:has(.nbt-main)")
+        assert set(explorers.first.locator(".nbt-tab").all_inner_texts()) == EVERY_TAB
+        for title in EVERY_TAB:
+            explorers.first.get_by_role("radio", name=title, exact=True).check()
+            panel = explorers.first.locator(".nbt-main > section:visible")
+            expect(panel).to_have_count(1)
+            if title in ("Graph", "Benchmark"):
+                expect(panel.locator("svg, img").first).to_be_visible()
+            if title == "Rewrites":
+                header = panel.locator("header:visible")
+                before = header.inner_text()
+                header.get_by_text("Next").click()
+                expect(header).not_to_have_text(before, use_inner_text=True)
+        assert [url for url in requests if not url.startswith("data:")] == [out.as_uri()]
