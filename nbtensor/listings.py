@@ -23,7 +23,9 @@ from nbtensor.schedule import schedule
 from nbtensor.schedule.calls import calls_of
 
 FORMS = ("loops", "llvm", "asm", "opencl", "mlir")
-TYPICAL_GPU = Target(vector_bytes=0, any_width=False, keeps_flags=False, group_size=256, local_bytes=32 * 1024)
+TYPICAL_GPU = Target(
+    vector_bytes=0, any_width=False, has_c_library=False, keeps_flags=False, group_size=256, local_bytes=32 * 1024
+)
 
 Origin = TypeVar("Origin")
 

@@ -80,7 +80,7 @@ MODULES = {
 }
 UOP_METHODS = {
     "const": "(value, dtype=index)",
-    "range": "(name, extent, kind=LOOP)",
+    "range": "(name, extent, kind=<AxisKind.LOOP: 'loop'>)",
     "group": "(effects)",
     "eq ne minimum maximum": "(self, other)",
     "cast bitcast": "(self, dtype)",

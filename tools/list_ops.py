@@ -11,7 +11,7 @@ HEAD = """\
 # Ops
 
 A `UOp` has an `op`, a `dtype`, its sources `src` and an argument `arg`. `nbtensor.Ops` holds the ops. The first 88 have
-the names and order of tinygrad's, and those after them are what NumPy adds. The verifier lets each stage hold only its own:
+the names and order of tinygrad's, and those after them are what NumPy adds. The verifier holds each stage to its own:
 
 | Stage | Is |
 |---|---|
@@ -20,8 +20,8 @@ the names and order of tinygrad's, and those after them are what NumPy adds. The
 | kernel | One nest of loops, while it is transformed |
 | program | A kernel's instructions, in order |
 
-`nbtensor.Group` holds the groups as ordered tuples, such as `Group.alu`, with predicates such as `Group.is_alu(op)`, and
-`Group.all`. `Group.mem(op, group)`, `Group.union(a, b)` and `Group.without(group, excluded)` work on any of them.
+`nbtensor.Group` holds the groups as ordered tuples, such as `Group.alu`, with predicates such as `Group.is_alu(op)`,
+and `Group.all`. `Group.mem(op, group)`, `Group.union(a, b)` and `Group.without(group, excluded)` work on any of them.
 
 `python tools/list_ops.py` writes this page from `nbtensor/ir/`.
 

@@ -14,21 +14,22 @@ from nbtensor.codegen.nest import CLOSERS, fold, ungrouped
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.dtypes import Space
+from nbtensor.ir.rewrite import rebuild
 from nbtensor.ir.trace import inherit
 from nbtensor.ir.uop import identity
 
 
-def linearise(body: UOp, *, fused: bool) -> UOp:
+def linearise(body: UOp, *, fused: bool, for_reading: bool = False) -> UOp:
     """Hoists what it can out of loops, joins loops over one counter, and gives each reduction a register."""
-    writer = _Writer(fused=fused)
+    writer = _Writer(fused=fused, for_reading=for_reading)
     writer.block(body.src, frozenset())
     closings = [UOp(Ops.ENDIF, src=[root]) for root in body.src if root.op is Ops.IF]  # it guards all that follows it
     return UOp(Ops.LINEAR, src=[*writer.instructions, *closings])
 
 
 class _Writer:
-    def __init__(self, *, fused: bool) -> None:
-        self.fused = fused
+    def __init__(self, *, fused: bool, for_reading: bool) -> None:
+        self.fused, self.for_reading = fused, for_reading
         self.instructions: list[UOp] = []
         self.written: dict[UOp, UOp] = {}  # the instruction for each node that has a value here
         self.registers = count()
@@ -60,7 +61,8 @@ class _Writer:
 
     def _loop(self, counter: UOp, closers: list[UOp], inside: frozenset[UOp]) -> None:
         if counter in inside:
-            raise ScheduleError(f"a loop over {counter.arg.name} would stand inside another")
+            self._loop_within_itself(counter, closers, inside)
+            return
         contents = [closer.src[0] for closer in closers]
         for node in UOp.sink(*contents).toposort(lambda node: counter in node.ranges):
             if node.op is Ops.SCAN and node.src[1] is counter:
@@ -77,6 +79,19 @@ class _Writer:
         self.written[end] = end
         for closer in closers:
             self.written[closer] = self._emit(totals[closer].after(end).index(0).load()) if closer in totals else end
+
+    def _loop_within_itself(self, counter: UOp, closers: list[UOp], inside: frozenset[UOp]) -> None:
+        """A listing writes lanes and work-items as loops, and those may well nest. The inner one is renamed."""
+        if not self.for_reading:
+            raise ScheduleError(f"a loop over {counter.arg.name} would stand inside another")
+        twin = counter.replace(arg=counter.arg._replace(name=f"{counter.arg.name}_"))
+        twins = rebuild(
+            root := UOp.sink(*closers),
+            lambda node, src: twin if node is counter else node.with_src(src),
+            lambda node: node is root or node in closers or counter in node.ranges,
+        ).src
+        self._loop(twin, list(twins), inside)
+        self.written |= {closer: self.written[renamed] for closer, renamed in zip(closers, twins, strict=True)}
 
     def _register(self, node: UOp) -> UOp:
         register = UOp(Ops.DEFINE_REG, dtypes.pointer(node.dtype, 1, Space.REG), arg=next(self.registers))

@@ -23,6 +23,7 @@ class Target:
     cache_bytes: int = 512 * 1024  # what one core has to itself
     any_width: bool = True  # whether vectors may have any number of lanes, or only 2, 4, 8 and 16
     has_fma: bool = True
+    has_c_library: bool = True  # whether rare lanes can count on functions that are right to the last place
     keeps_flags: bool = True  # whether it notes a division by zero, an overflow or an invalid operation
     converted_bits: int = 0  # the widest integers whose vectors become float64 cheaply, and so are divided that way
     group_size: int = 1  # the most work-items in a group

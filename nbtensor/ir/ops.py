@@ -113,7 +113,7 @@ class Ops(IntEnum):
 
     CMPLE = "Less than or equal. False if either side is NaN, so it is not the opposite of CMPLT."
     MATH = "An elementwise function with NumPy's meaning. The argument is its name."
-    PATCH = "Its second source, except where the first is true: there the C library computes the named function."
+    PATCH = "Its second source, except where the first is true: there the named function is called."
     IOTA = "The integers from zero up to the argument."
     STRIDED = "Any strided window on the row-major elements of an array."
     GATHER = "Indexes the leading axes of an array with arrays of integers, which are clamped into range."

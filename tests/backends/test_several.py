@@ -96,12 +96,11 @@ def test_a_device_uses_its_own_piece_of_what_is_exchanged():
         sums = x.sum(axis=1)
         return sums * sums[::-1].cumsum()[0] + np.cumsum(x, axis=1)[:, -1]
 
-    def mirrored(x):
-        totals = np.cumsum(x[:, 0])
-        return totals + totals[-1]
+    def shifted(x):
+        return np.cumsum(x)[:-1] + x.ravel()[1:]
 
     checked(work, TWO, (90, 5))
-    assert ops_of(checked(mirrored, TWO, (90, 5)))[Ops.MULTI] == 2
+    assert ops_of(checked(shifted, TWO, (90, 5)))[Ops.MSELECT] == 1
 
 
 def test_a_running_total_is_split_along_another_axis_or_says_why_not():

@@ -88,7 +88,7 @@ def test_a_costly_value_is_computed_once_for_all_passes_over_its_row():
 
 def test_the_loops_are_printed_as_scheduled():
     (binary,) = product().check(schedule="reorder j i").binaries
-    assert loops.render(binary.program, {0: "c", 1: "a", 2: "b"}).text == (
+    assert loops.render(binary.program, {0: ("c", 0), 1: ("a", 0), 2: ("b", 0)}).text == (
         "for j in range(41):\n"
         "    for i in range(37):\n"
         "        total0 = 0.0\n"

@@ -34,7 +34,7 @@ def test_bench_leaves_its_figures_on_the_run_and_plots_them():
 
 
 def test_an_imitation_is_not_passed_off_as_numpy():
-    work = workload("y = nbtensor.random.default_rng(1).random(99) * x", "import nbtensor.random; x = np.ones(99)")
+    work = workload("y = nbtensor.random.uniform(1, 99) * x", "import nbtensor.random; x = np.ones(99)")
     work.run.benchmark = comparing.benchmark(work, progress.silent, seconds=0)
     assert "than an imitation in NumPy" in verdict.line(work.run)
 

@@ -1,5 +1,6 @@
 """The messages that a real kernel sends."""
 
+import time
 from collections import defaultdict
 from contextlib import contextmanager
 
@@ -30,6 +31,7 @@ def kernel(tmp_path_factory):
             if message["parent_header"].get("msg_id") == request["msg_id"]:
                 found[message["msg_type"]].append(message["content"])
                 if interrupt_at and interrupt_at in str(message["content"].get("data")):
+                    time.sleep(0.1)  # an interrupt in the middle of sending can lose ipykernel's next message
                     interrupt_at = manager.interrupt_kernel()
         return found
 
@@ -81,6 +83,6 @@ def test_for_export_every_tab_is_built_and_there_is_no_control(kernel):
         found, picker = kernel(f"%%uop\n{SOFTMAX}"), kernel("%uop_device")
     assert not found["comm_open"] + picker["comm_open"]
     assert len(found["display_data"]) == len(picker["display_data"]) == 1
-    html = found["update_display_data"][-1]["data"]["text/html"]
+    html = (found["display_data"] + found["update_display_data"])[-1]["data"]["text/html"]
     assert list(tabs(html)) == ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"]
     assert not parsed(html).select(".nbt-waiting, button, script")

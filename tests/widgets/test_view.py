@@ -66,7 +66,10 @@ def test_several_devices_each_get_a_lane():
     schedule = view("y = x * 2", flags="--device cpu,opencl:as-gpu")["Schedule"]
     lanes = [lane.find_previous_sibling("span").text for lane in schedule.select(".nbt-lane")]
     assert {"cpu", "opencl:0:as-gpu", "opencl:0:as-gpu transfers"} <= set(lanes)
-    assert [re.search(r"on (\S+)", card.text)[1] for card in schedule.select(".nbt-card")] == ["cpu", "opencl:0:as-gpu"]
+    assert [re.search(r"on (\S+)", card.get_text(" "))[1] for card in schedule.select(".nbt-card")] == [
+        "cpu",
+        "opencl:0:as-gpu",
+    ]
 
 
 def test_a_line_does_not_belong_to_a_kernel_just_because_both_read_one_array():

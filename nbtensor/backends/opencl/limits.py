@@ -59,6 +59,7 @@ class Limits:
             registers=32 if has_avx512 else 16,
             any_width=False,
             has_fma=self.has_fma,
+            has_c_library=False,
             keeps_flags=False,
             converted_bits=(64 if has_avx512 else 32) if self.is_cpu and divides_exactly else 0,
             group_size=self.group_size,

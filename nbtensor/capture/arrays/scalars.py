@@ -22,7 +22,8 @@ def computed_now(recording: Recording, values: Sequence[Value], operands: Sequen
     lasting = [(block, array) for block, array in waiting if block not in doomed]
     if recording.recomputes and not any(is_worth_storing(block.value) for block, _ in lasting):
         lasting = []
-    if not doomed or any(block.slot is not None or block.refusal for block, _ in lasting):
+    may_flush = not doomed and not recording.memory.selections  # a flush would have NumPy pick those out
+    if may_flush or any(block.slot is not None or block.refusal for block, _ in lasting):
         arrays = [recording.array_of(value) for value in values]
         recording.flush()
         recording.peeks += 1

@@ -56,7 +56,8 @@ def expand(graph: UOp, target: Target, fastmath: frozenset[str] = frozenset()) -
     library = () if target.has_fma else (powers.short_power, call_the_library)
     dividing = (_sparing(each, lambda node: node.dtype.bits > target.converted_bits) for each in division.RULES)
     flags = () if target.keeps_flags else (drop_flagging,)
-    return _written_out(graph, (*library, *dividing, *flags, *allowed(SHORTCUTS, fastmath), *RULES))
+    far = (trigonometric.reduce_huge_angles,) if target.has_fma and not target.has_c_library else ()
+    return _written_out(graph, (*library, *dividing, *flags, *far, *allowed(SHORTCUTS, fastmath), *RULES))
 
 
 def expand_except(graph: UOp, is_kept: Callable[[UOp], bool]) -> UOp:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from nbtensor.codegen.maths.floats import LN2, LN10, at_least, at_most
 from nbtensor.codegen.maths.naming import writes
 from nbtensor.codegen.maths.powers import POWER, by_squaring, general_power, halves_in
-from nbtensor.codegen.maths.trigonometric import near_cos, near_sin
+from nbtensor.codegen.maths.trigonometric import cos, sin
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.rewrite import Rule
 
@@ -154,19 +154,19 @@ def rough_power(x: UOp, y: UOp) -> UOp | None:
 @writes("sin", Ops.SIN)
 def rough_sin(x: UOp) -> UOp:
     """afn: no lane goes to the C library, so the sine of a huge number is not accurate."""
-    return near_sin(x)
+    return sin(x)
 
 
 @writes("cos")
 def rough_cos(x: UOp) -> UOp:
     """afn: no lane goes to the C library, so the cosine of a huge number is not accurate."""
-    return near_cos(x)
+    return cos(x)
 
 
 @writes("tan")
 def rough_tan(x: UOp) -> UOp:
     """afn: tan is sin / cos, with no extra digits."""
-    return near_sin(x) / near_cos(x)
+    return sin(x) / cos(x)
 
 
 @writes("log2", Ops.LOG2)

@@ -23,6 +23,7 @@ from nbtensor.codegen.maths.floats import (
 from nbtensor.codegen.maths.naming import rules_in, writes
 from nbtensor.codegen.maths.pairs import Pair
 from nbtensor.ir import Ops, UOp
+from nbtensor.ir.rewrite import rule
 
 FAR = {32: 2.0**17, 64: 2.0**40}  # beyond this, three floats hold too few digits of pi
 
@@ -33,25 +34,54 @@ def _quarter_turns(size: UOp) -> tuple[UOp, UOp]:
     return shifted - layout(size).rounder, bits(shifted)
 
 
-def _sine_and_cosine(x: UOp) -> tuple[UOp, UOp, UOp]:
+def _reduced_if_far(x: UOp, word: UOp, rest: Pair) -> tuple[UOp, Pair]:
+    """The word that counts quarter turns, and the angle that is left, made right for huge angles too."""
+    rounder, is_far = layout(x).rounder, abs(x) > FAR[x.dtype.bits]
+    near = word.bitcast(x.dtype) - rounder, *rest
+    turns, high, low = (patch(is_far, usual, "reduced", abs(x), x.like(part)) for part, usual in enumerate(near))
+    return bits(turns + rounder), Pair(high, low)
+
+
+def _sine_and_cosine(x: UOp, *, may_be_far: bool) -> tuple[UOp, UOp, UOp]:
     """The sine and the cosine of what is left of |x| after whole quarter turns, and a word that counts those."""
     r = abs(x)
     turns, word = _quarter_turns(r)
     for part in parts(-PI / 2, x.dtype, 3):
         r = turns.mulacc(part, r)
+    if may_be_far:
+        word, (r, _) = _reduced_if_far(x, word, Pair(r, r.like(0)))
     square = r * r
     sine = (r * square).mulacc(polynomial(square, coefficients.SIN), r)
     return sine, square.mulacc(polynomial(square, coefficients.COS), 1), word
 
 
-def near_sin(x: UOp) -> UOp:
-    sine, cosine, turns = _sine_and_cosine(x)
+def sin(x: UOp, *, may_be_far: bool = False) -> UOp:
+    sine, cosine, turns = _sine_and_cosine(x, may_be_far=may_be_far)
     return flip_sign((turns & 1).eq(0).where(sine, cosine), (turns << (x.dtype.bits - 2)) ^ bits(x))
 
 
-def near_cos(x: UOp) -> UOp:
-    sine, cosine, turns = _sine_and_cosine(x)
+def cos(x: UOp, *, may_be_far: bool = False) -> UOp:
+    sine, cosine, turns = _sine_and_cosine(x, may_be_far=may_be_far)
     return flip_sign((turns & 1).eq(0).where(cosine, sine), (turns + 1) << (x.dtype.bits - 2))
+
+
+def tan(x: UOp, *, may_be_far: bool = False) -> UOp:
+    turns, word = _quarter_turns(abs(x))
+    first, second, third = parts(-PI / 2, x.dtype, 3)
+    step = Pair.product(turns, x.like(second))
+    r = Pair.any_sum(turns.mulacc(first, abs(x)), step.high).plus_small(turns.mulacc(third, step.low))
+    if may_be_far:
+        word, r = _reduced_if_far(x, word, r)
+    square = Pair.product(r.high, r.high)
+    sine = Pair.fused(r.high * square.high, polynomial(square.high, coefficients.SIN), r.high)
+    cosine = Pair.fused(square.high, polynomial(square.high, coefficients.COS), x.like(1))
+    sine, cosine = (
+        sine.plus_small(r.low.mulacc(cosine.high, r.high * square.low * (-1 / 6))),
+        cosine.plus_small((-r.low).mulacc(sine.high, square.low * -0.5)),
+    )
+    even = (word & 1).eq(0)
+    ratio = sine.where(even, cosine).over(cosine.where(even, sine)).rounded
+    return flip_sign(ratio, (word << (x.dtype.bits - 1)) ^ bits(x))
 
 
 def _unless_far(x: UOp, near: UOp, name: str) -> UOp:
@@ -64,32 +94,19 @@ def sin_by_quarter_turns(x: UOp) -> UOp:
 
     The C library takes the rare lanes where x is huge.
     """
-    return _unless_far(x, near_sin(x), "sin")
+    return _unless_far(x, sin(x), "sin")
 
 
 @writes("cos")
 def cos_by_quarter_turns(x: UOp) -> UOp:
     """A cosine is the sine a quarter turn later, so the two share their polynomials when they share an argument."""
-    return _unless_far(x, near_cos(x), "cos")
+    return _unless_far(x, cos(x), "cos")
 
 
 @writes("tan")
 def tan_as_sine_over_cosine(x: UOp) -> UOp:
     """After whole quarter turns, tan is sin / cos or -cos / sin. Both are kept in two floats until they are divided."""
-    turns, word = _quarter_turns(abs(x))
-    first, second, third = parts(-PI / 2, x.dtype, 3)
-    step = Pair.product(turns, x.like(second))
-    r = Pair.any_sum(turns.mulacc(first, abs(x)), step.high).plus_small(turns.mulacc(third, step.low))
-    square = Pair.product(r.high, r.high)
-    sine = Pair.fused(r.high * square.high, polynomial(square.high, coefficients.SIN), r.high)
-    cosine = Pair.fused(square.high, polynomial(square.high, coefficients.COS), x.like(1))
-    sine, cosine = (
-        sine.plus_small(r.low.mulacc(cosine.high, r.high * square.low * (-1 / 6))),
-        cosine.plus_small((-r.low).mulacc(sine.high, square.low * -0.5)),
-    )
-    even = (word & 1).eq(0)
-    ratio = sine.where(even, cosine).over(cosine.where(even, sine)).rounded
-    return _unless_far(x, flip_sign(ratio, (word << (x.dtype.bits - 1)) ^ bits(x)), "tan")
+    return _unless_far(x, tan(x), "tan")
 
 
 def _folded(x: UOp) -> tuple[UOp, UOp, UOp]:
@@ -179,3 +196,10 @@ def radians_to_degrees(x: UOp) -> UOp:
 
 
 RULES = rules_in(globals())
+
+
+@rule(Ops.PATCH)  # only for devices with no C library, so not among the rules above
+def reduce_huge_angles(node: UOp) -> UOp | None:
+    """A driver's own functions may be loose. So a huge angle is reduced exactly, and meets the same polynomials."""
+    function = {"sin": sin, "cos": cos, "tan": tan}.get(node.arg)
+    return function(node.src[2], may_be_far=True) if function else None

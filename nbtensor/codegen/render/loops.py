@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from nbtensor.codegen.nest import kind_of, memory_of
+from nbtensor.codegen.nest import CLOSERS, FLATTENED, chain, kind_of, memory_of, with_chains_ordered
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.program import Program, Source
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
@@ -54,9 +54,17 @@ def render(program: Program, names: Mapping[int, tuple[str, int]] | None = None,
         if len(program.phases) > 1:
             lines.append((f"# phase {number}", None))
         with tracking(origins):
-            instructions = linearise(phase.loops, fused=False).src
+            instructions = linearise(with_chains_ordered(phase.loops, _as_they_run), fused=False, for_reading=True).src
         lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}, apart).lines)
     return Source("".join(f"{text}\n" for text, _ in lines), tuple(origin for _, origin in lines))
+
+
+def _as_they_run(closer: UOp, counters: list[UOp]) -> list[UOp]:
+    """Lanes and copies are no real loops. Written as loops, they must stand around any work that is done once each."""
+    own = UOp.sink(chain(closer)[1]).toposort(lambda node: node.op not in CLOSERS)
+    needs = [source.ranges.intersection(counters) for node in own for source in node.src if source.op in CLOSERS]
+    is_misplaced = any(kind_of(counter) in FLATTENED for need in needs for counter in need)
+    return sorted(counters, key=lambda counter: -sum(counter in need for need in needs)) if is_misplaced else counters
 
 
 class _Listing:

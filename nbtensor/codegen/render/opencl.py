@@ -31,8 +31,8 @@ def render(program: Program, names: Mapping[int, str] | None = None, values: Map
     head = ["#pragma OPENCL FP_CONTRACT OFF  /* round each step, as NumPy does */"]
     if any(node.dtype.name == "float64" for phase in program.phases for node in phase.instructions.src):
         head.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    helpers = {name: text for kernel in kernels for name, text in kernel.spell.helpers.items()}
-    head += (line for text in helpers.values() for line in text.splitlines())
+    helpers = dict.fromkeys(text for kernel in kernels for text in kernel.spell.helpers)
+    head += (line for text in helpers for line in text.splitlines())
     lines = [*((line, None) for line in head), *(line for kernel in kernels for line in kernel.lines)]
     return Source("".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines))
 

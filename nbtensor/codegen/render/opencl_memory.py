@@ -63,7 +63,7 @@ def _load_near_edges(spell: Spelling, address: Address, dtype: DType) -> Code:
     """The rare vector that sticks out of its buffer is loaded by a function, which keeps the kernel short."""
     vector, element, width = spell.type_name(dtype), spell.type_name(dtype.scalar), dtype.lanes
     name, size = f"near_edge_{vector}", address.node.pointer.size
-    spell.helpers[name] = _NEAR_EDGE.format(vector=vector, element=element, width=width)
+    spell.helpers.append(_NEAR_EDGE.format(vector=vector, element=element, width=width))
     address = address._replace(offset=spell.name(address.offset, dtypes.index))
     at = address.offset.text
     inside = Code(f"0 <= {at} && {at} <= {size - width}", Binding.BOTH)

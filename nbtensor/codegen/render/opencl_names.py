@@ -16,13 +16,14 @@ _WORDS = """
     asm auto break case complex const constant continue default do else enum extern false for generic global goto if
     imaginary inline kernel local main pipe private read_only read_write register restrict return signed sizeof static
     struct switch true typedef typeof uniform union unsigned vec_step void volatile while write_only
-    all any atan2 barrier defined fmod linux unix item task
+    all any atan2 barrier defined fmod linux unix item task two_over_pi
 """
 _TAKEN = frozenset((*_WORDS.split(), *BUILT_IN.values(), *C_NAMES.values()))
 _TYPE = r"(bool|u?char|u?short|u?int|u?long|half|quad|float|double)(\d+(x\d+)?)?"
 # Types, the functions that kernels call, and anything that looks like one of a driver's macros.
 _RESERVED = re.compile(
-    rf"((as|convert|maximum|minimum|near_edge|trailing_zeros)_)?{_TYPE}|v(load|store)\d+|(get|cl|cles|clk)_.*|\w+_t|[A-Z]\w*[A-Z]\w*"
+    rf"((as|convert|maximum|minimum|near_edge|trailing_zeros|fmod|reduced)_)?{_TYPE}"
+    r"|v(load|store)\d+|(get|cl|cles|clk)_.*|\w+_t|[A-Z]\w*[A-Z]\w*"
 )
 
 

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.render import opencl_library
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.dtypes import Number
 
@@ -81,7 +82,7 @@ class Spelling:
 
     def __init__(self, index_type: str, name: Callable[[Code, DType], Code]) -> None:
         self.index_type, self.name = index_type, name
-        self.helpers: dict[str, str] = {}
+        self.helpers: list[str] = []  # the definitions that the expressions need, perhaps repeated
 
     @staticmethod
     def check_width(dtype: DType) -> None:
@@ -247,17 +248,20 @@ class Spelling:
         return value if name == self.type_name(source) else call(f"as_{name}", value)
 
     def _patched(self, node: UOp, rare: Code, usual: Code, *operands: Code) -> Code:
-        """The driver's function, called only if some lane needs it."""
-        truth, dtype = node.src[0].dtype, node.dtype
+        """The function is ours or else the driver's, and is called only if some lane needs it."""
+        truth, dtype, function = node.src[0].dtype, node.dtype, node.arg
+        if function in opencl_library.FUNCTIONS:
+            self.helpers += opencl_library.definitions(function, dtype)
+            function += f"_{self.type_name(dtype)}"
         if dtype.lanes == 1 or rare.uniform is not None:
-            return choice(rare.uniform or rare, call(node.arg, *operands), usual)
+            return choice(rare.uniform or rare, call(function, *operands), usual)
         rare, usual = self.name(rare, truth), self.name(usual, dtype)
-        return choice(call("any", rare), self.where(truth, dtype, rare, call(node.arg, *operands), usual), usual)
+        return choice(call("any", rare), self.where(truth, dtype, rare, call(function, *operands), usual), usual)
 
     def _helper(self, stem: str, dtype: DType, body: str, arguments: list[Code]) -> Code:
         kind = self.type_name(dtype)
         parameters = ", ".join(f"{kind} {letter}" for letter in "ab"[: len(arguments)])
-        self.helpers[f"{stem}_{kind}"] = f"{kind} {stem}_{kind}({parameters}) {{ {body} }}"
+        self.helpers.append(f"{kind} {stem}_{kind}({parameters}) {{ {body} }}")
         return call(f"{stem}_{kind}", *arguments)
 
 

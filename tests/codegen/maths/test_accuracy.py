@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -37,6 +38,17 @@ def test_functions_meet_the_tolerances_of_numpys_validation_files(device, dtype)
         answers[name] = np.concatenate([wanted, precisely(getattr(np, name), others)])[: len(others)], ulps
     for name, got in run(device, cases).items():
         assert_within(answers[name][1], got, answers[name][0], name, cases[name][1])
+
+
+@floats
+@pytest.mark.parametrize("on", ["opencl", "opencl:as-gpu"])
+def test_huge_angles_need_no_help_from_the_driver_even_next_to_a_quarter_turn(on, dtype):
+    closest = 6381956970095103 * 2.0**797 if dtype is np.float64 else 16367173 * 2.0**72
+    sizes = 2 ** np.random.default_rng(0).uniform(15, np.finfo(dtype).maxexp - 1, 600)
+    x = np.concatenate([[closest, -closest, np.finfo(dtype).max, 0.5], sizes]).astype(dtype)
+    with mpmath.workprec(1300):
+        for name, got in run(on, {name: (named(name), x) for name in ("sin", "cos", "tan")}).items():
+            assert_within(1, got, np.array([float(getattr(mpmath, name)(float(each))) for each in x], dtype), name, x)
 
 
 @floats
