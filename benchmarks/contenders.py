@@ -33,12 +33,13 @@ def _as_cell(device, function, arguments):
     cell = "\n".join([*map(ast.unparse, statements), f"result = {ast.unparse(last.value)}"])
     shell = InteractiveShell.instance()
     shell.push({name: value for name, value in function.__globals__.items() if not name.startswith("_")})
-    shell.push(dict(zip(inspect.signature(function).parameters, arguments, strict=True)))
+    inputs = dict(zip(inspect.signature(function).parameters, arguments, strict=True))
     if device != "numpy":
         shell.run_line_magic("load_ext", "nbtensor")
         cell = f"%%uop --quiet --strict --device {device}\n{cell}"
 
     def run():
+        shell.user_ns.update(inputs)  # the cell may have given their names to other arrays
         shell.run_cell(cell).raise_error()
         return shell.user_ns.pop("result")
 

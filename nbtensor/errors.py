@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
+from traceback import walk_tb
 from types import TracebackType
 
 _PACKAGE = Path(__file__).parent
@@ -30,3 +32,11 @@ def hide_our_frames(error: BaseException) -> None:
     for step in reversed(kept):
         step.tb_next, traceback = traceback, step
     error.__traceback__ = traceback
+
+
+def clear_our_frames(traceback: TracebackType | None) -> None:
+    """Lets go of the temporaries that an interrupted operation held, which would otherwise have to be filled."""
+    for frame, _ in walk_tb(traceback):
+        if Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+            with suppress(RuntimeError):  # it is still running
+                frame.clear()

@@ -23,7 +23,7 @@ from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
 from nbtensor.capture.syntax import this_thread
 from nbtensor.codegen.program import Options, ScheduleError
-from nbtensor.errors import FallbackError, hide_our_frames
+from nbtensor.errors import FallbackError, clear_our_frames, hide_our_frames
 from nbtensor.interrupts import Interrupts
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.ir.rewrite import Rule
@@ -99,6 +99,7 @@ class Session:
         try:
             if isinstance(error, KeyboardInterrupt):
                 self.interrupts.start_clock()
+                clear_our_frames(traceback)
             self.hooks.flush_pending()
         except BaseException as late:
             error = late

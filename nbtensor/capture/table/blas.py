@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.arrays.memory import address
 from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.value import Value
 from nbtensor.capture.declined import UnsupportedError
 from nbtensor.capture.table.rule import Rule
 
@@ -22,6 +23,10 @@ class MatrixProduct(Rule):
         if recording.may_use_blas and not recording.defers_scalars and (reason := _advantage(*args[:2])):
             raise UnsupportedError(f"BLAS is faster at {reason}")
         return super().run(recording, args, kwargs)
+
+    def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
+        """BLAS is as fast as a kernel, so only the store can be saved. A loop needs other work to repay recording."""
+        return results[0].size if results[0].dtype.char in "fdFD" else super().work(results, operands)
 
 
 def _advantage(a: object = None, b: object = None) -> str | None:

@@ -13,7 +13,7 @@ of values and settings; what it gives is remembered as a recipe.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -98,6 +98,10 @@ class Rule(Entry):
             return _written(recording, out, recipe.results[0].value)
         results = _made(recording, recipe)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
+        """NumPy's time that compiling might save."""
+        return work_of(results, operands)
 
     def recipe(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Recipe:
         if not recording.nodes:  # whatever changes the error state is a foreign call, and so follows a flush
@@ -206,7 +210,7 @@ def _shaped(entry: Rule, built: Any, args: tuple[Any, ...], kwargs: dict[str, An
     else:
         results = tuple(Result(Value(*value.parts), None, None if value.shape else _NUMPY_NUMBER) for value in values)
     is_simple = len(results) == 1 and bool(values[0].shape) and guard is None and kwargs.get("out") is None
-    return Recipe(results, operands, work_of(values, operands), guard, is_simple)
+    return Recipe(results, operands, entry.work(values, operands), guard, is_simple)
 
 
 def _folded(guard: Guarded) -> Guarded | None:
