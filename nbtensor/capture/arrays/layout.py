@@ -21,7 +21,7 @@ from nbtensor.capture.arrays.windows import (
 )
 from nbtensor.capture.declined import UnfilledError, UnsupportedError
 from nbtensor.ir import DType, UOp, Window
-from nbtensor.ir.args import Shape
+from nbtensor.ir.args import Shape, row_major_strides
 
 REMEMBERED = 4096  # the entries that each cache keeps
 MOST_AXES = 16  # a miniature has up to two to this power elements
@@ -90,6 +90,12 @@ def written(base: Value, offset: int, byte_strides: tuple[int, ...], value: Valu
     for half, part in zip(halves, value.parts, strict=True):
         parts[half] = written_through(parts[half], window, part.bitcast(parts[half].dtype))
     return Value(*(part.permute(inverse(order)) for part in parts), strides=base.strides)
+
+
+@lru_cache(REMEMBERED)
+def in_c_order(value: Value) -> Value:
+    """The same elements, for an array in C order."""
+    return value if value.strides == row_major_strides(value.shape) else Value(*value.parts)
 
 
 def stored(value: Value) -> UOp:

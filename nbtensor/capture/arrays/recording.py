@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
+from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.arrays.value import Value
@@ -48,7 +48,8 @@ class Recording:
         return self.memory.read(array)
 
     def array_of(self, value: Value, byte_strides: tuple[int, ...] | None = None) -> Array:
-        """A new pending array. `Value(node)` gives one in C order; any other needs its strides in bytes too."""
+        """A new pending array, in C order unless the value's own strides are given in bytes too."""
+        value = in_c_order(value) if byte_strides is None else value
         self.note(value)
         return self.memory.allocate(value, byte_strides, self.place)
 
@@ -94,6 +95,7 @@ class Recording:
 
     def compute_with(self, values: Sequence[Value], waiting: Sequence[tuple[Block, Array]]) -> list[Array]:
         """The same for several values, by a launch that also fills some of the arrays that are not yet filled."""
+        values = list(map(in_c_order, values))
         arrays = [np.empty(value.shape, value.dtype) for value in values]
         stores = tuple((value, None) for value in (*(block.value for block, _ in waiting), *values))
         self.peeks += 1
