@@ -24,6 +24,7 @@ from nbtensor.capture.table.pieces import joined
 from nbtensor.capture.table.rule import Rule, rule
 
 _REALS = INTEGERS | {float, np.float64}
+_CLEARED_BY_HAND = range(1 << 19, 1 << 25)  # bytes; malloc reuses memory for these, and takes a whole pass to clear it
 
 
 def _allocated(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
@@ -40,12 +41,15 @@ def empty(recording: Recording, *args: Any, **kwargs: Any) -> Array:
 
 @handler(np.zeros)
 def zeros(recording: Recording, *args: Any, **kwargs: Any) -> Array:
-    """The system hands out zeroed pages for nothing, so these are never stored unless they are written to."""
-    array = _allocated(np.zeros, args, kwargs)
+    """The system hands out zeroed pages for nothing, so most of these are never stored unless they are written to."""
+    array = _allocated(np.empty, args, kwargs) if recording.nodes else None
+    is_late = array is not None and array.nbytes in _CLEARED_BY_HAND and array.dtype in PART_TYPES
+    if array is None or not is_late:
+        array = _allocated(np.zeros, args, kwargs)
     if array.size > 1 and array.dtype in PART_TYPES and (recording.nodes or is_deferrable()):
         value = _zeros(array.shape, layout_of(array.shape, array.strides, array.dtype).window.strides, array.dtype)
         recording.note(value)
-        recording.memory.adopt(array, value).is_current = True
+        recording.memory.adopt(array, value).is_current = not is_late
     return array
 
 
