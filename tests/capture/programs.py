@@ -202,13 +202,17 @@ def _has_one_answer(kind, text, operands):
     kinds = {operand.dtype.kind for operand in operands}
     if ("outer" in text or "kron" in text) and operands[0].size * operands[-1].size > LARGEST:
         return False
-    if "c" in kinds or "'c" in text:
-        return not UNEVEN_ON_COMPLEX.search(text) and all(np.isfinite(operand).all() for operand in operands)
+    is_complex = "c" in kinds or "'c" in text
+    if is_complex and (UNEVEN_ON_COMPLEX.search(text) or not all(np.isfinite(x).all() for x in operands)):
+        return False
     if kind == "write" or "astype" in text or "full_like" in text:
         is_cast_down = operands[0].dtype.kind in "iu" if "astype" not in text else re.search("'[iu]", text)
-        return not (is_cast_down and "f" in kinds and any(_largest(x) > 100 or (x < 0).any() for x in operands))
-    if kind in ("sum", "average") and (kinds & {"f"} or kind == "average"):
-        are_short = all(_largest(x) <= 6 and not np.nan_to_num(x.astype("f8") * 4 % 1).any() for x in operands)
+        has_floats = "f" in kinds or re.search(r"\d\.\d|1e30|nan|inf", text)
+        is_wild = "nan" in text or "inf" in text or any(_largest(x) > 100 or (x < 0).any() for x in operands)
+        return not (is_cast_down and has_floats and is_wild)
+    if kind == "average" or (kind == "sum" and np.result_type(*operands).kind in "fc"):
+        parts = [part.astype("f8") for x in operands for part in (x.real, x.imag)]
+        are_short = all(_largest(part) <= 6 and not np.nan_to_num(part * 4 % 1).any() for part in parts)
         return are_short and not any(x.dtype == "f2" and x.size > 9 for x in operands)
     return True
 

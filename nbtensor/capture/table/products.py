@@ -79,9 +79,11 @@ def matmul(a: Value, b: Value, /) -> Value:
 InPlace(operator.imatmul, operator.matmul, np.matmul).register()
 
 
-@rule(np.dot, np.ndarray.dot, kind=MatrixProduct)
+@rule(np.dot, np.ndarray.dot, kind=MatrixProduct, limits="a number as a factor")
 def dot(a: Value, b: Value) -> Value:
-    return _paired(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else _paired(a, b, [], [])
+    if not (a.ndim and b.ndim):  # BLAS would give zero for zero times infinity
+        raise UnsupportedError("it is compiled for two arrays; multiply by a number with *")
+    return _paired(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
 
 
 @rule(np.inner)
