@@ -170,7 +170,7 @@ class Flushing:
 
     def leave(self) -> None:
         """Comes before an entered function drops its local variables."""
-        if self.recorder.nodes:
+        if self.recorder.nodes and not self.recorder.defers_scalars:  # as in `keep`
             for value in list(sys._getframe(1).f_locals.values()):
                 if type(value) not in WITHOUT_FINALISER and (
                     hasattr(type(value), "__del__")

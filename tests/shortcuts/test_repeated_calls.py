@@ -223,3 +223,21 @@ def test_no_argument_is_kept_alive():
     finally:
         gc.enable()
     assert_close(np.array(results), np.array([ramp() * 3] * 6))
+
+
+def test_a_gradient_step_whose_loss_has_local_variables_records_nothing(recorded):
+    def loss(layers, x):
+        for weights, bias in layers:
+            x = np.tanh(x * weights + bias)
+        return x.sum()
+
+    def step(layers, x):
+        return nbtensor.grad(loss)(layers, x)[0]
+
+    fast = warm(step, [(ramp(), ramp())], ramp())
+    recorded.clear()
+    weights, bias, x = ramp() / 9, ramp(-4.0) / 5, ramp(2.0) / 7
+    by_weights, by_bias = fast([(weights, bias)], x)
+    assert not recorded
+    np.testing.assert_allclose(by_bias, 1 / np.cosh(x * weights + bias) ** 2)
+    np.testing.assert_allclose(by_weights, x * by_bias)
