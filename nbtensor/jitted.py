@@ -32,6 +32,8 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
 
     `device` is a name from `nbtensor.devices()`. With `strict`, work that cannot be compiled raises `FallbackError`.
     """
+    if not isinstance(device, str | None):
+        raise TypeError(f"device is a name, such as 'opencl:0' or 'cpu,opencl', not {device!r}")
     if function is None:
         return partial(jit, device=device, strict=strict)
     if isinstance(function, staticmethod | classmethod):

@@ -71,6 +71,8 @@ def test_a_strict_function_stays_strict_inside_one_that_is_not():
 def test_mistakes_say_what_to_write():
     with pytest.raises(TypeError, match=r"jit\(device=\.\.\.\)"):
         nbtensor.jit("opencl")
+    with pytest.raises(TypeError, match="'cpu,opencl'"):
+        nbtensor.jit(line, device=["cpu", "opencl"])
     with pytest.raises(ValueError, match="Did you mean 'cpu'"):
         nbtensor.jit(device="cup")(line)(X)
 

@@ -117,6 +117,12 @@ class Flushing:
         if self.recorder.nodes:
             self.with_recorder(None, self.recorder.flush)
 
+    def number_in(self, array: Any) -> Any:
+        """The element of an array with no axes. A number cannot be filled late."""
+        self.flush_pending()
+        self.recorder.peeks += 1
+        return array[()]
+
     def foreign(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
         self.flush()
         return partial(function, *args, **kwargs) if callable(function) else partial(operator.call, function)
@@ -154,9 +160,7 @@ class Flushing:
     # Before a finaliser
 
     def keep(self, value: object) -> None:
-        if type(value) in WITHOUT_FINALISER or self.recorder.defers_scalars:  # under `grad`, no real array is pending
-            return
-        if not harmless.has_no_finaliser(value):
+        if type(value) not in WITHOUT_FINALISER and not harmless.has_no_finaliser(value):
             self.kept.append(value)
 
     def release(self) -> None:
@@ -170,7 +174,7 @@ class Flushing:
 
     def leave(self) -> None:
         """Comes before an entered function drops its local variables."""
-        if self.recorder.nodes and not self.recorder.defers_scalars:  # as in `keep`
+        if self.recorder.nodes:
             for value in list(sys._getframe(1).f_locals.values()):
                 if type(value) not in WITHOUT_FINALISER and (
                     hasattr(type(value), "__del__")

@@ -26,7 +26,7 @@ NUMBERS: frozenset[type] = frozenset(
 )
 ATOMS: frozenset[type] = NUMBERS | {str, bytes, range, type(None), type(...)}
 CONTAINERS: frozenset[type] = frozenset({list, tuple, dict})
-WITHOUT_FINALISER = ATOMS | {np.ndarray, np.ufunc, slice, type, ModuleType, FunctionType}
+WITHOUT_FINALISER = {*ATOMS, np.ndarray, np.ufunc, slice, type, ModuleType, FunctionType}  # `grad` adds its stand-ins
 FEW = 16  # larger containers are not searched
 ABSENT = object()
 

@@ -104,7 +104,7 @@ class Hooks(Flushing):
         result = self.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
             return [result].pop
-        step = self.foreign(function, *args, **kwargs)
+        step = self.foreign(self.recorder.unrecorded(function, args, kwargs), *args, **kwargs)
         if "dask.array" in sys.modules:
             result = self.listener.on_dask(function, args, kwargs, result)
             if type(result) is not Declined:

@@ -62,6 +62,10 @@ class Recorder(Recording):
                 self.forget()
         return self.apply(function, args, kwargs)
 
+    def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
+        """What to call in place of a function whose call was declined."""
+        return function
+
     def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Calls one of nbtensor's own functions, which take the recorder first."""
         return record(self, *args, **kwargs)

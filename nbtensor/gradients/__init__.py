@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import lru_cache, partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -162,6 +164,10 @@ def _watched(tape: Tape, leaf: Any) -> Any:
     """What the function is given for one array or number. There is nothing to watch in None or in an empty array."""
     if leaf is None:
         return None
+    if type(leaf) not in (np.ndarray, Traced) and not isinstance(leaf, int | float | complex | np.number):
+        raise TypeError(
+            f"grad is with respect to plain arrays and numbers, not a {type(leaf).__name__}. Use np.asarray."
+        )
     array = np.asarray(float(leaf) if type(leaf) is int else tape.unwrapped(leaf))
     if array.dtype.kind != "f" or (native := array.dtype.newbyteorder("=")) not in PART_TYPES:
         raise TypeError(f"grad is with respect to floats, not {array.dtype}. Use astype(float), or another argnums.")
@@ -208,21 +214,21 @@ def _line_of(tape: Tape, node: UOp) -> str:
 
 
 def _released(hooks: Hooks, leaf: Any) -> Any:
-    """A traced result as the real array that it stands for. A number cannot be filled late."""
+    """A traced result as the real array or number that it stands for."""
     if type(leaf) is not Traced:
         return leaf
-    if leaf._array.ndim:
-        return leaf._array
-    hooks.flush_pending()
-    hooks.recorder.peeks += 1
-    return leaf._array[()]
+    return leaf._array if leaf._array.ndim else hooks.number_in(leaf._array)
 
 
 def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     """Nested lists, tuples and dicts, with each leaf changed."""
     kind: Any = type(tree)
-    if issubclass(kind, dict):
-        return {key: _mapped(change, member) for key, member in tree.items()}
-    if issubclass(kind, list | tuple):
+    if kind in (dict, OrderedDict, defaultdict):
+        changed = tree.copy()
+        changed.update({key: _mapped(change, member) for key, member in tree.items()})
+        return changed
+    if kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         return getattr(kind, "_make", kind)([_mapped(change, member) for member in tree])
+    if issubclass(kind, dict | list | tuple) or is_dataclass(kind):
+        raise TypeError(f"a {kind.__name__} cannot be taken apart. Use a plain list, tuple or dict, or a named tuple.")
     return change(tree)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from types import MethodDescriptorType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from nbtensor.ir import UOp
 
 CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
 LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford
+_HANDLES = ("flat", "data", "ctypes")  # attributes that reach an array's memory
+_COMPILED = (BuiltinFunctionType, type(np.random.Generator.shuffle))
 
 # `total += x` gives a number a new value, and leaves the old one to its other names.
 _REBINDING = {
@@ -99,6 +101,8 @@ class Tape(Recorder):
         if kind is tuple or kind is list:
             members = [self.unwrapped(member, seen, as_numbers=as_numbers) for member in item]
             return item if all(new is old for new, old in zip(members, item, strict=True)) else kind(members)
+        if kind is slice and Traced in map(type, bounds := (item.start, item.stop, item.step)):
+            return slice(*(self.contents_of(each._array)[()] if type(each) is Traced else each for each in bounds))
         if kind is dict:
             return {key: self.unwrapped(member, seen, as_numbers=as_numbers) for key, member in item.items()}
         return item
@@ -128,6 +132,13 @@ class Tape(Recorder):
         result = self._recorded(function, args, kwargs or {}, seen)
         # The call as it was written comes back by way of `call`, if it needs the values of traced arrays at all.
         return result._replace(is_fallback=False) if seen and type(result) is Declined else result
+
+    def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
+        """NumPy's random functions write to arguments, and take a stand-in for a list, whose rows are no views."""
+        is_random = type(function) in _COMPILED and str(function.__module__).startswith("numpy.random")
+        if is_random and Traced in map(type, (*args, *kwargs.values())):
+            return lambda *args, **kwargs: self.call(function, args, kwargs)
+        return function
 
     def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         def bare(item: Any) -> Any:
@@ -176,6 +187,8 @@ class Tape(Recorder):
             raise lost_gradient(function, declined.reason)
         for block, owner in fixed:  # the call may have written to them
             block.value, block.is_current = self.value_of(owner.copy("K")), True
+            if function is getattr and args[1] in _HANDLES:  # writes may come at any time, so it becomes a plain input
+                del self.memory.blocks[id(owner)]
         if declined.is_fallback and function is not exported and type(result) is not str:
             self.fall_back(self.site, declined.reason)
         return self.wrapped(result, (*args, *kwargs.values()))

@@ -91,6 +91,12 @@ class Witness(Hooks):
         super().flush()
         self.let_go()  # unknown code can tell whether an array is still held
 
+    def number_in(self, array: Any) -> Any:
+        number = super().number_in(array)
+        self.explained_peeks += 1
+        self.note(Calculation(_ONLY_ELEMENT, (array,), number))
+        return number
+
     def read(self, value: Any) -> Any:
         self.escapes += bool(self.late) and self.is_late(value)
         return super().read(value)

@@ -1,5 +1,6 @@
 """What `grad` makes of a function: its arguments, its Python, and work that does not compile."""
 
+import collections
 import copy
 import math
 import pickle
@@ -54,6 +55,12 @@ def test_a_gradient_has_the_form_of_its_argument():
     assert found["layers"][0].bias == pytest.approx(squares(X))
     assert (found["unused"].tolist(), found["unused"].dtype) == ([0, 0], "f4")
     assert (found["none"], found["empty"].shape) == (None, (0,))
+
+
+def test_the_standard_kinds_of_dict_keep_their_kind():
+    found = grad(lambda p: squares(p["w"]) + p["missing"])(collections.defaultdict(float, w=X))
+    assert (type(found), found["w"].tolist()) == (collections.defaultdict, (2 * X).tolist())
+    assert type(grad(lambda p: squares(p["w"]))(collections.OrderedDict(w=X))) is collections.OrderedDict
 
 
 @pytest.mark.parametrize("x", [X[::-1], X.astype(">f8"), np.broadcast_to(X, (2, 4)), np.outer(X, X + 1).T])
@@ -111,8 +118,54 @@ def overwriting_the_argument(x):
     return x.sum()
 
 
+def writing_through_flat(x):
+    gram = np.outer(X, X) * 2
+    before = x @ gram @ x
+    gram.flat[::5] += 100
+    gram += 1
+    return before + x @ gram @ x
+
+
+def drawing_in_place(x):
+    rows, noise, rng = np.outer(X, X + 1) * 2, np.empty(4), np.random.default_rng(0)
+    rng.shuffle(rows)
+    np.random.RandomState(1).shuffle(rows)
+    rng.random(out=noise)
+    noise += x
+    return (rows @ x) @ noise
+
+
+def slicing_at_a_computed_bound(x):
+    return (x[np.argmin(x) :] ** 2).sum() + x[: (x > 0).sum()].prod()
+
+
+class Lease:
+    def __init__(self):
+        ELSEWHERE[:] = 2
+
+    def __del__(self):
+        ELSEWHERE[:] = 0
+
+
+def finalising_on_return(x):
+    _lease = Lease()
+    return (x * ELSEWHERE).sum()
+
+
+def finalising_on_the_way(x):
+    lease = Lease()
+    scaled = x * ELSEWHERE
+    del lease
+    return scaled.sum()
+
+
 @pytest.mark.parametrize(
-    "function", [unpacking, branching, long_loop, changing_constants, by_way_of_integers, overwriting_the_argument]
+    "function",
+    [
+        *(unpacking, branching, long_loop, changing_constants, by_way_of_integers, overwriting_the_argument),
+        *(writing_through_flat, drawing_in_place, slicing_at_a_computed_bound),
+        *(finalising_on_return, finalising_on_the_way),
+    ],
 )
 def test_ordinary_python_is_differentiated(function):
     x = X.copy()
@@ -180,6 +233,9 @@ def test_a_fallback_on_the_path_is_an_error_that_names_its_line(function, line):
         (lambda: grad(np.sin)(X), TypeError, "one real number"),
         (lambda: grad(lambda x: (x.sum(), 1))(X), TypeError, "gave a tuple"),
         (lambda: grad(squares)(np.arange(3)), TypeError, "floats, not int64"),
+        (lambda: grad(squares)(np.ma.array(X, mask=X < 0)), TypeError, "not a MaskedArray"),
+        (lambda: grad(squares)(collections.Counter(a=1.0)), TypeError, "Counter cannot be taken apart"),
+        (lambda: grad(lambda x: np.random.default_rng(0).shuffle(x))(X), FallbackError, "`shuffle` would run in NumPy"),
         (lambda: grad(squares, 1)(X), TypeError, "argnums is 1"),
         (lambda: grad(squares(X)), TypeError, "takes a function"),
         (lambda: grad(lambda x: (x + np.ones(3)).sum())(X), ValueError, "could not be broadcast"),

@@ -232,12 +232,13 @@ def test_a_gradient_step_whose_loss_has_local_variables_records_nothing(recorded
         return x.sum()
 
     def step(layers, x):
-        return nbtensor.grad(loss)(layers, x)[0]
+        return nbtensor.value_and_grad(loss)(layers, x)
 
     fast = warm(step, [(ramp(), ramp())], ramp())
     recorded.clear()
     weights, bias, x = ramp() / 9, ramp(-4.0) / 5, ramp(2.0) / 7
-    by_weights, by_bias = fast([(weights, bias)], x)
+    value, [(by_weights, by_bias)] = fast([(weights, bias)], x)
     assert not recorded
+    assert value == pytest.approx(loss([(weights, bias)], x))
     np.testing.assert_allclose(by_bias, 1 / np.cosh(x * weights + bias) ** 2)
     np.testing.assert_allclose(by_weights, x * by_bias)
