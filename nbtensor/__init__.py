@@ -10,9 +10,9 @@ from nbtensor.errors import FallbackError
 from nbtensor.gradients import detach, grad, value_and_grad
 from nbtensor.ir import Group, Ops, UOp
 from nbtensor.jitted import jit
-from nbtensor.notebook import load_ipython_extension as load_ipython_extension
-from nbtensor.run import Run
-from nbtensor.session import State
+from nbtensor.runs.notebook import load_ipython_extension as load_ipython_extension
+from nbtensor.runs.run import Run
+from nbtensor.runs.session import State
 
 __all__ = [
     "FallbackError",

@@ -8,13 +8,6 @@ from traceback import walk_tb
 from types import TracebackType
 
 _PACKAGE = Path(__file__).parent
-_PASSED_THROUGH = frozenset(
-    str(_PACKAGE / f"{module}.py")
-    for module in (
-        *("capture/cell", "capture/flushing", "capture/hooks", "capture/loops"),
-        *("interrupts", "jitted", "library", "session", "shortcuts/shortcut", "shortcuts/witness"),
-    )
-)
 
 
 class FallbackError(RuntimeError):
@@ -22,11 +15,10 @@ class FallbackError(RuntimeError):
 
 
 def hide_our_frames(error: BaseException) -> None:
-    """Drops the frames that only stand between one piece of the user's code and the next."""
+    """Drops the frames that only stand between one piece of the user's code and the next. Their modules say so."""
     traceback, kept = error.__traceback__, list[TracebackType]()
     while traceback is not None:
-        frame = traceback.tb_frame
-        if frame.f_code.co_filename not in _PASSED_THROUGH and not frame.f_globals.get("__tracebackhide__"):
+        if not traceback.tb_frame.f_globals.get("__tracebackhide__"):
             kept.append(traceback)
         traceback = traceback.tb_next
     for step in reversed(kept):

@@ -14,11 +14,13 @@ from nbtensor.capture import functions, sources
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place
 from nbtensor.errors import hide_our_frames
-from nbtensor.session import Session, Settings
-from nbtensor.shortcuts import Shortcuts
-from nbtensor.shortcuts.checks import UnrepeatableError
-from nbtensor.shortcuts.shortcut import Shortcut
-from nbtensor.shortcuts.witness import Witness
+from nbtensor.runs.session import Session, Settings
+from nbtensor.runs.shortcuts import Shortcuts
+from nbtensor.runs.shortcuts.checks import UnrepeatableError
+from nbtensor.runs.shortcuts.shortcut import Shortcut
+from nbtensor.runs.shortcuts.witness import Witness
+
+__tracebackhide__ = True
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

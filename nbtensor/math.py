@@ -20,8 +20,8 @@ from nbtensor.capture.table.products import matmul
 from nbtensor.codegen.maths.fastmath import parse_flags, with_flags
 from nbtensor.codegen.maths.powers import LONGEST_PRODUCT
 from nbtensor.ir import Ops, UOp
-from nbtensor.library import Fusing, fusing
-from nbtensor.operands import plain, recorded
+from nbtensor.runs.fusing import Fusing, fusing
+from nbtensor.runs.operands import plain, recorded
 
 __all__ = [
     *("absf", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "clampf", "fma"),

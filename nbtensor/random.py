@@ -18,8 +18,8 @@ from nbtensor.capture.arrays.value import Value, aligned
 from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.maths.floats import LAYOUTS
 from nbtensor.ir import DType, Ops, UOp, dtypes, evaluate
-from nbtensor.library import fusing
-from nbtensor.operands import plain, recorded
+from nbtensor.runs.fusing import fusing
+from nbtensor.runs.operands import plain, recorded
 
 __all__ = ["normal", "split", "threefry", "uniform"]
 

@@ -26,10 +26,10 @@ from nbtensor.ir.handwritten import Custom, Handwritten, siblings
 from nbtensor.ir.rewrite import Rule
 from nbtensor.ir.trace import Firing, recording
 from nbtensor.ir.verify import VerificationError
-from nbtensor.library import fusing
-from nbtensor.operands import plain
+from nbtensor.runs.fusing import fusing
+from nbtensor.runs.operands import plain
+from nbtensor.runs.session import State
 from nbtensor.schedule.own_rules import with_own_rules
-from nbtensor.session import State
 
 __all__ = ["VerificationError", "kernel", "output", "rewrite", "rule", "use_rules"]
 

@@ -12,8 +12,8 @@ from IPython.core.error import UsageError
 from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
 from nbtensor.codegen.program import Options
-from nbtensor.measuring import NOTHING, Request, Variant, tuning
-from nbtensor.session import Settings
+from nbtensor.runs.measuring import NOTHING, Request, Variant, tuning
+from nbtensor.runs.session import Settings
 
 SWITCHES = ("quiet", "strict", "check", "bench")
 VALUED = {"device": "--device cpu", "schedule": '--schedule "TEXT"'}

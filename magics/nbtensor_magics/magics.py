@@ -25,9 +25,9 @@ from nbtensor.capture.places import Place
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
-from nbtensor.measuring import NOTHING, Inputs, progress
-from nbtensor.run import Run
-from nbtensor.session import Session, State
+from nbtensor.runs.measuring import NOTHING, Inputs, progress
+from nbtensor.runs.run import Run
+from nbtensor.runs.session import Session, State
 from nbtensor_magics import flags
 from nbtensor_magics.cells import cell_of
 from nbtensor_widgets import outputs, showing, view

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import compiled, finished, renamed
 
+__tracebackhide__ = True
+
 
 class Cell(NamedTuple):
     source: str

@@ -20,6 +20,8 @@ from nbtensor.capture.harmless import ATOMS, CONTAINERS, WITHOUT_FINALISER
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
 
+__tracebackhide__ = True
+
 Step = Callable[[], Any]  # written in C, so that the user's frame is the caller of whatever it runs
 
 LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear

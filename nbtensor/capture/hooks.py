@@ -21,6 +21,8 @@ from nbtensor.capture.loops import ForeignPasses, Passes
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 
+__tracebackhide__ = True
+
 Target = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the holder and the key
 
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered

@@ -15,6 +15,8 @@ from nbtensor.capture.places import Place
 if TYPE_CHECKING:
     from nbtensor.capture.hooks import Hooks
 
+__tracebackhide__ = True
+
 CUT = 320  # operations in the graph of a long loop; every cut stores all the arrays that have names
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 PATIENCE = 3  # poor passes in a row before the original loop takes over

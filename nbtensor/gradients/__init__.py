@@ -23,7 +23,7 @@ from nbtensor.gradients.reverse import gradients
 from nbtensor.gradients.tape import Tape
 from nbtensor.gradients.traced import Traced
 from nbtensor.ir import Ops, UOp
-from nbtensor.session import Session, Settings, outside
+from nbtensor.runs.session import Session, Settings, outside
 
 __all__ = ["detach", "grad", "value_and_grad"]
 __tracebackhide__ = True

@@ -20,13 +20,13 @@ from nbtensor.handwritten.calling import Calls
 from nbtensor.handwritten.tracing import reach_of
 from nbtensor.ir import UOp
 from nbtensor.ir.handwritten import Handwritten, siblings
-from nbtensor.library import fusing
 from nbtensor.ovl.assignments import with_stores
 from nbtensor.ovl.lazy import Call, Placeholder, Tensor, as_input, nodes_of
 from nbtensor.ovl.statements import Traced, tracing
 from nbtensor.ovl.tensors import InputTensor, OutputTensor
 from nbtensor.ovl.translation import translate
 from nbtensor.ovl.types import TensorType
+from nbtensor.runs.fusing import fusing
 
 Gradient = TypeVar("Gradient", bound=Callable[..., Any])
 

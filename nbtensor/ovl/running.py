@@ -18,9 +18,9 @@ from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.program import Options
 from nbtensor.handwritten.calling import Array, Calls
 from nbtensor.ir import Ops
-from nbtensor.library import fusing
 from nbtensor.ovl.lazy import nodes_of, outputs_among
-from nbtensor.session import Session, Settings, State, outside
+from nbtensor.runs.fusing import fusing
+from nbtensor.runs.session import Session, Settings, State, outside
 
 MERGING_LEVEL = 3
 _LANGUAGES = {"cpp": "cpu", "cuda": "gpu"}

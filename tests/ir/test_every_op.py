@@ -5,7 +5,7 @@ import pytest
 
 import nbtensor
 from nbtensor import Ops, UOp, uops
-from nbtensor.listings import scheduling_steps
+from nbtensor.runs.listings import scheduling_steps
 from tests import notebook
 from tools import list_ops
 

@@ -1,7 +1,7 @@
 import pytest
 from IPython.core.error import UsageError
 
-from nbtensor.measuring import NOTHING, Request, Variant
+from nbtensor.runs.measuring import NOTHING, Request, Variant
 from nbtensor_magics.flags import parse
 from tests import notebook
 

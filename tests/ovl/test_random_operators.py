@@ -11,7 +11,7 @@ from nbtensor import ovl
 from nbtensor.codegen.program import Options
 from nbtensor.ir.evaluate import compute
 from nbtensor.ir.simulation import simulate
-from nbtensor.session import Session, Settings, outside
+from nbtensor.runs.session import Session, Settings, outside
 
 ROWS, COLUMNS = 21, 12
 SCHEDULES = (None, "none", "lanes i 4", "unroll i 2; thread i 3", "lanes i 2; unroll i 2; thread i 1")

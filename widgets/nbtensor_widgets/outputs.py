@@ -16,7 +16,7 @@ import IPython
 import ipywidgets
 from tqdm import tqdm
 
-from nbtensor.measuring import Progress
+from nbtensor.runs.measuring import Progress
 from nbtensor_widgets.view import fill
 
 EXPORT_SWITCH = "NBTENSOR_EXPORT"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from nbtensor import verdict
-from nbtensor.measuring import NOTHING, CannotMeasure, Progress, Request, carry_out
-from nbtensor.run import Run
+from nbtensor.runs import verdict
+from nbtensor.runs.measuring import NOTHING, CannotMeasure, Progress, Request, carry_out
+from nbtensor.runs.run import Run
 from nbtensor_widgets import outputs, view
 from nbtensor_widgets.controls import Explorer
 from nbtensor_widgets.detail import BRIEF, FULL

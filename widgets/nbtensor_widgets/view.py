@@ -14,9 +14,9 @@ import humanize
 import jinja2
 from markupsafe import Markup, escape
 
-from nbtensor import verdict
-from nbtensor.measuring import Request
-from nbtensor.run import Run
+from nbtensor.runs import verdict
+from nbtensor.runs.measuring import Request
+from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import lexer
 from nbtensor_widgets.tabs import compare, graph, kernels, rewrites, schedule, source

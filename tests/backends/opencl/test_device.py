@@ -5,10 +5,11 @@ import pyopencl as cl
 import pytest
 
 import nbtensor
-from nbtensor import backends, session
+from nbtensor import backends
 from nbtensor.backends.opencl import device as opencl
 from nbtensor.codegen.program import Options
 from nbtensor.codegen.render.opencl import render
+from nbtensor.runs import session
 from tests.backends.opencl import shapes
 from tests.graphs import RandomGraph, total
 

@@ -16,7 +16,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import substitute
 from nbtensor.ir.symbolic import simplify
-from nbtensor.listings import TYPICAL_GPU
+from nbtensor.runs.listings import TYPICAL_GPU
 from tests.backends.opencl import shapes
 from tests.graphs import Graph, RandomGraph, matmul, total
 

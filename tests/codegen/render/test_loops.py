@@ -8,7 +8,7 @@ from nbtensor import backends
 from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options
 from nbtensor.codegen.render import loops
-from nbtensor.listings import TYPICAL_GPU
+from nbtensor.runs.listings import TYPICAL_GPU
 from nbtensor.schedule import schedule
 from tests import notebook
 from tests.graphs import RandomGraph

@@ -9,7 +9,7 @@ import pytest
 import nbtensor
 from nbtensor import Ops, ovl, random
 from nbtensor import math as m
-from nbtensor.session import Session
+from nbtensor.runs.session import Session
 from tests import notebook
 from tests.codegen.maths.running import pairs
 from tests.ovl.examples import EXAMPLES

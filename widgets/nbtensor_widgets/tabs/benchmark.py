@@ -14,9 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from nbtensor.measuring import Benchmark, Point, Roofline
-from nbtensor.run import Run
-from nbtensor.verdict import duration, ratio
+from nbtensor.runs.measuring import Benchmark, Point, Roofline
+from nbtensor.runs.run import Run
+from nbtensor.runs.verdict import duration, ratio
 
 HUES = 6
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbtensor.listings import compiled_form
-from nbtensor.measuring import Comparison
-from nbtensor.run import Kernel
+from nbtensor.runs.listings import compiled_form
+from nbtensor.runs.measuring import Comparison
+from nbtensor.runs.run import Kernel
 from nbtensor_widgets.differences import marked
 from nbtensor_widgets.highlighting import Line, block
 

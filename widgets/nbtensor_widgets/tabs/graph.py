@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.printing import argument_text, describe, type_text
-from nbtensor.run import Part, Run
+from nbtensor.runs.run import Part, Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.layout import Layout, arrange
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbtensor.listings import FORMS, compiled_form
-from nbtensor.run import Kernel, Run
+from nbtensor.runs.listings import FORMS, compiled_form
+from nbtensor.runs.run import Kernel, Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import Line, block
 

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from nbtensor.ir import UOp
 from nbtensor.ir.printing import describe
 from nbtensor.ir.trace import Firing, Step
-from nbtensor.listings import scheduling_steps
-from nbtensor.run import Run
+from nbtensor.runs.listings import scheduling_steps
+from nbtensor.runs.run import Run
 from nbtensor_widgets.differences import condensed, marked
 from nbtensor_widgets.highlighting import Line, block
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from nbtensor.backends.device import Event
 from nbtensor.codegen.steps import TRANSFORMS
 from nbtensor.ir.printing import type_text
-from nbtensor.measuring import flops_and_bytes
-from nbtensor.run import Kernel, Part, Run
+from nbtensor.runs.measuring import flops_and_bytes
+from nbtensor.runs.run import Kernel, Part, Run
 
 
 class Bar(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbtensor.run import Part, Run
+from nbtensor.runs.run import Part, Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import python_lines
 

@@ -1,5 +1,0 @@
-"""A tensor graph as NumPy would run it: the yardstick of checks and benchmarks."""
-
-from nbtensor.baseline.replay import Baseline
-
-__all__ = ["Baseline"]

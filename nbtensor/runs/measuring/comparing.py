@@ -1,0 +1,105 @@
+"""A workload against NumPy, and variants against one another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbtensor.backends import DeviceError
+from nbtensor.codegen.program import ScheduleError
+from nbtensor.runs.baseline import Baseline
+from nbtensor.runs.check import Difference
+from nbtensor.runs.measuring import replay
+from nbtensor.runs.measuring.progress import Progress, within
+from nbtensor.runs.measuring.timing import Timing, side_by_side
+from nbtensor.runs.measuring.workload import Variant, Workload, explained
+from nbtensor.runs.run import Run
+
+SECONDS_EACH = 0.9
+SECONDS_TO_RECORD = 0.5e-3  # the most that a short cell should need, once it is warm
+
+_IMITATED = (
+    "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
+    "function that it lacks), so your own NumPy code may be faster than this."
+)
+
+
+class Benchmark(NamedTuple):
+    """The times are of the compiled work alone: neither side pays for the cell's Python or its fallbacks."""
+
+    device: str
+    ours: Timing
+    numpy: Timing
+    compile_seconds: float  # what this run spent on getting its kernels, from a cache or from nothing
+    other_seconds: float  # and on all else: the cell's own Python, recording it, and its fallbacks
+    caveat: str | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.numpy.median / self.ours.median
+
+    @property
+    def repaid_after(self) -> int | None:
+        """The runs after which the time saved outweighs compiling. None if recording may cost all that is saved."""
+        saved = self.numpy.median - self.ours.median
+        is_saving = saved > min(self.other_seconds, SECONDS_TO_RECORD)
+        return max(math.ceil(self.compile_seconds / saved), 1) if is_saving else None
+
+
+class Outcome(NamedTuple):
+    variant: Variant
+    timing: Timing | None
+    differences: list[Difference]
+    run: Run | None
+    error: str | None = None
+
+
+class Comparison(NamedTuple):
+    numpy: Timing
+    outcomes: list[Outcome]
+    caveat: str | None = None
+
+
+def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:
+    run = work.run
+    with explained():
+        trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
+        ours, numpy = side_by_side(trials, seconds, progress)
+    return Benchmark(run.device, ours, numpy, run._compile_seconds, run._other_seconds, _caveat(work))
+
+
+def _caveat(work: Workload) -> str | None:
+    return None if all(Baseline(case.part.graph, case.part.sites).is_faithful for case in work.cases) else _IMITATED
+
+
+def checked(work: Workload, progress: Progress) -> Run:
+    progress(0.0, "checking against NumPy")
+    with explained():
+        return replay.checked(replay.compiled(work))
+
+
+def compare(
+    work: Workload, variants: Sequence[Variant], progress: Progress, seconds: float = SECONDS_EACH
+) -> Comparison:
+    """A variant that cannot run gets an error, and does not stop the others."""
+    outcomes, trials = list[Outcome](), {}
+    with explained():
+        for number, variant in enumerate(variants):
+            progress(0.4 * number / len(variants), f"compiling and checking {variant}")
+            try:
+                run = replay.checked(ready := replay.compiled(work, variant))
+            except (ScheduleError, DeviceError) as error:
+                outcomes.append(Outcome(variant, None, [], None, str(error)))
+            except MemoryError:
+                raise
+            except Exception as error:  # such as a driver that cannot build
+                outcomes.append(Outcome(variant, None, [], None, f"{type(error).__name__}: {error}"))
+            else:
+                outcomes.append(Outcome(variant, None, run.differences or [], run))
+                trials[number] = str(variant), replay.on_device(ready)
+        contenders = [*trials.values(), ("NumPy", replay.in_numpy(work))]
+        *timings, numpy = side_by_side(contenders, seconds, within(progress, 0.4, 1.0))
+    for number, timing in zip(trials, timings, strict=True):
+        outcomes[number] = outcomes[number]._replace(timing=timing)
+    return Comparison(numpy, outcomes, _caveat(work))

@@ -1,0 +1,226 @@
+"""Where a replay's inputs come from: copies made while the cell ran, or the user's variables, found again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nbtensor.capture.batch import Batch
+from nbtensor.ir import UOp
+from nbtensor.ir.evaluate import Array
+from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
+from nbtensor.runs.run import Part, Run
+
+Variables = Callable[[], Iterable[tuple[str, object]]]
+
+SMALL_BYTES = 16 * 1024  # an array without a name is kept if it is no larger than this,
+MOST_KEPT_BYTES = 256 * 1024  # until they add up to this
+MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
+
+_USE_A_FLAG = "Run the cell again with --bench, --check or --compare, which take its inputs as it runs."
+
+
+class Holder(NamedTuple):
+    """An array that the user can name, such as `x` or `args[0]`."""
+
+    name: str
+    form: tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # its shape, strides and dtype
+    bounds: tuple[int, int]
+
+
+class Named(NamedTuple):
+    """Some of a holder's memory."""
+
+    holder: Holder
+    window: Window
+
+
+class Produced(NamedTuple):
+    """Some of a result of an earlier graph of the run."""
+
+    graph: UOp
+    slot: int
+    window: Window
+
+
+class Window(NamedTuple):
+    offset: int  # in bytes, from the lowest address of the whole
+    nbytes: int
+    dtype: np.dtype[Any]
+
+    def on(self, whole: Array) -> Array:
+        """A view that is never written. It is not marked so, because `np.argmax` would then copy it."""
+        lowest = whole[tuple(slice(-1, None) if stride < 0 else slice(1) for stride in whole.strides) or None]
+        first = lowest.reshape(1).view(np.uint8)
+        return as_strided(first, (self.offset + self.nbytes,), (1,))[self.offset :].view(self.dtype)
+
+
+class Fresh:
+    """The place of a result."""
+
+
+Origin = Array | Named | Produced | Fresh | None  # None: the array had no name, and was too large to keep
+
+
+class Inputs:
+    """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
+
+    def __init__(self, run: Run, variables: Variables, *, take: bool = False) -> None:
+        self._parts, self._variables, self._takes = run._parts, variables, take
+        self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
+        self._taken: dict[UOp, list[Array | None]] = {}
+        self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
+        self._kept_bytes = 0
+        self._first_holders = self._holders()  # by the launch of `x = 2 * x`, the name has left the input
+
+    def observe(self, batch: Batch) -> None:
+        """Call it before a graph's first launch, which is the one that is replayed."""
+        holders = self._holders()
+        inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
+        origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
+        self._launches[batch.graph] = origins, list(batch.scalars)
+        for store in batch.graph.src:
+            self._results.append((*_bounds(batch.arrays[slot := store.src[0].slot]), batch.graph, slot))
+        if self._takes:
+            self._take(batch.graph, inputs)
+
+    def _take(self, graph: UOp, inputs: Sequence[Array | None]) -> None:
+        earlier = [copy for copies in self._taken.values() for copy in copies if copy is not None]
+        try:
+            self._taken[graph] = [None if array is None else _copy_of(array, earlier) for array in inputs]
+        except MemoryError:  # the cell itself must go on, and its inputs may still be found by name
+            self._takes, self._taken = False, {}
+
+    def _holders(self) -> list[Holder]:
+        arrays = _arrays_among(self._variables())
+        return [Holder(name, _form(array), _bounds(array)) for name, array in arrays if array.size]
+
+    def _origin(self, array: Array, holders: Sequence[Holder]) -> Origin:
+        named, start = _named(array, holders), _bounds(array)[0]
+        whole = named.holder.bounds if named else _bounds(array)
+        for first, last, graph, slot in reversed(self._results):
+            # Memory that was freed may have been given to another array, but hardly to one of just the same bounds.
+            if (first, last) == whole:
+                return Produced(graph, slot, Window(start - first, array.nbytes, array.dtype))
+        if named:
+            return named
+        if array.nbytes > min(SMALL_BYTES, MOST_KEPT_BYTES - self._kept_bytes):
+            return _named(array, self._first_holders) or self._from_a_later_pass(array)
+        self._kept_bytes += array.nbytes
+        return array.copy()
+
+    def _from_a_later_pass(self, array: Array) -> Produced | None:
+        """Only a graph's first launch was watched, so that one's result stands in for those of the others."""
+        for first, last, graph, slot in reversed(self._results):
+            dtype = next(store.src[0].dtype.numpy for store in graph.src if store.src[0].slot == slot)
+            if self._parts[graph].runs > 1 and (last - first, dtype) == (array.nbytes, array.dtype):
+                return Produced(graph, slot, Window(0, array.nbytes, array.dtype))
+        return None
+
+    def numbers(self, graph: UOp) -> Sequence[Any]:
+        """The values of the graph's variables at its first launch."""
+        return self._launches[graph][1] if graph in self._launches else ()
+
+    def let_go(self, *, keep_names: bool) -> None:
+        """Drops any copies that were not handed over."""
+        self._taken = {}
+        if not keep_names:
+            self._variables = tuple
+
+    def workload(self, run: Run) -> Workload:
+        """Hands over the copies if it still has them, and otherwise finds the inputs again."""
+        taken, self._taken = self._taken, {}
+        parts = [part for part in run._parts.values() if part.runs and part.graph in self._launches]
+        if not parts:
+            raise CannotMeasure("No kernel ran, so there is nothing to measure.")
+        arrays, cases = dict(_arrays_among(self._variables())), dict[UOp, Case]()
+        results: dict[UOp, list[Array]] = {}
+
+        def found(origin: Origin, part: Part) -> Array | None:
+            if isinstance(origin, Named):
+                return _found_by_name(origin, arrays)
+            if isinstance(origin, Produced) and origin.graph in cases:
+                if origin.graph not in results:
+                    case = cases[origin.graph]
+                    results[case.part.graph] = case.with_results(case.private_inputs())
+                    case.part.executable.run(results[case.part.graph], case.scalars)
+                return origin.window.on(results[origin.graph][origin.slot])
+            if isinstance(origin, np.ndarray | Fresh):
+                return None if isinstance(origin, Fresh) else origin
+            lines = sorted({site.line for site in part.sites.values()})
+            where = f" of line {lines[0]}" if len(lines) == 1 else ""
+            raise CannotMeasure(f"An input{where} was in no variable, so it cannot be found again. {_USE_A_FLAG}")
+
+        with explained():
+            for part in parts:
+                origins, scalars = self._launches[part.graph]
+                inputs = taken.get(part.graph) or [found(origin, part) for origin in origins]
+                cases[part.graph] = Case(part, inputs, scalars)
+        return Workload(run, list(cases.values()))
+
+
+def _named(array: Array, holders: Sequence[Holder]) -> Named | None:
+    """By the smallest array that holds it."""
+    start, end = _bounds(array)
+    around = [holder for holder in holders if holder.bounds[0] <= start and end <= holder.bounds[1]]
+    holder = min(around, key=lambda holder: holder.bounds[1] - holder.bounds[0], default=None)
+    return None if holder is None else Named(holder, Window(start - holder.bounds[0], array.nbytes, array.dtype))
+
+
+def _found_by_name(origin: Named, arrays: dict[str, Array]) -> Array:
+    holder = origin.holder
+    if (array := arrays.get(holder.name)) is None:
+        raise CannotMeasure(f"`{holder.name}` is gone, or is no longer an array. Define it, and run the cell again.")
+    if _form(array) != holder.form:
+        now, then = (f"{dtype}{list(shape)}" for shape, _, dtype in (_form(array), holder.form))
+        change = f"it is now {now}, and was {then}" if now != then else "it lies in memory in another order"
+        raise CannotMeasure(f"`{holder.name}` no longer fits: {change}. {_USE_A_FLAG}")
+    return origin.window.on(array)
+
+
+def _arrays_among(variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Array]]:
+    """The variables that are arrays, then the arrays that are one step inside the others. No user's code runs."""
+    values = [(name, value) for name, value in variables if not _is_history(name)]
+    yield from ((name, value) for name, value in values if type(value) is np.ndarray)
+    for name, value in values:
+        for step, item in islice(_items_of(value), MOST_ITEMS):
+            if type(item) is np.ndarray:
+                yield name + step, item
+
+
+def _is_history(name: str) -> bool:
+    """IPython's names for earlier outputs, which move on with each cell."""
+    return name in ("Out", "_oh") or not name.strip("_")
+
+
+def _items_of(value: Any) -> Iterator[tuple[str, object]]:
+    if issubclass(type(value), list | tuple):
+        items = (list if issubclass(type(value), list) else tuple).__iter__(value)
+        return ((f"[{position}]", item) for position, item in enumerate(items))
+    if type(value) is dict:
+        return ((f"[{key!r}]", item) for key, item in value.items() if type(key) in (str, int))
+    kind: Any = type(value)
+    is_plain_object = kind.__dictoffset__ and kind.__getattribute__ is object.__getattribute__
+    return ((f".{name}", item) for name, item in vars(value).items()) if is_plain_object else iter(())
+
+
+def _form(array: Array) -> tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]:
+    return array.shape, array.strides, array.dtype
+
+
+def _bounds(array: Array) -> tuple[int, int]:
+    return np.lib.array_utils.byte_bounds(array)
+
+
+def _copy_of(array: Array, earlier: Sequence[Array]) -> Array:
+    """Graphs often share an input, and then they share its copy."""
+    flat, bits = array.reshape(-1), f"u{array.itemsize}"
+    for copy in earlier:
+        is_alike = (copy.size, copy.dtype) == (flat.size, flat.dtype)
+        if is_alike and all(np.array_equal(copy[at].view(bits), flat[at].view(bits)) for at in (slice(64), ...)):
+            return copy
+    return flat.copy()

@@ -1,0 +1,76 @@
+"""What is measured: a run's graphs together with inputs for them, and the ways in which they can be compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbtensor.backends import CannotRun
+from nbtensor.ir.evaluate import Array
+from nbtensor.runs.check import spared
+from nbtensor.runs.run import Part, Run
+
+
+class CannotMeasure(Exception):  # noqa: N818
+    """Its message tells the user why, and what to do."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns the ways in which a replay can fail through nobody's fault into messages."""
+    try:
+        yield
+    except MemoryError as error:
+        raise CannotMeasure(f"There is not enough memory to replay this cell. {error}") from None
+    except (CannotRun, NotImplementedError) as error:
+        raise CannotMeasure(f"This cell cannot be replayed: {error}") from None
+
+
+class Variant(NamedTuple):
+    """A device, perhaps with a schedule."""
+
+    device: str
+    schedule: str | None = None
+
+    @staticmethod
+    def parse(text: str) -> Variant:
+        """The first word is the device, and any others are the schedule."""
+        device, *schedule = text.split(maxsplit=1) or [""]
+        return Variant(device, schedule[0].strip() if schedule else None)
+
+    def __str__(self) -> str:
+        return self.device if self.schedule is None else f"{self.device} {self.schedule}"
+
+
+class Case(NamedTuple):
+    """One graph of the run, and what to run it on."""
+
+    part: Part
+    inputs: Sequence[Array | None]  # by slot, and never written; None where the graph fills a new array
+    scalars: Sequence[Any]
+
+    def private_inputs(self) -> list[Array | None]:
+        return spared(self.part.graph, self.inputs)
+
+    def with_results(self, arrays: Sequence[Array | None]) -> list[Array]:
+        """The arrays, with new memory in the places of the results."""
+        buffers = {store.src[0].slot: store.src[0] for store in self.part.graph.src}
+        return [
+            np.empty(buffers[slot].size, buffers[slot].dtype.numpy) if array is None else array
+            for slot, array in enumerate(arrays)
+        ]
+
+
+class Workload(NamedTuple):
+    """It holds arrays, so drop it after use."""
+
+    run: Run
+    cases: Sequence[Case]
+
+    @property
+    def variant(self) -> Variant:
+        """The one that the run used."""
+        return Variant(self.run.device, self.run._options.schedule)

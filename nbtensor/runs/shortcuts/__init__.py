@@ -1,0 +1,43 @@
+"""Repeats a `jit` call without running its Python, when nothing that the Python looked at has changed.
+
+Recording costs some microseconds an operation, which is most of a small call. So a witness watches a call, and if all
+it did was launch graphs, the next call that passes the same checks launches those graphs on its own arrays.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbtensor.capture.arrays.error_state import is_deferrable
+from nbtensor.runs.shortcuts.shortcut import Shortcut
+
+MOST_KEPT = 4
+PATIENCE = 8  # misses in a row, after which only two calls in RETRY are watched
+RETRY = 128
+
+
+class Shortcuts:
+    """Those of one function."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Shortcut, ...] = ()
+        self.misses = 0  # the calls since one was last taken
+
+    def find(self, roots: tuple[Any, ...]) -> tuple[Shortcut, list[Any]] | None:
+        """One that fits the function, its arguments and its keywords, with the objects that it is to run on."""
+        for shortcut in self._kept:
+            if (found := shortcut.fit(roots)) is not None and is_deferrable():
+                return shortcut, found
+        return None
+
+    @property
+    def is_worth_watching(self) -> bool:
+        return self.misses <= PATIENCE or self.misses % RETRY < 2
+
+    @property
+    def floats_change(self) -> bool:
+        """A function that branches on a float has a shortcut only for a fixed one, so both kinds are tried in turn."""
+        return self.misses % 2 == 0
+
+    def keep(self, shortcut: Shortcut) -> None:
+        self._kept = (shortcut, *self._kept[: MOST_KEPT - 1])

@@ -1,0 +1,121 @@
+"""Turns what a witness saw into a shortcut, by finding each array and number among the objects of the call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from nbtensor.capture.arrays.memory import Array, address
+from nbtensor.capture.batch import Batch
+from nbtensor.capture.harmless import ATOMS
+from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError
+from nbtensor.runs.shortcuts.shortcut import Arithmetic, Getter, Launch, Shortcut
+
+_LARGEST_FLOATS = (float(np.finfo(np.float16).max), float(np.finfo(np.float32).max), math.inf)
+
+
+class Calculation(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+    result: Any
+
+
+class Writer:
+    """Raises UnrepeatableError at anything that it cannot find."""
+
+    def __init__(self, survey: Survey, late: Sequence[Any]) -> None:
+        self.survey, self.late = survey, set(map(id, late))
+        self.count, self.positions = len(survey.found), dict(survey.positions)
+        self.inputs = {at: survey.found[at] for at in self.positions.values() if type(survey.found[at]) is np.ndarray}
+        self.arrays = dict(self.inputs)
+        self.overwritten: set[int] = set()  # among the inputs
+        self.containers: set[int] = set()  # the ids of those that the call made
+
+    def shortcut(self, events: Sequence[Batch | Calculation], result: Any) -> Shortcut:
+        if any(np.may_share_memory(*pair) for pair in combinations(self.inputs.values(), 2)):
+            raise UnrepeatableError
+        steps = [self.launch(event) if isinstance(event, Batch) else self.arithmetic(event) for event in events]
+        overlaps = [(one, other) for one in self.overwritten for other in self.inputs if one != other]
+        return Shortcut(self.survey.checks(), overlaps, steps, self.getter(result))
+
+    def add(self, made: Any) -> None:
+        if self.overwritten:  # if a step then met an odd number, the function could not start afresh
+            raise UnrepeatableError
+        if type(made) is np.ndarray:
+            self.arrays[self.count] = made
+        self.positions[id(made)] = self.count
+        self.count += 1
+
+    def arithmetic(self, event: Calculation) -> Arithmetic:
+        step = Arithmetic(event.function, [*map(self.getter, event.operands)], type(event.result))
+        self.add(event.result)
+        return step
+
+    def launch(self, batch: Batch) -> Launch:
+        fresh = [batch.originals[slot] for slot in sorted(batch.fresh)]
+        if self.overwritten:
+            raise UnrepeatableError
+        for array in fresh:
+            self.add(array)
+        owners, buffers = zip(*map(self.buffer, batch.arrays), strict=True)
+        stored = {owners[store.src[0].slot] for store in batch.graph.src}
+        if not all(self.arrays[at].flags.owndata for at in stored):
+            raise UnrepeatableError
+        self.overwritten = stored & self.inputs.keys()
+        variables = [(slot, self.variable(each)) for slot, each in enumerate(batch.numbers) if id(each) in self.late]
+        forms = [(array.shape, array.dtype, array.strides) for array in fresh]
+        return Launch(batch._replace(arrays=(), originals=(), numbers=()), forms, buffers, owners, variables)
+
+    def buffer(self, span: Array) -> tuple[int, Getter]:
+        """The position of the array that the span lies in, and how to get the span."""
+        if (at := self.positions.get(id(span))) is not None:
+            return at, itemgetter(at)
+        start = address(span)
+        for at, array in self.arrays.items():
+            lowest, end = byte_bounds(array)
+            if lowest <= start and start + span.nbytes <= end:
+                return at, partial(_span, at, start - address(array), span.size, span.dtype.str)
+        raise UnrepeatableError
+
+    def variable(self, number: Any) -> Getter:
+        """The graph for a Python float rests on which of the narrower types could hold it."""
+        fitting = (largest for largest in _LARGEST_FLOATS if not largest < abs(number) < math.inf)
+        return partial(_up_to, next(fitting) if type(number) is float else math.inf, self.positions[id(number)])
+
+    def getter(self, value: Any) -> Getter:
+        kind = type(value)
+        if kind is not tuple and id(value) in self.positions:
+            return itemgetter(self.positions[id(value)])
+        if kind in ATOMS:
+            return lambda _: value
+        if kind is not tuple and (kind not in (list, dict) or id(value) in self.containers):
+            raise UnrepeatableError
+        self.containers.add(id(value))
+        return partial(_built, kind, [*map(self.getter, [*value.items()] if kind is dict else value)])
+
+
+class _Memory:
+    def __init__(self, array: Array, start: int, size: int, typestr: str) -> None:
+        self.array, data = array, (start, not array.flags.writeable)
+        self.__array_interface__ = {"data": data, "shape": (size,), "typestr": typestr, "version": 3}
+
+
+def _span(position: int, offset: int, size: int, typestr: str, objects: list[Any]) -> Array:
+    return np.asarray(_Memory(array := objects[position], address(array) + offset, size, typestr))
+
+
+def _up_to(largest: float, position: int, objects: list[Any]) -> float:
+    if largest < abs(number := float(objects[position])) < math.inf:
+        raise UnrepeatableError
+    return number
+
+
+def _built(kind: type, getters: Sequence[Getter], objects: list[Any]) -> Any:
+    return kind([get(objects) for get in getters])

@@ -1,0 +1,104 @@
+"""A run in words: the line that sums it up, and the details that a terminal shows under it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbtensor.runs.check import Difference
+
+if TYPE_CHECKING:
+    from nbtensor.runs.measuring import Benchmark
+    from nbtensor.runs.run import Run
+
+FEW_ULPS = 20
+
+
+class Finding(NamedTuple):
+    text: str
+    tone: str = "plain"  # or "good", "warn" or "bad"
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    """The device first. Agreement and speed-up appear only once they have been measured."""
+    yield Finding(run.device)
+    yield Finding(count(len(run.kernels), "kernel"))
+    if run._fused_for_dask:
+        yield Finding(f"{count(run._fused_for_dask, 'operation')} fused for Dask's workers")
+    compiling = f" ({duration(run._compile_seconds)} compiling)" if run.compiles else ""
+    yield Finding(duration(run._seconds) + compiling)
+    yield Finding(count(len(run.fallbacks), "fallback"), "warn" if run.fallbacks else "plain")
+    if run._options.fastmath:
+        yield Finding(f"fastmath on ({', '.join(sorted(run._options.fastmath))})", "warn")
+    if run.differences is not None:
+        yield agreement(run.differences)
+    if run.benchmark is not None:
+        yield from _speed(run.benchmark, run)
+
+
+def line(run: Run) -> str:
+    return " · ".join(finding.text for finding in findings(run))
+
+
+def details(run: Run) -> Iterator[str]:
+    yield from run._remarks
+    yield from map(str, run.fallbacks)
+    if benchmark := run.benchmark:
+        yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
+        yield from filter(None, [benchmark.caveat])
+    if comparison := run.comparison:
+        yield f"NumPy: {duration(comparison.numpy.median)}"
+        for outcome in comparison.outcomes:
+            if outcome.timing is None:
+                yield f"{outcome.variant}: {outcome.error}"
+            else:
+                yield f"{outcome.variant}: {duration(outcome.timing.median)}, {agreement(outcome.differences).text}"
+            yield from (f"{outcome.variant}: {remark}" for remark in (outcome.run._remarks if outcome.run else ()))
+    for tuning in run.tunings or ():
+        tried = count(len(tuning.candidates), "schedule")
+        if tuning.best == tuning.default:
+            yield f"{tuning.kernel}: of {tried}, none was clearly faster than the default"
+        else:
+            yield f"{tuning.kernel}: of {tried}, `{tuning.best.schedule}` won, {ratio(tuning.speedup)} as fast"
+
+
+def agreement(differences: Sequence[Difference]) -> Finding:
+    if not differences:
+        return Finding("nothing was checked")
+    if wrong := [difference for difference in differences if not difference.agrees]:
+        worst = max(wrong, key=lambda difference: difference.absolute)
+        where = f"{worst.name or 'a result'}, line {worst.line}"
+        return Finding(f"DIFFERS from NumPy by {worst.absolute:.3g} in {where}", "bad")
+    if not (absolute := max(difference.absolute for difference in differences)):
+        return Finding("equal to NumPy", "good")
+    ulps = max(difference.ulps for difference in differences)
+    # A sum that nearly cancels is many ULP away however accurate it is.
+    return Finding(f"agrees with NumPy within {f'{ulps:.2g} ULP' if ulps < FEW_ULPS else f'{absolute:.2g}'}", "good")
+
+
+def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
+    is_the_whole = not run.fallbacks and benchmark.other_seconds < benchmark.ours.median
+    scope = "" if is_the_whole else " on the compiled work"
+    rival = f"an imitation in NumPy{scope}" if benchmark.caveat else f"NumPy{scope}"
+    if benchmark.speedup < 1:
+        yield Finding(f"{ratio(1 / benchmark.speedup)} slower than {rival}", "warn")
+        return
+    yield Finding(f"{ratio(benchmark.speedup)} faster than {rival}", "plain" if benchmark.caveat else "good")
+    if benchmark.repaid_after is None:
+        yield Finding("too small to repay recording", "warn")
+    elif not benchmark.caveat:
+        yield Finding(f"compiling is repaid after {count(benchmark.repaid_after, 'run')}")
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if number == 1 else f"{f'{number:,}' if number else 'no'} {plural or f'{noun}s'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def ratio(times: float) -> str:
+    return f"{times:,.{0 if times >= 20 else 1 if times >= 2 else 2}f}\N{MULTIPLICATION SIGN}"

@@ -1,0 +1,90 @@
+"""The plain data behind the plots. How long things take is not tested, only what is made of the times."""
+
+import numpy as np
+import pytest
+
+import nbtensor
+from nbtensor.runs import verdict
+from nbtensor.runs.measuring import Benchmark, comparing, flops_and_bytes, progress, replay, sweeping
+from nbtensor.runs.measuring.resizing import Stretch
+from nbtensor.runs.measuring.timing import Timing, side_by_side
+from tests import notebook
+from tests.widgets.viewing import shown, tabs
+
+
+def workload(cell, setup):
+    notebook.run(f"%%uop\n{cell}", setup)
+    run = nbtensor.last_run()
+    return run._inputs.workload(run)
+
+
+def test_bench_leaves_its_figures_on_the_run_and_plots_them():
+    plots = tabs(shown("%%uop --bench\ny = x * 2 + 1", "x = rng.random(5000)")["text/html"])["Benchmark"]
+    run = nbtensor.last_run()
+    assert run.benchmark.speedup == np.median(run.benchmark.numpy.samples) / np.median(run.benchmark.ours.samples)
+    sizes = [point.elements for point in run.sweep]
+    assert sizes == sorted(set(sizes))
+    assert sizes[0] < 5000 < sizes[-1]
+    assert 5000 in sizes
+    assert [load[:3] for load in run.roofline.kernels] == [("map_1", 2 * 5000, 16 * 5000)]
+    assert set(run.roofline.flops_per_second) == {"float32", "float64"}
+    times, _, roofline = (plot.text for plot in plots.select("figure > svg"))
+    assert verdict.duration(run.benchmark.numpy.median) in times
+    assert "map_1" in roofline
+
+
+def test_an_imitation_is_not_passed_off_as_numpy():
+    work = workload("y = nbtensor.random.uniform(1, 99) * x", "import nbtensor.random; x = np.ones(99)")
+    work.run.benchmark = comparing.benchmark(work, progress.silent, seconds=0)
+    assert "than an imitation in NumPy" in verdict.line(work.run)
+
+
+def test_a_matrix_product_counts_as_the_textbook_has_it():
+    (case,) = workload("c = a @ b", "a, b = rng.random((20, 30)), rng.random((30, 40))").cases
+    assert flops_and_bytes(*case.part.executable.plan.launches) == (2 * 20 * 30 * 40, 8 * (600 + 1200 + 800))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "y = np.exp(x - x.max(axis=1, keepdims=True))",
+        "y = x.T @ x",
+        "x[1:-1, 1:-1] = x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:]",
+        "y = np.concatenate([x, x]) * np.arange(50)",
+    ],
+)
+def test_a_resized_graph_does_what_the_cell_does_at_that_size(cell):
+    work = workload(cell, "x = rng.random((200, 50))")
+    case = sweeping._resized(work.cases[0], Stretch(200, 320))
+    (result,) = replay.Baseline(case.part.graph).run(case.private_inputs(), case.scalars).values()
+    names = {"np": np, "x": next(each for each in case.inputs if each is not None).reshape(320, 50).copy()}
+    exec(cell, names)
+    np.testing.assert_allclose(result.ravel(), names.get("y", names["x"]).ravel())
+
+
+def test_contenders_take_turns_and_their_warm_up_does_not_count():
+    order = []
+
+    def trial(name):
+        is_cold = order[-1:] != [name]
+        order.append(name)
+        return 100.0 if is_cold else 1.0
+
+    timings = side_by_side([(name, lambda name=name: trial(name)) for name in "ab"], 600, lambda *_: None)
+    assert [name for name, before in zip(order, [None, *order], strict=False) if name != before] == list("ababab")
+    assert [set(timing.samples) for timing in timings] == [{1.0}, {1.0}]
+
+
+@pytest.mark.parametrize(
+    ("ours", "numpy", "other", "words"),
+    [
+        (0.010, 0.040, 0.001, "4.0X faster than NumPy · compiling is repaid after 4 runs"),
+        (0.010, 0.040, 2.000, "4.0X faster than NumPy on the compiled work · compiling is repaid after 4 runs"),
+        (0.040, 0.010, 0.001, "4.0X slower than NumPy"),
+        (1e-6, 4e-6, 0.001, "4.0X faster than NumPy on the compiled work · too small to repay recording"),
+    ],
+)
+def test_the_verdict_says_how_far_a_speed_up_goes(ours, numpy, other, words):
+    run = workload("y = x * 2", "x = np.ones(4)").run
+    run.benchmark = Benchmark("cpu", Timing((ours,)), Timing((numpy,)), compile_seconds=0.1, other_seconds=other)
+    assert verdict.line(run).replace("\N{MULTIPLICATION SIGN}", "X").endswith(f"no fallbacks · {words}")
