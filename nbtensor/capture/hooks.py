@@ -17,7 +17,7 @@ from nbtensor.capture.declined import Declined
 from nbtensor.capture.flushing import LARGEST_GRAPH, OPERATION_COST, PLAIN_STEP_COST, Flushing, Listener, Tally
 from nbtensor.capture.flushing import Step as Step
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
-from nbtensor.capture.loops import ForeignPasses, Passes
+from nbtensor.capture.loops.recorded import ForeignPasses, Passes
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 

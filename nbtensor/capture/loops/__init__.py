@@ -1,0 +1,1 @@
+"""Loops: recorded pass by pass, or compiled whole."""
