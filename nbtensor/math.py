@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbtensor.capture.arrays.value import Scalar, Value, aligned
 from nbtensor.capture.recorder import Recorder
-from nbtensor.capture.table.products import matmul
 from nbtensor.codegen.maths.fastmath import parse_flags, with_flags
 from nbtensor.codegen.maths.powers import LONGEST_PRODUCT
 from nbtensor.ir import Ops, UOp
 from nbtensor.runs.fusing import Fusing, fusing
 from nbtensor.runs.operands import plain, recorded
+from nbtensor.table.products import matmul
+from nbtensor.table.value import Scalar, Value, aligned
 
 __all__ = [
     *("absf", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "clampf", "fma"),

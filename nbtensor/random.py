@@ -14,12 +14,12 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from nbtensor.capture.arrays.value import Value, aligned
 from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.maths.floats import LAYOUTS
 from nbtensor.ir import DType, Ops, UOp, dtypes, evaluate
 from nbtensor.runs.fusing import fusing
 from nbtensor.runs.operands import plain, recorded
+from nbtensor.table.value import Value, aligned
 
 __all__ = ["normal", "split", "threefry", "uniform"]
 

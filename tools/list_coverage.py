@@ -4,14 +4,14 @@ import builtins
 import inspect
 import operator
 import textwrap
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import scipy.special
 
-from nbtensor.capture.table import SECTIONS
-from nbtensor.capture.table.entry import TABLE
-from nbtensor.capture.table.scipy_special import enter_if_special
+from nbtensor.capture.calls import entry_for
+from nbtensor.capture.calls.entry import ENTRIES
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 HOMES = {
@@ -24,6 +24,21 @@ HOMES = {
     "operator.": operator,
     "": builtins,
 }
+SECTIONS = {
+    "Ufuncs and operators": "table.ufuncs",
+    "Other elementwise functions": "table.elementwise",
+    "Reductions and scans": "table.reductions",
+    "Skipping NaN": "table.missing_values",
+    "Differences and filters": "table.differences",
+    "Products": "table.products",
+    "Creation": "table.creation",
+    "Joining and rearranging": "table.joining",
+    "Subscripts and assignment": "table.indexing",
+    "Masks": "capture.calls.selections",
+    "Views": "capture.calls.views",
+    "SciPy": "table.scipy_special",
+    "pandas": "capture.calls.pandas_columns",
+}
 HEAD = """\
 # What compiles
 
@@ -31,15 +46,15 @@ The functions on this page are recorded and fused. Any other runs in NumPy with 
 its line. Arrays must be plain `ndarray`s of bool, integers, float16, float32, float64, complex64 or complex128, in any
 layout. An option that a function is not compiled with is also left to NumPy.
 
-`python tools/list_coverage.py` writes this page from `nbtensor/capture/table/`.
+`python tools/list_coverage.py` writes this page from `nbtensor/table/`.
 """
 TAIL = """\
 ## Adding a function
 
-A function is one entry in the table. Most entries are rules, which say what the function computes from its operands:
+A function is one definition in the table, which says what it computes from its operands:
 
 ```text
-@rule(np.isposinf)
+@defines(np.isposinf)
 def isposinf(x: Value) -> Value:
     return x.eq(math.inf)
 ```
@@ -52,8 +67,8 @@ NumPy itself is asked for the result's dtype, memory order and errors. Add a cal
 def entries():
     """Every entry of the table, by the name that a user would write."""
     for function in vars(scipy.special).values():
-        enter_if_special(function)
-    return {name_of(entry.function): entry for entry in TABLE.values()}
+        entry_for(function)
+    return {name_of(entry.function): entry for entry in ENTRIES.values()}
 
 
 def name_of(function):
@@ -61,8 +76,10 @@ def name_of(function):
     return next(prefix + name for prefix, home in HOMES.items() if getattr(home, name, None) is function)
 
 
-def section(title, module):
-    own = {name: entry.limits for name, entry in sorted(entries().items()) if entry.section == module.__name__}
+def section(title, path):
+    """A module of the table shares its section with its namesake in capture/calls/."""
+    module, ending = import_module(f"nbtensor.{path}"), path[path.rindex(".") :]
+    own = {name: entry.limits for name, entry in sorted(entries().items()) if entry.section.endswith(ending)}
     by_limits = {limits: ", ".join(f"`{name}`" for name in own if own[name] == limits) for limits in own.values()}
     text = inspect.getdoc(module).removeprefix(f"{title}.").strip()
     parts = [f"## {title}", text, textwrap.fill(by_limits.pop("", ""), 120)]

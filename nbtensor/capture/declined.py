@@ -10,9 +10,5 @@ class Declined(NamedTuple):
     is_fallback: bool = True  # false if the call computes nothing on arrays, or is about to raise
 
 
-class UnsupportedError(Exception):
-    """Raised below the recorder with the fields of a `Declined`, which the recorder then returns."""
-
-
 class UnfilledError(Exception):
     """The operation can be recorded, but only once the pending arrays are filled."""

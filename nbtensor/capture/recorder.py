@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.declined import Declined, UnfilledError, UnsupportedError
-from nbtensor.capture.table.arguments import holds_array
-from nbtensor.capture.table.entry import TABLE, Function
-from nbtensor.capture.table.pandas_columns import involves_pandas, run_on_columns
-from nbtensor.capture.table.scipy_special import enter_if_special
-from nbtensor.capture.table.selections import run_on_selections
+from nbtensor.capture.calls import entry_for
+from nbtensor.capture.calls.arguments import holds_array
+from nbtensor.capture.calls.entry import ENTRIES
+from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
+from nbtensor.capture.calls.selections import run_on_selections
+from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.table.definition import Function
+from nbtensor.table.unsupported import UnsupportedError
 
 _NO_OPTIONS: Mapping[str, Any] = {}
 _DISPATCHER = type(np.sum)
@@ -28,17 +30,15 @@ class Recorder(Recording):
 
     def knows(self, function: object) -> bool:
         """Whether the function is in the table. If not, calling it is a foreign call."""
-        enter_if_special(function)
-        return id(function) in TABLE or id(_unbound(function, ())[0]) in TABLE
+        return entry_for(_unbound(function, ())[0]) is not None
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
         if self.may_be_idle:
             self.forget_if_idle()
-        if (entry := TABLE.get(id(function))) is None:
-            enter_if_special(function)
+        if (entry := ENTRIES.get(id(function))) is None:
             function, args = _unbound(function, args)
-            if (entry := TABLE.get(id(function))) is None:
+            if (entry := entry_for(function)) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
         try:
             try:

@@ -12,7 +12,6 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from nbtensor.capture.arrays.value import PART_TYPES, Value
 from nbtensor.capture.hooks import Capturable, Hooks, Step
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.sources import source_of
@@ -24,6 +23,7 @@ from nbtensor.gradients.tape import Tape
 from nbtensor.gradients.traced import Traced
 from nbtensor.ir import Ops, UOp
 from nbtensor.runs.session import Session, Settings, outside
+from nbtensor.table.value import PART_TYPES, Value
 
 __all__ = ["detach", "grad", "value_and_grad"]
 __tracebackhide__ = True

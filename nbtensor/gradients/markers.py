@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from nbtensor.capture.arrays.layout import REMEMBERED
-from nbtensor.capture.arrays.value import Value
 from nbtensor.ir import Ops, UOp
+from nbtensor.table.value import Value
 
 
 @lru_cache(REMEMBERED)

@@ -15,17 +15,18 @@ import numpy as np
 from nbtensor.capture.arrays.layout import layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Span, address, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
-from nbtensor.capture.arrays.value import PART_TYPES, Value
-from nbtensor.capture.declined import Declined, UnsupportedError
+from nbtensor.capture.calls.pandas_columns import involves_pandas
+from nbtensor.capture.declined import Declined
 from nbtensor.capture.places import Site
 from nbtensor.capture.recorder import Recorder
-from nbtensor.capture.table.pandas_columns import involves_pandas
-from nbtensor.capture.table.ufuncs import OPERATORS
 from nbtensor.gradients.markers import marked, runnable, stored_both_ways
 from nbtensor.gradients.refusals import loses_gradient, lost_gradient
 from nbtensor.gradients.reverse import influenced
 from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
 from nbtensor.ir import UOp
+from nbtensor.table.ufuncs import OPERATORS
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import PART_TYPES, Value
 
 CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
 LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford

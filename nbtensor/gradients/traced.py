@@ -14,7 +14,7 @@ import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.harmless import WITHOUT_FINALISER
-from nbtensor.capture.table.ufuncs import OPERATORS
+from nbtensor.table.ufuncs import OPERATORS
 
 Function = Callable[..., Any]
 

@@ -7,9 +7,9 @@ import math
 import operator
 from functools import reduce
 
-from nbtensor.capture.arrays.windows import inverse, repeats_elements, seen_through
 from nbtensor.handwritten.scattering import scatter_add
 from nbtensor.ir import Ops, UOp, Window, dtypes
+from nbtensor.table.windows import inverse, repeats_elements, seen_through
 
 MOST_LAYERS = 32  # an overlapping window is summed in this many shifted copies at most, and else scattered
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.declined import UnfilledError, UnsupportedError
+from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.recorder import Recorder
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.handwritten import Custom, Handwritten, siblings
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value
 
 Array = NDArray[Any]
 Gradient = Callable[[UOp, UOp, Recorder], list[UOp]]

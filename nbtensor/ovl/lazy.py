@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,17 +14,22 @@ from nbtensor.ir import UOp
 from nbtensor.ir.handwritten import Handwritten
 from nbtensor.ovl.types import TensorType, Typed
 
-if TYPE_CHECKING:
-    from nbtensor.ovl.operators import Pullback
-
 Tensor = Any  # an input of a call: an array, a TensorFlow tensor, an OperatorOutput or a Placeholder
+STANDARD: dict[str, Callable[..., Call]] = {}  # `stdops` enters its operators here, by name
+
+
+class Gradients(Protocol):
+    """A call's gradients, from its inputs and then a cotangent for each output."""
+
+    def gradients(self, tensors: Sequence[Tensor]) -> list[Tensor] | None: ...
+
+    def __call__(self, node: UOp, cotangent: UOp, recorder: Any) -> list[UOp]: ...
 
 
 def _standard(name: str, *, reflected: bool = False) -> Callable[..., Call]:
     def method(self: Lazy, *others: Any) -> Call:
         operands = [each._single(SyntaxError) if isinstance(each, Call) else each for each in (self, *others)]
-        call: Call = getattr(import_module("nbtensor.ovl.stdops"), name)(*operands[:: -1 if reflected else 1])
-        return call
+        return STANDARD[name](*operands[:: -1 if reflected else 1])
 
     return method
 
@@ -72,7 +76,7 @@ class Call(Lazy):
     """An operator on its inputs. Item n is output n, and with only one output it stands for that."""
 
     def __init__(
-        self, kernel: Handwritten, inputs: Sequence[Tensor], types: Sequence[TensorType], pullback: Pullback | None
+        self, kernel: Handwritten, inputs: Sequence[Tensor], types: Sequence[TensorType], pullback: Gradients | None
     ) -> None:
         self.kernel, self.inputs, self.types, self.pullback = kernel, inputs, types, pullback
         self._numbers = range(len(kernel.outputs) - bool(kernel.checks))

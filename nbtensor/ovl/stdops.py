@@ -10,6 +10,7 @@ from typing import Any
 
 from nbtensor.ovl import functions
 from nbtensor.ovl.control import arange, if_
+from nbtensor.ovl.lazy import STANDARD
 from nbtensor.ovl.operators import Operator, gradient, operator
 from nbtensor.ovl.tensors import output, output_like, position_in
 from nbtensor.ovl.types import int64
@@ -144,3 +145,6 @@ def _cut_gradient(*tensors: Any, concat_dim: int) -> list[Any]:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+STANDARD.update({name: each for name, each in globals().items() if isinstance(each, Operator)})

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.declined import UnfilledError, UnsupportedError
+from nbtensor.capture.calls.arguments import NUMBERS, operand
+from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.recorder import Recorder
-from nbtensor.capture.table.arguments import NUMBERS, operand
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value
 
 
 def plain(recorder: Recorder, item: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import nbtensor
-from nbtensor.capture.table.entry import TABLE
-from nbtensor.capture.table.ufuncs import InPlace, Ufunc
+from nbtensor.capture.calls import entry_for
+from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from tests.capture.programs import sample
 from tests.notebook import assert_same_as_plain
 from tools import list_coverage
@@ -133,7 +133,7 @@ def operands_for(entry, dtype):
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_ufunc_agrees_with_numpy_on_every_kind_of_number(name):
     entry, cases, expected = ENTRIES[name], [], []
-    limits = TABLE[id(entry.ufunc)].limits
+    limits = entry_for(entry.ufunc).limits
     dtypes = ["?", "i1", "u2", "i8", "f2", "f4", "f8", *["c16"] * ("complex" not in limits)]
     with warnings.catch_warnings(action="ignore"):
         for dtype in dtypes if entry.function is entry.ufunc else ["i8", "f4"]:
@@ -176,7 +176,7 @@ def test_options_are_compiled(cell):
 
 def test_every_ufunc_on_real_numbers_is_in_the_table():
     ufuncs = {ufunc for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc)} - {np.isnat}
-    assert [ufunc for ufunc in ufuncs if id(ufunc) not in TABLE] == []
+    assert [ufunc for ufunc in ufuncs if entry_for(ufunc) is None] == []
 
 
 def test_the_coverage_page_is_current():

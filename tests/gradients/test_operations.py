@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import nbtensor
 import nbtensor.math
-from nbtensor.capture.table.real_numbers import REAL
+from nbtensor.table.real_numbers import REAL
 from tests.gradients.differences import assert_gradient_holds, differences
 
 rng = np.random.default_rng(0)

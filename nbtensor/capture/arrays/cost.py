@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from nbtensor.capture.arrays.layout import REMEMBERED
-from nbtensor.capture.arrays.value import Value
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.ops import FUNCTIONS, POINTWISE
 from nbtensor.schedule.costs import is_contraction
+from nbtensor.table.value import Value
 
 # Rough costs for one element, in additions.
 _STORING = 24

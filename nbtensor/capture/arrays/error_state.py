@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from nbtensor.capture.declined import UnsupportedError
+from nbtensor.table.unsupported import UnsupportedError
 
 _DEFERRABLE = frozenset(("ignore", "warn"))
 

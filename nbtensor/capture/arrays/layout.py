@@ -10,8 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.arrays.value import Value, part_type
-from nbtensor.capture.arrays.windows import (
+from nbtensor.capture.declined import UnfilledError
+from nbtensor.ir import DType, UOp, Window
+from nbtensor.ir.args import Shape, row_major_strides
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value, part_type
+from nbtensor.table.windows import (
     inverse,
     is_packed,
     memory_order,
@@ -19,9 +23,6 @@ from nbtensor.capture.arrays.windows import (
     seen_through,
     written_through,
 )
-from nbtensor.capture.declined import UnfilledError, UnsupportedError
-from nbtensor.ir import DType, UOp, Window
-from nbtensor.ir.args import Shape, row_major_strides
 
 REMEMBERED = 4096  # the entries that each cache keeps
 MOST_AXES = 16  # a miniature has up to two to this power elements

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor.capture.arrays.layout import REMEMBERED, Layout, layout_of, loaded, viewed, written
-from nbtensor.capture.arrays.value import Scalar, Value
-from nbtensor.capture.arrays.windows import memory_order
-from nbtensor.capture.declined import UnfilledError, UnsupportedError
+from nbtensor.capture.declined import UnfilledError
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value
+from nbtensor.table.windows import memory_order
 
 Array = NDArray[Any]
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from nbtensor.capture.arrays.layout import stored
 from nbtensor.capture.arrays.memory import Array, Memory
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.arrays.windows import memory_order
 from nbtensor.capture.batch import Batch
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.verify import Stage, checked
+from nbtensor.table.value import Value
+from nbtensor.table.windows import memory_order
 
 Store = tuple[Value, int | None]  # a packed array's value, and the slot that it overwrites if any
 History = Sequence[tuple[Value, Hashable]]  # the values that were recorded, in order, and where

@@ -12,13 +12,13 @@ import numpy as np
 from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.arrays.windows import memory_order, packed_strides, repeats_elements
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.declined import UnsupportedError
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import values_of
 from nbtensor.ir.ops import VIEWS
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value
+from nbtensor.table.windows import memory_order, packed_strides, repeats_elements
 
 
 class Recording:

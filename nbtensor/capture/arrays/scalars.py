@@ -9,8 +9,8 @@ from functools import lru_cache
 from nbtensor.capture.arrays.cost import has_float_sum, has_matrix_product, has_maximum, is_worth_storing
 from nbtensor.capture.arrays.memory import Array, Block
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import Value
 from nbtensor.capture.places import Place, Site
+from nbtensor.table.value import Value
 
 
 def computed_now(recording: Recording, values: Sequence[Value], operands: Sequence[Value]) -> list[Array]:

@@ -15,13 +15,14 @@ import dask.array as da
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nbtensor.capture.declined import Declined, UnsupportedError
+from nbtensor.capture.calls.arguments import is_plain
+from nbtensor.capture.calls.entry import ENTRIES, View
+from nbtensor.capture.declined import Declined
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
-from nbtensor.capture.table.arguments import is_plain
-from nbtensor.capture.table.entry import TABLE, View
 from nbtensor.runs.cluster import reductions
 from nbtensor.runs.cluster.expressions import Expression, compiled
 from nbtensor.runs.session import Settings
+from nbtensor.table.unsupported import UnsupportedError
 
 Function = Callable[..., Any]
 
@@ -126,4 +127,4 @@ def _computes(function: Function) -> bool:
     if package not in ("dask", "numpy") or name in _COMPUTE_NOTHING:
         return False
     namesake = getattr(np, name, None) or getattr(np.linalg, name, None) or getattr(np.fft, name, None)
-    return callable(namesake) and not isinstance(TABLE.get(id(namesake)), View)
+    return callable(namesake) and not isinstance(ENTRIES.get(id(namesake)), View)

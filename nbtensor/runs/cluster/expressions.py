@@ -10,10 +10,11 @@ import numpy as np
 from dask.base import tokenize
 
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.declined import Declined, UnsupportedError
+from nbtensor.capture.declined import Declined
 from nbtensor.capture.recorder import Recorder
 from nbtensor.runs.cluster.formula import Formula, Named, Step
 from nbtensor.runs.session import Settings
+from nbtensor.table.unsupported import UnsupportedError
 
 
 class Expression(NamedTuple):

@@ -9,9 +9,9 @@ import dask.array as da
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.declined import UnsupportedError
 from nbtensor.runs.cluster.expressions import Expression, applied, compiled
 from nbtensor.runs.session import Settings
+from nbtensor.table.unsupported import UnsupportedError
 
 FOLDS = ("sum", "prod", "any", "all", "nansum", "nanprod")  # these have a value for an empty block
 EXTREMES = ("min", "max", "amin", "amax")

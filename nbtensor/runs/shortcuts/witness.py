@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.calls.arguments import operand
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import ENTRIES
+from nbtensor.capture.calls.ufuncs import InPlace
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, FEW, NUMBERS
 from nbtensor.capture.hooks import Hooks, Step
 from nbtensor.capture.places import Place
-from nbtensor.capture.table.arguments import operand
-from nbtensor.capture.table.entry import TABLE
-from nbtensor.capture.table.rule import Rule
-from nbtensor.capture.table.ufuncs import InPlace
 from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError, finite_float
 from nbtensor.runs.shortcuts.shortcut import Shortcut, quietly
 from nbtensor.runs.shortcuts.writing import Calculation, Writer
@@ -148,10 +148,10 @@ def _is_float(value: Any) -> bool:
     return issubclass(type(value), float | np.floating)
 
 
-def _rule_of(function: Any) -> tuple[Rule | None, int]:
+def _rule_of(function: Any) -> tuple[Defined | None, int]:
     """The rule that records the function, if one does, and how many of its arguments are bound to the function."""
     if is_bound := type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
         function = getattr(type(function.__self__), function.__name__, None)
-    entry = TABLE.get(id(function))
-    entry = TABLE[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
-    return entry if isinstance(entry, Rule) else None, int(is_bound)
+    entry = ENTRIES.get(id(function))
+    entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
+    return entry if isinstance(entry, Defined) else None, int(is_bound)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nbtensor.capture.arrays.value import Scalar, Value, call, promoted
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.folds import Axes, axes_of
-from nbtensor.capture.table.pieces import joined, pasted
-from nbtensor.capture.table.reductions import reduced
-from nbtensor.capture.table.rule import rule
+from nbtensor.table.definition import defines
+from nbtensor.table.folds import Axes, axes_of
+from nbtensor.table.pieces import joined, pasted
+from nbtensor.table.reductions import reduced
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, call, promoted
 
 MOST_TAPS = 32
 
@@ -26,7 +26,7 @@ def _small_diff(a: Any, n: int = 1, axis: int = -1, *ends: Any, **named_ends: An
     return (np.not_equal if np.result_type(np.asarray(a)).kind == "b" else np.subtract)(a, a) if n else a
 
 
-@rule(np.diff, probe=_small_diff, limits="`n` above 8")
+@defines(np.diff, probe=_small_diff, limits="`n` above 8")
 def diff(a: Value, n: int = 1, axis: int = -1, prepend: Value | None = None, append: Value | None = None) -> Value:
     axis = normalize_axis_index(axis, a.ndim)
     edge = [1 if other == axis else length for other, length in enumerate(a.shape)]
@@ -40,7 +40,7 @@ def diff(a: Value, n: int = 1, axis: int = -1, prepend: Value | None = None, app
     return a
 
 
-@rule(np.gradient, limits="coordinates in place of steps; `edge_order=2`")
+@defines(np.gradient, limits="coordinates in place of steps; `edge_order=2`")
 def gradient(f: Value, *steps: Value, axis: Axes = None) -> Value | tuple[Value, ...]:
     axes = axes_of(f, axis)
     if any(step.ndim for step in steps) or f.dtype.kind == "b":
@@ -61,7 +61,7 @@ def _slope(f: Value, axis: int, step: Value) -> Value:
     return joined([first, rises / (step.cast(first.dtype) * 2), last], axis)
 
 
-@rule(np.trapezoid, limits="`x` of more than one axis")
+@defines(np.trapezoid, limits="`x` of more than one axis")
 def trapezoid(y: Value, x: Value | None = None, dx: Value | None = None, axis: int = -1) -> Value:
     axis = normalize_axis_index(axis, y.ndim)
     if y.shape[axis] < 2 or (x is not None and x.ndim != 1):
@@ -71,12 +71,12 @@ def trapezoid(y: Value, x: Value | None = None, dx: Value | None = None, axis: i
     return reduced(np.add, step * ends / 2.0, axis)
 
 
-@rule(np.convolve, limits=f"a second vector that is the longer, or has over {MOST_TAPS} elements; float16")
+@defines(np.convolve, limits=f"a second vector that is the longer, or has over {MOST_TAPS} elements; float16")
 def convolve(a: Value, v: Value, mode: str = "full") -> Value:
     return _filtered(a, v.flip(0), mode)
 
 
-@rule(np.correlate, limits="as for `convolve`")
+@defines(np.correlate, limits="as for `convolve`")
 def correlate(a: Value, v: Value, mode: str = "valid") -> Value:
     return _filtered(a, call(np.conjugate, v) if v.is_complex else v, mode)
 

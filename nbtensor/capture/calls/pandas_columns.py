@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import NUMBERS
-from nbtensor.capture.table.entry import Entry, attempt
-from nbtensor.capture.table.ufuncs import Ufunc
+from nbtensor.capture.calls.arguments import NUMBERS
+from nbtensor.capture.calls.entry import Entry
+from nbtensor.capture.calls.ufuncs import Ufunc
+from nbtensor.table.unsupported import UnsupportedError, attempt
 
 # pandas has rules of its own for these on integers: it gives infinity where NumPy's integers give zero, for one.
 _DIFFERENT = frozenset((np.floor_divide, np.remainder, np.divmod, np.left_shift, np.right_shift))

@@ -12,17 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import Value, call, promoted
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.blas import MatrixProduct
-from nbtensor.capture.table.entry import handler, record
-from nbtensor.capture.table.folds import dropped, fold, widened
-from nbtensor.capture.table.pieces import joined
-from nbtensor.capture.table.rule import rule
-from nbtensor.capture.table.ufuncs import InPlace
 from nbtensor.ir import Window
 from nbtensor.ir.args import row_major_strides
+from nbtensor.table.definition import defines
+from nbtensor.table.folds import dropped, fold, widened
+from nbtensor.table.pieces import joined
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value, call, promoted
 
 Labels = Sequence[Hashable]
 Term = tuple[Value, Labels]
@@ -66,7 +62,7 @@ def _paired(a: Value, b: Value, axes_a: Sequence[int], axes_b: Sequence[int]) ->
     return contracted([(a, left), (b, right)], [label for label in left + right if isinstance(label, str)])
 
 
-@rule(operator.matmul, np.matmul, np.linalg.matmul, kind=MatrixProduct)
+@defines(operator.matmul, np.matmul, np.linalg.matmul)
 def matmul(a: Value, b: Value, /) -> Value:
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError("the summed axes differ in length")
@@ -76,22 +72,19 @@ def matmul(a: Value, b: Value, /) -> Value:
     return contracted([(a, left), (b, right)], kept)
 
 
-InPlace(operator.imatmul, operator.matmul, np.matmul).register()
-
-
-@rule(np.dot, np.ndarray.dot, kind=MatrixProduct, limits="a number as a factor")
+@defines(np.dot, np.ndarray.dot, limits="a number as a factor")
 def dot(a: Value, b: Value) -> Value:
     if not (a.ndim and b.ndim):  # BLAS would give zero for zero times infinity
         raise UnsupportedError("it is compiled for two arrays; multiply by a number with *")
     return _paired(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
 
 
-@rule(np.inner)
+@defines(np.inner)
 def inner(a: Value, b: Value, /) -> Value:
     return _paired(a, b, [a.ndim - 1], [b.ndim - 1]) if a.ndim and b.ndim else _paired(a, b, [], [])
 
 
-@rule(np.vdot)
+@defines(np.vdot)
 def vdot(a: Value, b: Value, /) -> Value:
     return _paired((call(np.conjugate, a) if a.is_complex else a).flat(), b.flat(), [0], [0])
 
@@ -102,7 +95,7 @@ def _with_last(a: Value, axis: int) -> Value:
     return a.permute(order)
 
 
-@rule(np.vecdot)
+@defines(np.vecdot)
 def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
     a, b = _with_last(a, axis), _with_last(b, axis)
     if a.shape[-1] != b.shape[-1]:
@@ -113,17 +106,17 @@ def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
 
 if hasattr(np, "matvec"):  # from NumPy 2.2 on
 
-    @rule(np.matvec)
+    @defines(np.matvec)
     def matvec(matrix: Value, vector: Value, /) -> Value:
         product = matmul(matrix, vector.reshape((*vector.shape, 1)))
         return product.reshape(product.shape[:-1])
 
-    @rule(np.vecmat)
+    @defines(np.vecmat)
     def vecmat(vector: Value, matrix: Value, /) -> Value:
         return matvec(_with_last(matrix, -2), call(np.conjugate, vector) if vector.is_complex else vector)
 
 
-@rule(np.kron)
+@defines(np.kron)
 def kron(a: Value, b: Value) -> Value:
     rank = max(a.ndim, b.ndim)
     pairs = list(zip(*((1,) * (rank - side.ndim) + side.shape for side in (a, b)), strict=True))
@@ -136,7 +129,7 @@ def _small_cross(a: Any, b: Any) -> Any:
     return np.cross(left, right)
 
 
-@rule(np.cross, probe=_small_cross, limits="vectors in the plane, or along another axis than the last")
+@defines(np.cross, probe=_small_cross, limits="vectors in the plane, or along another axis than the last")
 def cross(a: Value, b: Value) -> Value:
     if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
         raise UnsupportedError("it is compiled for vectors of three elements")
@@ -144,25 +137,18 @@ def cross(a: Value, b: Value) -> Value:
     return joined([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], max(a.ndim, b.ndim) - 1)
 
 
-@rule(np.outer)
+@defines(np.outer)
 def outer(a: Value, b: Value) -> Value:
     return _paired(a.flat(), b.flat(), [], [])
 
 
-@rule(np.tensordot)
+@defines(np.tensordot)
 def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     axes_a, axes_b = axes if isinstance(axes, list | tuple) else (range(-axes, 0), range(axes))
     return _paired(a, b, normalize_axis_tuple(axes_a, a.ndim), normalize_axis_tuple(axes_b, b.ndim))
 
 
-@handler(np.trace, np.ndarray.trace)
-def trace(recording: Recording, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    if type(a) is not np.ndarray:
-        raise UnsupportedError("it is compiled for a plain array")
-    return record(recording, np.sum, record(recording, np.diagonal, a, offset, axis1, axis2), -1)
-
-
-@rule(np.einsum, limits="operands between lists of axes")
+@defines(np.einsum, limits="operands between lists of axes")
 def einsum(subscripts: str, *operands: Value, optimize: Any = False) -> Value:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = [(value, _labels(text, value.ndim)) for text, value in zip(inputs.split(","), operands, strict=True)]

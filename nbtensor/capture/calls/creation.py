@@ -1,29 +1,27 @@
-"""Arrays made from nothing. They fuse into what uses them, and are stored only if they outlive it."""
+"""The ways to make an array that need memory at once, or the values of their arguments."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import PART_TYPES, Scalar, Value, call, iota
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, is_plain
-from nbtensor.capture.table.entry import attempt, handler, record
-from nbtensor.capture.table.miniature import small_shape
-from nbtensor.capture.table.pieces import joined
-from nbtensor.capture.table.rule import Rule, rule
+from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, is_plain
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import handler, record
+from nbtensor.table.creation import COUNTING, RAMP, SPACED, filled
+from nbtensor.table.unsupported import UnsupportedError, attempt
+from nbtensor.table.value import PART_TYPES, Scalar, Value
 
 _REALS = INTEGERS | {float, np.float64}
+_COUNTING, _RAMP, _SPACED = map(Defined, (COUNTING, RAMP, SPACED))
 _CLEARED_BY_HAND = range(1 << 19, 1 << 25)  # bytes; malloc reuses memory for these, and takes a whole pass to clear it
 
 
@@ -55,7 +53,7 @@ def zeros(recording: Recording, *args: Any, **kwargs: Any) -> Array:
 
 @lru_cache(REMEMBERED)
 def _zeros(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
-    return Value(*_filled(shape, Scalar(0), dtype).parts, strides=strides)
+    return Value(*filled(shape, Scalar(0), dtype).parts, strides=strides)
 
 
 @handler(np.zeros_like)
@@ -64,50 +62,6 @@ def zeros_like(recording: Recording, a: Any, *args: Any, **kwargs: Any) -> Any:
     if like.flags.c_contiguous:
         return zeros(recording, like.shape, like.dtype)
     return record(recording, np.full_like, like, 0)
-
-
-def _filled(shape: Any, fill: Value, dtype: DTypeLike | None) -> Value:
-    lengths = [operator.index(length) for length in (shape if isinstance(shape, list | tuple) else [shape])]
-    return fill.cast(dtype).expand(lengths)
-
-
-def _small(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda shape, *args, **kwargs: function(small_shape(shape), *args, **kwargs)
-
-
-@rule(np.ones, probe=_small(np.ones), needs_arrays=False)
-def ones(shape: Any, dtype: DTypeLike | None = None, order: str = "C") -> Value:
-    return _filled(shape, Scalar(1), np.dtype(dtype))
-
-
-@rule(np.full, probe=_small(np.full), needs_arrays=False)
-def full(shape: Any, fill_value: Value, dtype: DTypeLike | None = None, order: str = "C") -> Value:
-    return _filled(shape, fill_value, dtype)
-
-
-@rule(np.ones_like, limits="`shape`")
-def ones_like(a: Value, dtype: DTypeLike | None = None, order: str = "K") -> Value:
-    return full_like(a, Scalar(1), dtype)
-
-
-@rule(np.full_like, limits="`shape`")
-def full_like(a: Value, fill_value: Value, dtype: DTypeLike | None = None, order: str = "K") -> Value:
-    return _filled(a.shape, fill_value, a.dtype if dtype is None else dtype)
-
-
-def _ramp(length: int, first: Value, second: Value, step: Value) -> Value:
-    """As NumPy fills it: the first two elements as given, and the others from their difference."""
-    position = iota(length)
-    ramp = first + position.cast(first.dtype) * step
-    return ramp if first.dtype.kind != "f" else position.eq(0).where(first, position.eq(1).where(second, ramp))
-
-
-def _counting(length: int, dtype: DTypeLike) -> Value:
-    return iota(length).cast(dtype)
-
-
-_RAMP = Rule(_ramp, _ramp, asks_numpy=False, needs_arrays=False)
-_COUNTING = Rule(_counting, _counting, asks_numpy=False, needs_arrays=False)
 
 
 @handler(np.arange, limits="float16 and complex numbers")
@@ -134,15 +88,6 @@ def arange(recording: Recording, *span: Any, dtype: Any = None, **named: Any) ->
         return _COUNTING.run(recording, (length, dtype), {})
     with np.errstate(all="ignore"):
         return _RAMP.run(recording, (length, first, second, second - first), {})
-
-
-def _spaced(num: int, start: Value, step: Value, last: Value | None, dtype: DTypeLike) -> Value:
-    points = iota(num).cast(step.dtype) * step + start
-    points = points if last is None else iota(num).eq(num - 1).where(last, points)
-    return (points if np.dtype(dtype).kind in "fc" else call(np.floor, points)).cast(dtype)
-
-
-_SPACED = Rule(_spaced, _spaced, asks_numpy=False, needs_arrays=False)
 
 
 @handler(np.linspace, limits="arrays or complex numbers as ends")
@@ -176,35 +121,6 @@ def logspace(recording: Recording, start: Any, stop: Any, num: Any = 50, endpoin
     if type(base) not in _REALS:
         raise UnsupportedError("it is compiled for one base")
     return record(recording, np.power, base, linspace(recording, start, stop, num, endpoint))
-
-
-@rule(np.indices, probe=_small(np.indices), needs_arrays=False, limits="`sparse`")
-def indices(dimensions: Any, dtype: DTypeLike = int) -> Value:
-    shape = tuple(map(operator.index, dimensions))
-    return joined([iota(n).cast(dtype).along(axis, len(shape)).expand((1, *shape)) for axis, n in enumerate(shape)], 0)
-
-
-def offsets_from_diagonal(rows: int, columns: int) -> Value:
-    return iota(columns) - iota(rows).along(0, 2)
-
-
-def _small_matrix(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda N, M=None, *args, **kwargs: function(2, 2, *args, **kwargs)  # noqa: N803
-
-
-@rule(np.eye, probe=_small_matrix(np.eye), needs_arrays=False)
-def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, order: str = "C") -> Value:  # noqa: N803
-    return offsets_from_diagonal(operator.index(N), operator.index(N if M is None else M)).eq(k).cast(np.dtype(dtype))
-
-
-@rule(np.tri, probe=_small_matrix(np.tri), needs_arrays=False)
-def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Value:  # noqa: N803
-    return (offsets_from_diagonal(operator.index(N), operator.index(N if M is None else M)) <= k).cast(np.dtype(dtype))
-
-
-@rule(np.identity, probe=lambda n, dtype=None: np.identity(2, dtype), needs_arrays=False)
-def identity(n: int, dtype: DTypeLike | None = None) -> Value:
-    return eye(n, dtype=np.dtype(dtype))
 
 
 @handler(np.meshgrid)

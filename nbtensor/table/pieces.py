@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbtensor.capture.arrays.value import Scalar, Value, promoted
-from nbtensor.capture.declined import UnsupportedError
 from nbtensor.ir import Window
 from nbtensor.ir.args import row_major_strides
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, promoted
 
 MOST_PIECES = 32  # each one is code to compile, and NumPy copies as fast as a kernel does
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.value import Scalar, Value, call, promoted
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.pieces import MOST_PIECES
-from nbtensor.capture.table.rule import rule
+from nbtensor.table.definition import defines
+from nbtensor.table.pieces import MOST_PIECES
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, call, promoted
 
 
-@rule(np.where, limits="the form with one argument")
+@defines(np.where, limits="the form with one argument")
 def where(condition: Value, chosen: Value, otherwise: Value, /) -> Value:
     return condition.where(chosen, otherwise)
 
 
-@rule(np.select, limits=f"more than {MOST_PIECES} choices")
+@defines(np.select, limits=f"more than {MOST_PIECES} choices")
 def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Value | None = None) -> Value:
     if len(condlist) > MOST_PIECES:
         raise UnsupportedError(f"there are more than {MOST_PIECES} choices")
@@ -30,17 +30,17 @@ def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Valu
     return result
 
 
-@rule(np.isposinf)
+@defines(np.isposinf)
 def isposinf(x: Value) -> Value:
     return x.eq(math.inf)
 
 
-@rule(np.isneginf)
+@defines(np.isneginf)
 def isneginf(x: Value) -> Value:
     return x.eq(-math.inf)
 
 
-@rule(np.clip, np.ndarray.clip)
+@defines(np.clip, np.ndarray.clip)
 def clip(
     a: Value,
     a_min: Value | None = None,
@@ -64,34 +64,34 @@ def _is_past(ufunc: np.ufunc, bound: Value, dtype: np.dtype[Any]) -> bool:
     return bool(bound.example < 0) == (ufunc is np.maximum)
 
 
-@rule(np.ndarray.astype, np.astype, limits="complex to real")
+@defines(np.ndarray.astype, np.astype, limits="complex to real")
 def astype(a: Value, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> Value:
     if casting == "same_value":
         raise UnsupportedError("`same_value` casting is not compiled")
     return a.cast(np.dtype(dtype))
 
 
-@rule(np.copy, np.ndarray.copy)
+@defines(np.copy, np.ndarray.copy)
 def copy(a: Value, order: str = "K") -> Value:
     return a
 
 
-@rule(np.array, np.asarray, np.asanyarray)
+@defines(np.array, np.asarray, np.asanyarray)
 def array(a: Value, dtype: DTypeLike | None = None, *, order: str | None = None, copy: bool | None = None) -> Value:
     return a.cast(dtype)
 
 
-@rule(np.ascontiguousarray, np.asfortranarray)
+@defines(np.ascontiguousarray, np.asfortranarray)
 def contiguous(a: Value, dtype: DTypeLike | None = None) -> Value:
     return a.cast(dtype).reshape(a.shape or (1,))
 
 
-@rule(np.ndarray.conj, np.ndarray.conjugate)
+@defines(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(a: Value) -> Value:
     return call(np.conjugate, a)
 
 
-@rule(np.round, np.around, np.ndarray.round, limits="integers to tens or more")
+@defines(np.round, np.around, np.ndarray.round, limits="integers to tens or more")
 def rounded(a: Value, decimals: int = 0) -> Value:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
@@ -105,13 +105,13 @@ def rounded(a: Value, decimals: int = 0) -> Value:
     return call(np.rint, a * scale) / scale if decimals > 0 else call(np.rint, a / scale) * scale
 
 
-@rule(np.angle)
+@defines(np.angle)
 def angle(z: Value, deg: bool = False) -> Value:
     radians = call(np.arctan2, Value(z.parts[1]), Value(z.parts[0])) if z.is_complex else call(np.arctan2, 0, z)
     return radians * (180 / math.pi) if deg else radians
 
 
-@rule(np.nan_to_num, limits="`copy=False`")
+@defines(np.nan_to_num, limits="`copy=False`")
 def nan_to_num(
     x: Value, *, nan: Value | None = None, posinf: Value | None = None, neginf: Value | None = None
 ) -> Value:
@@ -126,7 +126,7 @@ def nan_to_num(
     return result
 
 
-@rule(np.isclose, limits="a number against an array that is not float64")
+@defines(np.isclose, limits="a number against an array that is not float64")
 def isclose(a: Value, b: Value, rtol: Value | None = None, atol: Value | None = None, equal_nan: bool = False) -> Value:
     b = b if b.dtype.kind in "fc" else b.cast(float)
     if any(isinstance(side, Scalar) for side in (a, b)) and np.result_type(a.promotes_as, b.promotes_as, 1.0) != "f8":
@@ -136,14 +136,14 @@ def isclose(a: Value, b: Value, rtol: Value | None = None, atol: Value | None = 
     return close | a.ne(a) & b.ne(b) if equal_nan else close
 
 
-@rule(np.sinc, limits="complex numbers")
+@defines(np.sinc, limits="complex numbers")
 def sinc(x: Value) -> Value:
     turn = math.pi * x
     safe = turn.where(turn, float(np.finfo(turn.dtype).eps))
     return call(np.sin, safe) / safe
 
 
-@rule(np.polyval, limits="more than 32 coefficients")
+@defines(np.polyval, limits="more than 32 coefficients")
 def polyval(p: Value, x: Value) -> Value:
     if p.ndim != 1 or p.size > 32 or isinstance(x, Scalar):
         raise UnsupportedError("it is compiled for an array and up to 32 coefficients")

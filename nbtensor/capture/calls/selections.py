@@ -14,11 +14,12 @@ import numpy as np
 
 from nbtensor.capture.arrays.memory import Array, Selection
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.declined import UnfilledError, UnsupportedError
-from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, is_dtype
-from nbtensor.capture.table.entry import Entry, record
-from nbtensor.capture.table.ufuncs import InPlace, Ufunc
+from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, is_dtype
+from nbtensor.capture.calls.entry import Entry, record
+from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
+from nbtensor.capture.declined import UnfilledError
 from nbtensor.ir.dtypes import FROM_NUMPY
+from nbtensor.table.unsupported import UnsupportedError
 
 SPARSEST = 12  # with fewer than one element in so many selected, NumPy's work on just those is the lesser
 

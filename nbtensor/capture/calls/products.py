@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 
 from nbtensor.capture.arrays.memory import address
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.rule import Rule
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import handler, record
+from nbtensor.capture.calls.ufuncs import InPlace
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value
 
 FEWEST_PRODUCTS = 1 << 28  # multiplications; below these, what fusing saves outweighs what BLAS would
 NARROWEST = 256  # rows and columns of the result
 LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a core's cache
 
 
-class MatrixProduct(Rule):
+class MatrixProduct(Defined):
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if recording.may_use_blas and not recording.defers_scalars and (reason := _advantage(*args[:2])):
             raise UnsupportedError(f"BLAS is faster at {reason}")
@@ -39,3 +42,13 @@ def _advantage(a: object = None, b: object = None) -> str | None:
     if (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1]):
         return "a matrix times its own transpose, of which it computes only half"
     return "a large product whose sums are this long" if length > LONGEST_SUM else None
+
+
+@handler(np.trace, np.ndarray.trace)
+def trace(recording: Recording, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    if type(a) is not np.ndarray:
+        raise UnsupportedError("it is compiled for a plain array")
+    return record(recording, np.sum, record(recording, np.diagonal, a, offset, axis1, axis2), -1)
+
+
+InPlace(operator.imatmul, operator.matmul, np.matmul).register()

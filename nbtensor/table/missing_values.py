@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.value import Value, call
-from nbtensor.capture.table.folds import Axes, axes_of, dropped, first_extreme
-from nbtensor.capture.table.reductions import accumulated, counted, divided, reduced, variance, without_ddof
-from nbtensor.capture.table.rule import Guarded, rule
+from nbtensor.table.definition import Guarded, defines
+from nbtensor.table.folds import Axes, axes_of, dropped, first_extreme
+from nbtensor.table.reductions import accumulated, counted, divided, reduced, variance, without_ddof
+from nbtensor.table.value import Value, call
 
 
 def _is_number(a: Value) -> Value:
@@ -30,7 +30,7 @@ def _unless_too_few(result: Value, a: Value, axis: Axes, fewest: float = 1) -> V
 
 
 def _arithmetic(function: Any, running: Any, ufunc: np.ufunc) -> None:
-    @rule(function)
+    @defines(function)
     def total(
         a: Value,
         axis: Axes = None,
@@ -42,30 +42,30 @@ def _arithmetic(function: Any, running: Any, ufunc: np.ufunc) -> None:
     ) -> Value:
         return reduced(ufunc, _replaced(a, ufunc.identity), axis, dtype, keepdims, initial, where)
 
-    @rule(running, limits="float16")
+    @defines(running, limits="float16")
     def running_total(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
         return accumulated(ufunc, _replaced(a, ufunc.identity), axis, dtype)
 
 
 def _ordering(function: Any, position: Any, ufunc: np.ufunc, worst: float) -> None:
-    @rule(function, limits="complex numbers")
+    @defines(function, limits="complex numbers")
     def extreme(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value | Guarded:
         return _unless_too_few(reduced(ufunc, _replaced(a, worst), axis, None, keepdims), a, axis)
 
-    @rule(position, limits="complex numbers")
+    @defines(position, limits="complex numbers")
     def first(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value | Guarded:
         return _unless_too_few(first_extreme(ufunc, _replaced(a, worst), axis, keepdims), a, axis)
 
 
 def _spread(function: Any, *, is_root: bool) -> None:
-    @rule(function, probe=without_ddof(function))
+    @defines(function, probe=without_ddof(function))
     def spread(a: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value | Guarded:
         axes = axes_of(a, axis)
         result = dropped(variance(a, axes, None, ddof, _is_number(a)), axes, keepdims)
         return _unless_too_few(call(np.sqrt, result) if is_root else result, a, axis, math.floor(ddof) + 1)
 
 
-@rule(np.nanmean)
+@defines(np.nanmean)
 def nanmean(a: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Value | Guarded:
     axes = axes_of(a, axis)
     total = reduced(np.add, _replaced(a, 0), axes, dtype or (None if a.dtype.kind in "fc" else float), True)

@@ -1,21 +1,19 @@
-"""The table itself, and the entries that are not rules: views, and handlers that work on the arrays themselves."""
+"""What the recorder does for each function. Besides the table's, there are views, and handlers that work on arrays."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import holds_array, is_plain
+from nbtensor.capture.calls.arguments import holds_array, is_plain
+from nbtensor.table.definition import Decorated, Function
+from nbtensor.table.unsupported import UnsupportedError, attempt, require_fit
 
-Function = Callable[..., Any]
-Decorated = TypeVar("Decorated", bound=Function)
-
-TABLE: dict[int, Entry] = {}  # by the function's id, so that looking up a user's object runs none of its code
+ENTRIES: dict[int, Entry] = {}  # by the function's id, so that looking up a user's object runs none of its code
 
 
 class Entry:
@@ -25,7 +23,7 @@ class Entry:
         self.function, self.section, self.limits = function, section, limits
 
     def register(self) -> None:
-        TABLE[id(self.function)] = self
+        ENTRIES[id(self.function)] = self
 
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """The call's result. Raises UnsupportedError or UnfilledError before it has changed any array."""
@@ -68,24 +66,8 @@ def handler(*functions: Function, limits: str = "") -> Callable[[Decorated], Dec
 
 
 def record(recording: Recording, function: Function, *args: Any, **kwargs: Any) -> Any:
-    """One step of a handler: another function of the table."""
-    return TABLE[id(function)].run(recording, args, kwargs)
-
-
-def require_fit(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError:
-        unknown = [f"`{name}`" for name in kwargs if name not in signature.parameters]
-        raise UnsupportedError(f"it is not compiled with {', '.join(unknown) or 'these arguments'}") from None
-
-
-def attempt(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Makes a call that has no effects. If it fails, the user's own call is left to fail in the same way."""
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:
-        raise UnsupportedError(f"NumPy refuses it: {error}", False) from None
+    """One step of a handler: another function that has an entry."""
+    return ENTRIES[id(function)].run(recording, args, kwargs)
 
 
 def without_arrays(recording: Recording, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.value import Value, call, iota
-from nbtensor.capture.declined import UnsupportedError
 from nbtensor.ir import Ops, UOp
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value, call, iota
 
 Axes = int | tuple[int, ...] | None
 

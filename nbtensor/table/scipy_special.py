@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 
-from nbtensor.capture.table.entry import TABLE
-from nbtensor.capture.table.real_numbers import Build
-from nbtensor.capture.table.ufuncs import elementwise
 from nbtensor.ir import UOp
+from nbtensor.table.definition import TABLE
+from nbtensor.table.real_numbers import Build
+from nbtensor.table.ufuncs import elementwise
 
 
 def _ndtr(x: UOp) -> UOp:

@@ -1,27 +1,24 @@
-"""Subscripts and assignment. Slices are views; integer arrays gather; a mask selects between old and new."""
+"""Takes a subscript apart: NumPy makes the view that its slices select, and the rest is recorded."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import Scalar, Value, call, iota
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
-from nbtensor.capture.table.entry import attempt, handler, record
-from nbtensor.capture.table.rule import Guarded, Rule, rule
-from nbtensor.capture.table.selections import selected, whole_behind
-from nbtensor.ir.ops import VIEWS, Ops
+from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import handler, record
+from nbtensor.capture.calls.selections import selected, whole_behind
+from nbtensor.table.indexing import ASSIGN, GATHER
+from nbtensor.table.unsupported import UnsupportedError, attempt
 
-_BOUNDS = INTEGERS | {type(None)}
+_ASSIGN, _GATHER = Defined(ASSIGN), Defined(GATHER)
 _WHOLE = slice(None)
+_BOUNDS = INTEGERS | {type(None)}
 
 
 def _is_basic(key: Any) -> bool:
@@ -107,71 +104,6 @@ def _index(item: Any) -> Any:
     if type(item) in (*SEQUENCES, range) and is_plain(item):
         return attempt(np.array, item)
     raise UnsupportedError(f"an index is a {type(item).__name__}")
-
-
-def gathered(table: Value, axes: Sequence[int], indices: Sequence[Value], place: int, mode: str = "raise") -> Any:
-    """Indexes some axes with integers that broadcast together, and puts the axes of these at `place`."""
-    if any(index.dtype.kind not in "iu" for index in indices):
-        raise UnsupportedError("an index is not made of integers")
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
-    positions, faults = [], []
-    for axis, index in zip(axes, indices, strict=True):
-        length, at = table.shape[axis], index.cast(np.int64)
-        if mode == "raise":
-            faults.append(Value((at.node < -length) | (at.node >= length)) if _may_stray(at, length) else Scalar(False))
-            at = at if at.node.lowest >= 0 else (at < 0).where(at + length, at)
-        positions.append((call(np.remainder, at, length) if mode == "wrap" else at).expand(shape).node)
-    others = [axis for axis in range(table.ndim) if axis not in axes]
-    taken = table.permute([*axes, *others]).map(lambda node: node.gather(*positions))
-    rest = range(len(shape), taken.ndim)
-    result = taken.permute([*rest[:place], *range(len(shape)), *rest[place:]])
-    faults = [fault for fault in faults if fault.node.highest]
-    return Guarded(result, reduce(operator.or_, faults)) if faults else result
-
-
-def _may_stray(index: Value, length: int) -> bool:
-    """Whether the index's bounds leave room for a position that is out of range."""
-    node = index.node
-    while node.op in VIEWS:
-        node = node.src[0]
-    lowest, highest = (0, node.size - 1) if node.op is Ops.IOTA else (node.lowest, node.highest)
-    return lowest < -length or highest >= length
-
-
-def _subscript(table: Value, indices: Sequence[Value | None]) -> Any:
-    axes = [axis for axis, index in enumerate(indices) if index is not None]
-    place = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
-    return gathered(table, axes, [index for index in indices if index is not None], place)
-
-
-def _first(index: Any) -> Any:
-    """An index of the same form that is in range of any miniature."""
-    return _WHOLE if index is None else np.zeros_like(index) if isinstance(index, np.ndarray) else 0
-
-
-_GATHER = Rule(_subscript, _subscript, probe=lambda table, indices: table[tuple(map(_first, indices))])
-
-
-@rule(np.take, np.ndarray.take, probe=lambda a, indices, *args, **kwargs: np.take(a, _first(indices), *args, **kwargs))
-def take(a: Value, indices: Value, axis: int | None = None, *, mode: str = "raise") -> Any:
-    a, axis = (a.flat(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    return gathered(a, [axis], [indices], axis, mode)
-
-
-@rule(np.take_along_axis, probe=lambda arr, indices, axis=-1: np.take_along_axis(arr, _first(indices), axis))
-def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Any:
-    arr, axis = (arr.flat(), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
-    grid = [indices if other == axis else iota(n).along(other, arr.ndim) for other, n in enumerate(arr.shape)]
-    return gathered(arr, range(arr.ndim), grid, 0)
-
-
-def _assigned(source: Value, where: Value | None = None, *, out: Value) -> Value:
-    extra = max(source.ndim - out.ndim, 0)
-    source = source.cast(out.dtype).reshape(source.shape[extra:]).expand(out.shape)
-    return source if where is None else where.expand(out.shape).where(source, out)
-
-
-_ASSIGN = Rule(_assigned, _assigned, asks_numpy=False, needs_arrays=False)
 
 
 @handler(operator.setitem, limits="integer arrays as the index; through a mask, values that it did not select")

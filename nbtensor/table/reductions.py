@@ -9,10 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.value import Scalar, Value, call
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.elementwise import isclose
-from nbtensor.capture.table.folds import (
+from nbtensor.table.definition import Guarded, defines
+from nbtensor.table.elementwise import isclose
+from nbtensor.table.folds import (
     FOLDABLE,
     Axes,
     axes_of,
@@ -22,9 +21,10 @@ from nbtensor.capture.table.folds import (
     fold_type,
     widened,
 )
-from nbtensor.capture.table.other_folds import LONGEST_WRITTEN_OUT, REGROUPABLE, any_fold, identity
-from nbtensor.capture.table.rule import Guarded, rule
-from nbtensor.capture.table.ufuncs import applied
+from nbtensor.table.other_folds import LONGEST_WRITTEN_OUT, REGROUPABLE, any_fold, identity
+from nbtensor.table.ufuncs import applied
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, call
 
 
 def reduced(
@@ -58,7 +58,7 @@ def accumulated(ufunc: np.ufunc, a: Value, axis: int | None, dtype: DTypeLike | 
 
 
 def _arithmetic(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
-    @rule(*functions, limits=limits)
+    @defines(*functions, limits=limits)
     def build(
         a: Value,
         axis: Axes = None,
@@ -72,7 +72,7 @@ def _arithmetic(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
 
 
 def _ordering(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
-    @rule(*functions, limits=limits)
+    @defines(*functions, limits=limits)
     def build(
         a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value | None = None, where: Value | None = None
     ) -> Value:
@@ -80,13 +80,13 @@ def _ordering(ufunc: np.ufunc, *functions: Any, limits: str = "") -> None:
 
 
 def _position(ufunc: np.ufunc, *functions: Any) -> None:
-    @rule(*functions, limits="complex numbers")
+    @defines(*functions, limits="complex numbers")
     def build(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
         return first_extreme(ufunc, a, axis, keepdims)
 
 
 def _running(ufunc: np.ufunc, *functions: Any, limits: str) -> None:
-    @rule(*functions, limits=limits)
+    @defines(*functions, limits=limits)
     def build(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
         return accumulated(ufunc, a, axis, dtype)
 
@@ -103,7 +103,7 @@ _running(np.add, np.cumsum, np.ndarray.cumsum, limits="float16")
 _running(np.multiply, np.cumprod, np.ndarray.cumprod, limits="float16")
 
 
-@rule(np.ufunc.reduce, limits=f"over {LONGEST_WRITTEN_OUT} elements, if their order matters, as it does to `divide`")
+@defines(np.ufunc.reduce, limits=f"over {LONGEST_WRITTEN_OUT} elements, if their order matters, as it does to `divide`")
 def reduce(
     ufunc: np.ufunc,
     array: Value,
@@ -117,12 +117,12 @@ def reduce(
     return reduced(ufunc, array, axis, dtype, keepdims, initial, where)
 
 
-@rule(np.ufunc.accumulate, limits="as for `reduce`")
+@defines(np.ufunc.accumulate, limits="as for `reduce`")
 def accumulate(ufunc: np.ufunc, array: Value, axis: int = 0, dtype: DTypeLike | None = None) -> Value:
     return accumulated(ufunc, array, axis, dtype)
 
 
-@rule(np.ufunc.outer)
+@defines(np.ufunc.outer)
 def outer(ufunc: np.ufunc, a: Value, b: Value, /, *, dtype: DTypeLike | None = None) -> Any:
     return applied(ufunc, a.reshape(a.shape + (1,) * b.ndim), Value(*b.parts), dtype=dtype)
 
@@ -140,7 +140,7 @@ def divided(total: Value, count: Value) -> Value:
     return (wide / (count.cast(wide.parts[0].dtype.numpy) if wide.dtype.kind in "fc" else count)).cast(total.dtype)
 
 
-@rule(np.mean, np.ndarray.mean)
+@defines(np.mean, np.ndarray.mean)
 def mean(
     a: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, where: Value | None = None
 ) -> Value:
@@ -186,31 +186,31 @@ def _spread(*functions: Any, is_root: bool) -> None:
         return call(np.sqrt, spread) if is_root else spread
 
     for function in functions:
-        rule(function, probe=without_ddof(function))(build)
+        defines(function, probe=without_ddof(function))(build)
 
 
 _spread(np.var, np.ndarray.var, is_root=False)
 _spread(np.std, np.ndarray.std, is_root=True)
 
 
-@rule(np.ptp, limits="complex numbers")
+@defines(np.ptp, limits="complex numbers")
 def ptp(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     return reduced(np.maximum, a, axis, None, keepdims) - reduced(np.minimum, a, axis, None, keepdims)
 
 
-@rule(np.count_nonzero)
+@defines(np.count_nonzero)
 def count_nonzero(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     return reduced(np.add, a.cast(bool), axis, np.intp, keepdims)
 
 
-@rule(np.allclose, limits="as for `isclose`")
+@defines(np.allclose, limits="as for `isclose`")
 def allclose(
     a: Value, b: Value, rtol: Value | None = None, atol: Value | None = None, equal_nan: bool = False
 ) -> Value:
     return reduced(np.logical_and, isclose(a, b, rtol, atol, equal_nan), None)
 
 
-@rule(np.average, limits="`returned`; weights that span several axes, but not all")
+@defines(np.average, limits="`returned`; weights that span several axes, but not all")
 def average(a: Value, axis: Axes = None, weights: Value | None = None, *, keepdims: bool = False) -> Value | Guarded:
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
@@ -224,7 +224,7 @@ def average(a: Value, axis: Axes = None, weights: Value | None = None, *, keepdi
     return Guarded(reduced(np.add, a.cast(dtype) * weights.cast(dtype), axes, dtype, keepdims) / scale, scale.eq(0))
 
 
-@rule(np.array_equal, limits="arrays of different shapes")
+@defines(np.array_equal, limits="arrays of different shapes")
 def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
     if a1.shape != a2.shape:
         raise UnsupportedError("the shapes differ", False)
@@ -232,14 +232,14 @@ def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
     return reduced(np.logical_and, a1.eq(a2) | a1.ne(a1) & a2.ne(a2) if equal_nan else a1.eq(a2), None)
 
 
-@rule(np.linalg.vector_norm, limits="several axes")
+@defines(np.linalg.vector_norm, limits="several axes")
 def vector_norm(x: Value, /, *, axis: int | None = None, keepdims: bool = False, ord: float = 2) -> Value:
     if axis is None:
         return norm(x.flat(), ord).reshape((1,) * x.ndim if keepdims else ())
     return norm(x, ord, operator.index(axis), keepdims)
 
 
-@rule(np.linalg.norm, limits="matrix norms that need singular values")
+@defines(np.linalg.norm, limits="matrix norms that need singular values")
 def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Value:
     x = x if x.dtype.kind in "fc" else x.cast(float)
     axes = axes_of(x, axis)

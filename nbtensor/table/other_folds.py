@@ -8,11 +8,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from nbtensor.capture.arrays.value import Scalar, Value, call, iota
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.folds import FOLDABLE, fold
-from nbtensor.capture.table.pieces import joined, pasted
 from nbtensor.ir import UOp
+from nbtensor.table.folds import FOLDABLE, fold
+from nbtensor.table.pieces import joined, pasted
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, call, iota
 
 LONGEST_WRITTEN_OUT = 16
 BLOCK = 8

@@ -1,6 +1,6 @@
 """The value of an array or a number: graph nodes that promote and broadcast as NumPy's arrays do.
 
-Table entries are written on values. A value holds no memory, so what an entry makes of it can be remembered.
+Definitions are written on values. A value holds no memory, so what a definition makes of it can be remembered.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.declined import UnsupportedError
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.ir.args import Shape, row_major_strides
+from nbtensor.table.unsupported import UnsupportedError
 
 PART_TYPES: dict[np.dtype[Any], DType] = {
     **dtypes.FROM_NUMPY,
@@ -186,6 +186,12 @@ class Scalar(Value):
         else:
             nodes = [UOp.variable(self.slot + half, held) for half in range(len(numbers))]
         return [*(node.cast(part) for node in nodes), UOp.const(0, part)][: 1 + (dtype.kind == "c")]
+
+
+class Listed(Value):
+    """The array that NumPy would make of a list of arrays."""
+
+    __slots__ = ()
 
 
 def as_value(operand: Value | complex) -> Value:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.value import Scalar, Value
-from nbtensor.capture.arrays.windows import is_packed
-from nbtensor.capture.table.arguments import Listed
 from nbtensor.ir import Window
+from nbtensor.table.value import Listed, Scalar, Value
+from nbtensor.table.windows import is_packed
 
 
 def miniature(item: Any) -> Any:
@@ -26,7 +25,7 @@ def small_shape(shape: Any) -> Any:
     return [min(length, 2) for length in shape] if np.ndim(shape) else min(shape, 2)
 
 
-def _small(value: Value) -> Array:
+def _small(value: Value) -> NDArray[Any]:
     """Ones, with strides of the same order and signs, and with gaps only if the value's array has them."""
     moving = [stride if length > 1 else 0 for length, stride in zip(value.shape, value.strides, strict=True)]
     ranks = sorted({abs(stride) for stride in moving if stride})

@@ -8,12 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import Value
-from nbtensor.capture.arrays.windows import memory_order
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import is_plain
-from nbtensor.capture.table.entry import View, attempt, handler, record, without_arrays
-from nbtensor.capture.table.rule import rule
+from nbtensor.capture.calls.arguments import is_plain
+from nbtensor.capture.calls.entry import View, handler, record, without_arrays
+from nbtensor.table.unsupported import UnsupportedError, attempt
 
 _FUNCTIONS = """
     transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims atleast_1d atleast_2d atleast_3d flip
@@ -60,12 +57,3 @@ def reshape(recording: Recording, array: Any, /, shape: Any, order: str = "C") -
     except (TypeError, ValueError):
         attempt(np.broadcast_to(0, array.shape).reshape, shape, order=order)
     return record(recording, np.ndarray.copy, array, order).reshape(shape, order=order)
-
-
-@rule(np.ravel, np.ndarray.ravel, np.ndarray.flatten, limits="the orders A and K, unless it is contiguous")
-def flattened(a: Value, order: str = "C") -> Value:
-    if order in ("C", "F"):
-        return (a if order == "C" else a.permute(reversed(range(a.ndim)))).flat()
-    if order != "K" or min(a.strides, default=1) <= 0 or len(set(a.strides)) < a.ndim:
-        raise UnsupportedError(f"order {order!r} is not compiled for this array")
-    return a.permute(memory_order(a.strides)).flat()

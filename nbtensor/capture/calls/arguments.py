@@ -10,12 +10,11 @@ import numpy as np
 
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.memory import Memory
-from nbtensor.capture.arrays.value import ELEMENTWISE, PART_TYPES, Scalar, Value
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.pieces import joined
+from nbtensor.table.pieces import joined
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import ELEMENTWISE, PART_TYPES, Listed, Scalar, Value
 
 Reader = Callable[[Memory, Any], Hashable]
-Exponent = Value  # as an annotation: an operand that stays a constant if it is a small multiple of a half
 
 NUMBERS: frozenset[type] = frozenset(
     (bool, int, float, complex, np.longlong, np.ulonglong, *(dtype.type for dtype in PART_TYPES))
@@ -25,12 +24,6 @@ SEQUENCES = (list, tuple)
 _SELF_EVIDENT = frozenset((int, str, type(None), type(...)))
 _LARGEST_CONSTANT_EXPONENT = 64
 _constant = lru_cache(REMEMBERED, typed=True)(Scalar)
-
-
-class Listed(Value):
-    """The array that NumPy would make of a list of arrays."""
-
-    __slots__ = ()
 
 
 class Literal(NamedTuple):
@@ -66,6 +59,7 @@ def operands(memory: Memory, items: Any) -> tuple[Value | None, ...]:
 
 
 def exponent(memory: Memory, item: Any) -> Value | None:
+    """An operand that stays a constant if it is a small multiple of a half."""
     is_real = type(item) in NUMBERS and not isinstance(item, complex | np.complex64)
     if is_real and abs(size := float(min(max(item, -99), 99))) <= _LARGEST_CONSTANT_EXPONENT and not 2 * size % 1:
         return _constant(item)
@@ -94,11 +88,9 @@ def thawed(item: Any) -> Any:
 
 
 def reader_for(annotation: str) -> Reader:
-    """A rule's annotations say how its arguments are read."""
+    """A definition's annotations say how its arguments are read."""
     if annotation.startswith("Sequence[Value"):
         return operands
-    if annotation.startswith("Exponent"):
-        return exponent
     return operand if annotation.startswith("Value") else setting
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.value import Scalar, Value, iota
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.creation import offsets_from_diagonal
-from nbtensor.capture.table.miniature import small_shape
-from nbtensor.capture.table.pieces import joined, pasted
-from nbtensor.capture.table.rule import rule
+from nbtensor.table.creation import offsets_from_diagonal
+from nbtensor.table.definition import defines
+from nbtensor.table.miniature import small_shape
+from nbtensor.table.pieces import joined, pasted
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, iota
+from nbtensor.table.windows import memory_order
 
 
 def _ranked(a: Value, ndim: int) -> Value:
@@ -23,7 +24,7 @@ def _ranked(a: Value, ndim: int) -> Value:
     return a.reshape((1,) * (ndim - a.ndim) + a.shape)
 
 
-@rule(np.concatenate)
+@defines(np.concatenate)
 def concatenate(arrays: Sequence[Value], /, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Value:
     if axis is None:
         dtype = dtype or np.result_type(*(a.promotes_as for a in arrays))
@@ -31,38 +32,38 @@ def concatenate(arrays: Sequence[Value], /, axis: int | None = 0, *, dtype: DTyp
     return joined([a.cast(dtype) for a in arrays], normalize_axis_index(axis, arrays[0].ndim))
 
 
-@rule(np.stack)
+@defines(np.stack)
 def stack(arrays: Sequence[Value], axis: int = 0, *, dtype: DTypeLike | None = None) -> Value:
     axis = normalize_axis_index(axis, arrays[0].ndim + 1)
     return concatenate([a.reshape((*a.shape[:axis], 1, *a.shape[axis:])) for a in arrays], axis, dtype=dtype)
 
 
-@rule(np.hstack)
+@defines(np.hstack)
 def hstack(tup: Sequence[Value], *, dtype: DTypeLike | None = None) -> Value:
     return concatenate([_ranked(a, 1) for a in tup], int(tup[0].ndim > 1), dtype=dtype)
 
 
-@rule(np.vstack)
+@defines(np.vstack)
 def vstack(tup: Sequence[Value], *, dtype: DTypeLike | None = None) -> Value:
     return concatenate([_ranked(a, 2) for a in tup], 0, dtype=dtype)
 
 
-@rule(np.dstack)
+@defines(np.dstack)
 def dstack(tup: Sequence[Value]) -> Value:
     return concatenate([a if a.ndim > 2 else a.reshape((*_ranked(a, 2).shape, 1)) for a in tup], 2)
 
 
-@rule(np.column_stack)
+@defines(np.column_stack)
 def column_stack(tup: Sequence[Value]) -> Value:
     return concatenate([a if a.ndim > 1 else a.along(0, 2) for a in tup], 1)
 
 
-@rule(np.append)
+@defines(np.append)
 def append(arr: Value, values: Value, axis: int | None = None) -> Value:
     return concatenate([arr.flat(), values.flat()], 0) if axis is None else concatenate([arr, values], axis)
 
 
-@rule(np.roll)
+@defines(np.roll)
 def roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
         return roll(a.flat(), shift, 0).reshape(a.shape)
@@ -83,7 +84,7 @@ def _repeated(a: Value, axis: int, times: int, *, is_tiled: bool) -> Value:
     return wide.reshape(length * times if other == axis else length for other, length in enumerate(a.shape))
 
 
-@rule(np.tile, probe=lambda a, reps: np.tile(a, small_shape(reps)))
+@defines(np.tile, probe=lambda a, reps: np.tile(a, small_shape(reps)))
 def tile(a: Value, reps: Any) -> Value:
     counts = list(reps) if isinstance(reps, list | tuple) else [reps]
     a = _ranked(a, len(counts))
@@ -92,7 +93,7 @@ def tile(a: Value, reps: Any) -> Value:
     return a
 
 
-@rule(
+@defines(
     np.repeat,
     np.ndarray.repeat,
     probe=lambda a, repeats, axis=None: np.repeat(a, 2, axis),
@@ -103,7 +104,7 @@ def repeat(a: Value, repeats: int, axis: int | None = None) -> Value:
     return _repeated(a, axis, repeats, is_tiled=False)
 
 
-@rule(
+@defines(
     np.pad,
     probe=lambda array, pad_width, *args, **kwargs: np.pad(array, np.minimum(pad_width, 1), *args, **kwargs),
     limits="modes other than constant, edge, wrap, reflect and symmetric; a constant for each side",
@@ -138,12 +139,12 @@ def _margin(a: Value, axis: int, width: int, mode: str) -> list[Value]:
     raise UnsupportedError(f"padding in mode {mode!r} is not compiled for these widths")
 
 
-@rule(np.tril)
+@defines(np.tril)
 def tril(m: Value, k: Value | None = None) -> Value:
     return (_offsets(m) <= _whole(k)).where(m, Scalar(0).cast(m.dtype))
 
 
-@rule(np.triu)
+@defines(np.triu)
 def triu(m: Value, k: Value | None = None) -> Value:
     return (_offsets(m) >= _whole(k)).where(m, Scalar(0).cast(m.dtype))
 
@@ -158,10 +159,19 @@ def _offsets(m: Value) -> Value:
     return offsets_from_diagonal(m.shape[-min(m.ndim, 2)], m.shape[-1])
 
 
-@rule(np.diag, limits="a vector laid off the main diagonal")
+@defines(np.diag, limits="a vector laid off the main diagonal")
 def diag(v: Value, k: int = 0) -> Value:
     if v.ndim == 2 and not k:
         return v  # NumPy gives a view, as the miniature shows
     if v.ndim != 1 or k:
         raise UnsupportedError("it is compiled only for the main diagonal")
     return iota(v.size).eq(iota(v.size).along(0, 2)).where(v, Scalar(0).cast(v.dtype))
+
+
+@defines(np.ravel, np.ndarray.ravel, np.ndarray.flatten, limits="the orders A and K, unless it is contiguous")
+def flattened(a: Value, order: str = "C") -> Value:
+    if order in ("C", "F"):
+        return (a if order == "C" else a.permute(reversed(range(a.ndim)))).flat()
+    if order != "K" or min(a.strides, default=1) <= 0 or len(set(a.strides)) < a.ndim:
+        raise UnsupportedError(f"order {order!r} is not compiled for this array")
+    return a.permute(memory_order(a.strides)).flat()

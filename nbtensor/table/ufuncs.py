@@ -7,25 +7,21 @@ is computed in float32 and rounded after every step, as NumPy does it.
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.value import ELEMENTWISE, Scalar, Value, aligned, call
-from nbtensor.capture.declined import UnsupportedError
-from nbtensor.capture.table.arguments import NUMBERS, SEQUENCES, exponent
-from nbtensor.capture.table.complex_numbers import COMPLEX, Pair, whole_power
-from nbtensor.capture.table.entry import TABLE, Entry, Function, without_arrays
-from nbtensor.capture.table.real_numbers import REAL, Build
-from nbtensor.capture.table.rule import Guarded, Rule
+from nbtensor.table.complex_numbers import COMPLEX, Pair, whole_power
+from nbtensor.table.definition import Definition, Function, Guarded
+from nbtensor.table.real_numbers import REAL, Build
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import ELEMENTWISE, Scalar, Value, aligned, call
 
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_POWERS = (np.power, np.float_power)
+POWERS = (np.power, np.float_power)
 _COUNTS_BITS = (np.nextafter, np.spacing)
 _SHORT_POWERS = {2: np.square, -1: np.reciprocal, 0.5: np.sqrt, 1: np.positive}
 
@@ -35,7 +31,7 @@ def computed(ufunc: np.ufunc, build: Build, *operands: Value, dtype: DTypeLike |
     loop = _loop(ufunc, operands, dtype)
     shape = np.broadcast_shapes(*(value.shape for value in operands))
     inputs = aligned(*(_widened(ufunc, value.cast(to)) for value, to in zip(operands, loop, strict=False)))
-    power = _constant(operands[-1]) if ufunc in _POWERS else None
+    power = _constant(operands[-1]) if ufunc in POWERS else None
     if power in _SHORT_POWERS:
         results = [call(_SHORT_POWERS[power], inputs[0])]
     elif not inputs[0].is_complex:
@@ -85,7 +81,7 @@ def applied(ufunc: np.ufunc, *operands: Value, dtype: DTypeLike | None = None) -
     return result
 
 
-class Ufunc(Rule):
+class UfuncDefinition(Definition):
     """A ufunc, or an operator that stands for one."""
 
     def __init__(self, function: Function, ufunc: np.ufunc, limits: str = "") -> None:
@@ -111,59 +107,14 @@ class Ufunc(Rule):
 
         super().__init__(function, build, limits=limits)
         self.ufunc = ufunc
-        if ufunc in _POWERS:
-            self.positional[1] = exponent
-
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        is_foreign_operator = self.function is not self.ufunc and np.ndarray not in map(type, args)
-        if is_foreign_operator and any(type(arg) in SEQUENCES for arg in args):
-            raise UnsupportedError("a list's operators are not NumPy's", False)
-        if len(args) != (count := self.ufunc.nin):
-            if len(args) != self.ufunc.nargs or self.function is not self.ufunc or "out" in kwargs:
-                raise UnsupportedError("it is not compiled with these arguments", type(args and args[0]) is np.ndarray)
-            args, kwargs = args[:count], {**kwargs, "out": args[count:]}
-        if kwargs and type(out := kwargs.get("out")) is tuple:
-            if len(out) != 1:
-                return self._into_both(recording, args, **kwargs)
-            kwargs = {**kwargs, "out": out[0]}
-        return Rule.run(self, recording, args, kwargs)
-
-    def _into_both(self, recording: Recording, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
-        def form(array: Any) -> Any:
-            is_whole = type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
-            return is_whole and (array.shape, array.dtype)
-
-        results: Any = Rule.run(self, recording, args, others) if len(out) == self.ufunc.nout else [None]
-        if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)) or out[0] is out[1]:
-            raise UnsupportedError("`out` is compiled for whole arrays of the results' shapes and dtypes")
-        for target, result in zip(out, results, strict=True):
-            recording.write(target, recording.value_of(result))
-        return out
 
 
-class InPlace(Entry):
-    """`a += b`: the ufunc with `a` as its `out`, or the plain operator if `a` is a number."""
-
-    def __init__(self, function: Function, plain: Function, ufunc: np.ufunc) -> None:
-        super().__init__(function, __name__)
-        self.plain, self.ufunc = plain, ufunc
-
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if type(args[0]) is np.ndarray:
-            return TABLE[id(self.ufunc)].run(recording, args, {"out": args[0]})
-        if type(args[0]) in NUMBERS:
-            return TABLE[id(self.plain)].run(recording, args, kwargs)
-        if type(args[0]) in (list, tuple, str):
-            raise UnsupportedError("the target is not an array", False)
-        return without_arrays(recording, self.function, args, kwargs)
-
-
-def elementwise(ufunc: np.ufunc, build: Build, limits: str = "") -> Ufunc:
+def elementwise(ufunc: np.ufunc, build: Build, limits: str = "") -> UfuncDefinition:
     """Enters a ufunc in the table, given what it does to real nodes."""
     ELEMENTWISE[ufunc] = partial(computed, ufunc, build)
-    entry = Ufunc(ufunc, ufunc, limits)
-    entry.register()
-    return entry
+    definition = UfuncDefinition(ufunc, ufunc, limits)
+    definition.register()
+    return definition
 
 
 OPERATORS: dict[str, np.ufunc] = {
@@ -203,11 +154,9 @@ def _register() -> None:
     for ufunc, build in REAL.items():
         elementwise(ufunc, build, _limits(ufunc))
     for name, ufunc in OPERATORS.items():
-        Ufunc(getattr(operator, name), ufunc).register()
-        if in_place := getattr(operator, f"i{name.rstrip('_')}", None):
-            InPlace(in_place, getattr(operator, name), ufunc).register()
+        UfuncDefinition(getattr(operator, name), ufunc).register()
     for builtin, ufunc in ((abs, np.absolute), (pow, np.power), (divmod, np.divmod)):
-        Ufunc(builtin, ufunc).register()
+        UfuncDefinition(builtin, ufunc).register()
 
 
 _register()

@@ -1,0 +1,29 @@
+"""Calls on real arrays: reads their arguments, consults the table, and records the results."""
+
+from nbtensor.capture.calls import creation, indexing, products, views
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import ENTRIES, Entry
+from nbtensor.capture.calls.ufuncs import Ufunc
+from nbtensor.table import definition_of
+from nbtensor.table.definition import TABLE, Definition
+from nbtensor.table.products import dot, matmul
+from nbtensor.table.ufuncs import UfuncDefinition
+
+MODULES = creation, indexing, products, views  # importing one registers its handlers
+
+
+def entry_for(function: object) -> Entry | None:
+    """A function that has joined the table since it was imported gets its entry here."""
+    if id(function) not in ENTRIES and (definition := definition_of(function)) is not None:
+        _entry(definition).register()
+    return ENTRIES.get(id(function))
+
+
+def _entry(definition: Definition) -> Entry:
+    if isinstance(definition, UfuncDefinition):
+        return Ufunc(definition)
+    return (products.MatrixProduct if definition.build in (dot, matmul) else Defined)(definition)
+
+
+for _definition in TABLE.values():
+    _entry(_definition).register()

@@ -1,0 +1,108 @@
+"""Records a call of a function that the table defines. Its recipe is made once for the same values and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.cost import is_worth_storing, work_of
+from nbtensor.capture.arrays.error_state import require_deferrable
+from nbtensor.capture.arrays.layout import REMEMBERED
+from nbtensor.capture.arrays.memory import Array
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.scalars import computed_now
+from nbtensor.capture.calls.arguments import Reader, holds_array, operand, reader_for, setting, thawed
+from nbtensor.capture.calls.entry import Entry, without_arrays
+from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.table.definition import Definition, Guarded
+from nbtensor.table.recipe import Recipe, recipe_of
+from nbtensor.table.unsupported import UnsupportedError, attempt
+from nbtensor.table.value import Value
+
+_MOST_ARGUMENTS = 32
+
+
+class Defined(Entry):
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(definition.function, definition.section, definition.limits)
+        self.definition, self.needs_arrays = definition, definition.needs_arrays
+        self.named: dict[str, Reader] = {"out": operand}
+        self.positional: list[Reader] = []
+        for parameter in definition.signature.parameters.values():
+            self.named[parameter.name] = reader = reader_for(str(parameter.annotation))
+            repeats = {"KEYWORD_ONLY": 0, "VAR_POSITIONAL": _MOST_ARGUMENTS}.get(parameter.kind.name, 1)
+            self.positional += [reader] * repeats
+
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self.needs_arrays and not (args and type(args[0]) is np.ndarray) and not holds_array(args):
+            return without_arrays(recording, self.function, args, kwargs)
+        recipe, work = self.recipe(recording, args, kwargs)
+        recording.work += work
+        if recipe.is_simple:
+            return recording.array_of(*recipe.results[0][:2])
+        if not recipe.results:
+            return attempt(self.function, *args, **kwargs)
+        if recipe.guard is not None:
+            _check(recording, recipe.guard, recipe.operands)
+        if (out := kwargs.get("out")) is not None:
+            return _written(recording, out, recipe.results[0].value)
+        results = _made(recording, recipe)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
+        """NumPy's time that compiling might save."""
+        return work_of(results, operands)
+
+    def recipe(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Recipe, int]:
+        """The call's recipe, and its work."""
+        if not recording.nodes:  # whatever changes the error state is a foreign call, and so follows a flush
+            require_deferrable()
+        memory, readers = recording.memory, self.positional
+        if len(args) == 2 <= len(readers):
+            read: tuple[Hashable, ...] = readers[0](memory, args[0]), readers[1](memory, args[1])
+        elif len(args) <= len(readers):
+            read = tuple([reader(memory, arg) for reader, arg in zip(readers, args, strict=False)])
+        else:
+            raise UnsupportedError("it is not compiled with so many positional arguments")
+        named = kwargs and tuple([(name, self.named.get(name, setting)(memory, arg)) for name, arg in kwargs.items()])
+        found = _remembered(self, read, named or ())
+        if isinstance(found, Declined):
+            raise UnsupportedError(*found)
+        return found
+
+
+def _check(recording: Recording, guard: Guarded, operands: tuple[Value, ...]) -> None:
+    if recording.nodes and not recording.defers_scalars and any(map(is_worth_storing, operands)):
+        raise UnfilledError
+    if recording.compute(guard.fault):
+        raise UnsupportedError(guard.reason or "NumPy refuses one of the values", bool(guard.reason))
+
+
+def _written(recording: Recording, out: Any, value: Value) -> Array:
+    if type(out) is not np.ndarray or not out.flags.writeable:
+        raise UnsupportedError("`out` is not a writable array", False)
+    recording.write(out, value)
+    return out
+
+
+def _made(recording: Recording, recipe: Recipe) -> list[Any]:
+    if recipe.results[0].value.shape or recording.defers_scalars:
+        return [recording.array_of(value, byte_strides) for value, byte_strides, _ in recipe.results]
+    arrays = computed_now(recording, [result.value for result in recipe.results], recipe.operands)
+    return [
+        result.scalar(array) if result.scalar else array for array, result in zip(arrays, recipe.results, strict=True)
+    ]
+
+
+@lru_cache(2 * REMEMBERED)
+def _remembered(
+    entry: Defined, read: tuple[Hashable, ...], named: tuple[tuple[str, Hashable], ...]
+) -> tuple[Recipe, int] | Declined:
+    try:
+        recipe = recipe_of(entry.definition, tuple(map(thawed, read)), {name: thawed(item) for name, item in named})
+    except UnsupportedError as error:
+        return Declined(*error.args)
+    return recipe, entry.work([result.value for result in recipe.results], recipe.operands) if recipe.results else 0

@@ -1,0 +1,73 @@
+"""The ways to call a ufunc: as an operator, in place, and with its `out` by position or in a tuple."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, exponent
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.entry import ENTRIES, Entry, without_arrays
+from nbtensor.table.definition import Function
+from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
+from nbtensor.table.unsupported import UnsupportedError
+
+
+class Ufunc(Defined):
+    def __init__(self, definition: UfuncDefinition) -> None:
+        super().__init__(definition)
+        self.ufunc = definition.ufunc
+        if self.ufunc in POWERS:
+            self.positional[1] = exponent
+
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        is_foreign_operator = self.function is not self.ufunc and np.ndarray not in map(type, args)
+        if is_foreign_operator and any(type(arg) in SEQUENCES for arg in args):
+            raise UnsupportedError("a list's operators are not NumPy's", False)
+        if len(args) != (count := self.ufunc.nin):
+            if len(args) != self.ufunc.nargs or self.function is not self.ufunc or "out" in kwargs:
+                raise UnsupportedError("it is not compiled with these arguments", type(args and args[0]) is np.ndarray)
+            args, kwargs = args[:count], {**kwargs, "out": args[count:]}
+        if kwargs and type(out := kwargs.get("out")) is tuple:
+            if len(out) != 1:
+                return self._into_both(recording, args, **kwargs)
+            kwargs = {**kwargs, "out": out[0]}
+        return Defined.run(self, recording, args, kwargs)
+
+    def _into_both(self, recording: Recording, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
+        def form(array: Any) -> Any:
+            is_whole = type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
+            return is_whole and (array.shape, array.dtype)
+
+        results: Any = Defined.run(self, recording, args, others) if len(out) == self.ufunc.nout else [None]
+        if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)) or out[0] is out[1]:
+            raise UnsupportedError("`out` is compiled for whole arrays of the results' shapes and dtypes")
+        for target, result in zip(out, results, strict=True):
+            recording.write(target, recording.value_of(result))
+        return out
+
+
+class InPlace(Entry):
+    """`a += b`: the ufunc with `a` as its `out`, or the plain operator if `a` is a number."""
+
+    def __init__(self, function: Function, plain: Function, ufunc: np.ufunc) -> None:
+        super().__init__(function, __name__)
+        self.plain, self.ufunc = plain, ufunc
+
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if type(args[0]) is np.ndarray:
+            return ENTRIES[id(self.ufunc)].run(recording, args, {"out": args[0]})
+        if type(args[0]) in NUMBERS:
+            return ENTRIES[id(self.plain)].run(recording, args, kwargs)
+        if type(args[0]) in (list, tuple, str):
+            raise UnsupportedError("the target is not an array", False)
+        return without_arrays(recording, self.function, args, kwargs)
+
+
+for _name, _ufunc in OPERATORS.items():
+    if _in_place := getattr(operator, f"i{_name.rstrip('_')}", None):
+        InPlace(_in_place, getattr(operator, _name), _ufunc).register()
