@@ -53,7 +53,8 @@ class DType:
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest value."""
         if self.is_int:
-            return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+            lowest = -(1 << self.bits - 1) if self.kind == "i" else 0
+            return lowest, lowest + (1 << self.bits) - 1
         return (0, 1) if self.is_bool else (-np.inf, np.inf)
 
     def vector(self, lanes: int) -> DType:
@@ -120,9 +121,10 @@ int8, int16, int32, int64 = (DType(f"int{8 * size}", "i", size) for size in (1, 
 uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "u", size) for size in (1, 2, 4, 8))
 float16, float32, float64 = (DType(f"float{8 * size}", "f", size) for size in (2, 4, 8))
 index = DType("index", "i", 8)  # loop counters and offsets, which never wrap and so obey ordinary algebra
+int128 = DType("int128", "i", 16)  # for Python's integers in a compiled loop; no array holds it
 
 NUMERIC = (bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64)
-_SCALARS = {dtype.name: dtype for dtype in (*NUMERIC, index, void)}
+_SCALARS = {dtype.name: dtype for dtype in (*NUMERIC, index, int128, void)}
 FROM_NUMPY = {dtype.numpy: dtype for dtype in NUMERIC}
 
 

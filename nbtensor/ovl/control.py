@@ -10,9 +10,10 @@ from types import FrameType
 from typing import Any
 
 from nbtensor.ir import UOp, dtypes
+from nbtensor.ir.statements import Arm, Body, Branch, Load, Loop
 from nbtensor.ovl.assignments import lines_of_blocks_left
 from nbtensor.ovl.scalars import Scalar, Variable, converted, is_true, scalar
-from nbtensor.ovl.statements import NO_JUMPS, Arm, Body, Branch, Load, Loop, current
+from nbtensor.ovl.statements import NO_JUMPS, current
 from nbtensor.ovl.types import DType, float64, int64
 
 

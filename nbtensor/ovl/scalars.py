@@ -7,7 +7,8 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.ovl.statements import Block, Declare, Load, Memory, Store, current, current_block
+from nbtensor.ir.statements import Declare, Load, Storage, Store
+from nbtensor.ovl.statements import Block, current, current_block
 from nbtensor.ovl.types import DType
 
 Binary = Callable[[UOp, UOp], UOp]
@@ -86,7 +87,7 @@ class Variable(Scalar):
 
     def __init__(self, initial_value: Any, dtype: DType) -> None:
         trace, self.dtype = current(), DType(dtype)
-        self._memory, self._block = Memory("variable", next(trace.serials), (), self.dtype._element), trace.blocks[-1]
+        self._memory, self._block = Storage("variable", next(trace.serials), (), self.dtype._element), trace.blocks[-1]
         trace.add(Declare(self._memory, converted(initial_value, self.dtype)))
 
     def _read(self) -> UOp:

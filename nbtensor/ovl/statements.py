@@ -1,7 +1,4 @@
-"""What tracing an operator notes down: the statements of one worker.
-
-Their expressions are UOps, in which a `name` stands for whatever is known only from the statement that gives it.
-"""
+"""What tracing an operator notes down: the statements of one worker."""
 
 from __future__ import annotations
 
@@ -13,68 +10,12 @@ from itertools import count
 
 from nbtensor.ir import DType, Ops, UOp
 from nbtensor.ir.args import Shape
+from nbtensor.ir.statements import Body, Statement, Storage
 
 NO_JUMPS = (
     "Python's break, continue and return cannot leave an arange loop or an if_ block, and loops cannot be zipped; "
     "put what is to be skipped under if_ or else_"
 )
-
-
-@dataclass(frozen=True)
-class Memory:
-    """A variable or a tensor. Inputs and outputs are numbered apart; the rest take a serial number."""
-
-    role: str  # "input", "output", "local" or "variable"
-    number: int
-    shape: Shape
-    dtype: DType
-
-
-@dataclass(frozen=True)
-class Declare:
-    memory: Memory
-    value: UOp  # of each element
-
-
-@dataclass(frozen=True)
-class Load:
-    result: UOp
-    memory: Memory
-    index: tuple[UOp, ...] = ()
-    line: int = 0
-
-
-@dataclass(frozen=True)
-class Store:
-    value: UOp
-    memory: Memory
-    index: tuple[UOp, ...] = ()
-    line: int = 0
-
-
-@dataclass(frozen=True)
-class Loop:
-    counter: UOp
-    start: UOp
-    stop: UOp
-    step: UOp  # for an unsigned counter it may be a signed constant
-    body: Body
-
-
-@dataclass(frozen=True)
-class Arm:
-    loads: Body  # what its condition reads, which happens only if the arms before it were not taken
-    condition: UOp | None
-    body: Body
-
-
-@dataclass(frozen=True)
-class Branch:
-    arms: tuple[Arm, ...]
-
-
-Statement = Declare | Load | Store | Loop | Branch
-Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
@@ -84,9 +25,9 @@ class Traced:
     name: str
     grid: Shape
     position: tuple[UOp, ...]
-    outputs: tuple[Memory, ...]  # in the order in which they were returned
+    outputs: tuple[Storage, ...]  # in the order in which they were returned
     body: Body
-    names: tuple[tuple[Memory, str], ...]  # what the user calls them, as far as that is known
+    names: tuple[tuple[Storage, str], ...]  # what the user calls them, as far as that is known
 
 
 @dataclass(eq=False)
@@ -103,8 +44,8 @@ class Trace:
         self.serials = count()
         self.grid: Shape | None = None
         self.position: tuple[UOp, ...] = ()
-        self.outputs: list[Memory] = []
-        self.names: dict[Memory, str] = {}
+        self.outputs: list[Storage] = []
+        self.names: dict[Storage, str] = {}
         self.unentered: set[object] = set()  # what if_, elif_ and else_ gave, until a `with` takes it
 
     def add(self, statement: Statement) -> None:

@@ -8,8 +8,9 @@ from numbers import Integral
 from typing import Any
 
 from nbtensor.ir import UOp, dtypes
+from nbtensor.ir.statements import Declare, Load, Storage, Store
 from nbtensor.ovl.scalars import Expression, Scalar, converted
-from nbtensor.ovl.statements import Declare, Load, Memory, Store, current
+from nbtensor.ovl.statements import current
 from nbtensor.ovl.types import DType, TensorType, Typed, lengths_of, uint32
 
 MOST_LOCAL_BYTES = 64 * 1024  # of one tensor, which lies on a thread's stack
@@ -18,7 +19,7 @@ MOST_LOCAL_BYTES = 64 * 1024  # of one tensor, which lies on a thread's stack
 class Tensor(Expression, Typed):
     def __init__(self, tensor_type: TensorType, role: str, number: int) -> None:
         self.tensor_type, self._block = tensor_type, current().blocks[-1 if role == "local" else 0]
-        self._memory = Memory(role, number, tuple(tensor_type.shape), tensor_type.dtype._element)
+        self._memory = Storage(role, number, tuple(tensor_type.shape), tensor_type.dtype._element)
 
     def _index(self, key: Any) -> tuple[UOp, ...]:
         self._require_open()

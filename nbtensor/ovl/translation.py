@@ -19,13 +19,14 @@ from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.args import row_major_strides
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.handwritten import Handwritten, Output
+from nbtensor.ir.statements import Arm, Body, Branch, Declare, Load, Loop, Storage, Store
 from nbtensor.ovl.passes import passes_of
-from nbtensor.ovl.statements import Arm, Body, Branch, Declare, Load, Loop, Memory, Store, Traced
+from nbtensor.ovl.statements import Traced
 from nbtensor.schedule.indexing import Index, offset_of
 
 FEW_PASSES = 8  # a loop this short is not worth skipping or leaving early
 
-_FAULT = Memory("variable", -1, (), NO_FAULT.dtype)
+_FAULT = Storage("variable", -1, (), NO_FAULT.dtype)
 
 
 @lru_cache(256)
@@ -46,8 +47,8 @@ class _Stretch:
     loops: Index = ()
     effects: list[UOp] = field(default_factory=list)
     conditions: list[UOp] = field(default_factory=list)  # for each store, the outermost condition on it in here
-    written: dict[Memory, Index] = field(default_factory=dict)  # what a read of a tensor must come after
-    read: dict[Memory, Index] = field(default_factory=dict)  # and what a write must come after as well
+    written: dict[Storage, Index] = field(default_factory=dict)  # what a read of a tensor must come after
+    read: dict[Storage, Index] = field(default_factory=dict)  # and what a write must come after as well
 
 
 @dataclass
@@ -55,7 +56,7 @@ class _Context:
     """One block."""
 
     known: Knowledge
-    variables: dict[Memory, UOp]
+    variables: dict[Storage, UOp]
     stretch: _Stretch = field(default_factory=_Stretch)
     mask: UOp = TRUE  # whether the worker runs it
     outermost: UOp = TRUE  # the first of the mask's conditions that lies in the stretch
@@ -78,7 +79,7 @@ class _Translation:
     def __init__(self, traced: Traced, position: Index) -> None:
         self.position, self.outputs, self.names = position, traced.outputs, dict(traced.names)
         self.values = {name: at.cast(name.dtype) for name, at in zip(traced.position, position, strict=True)}
-        self.storage: dict[Memory, UOp] = {}
+        self.storage: dict[Storage, UOp] = {}
         self.write_outputs: set[UOp] = set()  # the effects that do
         self.checks, self.serials = Checks(), count()
 
@@ -91,11 +92,11 @@ class _Translation:
     def run(self, body: Body, context: _Context) -> None:
         for statement in body:
             match statement:
-                case Declare(Memory(role="variable") as memory, value) | Store(
-                    value, Memory(role="variable") as memory
+                case Declare(Storage(role="variable") as memory, value) | Store(
+                    value, Storage(role="variable") as memory
                 ):
                     context.variables[memory] = self.value(value)
-                case Load(result, Memory(role="variable") as memory):
+                case Load(result, Storage(role="variable") as memory):
                     self.values[result] = context.variables[memory]
                 case Declare(memory, value):
                     self._declare(memory, value, context.stretch)
@@ -110,7 +111,7 @@ class _Translation:
 
     # Memory
 
-    def _register(self, memory: Memory, loops: Index) -> UOp:
+    def _register(self, memory: Storage, loops: Index) -> UOp:
         """Its sources say whose it is: there is one for each worker, and for each pass of the loops around it."""
         pointer = dtypes.pointer(memory.dtype, math.prod(memory.shape), Space.REG)
         name = "fault" if memory is _FAULT else self.names.get(memory, memory.role)
@@ -119,26 +120,26 @@ class _Translation:
     def _counter(self, extent: UOp | int) -> UOp:
         return UOp.range(f"loop{next(self.serials)}", extent)
 
-    def _declare(self, memory: Memory, value: UOp, stretch: _Stretch) -> None:
+    def _declare(self, memory: Storage, value: UOp, stretch: _Stretch) -> None:
         self.storage[memory] = storage = self._register(memory, stretch.loops)
         counter = self._counter(storage.pointer.size)
         stretch.written[memory] = (storage.after(counter).index(counter).store(value).end(counter),)
 
     def _checked(self, access: Load | Store, context: _Context) -> tuple[Index, UOp]:
-        memory, verb = access.memory, "reading" if isinstance(access, Load) else "writing"
+        memory, verb = access.storage, "reading" if isinstance(access, Load) else "writing"
         what = f"in {verb} {self.names.get(memory, f'a {memory.role} tensor')} at line {access.line}"
         index = tuple(map(self.value, access.index))
         at, is_valid, fault = self.checks.access(what, index, memory.shape, context.known)
         context.note(fault)
         return at, is_valid
 
-    def _own_address(self, memory: Memory, at: Index, after: Index) -> UOp:
+    def _own_address(self, memory: Storage, at: Index, after: Index) -> UOp:
         offset, last = offset_of(at, row_major_strides(memory.shape)), math.prod(memory.shape) - 1
         is_inside = offset.lowest >= 0 and offset.highest <= last
         return self.storage[memory].after(*after).index(offset if is_inside else offset.maximum(0).minimum(last))
 
     def _load(self, load: Load, context: _Context) -> UOp:
-        (at, _), memory, stretch = self._checked(load, context), load.memory, context.stretch
+        (at, _), memory, stretch = self._checked(load, context), load.storage, context.stretch
         if memory.role == "input":
             return UOp(Ops.LOAD, memory.dtype, at, memory.number)
         value = self._own_address(memory, at, stretch.written[memory]).load()
@@ -146,7 +147,7 @@ class _Translation:
         return value
 
     def _store(self, statement: Store, context: _Context) -> None:
-        (at, is_valid), memory, stretch = self._checked(statement, context), statement.memory, context.stretch
+        (at, is_valid), memory, stretch = self._checked(statement, context), statement.storage, context.stretch
         value, earlier = self.value(statement.value), (*stretch.written.get(memory, ()), *stretch.read.pop(memory, ()))
         if memory.role == "output":
             order = tuple(dict.fromkeys((*stretch.loops, *earlier)))
@@ -243,11 +244,11 @@ def _start(register: UOp, value: UOp, counter: UOp) -> UOp:
     return register.after(register.index(0).store(value), counter)
 
 
-def _stored_to(body: Body) -> Iterator[Memory]:
+def _stored_to(body: Body) -> Iterator[Storage]:
     for statement in body:
         match statement:
             case Store():
-                yield statement.memory
+                yield statement.storage
             case Loop():
                 yield from _stored_to(statement.body)
             case Branch():

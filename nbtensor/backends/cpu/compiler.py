@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -14,9 +15,11 @@ import llvmlite.binding as llvm
 from nbtensor.backends import disk
 from nbtensor.backends.caching import compiling
 from nbtensor.backends.cpu.machine import Machine
+from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 
 # Kernels arrive vectorised, unrolled and tiled, so LLVM's own loop transforms would only cost time.
-_TUNING = {"loop_vectorization": False, "slp_vectorization": False, "loop_unrolling": False, "loop_interleaving": False}
+# A text that does want them says so in its first line.
+_LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 _SPEED_LEVEL = 2
 _serial_numbers = itertools.count()
 
@@ -24,8 +27,11 @@ _serial_numbers = itertools.count()
 class Library:
     """Machine code that is loaded for as long as this object lives."""
 
-    def __init__(self, text: str, machine: Machine, functions: list[str]) -> None:
-        settings = repr((machine, _TUNING, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info))
+    def __init__(
+        self, text: str, machine: Machine, functions: list[str], symbols: Mapping[str, int] | None = None
+    ) -> None:
+        """`symbols` has the addresses of what the text names, other than the C library's functions."""
+        settings = repr((machine, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info))
         key = disk.key_of(settings, text)
         with compiling:
             code = disk.load(key)
@@ -36,6 +42,8 @@ class Library:
                 disk.save(key, code)
             self.code: bytes = code
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            for name, address in (symbols or {}).items():
+                builder.import_symbol(name, address)
             for name in functions:
                 builder.export_symbol(name)
             self._tracker = builder.link(_linker(), f"library{next(_serial_numbers)}")
@@ -67,8 +75,8 @@ def _optimised(text: str, machine: Machine) -> Any:
     module.triple, module.data_layout = machine.triple, str(target_machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
-    for name, value in _TUNING.items():
-        setattr(tuning, name, value)
+    for name in _LOOP_TRANSFORMS:
+        setattr(tuning, name, text.startswith(PLAIN_LOOPS) and name != "slp_vectorization")
     builder = llvm.create_pass_builder(target_machine, tuning)
     passes = builder.getModulePassManager()
     passes.run(module, builder)

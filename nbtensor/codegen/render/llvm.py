@@ -8,13 +8,10 @@ from __future__ import annotations
 
 from nbtensor.codegen.program import Phase, Program, Source
 from nbtensor.codegen.render import llvm_memory
+from nbtensor.codegen.render.llvm_arithmetic import arithmetic
 from nbtensor.codegen.render.llvm_memory import Address
 from nbtensor.codegen.render.llvm_text import RARELY, RARELY_METADATA, Text, Value, constant
 from nbtensor.codegen.render.llvm_values import (
-    INSTRUCTIONS,
-    INTRINSICS,
-    column,
-    conversion,
     in_memory,
     suffix,
     type_name,
@@ -169,33 +166,9 @@ class _Function:
 
     def _arithmetic(self, node: UOp, src: list[Value]) -> Value:
         text, dtype, first = self.text, node.dtype, src[0]
-        function = node.arg if node.op is Ops.MATH else node.op
-        if node.op in INSTRUCTIONS:
-            exact = " nsw" if dtype.scalar is dtypes.index and node.op in (Ops.ADD, Ops.SUB, Ops.MUL) else ""
-            return text.assign(dtype, f"{INSTRUCTIONS[node.op][column(first.dtype)]}{exact} {first}, {src[1].name}")
-        if function in (Ops.MAX, "minimum") and dtype.is_float:
-            truth = dtypes.bool_.vector(dtype.lanes)
-            wins = text.assign(truth, f"fcmp {'ogt' if function is Ops.MAX else 'olt'} {first}, {src[1].name}")
-            is_nan = text.assign(truth, f"fcmp uno {first}, {first.name}")
-            return text.select(is_nan, first, text.select(wins, first, src[1]))
-        if function in INTRINSICS:
-            flags = ["i1 false"] if function in ("ctlz", "cttz") else []
-            return text.call(dtype, f"llvm.{INTRINSICS[function][column(dtype)]}.{suffix(dtype)}", (*src, *flags))
         match node.op:
-            case Ops.NEG:
-                return text.assign(
-                    dtype, f"fneg {first}" if dtype.is_float else f"sub {constant(0, dtype)}, {first.name}"
-                )
-            case Ops.WHERE:
-                is_uniform = node.src[0].op is Ops.VECTORIZE and len(node.src[0].src) == 1
-                return text.select(self.values[node.src[0].src[0]] if is_uniform else first, *src[1:])
-            case Ops.CAST if dtype.is_bool:
-                return self._arithmetic(node.src[0].ne(0), [first, constant(0, first.dtype)])
-            case Ops.CAST:
-                converted = text.assign(dtype, f"{conversion(node)} {first} to {type_name(dtype)}")
-                return text.assign(dtype, f"freeze {converted}") if first.dtype.is_float and dtype.is_int else converted
-            case Ops.BITCAST:
-                return text.assign(dtype, f"bitcast {first} to {type_name(dtype)}")
+            case Ops.WHERE if node.src[0].op is Ops.VECTORIZE and len(node.src[0].src) == 1:
+                return text.select(self.values[node.src[0].src[0]], *src[1:])
             case Ops.VECTORIZE:
                 return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
             case Ops.GEP:
@@ -207,7 +180,7 @@ class _Function:
                 if dtype.lanes > 1:
                     rare = text.call(dtypes.bool_, f"llvm.vector.reduce.or.{suffix(first.dtype)}", [first])
                 return text.when(rare, lambda: self._patched(node, src), src[1], RARELY)
-        raise NotImplementedError(f"LLVM has no instruction for {node!r}")
+        return arithmetic(text, node, src)
 
     def _patched(self, node: UOp, src: list[Value]) -> Value:
         """Calls the C library for one lane at a time."""

@@ -1,0 +1,48 @@
+"""One arithmetic node as LLVM instructions, on scalars or on vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbtensor.codegen.render.llvm_text import Text, Value, constant
+from nbtensor.codegen.render.llvm_values import INSTRUCTIONS, INTRINSICS, column, conversion, suffix, type_name
+from nbtensor.ir import Ops, UOp, dtypes
+
+
+def arithmetic(text: Text, node: UOp, src: Sequence[Value]) -> Value:
+    dtype, first = node.dtype, src[0]
+    function = node.arg if node.op is Ops.MATH else node.op
+    if node.op in INSTRUCTIONS:
+        exact = " nsw" if dtype.scalar is dtypes.index and node.op in (Ops.ADD, Ops.SUB, Ops.MUL) else ""
+        return text.assign(dtype, f"{INSTRUCTIONS[node.op][column(first.dtype)]}{exact} {first}, {src[1].name}")
+    if function in (Ops.MAX, "minimum") and dtype.is_float:
+        truth = dtypes.bool_.vector(dtype.lanes)
+        wins = text.assign(truth, f"fcmp {'ogt' if function is Ops.MAX else 'olt'} {first}, {src[1].name}")
+        is_nan = text.assign(truth, f"fcmp uno {first}, {first.name}")
+        return text.select(is_nan, first, text.select(wins, first, src[1]))
+    if function in INTRINSICS:
+        flags = ["i1 false"] if function in ("ctlz", "cttz") else []
+        return text.call(dtype, f"llvm.{INTRINSICS[function][column(dtype)]}.{suffix(dtype)}", (*src, *flags))
+    match node.op:
+        case Ops.MATH if node.arg.endswith("_overflows"):
+            return _overflows(text, node.arg.removesuffix("_overflows"), *src)
+        case Ops.NEG:
+            return text.assign(dtype, f"fneg {first}" if dtype.is_float else f"sub {constant(0, dtype)}, {first.name}")
+        case Ops.WHERE:
+            return text.select(*src)
+        case Ops.CAST if dtype.is_bool:
+            return arithmetic(text, node.src[0].ne(0), [first, constant(0, first.dtype)])
+        case Ops.CAST:
+            converted = text.assign(dtype, f"{conversion(node)} {first} to {type_name(dtype)}")
+            return text.assign(dtype, f"freeze {converted}") if first.dtype.is_float and dtype.is_int else converted
+        case Ops.BITCAST:
+            return text.assign(dtype, f"bitcast {first} to {type_name(dtype)}")
+    raise NotImplementedError(f"LLVM has no instruction for {node!r}")
+
+
+def _overflows(text: Text, operation: str, first: Value, second: Value) -> Value:
+    integer = type_name(first.dtype)
+    function = f"@llvm.{'s' if first.dtype.kind == 'i' else 'u'}{operation}.with.overflow.{integer}"
+    text.declarations[f"declare {{{integer}, i1}} {function}({integer}, {integer})"] = None
+    both = text.assign(dtypes.void, f"call {{{integer}, i1}} {function}({first}, {second})")
+    return text.assign(dtypes.bool_, f"extractvalue {{{integer}, i1}} {both.name}, 1")

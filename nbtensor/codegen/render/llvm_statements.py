@@ -1,0 +1,252 @@
+"""Functions made of statements, as LLVM IR.
+
+Addresses are 64-bit integers. A DEFINE_GLOBAL is the address of the symbol that it names, and a DEFINE_REG that of
+some bytes on the stack. An expression is written where it is first needed, so one that only an exit uses costs nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from nbtensor.codegen.render.llvm_arithmetic import arithmetic
+from nbtensor.codegen.render.llvm_text import RARELY, RARELY_METADATA, Text, Value, constant
+from nbtensor.codegen.render.llvm_values import in_memory, type_name
+from nbtensor.ir import DType, Ops, UOp, dtypes
+from nbtensor.ir import statements as tree
+
+PLAIN_LOOPS = "; plain loops, for LLVM to vectorise"
+
+_COLD = "noinline optnone"
+_USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": _COLD, "entry": _COLD}
+_ATTRIBUTES = 'nounwind "no-builtins"'
+_UNROLL_SPARINGLY = '!2 = !{!"llvm.loop.unroll.runtime.disable"}'
+
+
+def render(functions: Sequence[tree.Function]) -> list[tuple[str, int | None]]:
+    """The lines of a module, each with the line of the user's code whose work it does."""
+    module = _Module(functions)
+    for function in functions:
+        _Function(module, function).write()
+    data = (f'@"{name}" = external global i8' for name in module.addressed if name not in module.defined)
+    regions = (f'!{n} = !{{!{n + 1}, !{n + 1}, i64 0}}\n!{n + 1} = !{{!"{n}", !1}}' for n in module.regions.values())
+    ending = [*module.text.declarations, *data, RARELY_METADATA, '!1 = !{!"memory"}', _UNROLL_SPARINGLY]
+    rest = "\n".join([*ending, *regions, *module.loops]).split("\n")
+    return [(PLAIN_LOOPS, None), *module.lines, *((line, None) for line in rest)]
+
+
+class _Module:
+    def __init__(self, functions: Sequence[tree.Function]) -> None:
+        self.text = Text()
+        self.lines: list[tuple[str, int | None]] = []
+        self.defined = {function.name for function in functions}
+        self.addressed: dict[str, None] = {}
+        self.regions: dict[int, int] = {}  # the number of each one's metadata
+        self.loops: list[str] = []
+        self.metadata = 3
+
+    def region(self, number: int) -> int:
+        if number not in self.regions:
+            self.regions[number], self.metadata = self.metadata, self.metadata + 2
+        return self.regions[number]
+
+    def loop(self) -> int:
+        self.loops.append(f"!{self.metadata} = distinct !{{!{self.metadata}, !2}}")
+        self.metadata += 1
+        return self.metadata - 1
+
+
+class _Function:
+    def __init__(self, module: _Module, function: tree.Function) -> None:
+        self.module, self.text, self.function = module, module.text, function
+        self.names: dict[UOp, Value] = {}
+        self.expressions: dict[UOp, Value] = {}  # those written in the blocks that lead here, oldest first
+        self.variables: dict[tree.Storage, str] = {}
+        self.ends: dict[tree.Block, str] = {}
+        self.exits: dict[int, tuple[str, tree.Body]] = {}
+        self.lines: list[tuple[str, int | None]] = []
+        self.line: int | None = None
+
+    def write(self) -> None:
+        text, function = self.text, self.function
+        self.names = {name: Value(name.dtype, f"%given{n}") for n, name in enumerate(function.parameters)}
+        text.allocations.clear()
+        self.body(function.body)
+        for label, body in self.exits.values():
+            self.end("unreachable", label)
+            self.body(body)
+        text.write("unreachable")
+        self.collect()
+        linkage = "" if function.use == "entry" else "internal "
+        parameters = ", ".join(str(self.names[name]) for name in function.parameters)
+        signature = f'{linkage}{_result_type(function.results)} @"{function.name}"({parameters})'
+        opening = [f"define {signature} {_USES[function.use]} {_ATTRIBUTES} {{", *text.allocations]
+        self.module.lines += [*((line, None) for line in opening), *self.lines, ("}", None), ("", None)]
+
+    def collect(self) -> None:
+        """Gives what was written since the last call to the current line."""
+        self.lines += [(line, self.line) for line, _ in self.text.lines]
+        self.text.lines.clear()
+
+    def label(self, stem: str) -> str:
+        return f"{stem}{next(self.text.numbers)}"
+
+    def end(self, instruction: str, next_label: str = "") -> None:
+        self.text.write(instruction)
+        self.text.label(next_label or self.label("dead"))
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        known = len(self.expressions)
+        yield
+        while len(self.expressions) > known:
+            self.expressions.popitem()
+
+    def body(self, body: tree.Body) -> None:
+        with self.scope():
+            for statement in body:
+                self.statement(statement)
+
+    def statement(self, statement: tree.Statement) -> None:
+        text = self.text
+        match statement:
+            case tree.Load(result, storage, index):
+                self.names[result] = self.load(storage, index)
+            case tree.Store(value, storage, index):
+                self.store(self.value(value), storage, index)
+            case tree.Inserted(body, line):
+                self.collect()
+                outer, self.line = self.line, line or self.line
+                for inner in body:
+                    self.statement(inner)
+                self.collect()
+                self.line = outer
+            case tree.Exit(condition, body):
+                label, _ = self.exits.setdefault(id(body), (self.label("exit"), body))
+                stay = self.label("stay")
+                self.end(f"br {self.value(condition)}, label %{label}, label %{stay}{RARELY}", stay)
+            case tree.Branch(arms):
+                self.branch(arms)
+            case tree.Block():
+                self.block(statement)
+            case tree.Jump(block):
+                self.end(f"br label %{self.ends[block]}")
+            case tree.Loop():
+                self.loop(statement)
+            case tree.Call():
+                self.call(statement)
+            case tree.Return(values):
+                results, packed = [*map(self.value, values)], "poison"
+                result_type = _result_type(self.function.results)
+                for number, each in enumerate(results if len(results) > 1 else ()):
+                    packed = text.assign(dtypes.void, f"insertvalue {result_type} {packed}, {each}, {number}").name
+                self.end(f"ret {result_type} {packed}" if len(results) > 1 else f"ret {(*results, 'void')[0]}")
+
+    def branch(self, arms: Iterable[tree.Arm]) -> None:
+        after = self.label("after")
+        for arm in arms:
+            otherwise = self.label("else")
+            if arm.condition is not None:
+                then, odds = self.label("then"), RARELY if arm.is_rare else ""
+                self.end(f"br {self.value(arm.condition)}, label %{then}, label %{otherwise}{odds}", then)
+            self.body(arm.body)
+            self.end(f"br label %{after}", otherwise)
+        self.end(f"br label %{after}", after)
+
+    def block(self, block: tree.Block) -> None:
+        start, end = self.label("repeat" if block.repeats else "block"), self.label("end")
+        self.ends[block] = end
+        self.end(f"br label %{start}", start)
+        self.body(block.body)
+        self.end(f"br label %{start}, !llvm.loop !{self.module.loop()}" if block.repeats else f"br label %{end}", end)
+
+    def loop(self, loop: tree.Loop) -> None:
+        text, (start, stop, step) = self.text, map(self.value, (loop.start, loop.stop, loop.step))
+        name = self.label("loop")
+        self.end(f"br label %{name}.start", f"{name}.start")
+        self.end(f"br label %{name}", name)
+        counter = text.assign(start.dtype, f"phi i64 [{start.name}, %{name}.start], [%{name}.next, %{name}.end]")
+        self.names[loop.counter] = counter
+        more = text.assign(dtypes.bool_, f"icmp slt {counter}, {stop.name}")
+        self.end(f"br {more}, label %{name}.body, label %{name}.done", f"{name}.body")
+        self.body(loop.body)
+        self.end(f"br label %{name}.end", f"{name}.end")
+        text.write(f"%{name}.next = add nsw {counter}, {step.name}")
+        self.end(f"br label %{name}, !llvm.loop !{self.module.loop()}", f"{name}.done")
+
+    def call(self, call: tree.Call) -> None:
+        text, arguments = self.text, [*map(self.value, call.arguments)]
+        result_type = _result_type([result.dtype for result in call.results])
+        if isinstance(call.function, UOp):
+            function = text.assign(dtypes.void, f"inttoptr {self.value(call.function)} to ptr").name
+        else:
+            function = f'@"{call.function}"'
+            if call.function not in self.module.defined:
+                types = ", ".join(type_name(argument.dtype) for argument in arguments)
+                purity = " willreturn memory(none)" * call.is_pure
+                text.declarations[f"declare {result_type} {function}({types}) nounwind{purity}"] = None
+        instruction = f"call {result_type} {function}({', '.join(map(str, arguments))})"
+        if not call.results:
+            text.write(instruction)
+            return
+        packed = text.assign(call.results[0].dtype, instruction)
+        for number, result in enumerate(call.results):
+            part = f"extractvalue {result_type} {packed.name}, {number}"
+            self.names[result] = packed if len(call.results) == 1 else text.assign(result.dtype, part)
+
+    # Memory
+
+    def load(self, storage: tree.Storage, index: Sequence[UOp]) -> Value:
+        dtype = in_memory(storage.dtype) if index else storage.dtype
+        value = self.text.assign(dtype, f"load {type_name(dtype)}, {self.address(storage, index)}")
+        return value if dtype is storage.dtype else self.text.assign(storage.dtype, f"icmp ne {value}, 0")
+
+    def store(self, value: Value, storage: tree.Storage, index: Sequence[UOp]) -> None:
+        if index and value.dtype.is_bool:
+            value = self.text.assign(dtypes.uint8, f"zext {value} to i8")
+        self.text.write(f"store {value}, {self.address(storage, index)}")
+
+    def address(self, storage: tree.Storage, index: Sequence[UOp]) -> str:
+        if not index:
+            if storage not in self.variables:
+                self.variables[storage] = name = f"%{self.label('variable')}"
+                self.text.allocations.append(f"  {name} = alloca {type_name(storage.dtype)}")
+            return f"ptr {self.variables[storage]}"
+        if index[0].op is Ops.DEFINE_REG:  # which LLVM can then keep in registers
+            base = self.stack_memory(index[0])
+        else:
+            base = self.text.assign(dtypes.void, f"inttoptr {self.value(index[0])} to ptr").name
+        address = self.text.assign(dtypes.void, f"getelementptr i8, ptr {base}, {self.value(index[1])}").name
+        return f"ptr {address}, align {min(storage.dtype.itemsize, 8)}, !tbaa !{self.module.region(storage.number)}"
+
+    def stack_memory(self, node: UOp) -> str:
+        if node not in self.names:
+            self.names[node] = Value(node.dtype, self.text.allocate(dtypes.uint8, node.arg[1]))
+        return self.names[node].name
+
+    # Expressions
+
+    def value(self, expression: UOp) -> Value:
+        known = self.expressions
+        if expression not in known:
+            for node in expression.toposort(lambda node: node not in known):
+                known[node] = self.instruction(node)
+        return known[expression]
+
+    def instruction(self, node: UOp) -> Value:
+        match node.op:
+            case Ops.CONST:
+                return constant(node.arg, node.dtype)
+            case Ops.DEFINE_VAR:
+                return self.names[node]
+            case Ops.DEFINE_GLOBAL:
+                self.module.addressed[node.arg] = None
+                return Value(node.dtype, f'ptrtoint (ptr @"{node.arg}" to i64)')
+            case Ops.DEFINE_REG:
+                return self.text.assign(node.dtype, f"ptrtoint ptr {self.stack_memory(node)} to i64")
+        return arithmetic(self.text, node, [self.expressions[source] for source in node.src])
+
+
+def _result_type(results: Sequence[DType]) -> str:
+    names = [*map(type_name, results)] or ["void"]
+    return names[0] if len(names) == 1 else f"{{{', '.join(names)}}}"
