@@ -24,6 +24,10 @@ _HOW_TO_GET_A_DRIVER = {
     "mesa-opencl-icd). For the CPU, run `sudo apt install pocl-opencl-icd` or `pip install 'pyopencl[pocl]'`.",
     "darwin": "macOS has a driver for its GPU built in. For the CPU, run `conda install -c conda-forge pocl`.",
 }
+_HOW_TO_WAKE_RUSTICL = (
+    "Mesa's Rusticl is installed, but lists a device only if RUSTICL_ENABLE names its driver when Python starts: "
+    "radeonsi for AMD, iris for Intel, llvmpipe for the CPU."
+)
 
 
 def available() -> list[Device]:
@@ -37,7 +41,10 @@ def find(name: str) -> Device:
 
 
 def driver_advice() -> str:
-    return _HOW_TO_GET_A_DRIVER.get(sys.platform, "Install the OpenCL driver from the maker of your GPU or CPU.")
+    from nbtensor.backends.opencl.device import is_rusticl_idle  # late, as it starts the drivers
+
+    advice = _HOW_TO_GET_A_DRIVER.get(sys.platform, "Install the OpenCL driver from the maker of your GPU or CPU.")
+    return f"{_HOW_TO_WAKE_RUSTICL} {advice}" if is_rusticl_idle() else advice
 
 
 @cache
@@ -70,7 +77,7 @@ def _named(name: str) -> Device:
 def _opencl(number: int | None, *, as_gpu: bool) -> Device:
     """With no number, the first GPU that works, or else the first device that does."""
     if not (devices := _opencl_devices(as_gpu=as_gpu)):
-        raise DeviceError(f"no OpenCL driver is installed. {driver_advice()} Then restart Python.")
+        raise DeviceError(f"no OpenCL driver offers a device. {driver_advice()} Then restart Python.")
     if number is not None and number >= len(devices):
         names = ", ".join(device.name for device in available())
         raise DeviceError(f"there is no device 'opencl:{number}'. The devices are: {names}.")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shutil
-import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TypeVar
 
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
@@ -15,31 +15,34 @@ from pyopencl.characterize import has_src_build_cache
 from nbtensor.backends import disk
 from nbtensor.backends.caching import CachingDevice
 from nbtensor.backends.device import CannotRun, Executable, Properties
-from nbtensor.backends.opencl.executable import (
-    Connection,
-    OpenclBinary,
-    OpenclExecutable,
-    buffer_sizes,
-    code_of,
-    refuse_a_fork,
-)
+from nbtensor.backends.opencl.connection import Connection, refuse_a_fork
+from nbtensor.backends.opencl.executable import OpenclBinary, OpenclExecutable, buffer_sizes, code_of
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.codegen.program import Options, Program
 from nbtensor.codegen.render.opencl import render
 from nbtensor.ir import UOp
 from nbtensor.schedule.plan import Plan
 
-_SMALLEST_KERNEL = "__kernel void nothing(void) {}"
+_SMALLEST_KERNEL = "__kernel void phase0(void) {}"
+
+Item = TypeVar("Item")
 
 
 def drivers_devices() -> list[cl.Device]:
     """The devices of every installed driver that has a compiler."""
-    found = []
-    with suppress(cl.Error):  # which is how OpenCL says that there is no driver, or that one has no device
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):
-                found += [device for device in platform.get_devices() if device.available and device.compiler_available]
-    return found
+    found = (device for platform in _listed(cl.get_platforms) for device in _listed(platform.get_devices))
+    return [device for device in found if device.available and device.compiler_available]
+
+
+def is_rusticl_idle() -> bool:
+    return any(each.name == "rusticl" and not _listed(each.get_devices) for each in _listed(cl.get_platforms))
+
+
+def _listed(ask: Callable[[], Sequence[Item]]) -> Sequence[Item]:
+    try:
+        return ask()
+    except cl.Error:  # which is how OpenCL says that there is no driver, or that one has no device
+        return []
 
 
 class OpenclDevice(CachingDevice[OpenclBinary]):
@@ -67,16 +70,14 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
             return "its driver would end the process for want of a linker (install binutils)"
         try:
             if disk.load(disk.key_of(*self._identity, _SMALLEST_KERNEL)) is None:
-                self._build(_SMALLEST_KERNEL)
+                self._build(_SMALLEST_KERNEL, 1)
         except CannotRun as failure:
             return f"its driver {failure}"
         return None
 
     @cached_property
     def _connection(self) -> Connection:
-        context = cl.Context([self._device])
-        queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        return Connection(self.name, self.limits, context, queue, threading.Lock())
+        return Connection(self._device)
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         refuse_a_fork(self.name)
@@ -86,40 +87,41 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
         self._refuse(self.limits.objections_to(program, exact=not options.fastmath))
         source = render(program)
         try:
-            built, is_new = self._build(source.text)
+            kernels, is_new = self._build(source.text, len(program.phases))
         except CannotRun as failure:
             raise CannotRun(f"{self.name} {failure}") from failure.__cause__
-        binary = OpenclBinary(program, source, self.target, built)
-        for phase, kernel in zip(program.phases, binary.kernels, strict=True):
+        for phase, kernel in zip(program.phases, kernels, strict=True):
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
             if most < phase.group_size:
                 self._refuse([f"has registers for only {most} of this kernel's {phase.group_size} work-items"])
-        return binary, is_new
+        return OpenclBinary(program, source, self.target, kernels), is_new
 
-    def _build(self, text: str) -> tuple[cl.Program, bool]:
-        """The program, and whether it was built for the first time."""
+    def _build(self, text: str, phases: int) -> tuple[list[cl.Kernel], bool]:
+        """The kernels, and whether they were built for the first time."""
         key = disk.key_of(*self._identity, text)
         try:
+            context = self._connection.context
             if saved := disk.load(key):
                 with suppress(cl.Error):
-                    return self._built(cl.Program(self._connection.context, [self._device], [saved])), False
-            built = self._built(cl.Program(self._connection.context, text))
+                    return self._kernels_of(cl.Program(context, [self._device], [saved]), phases), False
+            kernels = self._kernels_of(built := cl.Program(context, text), phases)
         except cl.Error as error:
             lines = str(error).splitlines()
             complaint = next((line for line in lines if "error" in line), lines[0])
             raise CannotRun(f"cannot build a kernel ({complaint.strip()})") from error
         # A driver with a disk cache of its own would compile again to hand over a binary, so its entry is left empty.
         disk.save(key, b"" if has_src_build_cache(self._device) else code_of(built))
-        return built, saved != b""
+        return kernels, saved != b""
 
-    def _built(self, program: cl.Program) -> cl.Program:
+    def _kernels_of(self, program: cl.Program, phases: int) -> list[cl.Kernel]:
+        """Apple's driver finishes compiling, and so may fail, only when it is asked for a kernel."""
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some drivers always log
             program.build(self._flags, cache_dir=False)  # type: ignore[arg-type]
-        return program
+        return [cl.Kernel(program, f"phase{number}") for number in range(phases)]
 
     def link(self, plan: Plan, binaries: Sequence[OpenclBinary]) -> OpenclExecutable:
         self._refuse(self.limits.objections_to_holding(list(buffer_sizes(plan, binaries).values())))
-        return OpenclExecutable(plan, binaries, self._connection)
+        return OpenclExecutable(plan, binaries, self.name, self.limits, self._connection)
 
     def _refuse(self, objections: Iterable[str]) -> None:
         for objection in objections:

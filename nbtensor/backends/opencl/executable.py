@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from time import perf_counter
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 from nbtensor.backends import arena
 from nbtensor.backends.device import CannotRun, Event, Remark
 from nbtensor.backends.interrupts import run_interruptibly
+from nbtensor.backends.opencl.connection import Connection, refuse_a_fork
 from nbtensor.backends.opencl.limits import Limits
+from nbtensor.backends.opencl.stretches import Stretch, stretches
 from nbtensor.codegen.program import Phase, Program, Source, Target
-from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, parameters, runs_in_slices
+from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, only_read, parameters, runs_in_slices
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Launch, Plan
 
@@ -29,34 +31,17 @@ _OUT_OF_MEMORY = (
     cl.status_code.INVALID_BUFFER_SIZE,
 )
 _FLAGS = cl.mem_flags
-_FIRST_PROCESS = os.getpid()
-
-
-def refuse_a_fork(name: str) -> None:
-    if os.getpid() != _FIRST_PROCESS:
-        raise CannotRun(f"{name} cannot be used in a forked process, where its driver would hang")
-
-
-class Connection(NamedTuple):
-    """An open device. Kernels remember their arguments, so the lock is held from setting them until the launch."""
-
-    name: str
-    limits: Limits
-    context: cl.Context
-    queue: cl.CommandQueue
-    lock: threading.Lock
 
 
 class OpenclBinary:
-    def __init__(self, program: Program, source: Source, target: Target, built: cl.Program) -> None:
-        self.program, self.source, self.target = program, source, target
-        self.kernels = [cl.Kernel(built, f"phase{number}") for number in range(len(program.phases))]
+    def __init__(self, program: Program, source: Source, target: Target, kernels: Sequence[cl.Kernel]) -> None:
+        self.program, self.source, self.target, self.kernels = program, source, target, kernels
         self.parameters = [parameters(phase) for phase in program.phases]
-        self._built = built
+        self.only_read = only_read(program)
 
     @property
     def code(self) -> bytes:
-        return code_of(self._built)
+        return code_of(cast(cl.Program, self.kernels[0].program))
 
 
 def code_of(built: cl.Program) -> bytes:
@@ -79,8 +64,10 @@ def buffer_sizes(plan: Plan, binaries: Sequence[OpenclBinary]) -> dict[int, int]
 class OpenclExecutable:
     remarks: Sequence[Remark] = ()
 
-    def __init__(self, plan: Plan, binaries: Sequence[OpenclBinary], connection: Connection) -> None:
-        self.plan, self.binaries, self.connection = plan, binaries, connection
+    def __init__(
+        self, plan: Plan, binaries: Sequence[OpenclBinary], name: str, limits: Limits, connection: Connection
+    ) -> None:
+        self.plan, self.binaries, self.name, self.limits, self.connection = plan, binaries, name, limits, connection
         self.sizes = buffer_sizes(plan, binaries)
         self.inputs: set[int] = set()  # the slots whose old contents are needed
         self.results: set[int] = set()
@@ -91,50 +78,58 @@ class OpenclExecutable:
         self.is_long = cycles > MOST_CYCLES_IN_ONE_GO / 4
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
-        refuse_a_fork(self.connection.name)
+        refuse_a_fork(self.name)
         run = _Run(self, tuple(arrays), scalars)
         if self.is_long:
             run_interruptibly(run.perform, run.cancelled.set)
         else:
             run.perform()
-        return run.events()
+        return run.events
 
 
 class _Run:
     def __init__(self, executable: OpenclExecutable, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:
         self.executable, self.arrays, self.scalars = executable, arrays, scalars
-        self.name, self.limits, self.context, self.queue, self.lock = executable.connection
+        self.limits, self.connection = executable.limits, executable.connection
+        self.context, self.queue = self.connection.context, self.connection.queue
         self.buffers: dict[int, cl.Buffer] = {}
-        self.shared: set[int] = set()  # the user's arrays that kernels reach where they lie
-        self.commands: list[tuple[str, int, cl.Event]] = []
+        self.offsets: dict[int, int] = {}  # where each of the user's arrays starts in its buffer
+        self.shared: set[int] = set()  # those that kernels reach where they lie
+        self.commands: list[tuple[int, cl.Event]] = []  # with the number of the launch
+        self.events: list[Event] = []
         self.cancelled = threading.Event()
         self.has_changed_an_input = False
+        self.began = perf_counter()
 
     def perform(self) -> None:
+        executable = self.executable
+        arrays = {slot: self.arrays[slot] for slot in executable.sizes if slot < executable.plan.slots}
+        placed = stretches(arrays, executable.results, self.limits.shared_unit)
         try:
             memory = self._place_temporaries()
-            self._place_arrays()
-            for number in range(len(self.executable.binaries)):
-                self._launch(number)
-            self.queue.finish()  # some drivers find out only now that they have no room
-            if not self.cancelled.is_set():
-                self._fetch_results()
+            for stretch in placed:
+                self._place(stretch)
+            self._launch_all()
+            for stretch in () if self.cancelled.is_set() else placed:
+                if stretch.is_written:
+                    self._fetch(stretch)
             if memory is not None:
                 arena.give_back(memory)
         except cl.Error as error:
             if error.code not in _OUT_OF_MEMORY or self.has_changed_an_input:
                 raise
-            needed = sum(self.executable.sizes.values())
-            raise CannotRun(f"{self.name} ran out of memory ({naturalsize(needed)} are needed)") from error
+            needed = sum(executable.sizes.values())
+            raise CannotRun(f"{executable.name} ran out of memory ({naturalsize(needed)} are needed)") from error
         finally:
             self.queue.finish()  # nothing may be freed under a running kernel
-            for buffer in self.buffers.values():
+            for buffer in {id(buffer): buffer for buffer in self.buffers.values()}.values():
                 buffer.release()
+            self.connection.free_soon()
 
     def _place_temporaries(self) -> NDArray[np.uint8] | None:
         sizes = {slot: size for slot, size in self.executable.sizes.items() if slot >= self.executable.plan.slots}
         if not (sizes and self.limits.is_cpu):
-            self.buffers |= {slot: cl.Buffer(self.context, _FLAGS.READ_WRITE, size) for slot, size in sizes.items()}
+            self.buffers |= {slot: self.connection.allocate(size) for slot, size in sizes.items()}
             return None
         starts = list(accumulate(map(arena.aligned, sizes.values()), initial=0))
         memory = arena.borrow(starts[-1])
@@ -142,17 +137,32 @@ class _Run:
             self.buffers[slot] = cl.Buffer(self.context, _FLAGS.USE_HOST_PTR, hostbuf=memory[start : start + size])
         return memory
 
-    def _place_arrays(self) -> None:
-        executable = self.executable
-        for slot in sorted(slot for slot in executable.sizes if slot < executable.plan.slots):
-            array, access = self.arrays[slot], _FLAGS.READ_WRITE if slot in executable.results else _FLAGS.READ_ONLY
-            if self.limits.shares_memory and array.flags.aligned:
-                self.buffers[slot] = cl.Buffer(self.context, access | _FLAGS.USE_HOST_PTR, hostbuf=array)
-                self.shared.add(slot)
-                continue
-            self.buffers[slot] = buffer = cl.Buffer(self.context, access, array.nbytes)
-            if slot in executable.inputs:
-                self.commands.append(("upload", slot, cl.enqueue_copy(self.queue, buffer, _bytes_of(array))))
+    def _place(self, stretch: Stretch) -> None:
+        start, memory = perf_counter(), stretch.memory
+        if stretch.is_shared:
+            access = _FLAGS.READ_WRITE if stretch.is_written else _FLAGS.READ_ONLY
+            buffer = cl.Buffer(self.context, access | _FLAGS.USE_HOST_PTR, hostbuf=memory)
+            self.shared.update(stretch.offsets)
+        else:
+            buffer = self.connection.allocate(memory.size)
+        self.buffers |= dict.fromkeys(stretch.offsets, buffer)
+        self.offsets |= stretch.offsets
+        if not stretch.is_shared and not self.executable.inputs.isdisjoint(stretch.offsets):
+            self.connection.transfers.upload(memory, buffer)
+            self._note("upload", stretch.slot, start, memory.size)
+
+    def _launch_all(self) -> None:
+        """Without a clock in the driver, the only way to time a launch is to wait for it."""
+        keeps_time = self.connection.keeps_time
+        for number in range(len(self.executable.binaries)):
+            start = perf_counter()
+            self._launch(number)
+            if not keeps_time:
+                self.queue.finish()
+                self._note("kernel", number, start)
+        self.queue.finish()  # some drivers find out only now that they have no room
+        if keeps_time and self.commands:
+            self._note_commands()
 
     def _launch(self, number: int) -> None:
         plan, binary = self.executable.plan, self.executable.binaries[number]
@@ -161,12 +171,14 @@ class _Run:
         slots = [*launch.buffers, *range(first_partial, first_partial + len(binary.program.partials))]
         values = [*(self.scalars[slot] for slot in launch.scalars), *launch.constants]
         for phase, kernel, nodes in zip(binary.program.phases, binary.kernels, binary.parameters, strict=True):
-            arguments = [
-                self.buffers[slots[node.arg]]
-                if node.op is Ops.DEFINE_GLOBAL
-                else node.dtype.numpy.type(values[node.slot])
-                for node in nodes
-            ]
+            arguments: list[Any] = []
+            for node in nodes:
+                if node.op is not Ops.DEFINE_GLOBAL:
+                    arguments.append(node.dtype.numpy.type(values[node.slot]))
+                    continue
+                arguments.append(self.buffers[slot := slots[node.arg]])
+                if node.arg in binary.only_read:
+                    arguments.append(np.int64(self.offsets.get(slot, 0)))
             self._enqueue(number, launch, phase, kernel, arguments)
 
     def _enqueue(self, number: int, launch: Launch, phase: Phase, kernel: cl.Kernel, arguments: list[Any]) -> None:
@@ -177,38 +189,31 @@ class _Run:
             if self.cancelled.is_set():
                 return
             items, offset = min(at_once, phase.tasks - first) * group, (first * group,) if first else None
-            with self.lock:
+            with self.connection.lock:
                 kernel.set_args(*arguments)
                 event = cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,), offset)
             self.has_changed_an_input |= not launch.writes.isdisjoint(self.shared & self.executable.inputs)
             if self.executable.is_long and self.commands:  # stays one command ahead, so that it can stop soon
-                self.commands[-1][2].wait()
-            self.commands.append(("kernel", number, event))
+                self.commands[-1][1].wait()
+            self.commands.append((number, event))
 
-    def _fetch_results(self) -> None:
-        for slot in sorted(self.executable.results):
-            array, buffer = self.arrays[slot], self.buffers[slot]
-            if slot in self.shared:  # mapping copies nothing, but it is what makes the driver's writes ours to see
-                mapping: Any = cl.enqueue_map_buffer(
-                    self.queue, buffer, cl.map_flags.READ, 0, (array.size,), array.dtype
-                )
-                mapping[0].base.release(self.queue)
-            else:
-                self.commands.append(("download", slot, cl.enqueue_copy(self.queue, _bytes_of(array), buffer)))
-            self.has_changed_an_input |= slot in self.executable.inputs
+    def _fetch(self, stretch: Stretch) -> None:
+        start, memory, buffer = perf_counter(), stretch.memory, self.buffers[stretch.slot]
+        self.has_changed_an_input |= stretch.slot in self.executable.inputs
+        if stretch.is_shared:  # mapping copies nothing, but it is what makes the driver's writes ours to see
+            mapping: Any = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, 0, memory.shape, np.uint8)
+            mapping[0].base.release(self.queue)
+        else:
+            self.connection.transfers.download(buffer, memory)
+            self._note("download", stretch.slot, start, memory.size)
 
-    def events(self) -> list[Event]:
-        """A launch's phases and slices make one event."""
-        spans: dict[tuple[str, int], tuple[int, int]] = {}
-        for kind, number, event in self.commands:
-            start = spans[kind, number][0] if (kind, number) in spans else event.profile.start
-            spans[kind, number] = start, event.profile.end
-        origin = min((start for start, _ in spans.values()), default=0)
-        events = [Event(*key, (start - origin) * 1e-9, (end - start) * 1e-9) for key, (start, end) in spans.items()]
-        return [
-            each if each.kind == "kernel" else each._replace(size=self.arrays[each.number].nbytes) for each in events
-        ]
+    def _note(self, kind: str, number: int, start: float, size: int = 0) -> None:
+        self.events.append(Event(kind, number, start - self.began, perf_counter() - start, size=size))
 
-
-def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
+    def _note_commands(self) -> None:
+        """A launch's phases and slices make one event. The last has just ended, which ties the two clocks together."""
+        now, last = perf_counter() - self.began, self.commands[-1][1].profile.end
+        firsts, lasts = dict(reversed(self.commands)), dict(self.commands)
+        for number, command in lasts.items():
+            start, end = firsts[number].profile.start, command.profile.end
+            self.events.append(Event("kernel", number, now - (last - start) * 1e-9, (end - start) * 1e-9))

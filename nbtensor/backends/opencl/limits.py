@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import pyopencl as cl
 from humanize import naturalsize
 
 from nbtensor.codegen.program import Program, Target
-from nbtensor.codegen.render.opencl import parameters
+from nbtensor.codegen.render.opencl import argument_count
 from nbtensor.ir import Ops
 
 LAUNCH_CYCLES = 100_000  # for a CPU driver to wake its threads, and for them to report back
@@ -52,6 +53,11 @@ class Limits:
         )
 
     @property
+    def shared_unit(self) -> int | None:
+        """Kernels reach the host's memory in multiples of so many bytes. A GPU's driver copies all but whole pages."""
+        return None if not self.shares_memory else 1 if self.is_cpu else mmap.PAGESIZE
+
+    @property
     def target(self) -> Target:
         has_avx512, divides_exactly = self.vector_bytes == 64, self.has_float64 and self.rounds_division
         return Target(
@@ -72,8 +78,8 @@ class Limits:
         nodes = [node for phase in program.phases for node in phase.instructions.src]
         if not self.has_float64 and any(node.dtype.name == "float64" for node in nodes):
             yield "has no float64"
-        if any(8 * len(parameters(phase)) > self.parameter_bytes for phase in program.phases):
-            yield f"cannot pass more than {self.parameter_bytes // 8} arrays and numbers to one kernel"
+        if any(8 * argument_count(program, phase) > self.parameter_bytes for phase in program.phases):
+            yield f"cannot pass so many arrays and numbers to one kernel (it has {self.parameter_bytes} bytes for them)"
         singles = {node.op for node in nodes if any(each.dtype.name == "float32" for each in (node, *node.src))}
         if exact and not self.keeps_subnormals and singles.difference(_MOVES, (Ops.STORE,)):
             yield "rounds tiny float32 values to zero, unlike NumPy (--fastmath accepts that)"

@@ -1,6 +1,7 @@
 """A program as OpenCL C.
 
-Phase N is the kernel `phaseN`, which takes its `parameters`. A task is a work-group.
+Phase N is the kernel `phaseN`, which takes its `parameters`, with an offset after each buffer that is `only_read`.
+A task is a work-group.
 """
 
 from __future__ import annotations
@@ -44,6 +45,19 @@ def parameters(phase: Phase) -> list[UOp]:
     return [group[number] for group in (buffers, variables) for number in sorted(group)]
 
 
+def only_read(program: Program) -> set[int]:
+    """The buffers that may be windows on one that several share, and so start at an offset."""
+    nodes = [node for phase in program.phases for node in phase.instructions.src]
+    stored = {memory_of(node) for node in nodes if node.op is Ops.STORE}
+    buffers = [node for node in nodes if node.op is Ops.DEFINE_GLOBAL]
+    return {node.arg for node in buffers} - {node.arg for node in buffers if node in stored}
+
+
+def argument_count(program: Program, phase: Phase) -> int:
+    windows = only_read(program)
+    return sum(1 + (node.op is Ops.DEFINE_GLOBAL and node.arg in windows) for node in parameters(phase))
+
+
 def runs_in_slices(phase: Phase) -> bool:
     """A running kernel cannot be stopped, so a long one must accept a global offset and run some tasks at a time."""
     return phase.tasks * phase.task_cost > MOST_CYCLES_IN_ONE_GO
@@ -69,6 +83,7 @@ class _Kernel:
         self.values: dict[UOp, Code] = {}
         self.declared: set[UOp] = set()
         self.depth, self.origin = 0, None
+        self.only_read, self.moves = only_read(program), list[str]()
         loaded, self.stored = ({memory_of(n) for n in instructions if n.op is op} for op in (Ops.LOAD, Ops.STORE))
         self.in_place = any(memory.op is Ops.DEFINE_GLOBAL for memory in loaded & self.stored)
 
@@ -97,6 +112,7 @@ class _Kernel:
         self.depth = 1
         self._write(*(f"{each}," for each in declarations[:-1]), f"{declarations[-1]})")
         self.lines.append(("{", None))
+        self._write(*self.moves)
         for node in dict.fromkeys(self.phase.instructions.src):
             if node.op is Ops.DEFINE_LOCAL:
                 self.values[node] = scratch = Code(self.names.numbered("scratch"))
@@ -113,7 +129,11 @@ class _Kernel:
             return f"const {self.spell.type_name(in_memory(node.dtype))} {name}"
         self.values[node] = Code(name := self.names.like(wishes.get(node.arg, f"buffer{node.arg}")))
         element = self.spell.type_name(in_memory(node.pointer.element))
-        return f"__global {'const ' * (node not in self.stored)}{element} *restrict {name}"
+        declaration = f"__global {'const ' * (node not in self.stored)}{element} *restrict {name}"
+        if node.arg not in self.only_read:
+            return declaration
+        self.moves.append(f"{name} += {(offset := self.names.like(f'{name}_start'))};")
+        return f"{declaration}, const long {offset}"
 
     def _position(self, special: UOp) -> str:
         if special.arg == "item":

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -9,25 +9,9 @@ from nbtensor import backends
 from nbtensor.backends.opencl import device as opencl
 from nbtensor.codegen.program import Options
 from nbtensor.codegen.render.opencl import render
-from nbtensor.runs import session
 from tests.backends.opencl import shapes
-from tests.graphs import RandomGraph, total
-
-GPU = "opencl:as-gpu"
-
-
-def limited(**changes):
-    """The driver's device, as if it could do less. They share a context, because a new one is slow to build in."""
-    real = backends.find(GPU)
-    device = opencl.OpenclDevice("opencl:0", real._device, replace(real.limits, **changes))
-    device._connection = real._connection
-    return device
-
-
-def run_on(device, function, *arguments):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(session, "find", lambda name: device if name == "opencl" else backends.find(name))
-        return nbtensor.jit(function, device="opencl", strict=True)(*arguments), nbtensor.last_run()
+from tests.backends.opencl.devices import GPU, limited, run_on
+from tests.graphs import RandomGraph
 
 
 def divided(x, y):
@@ -81,6 +65,12 @@ def test_a_device_whose_driver_builds_nothing_is_not_usable(monkeypatch):
     assert "this processor is unknown" in device.defect
 
 
+@pytest.mark.parametrize("devices", [[], ["llvmpipe"]])
+def test_the_advice_names_rusticls_switch_if_it_lists_no_device(devices, monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [SimpleNamespace(name="rusticl", get_devices=lambda: devices)])
+    assert ("RUSTICL_ENABLE" in backends.choosing.driver_advice()) == (not devices)
+
+
 def test_the_cpu_starts_no_driver_and_a_missing_one_is_explained(python, tmp_path):
     code = """
         import os, sys, numpy as np, nbtensor
@@ -99,40 +89,8 @@ def test_the_cpu_starts_no_driver_and_a_missing_one_is_explained(python, tmp_pat
     """
     listed, message = python(code, OCL_ICD_VENDORS=str(tmp_path)).splitlines()
     assert listed == "['cpu']"
-    assert message.startswith("no OpenCL driver is installed")
+    assert message.startswith("no OpenCL driver offers a device")
     assert "pocl" in message
-
-
-# Memory
-
-
-def centred():
-    graph = shapes.Graph()
-    x = graph.input(4200, 9)
-    return graph.store(x - total(x, 0).expand(x.shape))
-
-
-def test_each_input_goes_up_once_and_only_results_come_down():
-    graph = centred()
-    executable = graph.check(GPU)
-    events = executable.run(graph.arrays, [])
-    assert executable.plan.temporaries
-    assert [(event.kind, event.number, event.size) for event in events] == [
-        ("upload", 0, 4200 * 9 * 8),
-        ("kernel", 0, 0),
-        ("kernel", 1, 0),
-        ("download", 1, 4200 * 9 * 8),
-    ]
-    assert all(event.seconds > 0 for event in events)
-
-
-def test_a_device_that_shares_the_hosts_memory_copies_only_what_is_unaligned():
-    graph = shapes.elementwise(3)
-    executable, (x, y) = graph.check("opencl"), graph.arrays
-    assert [event.kind for event in executable.run([x.copy(), y], [])] == ["kernel"]
-    result, unaligned = x.copy(), np.frombuffer(b"\0" + y.tobytes(), offset=1)
-    assert [event.kind for event in executable.run([result, unaligned], [])] == ["upload", "kernel"]
-    np.testing.assert_array_equal(result, 3 * x + y)
 
 
 # What a device cannot do
@@ -170,13 +128,43 @@ def test_a_device_without_float64_does_float32_and_integer_work_itself():
 
 
 def test_running_out_of_memory_part_way_loses_nothing(monkeypatch):
-    allocate, sizes = cl.Buffer, iter([160])
-    monkeypatch.setattr(cl, "Buffer", lambda context, flags, _: allocate(context, flags, next(sizes, 1 << 60)))
+    connection, sizes = limited()._connection, iter([160])
+    allocate = connection.allocate
+    monkeypatch.setattr(connection, "allocate", lambda _: allocate(next(sizes, 1 << 60)))
     x = np.arange(20.0)
     result, run = run_on(limited(), divided, x, np.full(20, 4.0))
     np.testing.assert_array_equal(x, np.arange(20) / 4)
     assert result == 47.5
     assert "ran out of memory" in str(run)
+
+
+def test_a_kernel_that_fails_only_when_it_is_asked_for_runs_on_the_cpu(monkeypatch):
+    make = cl.Kernel
+    monkeypatch.setattr(cl, "Kernel", lambda program, name: make(program, "absent"))
+    result, run = run_on(limited(), divided, np.arange(20.0), np.full(20, 4.0))
+    assert result == 47.5
+    assert "opencl:0 cannot build a kernel (clCreateKernel failed" in str(run)
+    assert not run.fallbacks
+
+
+# Times
+
+
+@pytest.mark.parametrize("rate", [1, 1 / 41.7, 0])
+def test_a_drivers_times_are_shown_only_if_its_clock_keeps_up_with_the_hosts(rate, monkeypatch):
+    device, profile = limited(), cl.Event.profile.fget
+
+    def scaled(event):
+        return SimpleNamespace(start=int(profile(event).start * rate), end=int(profile(event).end * rate))
+
+    graph = shapes.whole_sum(8209)
+    executable, _ = device.prepare(graph.sink, Options())
+    monkeypatch.setattr(cl.Event, "profile", property(scaled))
+    monkeypatch.setitem(vars(device._connection), "keeps_time", None)
+    del device._connection.keeps_time
+    up, kernel, down = executable.run(graph.arrays, [])
+    assert device._connection.keeps_time == (rate == 1)
+    assert up.start < kernel.start < kernel.start + kernel.seconds <= down.start
 
 
 # Other processes
