@@ -12,7 +12,7 @@ from nbtensor.ir import Group, Ops, UOp
 from nbtensor.jitted import jit
 from nbtensor.runs.notebook import load_ipython_extension as load_ipython_extension
 from nbtensor.runs.run import Run
-from nbtensor.runs.session import State
+from nbtensor.runs.settings import State
 
 __all__ = [
     "FallbackError",

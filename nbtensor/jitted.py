@@ -11,10 +11,13 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast, overload
 
 from nbtensor.capture import functions, sources
-from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.errors import hide_our_frames
-from nbtensor.runs.session import Session, Settings
+from nbtensor.runs.launcher import Launcher
+from nbtensor.runs.session import Session
+from nbtensor.runs.settings import Settings
 from nbtensor.runs.shortcuts import Shortcuts
 from nbtensor.runs.shortcuts.checks import UnrepeatableError
 from nbtensor.runs.shortcuts.shortcut import Shortcut
@@ -73,8 +76,8 @@ class Jitted(Capturable):
         shortcuts, variables = self._shortcuts, partial(self._variables, args, kwargs)
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
-                with Session(self._settings, self._place.source, variables) as session:
-                    result = session.hooks.with_recorder(self._place, Shortcut.take, *fitting, session.launch)
+                with Launcher(self._settings, self._place.source, variables) as launcher:
+                    result = launcher.pending.with_recorder(self._place, Shortcut.take, *fitting, launcher.launch)
                 shortcuts.misses = 0
                 return result
             except UnrepeatableError:
@@ -97,20 +100,20 @@ class Jitted(Capturable):
                     self._shortcuts.keep(witness.shortcut(result))
             return result
         finally:
-            witness.let_go()
+            witness.end()
 
     def _variables(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, object]]:
         return (*zip(self._parameters, args, strict=False), *kwargs.items())
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         """Inside another capture it fuses with the work around it, unless it asks for another device."""
         if self._settings.device not in (None, hooks.listener.device_name):
             return hooks.foreign(self, *args, **kwargs)
-        if self._settings.strict > hooks.strict:
+        if self._settings.strict > hooks.pending.strict:
             return partial(hooks.listener.strictly, lambda: self._enter(hooks, place, args, kwargs)())
         return self._enter(hooks, place, args, kwargs)
 
-    def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+    def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         self._admit_own_package(hooks)
         return hooks.call(place, self._function, *args, **kwargs)
 

@@ -28,7 +28,7 @@ from nbtensor.ir.trace import Firing, recording
 from nbtensor.ir.verify import VerificationError
 from nbtensor.runs.fusing import fusing
 from nbtensor.runs.operands import plain
-from nbtensor.runs.session import State
+from nbtensor.runs.settings import State
 from nbtensor.schedule.own_rules import with_own_rules
 
 __all__ = ["VerificationError", "kernel", "output", "rewrite", "rule", "use_rules"]

@@ -13,7 +13,7 @@ from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
 from nbtensor.codegen.program import Options
 from nbtensor.runs.measuring import NOTHING, Request, Variant, tuning
-from nbtensor.runs.session import Settings
+from nbtensor.runs.settings import Settings
 
 SWITCHES = ("quiet", "strict", "check", "bench")
 VALUED = {"device": "--device cpu", "schedule": '--schedule "TEXT"'}

@@ -27,7 +27,8 @@ from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
 from nbtensor.runs.measuring import NOTHING, Inputs, progress
 from nbtensor.runs.run import Run
-from nbtensor.runs.session import Session, State
+from nbtensor.runs.session import Session
+from nbtensor.runs.settings import State
 from nbtensor_magics import flags
 from nbtensor_magics.cells import cell_of
 from nbtensor_widgets import outputs, showing, view
@@ -121,7 +122,7 @@ class UopMagics(Magics):
         """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
         takes = given.request != NOTHING or outputs.is_exporting()
         inputs = Inputs(session.run, lambda: chain(cell.variables(names), list(names.items())), take=takes)
-        session.run._inputs, session.observer = inputs, inputs.observe
+        session.run._inputs, session.launcher.observer = inputs, inputs.observe
         try:
             yield
         finally:

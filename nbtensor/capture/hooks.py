@@ -1,4 +1,7 @@
-"""What rewritten code calls. Each hook records, or finds the step harmless, or flushes and lets Python go ahead."""
+"""What rewritten code calls. Each hook records, or finds the step harmless, or flushes and lets Python go ahead.
+
+A hook that returns an `Action` leaves the call to the user's own frame, so an action must be written in C.
+"""
 
 from __future__ import annotations
 
@@ -14,17 +17,21 @@ import numpy as np
 
 from nbtensor.capture import functions, harmless, sources
 from nbtensor.capture.declined import Declined
-from nbtensor.capture.flushing import LARGEST_GRAPH, OPERATION_COST, PLAIN_STEP_COST, Flushing, Listener, Tally
-from nbtensor.capture.flushing import Step as Step
-from nbtensor.capture.harmless import ATOMS, CONTAINERS
-from nbtensor.capture.loops.recorded import ForeignPasses, Passes
+from nbtensor.capture.harmless import ATOMS, CONTAINERS, WITHOUT_FINALISER
+from nbtensor.capture.listener import Listener
+from nbtensor.capture.loops.recorded import ForeignPasses, Loops, Passes
+from nbtensor.capture.pending import Action, Pending
 from nbtensor.capture.places import Place
-from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.tally import OPERATION_COST, PLAIN_STEP_COST, Tally
 
 __tracebackhide__ = True
 
-Target = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the holder and the key
+Destination = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the holder and the key
+# Gives the lazy result of a call that the recorder declined, or else the reason that then stands.
+OnDask = Callable[[Any, tuple[Any, ...], dict[str, Any], Declined], Any]
 
+LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear
+_HELD_BY_ONE_VARIABLE = 5 if sys.version_info < (3, 13) else 4  # references in `leave`, where `f_locals` is a copy
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 PYTHONS_OWN = ATOMS | CONTAINERS
 NO_KEYWORDS: dict[str, Any] = {}
@@ -35,25 +42,22 @@ class Capturable:
 
     depends_on: tuple[str, ...] = ()  # the attributes that decide what `join` does, if that can be said
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         raise NotImplementedError
 
 
-class Hooks(Flushing):
-    target: Target | None = None
-    remaining: Iterator[Any] | None = None  # the items of the loop that was last handed back
-    hand_backs = 0
-    stopping = False  # the condition of a `while` loop has failed
-    is_retreating = False  # every loop under way must hand its remaining passes back
+class Hooks:
+    destination: Destination | None = None
 
-    def __init__(self, recorder: Recorder, listener: Listener, source: str, strict: bool) -> None:
-        super().__init__(recorder, listener, source, strict)
+    def __init__(self, pending: Pending, listener: Listener, on_dask: OnDask | None = None) -> None:
+        self.pending, self.listener, self.on_dask = pending, listener, on_dask
+        self.loops = Loops(pending, listener)
         self.packages: set[str] = set()  # installed ones whose functions are entered all the same
         self.calls: dict[int, tuple[int, Tally]] = {}  # by code: the small calls in a row, and the tally at the last
 
     # Operations
 
-    def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Step:
+    def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Action:
         first, last = type(operands[0]), type(operands[-1])
         if first is not np.ndarray:
             if (first in ATOMS and last in ATOMS) or harmless.can_operate(function, operands):
@@ -62,105 +66,180 @@ class Hooks(Flushing):
                 return self.foreign(function, *operands)
         return self.record(place, function, operands, NO_KEYWORDS)
 
-    def attribute(self, place: Place, holder: Any, name: str) -> Step:
-        if type(holder) is np.ndarray or type(holder) is self.recorder.stand_in:
+    def attribute(self, place: Place, holder: Any, name: str) -> Action:
+        if type(holder) is np.ndarray or type(holder) is self.pending.recorder.stand_in:
             return self.record(place, getattr, (holder, name), NO_KEYWORDS)
         if (type(holder) is ModuleType and name in holder.__dict__) or harmless.can_get(holder, name):
             return self.plainly(getattr, holder, name)
+        return self.computed_attribute(place, holder, name)
+
+    def computed_attribute(self, place: Place, holder: Any, name: str) -> Action:
         found = harmless.class_attribute(type(holder), name)
         if type(found) is property and harmless.has_generic_lookup(holder) and not hasattr(type(holder), "__getattr__"):
-            self.escapes += 1  # its class can be changed
             return self.call(place, found.fget, holder) if found.fget else self.foreign(getattr, holder, name)
         return self.foreign(getattr, holder, name)
 
-    def call(self, place: Place, function: Any, /, *args: Any, **kwargs: Any) -> Step:
+    def call(self, place: Place, function: Any, /, *args: Any, **kwargs: Any) -> Action:
         kind = type(function)
-        if kind is MethodType and not self.recorder.knows(function):
+        if kind is MethodType and not self.pending.recorder.knows(function):
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
         if kind is FunctionType and self.is_users(function):
             return self.enter(place, function, args, kwargs)
         if issubclass(kind, Capturable):
-            self.escapes += not function.depends_on
-            step: Step = function.join(self, place, args, kwargs)
-            return step
+            return self.join(place, function, args, kwargs)
         if kind is partial:
-            self.escapes += 1  # its keywords can be changed
-            return self.call(place, function.func, *function.args, *args, **(function.keywords | kwargs))
+            return self.redirect(place, function.func, (*function.args, *args), function.keywords | kwargs)
         if harmless.can_call(function, args, kwargs):
             return self.plainly(function, *args, **kwargs)
         method = harmless.class_attribute(kind, "__call__")
         if (type(method) is FunctionType and self.is_users(method)) or isinstance(method, Capturable):
-            self.escapes += 1  # its class can be changed
-            return self.call(place, method, function, *args, **kwargs)
+            return self.redirect(place, method, (function, *args), kwargs)
         return self.record(place, function, args, kwargs)
 
-    def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
+    def redirect(self, place: Place, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        """Calls the function that was found inside a callable object."""
+        return self.call(place, function, *args, **kwargs)
+
+    def join(self, place: Place, function: Capturable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        return function.join(self, place, args, kwargs)
+
+    def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Action:
         """A step that is harmless beside unfilled arrays."""
-        self.cost += PLAIN_STEP_COST
+        self.pending.cost += PLAIN_STEP_COST
         return partial(function, *args, **kwargs)
 
-    def record(self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        if self.recorder.nodes > 2 * LARGEST_GRAPH:  # no statement has ended in a way that allows a cut
-            self.flush_pending()
-        self.cost += OPERATION_COST
-        result = self.with_recorder(place, self.apply, function, args, kwargs)
+    def record(
+        self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Action:
+        if self.pending.recorder.nodes > 2 * LARGEST_GRAPH:  # no statement has ended in a way that allows a cut
+            self.pending.flush()
+        self.pending.cost += OPERATION_COST
+        result = self.pending.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
             return [result].pop
-        step = self.foreign(self.recorder.unrecorded(function, args, kwargs), *args, **kwargs)
-        if "dask.array" in sys.modules:
-            result = self.listener.on_dask(function, args, kwargs, result)
+        action = self.foreign(self.pending.recorder.unrecorded(function, args, kwargs), *args, **kwargs)
+        if self.on_dask and "dask.array" in sys.modules:
+            result = self.on_dask(function, args, kwargs, result)
             if type(result) is not Declined:
                 return [result].pop
         if result.is_fallback:
             self.fall_back(place, result.reason)
-        return step
+        return action
 
     def apply(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return self.recorder.apply(function, args, kwargs)
+            return self.pending.recorder.apply(function, args, kwargs)
         except MemoryError:
             raise
         except Exception as error:
             self.listener.fail(error)
             return Declined("recording failed", is_fallback=False)
 
+    def fall_back(self, place: Place, reason: str) -> None:
+        self.listener.fall_back(self.pending.site(place), reason)
+
+    def number_in(self, array: Any) -> Any:
+        """The element of an array with no axes. A number cannot be filled late."""
+        self.pending.flush()
+        return array[()]
+
+    # Before code that the hooks cannot see into
+
+    def flush(self) -> None:
+        self.pending.flush()
+
+    def foreign(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Action:
+        self.flush()
+        return partial(function, *args, **kwargs) if callable(function) else partial(operator.call, function)
+
+    def flushed(self, value: Any) -> Any:
+        self.flush()
+        return value
+
+    def read(self, value: Any) -> Any:
+        """For a value that Python itself is about to look into."""
+        if type(value) not in ATOMS and not harmless.is_inert(value):
+            self.flush()
+        return value
+
+    def tested(self, value: Any) -> Any:
+        return value if type(value) in CONTAINERS else self.read(value)
+
+    def unpacked(self, value: Any, depth: int = 1) -> Any:
+        if harmless.can_unpack(value, depth):
+            return value
+        return self.filled(value) if type(value) is np.ndarray and value.dtype.kind in "biufc" else self.flushed(value)
+
+    def filled(self, array: Any) -> Any:
+        self.pending.fill([array])
+        return array
+
+    # Before a finaliser
+
+    def keep(self, value: object) -> None:
+        if type(value) not in WITHOUT_FINALISER and not harmless.has_no_finaliser(value):
+            self.pending.kept.append(value)
+
+    def release(self) -> None:
+        """Ends a statement by letting go of what was kept. Only the last reference to an object runs its finaliser."""
+        kept = self.pending.kept
+        while kept:
+            if sys.getrefcount(kept[-1]) <= 2 and harmless.may_finalise(kept[-1]):
+                self.pending.flush()
+            kept.pop()
+        if self.pending.recorder.nodes > LARGEST_GRAPH:
+            self.pending.flush()
+
+    def leave(self) -> None:
+        """Comes before an entered function drops its local variables."""
+        if self.pending.recorder.nodes:
+            for value in list(sys._getframe(1).f_locals.values()):
+                if type(value) not in WITHOUT_FINALISER and (
+                    hasattr(type(value), "__del__")
+                    or (sys.getrefcount(value) <= _HELD_BY_ONE_VARIABLE and harmless.may_finalise(value))
+                ):
+                    self.pending.flush()
+        self.release()
+
     # Assignment
 
-    def store(self, place: Place, value: Any, setter: Callable[..., Any], holder: Any, key: Any) -> Step:
+    def store(self, place: Place, value: Any, setter: Callable[..., Any], holder: Any, key: Any) -> Action:
         if setter is not setattr:
             return self.operate(place, setter, holder, key, value)
-        self.escapes += 1
+        return self.store_attribute(holder, key, value)
+
+    def store_attribute(self, holder: Any, key: str, value: Any) -> Action:
         if harmless.can_set(holder, key):
             return partial(setattr, holder, key, value)
         return self.foreign(setattr, holder, key, value)
 
-    def slot(self, place: Place, *target: Any) -> Slot:
-        return Slot(lambda value: self.store(place, value, *target)())
+    def slot(self, place: Place, *destination: Any) -> Slot:
+        return Slot(lambda value: self.store(place, value, *destination)())
 
-    def note_target(self, setter: Callable[..., Any], holder: Any, key: Any) -> Target:
+    def note_target(self, setter: Callable[..., Any], holder: Any, key: Any) -> Destination:
         """Begins `holder[key] += ...`, whose parts are evaluated once. `read_target` always comes next."""
-        self.target = setter, holder, key
-        return self.target
+        self.destination = setter, holder, key
+        return self.destination
 
-    def read_target(self, place: Place) -> Step:
-        assert self.target is not None
-        (setter, holder, key), self.target = self.target, None
+    def read_target(self, place: Place) -> Action:
+        assert self.destination is not None
+        (setter, holder, key), self.destination = self.destination, None
         if setter is setattr:
             return self.attribute(place, holder, key)
         return self.operate(place, operator.getitem, holder, key)
 
-    def update(self, place: Place, target: Target, value: Any) -> Step:
-        return self.store(place, value, *target)
+    def update(self, place: Place, destination: Destination, value: Any) -> Action:
+        return self.store(place, value, *destination)
 
     # Functions
 
     def is_users(self, function: FunctionType) -> bool:
         return not sources.is_installed(function) or str(function.__module__).partition(".")[0] in self.packages
 
-    def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        self.site(place)
-        self.cost += OPERATION_COST
-        if not self.strict and not self.repays_entering(function.__code__):
+    def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        self.pending.site(place)
+        self.pending.cost += OPERATION_COST
+        if not self.pending.strict and not self.repays_entering(function.__code__):
             reason = "its calls do too little work to repay recording"
         elif isinstance(twin := functions.entered(function), str):
             reason = twin
@@ -173,7 +252,7 @@ class Hooks(Flushing):
         return partial(function, *args, **kwargs)
 
     def repays_entering(self, code: CodeType) -> bool:
-        now = self.tally()
+        now = Tally.of(self.pending, self.listener)
         small_calls, before = self.calls.get(id(code), (0, now))
         small_calls = 0 if now.repays(before) else small_calls + 1
         self.calls[id(code)] = small_calls, now
@@ -184,14 +263,16 @@ class Hooks(Flushing):
 
     # Loops
 
-    def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Passes:
+    def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
+        """The items for the recorded form of a loop, which unpacks each to that depth."""
         if (vectors := harmless.vectors_read(iterable)) is not None:
-            return Passes(self, place, iter(iterable), depth, vectors)
-        self.flush()
-        return ForeignPasses(self, place, iter(iterable), depth)
+            items = Passes(self.loops, place, iter(iterable), vectors)
+        else:
+            items = ForeignPasses(self.loops, place, iter(self.flushed(iterable)))
+        return map(self.unpacked, items, repeat(depth)) if depth else items
 
     def rest(self) -> Iterable[Any]:
-        remaining, self.remaining = self.remaining, None
+        remaining, self.loops.remaining = self.loops.remaining, None
         return () if remaining is None else remaining
 
     def halves(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[tuple[bool, Iterable[Any]]]:
@@ -204,25 +285,25 @@ class Hooks(Flushing):
 
     def summed(self, place: Place, terms: Iterator[Any]) -> Any:
         """`sum` of a rewritten generator. Python's own takes over at a term that is not NumPy's, or not recorded."""
-        total, hand_backs = 0, self.hand_backs
+        total, hand_backs = 0, self.loops.hand_backs
         for term in terms:
-            if self.hand_backs > hand_backs or not isinstance(term, np.ndarray | np.generic):
+            if self.loops.hand_backs > hand_backs or not isinstance(term, np.ndarray | np.generic):
                 self.flush()
-                self.is_retreating = True
+                self.loops.is_retreating = True
                 try:
                     return sum(chain([term], terms), total)
                 finally:
-                    self.is_retreating = False
+                    self.loops.is_retreating = False
             total = self.operate(place, operator.add, total, term)()
             del term  # or it would be stored
         return total
 
     def turns(self, place: Place) -> Passes:
         """The passes of a `while` loop, which go on until `stop`."""
-        return Passes(self, place, repeat(()))
+        return Passes(self.loops, place, repeat(()))
 
     def stop(self) -> None:
-        self.stopping = True
+        self.loops.stopping = True
 
     def handed_back(self) -> bool:
         return self.rest() != ()

@@ -10,7 +10,7 @@ from signal import SIGINT
 from types import FrameType
 from typing import Any
 
-from nbtensor.capture.flushing import Flushing
+from nbtensor.capture.pending import Pending
 
 __tracebackhide__ = True
 
@@ -26,8 +26,8 @@ class Interrupts:
     reminders = 0  # signals that the timer sent, which are not the user's
     can_abandon = False  # the recorder has handed its work over, so stopping leaves it in order
 
-    def __init__(self, hooks: Flushing) -> None:
-        self.hooks = hooks
+    def __init__(self, pending: Pending) -> None:
+        self.pending = pending
 
     def install(self) -> None:
         if callable(handler := _signal.getsignal(SIGINT)):
@@ -47,19 +47,19 @@ class Interrupts:
         assert self.previous is not None
         if self.reminders:
             self.reminders -= 1
-        elif self.is_overdue or not (self.hooks.busy or self.hooks.recorder.nodes):  # a second one does not wait
+        elif self.is_overdue or not (self.pending.busy or self.pending.recorder.nodes):  # a second one does not wait
             self.stop_clock()
             self.previous(number, frame)
         else:
-            self.hooks.held_interrupt = self.offer
+            self.pending.held_interrupt = self.offer
             self.start_clock()
         self.offer()
 
     def offer(self) -> None:
         """A loop goes on to its next cut, whose kernel is compiled already. Any other stop would need a new one."""
-        if self.hooks.busy:
+        if self.pending.busy:
             self.abandon_if_overdue()
-        elif self.hooks.held_interrupt and (self.is_overdue or not self.hooks.recorder.nodes):
+        elif self.pending.held_interrupt and (self.is_overdue or not self.pending.recorder.nodes):
             self.deliver()
 
     def deliver(self) -> None:
@@ -77,7 +77,7 @@ class Interrupts:
             self.timer.start()
 
     def stop_clock(self) -> None:
-        timer, self.timer, self.hooks.held_interrupt = self.timer, None, None
+        timer, self.timer, self.pending.held_interrupt = self.timer, None, None
         if timer is not None:
             timer.cancel()
             timer.join()

@@ -11,7 +11,7 @@ import numpy as np
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import holds_array
-from nbtensor.capture.calls.entry import ENTRIES
+from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.calls.selections import run_on_selections
 from nbtensor.capture.declined import Declined, UnfilledError
@@ -31,6 +31,11 @@ class Recorder(Recording):
     def knows(self, function: object) -> bool:
         """Whether the function is in the table. If not, calling it is a foreign call."""
         return entry_for(_unbound(function, ())[0]) is not None
+
+    def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
+        """The entry that `apply` would run, and the arguments that it would get."""
+        function, args = _unbound(function, args)
+        return entry_for(function), args
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""

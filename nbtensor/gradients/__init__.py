@@ -12,7 +12,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.sources import source_of
 from nbtensor.capture.syntax import this_thread
@@ -22,7 +23,8 @@ from nbtensor.gradients.reverse import gradients
 from nbtensor.gradients.tape import Tape
 from nbtensor.gradients.traced import Traced
 from nbtensor.ir import Ops, UOp
-from nbtensor.runs.session import Session, Settings, outside
+from nbtensor.runs.session import Session, outside
+from nbtensor.runs.settings import Settings
 from nbtensor.table.value import PART_TYPES, Value
 
 __all__ = ["detach", "grad", "value_and_grad"]
@@ -45,8 +47,8 @@ class _Harmless(Capturable, Generic[Parameters, Result]):
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         return self._function(*args, **kwargs)
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        return [hooks.with_recorder(place, partial(self._function, *args, **kwargs))].pop
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        return [hooks.pending.with_recorder(place, partial(self._function, *args, **kwargs))].pop
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -96,9 +98,9 @@ class Gradient(Capturable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         hooks = this_thread.hooks
-        if hooks is not None and isinstance(hooks.recorder, Tape):
+        if hooks is not None and isinstance(hooks.pending.recorder, Tape):
             try:
-                return self._differentiate(hooks, hooks.recorder.site.place, args, kwargs)
+                return self._differentiate(hooks, hooks.pending.recorder.site.place, args, kwargs)
             finally:
                 hooks.flush()
         code = getattr(inspect.unwrap(self._function), "__code__", None)
@@ -106,7 +108,7 @@ class Gradient(Capturable):
         with Session(Settings(hooks and hooks.listener.device_name), place.source) as session:
             return self._differentiate(session.hooks, place, args, kwargs)
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         return partial(self._differentiate, hooks, place, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,8 +120,8 @@ class Gradient(Capturable):
     def _differentiate(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not all(-len(args) <= number < len(args) for number in self._numbers):
             raise TypeError(f"argnums is {self._argnums}, but {len(args)} arguments were given by position")
-        if isinstance(hooks.recorder, Tape):
-            return self._on_tape(hooks, hooks.recorder, place, args, kwargs)
+        if isinstance(hooks.pending.recorder, Tape):
+            return self._on_tape(hooks, hooks.pending.recorder, place, args, kwargs)
         with _taping(hooks, place) as tape:
             result = self._on_tape(hooks, tape, place, args, kwargs)
         return _mapped(partial(_released, hooks), result)
@@ -133,7 +135,7 @@ class Gradient(Capturable):
             step = hooks.call(place, self._function, *(watched.pop(at, arg) for at, arg in enumerate(args)), **kwargs)
             result = _one_number(tape, step())
             inputs = tuple(tape.inputs[outer_inputs:])
-            tape.place = hooks.site(place)
+            tape.place = hooks.pending.site(place)
             values = dict(zip(inputs, _gradients(tape, tape.value_of(result._array), inputs), strict=True))
         except ValueError as error:  # NumPy reports any failure to convert an element as one of these
             raise error.__cause__ if isinstance(error.__cause__, FallbackError) else error from error.__cause__
@@ -148,16 +150,16 @@ class Gradient(Capturable):
 @contextmanager
 def _taping(hooks: Hooks, place: Place) -> Iterator[Tape]:
     """Puts a tape in the recorder's place. Every loop and call is then recorded, however little work it does."""
-    hooks.flush_pending()
-    recorder, strict = hooks.recorder, hooks.strict
-    recorder.place = hooks.site(place)
-    tape = hooks.recorder = Tape(recorder)
-    hooks.strict = True
+    hooks.pending.flush()
+    recorder, strict = hooks.pending.recorder, hooks.pending.strict
+    recorder.place = hooks.pending.site(place)
+    tape = hooks.pending.recorder = Tape(recorder)
+    hooks.pending.strict = True
     try:
         yield tape
     finally:
-        hooks.recorder, hooks.strict = recorder, strict
-        hooks.with_recorder(None, tape.close)
+        hooks.pending.recorder, hooks.pending.strict = recorder, strict
+        hooks.pending.with_recorder(None, tape.close)
 
 
 def _watched(tape: Tape, leaf: Any) -> Any:

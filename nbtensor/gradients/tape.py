@@ -15,6 +15,7 @@ import numpy as np
 from nbtensor.capture.arrays.layout import layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Span, address, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
+from nbtensor.capture.calls.entry import Entry
 from nbtensor.capture.calls.pandas_columns import involves_pandas
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.places import Site
@@ -49,7 +50,7 @@ class Tape(Recorder):
     def __init__(self, outer: Recorder) -> None:
         super().__init__(outer.launch, outer.strict, outer.fall_back)
         self.outer: Recorder | None = outer
-        self.memory, self.place, self.work, self.peeks = outer.memory, outer.place, outer.work, outer.peeks
+        self.memory, self.place, self.work = outer.memory, outer.place, outer.work
         self.nodes, self.defers_scalars = 1, True  # no nodes would mean that the graph can be dropped
         self.inputs: list[UOp] = []  # of the differentiations that are under way
         self._watched = 0
@@ -76,7 +77,7 @@ class Tape(Recorder):
         values = runnable((*(block.value for block in blocks), *recorded), self._known)
         for block, value in zip(blocks, values, strict=False):
             block.value = value
-        outer.work, outer.peeks = self.work, self.peeks
+        outer.work = self.work
         for value, outer.place in zip(values[len(blocks) :], places, strict=True):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
@@ -133,6 +134,11 @@ class Tape(Recorder):
         result = self._recorded(function, args, kwargs or {}, seen)
         # The call as it was written comes back by way of `call`, if it needs the values of traced arrays at all.
         return result._replace(is_fallback=False) if seen and type(result) is Declined else result
+
+    def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
+        if (translate := FORWARDED.get(id(function))) is not None:
+            function, args = translate(*args)
+        return super().entry_of(function, args)
 
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
         """NumPy's random functions write to arguments, and take a stand-in for a list, whose rows are no views."""
@@ -224,7 +230,6 @@ class Tape(Recorder):
         arrays = {value: np.empty(value.shape, value.dtype) for value in wanted}
         if wanted:
             stores = tuple((Value(*value.parts), None) for value in runnable(wanted, self._known))
-            self.peeks += 1
             self.launch(batch_of(self.memory, stores, list(arrays.values()), [(v, self.place) for v, _ in stores]))
         for value, array in arrays.items():
             self._known.update(zip(value.parts, self.value_of(array).parts, strict=True))
@@ -258,5 +263,4 @@ class Tape(Recorder):
             if copy is None or copy.dtype != now.dtype or not np.array_equal(copy.view(np.uint8), now.view(np.uint8)):
                 copy = self._copies[key] = now.copy()
             self.memory.move(slot, Span(copy, address(copy), layout_of(copy.shape, copy.strides, copy.dtype)))
-            self.peeks += 1
         self._safe_spans = len(spans)

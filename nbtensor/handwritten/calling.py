@@ -28,7 +28,6 @@ class Calls:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.faults: list[UOp] = []
-        recorder.peeks += 1  # a trace may depend on anything, so `jit` must not repeat this work without its Python
 
     def inputs(self, arrays: Sequence[Array]) -> list[UOp]:
         """All of them at once, because a flush for one would spoil the nodes of those before it."""

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nbtensor.capture.harmless import is_inert
-from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 from nbtensor.handwritten.calling import Calls
@@ -65,7 +66,7 @@ class Operator(Capturable):
             call.pullback = call.pullback if call.pullback.gradients(tensors) is not None else None
         return call
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         return _call_in_a_capture.join(hooks, place, (self, *args), kwargs)
 
     def _call(self, arguments: Sequence[Any], constants: Mapping[str, Any]) -> Call:

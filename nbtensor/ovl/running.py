@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from nbtensor.backends import find
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.program import Options
@@ -20,7 +21,8 @@ from nbtensor.handwritten.calling import Array, Calls
 from nbtensor.ir import Ops
 from nbtensor.ovl.lazy import nodes_of, outputs_among
 from nbtensor.runs.fusing import fusing
-from nbtensor.runs.session import Session, Settings, State, outside
+from nbtensor.runs.session import Session, outside
+from nbtensor.runs.settings import Settings, State
 
 MERGING_LEVEL = 3
 _LANGUAGES = {"cpp": "cpu", "cuda": "gpu"}
@@ -56,8 +58,8 @@ class _Evaluate(Capturable):
             arrays: list[Array] = recorded.join(session.hooks, outside("evaluate"), (output_list, opt_level), {})()
             return arrays
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        def joined(output_list: Any, target_language: str | None = None, opt_level: int = 3) -> Step:
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        def joined(output_list: Any, target_language: str | None = None, opt_level: int = 3) -> Action:
             if target_language is not None and _device_name(target_language) != hooks.listener.device_name:
                 return hooks.foreign(self, *args, **kwargs)
             return recorded.join(hooks, place, (output_list, opt_level), {})

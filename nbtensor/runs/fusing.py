@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from nbtensor.capture.flushing import OPERATION_COST
-from nbtensor.capture.hooks import Capturable, Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
 from nbtensor.capture.syntax import this_thread
-from nbtensor.runs.session import Session, Settings, outside
+from nbtensor.capture.tally import OPERATION_COST
+from nbtensor.runs.session import Session, outside
+from nbtensor.runs.settings import Settings
 
 __tracebackhide__ = True
 
@@ -34,15 +36,15 @@ class Fusing(Capturable, Generic[Parameters, Result]):
         self.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if (hooks := this_thread.hooks) is not None and hooks.recorder.defers_scalars:  # under `grad`
-            return hooks.flushed(self.join(hooks, hooks.recorder.place.place, args, kwargs)())  # type: ignore[no-any-return]
+        if (hooks := this_thread.hooks) is not None and hooks.pending.recorder.defers_scalars:  # under `grad`
+            return hooks.flushed(self.join(hooks, hooks.pending.recorder.place.place, args, kwargs)())  # type: ignore[no-any-return]
         with Session(Settings(), source="") as session:
             result: Result = self.join(session.hooks, outside(self.__name__), args, kwargs)()
             return result
 
-    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        hooks.cost += OPERATION_COST
-        return [hooks.with_recorder(place, hooks.recorder.invoke, self.record, args, kwargs)].pop
+    def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        hooks.pending.cost += OPERATION_COST
+        return [hooks.pending.with_recorder(place, hooks.pending.recorder.invoke, self.record, args, kwargs)].pop
 
     def __reduce__(self) -> str:
         return self.__name__

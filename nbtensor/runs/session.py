@@ -1,69 +1,25 @@
-"""One capture, from start to finish: its settings, the launch of each batch, and what it leaves on the `Run`."""
+"""One capture, from start to finish: joins the hooks, a launcher and Dask."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable, MutableMapping
-from dataclasses import dataclass, replace
-from functools import partial
-from time import perf_counter
+from collections.abc import MutableMapping
+from dataclasses import replace
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
-import numpy as np
-
-from nbtensor.backends import Device, find
-from nbtensor.backends.handover import prepare_or_hand_over
-from nbtensor.capture import faults
-from nbtensor.capture.batch import Batch
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.hooks import Hooks
-from nbtensor.capture.interrupts import Interrupts
-from nbtensor.capture.places import Place, Site
-from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.places import Place
 from nbtensor.capture.syntax import this_thread
-from nbtensor.codegen.program import Options, ScheduleError
-from nbtensor.errors import FallbackError, clear_our_frames, hide_our_frames
-from nbtensor.ir.evaluate import evaluate
-from nbtensor.ir.rewrite import Rule
-from nbtensor.ir.simulation import TargetTextError
-from nbtensor.runs import check
-from nbtensor.runs.naming import variables_of
-from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
-
-if TYPE_CHECKING:
-    from nbtensor.runs.cluster import Fuser
+from nbtensor.errors import hide_our_frames
+from nbtensor.runs.launcher import Launcher, Variables
+from nbtensor.runs.settings import Settings
 
 __tracebackhide__ = True
-
-Variables = Callable[[], Iterable[tuple[str, object]]]
-
-
-@dataclass(frozen=True)
-class Settings:
-    device: str | None = None  # None follows the default
-    strict: bool = False
-    check: bool = False
-    options: Options = Options()  # noqa: RUF009 (it is frozen)
-
-
-class State:
-    """What outlasts a session."""
-
-    default_device = "cpu"
-    rules: tuple[Rule, ...] = ()
-    last_run: Run | None = None
 
 
 class Session:
     """While it is open, rewritten code on this thread records into it. On closing, it fills what is pending."""
-
-    launches = graphs = 0
-    is_last_run = True
-    fuser: Fuser | None = None
-    faults: faults.Faults | None = None
-    observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
-    uncompilable: frozenset[object] = frozenset()
 
     def __init__(
         self,
@@ -73,196 +29,46 @@ class Session:
         namespace: MutableMapping[str, Any] | None = None,
         hooks: type[Hooks] = Hooks,
     ) -> None:
-        """`variables` gives the names that inputs may go by. Abandoned results are deleted from `namespace`."""
-        if State.rules:
-            settings = replace(settings, options=replace(settings.options, rules=State.rules))
-        self.variables, self.namespace = variables, namespace
-        self.device: Device = find(settings.device or State.default_device)
-        self.device_name = self.device.name
-        self.run = Run(self.device, settings.options, source)
-        if settings.check:
-            self.run._differences = {}
-        self.hooks = hooks(Recorder(self.launch, settings.strict, self.fall_back), self, source, settings.strict)
-        self.interrupts = Interrupts(self.hooks)
-        self.adopt(settings)
-
-    def adopt(self, settings: Settings) -> None:
-        self.settings, recorder = settings, self.hooks.recorder
-        self.hooks.strict = recorder.strict = settings.strict
-        recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
+        self.launcher = launcher = Launcher(settings, source, variables, namespace)
+        self.run, self.hooks = launcher.run, hooks(launcher.pending, launcher, _OnDask(launcher))
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks
-        self.interrupts.install()
-        self.start = perf_counter()
+        self.launcher.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
-            if isinstance(error, KeyboardInterrupt):
-                self.interrupts.start_clock()
-                clear_our_frames(traceback)
-            self.hooks.flush_pending()
+            self.launcher.__exit__(kind, error, traceback)
         except BaseException as late:
             error = late
             raise
         finally:
-            self.run._seconds = perf_counter() - self.start
             this_thread.hooks = self.outer
-            if self.is_last_run:
-                State.last_run = self.run
-            self.interrupts.remove()
-            self.hooks.kept.clear()
-            del self.hooks, self.interrupts  # both lead back here, and a cycle would have to wait for the collector
-            self.variables, self.namespace, self.observer, self.fuser = tuple, None, None, None
+            del self.hooks, self.outer
             if error is not None:
                 hide_our_frames(error)
             del error  # or it and this frame would keep each other alive
 
-    # What the hooks report
 
-    def fall_back(self, site: Site, reason: str) -> None:
-        if site.place.source is not self.run._source:
-            reason += f" (line {site.place.line} of {site.place.function})"
-        fallback = Fallback(site.line, reason)
-        if len(self.run._fallbacks) < MOST_FALLBACKS:
-            self.run._fallbacks.setdefault(fallback, site)
-        if self.settings.strict:
-            self.complain(FallbackError(f"{fallback}. Without strict, NumPy would do this work."))
+class _OnDask:
+    """Fuses the operations of one run on Dask arrays."""
 
-    def fail(self, error: Exception) -> None:
-        site = self.hooks.recorder.place
-        assert isinstance(site, Site)
-        reason = f"nbtensor failed to compile this ({type(error).__name__}: {error})"
-        if self.settings.strict:
-            self.complain(FallbackError(f"line {site.line}: {reason}"), cause=error)
-        else:
-            self.fall_back(site, reason)
-            message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
-            self.hooks.when_free(partial(warnings.warn, message, RuntimeWarning))
+    fuser: Any = None
 
-    def strictly(self, call: Callable[[], Any]) -> Any:
-        self.adopt(replace(before := self.settings, strict=True))
-        try:
-            return call()
-        finally:
-            self.adopt(before)
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
 
-    def on_dask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
+    def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], declined: Declined) -> Any:
         from nbtensor.runs.cluster import Fuser  # late, as Dask is optional
 
-        self.fuser = self.fuser or Fuser(replace(self.settings, device=self.device_name))
+        self.fuser = self.fuser or Fuser(replace(self.launcher.settings, device=self.launcher.device_name))
         result = self.fuser.apply(function, args, kwargs, declined)
         if type(result) is not Declined:
-            self.run._fused_for_dask += 1
+            self.launcher.run._fused_for_dask += 1
         return result
-
-    def complain(self, error: Exception, cause: Exception | None = None) -> None:
-        error.__cause__ = cause
-        self.hooks.when_free(partial(_throw, error))
-
-    # Launching
-
-    def launch(self, batch: Batch) -> None:
-        """Fills the batch's arrays one way or another. Only an interrupt, or a lack of memory, leaves them unfilled."""
-        self.launches += 1
-        try:
-            self.interrupts.can_abandon = True
-            self.interrupts.abandon_if_overdue()
-            if (part := self.run._parts.get(batch.graph) or self.new_part(batch)) is None:
-                evaluate(batch.graph, batch.arrays, batch.scalars)
-            elif self.settings.check:
-                self.execute_and_check(part, batch)
-            else:
-                self.execute(part, batch)
-        except BaseException as error:
-            error.add_note(self.abandon(batch))
-            raise
-        finally:
-            self.interrupts.can_abandon = False
-
-    def new_part(self, batch: Batch) -> Part | None:
-        if batch.graph in self.uncompilable:
-            return None
-        self.graphs += 1
-        began = perf_counter()
-        try:
-            options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
-            executable, compiles = prepare_or_hand_over(self.device, find("cpu"), batch.graph, options)
-        except Exception as error:
-            self.uncompilable |= {batch.graph}
-            if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
-                self.complain(error.with_traceback(None))
-            else:
-                self.fail(error)
-            return None
-        self.run.compiles += compiles
-        self.run._compile_seconds += perf_counter() - began
-        if len(self.run._parts) == MOST_GRAPHS:
-            return Part(batch.graph, executable, batch.places, {})
-        if self.observer:
-            began = perf_counter()
-            self.observer(batch)
-            self.start += perf_counter() - began  # copying inputs is no part of the run's time
-        part = Part(batch.graph, executable, batch.places, variables_of(batch, self.variables()))
-        return self.run._parts.setdefault(batch.graph, part)
-
-    def execute(self, part: Part, batch: Batch) -> None:
-        began = perf_counter()
-        events = part.executable.run(batch.arrays, batch.scalars)
-        if not part.runs:
-            part.start, part.events = began - self.start, events
-        part.runs += 1
-        part.seconds += perf_counter() - began
-        if events and events[-1].kind == "fault":
-            self.warn_of_faults(batch, events[-1].number)
-
-    def warn_of_faults(self, batch: Batch, flags: int) -> None:
-        self.faults = self.faults or faults.Faults(lambda graph: find("cpu").prepare(graph, Options())[0].run)
-        try:
-            found = self.faults.explain(batch, flags)
-        except Exception:  # the results stand, and matter more than a warning
-            return
-        for message, place in reversed(found):
-            self.hooks.when_free(partial(faults.warn, message, place))
-
-    def execute_and_check(self, part: Part, batch: Batch) -> None:
-        began = perf_counter()
-        try:
-            expected = check.expected_results(batch)
-        except (MemoryError, TargetTextError) as error:
-            expected = {}
-            reason = "NumPy lacks the memory" if isinstance(error, MemoryError) else error
-            self.hooks.when_free(partial(warnings.warn, f"some results were not checked: {reason}", RuntimeWarning))
-        spent = part.seconds
-        self.execute(part, batch)
-        self.run._enter_differences(part, batch.arrays, expected)
-        self.start += perf_counter() - began - (part.seconds - spent)  # checking is no part of the run's time
-
-    def abandon(self, batch: Batch) -> str:
-        """Deletes the names of arrays that will never be filled, and says what was lost."""
-        stored = {store.src[0].slot for store in batch.graph.src}
-
-        def names_of(slots: Iterable[int]) -> list[str]:
-            targets = [batch.arrays[slot] for slot in slots]
-            values = self.variables() if self.namespace is None else self.namespace.items()
-            arrays = ((name, value) for name, value in values if type(value) is np.ndarray)
-            return sorted(name for name, array in arrays if any(np.may_share_memory(array, each) for each in targets))
-
-        message = "nbtensor stopped before its kernels finished."
-        if self.namespace is not None and (unfilled := names_of(stored & batch.fresh)):
-            for name in unfilled:
-                del self.namespace[name]
-            message += f" Deleted, because they were never filled: {', '.join(unfilled)}."
-        if overwritten := names_of(stored - batch.fresh):
-            message += f" Perhaps partly overwritten: {', '.join(overwritten)}."
-        return f"{message} Any other array that this work was to fill or change cannot be trusted."
 
 
 def outside(name: str) -> Place:
     """The place of work that no captured line asked for."""
     return Place("", 1, None, name)
-
-
-def _throw(error: Exception) -> NoReturn:
-    raise error

@@ -11,7 +11,8 @@ from nbtensor import ovl
 from nbtensor.codegen.program import Options
 from nbtensor.ir.evaluate import compute
 from nbtensor.ir.simulation import simulate
-from nbtensor.runs.session import Session, Settings, outside
+from nbtensor.runs.session import Session, outside
+from nbtensor.runs.settings import Settings
 
 ROWS, COLUMNS = 21, 12
 SCHEDULES = (None, "none", "lanes i 4", "unroll i 2; thread i 3", "lanes i 2; unroll i 2; thread i 1")

@@ -12,7 +12,7 @@ from nbtensor.backends import DeviceError, available, find
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.runs.measuring import CannotMeasure, Request, Variant, Workload, carry_out, rerun, tuning
 from nbtensor.runs.run import Run
-from nbtensor.runs.session import State
+from nbtensor.runs.settings import State
 from nbtensor.runs.verdict import Finding
 from nbtensor_widgets import outputs, view
 from nbtensor_widgets.detail import BRIEF, FULL

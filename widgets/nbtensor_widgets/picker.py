@@ -8,7 +8,7 @@ from ipywidgets import Button, Checkbox, HBox, VBox
 
 from nbtensor.backends import DeviceError, available, find
 from nbtensor.backends.choosing import driver_advice
-from nbtensor.runs.session import State
+from nbtensor.runs.settings import State
 from nbtensor_widgets import outputs, view
 
 

@@ -35,7 +35,6 @@ class Recording:
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
-        self.peeks = 0  # how often the values of arrays have been looked at; it never falls
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
         self.may_be_idle = False
         self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
@@ -62,7 +61,6 @@ class Recording:
 
     def contents_of(self, array: Array) -> Array:
         """A filled array that equals this one."""
-        self.peeks += 1
         return array if self.memory.is_filled(array) else self.compute(self.value_of(array))
 
     def note(self, value: Value) -> None:
@@ -98,7 +96,6 @@ class Recording:
         values = list(map(in_c_order, values))
         arrays = [np.empty(value.shape, value.dtype) for value in values]
         stores = tuple((value, None) for value in (*(block.value for block, _ in waiting), *values))
-        self.peeks += 1
         self.history += ((value, self.place) for value in values)
         self.launch(batch_of(self.memory, stores, [*(array for _, array in waiting), *arrays], self.history))
         for _, array in waiting:
@@ -166,7 +163,6 @@ class Recording:
             raise UnsupportedError("the target's elements overlap one another")
         copy = self.memory.allocate(*_laid_out(value, memory_order(window.strides)))
         self.flush()
-        self.peeks += 1
         target[...] = copy
 
 

@@ -26,7 +26,6 @@ def computed_now(recording: Recording, values: Sequence[Value], operands: Sequen
     if may_flush or any(block.slot is not None or block.refusal for block, _ in lasting):
         arrays = [recording.array_of(value) for value in values]
         recording.flush()
-        recording.peeks += 1
         return arrays
     for block in doomed:
         block.was_spared = True

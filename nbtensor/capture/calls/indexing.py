@@ -67,7 +67,6 @@ def getitem(recording: Recording, array: Any, key: Any) -> Any:
     picked = attempt(array.__getitem__, key)
     if type(picked) is np.ndarray:
         return picked
-    recording.peeks += 1
     if recording.memory.is_filled(array):
         return picked
     if recording.defers_scalars:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import length_hint
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nbtensor.capture.flushing import OPERATION_COST
+from nbtensor.capture.listener import Listener
+from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
-
-if TYPE_CHECKING:
-    from nbtensor.capture.hooks import Hooks
+from nbtensor.capture.tally import OPERATION_COST, Tally
 
 __tracebackhide__ = True
 
@@ -27,17 +26,33 @@ TOO_VARIED = "its passes keep changing shape, so each would need kernels of its 
 SUMMED = "`sum` is compiled only while its terms are recorded arrays"
 
 
-class Passes:
-    """The items for the recorded form of a loop. On stopping, it leaves those that remain with the hooks."""
+class Loops:
+    """What the recorded loops of one capture share."""
 
-    def __init__(
-        self, hooks: Hooks, place: Place, items: Iterator[Any], depth: int = 0, vectors: Sequence[Any] = ()
-    ) -> None:
-        """Each item is unpacked to that depth. Taking one reads an element of each of the vectors."""
-        self.hooks, self.place, self.items, self.depth, self.vectors = hooks, place, items, depth, vectors
+    remaining: Iterator[Any] | None = None  # the items of the loop that was last handed back
+    hand_backs = 0
+    stopping = False  # the condition of a `while` loop has failed
+    is_retreating = False  # every loop under way must hand its remaining passes back
+
+    def __init__(self, pending: Pending, listener: Listener) -> None:
+        self.pending, self.listener = pending, listener
+
+    def tally(self) -> Tally:
+        return Tally.of(self.pending, self.listener)
+
+    def fall_back(self, place: Place, reason: str) -> None:
+        self.listener.fall_back(self.pending.site(place), reason)
+
+
+class Passes:
+    """The items for the recorded form of a loop. On stopping, it leaves those that remain with `Loops`."""
+
+    def __init__(self, loops: Loops, place: Place, items: Iterator[Any], vectors: Sequence[Any] = ()) -> None:
+        """Taking an item reads an element of each of the vectors."""
+        self.loops, self.pending, self.place, self.items, self.vectors = loops, loops.pending, place, items, vectors
         self.started = False
-        self.first = self.last = hooks.tally()
-        self.earlier_nodes, self.graphs = hooks.recorder.nodes, hooks.listener.graphs
+        self.first = self.last = self.loops.tally()
+        self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
 
@@ -45,30 +60,29 @@ class Passes:
         return self
 
     def __next__(self) -> Any:
-        hooks = self.hooks
-        hooks.cost += OPERATION_COST
+        self.pending.cost += OPERATION_COST
         if self.started:
             self.cut()
-            reason = SUMMED if hooks.is_retreating else None if hooks.stopping or hooks.strict else self.verdict()
+            goes_on = self.loops.stopping or self.pending.strict
+            reason = SUMMED if self.loops.is_retreating else None if goes_on else self.verdict()
             if reason and self.has_more():
                 self.hand_back(reason)
                 raise StopIteration
         self.started = True
         try:
-            item = self.step()
+            return self.step()
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
-                hooks.flush_pending()
-            hooks.remaining = None
+                self.pending.flush()
+            self.loops.remaining = None
             raise
-        return hooks.unpacked(item, self.depth) if self.depth else item
 
     def step(self) -> Any:
-        if self.hooks.stopping:
-            self.hooks.stopping = False
+        if self.loops.stopping:
+            self.loops.stopping = False
             raise StopIteration
         if self.vectors:
-            self.hooks.fill(self.vectors)
+            self.pending.fill(self.vectors)
         return next(self.items)
 
     def has_more(self) -> bool:
@@ -78,27 +92,27 @@ class Passes:
         return length_hint(self.items, 0)
 
     def cut(self) -> None:
-        self.hooks.recorder.end_pass()
-        nodes = self.hooks.recorder.nodes
+        self.pending.recorder.end_pass()
+        nodes = self.pending.recorder.nodes
         if nodes < self.earlier_nodes:
             self.earlier_nodes = 0
         own = nodes - self.earlier_nodes
         self.uncut_passes = self.uncut_passes + 1 if own else 0
         if self.is_piling_up(own):
-            self.hooks.recorder.recomputes, self.new_graphs, own = False, -1, CUT
+            self.pending.recorder.recomputes, self.new_graphs, own = False, -1, CUT
         if own >= CUT or (own >= EVEN_CUT and (left := self.passes_left()) and left % self.uncut_passes == 0):
-            self.hooks.flush_pending()
+            self.pending.flush()
             self.cuts += 1
             self.earlier_nodes = self.uncut_passes = 0
 
     def is_piling_up(self, nodes: int) -> bool:
         """Whether each pass takes a scalar from all the pending work of those before it, in a graph of its own."""
-        graphs, self.graphs = self.graphs, self.hooks.listener.graphs
-        return nodes > 0 and self.uncut_passes > 1 and self.graphs > graphs and self.hooks.recorder.recomputes
+        graphs, self.graphs = self.graphs, self.loops.listener.graphs
+        return nodes > 0 and self.uncut_passes > 1 and self.graphs > graphs and self.pending.recorder.recomputes
 
     def verdict(self) -> str | None:
         """Why the passes to come should not be recorded, if the latest ones show that."""
-        before, now = self.last, self.hooks.tally()
+        before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
         self.small_passes = 0 if now.repays(before) else self.small_passes + 1
         self.odd_passes = 0 if size in self.sizes else self.odd_passes + 1
@@ -113,18 +127,18 @@ class Passes:
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
 
     def hand_back(self, reason: str) -> None:
-        self.hooks.flush()
-        self.hooks.hand_backs += 1
-        if self.hooks.recorder.work > self.first.work:
-            self.hooks.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
-        self.hooks.remaining = self.items
+        self.pending.flush()
+        self.loops.hand_backs += 1
+        if self.pending.recorder.work > self.first.work:
+            self.loops.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
+        self.loops.remaining = self.items
 
 
 class ForeignPasses(Passes):
     """Over an iterator that may run any code when it steps, and when it is dropped."""
 
     def step(self) -> Any:
-        self.hooks.flush()
+        self.pending.flush()
         return next(self.items)
 
     def has_more(self) -> bool:
@@ -134,4 +148,4 @@ class ForeignPasses(Passes):
         return 0
 
     def __del__(self) -> None:
-        self.hooks.kept.append(self.items)
+        self.pending.kept.append(self.items)

@@ -21,7 +21,7 @@ from nbtensor.capture.declined import Declined
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.runs.cluster import reductions
 from nbtensor.runs.cluster.expressions import Expression, compiled
-from nbtensor.runs.session import Settings
+from nbtensor.runs.settings import Settings
 from nbtensor.table.unsupported import UnsupportedError
 
 Function = Callable[..., Any]

@@ -12,8 +12,8 @@ from dask.base import tokenize
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.recorder import Recorder
-from nbtensor.runs.cluster.formula import Formula, Named, Step
-from nbtensor.runs.session import Settings
+from nbtensor.runs.cluster.formula import Formula, Named, Operation
+from nbtensor.runs.settings import Settings
 from nbtensor.table.unsupported import UnsupportedError
 
 
@@ -22,7 +22,7 @@ class Expression(NamedTuple):
     shape: tuple[Any, ...]  # a length that Dask does not know is NaN
     dtype: np.dtype[Any]
     inputs: Mapping[str, Any]  # Dask arrays, by name
-    steps: Mapping[str, Step]
+    steps: Mapping[str, Operation]
     folded: frozenset[int] = frozenset()  # the axes, counted from the end, that a step reduces within each block
 
     @staticmethod
@@ -59,7 +59,7 @@ class Expression(NamedTuple):
 def applied(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Expression:
     """The expression after one more step. Its shape is that of the operands, broadcast."""
     operands = [arg for arg in args if type(arg) is Expression]
-    step = Step(function, tuple(Named(arg.name) if type(arg) is Expression else arg for arg in args), kwargs)
+    step = Operation(function, tuple(Named(arg.name) if type(arg) is Expression else arg for arg in args), kwargs)
     name = f"uop-{function.__name__.strip('_')}-{tokenize(function, repr(step[1:]))}"
     return Expression(
         name,

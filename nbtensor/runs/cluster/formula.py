@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nbtensor.runs.session import Session, Settings, outside
+from nbtensor.capture.hooks import Hooks
+from nbtensor.capture.places import Place
+from nbtensor.runs.launcher import Launcher
+from nbtensor.runs.settings import Settings
 
 
 class Named(NamedTuple):
@@ -15,7 +18,7 @@ class Named(NamedTuple):
     name: str
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
@@ -30,18 +33,19 @@ class Formula:
     """Called with one block of each input, it gives the result of its last step."""
 
     inputs: tuple[str, ...]
-    steps: Mapping[str, Step]  # by the name of the result, in order
+    steps: Mapping[str, Operation]  # by the name of the result, in order
     settings: Settings
 
     def __call__(self, *blocks: Any) -> Any:
         values = dict(zip(self.inputs, blocks, strict=True))
         last_readers = {source: name for name, step in self.steps.items() for source in step.reads}
-        session, place = Session(self.settings, source=""), outside("Dask block")
-        session.is_last_run = False  # with Dask's threads, it would take the place of the user's own
-        with session:
+        launcher, place = Launcher(self.settings, source=""), Place("", 1, None, "Dask block")
+        launcher.is_last_run = False  # with Dask's threads, it would take the place of the user's own
+        hooks = Hooks(launcher.pending, launcher)
+        with launcher:
             for name, step in self.steps.items():
                 args = [values[arg.name] if type(arg) is Named else arg for arg in step.args]
-                values[name] = session.hooks.call(place, step.function, *args, **step.kwargs)()
+                values[name] = hooks.call(place, step.function, *args, **step.kwargs)()
                 del args
                 for source in set(step.reads):
                     if last_readers[source] == name:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.runs.cluster.expressions import Expression, applied, compiled
-from nbtensor.runs.session import Settings
+from nbtensor.runs.settings import Settings
 from nbtensor.table.unsupported import UnsupportedError
 
 FOLDS = ("sum", "prod", "any", "all", "nansum", "nanprod")  # these have a value for an empty block

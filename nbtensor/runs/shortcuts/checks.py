@@ -9,13 +9,23 @@ import dis
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from itertools import islice, pairwise
 from operator import attrgetter, is_, itemgetter, methodcaller
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.harmless import ABSENT, ATOMS, class_attribute, has_generic_lookup, is_inert
+from nbtensor.capture.harmless import (
+    ABSENT,
+    ATOMS,
+    CONTAINERS,
+    Deferring,
+    can_get,
+    class_attribute,
+    has_generic_lookup,
+    is_inert,
+)
 from nbtensor.capture.hooks import Capturable
 from nbtensor.capture.syntax import nested_code
 
@@ -24,6 +34,7 @@ Function = Callable[[Any], Any]
 MOST_CHECKS = 256
 _TOLD_BY_VALUE = ATOMS - {complex, np.complex64, np.complex128, np.clongdouble, range}
 _CONSTANTS = (type, ModuleType, FunctionType, np.ufunc, np.dtype, type(np.sum))
+_FIXED_ATTRIBUTES = ATOMS | CONTAINERS | {np.ufunc}  # but not their subclasses
 _HEAP_TYPE = 1 << 9
 
 
@@ -69,24 +80,39 @@ class Survey:
         self.mutables: list[int] = []
         self.constants: list[object] = []
         self.attributes: set[tuple[int, str]] = set()
+        self.functions: set[int] = set()  # the ids of those that were looked into
+        self.inner_code: set[CodeType] = set()  # of the functions that they may define
+        self.asks_identity = False
         for number in range(len(roots)):
             self.add(0, itemgetter(number))
 
     def checks(self) -> Checks:
         """Only for a call that left everything as it found it."""
-        mutables = tuple(self.mutables)
+        everything = (at for at, value in enumerate(self.found) if type(value) is not MethodType)
+        mutables = tuple(everything if self.asks_identity else self.mutables)
         checks = Checks(tuple(self.each), mutables, _sharing(self.found, mutables), tuple(self.constants))
         now = checks.passed(self.found[0])
         if now is None or not all(is_(now[position], self.found[position]) for position in mutables):
             raise UnrepeatableError
         return checks
 
-    def attribute(self, holder: object, name: str) -> None:
-        if (position := self.positions.get(id(holder))) is None or not hasattr(holder, name):
+    def is_new(self, value: object) -> bool:
+        """Whether the call made it. All that the call could reach beforehand has been found."""
+        return id(value) not in self.positions
+
+    def covers(self, function: FunctionType) -> bool:
+        """Whether the checks describe all the variables that it reads."""
+        return function.__code__ in self.inner_code if self.is_new(function) else id(function) in self.functions
+
+    def attribute(self, holder: Any, name: str) -> None:
+        if type(holder) in _FIXED_ATTRIBUTES or (issubclass(type(holder), np.dtype) and holder.names is None):
+            return
+        position, get = self.positions.get(id(holder)), partial(_stored_attribute, name)
+        if position is None or get(holder) is ABSENT:
             raise UnrepeatableError
         if (position, name) not in self.attributes:
             self.attributes.add((position, name))
-            self.add(position, attrgetter(name))
+            self.add(position, get)
 
     def add(self, holder: int, get: Function, describe: Function | None = None) -> int:
         value, position = get(self.found[holder]), len(self.found)
@@ -121,6 +147,7 @@ class Survey:
         if issubclass(kind, _CONSTANTS) or value is ABSENT or _is_module_builtin(value):
             return id
         is_plain = has_generic_lookup(value) and class_attribute(kind, "__getattr__") is ABSENT
+        is_plain = is_plain and not issubclass(kind, Deferring)
         if is_plain and (kind.__flags__ & _HEAP_TYPE or kind is SimpleNamespace) and not hasattr(kind, "__array__"):
             return type
         raise UnrepeatableError
@@ -140,6 +167,11 @@ class Survey:
                 self.add(position, attrgetter(name))
 
     def _look_inside_function(self, position: int, function: FunctionType) -> None:
+        self.functions.add(id(function))
+        self.inner_code.update(islice(nested_code(function.__code__), 1, None))
+        self.asks_identity |= _asks_identity(function.__code__)
+        if self.asks_identity and self.free:  # those are copies
+            raise UnrepeatableError
         self.add(position, attrgetter("__code__"), id)
         if function.__defaults__:  # any that are added later can only mend a call that failed
             self.add(position, attrgetter("__defaults__"))
@@ -185,6 +217,13 @@ def _is_module_builtin(value: Any) -> bool:
     return type(value) is BuiltinFunctionType and type(value.__self__) in (ModuleType, type(None))
 
 
+def _stored_attribute(name: str, holder: object) -> Any:
+    """A check must not run a property that a class has gained since."""
+    if type(holder) is ModuleType:
+        return holder.__dict__.get(name, ABSENT)
+    return getattr(holder, name, ABSENT) if can_get(holder, name) else ABSENT
+
+
 def _in_closure(number: int, function: Any) -> Any:
     try:
         return function.__closure__[number].cell_contents
@@ -194,5 +233,14 @@ def _in_closure(number: int, function: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> tuple[str, ...]:
-    instructions: Iterator[dis.Instruction] = (i for inner in nested_code(code) for i in dis.get_instructions(inner))
-    return tuple(dict.fromkeys(each.argval for each in instructions if each.opname.endswith("_GLOBAL")))
+    return tuple(dict.fromkeys(each.argval for each in _instructions(code) if each.opname == "LOAD_GLOBAL"))
+
+
+@lru_cache(maxsize=1024)
+def _asks_identity(code: CodeType) -> bool:
+    """Whether `is` may tell apart two numbers, strings or tuples that are equal."""
+    return any(each.opname == "IS_OP" and last.opname != "LOAD_CONST" for last, each in pairwise(_instructions(code)))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    return (each for inner in nested_code(code) for each in dis.get_instructions(inner))

@@ -1,22 +1,26 @@
-"""Hooks that watch a call while they record it. Whatever a shortcut could not repeat, they count as an escape."""
+"""Hooks that watch a call while they record it, and give up at anything that `safe.py` does not list."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from types import BuiltinMethodType
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from nbtensor.capture import harmless
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.calls.arguments import operand
+from nbtensor.capture.calls.arguments import holds_array, operand
 from nbtensor.capture.calls.defined import Defined
-from nbtensor.capture.calls.entry import ENTRIES
+from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.ufuncs import InPlace
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, FEW, NUMBERS
-from nbtensor.capture.hooks import Hooks, Step
+from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
+from nbtensor.runs.shortcuts import safe
 from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError, finite_float
 from nbtensor.runs.shortcuts.shortcut import Shortcut, quietly
 from nbtensor.runs.shortcuts.writing import Calculation, Writer
@@ -26,7 +30,6 @@ __tracebackhide__ = True
 MOST_EVENTS = 64
 MOST_BYTES_HELD = 1 << 24  # a shortcut frees no array before its end, and large work has little to gain from one
 
-_FIXED_ATTRIBUTES: tuple[type, ...] = (*ATOMS, *CONTAINERS, np.ufunc, np.dtype)
 _ONLY_ELEMENT = operator.itemgetter(())
 
 
@@ -36,19 +39,20 @@ class Witness(Hooks):
     Only arithmetic and kernels may depend on one. It is known by its identity, so each must be an object of its own.
     """
 
+    survey: Survey | None = None  # None once it has given up
+
     def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
         """Gives the arguments and keywords to make the call with."""
         self.events: list[Batch | Calculation] = []
         self.late: list[Any] = []
-        self.survey: Survey | None = None
-        self.bytes_held = self.explained_peeks = 0
-        self.launch, self.recorder.launch = self.recorder.launch, self.watch_launch
+        self.bytes_held, given, recorder = 0, (args, kwargs), self.pending.recorder
+        self.launch, recorder.launch = recorder.launch, self.watch_launch
         if floats_change:
             args, kwargs = tuple(map(self.freed, args)), {name: self.freed(arg) for name, arg in kwargs.items()}
         try:
             self.survey = Survey((function, args, kwargs), self.is_users, self.late)
         except UnrepeatableError:
-            self.escapes += 1
+            return given
         return args, kwargs
 
     def freed(self, argument: Any) -> Any:
@@ -59,27 +63,39 @@ class Witness(Hooks):
 
     def shortcut(self, result: Any) -> Shortcut:
         """How to repeat the call that gave this result. Raises UnrepeatableError if it cannot be done."""
-        if self.escapes or self.survey is None or self.recorder.peeks != self.explained_peeks:
+        if self.survey is None:
             raise UnrepeatableError
         return Writer(self.survey, self.late).shortcut(self.events, result)
 
-    def let_go(self) -> None:
-        self.survey, self.events, self.recorder.launch = None, [], self.launch
+    def give_up(self) -> None:
+        """It lets go of the call's objects, as unknown code can tell whether one is still held."""
+        self.survey, self.events, self.late = None, [], []
+
+    def end(self) -> None:
+        self.give_up()
+        self.pending.recorder.launch = self.launch
+
+    def require(self, is_safe: bool) -> None:
+        if not is_safe:
+            self.give_up()
 
     def watch_launch(self, batch: Batch) -> None:
-        self.escapes += self.bytes_held > MOST_BYTES_HELD
+        self.require(self.bytes_held <= MOST_BYTES_HELD)
         self.bytes_held += sum(batch.arrays[slot].nbytes for slot in batch.fresh)
         self.note(batch)
         self.launch(batch)
 
     def note(self, event: Batch | Calculation) -> None:
-        self.escapes += len(self.events) == MOST_EVENTS
-        self.events = [] if self.escapes else [*self.events, event]
-        if type(event) is Calculation and not self.escapes:
-            self.late.append(event.result)
+        self.require(len(self.events) < MOST_EVENTS)
+        if self.survey:
+            self.events.append(event)
+            if type(event) is Calculation:
+                self.late.append(event.result)
 
     def is_late(self, value: Any, depth: int = 3) -> bool:
         """Whether it is a late number, or may hold one."""
+        if not self.late:
+            return False
         if type(value) is slice:
             value = value.start, value.stop, value.step
         if type(value) not in CONTAINERS:
@@ -87,55 +103,83 @@ class Witness(Hooks):
         items = value.values() if type(value) is dict else value
         return not depth or len(items) > FEW or any(self.is_late(item, depth - 1) for item in items)
 
-    # Hooks
+    # The hooks that are safe for some arguments
 
-    def flush(self) -> None:
-        super().flush()
-        self.let_go()  # unknown code can tell whether an array is still held
+    def read(self, value: Any) -> Any:
+        self.require(not self.is_late(value))
+        return super().read(value)
+
+    def unpacked(self, value: Any, depth: int = 1) -> Any:
+        self.require(harmless.can_unpack(value, depth))
+        return super().unpacked(value, depth)
+
+    def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
+        self.require(harmless.vectors_read(iterable) == [])
+        return super().passes(place, iterable, depth)
+
+    def rest(self) -> Iterable[Any]:
+        self.require(self.loops.remaining is None)
+        return super().rest()
+
+    def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        if self.survey:
+            self.require(self.survey.covers(function) and safe.changes_only_its_own_variables(function.__code__))
+        return super().enter(place, function, args, kwargs)
+
+    def join(self, place: Place, function: Capturable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        self.require(bool(function.depends_on))
+        return super().join(place, function, args, kwargs)
 
     def number_in(self, array: Any) -> Any:
         number = super().number_in(array)
-        self.explained_peeks += 1
         self.note(Calculation(_ONLY_ELEMENT, (array,), number))
         return number
 
-    def read(self, value: Any) -> Any:
-        self.escapes += bool(self.late) and self.is_late(value)
-        return super().read(value)
-
-    def record(self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        if self.escapes:
+    def record(
+        self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Action:
+        if not self.survey:
             return super().record(place, function, args, kwargs)
-        rule, skipped = _rule_of(function)
-        if self.late:
-            readers = dict(enumerate(rule.positional[skipped:] if rule else ()))
-            settings = [arg for at, arg in enumerate(args) if readers.get(at) is not operand or not _is_float(arg)]
-            self.escapes += any(map(self.is_late, (*settings, *kwargs.values())))
-        events, step = len(self.events), super().record(place, function, args, kwargs)
-        if self.escapes or self.recorder.peeks == self.explained_peeks:
-            return step
-        batches = [event for event in self.events[events:] if type(event) is Batch]
-        cells = [each.originals[slot] for each in batches for slot in each.fresh if not each.originals[slot].ndim]
-        result, self.explained_peeks = step(), self.explained_peeks + 1
-        # Other entries of the table may go on to alter what the kernel gave.
-        self.escapes += not (rule and len(cells) == 1 and isinstance(result, np.number))
-        self.note(Calculation(_ONLY_ELEMENT, tuple(cells), result))
+        entry, given = self.pending.recorder.entry_of(function, args)
+        entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
+        self.require(entry is not None and self.is_recordable(entry, given, kwargs))
+        before, action = len(self.events), super().record(place, function, args, kwargs)
+        if not self.survey or entry is None:
+            return action
+        result, batches = action(), [event for event in self.events[before:] if type(event) is Batch]
+        if not batches:
+            self.require(safe.tells_form(entry) or _is_arrays(result) or not holds_array(given))
+        else:
+            cells = [each.originals[slot] for each in batches for slot in each.fresh if not each.originals[slot].ndim]
+            # A handler may go on to alter what the kernel gave.
+            self.require(isinstance(entry, Defined) and len(cells) == 1 and issubclass(type(result), np.number))
+            self.note(Calculation(_ONLY_ELEMENT, tuple(cells), result))
         return [result].pop
 
-    def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
-        if self.survey and not self.escapes:
-            try:
-                if self.late and any(map(self.is_late, (*args[function is operator.getitem :], *kwargs.values()))):
+    def is_recordable(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """A late number must become a variable of a kernel."""
+        readers = dict(enumerate(entry.positional if isinstance(entry, Defined) and holds_array(args) else ()))
+        settings = [arg for at, arg in enumerate(args) if readers.get(at) is not operand or not _is_float(arg)]
+        is_listed = safe.tells_form(entry) or safe.is_blind(entry, args)
+        return is_listed and not any(map(self.is_late, (*settings, *kwargs.values())))
+
+    def plainly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Action:
+        try:
+            if survey := self.survey:
+                if any(map(self.is_late, (*args[function is operator.getitem :], *kwargs.values()))):
                     return [self.calculated(function, args, kwargs)].pop
-                if function is getattr and not isinstance(args[0], _FIXED_ATTRIBUTES):
-                    self.survey.attribute(*args)
-            except UnrepeatableError:
-                self.escapes += 1
+                if function is getattr:
+                    survey.attribute(*args)
+                elif not safe.is_plain_call(function, args, survey.is_new):
+                    self.give_up()
+                elif args and all(type(arg) in ATOMS for arg in args):
+                    quietly(partial(function, **kwargs), args)  # a warning is an effect
+        except UnrepeatableError:
+            self.give_up()
         return super().plainly(function, *args, **kwargs)
 
     def calculated(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_method = type(getattr(function, "__self__", None)) in CONTAINERS
-        if kwargs or is_method or not all(type(arg) in NUMBERS for arg in args):
+        if kwargs or not all(type(arg) in NUMBERS for arg in args) or not safe.is_arithmetic(function):
             raise UnrepeatableError
         result = quietly(function, args)
         if not isinstance(result, float | np.number) or any(result is arg for arg in args):
@@ -144,14 +188,30 @@ class Witness(Hooks):
         return result
 
 
+def _unlisted(name: str) -> property:
+    """It gives up when the hook is looked up, so no frame comes between the hook and the user's."""
+
+    def get(witness: Witness) -> Any:
+        witness.give_up()
+        return getattr(super(Witness, witness), name)
+
+    return property(get)
+
+
+# So a hook that is new, or that nobody has thought about, is never replayed.
+for _name in dir(Hooks):
+    if callable(getattr(Hooks, _name)) and _name not in {*safe.HOOKS, *vars(Witness), *dir(object)}:
+        setattr(Witness, _name, _unlisted(_name))
+
+
 def _is_float(value: Any) -> bool:
     return issubclass(type(value), float | np.floating)
 
 
-def _rule_of(function: Any) -> tuple[Defined | None, int]:
-    """The rule that records the function, if one does, and how many of its arguments are bound to the function."""
-    if is_bound := type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
-        function = getattr(type(function.__self__), function.__name__, None)
-    entry = ENTRIES.get(id(function))
-    entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
-    return entry if isinstance(entry, Defined) else None, int(is_bound)
+def _is_array(value: Any) -> bool:
+    """Under `grad`, the stand-in for a number passes for one to `isinstance`."""
+    return hasattr(type(value), "__array_function__")
+
+
+def _is_arrays(result: Any) -> bool:
+    return result is None or all(map(_is_array, result if type(result) in (tuple, list) else [result]))

@@ -1,0 +1,22 @@
+"""What a capture asks of the run that launches its work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from nbtensor.capture.places import Site
+
+
+class Listener(Protocol):
+    launches: int
+    graphs: int  # distinct ones
+    device_name: str
+
+    def fall_back(self, site: Site, reason: str) -> None: ...
+
+    def fail(self, error: Exception) -> None:
+        """Takes note of a fault in nbtensor itself."""
+
+    def strictly(self, call: Callable[[], Any]) -> Any:
+        """Makes a call during which a fallback is an error."""

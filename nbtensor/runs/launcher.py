@@ -1,0 +1,223 @@
+"""Launches the batches of one capture, and leaves on the `Run` what became of them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from types import TracebackType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nbtensor.backends import Device, find
+from nbtensor.backends.handover import prepare_or_hand_over
+from nbtensor.capture import faults
+from nbtensor.capture.batch import Batch
+from nbtensor.capture.interrupts import Interrupts
+from nbtensor.capture.pending import Pending
+from nbtensor.capture.places import Site
+from nbtensor.capture.recorder import Recorder
+from nbtensor.codegen.program import Options, ScheduleError
+from nbtensor.errors import FallbackError, clear_our_frames
+from nbtensor.ir.evaluate import evaluate
+from nbtensor.ir.simulation import TargetTextError
+from nbtensor.runs import check
+from nbtensor.runs.naming import variables_of
+from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
+from nbtensor.runs.settings import Settings, State
+
+__tracebackhide__ = True
+
+Variables = Callable[[], Iterable[tuple[str, object]]]
+
+
+class Launcher:
+    """While it is open, it launches what its recorder flushes. On closing, it fills what is still pending."""
+
+    launches = graphs = 0
+    is_last_run = True
+    faults: faults.Faults | None = None
+    observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
+    uncompilable: frozenset[object] = frozenset()
+
+    def __init__(
+        self,
+        settings: Settings,
+        source: str,
+        variables: Variables = tuple,
+        namespace: MutableMapping[str, Any] | None = None,
+    ) -> None:
+        """`variables` gives the names that inputs may go by. Abandoned results are deleted from `namespace`."""
+        if State.rules:
+            settings = replace(settings, options=replace(settings.options, rules=State.rules))
+        self.variables, self.namespace = variables, namespace
+        self.device: Device = find(settings.device or State.default_device)
+        self.device_name = self.device.name
+        self.run = Run(self.device, settings.options, source)
+        if settings.check:
+            self.run._differences = {}
+        self.pending = Pending(Recorder(self.launch, settings.strict, self.fall_back), source, settings.strict)
+        self.interrupts = Interrupts(self.pending)
+        self.adopt(settings)
+
+    def adopt(self, settings: Settings) -> None:
+        self.settings, recorder = settings, self.pending.recorder
+        self.pending.strict = recorder.strict = settings.strict
+        recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
+
+    def __enter__(self) -> Launcher:
+        self.interrupts.install()
+        self.start = perf_counter()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if isinstance(error, KeyboardInterrupt):
+                self.interrupts.start_clock()
+                clear_our_frames(traceback)
+            self.pending.flush()
+        finally:
+            self.run._seconds = perf_counter() - self.start
+            if self.is_last_run:
+                State.last_run = self.run
+            self.interrupts.remove()
+            self.pending.kept.clear()
+            del self.pending, self.interrupts  # both lead back here, and a cycle would have to wait for the collector
+            self.variables, self.namespace, self.observer = tuple, None, None
+
+    # What the hooks report
+
+    def fall_back(self, site: Site, reason: str) -> None:
+        if site.place.source is not self.run._source:
+            reason += f" (line {site.place.line} of {site.place.function})"
+        fallback = Fallback(site.line, reason)
+        if len(self.run._fallbacks) < MOST_FALLBACKS:
+            self.run._fallbacks.setdefault(fallback, site)
+        if self.settings.strict:
+            self.complain(FallbackError(f"{fallback}. Without strict, NumPy would do this work."))
+
+    def fail(self, error: Exception) -> None:
+        site = self.pending.recorder.place
+        assert isinstance(site, Site)
+        reason = f"nbtensor failed to compile this ({type(error).__name__}: {error})"
+        if self.settings.strict:
+            self.complain(FallbackError(f"line {site.line}: {reason}"), cause=error)
+        else:
+            self.fall_back(site, reason)
+            message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
+            self.pending.when_free(partial(warnings.warn, message, RuntimeWarning))
+
+    def strictly(self, call: Callable[[], Any]) -> Any:
+        self.adopt(replace(before := self.settings, strict=True))
+        try:
+            return call()
+        finally:
+            self.adopt(before)
+
+    def complain(self, error: Exception, cause: Exception | None = None) -> None:
+        error.__cause__ = cause
+        self.pending.when_free(partial(_throw, error))
+
+    # Launching
+
+    def launch(self, batch: Batch) -> None:
+        """Fills the batch's arrays one way or another. Only an interrupt, or a lack of memory, leaves them unfilled."""
+        self.launches += 1
+        try:
+            self.interrupts.can_abandon = True
+            self.interrupts.abandon_if_overdue()
+            if (part := self.run._parts.get(batch.graph) or self.new_part(batch)) is None:
+                evaluate(batch.graph, batch.arrays, batch.scalars)
+            elif self.settings.check:
+                self.execute_and_check(part, batch)
+            else:
+                self.execute(part, batch)
+        except BaseException as error:
+            error.add_note(self.abandon(batch))
+            raise
+        finally:
+            self.interrupts.can_abandon = False
+
+    def new_part(self, batch: Batch) -> Part | None:
+        if batch.graph in self.uncompilable:
+            return None
+        self.graphs += 1
+        began = perf_counter()
+        try:
+            options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
+            executable, compiles = prepare_or_hand_over(self.device, find("cpu"), batch.graph, options)
+        except Exception as error:
+            self.uncompilable |= {batch.graph}
+            if isinstance(error, ScheduleError) and self.settings.options.schedule is not None:
+                self.complain(error.with_traceback(None))
+            else:
+                self.fail(error)
+            return None
+        self.run.compiles += compiles
+        self.run._compile_seconds += perf_counter() - began
+        if len(self.run._parts) == MOST_GRAPHS:
+            return Part(batch.graph, executable, batch.places, {})
+        if self.observer:
+            began = perf_counter()
+            self.observer(batch)
+            self.start += perf_counter() - began  # copying inputs is no part of the run's time
+        part = Part(batch.graph, executable, batch.places, variables_of(batch, self.variables()))
+        return self.run._parts.setdefault(batch.graph, part)
+
+    def execute(self, part: Part, batch: Batch) -> None:
+        began = perf_counter()
+        events = part.executable.run(batch.arrays, batch.scalars)
+        if not part.runs:
+            part.start, part.events = began - self.start, events
+        part.runs += 1
+        part.seconds += perf_counter() - began
+        if events and events[-1].kind == "fault":
+            self.warn_of_faults(batch, events[-1].number)
+
+    def warn_of_faults(self, batch: Batch, flags: int) -> None:
+        self.faults = self.faults or faults.Faults(lambda graph: find("cpu").prepare(graph, Options())[0].run)
+        try:
+            found = self.faults.explain(batch, flags)
+        except Exception:  # the results stand, and matter more than a warning
+            return
+        for message, place in reversed(found):
+            self.pending.when_free(partial(faults.warn, message, place))
+
+    def execute_and_check(self, part: Part, batch: Batch) -> None:
+        began = perf_counter()
+        try:
+            expected = check.expected_results(batch)
+        except (MemoryError, TargetTextError) as error:
+            expected = {}
+            reason = "NumPy lacks the memory" if isinstance(error, MemoryError) else error
+            self.pending.when_free(partial(warnings.warn, f"some results were not checked: {reason}", RuntimeWarning))
+        spent = part.seconds
+        self.execute(part, batch)
+        self.run._enter_differences(part, batch.arrays, expected)
+        self.start += perf_counter() - began - (part.seconds - spent)  # checking is no part of the run's time
+
+    def abandon(self, batch: Batch) -> str:
+        """Deletes the names of arrays that will never be filled, and says what was lost."""
+        stored = {store.src[0].slot for store in batch.graph.src}
+
+        def names_of(slots: Iterable[int]) -> list[str]:
+            targets = [batch.arrays[slot] for slot in slots]
+            values = self.variables() if self.namespace is None else self.namespace.items()
+            arrays = ((name, value) for name, value in values if type(value) is np.ndarray)
+            return sorted(name for name, array in arrays if any(np.may_share_memory(array, each) for each in targets))
+
+        message = "nbtensor stopped before its kernels finished."
+        if self.namespace is not None and (unfilled := names_of(stored & batch.fresh)):
+            for name in unfilled:
+                del self.namespace[name]
+            message += f" Deleted, because they were never filled: {', '.join(unfilled)}."
+        if overwritten := names_of(stored - batch.fresh):
+            message += f" Perhaps partly overwritten: {', '.join(overwritten)}."
+        return f"{message} Any other array that this work was to fill or change cannot be trusted."
+
+
+def _throw(error: Exception) -> NoReturn:
+    raise error

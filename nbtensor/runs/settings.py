@@ -1,0 +1,25 @@
+"""What the user has asked for, of one run and of all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbtensor.codegen.program import Options
+from nbtensor.ir.rewrite import Rule
+from nbtensor.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None  # None follows the default
+    strict: bool = False
+    check: bool = False
+    options: Options = Options()  # noqa: RUF009 (it is frozen)
+
+
+class State:
+    """What outlasts a session."""
+
+    default_device = "cpu"
+    rules: tuple[Rule, ...] = ()
+    last_run: Run | None = None
