@@ -21,3 +21,11 @@ class Site(NamedTuple):
 
     line: int
     place: Place
+
+
+class MaskedSite(Site):
+    """That of work on the whole array behind a mask's selection. A fault counts only where the mask holds."""
+
+
+class SilentSite(Site):
+    """That of work whose faults give no warning, as with pandas' operators."""

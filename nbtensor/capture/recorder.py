@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -15,6 +16,7 @@ from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.calls.selections import run_on_selections
 from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.capture.places import MaskedSite, SilentSite, Site
 from nbtensor.table.definition import Function
 from nbtensor.table.unsupported import UnsupportedError
 
@@ -51,11 +53,13 @@ class Recorder(Recording):
             except UnfilledError:
                 if not self.memory.selections:
                     raise
-                return run_on_selections(entry, self, args, kwargs or _NO_OPTIONS)
+                with self._at(MaskedSite):
+                    return run_on_selections(entry, self, args, kwargs or _NO_OPTIONS)
             except UnsupportedError:
                 if not involves_pandas(args):
                     raise
-            return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
+            with self._at(Site if type(function) is np.ufunc else SilentSite):
+                return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
         except UnsupportedError as error:
             return Declined(*error.args)
         except UnfilledError:
@@ -66,6 +70,15 @@ class Recorder(Recording):
             if not self.nodes and (self.memory.spans or self.memory.numbers):
                 self.forget()
         return self.apply(function, args, kwargs)
+
+    @contextmanager
+    def _at(self, kind: type[Site]) -> Iterator[None]:
+        if isinstance(site := self.place, Site):
+            self.place = kind(*site)
+        try:
+            yield
+        finally:
+            self.place = site
 
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
         """What to call in place of a function whose call was declined."""

@@ -14,14 +14,17 @@ import numpy as np
 
 from nbtensor.backends import Device, find
 from nbtensor.backends.handover import prepare_or_hand_over
-from nbtensor.capture import faults
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.faults import Faults, Warnings
+from nbtensor.capture.faults.questions import Runner
+from nbtensor.capture.faults.warning import warn
 from nbtensor.capture.interrupts import Interrupts
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Site
 from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.program import Options, ScheduleError
 from nbtensor.errors import FallbackError, clear_our_frames
+from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.ir.simulation import TargetTextError
 from nbtensor.runs import check
@@ -39,7 +42,6 @@ class Launcher:
 
     launches = graphs = 0
     is_last_run = True
-    faults: faults.Faults | None = None
     observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
     uncompilable: frozenset[object] = frozenset()
 
@@ -60,6 +62,8 @@ class Launcher:
         if settings.check:
             self.run._differences = {}
         self.pending = Pending(Recorder(self.launch, settings.strict, self.fall_back), source, settings.strict)
+        self.pending.recorder.rehearse = self.rehearse
+        self.faults = Faults(partial(_runner, self.device), _runner_on_host, self.fail, self.device_name == "cpu")
         self.interrupts = Interrupts(self.pending)
         self.adopt(settings)
 
@@ -85,7 +89,7 @@ class Launcher:
                 State.last_run = self.run
             self.interrupts.remove()
             self.pending.kept.clear()
-            del self.pending, self.interrupts  # both lead back here, and a cycle would have to wait for the collector
+            del self.pending, self.interrupts, self.faults  # they lead back here, and a cycle waits for the collector
             self.variables, self.namespace, self.observer = tuple, None, None
 
     # What the hooks report
@@ -168,23 +172,24 @@ class Launcher:
         return self.run._parts.setdefault(batch.graph, part)
 
     def execute(self, part: Part, batch: Batch) -> None:
+        self.warn(self.faults.during(batch, partial(self.timed, part, batch)))
+
+    def timed(self, part: Part, batch: Batch) -> int:
+        """Gives the flags that the processor raised."""
         began = perf_counter()
         events = part.executable.run(batch.arrays, batch.scalars)
         if not part.runs:
             part.start, part.events = began - self.start, events
         part.runs += 1
         part.seconds += perf_counter() - began
-        if events and events[-1].kind == "fault":
-            self.warn_of_faults(batch, events[-1].number)
+        return events[-1].number if events and events[-1].kind == "fault" else 0
 
-    def warn_of_faults(self, batch: Batch, flags: int) -> None:
-        self.faults = self.faults or faults.Faults(lambda graph: find("cpu").prepare(graph, Options())[0].run)
-        try:
-            found = self.faults.explain(batch, flags)
-        except Exception:  # the results stand, and matter more than a warning
-            return
+    def rehearse(self, batch: Batch) -> None:
+        self.warn(self.faults.rehearse(batch))
+
+    def warn(self, found: Warnings) -> None:
         for message, place in reversed(found):
-            self.pending.when_free(partial(faults.warn, message, place))
+            self.pending.when_free(partial(warn, message, place))
 
     def execute_and_check(self, part: Part, batch: Batch) -> None:
         began = perf_counter()
@@ -217,6 +222,14 @@ class Launcher:
         if overwritten := names_of(stored - batch.fresh):
             message += f" Perhaps partly overwritten: {', '.join(overwritten)}."
         return f"{message} Any other array that this work was to fill or change cannot be trusted."
+
+
+def _runner(device: Device, graph: UOp) -> Runner:
+    return prepare_or_hand_over(device, find("cpu"), graph, Options())[0].run
+
+
+def _runner_on_host(graph: UOp) -> Runner:
+    return _runner(find("cpu"), graph)
 
 
 def _throw(error: Exception) -> NoReturn:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
@@ -49,6 +50,18 @@ class Session:
             if error is not None:
                 hide_our_frames(error)
             del error  # or it and this frame would keep each other alive
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For as long as the captured code awaits something, and other code has the thread."""
+        self.hooks.flush()
+        self.launcher.interrupts.remove()
+        this_thread.hooks = self.outer
+        try:
+            yield
+        finally:
+            self.outer, this_thread.hooks = this_thread.hooks, self.hooks
+            self.launcher.interrupts.install()
 
 
 class _OnDask:

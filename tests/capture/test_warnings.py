@@ -1,4 +1,4 @@
-"""On `cpu`, floating-point faults warn as they do in NumPy."""
+"""Floating-point faults warn as they do in NumPy."""
 
 import warnings
 
@@ -14,16 +14,16 @@ FUNCTIONS = "sqrt log log2 log10 log1p exp exp2 expm1 sin cos tan sinh cosh arcs
 OPERATORS = "add subtract multiply divide power remainder fmod floor_divide"
 
 
-def warned(cell, setup):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+def warned(cell, setup, action="default"):
+    with warnings.catch_warnings(record=True, action=action) as caught:
         outcome = run(cell, setup)
     assert outcome.error is None
-    return {(str(warning.message), warning.lineno) for warning in caught}
+    return [(str(warning.message), warning.lineno) for warning in caught]
 
 
-def assert_warns_as_numpy(cell, setup):
-    want = warned(f"#\n{cell}", setup)
-    assert warned(f"%%uop --quiet --strict\n{cell}", setup) == want
+def assert_warns_as_numpy(cell, setup, flags="--strict", action="default"):
+    want = warned(f"#\n{cell}", setup, action)
+    assert warned(f"%%uop --quiet {flags}\n{cell}", setup, action) == want
     return want
 
 
@@ -35,7 +35,7 @@ def test_each_kind_of_fault_of_a_function_warns_on_its_own(name, dtype):
     for number in (0, 1, -1, 2, -2, 3000, -3000, np.inf, -np.inf, np.nan):
         messages = []
         for call in (getattr(np, name), function):
-            with warnings.catch_warnings(record=True, action="always") as caught:
+            with warnings.catch_warnings(record=True, action="default") as caught:
                 call(np.full(37, number, dtype))
             messages.append([str(warning.message) for warning in caught])
         assert messages[1] == messages[0], number
@@ -84,8 +84,70 @@ def test_a_nan_that_came_in_does_not_warn(cell):
     assert not assert_warns_as_numpy(cell, GAPPY)
 
 
-def test_a_fault_that_reaches_no_result_does_not_warn():
-    assert not warned("%%uop --quiet\ny = np.where(x > 0, np.log(x), 0)", AWKWARD)
+HIDDEN = [
+    "y = np.where(x > 0, np.log(x), 0)",
+    "y = np.isnan(np.sqrt(x))",
+    "y = 1 / (1 + np.exp(x))",
+    "a = 1 / x\nb = np.sqrt(x)\nc = b.astype(int) > 0",
+    "h = x[:6].astype('f2')\na = 1 / x\nc = h * h",
+    "h = x.astype('f2')",
+    "h = np.full(50, 300, 'f2')\nc = h * h",
+    "y = np.log(x[x > -3]) > 0",
+]
+IN_PLACE = [
+    "x *= 1e10",
+    "y = np.zeros_like(x); str(y)\nx /= y",
+    "x -= 1\nx *= 1e10\nx += 1",
+    "x[:] = np.sqrt(x) + np.log(x) + 1 / x",
+    "np.exp(x, out=x)\nx -= 1\nnp.log(x, out=x)",
+    "x[1:] += 1e300 * x[:-1]",
+    "for _ in range(20):\n    x *= 10\n    x -= 1",
+]
+
+
+@pytest.mark.parametrize("cell", HIDDEN + IN_PLACE)
+def test_a_fault_warns_though_no_result_or_input_is_left_to_show_it(cell):
+    assert assert_warns_as_numpy(cell, AWKWARD, "")
+
+
+@pytest.mark.parametrize("cell", [HIDDEN[0], *HIDDEN[3:5], *IN_PLACE[1:4]])
+def test_large_arrays_are_searched_by_kernels(cell):
+    assert assert_warns_as_numpy(cell, f"{AWKWARD}x = np.tile(x, 11_000)")
+
+
+@pytest.mark.parametrize("on", ["opencl", "cpu,opencl"])
+def test_devices_without_flags_warn_too(on):
+    assert assert_warns_as_numpy("a = 1 / x\nb = np.isnan(np.sqrt(x))\nx *= 1e10", AWKWARD, f"--device {on}")
+    assert assert_warns_as_numpy("b = np.isnan(np.sqrt(x))", AWKWARD, f"--device {on}")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "c = np.isnan(np.sqrt(x).astype(int))",
+        "1 / x;\ny = 0",
+        "y = np.log(x)[1:2].copy()",
+        "for k in range(3):\n    y = k / x",
+        "y = (1 / x).max()\nz = 0",
+    ],
+)
+def test_a_filter_that_shows_every_warning_gets_each_one(cell):
+    assert assert_warns_as_numpy(cell, AWKWARD, action="always")
+
+
+@pytest.mark.parametrize("action", ["default", "always"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "y = np.log(x[x > 0])",
+        "y = np.log(x[x > 0]).max()",
+        "y = x.copy(); m = x > 0\ny[m] = np.log(x[m])",
+        "y = np.log(x, where=x > 0, out=np.zeros_like(x))",
+        "import pandas as pd\ns = pd.Series(x)\ny = (1 / s).values",
+    ],
+)
+def test_what_numpy_would_not_compute_or_report_does_not_warn(cell, action):
+    assert not assert_warns_as_numpy(cell, AWKWARD, "", action)
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,9 @@ def require_deferrable() -> None:
             return
 
 
-def are_warnings_ignored() -> bool:
-    """Whether the filters drop every RuntimeWarning, so that there is no need to look for any."""
+def filter_action() -> str:
+    """What the filters do with a RuntimeWarning. It is "ignore" only if they drop every one."""
     for action, message, category, module, line in warnings.filters:
         if issubclass(RuntimeWarning, category) and (action != "ignore" or not (message or module or line)):
-            return action == "ignore"
-    return False
+            return action
+    return "default"

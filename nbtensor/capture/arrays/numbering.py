@@ -78,12 +78,12 @@ def _numbered(stores: tuple[Store, ...], aliases: tuple[tuple[int, int, int, int
 
 
 def _places(numbered: Numbered, history: History, count: int) -> dict[UOp, Hashable]:
-    """Each node belongs to the first operation that needed it; one added by the flush, to its source's."""
+    """Each node belongs to the first operation that needed it; one added by the flush, to its source's. In order."""
     recorded: dict[UOp, Hashable] = {}
     for value, place in history[:count]:
         for node in UOp.sink(*value.parts).toposort(lambda node: node not in recorded):
             recorded[node] = place
-    places = {new: recorded[old] for old, new in numbered.renamed.items() if old in recorded}
+    places = {numbered.renamed[old]: place for old, place in recorded.items() if old in numbered.renamed}
     for node in numbered.graph.toposort()[:-1]:
         if node not in places and (known := [source for source in node.src if source in places]):
             places[node] = places[known[-1]]

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.places import MaskedSite
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import values_of
 from nbtensor.ir.ops import VIEWS
 from nbtensor.table.unsupported import UnsupportedError
-from nbtensor.table.value import Value
+from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order, packed_strides, repeats_elements
 
 
@@ -32,6 +34,7 @@ class Recording:
     ) -> None:
         """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
         self.launch, self.strict, self.fall_back = launch, strict, fall_back
+        self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
@@ -97,6 +100,7 @@ class Recording:
         arrays = [np.empty(value.shape, value.dtype) for value in values]
         stores = tuple((value, None) for value in (*(block.value for block, _ in waiting), *values))
         self.history += ((value, self.place) for value in values)
+        self._rehearse_if_watched()
         self.launch(batch_of(self.memory, stores, [*(array for _, array in waiting), *arrays], self.history))
         for _, array in waiting:
             del self.memory.blocks[id(array)]
@@ -113,6 +117,7 @@ class Recording:
         """Fills every pending array that is still alive, and lets go of all arrays."""
         if not self.nodes:
             return
+        self._rehearse_if_watched()
         if self.memory.selections:
             self._fill_selections()
         waiting = self.memory.waiting()
@@ -132,18 +137,29 @@ class Recording:
     def forget(self) -> None:
         self.memory, self.history, self.nodes = Memory(), [], 0
 
+    def _rehearse_if_watched(self) -> None:
+        """A filter that shows every warning gets those of values that nothing uses too, which no kernel computes."""
+        if self.rehearse and filter_action() == "always":
+            masked = {value for value, place in self.history if type(place) is MaskedSite}
+            values = dict.fromkeys(value for value, _ in self.history if value not in masked)
+            if stores := tuple((value, None) for value in values):
+                self.rehearse(batch_of(self.memory, stores, [np.empty(0)] * len(stores), self.history))
+
     def _fill_selections(self) -> None:
         """Comes before the launch that may overwrite what they are selected from."""
         for selection in self.memory.selections.values():
             if (array := selection.array()) is not None:
-                rows = self._without_copying(selection.whole).reshape(-1, *array.shape[1:])
+                rows = self._whole_of(selection).reshape(-1, *array.shape[1:])
                 np.take(rows, np.flatnonzero(selection.mask), 0, array, mode="clip")
                 self.fall_back(selection.place, "the size of what a mask selects depends on its values")
 
-    def _without_copying(self, value: Value) -> Array:
+    def _whole_of(self, selection: Selection) -> Array:
+        """An array that is right where the mask holds. A fault elsewhere must not reach it."""
+        value, mask = selection.whole, selection.mask
         leaves = [node for node in UOp.sink(*value.parts).toposort(_has_elements)[:-1] if node.op not in VIEWS]
         if value.is_complex or [leaf.op for leaf in leaves] != [Ops.BUFFER]:
-            return self.compute(value)
+            where = self.value_of(mask.copy()).reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
+            return self.compute(where.where(value, Scalar(0).cast(value.dtype)))
         return values_of(value.parts, [span.flat() for span in self.memory.spans])[0]
 
     def _block_to_write(self, target: Array, owner: Array) -> Block | None:

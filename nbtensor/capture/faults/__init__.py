@@ -1,127 +1,123 @@
-"""NumPy's RuntimeWarnings, for launches during which the processor flagged a fault."""
+"""NumPy's RuntimeWarnings for floating-point faults. A launch with no sign of one pays next to nothing for them."""
 
 from __future__ import annotations
 
-import linecache
 import math
-import sys
-import warnings
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
-from nbtensor.capture.arrays.error_state import are_warnings_ignored
+from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.faults.search import DIVIDE, INVALID, OVERFLOW, Search, Suspect
+from nbtensor.capture.faults.outlook import Outlook, outlook_of
+from nbtensor.capture.faults.questions import LARGEST_FOR_NUMPY, Prepare, Question
+from nbtensor.capture.faults.search import search_of
+from nbtensor.capture.faults.suspects import KINDS, Kind
 from nbtensor.capture.places import Place, Site
-from nbtensor.ir import Ops, UOp
-from nbtensor.ir.ops import FUNCTIONS, POINTWISE
+from nbtensor.ir import UOp
+from nbtensor.ir.evaluate import Array
 
-Runner = Callable[[Sequence[Any], Sequence[Any]], object]
+Warnings = Sequence[tuple[str, Place]]
 
-MOST_SEARCHES = 3  # for one graph in one run, so that a loop over data with NaNs keeps its speed
-MOST_WARNINGS = 8  # for one launch
-
-_ARITHMETIC = (Ops.ADD, Ops.SUB, Ops.MUL)
-_QUIET_ON_NAN = frozenset((*_ARITHMETIC, Ops.FDIV, Ops.RECIPROCAL, Ops.SQRT, Ops.NEG))
-_WITH_DOMAIN = ("sqrt", "power", "divide", "log", "log2", "log10", "log1p", "arcsin", "arccos", "arccosh", "arctanh")
-_search = lru_cache(64)(Search)
+MOST_BYTES_COPIED = 1 << 20  # of overwritten arrays, unless the graph has so many suspects:
+WORTH_A_COPY = 12
+LARGEST_FOR_HOST = 1 << 28  # a question's size, below which a driver would take longer to build it
+REMEMBERED = 1000
 
 
 class Faults:
-    """One for each run. `prepare` compiles a graph."""
+    """One for each run. `fail` hears if nbtensor could not look for a fault: the results stand all the same."""
 
-    def __init__(self, prepare: Callable[[UOp], Runner]) -> None:
-        self.prepare = prepare
-        self.searches: Counter[tuple[UOp, int]] = Counter()
-        self.reported: set[tuple[str, Hashable]] = set()
+    def __init__(
+        self, on_device: Prepare, on_host: Prepare, fail: Callable[[Exception], None], has_flags: bool
+    ) -> None:
+        self.on_device, self.on_host, self.fail, self.has_flags = on_device, on_host, fail, has_flags
+        self.reported: dict[tuple[str, int], Site] = {}  # an operation may be computed again by a later launch
 
-    def explain(self, batch: Batch, flags: int) -> list[tuple[str, Place]]:
-        """NumPy's warnings for a batch that has just run, each with its operation's place, and each once in a run."""
-        if self.searches[batch.graph, flags] >= MOST_SEARCHES:
-            return []
-        handling = dict(np.geterr())
-        kinds = tuple(kind for kind in (INVALID, DIVIDE, OVERFLOW) if handling[kind.setting] == "warn")
-        if not kinds or are_warnings_ignored():
-            return []
-        search = _search(batch.graph, kinds)
-        if not search.suspects or not (search.hides_faults or _holds(batch, _is_spoilt)):
-            return []
-        self.searches[batch.graph, flags] += 1
-        lost = search.inputs & {store.src[0].slot for store in batch.graph.src}
-        found = _guessed(search, batch, flags) if lost else self._traced(search, batch)
-        places = batch.places() if found else {}
-        news = dict.fromkeys((suspect.message, places.get(suspect.node)) for suspect in found)
-        fresh = [
-            (text, site.place) for text, site in news if isinstance(site, Site) and (text, site) not in self.reported
-        ]
-        self.reported.update(news)
-        return fresh
+    def during(self, batch: Batch, launch: Callable[[], int]) -> Warnings:
+        """`launch` gives the processor's flags. Inputs that it overwrites are copied, or searched first."""
+        outlook, before = outlook_of(batch.graph), batch
+        updates = outlook.updates
+        if outlook.suspects and (outlook.needs_old_contents or (outlook.lost and not self.has_flags)):
+            is_small = sum(batch.arrays[slot].nbytes for slot in outlook.lost) <= MOST_BYTES_COPIED
+            if not (_audible() and (is_small or len(outlook.suspects) >= WORTH_A_COPY)):
+                found = self.rehearse(batch)
+                launch()
+                return found
+            kept = [array.copy() if slot in outlook.lost else array for slot, array in enumerate(batch.arrays)]
+            before, updates = batch._replace(arrays=kept), frozenset()
+        flags = launch()
+        if not outlook.suspects or (self.has_flags and not flags and not outlook.unflagged):
+            return ()
+        is_suspicious = partial(self._is_suspicious, outlook, before, batch.arrays, flags, updates)
+        return self._explained_if(is_suspicious, before, updates, flags)
 
-    def _traced(self, search: Search, batch: Batch) -> list[Suspect]:
-        """Each run of the search finds the first and the last suspect to blame, among those below a ceiling."""
-        if search.graph is None:
-            return []
-        run, codes = self.prepare(search.graph), np.zeros((2, 1), np.int32)
-        arrays = [*(batch.arrays[slot] for slot in sorted(search.inputs)), *codes]
-        found: set[int] = set()
-        earliest, ceiling = 0, len(search.suspects) + 1
-        while earliest < ceiling - 1 and len(found) < MOST_WARNINGS:
-            run(arrays, [ceiling, *batch.scalars])
-            earliest, ceiling = codes.ravel().tolist()
-            found |= {earliest, ceiling} if ceiling else set()
-        return [search.suspects[code - 1] for code in sorted(found)]
+    def rehearse(self, batch: Batch) -> Warnings:
+        """The warnings that the batch would give. Nothing is stored."""
+        outlook = outlook_of(batch.graph)
+        return self._explained_if(lambda: bool(outlook.suspects) and self._rings(outlook.any_fault, batch), batch)
 
+    def _explained_if(
+        self, is_suspicious: Callable[[], bool], batch: Batch, updates: frozenset[UOp] = frozenset(), flags: int = 0
+    ) -> Warnings:
+        try:
+            return self._explained(batch, updates, flags) if _audible() and is_suspicious() else ()
+        except Exception as error:
+            self.fail(error)
+            return ()
 
-def warn(message: str, place: Place) -> None:
-    """Warns from the user's line, whose frame may be gone by now, so that filters on modules and lines hold."""
-    files = (name for name, entry in reversed(list(linecache.cache.items())) if _is_text_of(entry, place.source))
-    filename = next(files, f"<{place.function or 'cell'}>")
-    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
-    names = next((names for names in modules if names.get("__file__") == filename), vars(sys.modules["__main__"]))
-    registry = names.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, RuntimeWarning, filename, place.line, names.get("__name__", "__main__"), registry)
+    def _is_suspicious(
+        self, outlook: Outlook, before: Batch, after: Sequence[Array], flags: int, updates: frozenset[UOp]
+    ) -> bool:
+        if self.has_flags and not flags:
+            return bool(updates) or self._rings(outlook.unflagged_fault, before)
+        if self.has_flags and outlook.hidden:
+            return True
+        results = (after[store.src[0].slot] for store in before.graph.src)
+        return any(map(self._is_spoilt, results)) or (not self.has_flags and self._rings(outlook.hidden_fault, before))
 
+    def _rings(self, alarm: Question | None, batch: Batch) -> bool:
+        return alarm is not None and self._ask(batch, alarm) != [0]
 
-def _is_text_of(entry: tuple[Any, ...], source: str) -> bool:
-    """An entry of `linecache` holds its lines third, unless they have not been read yet."""
-    return len(entry) > 2 and 0 <= len(entry[2]) - source.count("\n") <= 1 and "".join(entry[2]).startswith(source)
+    def _ask(self, batch: Batch, question: Question, ceiling: int = 0) -> list[int]:
+        prepare = self.on_device if question.size > LARGEST_FOR_HOST else self.on_host
+        return question.ask(prepare, batch.arrays, batch.scalars, ceiling)
 
+    def _is_spoilt(self, array: Array) -> bool:
+        if array.dtype.kind != "f":
+            return False
+        if array.size > LARGEST_FOR_NUMPY:
+            return _spoilt(array.size, array.dtype).ask(self.on_host, [array], ()) != [0]
+        with np.errstate(all="ignore"):
+            return not math.isfinite(array.sum())
 
-def _is_spoilt(array: Any) -> bool:
-    with np.errstate(all="ignore"):
-        return not math.isfinite(array.sum())
-
-
-def _holds(batch: Batch, test: Callable[[Any], Any]) -> bool:
-    results = (batch.arrays[store.src[0].slot] for store in batch.graph.src)
-    return any(test(array) for array in results if array.dtype.kind == "f")
-
-
-def _guessed(search: Search, batch: Batch, flags: int) -> list[Suspect]:
-    """Work in place leaves no inputs to search, so each flag that the results bear out goes to its likeliest cause."""
-    is_quiet = all(node.op in _QUIET_ON_NAN or node.op not in POINTWISE for node in batch.graph.toposort())
-    endless = [each for each in search.suspects if each.kind is not INVALID and flags & _flags_of(each)]
-    invalid = [each for each in search.suspects if each.kind is INVALID and flags & INVALID.flag]
-    if not is_quiet:  # a NaN that came in may have raised the flag
-        invalid = [each for each in invalid if each.name in _WITH_DOMAIN]
-    signs = ((endless, np.isinf), (invalid, np.isnan if is_quiet else _is_processors_nan))
-    return [
-        min(suspects, key=lambda suspect: suspect.node.op in _ARITHMETIC)
-        for suspects, sign in signs
-        if suspects and (search.hides_faults or _holds(batch, lambda array, sign=sign: sign(array).any()))  # type: ignore[misc]
-    ]
-
-
-def _flags_of(suspect: Suspect) -> int:
-    """A maths function may reach its pole by overflowing."""
-    return suspect.kind.flag | (OVERFLOW.flag if suspect.node.op in (Ops.MATH, *FUNCTIONS) else 0)
+    def _explained(self, batch: Batch, updates: frozenset[UOp], flags: int) -> Warnings:
+        """In the order in which the operations were recorded."""
+        places = batch.places()
+        search = search_of(batch.graph, places, _audible(), updates)
+        order = {node: position for position, node in enumerate(places)}
+        if len(self.reported) > REMEMBERED:
+            self.reported.clear()
+        found = []
+        culprits = search.culprits(partial(self._ask, batch))
+        for culprit in sorted(culprits, key=lambda culprit: order.get(culprit.node, 0)):
+            site, is_confirmed = (
+                places.get(culprit.node),
+                culprit.node not in search.updated or flags & culprit.kind.flag,
+            )
+            if is_confirmed and isinstance(site, Site) and (culprit.message, id(site)) not in self.reported:
+                self.reported[culprit.message, id(site)] = site
+                found.append((culprit.message, site.place))
+        return found
 
 
-def _is_processors_nan(array: Any) -> Any:
-    """The NaN that an x86 processor makes has its sign set, and `np.nan` has not."""
-    return np.isnan(array) & np.signbit(array)
+def _audible() -> tuple[Kind, ...]:
+    """The kinds of fault that anyone would hear of."""
+    handling = dict(np.geterr())
+    return () if filter_action() == "ignore" else tuple(kind for kind in KINDS if handling[kind.setting] == "warn")
+
+
+@lru_cache(256)
+def _spoilt(size: int, dtype: np.dtype[np.floating]) -> Question:
+    return Outlook(UOp.sink(UOp.buffer(1, size, dtype).store(UOp.buffer(0, size, dtype)))).any_fault
