@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
-from IPython.core.error import UsageError
 
 from nbtensor.capture.cell import Cell, compile_cell
+from nbtensor_magics.awaiting import Awaiting
 
 __tracebackhide__ = True
 
@@ -17,16 +17,16 @@ __tracebackhide__ = True
 def cell_of(shell: Any, body: str, header: str | None) -> Cell:
     """The code for a magic's body. `header` is the magic's own line, if the body starts on the next."""
     # The transformers of the shell may change, and may answer differently each time, so only ours are remembered.
-    is_plain = not shell.ast_transformers and not shell.input_transformers_post
+    is_plain = not shell.ast_transformers and all(type(each) is Awaiting for each in shell.input_transformers_post)
     source = (_remembered_source if is_plain else _source)(shell, body, header)
     # The body needs a file name of its own: the one for the raw cell belongs to the call of the magic.
     filename = shell.compile.cache(source, _cell_number(shell), raw_code=f"{source}\n# uop")
-    if is_plain and (cell := _recent.get((source, shell.compile.flags))):
+    if is_plain and (cell := _recent.get((source, _flags(shell)))):
         return cell.named(filename)
     cell = _compiled(shell, source, filename)
     if len(_recent) >= REMEMBERED:
         del _recent[next(iter(_recent))]
-    _recent[source, shell.compile.flags] = cell
+    _recent[source, _flags(shell)] = cell
     return cell
 
 
@@ -53,9 +53,8 @@ def _compiled(shell: Any, source: str, filename: str) -> Cell:
     tree: ast.Module = shell.transform_ast(shell.compile.ast_parse(source, filename))
     if DisplayHook.semicolon_at_end_of_expression(source):  # IPython's decorator would look for it on every run
         tree.body.append(ast.Pass(lineno=1, col_offset=0))
-    try:
-        return compile_cell(tree, source, filename, shell.compile.flags)
-    except SyntaxError as error:
-        if any(word in error.msg for word in ("'await'", "'async", "asynchronous")):
-            raise UsageError("A magic cannot use top-level `await`. Move that line to a cell of its own.") from None
-        raise
+    return compile_cell(tree, source, filename, _flags(shell))
+
+
+def _flags(shell: Any) -> int:
+    return int(shell.compile.flags | (ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0))

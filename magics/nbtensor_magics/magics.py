@@ -30,6 +30,7 @@ from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import State
 from nbtensor_magics import flags
+from nbtensor_magics.awaiting import Awaiting
 from nbtensor_magics.cells import cell_of
 from nbtensor_widgets import outputs, showing, view
 from nbtensor_widgets.picker import Picker
@@ -41,6 +42,8 @@ __tracebackhide__ = True
 class UopMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
+        others = [each for each in shell.input_transformers_post if type(each) is not Awaiting]
+        shell.input_transformers_post[:] = [*others, Awaiting(shell)]
         if outputs.shows_controls():
             view.warm_up()
 
@@ -73,12 +76,19 @@ class UopMagics(Magics):
             --fastmath[=FLAGS]  Trade exactness for speed: all of, or some of,
                                 reassoc,nnan,ninf,nsz,arcp,contract,afn.
         """
+        shell: Any = self.shell
+        names = shell.user_ns if local_ns is None else local_ns
         try:
-            return self._run(flags.parse(line), line, cell, local_ns)
-        except (DeviceError, ScheduleError) as error:
-            raise UsageError(str(error)) from None
+            given = flags.parse(line)
+            code = self._compiled(given, line, cell)
+            if code.awaits:
+                return self._run_awaiting(given, code, names)
+            with self._reported(given, code, names) as session, session:
+                if not code.is_rewritten:
+                    session.hooks.fall_back(Place(code.source, 1), "the cell is nested too deeply to capture")
+                return code.run(shell.user_global_ns, names)
         except BaseException as error:
-            hide_our_frames(error)
+            _make_presentable(error)
             raise
 
     @no_var_expand
@@ -98,7 +108,15 @@ class UopMagics(Magics):
             return
         Picker().open()
 
-    def _run(self, given: flags.Flags, line: str, body: str | None, local_ns: dict[str, Any] | None) -> Any:
+    async def _run_awaiting(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Any:
+        try:
+            with self._reported(given, cell, names) as session, session:
+                return await cell.run_awaiting(cast(Any, self.shell).user_global_ns, names, session.suspended)
+        except BaseException as error:
+            _make_presentable(error)
+            raise
+
+    def _compiled(self, given: flags.Flags, line: str, body: str | None) -> Cell:
         shell: Any = self.shell
         if body is not None:
             flags.refuse_leftovers(given)
@@ -106,16 +124,14 @@ class UopMagics(Magics):
             raise UsageError("%uop needs a statement, as in `%uop y = x * 2`. For a whole cell, write %%uop.")
         for variant in given.request.compare or ():
             find(variant.device)
-        cell = cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
-        names = shell.user_ns if local_ns is None else local_ns
+        return cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
+
+    @contextmanager
+    def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Iterator[Session]:
         session = Session(given.settings, cell.source, partial(cell.variables, names), names)
         with self._noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
-            with session:
-                if not cell.is_rewritten:
-                    session.hooks.fall_back(Place(cell.source, 1), "the cell is nested too deeply to capture")
-                result = cell.run(shell.user_global_ns, names)
+            yield session
             _report(session.run, given)
-        return result
 
     @contextmanager
     def _noting_inputs(self, session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
@@ -127,6 +143,12 @@ class UopMagics(Magics):
             yield
         finally:
             inputs.let_go(keep_names=names is cast(Any, self.shell).user_ns)
+
+
+def _make_presentable(error: BaseException) -> None:
+    if isinstance(error, DeviceError | ScheduleError):
+        raise UsageError(str(error)) from None
+    hide_our_frames(error)
 
 
 def _report(run: Run, given: flags.Flags) -> None:

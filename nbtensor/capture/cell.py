@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
-from collections.abc import Iterator, Mapping
+import types
+from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -12,6 +16,8 @@ from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import compiled, finished, renamed
 
 __tracebackhide__ = True
+
+Suspended = Callable[[], AbstractContextManager[None]]
 
 
 class Cell(NamedTuple):
@@ -28,9 +34,38 @@ class Cell(NamedTuple):
         names = self.body.co_names + (self.result.co_names if self.result else ())
         return ((name, namespace.get(name)) for name in names)
 
+    @property
+    def awaits(self) -> bool:
+        return any(code and code.co_flags & inspect.CO_COROUTINE for code in (self.body, self.result))
+
     def run(self, global_names: dict[str, Any], local_names: dict[str, Any]) -> Any:
         exec(self.body, global_names, local_names)
         return self.result and eval(self.result, global_names, local_names)
+
+    async def run_awaiting(
+        self, global_names: dict[str, Any], local_names: dict[str, Any], suspended: Suspended
+    ) -> Any:
+        """Whenever the cell gives way to other tasks, it does so from inside `suspended`."""
+        for code in filter(None, (self.body, self.result)):
+            result = eval(code, global_names, local_names)
+            if code.co_flags & inspect.CO_COROUTINE:
+                result = await _stepped(result, suspended)
+        return result
+
+
+@types.coroutine
+def _stepped(coroutine: Coroutine[Any, Any, Any], suspended: Suspended) -> Generator[Any, Any, Any]:
+    resume: Callable[[], Any] = partial(coroutine.send, None)
+    while True:
+        try:
+            awaited = resume()
+        except StopIteration as stop:
+            return stop.value
+        try:
+            with suspended():
+                resume = partial(coroutine.send, (yield awaited))
+        except BaseException as error:
+            resume = partial(coroutine.throw, error)
 
 
 def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -> Cell:
@@ -47,6 +82,6 @@ def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -
         result = code(ast.Expression(rewriter.expression(last))) if last else None
         return Cell(source, code(ast.Module(rewriter.scope(body), [])), result, is_rewritten=True)
     except (SyntaxError, RecursionError):
-        pass  # a fault of the user's is raised below, in terms of what they wrote
+        pass  # a mistake of the user's is raised below, in terms of what they wrote
     result = code(ast.Expression(last)) if last else None
     return Cell(source, code(ast.Module(body, [])), result, is_rewritten=False)

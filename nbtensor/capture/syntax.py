@@ -73,7 +73,9 @@ def changed(node: Node, **fields: object) -> Node:
 
 def compiled(tree: ast.Module | ast.Expression, filename: str, flags: int = 0) -> CodeType:
     mode = "exec" if isinstance(tree, ast.Module) else "eval"
-    code: CodeType = compile(tree, filename, mode, flags & FUTURE_FLAGS, dont_inherit=True)
+    code: CodeType = compile(
+        tree, filename, mode, flags & (FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), dont_inherit=True
+    )
     return code
 
 

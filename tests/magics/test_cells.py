@@ -21,7 +21,6 @@ SETUP = "x = np.arange(10.0)"
         ("%%uop --device\ny = x", "needs a value"),
         ("%%uop --quiet=1\ny = x", "takes no value"),
         ("%uop --quiet", "needs a statement"),
-        ("%%uop\ny = await x", "top-level `await`"),
     ],
 )
 def test_a_mistake_says_what_to_write_and_runs_nothing(cell, advice):

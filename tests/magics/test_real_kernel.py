@@ -66,6 +66,9 @@ def test_a_session_from_the_first_cell_to_a_restart(notebook):
     assert notebook.value("%%uop --quiet\ny = x * 5 + 0.5\ny[-1];") == ""
     assert notebook.value("nbtensor.last_run().compiles, float(y[-1])") == "(0, 5.5)"
 
+    awaiting = "%%uop --quiet\nimport asyncio\ny = x * 2 + 1\nawait asyncio.sleep(0.01)\nfloat((y + 1)[-1])"
+    assert notebook.value(awaiting) == "4.0"
+
     notebook.value("def halve(v):\n    return v / 2 + v[1:]")
     traceback = traceback_of(notebook.run("%%uop\nfine = x * 7 + 1\n\nbroken = halve(fine)")[0])
     assert re.search(r"-> 4 broken = halve\(fine\).*-> 2     return v / 2 \+ v\[1:\]", traceback, re.S)
