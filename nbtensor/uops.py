@@ -147,7 +147,7 @@ def rewrite(graph: UOp, *rules: Rule) -> Rewriting:
         raise TypeError(f"rewrite takes a UOp, such as last_run().graph, not {type(graph).__name__}")
     with recording() as trace:
         result = with_own_rules(graph, _only_rules(rules))
-    return Rewriting(result, tuple(firing for step in trace.steps for firing in step.firings))
+    return Rewriting(result, tuple(firing for each in trace.rewrites for firing in each.firings))
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ from nbtensor.codegen.program import Options
 from nbtensor.ir import Ops, UOp, Window
 from nbtensor.ir.args import row_major_strides
 from nbtensor.ir.evaluate import evaluate
-from nbtensor.schedule import schedule
+from nbtensor.schedule import plan_of
 
 
 class Graph:
@@ -34,7 +34,7 @@ class Graph:
 
     @property
     def plan(self):
-        return schedule(self.sink)
+        return plan_of(self.sink)
 
     def check(self, device="cpu", schedule=None, rtol=0.0):
         wanted, got = ([array.copy() for array in self.arrays] for _ in range(2))

@@ -16,9 +16,13 @@ the names and order of tinygrad's, and those after them are what NumPy adds. The
 | Stage | Is |
 |---|---|
 | tensor | A graph of whole arrays, as captured |
-| schedule | Launches, and the buffers between them |
+| plan | A view of the launches, and of the buffers between them |
 | kernel | One nest of loops, while it is transformed |
 | program | A kernel's instructions, in order |
+
+Some ops are only a view, built for the Rewrites tab and the verifier from what really runs. `KERNEL`, `BIND`, `UNIQUE`
+and `BUFFER_VIEW` show a plan, which runs as a plain list of launches. `PROGRAM`, `SOURCE` and `BINARY` show a compiled
+kernel. No rule can change a run through them.
 
 `nbtensor.Group` holds the groups as ordered tuples, such as `Group.alu`, with predicates such as `Group.is_alu(op)`,
 and `Group.all`. `Group.mem(op, group)`, `Group.union(a, b)` and `Group.without(group, excluded)` work on any of them.

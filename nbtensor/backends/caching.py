@@ -1,4 +1,4 @@
-"""The route from a graph to an executable that every device takes, and the caches in memory along it."""
+"""The caches in memory along the route of `pipeline.py`: of executables by graph, and of binaries by kernel."""
 
 from __future__ import annotations
 
@@ -7,24 +7,19 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Generic, TypeVar
 
 from nbtensor.backends import tuned
-from nbtensor.backends.device import Binary, Executable, Properties
-from nbtensor.codegen.addressing import kernel_names, schedule_of
-from nbtensor.codegen.lower import lower
-from nbtensor.codegen.program import Options, Program, ScheduleError, Target
+from nbtensor.backends.device import Executable, Properties
+from nbtensor.backends.pipeline import Compiled, executable_of
+from nbtensor.codegen.program import Options, Program, Target
 from nbtensor.ir import UOp
-from nbtensor.schedule import schedule
 from nbtensor.schedule.plan import Plan
 
 MOST_EXECUTABLES = 256
 MOST_BINARIES = 512
 
 Value = TypeVar("Value")
-Compiled = TypeVar("Compiled", bound=Binary)
 
 # One thread compiles at a time. A fork waits for it, or the child would inherit locks that nobody will release.
 compiling = threading.RLock()
@@ -72,16 +67,23 @@ class CachingDevice(ABC, Generic[Compiled]):
     def properties(self) -> Properties: ...
 
     @abstractmethod
-    def compile(self, program: Program, options: Options) -> tuple[Compiled, bool]:
-        """The program's binary, and whether it had to be built because the disk did not have it."""
+    def compile(self, program: Program, options: Options) -> tuple[Compiled, bool]: ...
 
     @abstractmethod
     def link(self, plan: Plan, binaries: Sequence[Compiled]) -> Executable: ...
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
-        built: list[bool] = []
-        executable = self._executables.get((graph, options), lambda: self._executable(graph, options, built))
-        return executable, sum(built)
+        compiles = 0
+
+        def make() -> Executable:
+            nonlocal compiles
+            executable, compiles = executable_of(graph, self, options)
+            return executable
+
+        return self._executables.get((graph, options), make), compiles
+
+    def cached(self, body: UOp, options: Options, make: Callable[[], Compiled]) -> Compiled:
+        return self._binaries.get((body, options), make)
 
     def remember(self, body: UOp, fastmath: frozenset[str], steps: str | None) -> None:
         """Makes these steps the kernel's default, in this process and in later ones."""
@@ -91,26 +93,3 @@ class CachingDevice(ABC, Generic[Compiled]):
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.properties.model}>"
-
-    def _executable(self, graph: UOp, options: Options, built: list[bool]) -> Executable:
-        def compiled(body: UOp, own: Options) -> Compiled:
-            try:
-                binary, is_new = self.compile(self._lowered(body, own), own)
-            except ScheduleError as error:
-                raise ScheduleError(f"{names[body]}: {error}") from None
-            built.append(is_new)
-            return binary
-
-        def cached(body: UOp) -> Compiled:
-            own = replace(options, schedule=schedule_of(options.schedule, names[body]), earlier=(), rules=())
-            return self._binaries.get((body, own), lambda: compiled(body, own))
-
-        plan = schedule(graph, options.rules)
-        names = kernel_names([*options.earlier, plan])
-        return self.link(plan, [cached(launch.body) for launch in plan.launches])
-
-    def _lowered(self, body: UOp, options: Options) -> Program:
-        if options.schedule is None and (steps := tuned.recall(self, body, options.fastmath)):
-            with suppress(ScheduleError):  # another version of nbtensor may have written it
-                return replace(lower(body, self.target, replace(options, schedule=steps)), is_tuned=True)
-        return lower(body, self.target, options)

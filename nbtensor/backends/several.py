@@ -19,7 +19,7 @@ from nbtensor.codegen.addressing import kernel_names, schedule_of
 from nbtensor.codegen.program import Options, Target
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.trace import tracking
-from nbtensor.schedule import schedule
+from nbtensor.schedule import plan_of
 from nbtensor.schedule.plan import Launch, Plan
 from nbtensor.schedule.several.jobs import Job, Region, Stages
 from nbtensor.schedule.several.sharding import shard
@@ -134,7 +134,7 @@ class _Sharded:
         with tracking(origins):
             graph = job.graph()
         if options.schedule is not None:
-            options = self._as_the_device_names_them(options, schedule(graph), device)
+            options = self._as_the_device_names_them(options, plan_of(graph), device)
         executable, count = prepare_or_hand_over(device, devices.cpu, graph, options)
         compiles.append(count)
         task = _Task(device.name, executable, list(job.loads.values()), list(job.stores), first_launch)

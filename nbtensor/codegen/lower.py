@@ -21,7 +21,7 @@ from nbtensor.codegen.unrolling import write_out_copies
 from nbtensor.codegen.vectorising import vectorise
 from nbtensor.codegen.workers import run_in_lockstep
 from nbtensor.ir import AxisKind, Ops, UOp
-from nbtensor.ir.rewrite import run_pass
+from nbtensor.ir.rewrite import traced
 from nbtensor.ir.symbolic import simplify
 from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
@@ -30,7 +30,7 @@ from nbtensor.ir.verify import Stage, checked
 def lower(body: UOp, target: Target, options: Options) -> Program:
     origins = {node: node for node in body.toposort() if node.op not in (Ops.CONST, Ops.RANGE)}
     with tracking(origins):
-        schedule = Schedule(run_pass(body, normalise), target)
+        schedule = Schedule(traced(body, normalise), target)
         if options.schedule is None:
             heuristics.choose(schedule)
         else:
@@ -67,4 +67,4 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
 
 def _run(lowering: Callable[[UOp], UOp], graph: UOp) -> UOp:
     function = getattr(lowering, "func", lowering)
-    return run_pass(graph, lowering, function.__name__, function.__doc__ or "")
+    return traced(graph, lowering, function.__name__, function.__doc__ or "")

@@ -11,7 +11,7 @@ from nbtensor.codegen import grouping, prefetching, staging, transforms
 from nbtensor.codegen.nest import Nest
 from nbtensor.codegen.program import ScheduleError, Target
 from nbtensor.ir import UOp
-from nbtensor.ir.rewrite import run_pass
+from nbtensor.ir.rewrite import traced
 
 MOST_STEPS = 64
 
@@ -59,7 +59,7 @@ class Schedule:
             raise ScheduleError(f"`{step}` is not a step; {hint}")
         try:
             arguments = self._arguments(transform, words)
-            body = run_pass(self.nest.body, lambda _: transform(self.nest, *arguments), step, transform.__doc__ or "")
+            body = traced(self.nest.body, lambda _: transform(self.nest, *arguments), step, transform.__doc__ or "")
         except ScheduleError as error:
             raise ScheduleError(f"`{step}`: {error}") from None
         self.nest = Nest(body)

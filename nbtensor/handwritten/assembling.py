@@ -28,14 +28,14 @@ _NOTHING = UOp(Ops.GROUP)
 Spans = tuple[tuple[int, int], ...]
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     output: int
     adds: bool
 
 
 def store(output: int, at: Index, value: UOp, gate: UOp, order: Sequence[UOp], *, adds: bool = False) -> UOp:
     """`order` holds the counters of the worker's own loops around it, and any effects that must come first."""
-    return UOp(Ops.STORE, src=(value, gate, UOp(Ops.GROUP, src=order), *at), arg=Target(output, adds))
+    return UOp(Ops.STORE, src=(value, gate, UOp(Ops.GROUP, src=order), *at), arg=Destination(output, adds))
 
 
 def both(first: UOp, second: UOp) -> UOp:
@@ -61,8 +61,8 @@ class Checks:
             if tests:
                 code = NO_FAULT.like(max(NO_FAULT.dtype.limits[1] - len(self.messages), 1))
                 self.messages.append(f"an index is out of range for axis {axis}, of length {shape[axis]}, {what}")
-                passes = reduce(both, tests)
-                is_valid, fault = both(is_valid, passes), worse(fault, passes.where(0, code))
+                holds = reduce(both, tests)
+                is_valid, fault = both(is_valid, holds), worse(fault, holds.where(0, code))
         return tuple(axis.at for axis in axes), is_valid, fault
 
 
@@ -111,7 +111,7 @@ class _Stores:
     def __init__(self, root: UOp, workers: Index, outputs: Sequence[Output]) -> None:
         self.workers, self.outputs = workers, outputs
         nodes = root.toposort()
-        stores = [node for node in nodes if isinstance(node.arg, Target)]
+        stores = [node for node in nodes if isinstance(node.arg, Destination)]
         self.last = {_Place.of(node): node for node in stores}
         self.values: dict[_Place, UOp] = {}
         cut_short = {node.src[1] for node in nodes if node.op is Ops.BREAK}
@@ -158,7 +158,7 @@ class _Stores:
         return Placement(self.values[place], spans, tuple(axes[worker] for worker in self.workers))
 
     def build(self, node: UOp, src: list[UOp]) -> UOp:
-        if isinstance(node.arg, Target):
+        if isinstance(node.arg, Destination):
             return self._stored(node, *src)
         if node.op in (Ops.GROUP, Ops.SINK, Ops.AFTER):
             src = [source for source in src if source is not _NOTHING]

@@ -5,24 +5,22 @@ Each is worked out once, when the node is made, so nothing here walks the graph.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nbtensor.ir.args import Shape
+from nbtensor.ir.fields import Fields, Node
 from nbtensor.ir.ops import POINTWISE, Ops
-
-if TYPE_CHECKING:
-    from nbtensor.ir.uop import UOp
 
 Bounds = tuple[float, float]
 
-_NO_RANGES: frozenset[UOp] = frozenset()
+_NO_RANGES: frozenset[Any] = frozenset()
 _CLOSERS = frozenset((Ops.END, Ops.REDUCE, Ops.CONTRACT))
 _KEEP_SHAPE = frozenset(
     (Ops.FLIP, Ops.ASSIGN, Ops.SCAN_AXIS, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH, Ops.COPY, Ops.NOOP)
 )
 
 
-def shape_of(node: UOp) -> Shape:
+def shape_of(node: Fields) -> Shape:
     """Scalars, and everything inside a kernel, have the shape `()`."""
     op, src, arg = node.op, node.src, node.arg
     if op in POINTWISE:
@@ -62,7 +60,7 @@ def shape_of(node: UOp) -> Shape:
     return ()
 
 
-def ranges_of(node: UOp) -> frozenset[UOp]:
+def ranges_of(node: Node) -> frozenset[Node]:
     """The loops that must be open for the node to have a value."""
     ranges = _NO_RANGES
     for source in node.src:
@@ -73,7 +71,7 @@ def ranges_of(node: UOp) -> frozenset[UOp]:
     return ranges.difference(node.src[1:]) if node.op in _CLOSERS else ranges
 
 
-def bounds_of(node: UOp) -> Bounds:
+def bounds_of(node: Fields) -> Bounds:
     """Inclusive bounds of an integer or a bool. A result that may wrap has the bounds of its type."""
     limits = node.dtype.limits
     if not (node.dtype.is_int or node.dtype.is_bool):
@@ -82,7 +80,7 @@ def bounds_of(node: UOp) -> Bounds:
     return bounds if bounds is not None and limits[0] <= bounds[0] and bounds[1] <= limits[1] else limits
 
 
-def _unwrapped_bounds(node: UOp) -> Bounds | None:
+def _unwrapped_bounds(node: Fields) -> Bounds | None:
     src = node.src
     match node.op:
         case Ops.CONST:

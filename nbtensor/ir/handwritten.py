@@ -8,14 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nbtensor.ir.args import Shape
 from nbtensor.ir.dtypes import DType
 from nbtensor.ir.ops import Ops
-
-if TYPE_CHECKING:
-    from nbtensor.ir.uop import UOp
+from nbtensor.ir.uop import UOp
 
 
 class Placement(NamedTuple):

@@ -24,7 +24,7 @@ _FUNCTIONS = {
 def value_faults(node: UOp) -> Iterator[str]:
     """What the verifier would let through, because the compiler itself never writes it."""
     if node.tag is not None:
-        yield "has a tag, which only the compiler's passes may set"
+        yield "has a tag, which only the compiler may set"
     if node.dtype.lanes > 1:
         yield "is a vector; write one value at a time, and the schedule makes the vectors"
     if node.op is Ops.CONST and (node.src or not isinstance(node.arg, int | float) or node.like(node.arg) is not node):

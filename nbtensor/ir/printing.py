@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from nbtensor.ir.args import Axis, AxisKind, Variable
+from nbtensor.ir.fields import Fields
 from nbtensor.ir.ops import Ops
-
-if TYPE_CHECKING:
-    from nbtensor.ir.uop import UOp
 
 _INLINE = frozenset((Ops.CONST, Ops.LUNIQUE, Ops.UNIQUE, Ops.DEVICE))
 
 
-def type_text(node: UOp) -> str:
+def type_text(node: Fields) -> str:
     """Such as `float32[4, 8]`, and nothing for an effect."""
     return "" if node.dtype.kind == "V" else f"{node.dtype}{list(node.shape) or ''}"
 
 
-def argument_text(node: UOp) -> str:
+def argument_text(node: Fields) -> str:
     match node.arg:
         case None:
             return ""
@@ -38,14 +34,14 @@ def argument_text(node: UOp) -> str:
             return repr(node.arg) if node.op in (Ops.CUSTOM, Ops.CUSTOMI) else str(node.arg)
 
 
-def describe(node: UOp) -> str:
+def describe(node: Fields) -> str:
     """The node alone, without its sources."""
     return " ".join(filter(None, (node.op.name, argument_text(node), type_text(node))))
 
 
-def listing(root: UOp) -> str:
+def listing(root: Fields) -> str:
     """The whole graph. Constants and other small leaves are written where they are used."""
-    names: dict[UOp, str] = {}
+    names: dict[Fields, str] = {}
     lines: list[str] = []
     for node in root.toposort():
         if node.op in _INLINE and not node.src and node is not root:

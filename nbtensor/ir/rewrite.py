@@ -97,12 +97,13 @@ def substitute(root: UOp, replacements: Mapping[UOp, UOp]) -> UOp:
     return rebuild(root, lambda node, src: replacements[node] if node in replacements else node.with_src(src))
 
 
-def run_pass(graph: UOp, transform: Callable[[UOp], UOp], name: str = "", explanation: str = "") -> UOp:
-    """Runs one pass, and records it if a trace is being kept. By default the function names and explains itself."""
+def traced(graph: UOp, transform: Callable[[UOp], UOp], name: str = "", explanation: str = "") -> UOp:
+    """Runs one rewrite, and records it if a trace is being kept. By default the function names and explains itself."""
     result = graph
     try:
         result = transform(graph)
     finally:
         if (trace := active_trace.get()) is not None:
-            trace.close_step(name or transform.__name__, explanation or inspect.getdoc(transform) or "", graph, result)
+            explanation = explanation or inspect.getdoc(transform) or ""
+            trace.close_rewrite(name or transform.__name__, explanation, graph, result)
     return result

@@ -1,4 +1,4 @@
-"""What the compiler did, for those who want to watch: each pass, each rule that fired, and where nodes came from."""
+"""What the compiler did, for those who want to watch: each rewrite, each rule that fired, and where nodes came from."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ class Firing:
 
 
 @dataclass(frozen=True)
-class Step:
-    """One pass over a whole graph."""
+class Rewrite:
+    """One change to a whole graph."""
 
     name: str
     explanation: str
@@ -33,11 +33,11 @@ class Step:
 
 @dataclass
 class Trace:
-    steps: list[Step] = field(default_factory=list)
-    firings: list[Firing] = field(default_factory=list)  # those of the pass under way
+    rewrites: list[Rewrite] = field(default_factory=list)
+    firings: list[Firing] = field(default_factory=list)  # those of the rewrite under way
 
-    def close_step(self, name: str, explanation: str, before: UOp, after: UOp) -> None:
-        self.steps.append(Step(name, explanation, before, after, tuple(self.firings)))
+    def close_rewrite(self, name: str, explanation: str, before: UOp, after: UOp) -> None:
+        self.rewrites.append(Rewrite(name, explanation, before, after, tuple(self.firings)))
         self.firings.clear()
 
 
@@ -47,7 +47,7 @@ active_origins: ContextVar[dict[UOp, UOp] | None] = ContextVar("active_origins",
 
 @contextmanager
 def recording() -> Iterator[Trace]:
-    """Collects the passes and firings of whatever is compiled inside."""
+    """Collects the rewrites and firings of whatever is compiled inside."""
     trace = Trace()
     token = active_trace.set(trace)
     try:

@@ -41,7 +41,7 @@ class Stage(Enum):
     """The stages, each with the ops that it may hold."""
 
     TENSOR = frozenset(_EVERYWHERE | _WHOLE_ARRAYS | _STORAGE | _MARKERS | {Ops.SINK, Ops.STORE})
-    SCHEDULE = frozenset(_STORAGE | _CALLS | {Ops.SINK})
+    PLAN = frozenset(_STORAGE | _CALLS | {Ops.SINK})
     KERNEL = frozenset(_EVERYWHERE | _INSTRUCTIONS | {Ops.SINK, Ops.IF, Ops.REDUCE, Ops.SCAN, Ops.CONTRACT, Ops.UNROLL})
     PROGRAM = frozenset((_EVERYWHERE | _INSTRUCTIONS | {Ops.LINEAR, Ops.IF, Ops.ENDIF}) - _EXPANDED)
 
@@ -49,8 +49,8 @@ class Stage(Enum):
 # The ops that no stage may hold, and where they belong.
 ELSEWHERE = {
     **dict.fromkeys((Ops.MULTI, Ops.MSELECT, Ops.MSTACK, Ops.COPY, Ops.ALLREDUCE), "in a graph for several devices"),
-    **dict.fromkeys((Ops.BUFFERIZE, Ops.PTRCAT), "inside one pass over a kernel"),
-    **dict.fromkeys((Ops.PROGRAM, Ops.SOURCE, Ops.BINARY, Ops.REWRITE_ERROR), "in the trace of a compilation"),
+    **dict.fromkeys((Ops.BUFFERIZE, Ops.PTRCAT), "inside one rewrite of a kernel"),
+    **dict.fromkeys((Ops.PROGRAM, Ops.SOURCE, Ops.BINARY, Ops.REWRITE_ERROR), "in the view of a compilation"),
     Ops.ENCDEC: "on a hardware video decoder, which no device of nbtensor's has",
 }
 
@@ -82,7 +82,7 @@ def faults_of(node: UOp, stage: Stage) -> Iterator[str]:
         yield from _arithmetic_faults(node)
     elif stage is Stage.TENSOR:
         yield from _tensor_faults(node)
-    elif stage is Stage.SCHEDULE:
+    elif stage is Stage.PLAN:
         yield from _call_faults(node)
     else:
         yield from _kernel_faults(node)

@@ -17,9 +17,9 @@ from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options, Program, Source, Target
 from nbtensor.codegen.render import assembly, llvm, loops, mlir, opencl
 from nbtensor.ir import Ops, UOp
-from nbtensor.ir.trace import Step, recording
+from nbtensor.ir.trace import Rewrite, recording
 from nbtensor.runs.naming import Within
-from nbtensor.schedule import schedule
+from nbtensor.schedule import plan_of
 from nbtensor.schedule.calls import calls_of
 
 FORMS = ("loops", "llvm", "asm", "opencl", "mlir")
@@ -68,28 +68,28 @@ def listing(
     raise ValueError(f"a kernel cannot be rendered as {form!r}; choose from {', '.join(FORMS)}")
 
 
-def scheduling_steps(graph: UOp, options: Options) -> list[Step]:
-    """Schedules the graph again, and watches."""
+def planning_rewrites(graph: UOp, options: Options) -> list[Rewrite]:
+    """Plans the graph again, and watches."""
     with recording() as trace, warnings.catch_warnings(action="ignore"):  # those of the user's rules were seen
-        plan = schedule(graph, options.rules)
+        plan = plan_of(graph, options.rules)
     bodies = UOp.sink(*dict.fromkeys(launch.body for launch in plan.launches))
-    if not trace.steps or trace.firings:
+    if not trace.rewrites or trace.firings:
         explanation = "Fuse the tensor graph into kernels, and write each as loops over scalars."
-        trace.close_step("schedule", explanation, graph, bodies)
-    trace.close_step("call", calls_of.__doc__ or "", bodies, calls_of(plan))
-    return trace.steps
+        trace.close_rewrite("plan", explanation, graph, bodies)
+    trace.close_rewrite("call", calls_of.__doc__ or "", bodies, calls_of(plan))
+    return trace.rewrites
 
 
-def lowering_steps(binary: Binary, options: Options) -> list[Step]:
+def lowering_rewrites(binary: Binary, options: Options) -> list[Rewrite]:
     """Lowers the kernel again by the schedule that it ran with, and watches."""
     with recording() as trace:
         program = lower(binary.program.body, binary.target, replace(options, schedule=binary.program.schedule))
     ordered = UOp(Ops.PROGRAM, src=(phase.instructions for phase in program.phases))
     rendered = ordered.with_src((*ordered.src, UOp(Ops.SOURCE, arg=binary.source.text)))
     compiled = rendered.with_src((*rendered.src, UOp(Ops.BINARY, arg=binary.code)))
-    trace.close_step("render", "Writes the instructions down in the device's language.", ordered, rendered)
-    trace.close_step("compile", "LLVM, or the OpenCL driver, makes machine code of the source.", rendered, compiled)
-    return trace.steps
+    trace.close_rewrite("render", "Writes the instructions down in the device's language.", ordered, rendered)
+    trace.close_rewrite("compile", "LLVM, or the OpenCL driver, makes machine code of the source.", rendered, compiled)
+    return trace.rewrites
 
 
 def handed_down(origins: Mapping[UOp, Origin], order: Sequence[UOp]) -> dict[UOp, Origin]:

@@ -18,10 +18,10 @@ from nbtensor.codegen.program import Options, Source
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.ir.ops import VIEWS
-from nbtensor.ir.trace import Step
+from nbtensor.ir.trace import Rewrite
 from nbtensor.runs import check, notebook, verdict
 from nbtensor.runs.check import Difference
-from nbtensor.runs.listings import compiled_form, handed_down, listing, lowering_steps
+from nbtensor.runs.listings import compiled_form, handed_down, listing, lowering_rewrites
 from nbtensor.runs.naming import Within
 from nbtensor.schedule.plan import Launch
 
@@ -125,8 +125,8 @@ class Kernel:
         pairs = zip(source.text.split("\n"), source.origins, strict=False)
         return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
 
-    def _steps(self) -> list[Step]:
-        return lowering_steps(self._binary, self._options)
+    def _rewrites(self) -> list[Rewrite]:
+        return lowering_rewrites(self._binary, self._options)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"

@@ -9,21 +9,23 @@ from nbtensor.ir.verify import Stage, checked
 from nbtensor.schedule.body import launch_of
 from nbtensor.schedule.calls import calls_of
 from nbtensor.schedule.fusion import fuse
-from nbtensor.schedule.memory import Memory
+from nbtensor.schedule.memory import Allocation
 from nbtensor.schedule.offsets import share_kernels
 from nbtensor.schedule.own_rules import credited, with_own_rules
 from nbtensor.schedule.plan import Plan
 
 
-def schedule(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
+def plan_of(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
     """`rules` are the user's own."""
     origins = {node: node for node in graph.toposort()}
     slots = 1 + max((node.slot for node in origins if node.op is Ops.BUFFER), default=-1)
     with tracking(origins):
         rewritten = with_own_rules(graph, rules)
-    memory = Memory(fuse(checked(rewritten, Stage.TENSOR)), slots)
-    launches = (each if rewritten is graph else credited(each, origins) for each in map(launch_of, memory.placed))
-    plan = Plan(graph, share_kernels(list(launches)), slots, tuple(memory.temporaries))
+    allocation = Allocation(fuse(checked(rewritten, Stage.TENSOR)), slots)
+    launches = [launch_of(placed) for placed in allocation.placed]
+    if rewritten is not graph:
+        launches = [credited(launch, origins) for launch in launches]
+    plan = Plan(graph, share_kernels(launches), slots, tuple(allocation.temporaries))
     if verify.enabled:
-        checked(calls_of(plan), Stage.SCHEDULE)
+        checked(calls_of(plan), Stage.PLAN)
     return plan

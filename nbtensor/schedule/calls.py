@@ -1,4 +1,7 @@
-"""A plan as a graph, in which each kernel's sources are the versions of the buffers that it is given."""
+"""A view of a plan as a graph, for the explorer and the verifier. It is the plan itself that runs.
+
+Each KERNEL's sources are the versions of the buffers that it is given.
+"""
 
 from __future__ import annotations
 

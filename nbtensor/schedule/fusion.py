@@ -32,7 +32,7 @@ _FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
 _ANYWHERE = UOp(Ops.NOOP)  # the offset of a write that equals no read's
 
 
-class Site(NamedTuple):
+class Scope(NamedTuple):
     """The loops that are open where an element is needed."""
 
     loops: Loops
@@ -43,18 +43,18 @@ class Site(NamedTuple):
         needed = [depth for depth, counter in enumerate(self.loops, 1) if any(counter in at.ranges for at in index)]
         return self.loops[: max(needed, default=0)]
 
-    def with_loops_of(self, index: Index) -> Site:
+    def with_loops_of(self, index: Index) -> Scope:
         """Inside those loops of a hand-written kernel that the index depends on."""
         own = frozenset().union(*(at.ranges for at in index)).difference(self.loops)
         inner = sorted(own, key=lambda counter: (len(counter.arg.name), counter.arg.name))
-        return Site((*self.loops, *inner), self.in_reduction or bool(inner))
+        return Scope((*self.loops, *inner), self.in_reduction or bool(inner))
 
     def evaluations(self, index: Index) -> int:
         needed = frozenset().union(*(at.ranges for at in index))
         return passes(loop for loop in self.around(index) if loop in needed or loop.extent > SHORT_AXIS)
 
 
-Needs = dict[tuple[Kernel, Index], dict[Site, None]]
+Needs = dict[tuple[Kernel, Index], dict[Scope, None]]
 
 
 def fuse(graph: UOp) -> list[Kernel]:
@@ -117,8 +117,8 @@ class _Fusion:
             apart = self._reason_to_stand_apart(node, needs)
             reason = self.demanded.get(node) or apart or self._reason_to_store(node, needs)
             if reason is None:
-                for (kernel, index), sites in needs.items():
-                    self._compute(kernel, Element(node, index), sites)
+                for (kernel, index), scopes in needs.items():
+                    self._compute(kernel, Element(node, index), scopes)
                 return
             host = self._store(array, needs, reason, apart=apart is not None)
         for kernel, index in needs:
@@ -140,9 +140,9 @@ class _Fusion:
         if node.op is not Ops.REDUCE_AXIS or node.src[0].size < 4096:
             return None
         by_columns = math.prod(node.shape[max(node.arg[1], default=0) :]) > 1 and node.src[0].size > LONGEST_ROW
-        for (kernel, index), sites in needs.items():
-            shares_loops = any(site.around(index) != site.loops for site in sites)
-            if is_contraction(node) and (shares_loops or kernel.has_contraction or any(s.in_reduction for s in sites)):
+        for (kernel, index), scopes in needs.items():
+            shares_loops = any(scope.around(index) != scope.loops for scope in scopes)
+            if is_contraction(node) and (shares_loops or kernel.has_contraction or any(s.in_reduction for s in scopes)):
                 return "a matrix product is tiled in a kernel of its own"
             if shares_loops and (fold_length(node) > LONGEST_ROW or by_columns):
                 return "what it folds would not stay in cache for a second pass"
@@ -156,7 +156,7 @@ class _Fusion:
         if node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX and len(needs) > 1:
             return "every use of a sum must see the same rounding"
         cost = self.costs[node]
-        evaluations = sum(max(site.evaluations(index) for site in sites) for (_, index), sites in needs.items())
+        evaluations = sum(max(scope.evaluations(index) for scope in scopes) for (_, index), scopes in needs.items())
         storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
         if evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
             uses = f"{evaluations / node.size:,.1f}".removesuffix(".0")
@@ -192,7 +192,7 @@ class _Fusion:
             loops = tuple(sorted(loops, key=lambda counter: counter is index[node.arg[1]]))
         kernel.loops = max(kernel.loops, loops, key=len)
         kernel.writes.append(Write(array, array.offset(index), Element(node, index), loops, reason))
-        self._compute(kernel, Element(node, index), {Site(loops): None, **needs.get((kernel, index), {})})
+        self._compute(kernel, Element(node, index), {Scope(loops): None, **needs.get((kernel, index), {})})
         return kernel
 
     def _host_for(self, array: Array, needs: Needs, *, apart: bool) -> Kernel | None:
@@ -202,11 +202,11 @@ class _Fusion:
         for kernel in self.kernels[first:][-8:]:
             if not kernel.takes_more or len(kernel.writes) >= MOST_WRITES or len(kernel.computed) > MOST_ELEMENTS:
                 continue
-            match [(index, sites) for (user, index), sites in needs.items() if user is kernel]:
+            match [(index, scopes) for (user, index), scopes in needs.items() if user is kernel]:
                 case []:
                     if self._suits_as_sibling(array, kernel):
                         return kernel
-                case [(index, sites)] if not apart and _visits_each_once(array, index, sites, kernel):
+                case [(index, scopes)] if not apart and _visits_each_once(array, index, scopes, kernel):
                     return kernel
         return None
 
@@ -224,7 +224,7 @@ class _Fusion:
         kernel.loops = loops_of(at for at, _ in by_stride)
         offset, element = offset_of(index, window.strides, window.offset), element_of(value, index)
         kernel.writes.append(Write(array, offset, element, kernel.loops, "it overwrites part of an array in place"))
-        self._need(kernel, element, [Site(kernel.loops)])
+        self._need(kernel, element, [Scope(kernel.loops)])
         if _is_small(assign) and self._reads_itself(assign):
             self.demanded.setdefault(value, "it is read from the array that it is about to be written to")
         while old.op is Ops.RESHAPE:
@@ -240,29 +240,29 @@ class _Fusion:
         for output in siblings(call):
             array = self.results.get(output) or Array.row_major(output)
             kernel.writes.append(Write(array, _ANYWHERE, worker, kernel.loops, reason))
-        self._compute(kernel, worker, [Site(kernel.loops)])
+        self._compute(kernel, worker, [Scope(kernel.loops)])
 
-    def _compute(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
+    def _compute(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
         node, index = element
         folded: Index = ()
         if node.op is Ops.REDUCE_AXIS:
-            enclosing = [loop for site in sites for loop in site.around(index)]
-            if any(passes(site.around(index)) < FEWEST_ROWS for site in sites):
+            enclosing = [loop for scope in scopes for loop in scope.around(index)]
+            if any(passes(scope.around(index)) < FEWEST_ROWS for scope in scopes):
                 enclosing += kernel.loops  # threads will need them, and cannot split a loop that also folds
             lengths = tuple(node.src[0].shape[axis] for axis in node.arg[1])
-            folded = kernel.counters_for(lengths, (loop for site in sites for loop in site.loops), enclosing)
-            sites = [Site(site.around(index) + loops_of(folded), in_reduction=True) for site in sites]
+            folded = kernel.counters_for(lengths, (loop for scope in scopes for loop in scope.loops), enclosing)
+            scopes = [Scope(scope.around(index) + loops_of(folded), in_reduction=True) for scope in scopes]
             kernel.has_contraction |= is_contraction(node)
         kernel.computed[element] = kernel.operands(element, folded)
         for operand in kernel.computed[element]:
-            within = [site.with_loops_of(operand.at) for site in sites] if node.op is Ops.CUSTOM_KERNEL else sites
+            within = [scope.with_loops_of(operand.at) for scope in scopes] if node.op is Ops.CUSTOM_KERNEL else scopes
             self._need(kernel, operand, within)
 
-    def _need(self, kernel: Kernel, element: Element, sites: Iterable[Site]) -> None:
-        self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(sites))
+    def _need(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
+        self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(scopes))
 
 
-def _visits_each_once(array: Array, index: Index, sites: Iterable[Site], kernel: Kernel) -> bool:
+def _visits_each_once(array: Array, index: Index, scopes: Iterable[Scope], kernel: Kernel) -> bool:
     """Whether the kernel's loops, or a row's reductions within them, pass over the whole array in its own order."""
     loops = loops_of(index[axis] for axis in array.order)
     lengths = [length for length in array.memory_shape if length > 1]
@@ -273,7 +273,7 @@ def _visits_each_once(array: Array, index: Index, sites: Iterable[Site], kernel:
     is_row = (
         passes(kernel.loops) >= FEWEST_ROWS
         and not kernel.has_contraction
-        and any(site.loops == loops for site in sites)
+        and any(scope.loops == loops for scope in scopes)
     )
     return is_row and loops[: len(kernel.loops)] == kernel.loops
 

@@ -21,7 +21,7 @@ class Placed(NamedTuple):
     targets: dict[UOp, int]
 
 
-class Memory:
+class Allocation:
     def __init__(self, kernels: Sequence[Kernel], slots: int) -> None:
         self.slots = slots
         self.temporaries: list[int] = []
@@ -35,7 +35,7 @@ class Memory:
         for kernel in reversed(kernels):  # an array's older versions are best made where it has to end up
             if kernel.updates is not None:
                 self.homes.setdefault(kernel.updates, self.homes.get(kernel.writes[0].array.node))
-        self.placed = [step for time, kernel in enumerate(kernels) for step in self._place(kernel, time)]
+        self.placed = [each for time, kernel in enumerate(kernels) for each in self._place(kernel, time)]
         for array in self.results:
             if array.home is not None and self.slot_of[array.node] != array.home:
                 reason = "its old contents were still needed when the new ones were computed"

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.own_graphs import value_faults
-from nbtensor.ir.rewrite import Rule, rewrite, run_pass
+from nbtensor.ir.rewrite import Rule, rewrite, traced
 from nbtensor.ir.verify import Stage, VerificationError, faults_of, misplacement
 from nbtensor.schedule.plan import Launch
 
@@ -25,7 +25,7 @@ def with_own_rules(graph: UOp, rules: Sequence[Rule]) -> UOp:
         return rewrite(graph, map(_verified, rules))
 
     try:
-        return run_pass(graph, your_rules) if rules else graph
+        return traced(graph, your_rules) if rules else graph
     except Exception as error:
         notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
         message = f"your rules were left out, after {type(error).__name__}: {error}{notes}"

@@ -1,4 +1,4 @@
-"""What scheduling gives: kernels in the order in which they run, and the memory that they need."""
+"""What is to be run: kernels in the order in which they run, and the memory that they need."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ import pytest
 
 import nbtensor
 from nbtensor import Ops, UOp, uops
-from nbtensor.runs.listings import scheduling_steps
+from nbtensor.runs.listings import planning_rewrites
 from tests import notebook
 from tools import list_ops
 
@@ -49,8 +49,8 @@ CELLS = [
 
 
 def ops_in(run):
-    steps = [step for kernel in run.kernels for step in kernel._steps()]
-    steps += [step for graph in run._parts for step in scheduling_steps(graph, run._options)]
+    steps = [step for kernel in run.kernels for step in kernel._rewrites()]
+    steps += [step for graph in run._parts for step in planning_rewrites(graph, run._options)]
     changes = [*steps, *(firing for step in steps for firing in step.firings)]
     graphs = [run.graph, *(graph for change in changes for graph in (change.before, change.after))]
     return {node.op for node in UOp.sink(*graphs).toposort()}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nbtensor import Group, Ops, UOp
-from nbtensor.ir.rewrite import RewriteError, rewrite, rule, run_pass
+from nbtensor.ir.rewrite import RewriteError, rewrite, rule, traced
 from nbtensor.ir.trace import recording
 from nbtensor.ir.verify import Stage, VerificationError, verify
 
@@ -59,8 +59,8 @@ def test_rewriting_a_deep_graph_records_each_firing_by_name():
     for _ in range(5000):
         deep = -deep
     with recording() as trace:
-        assert run_pass(deep, lambda graph: rewrite(graph, [cancel_negations]), "cancel") is x
-    assert {(firing.rule, firing.explanation) for firing in trace.steps[0].firings} == {
+        assert traced(deep, lambda graph: rewrite(graph, [cancel_negations]), "cancel") is x
+    assert {(firing.rule, firing.explanation) for firing in trace.rewrites[0].firings} == {
         ("cancel_negations", "Two negations cancel.")
     }
 
@@ -72,8 +72,8 @@ def test_rules_that_never_rest_are_stopped():
 
 def test_a_rule_that_raises_leaves_its_mark_in_the_trace():
     with recording() as trace, pytest.raises(ZeroDivisionError):
-        run_pass(-x, lambda graph: rewrite(graph, [rule(Ops.NEG)(lambda node: 1 / 0)]))
-    assert trace.steps[0].firings[0].after.op is Ops.REWRITE_ERROR
+        traced(-x, lambda graph: rewrite(graph, [rule(Ops.NEG)(lambda node: 1 / 0)]))
+    assert trace.rewrites[0].firings[0].after.op is Ops.REWRITE_ERROR
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ def test_a_kernel_is_given_the_version_of_a_buffer_that_the_one_before_wrote():
 def test_kernels_out_of_order_are_refused():
     plan = plan_with_a_temporary()
     with pytest.raises(VerificationError, match="no kernel has written"):
-        verify(calls_of(replace(plan, launches=plan.launches[::-1])), Stage.SCHEDULE)
+        verify(calls_of(replace(plan, launches=plan.launches[::-1])), Stage.PLAN)
 
 
 def test_a_temporary_that_is_too_small_is_refused():
     with pytest.raises(VerificationError, match="outside its buffer"):
-        verify(calls_of(replace(plan_with_a_temporary(), temporaries=(319,))), Stage.SCHEDULE)
+        verify(calls_of(replace(plan_with_a_temporary(), temporaries=(319,))), Stage.PLAN)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from nbtensor.backends import arena
 from nbtensor.backends.cpu.compiler import Library, assembly
 from nbtensor.backends.cpu.machine import Machine
-from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Step, Words, job_table, pool
+from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Wave, Words, job_table, pool
 from nbtensor.backends.device import FAULT, Event, Remark
 from nbtensor.backends.interrupts import run_interruptibly
 from nbtensor.codegen.program import Program, Source, Target
@@ -62,7 +62,7 @@ class CpuBinary:
 
 
 class CpuExecutable:
-    """A run's frame holds the graph's arrays, the arena, the scalars, and the time at which each step began.
+    """A run's frame holds the graph's arrays, the arena, the scalars, and the time at which each wave began.
 
     The arena holds the caller's scratch memory, then the temporaries, then the partials of the launch under way.
     """
@@ -76,31 +76,31 @@ class CpuExecutable:
         formats = (_SCALAR_FORMATS[f"{variables[slot].kind}{variables[slot].itemsize}"] for slot in self._variables)
         self._packer = struct.Struct(f"={plan.slots + 1}Q{''.join(formats)}")
 
-        steps, self._arena_bytes = self._steps()
+        waves, self._arena_bytes = self._waves()
         first_time = FIRST_ARRAY + self._packer.size // 8
         bounds = list(accumulate((len(binary.program.phases) for binary in binaries), initial=first_time))
         self._first_time, self._spans = first_time, list(zip(range(len(binaries)), bounds, bounds[1:], strict=False))
-        self._frame_type = ctypes.c_int64 * (first_time + len(steps) + 1)
-        self._job = job_table(steps, plan.slots + 1, first_time, _FAULTS_ON_ARM if machine.is_arm else _FAULTS_ON_X86)
+        self._frame_type = ctypes.c_int64 * (first_time + len(waves) + 1)
+        self._job = job_table(waves, plan.slots + 1, first_time, _FAULTS_ON_ARM if machine.is_arm else _FAULTS_ON_X86)
         self._is_arm = machine.is_arm
-        self._useful_threads = max((step.useful_threads for step in steps), default=1)
-        self._is_long = sum(step.tasks * step.task_cost for step in steps) > MOST_CYCLES_UNINTERRUPTED
+        self._useful_threads = max((wave.useful_threads for wave in waves), default=1)
+        self._is_long = sum(wave.tasks * wave.task_cost for wave in waves) > MOST_CYCLES_UNINTERRUPTED
 
-    def _steps(self) -> tuple[list[Step], int]:
+    def _waves(self) -> tuple[list[Wave], int]:
         plan, arena_word = self.plan, FIRST_ARRAY + self.plan.slots
         scratch = max((phase.scratch_bytes for binary in self.binaries for phase in binary.program.phases), default=0)
         *temporaries, partials_start = _offsets(plan.temporaries, arena.aligned(scratch))
         places = [(FIRST_ARRAY + slot, 0) for slot in range(plan.slots)] + [(arena_word, at) for at in temporaries]
         scalar_words = {slot: word for word, slot in enumerate(self._variables, arena_word + 1)}
-        steps, arena_bytes = [], partials_start
+        waves, arena_bytes = [], partials_start
         for launch, binary in zip(plan.launches, self.binaries, strict=True):
             *partials, end = _offsets(binary.program.partials, partials_start)
             arena_bytes = max(arena_bytes, end)
             buffers = [places[slot] for slot in launch.buffers] + [(arena_word, at) for at in partials]
             scalars = [(scalar_words[slot], 0) for slot in launch.scalars] + [(ZERO, n) for n in launch.constants]
             for phase, function in zip(binary.program.phases, binary.library.addresses, strict=True):
-                steps.append(Step(function, phase.tasks, phase.task_cost, buffers, scalars))
-        return steps, arena_bytes
+                waves.append(Wave(function, phase.tasks, phase.task_cost, buffers, scalars))
+        return waves, arena_bytes
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
         frame = self._frame_type()

@@ -1,22 +1,22 @@
-; The thread pool. `run` takes a whole job through its steps; workers help with each step that is wide enough.
+; The thread pool. `run` takes a whole job through its waves; workers help with each wave that is wide enough.
 ;
-; A step's tasks are dealt out in chunks. Each seat's share of them is one word, (end << 32 | next). Its owner takes
-; chunks from the front, and others take them from the back once their own are gone. A thread reads what the step is
+; A wave's tasks are dealt out in chunks. Each seat's share of them is one word, (end << 32 | next). Its owner takes
+; chunks from the front, and others take them from the back once their own are gone. A thread reads what the wave is
 ; only while it holds a chunk that it has not reported, so one that wakes late does no harm, and nobody waits for it.
 ; Seat 0 is the caller's. pool.py builds the tables that are described here.
 
-%Job = type { i64, i64, i64, i64 }            ; arrays, word of the first time, steps, watched flags; then the steps
-%Step = type { ptr, i64, i64, i64, i64, i64 } ; function, tasks, tasks in a chunk, most threads, buffers, arguments;
+%Job = type { i64, i64, i64, i64 }            ; arrays, word of the first time, waves, watched flags; then the waves
+%Wave = type { ptr, i64, i64, i64, i64, i64 } ; function, tasks, tasks in a chunk, most threads, buffers, arguments;
 %Argument = type { i64, i64 }                 ;   then for each argument a word of the frame, and what to add to it
 %Frame = type { i64, i64, i64 }               ; cancelled, raised flags, zero; then arrays, scalars and times
 %Seat = type { i64, i64, ptr, ptr, [12 x i64] } ; share, asleep, the lock to sleep on, scratch; two cache lines
 
 @seats = internal global [$MOST_THREADS x %Seat] zeroinitializer, align 128
 @taken = internal global i64 0, align 128      ; whether some caller has the workers
-@round = internal global i64 0, align 128      ; counts the steps that were offered to them
+@round = internal global i64 0, align 128      ; counts the waves that were offered to them
 @width = internal global i64 0                 ; how many seats have a share
 @job = internal global ptr null
-@step = internal global ptr null
+@wave = internal global ptr null
 @arguments = internal global ptr null
 @frame = internal global ptr null
 @unreported = internal global i64 0, align 128 ; chunks
@@ -66,11 +66,11 @@ done:
 }
 
 ; Runs up to `count` tasks from `first` on, unless the job is cancelled.
-define internal void @run_tasks(ptr %step, ptr %buffers, ptr %frame, i64 %first, i64 %count, ptr %scratch) noinline {
+define internal void @run_tasks(ptr %wave, ptr %buffers, ptr %frame, i64 %first, i64 %count, ptr %scratch) noinline {
 start:
-  %function = load ptr, ptr %step
-  %tasks = call i64 @word(ptr %step, i64 1)
-  %buffer_count = call i64 @word(ptr %step, i64 4)
+  %function = load ptr, ptr %wave
+  %tasks = call i64 @word(ptr %wave, i64 1)
+  %buffer_count = call i64 @word(ptr %wave, i64 4)
   %scalars = getelementptr i64, ptr %buffers, i64 %buffer_count
   %reach = add i64 %first, %count
   %end = call i64 @llvm.smin.i64(i64 %reach, i64 %tasks)
@@ -129,12 +129,12 @@ visit:
   %got = icmp sge i64 %chunk, 0
   br i1 %got, label %run, label %move_on
 run:
-  %step = load ptr, ptr @step
+  %wave = load ptr, ptr @wave
   %arguments = load ptr, ptr @arguments
   %frame = load ptr, ptr @frame
-  %grain = call i64 @word(ptr %step, i64 2)
+  %grain = call i64 @word(ptr %wave, i64 2)
   %first = mul i64 %chunk, %grain
-  call void @run_tasks(ptr %step, ptr %arguments, ptr %frame, i64 %first, i64 %grain, ptr %scratch)
+  call void @run_tasks(ptr %wave, ptr %arguments, ptr %frame, i64 %first, i64 %grain, ptr %scratch)
   %one_more = add i64 %done, 1
   br label %visit
 move_on:
@@ -224,16 +224,16 @@ fail:
   ret i64 0
 }
 
-; Deals a step out to `width` seats, wakes their workers, works, and waits until every chunk is reported.
-define internal void @share_out(ptr %job, ptr %step, ptr %arguments, ptr %frame, i64 %width, ptr %scratch) noinline {
+; Deals a wave out to `width` seats, wakes their workers, works, and waits until every chunk is reported.
+define internal void @share_out(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width, ptr %scratch) noinline {
 start:
   store ptr %job, ptr @job
-  store ptr %step, ptr @step
+  store ptr %wave, ptr @wave
   store ptr %arguments, ptr @arguments
   store ptr %frame, ptr @frame
   store atomic i64 %width, ptr @width monotonic, align 8
-  %tasks = call i64 @word(ptr %step, i64 1)
-  %grain = call i64 @word(ptr %step, i64 2)
+  %tasks = call i64 @word(ptr %wave, i64 1)
+  %grain = call i64 @word(ptr %wave, i64 2)
   %last_task = sub i64 %tasks, 1
   %last_chunk = udiv i64 %last_task, %grain
   %chunks = add i64 %last_chunk, 1
@@ -283,11 +283,11 @@ done:
   ret void
 }
 
-; Runs one step, and gives the address of the next. A caller that finds the workers taken works alone.
-define internal ptr @run_step(ptr %job, ptr %step, ptr %frame, i64 %threads, ptr %scratch) noinline {
+; Runs one wave, and gives the address of the next. A caller that finds the workers taken works alone.
+define internal ptr @run_wave(ptr %job, ptr %wave, ptr %frame, i64 %threads, ptr %scratch) noinline {
 start:
-  %count = call i64 @word(ptr %step, i64 5)
-  %recipes = getelementptr %Step, ptr %step, i64 1
+  %count = call i64 @word(ptr %wave, i64 5)
+  %recipes = getelementptr %Wave, ptr %wave, i64 1
   %arguments = alloca i64, i64 %count
   br label %test
 test:
@@ -305,7 +305,7 @@ gather:
   %next = add i64 %number, 1
   br label %test
 choose:
-  %useful = call i64 @word(ptr %step, i64 3)
+  %useful = call i64 @word(ptr %wave, i64 3)
   %width = call i64 @llvm.smin.i64(i64 %useful, i64 %threads)
   %wide = icmp sgt i64 %width, 1
   br i1 %wide, label %ask, label %alone
@@ -314,12 +314,12 @@ ask:
   %free = icmp eq i64 %taken, 0
   br i1 %free, label %together, label %alone
 together:
-  call void @share_out(ptr %job, ptr %step, ptr %arguments, ptr %frame, i64 %width, ptr %scratch)
+  call void @share_out(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width, ptr %scratch)
   store atomic i64 0, ptr @taken release, align 8
   ret ptr %recipe
 alone:
-  %tasks = call i64 @word(ptr %step, i64 1)
-  call void @run_tasks(ptr %step, ptr %arguments, ptr %frame, i64 0, i64 %tasks, ptr %scratch)
+  %tasks = call i64 @word(ptr %wave, i64 1)
+  call void @run_tasks(ptr %wave, ptr %arguments, ptr %frame, i64 0, i64 %tasks, ptr %scratch)
   ret ptr %recipe
 }
 
@@ -328,8 +328,8 @@ define void @run(ptr %job, ptr %frame, i64 %threads) {
 start:
   %array_count = call i64 @word(ptr %job, i64 0)
   %first_time = call i64 @word(ptr %job, i64 1)
-  %step_count = call i64 @word(ptr %job, i64 2)
-  %steps = getelementptr %Job, ptr %job, i64 1
+  %wave_count = call i64 @word(ptr %job, i64 2)
+  %waves = getelementptr %Job, ptr %job, i64 1
   %arrays = getelementptr %Frame, ptr %frame, i64 1
   %times = getelementptr i64, ptr %frame, i64 %first_time
   %stale = alloca %Frame
@@ -347,14 +347,14 @@ unwrap:
   br i1 %more_arrays, label %unwrap, label %test
 test:
   %number = phi i64 [ 0, %unwrap ], [ %next, %body ]
-  %step = phi ptr [ %steps, %unwrap ], [ %next_step, %body ]
+  %wave = phi ptr [ %waves, %unwrap ], [ %next_wave, %body ]
   %now = call i64 @nanoseconds()
   %time = getelementptr i64, ptr %times, i64 %number
   store i64 %now, ptr %time
-  %more_steps = icmp ult i64 %number, %step_count
-  br i1 %more_steps, label %body, label %done
+  %more_waves = icmp ult i64 %number, %wave_count
+  br i1 %more_waves, label %body, label %done
 body:
-  %next_step = call ptr @run_step(ptr %job, ptr %step, ptr %frame, i64 %threads, ptr %data)
+  %next_wave = call ptr @run_wave(ptr %job, ptr %wave, ptr %frame, i64 %threads, ptr %data)
   %next = add i64 %number, 1
   br label %test
 done:

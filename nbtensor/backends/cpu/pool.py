@@ -32,7 +32,7 @@ CANCELLED, FLAGS, ZERO, FIRST_ARRAY = range(4)
 Words = ctypes.Array[ctypes.c_int64]
 
 
-class Step(NamedTuple):
+class Wave(NamedTuple):
     """One phase of one launch. Each argument is a word of the frame, and a number to add to it."""
 
     function: int
@@ -52,8 +52,8 @@ class Step(NamedTuple):
         return head + [word for argument in arguments for word in argument]
 
 
-def job_table(steps: Sequence[Step], arrays: int, first_time: int, watched_flags: int) -> Words:
-    words = [arrays, first_time, len(steps), watched_flags, *(word for step in steps for word in step.words())]
+def job_table(waves: Sequence[Wave], arrays: int, first_time: int, watched_flags: int) -> Words:
+    words = [arrays, first_time, len(waves), watched_flags, *(word for wave in waves for word in wave.words())]
     return (ctypes.c_int64 * len(words))(*words)
 
 

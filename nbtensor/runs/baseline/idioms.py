@@ -20,7 +20,7 @@ from nbtensor.ir.evaluate import FOLDS, UFUNCS, Array, values_of
 from nbtensor.ir.ops import VIEWS
 
 
-class Step(NamedTuple):
+class Call(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[UOp, ...]
     is_pointwise: bool = False
@@ -36,7 +36,7 @@ def unstretched(array: Array) -> Array:
     return array[tuple(slice(None if stride else 1) for stride in array.strides)] if 0 in array.strides else array
 
 
-def product(node: UOp, context: Context) -> Step | None:
+def product(node: UOp, context: Context) -> Call | None:
     """`a @ b`, `np.dot` and `np.einsum`, but not a `*` and a `sum` that were written apart."""
     if node.op is not Ops.REDUCE_AXIS or node.arg[0] is not Ops.ADD or (terms := node.src[0]).op is not Ops.MUL:
         return None
@@ -46,7 +46,7 @@ def product(node: UOp, context: Context) -> Step | None:
         return None
     if terms.src[0] is terms.src[1] and terms.src[0].op is Ops.SUB:  # a variance, which NumPy squares and sums
         return None
-    return Step(partial(_contract, node.arg[1]), terms.src)
+    return Call(partial(_contract, node.arg[1]), terms.src)
 
 
 def _contract(summed: tuple[int, ...], left: Array, right: Array) -> Array:
@@ -83,16 +83,16 @@ def _minimum_of(node: UOp) -> tuple[UOp, UOp] | None:
     return None if (values := _unmirrored(fold.src[0])) is None else (fold, values)
 
 
-def minimum(node: UOp, context: Context) -> Step | None:
+def minimum(node: UOp, context: Context) -> Call | None:
     """`np.min` and `np.minimum.accumulate`."""
     if (found := _minimum_of(node)) is None:
         return None
     fold, values = found
     function = np.minimum.accumulate if fold.op is Ops.SCAN_AXIS else partial(np.minimum.reduce, keepdims=True)
-    return Step(partial(function, axis=fold.arg[1]), (values,))
+    return Call(partial(function, axis=fold.arg[1]), (values,))
 
 
-def first_extreme(node: UOp, context: Context) -> Step | None:
+def first_extreme(node: UOp, context: Context) -> Call | None:
     """`np.argmax` and `np.argmin`: the largest of a countdown, among the places that hold the extreme."""
     if node.op is not Ops.REDUCE_AXIS or node.arg[0] is not Ops.MAX or node.src[0].op is not Ops.WHERE:
         return None
@@ -110,7 +110,7 @@ def first_extreme(node: UOp, context: Context) -> Step | None:
     if equal.src[1] is not extreme.expand(values.shape):
         return None
     position = np.argmax if fold is extreme else np.argmin
-    return Step(lambda x: x.shape[axis] - position(x, axis, keepdims=True), (values,))
+    return Call(lambda x: x.shape[axis] - position(x, axis, keepdims=True), (values,))
 
 
 def _under_views(node: UOp) -> UOp:
@@ -126,14 +126,14 @@ def _counts_down(node: UOp, axis: int) -> bool:
     return counts.size == counts.shape[axis] and np.array_equal(counts.ravel(), np.arange(length, 0, -1))
 
 
-def lookup(node: UOp, context: Context) -> Step | None:
+def lookup(node: UOp, context: Context) -> Call | None:
     """`table[indices]`, in which NumPy counts negative indices from the end as it goes."""
     if node.op is not Ops.GATHER or len(node.src) != 2:
         return None
     table, at = node.src
     if at.op is Ops.WHERE and at is (at.src[2] < 0).where(at.src[2] + table.shape[0], at.src[2]):
-        return Step(_looked_up, (table, at.src[2]))
-    return Step(partial(np.take, axis=0, mode="clip"), node.src)
+        return Call(_looked_up, (table, at.src[2]))
+    return Call(partial(np.take, axis=0, mode="clip"), node.src)
 
 
 def _looked_up(table: Array, at: Array) -> Any:
@@ -143,30 +143,30 @@ def _looked_up(table: Array, at: Array) -> Any:
         return np.take(table, np.where(at < 0, at + len(table), at), axis=0, mode="clip")
 
 
-def finiteness(node: UOp, context: Context) -> Step | None:
+def finiteness(node: UOp, context: Context) -> Call | None:
     """`np.isfinite` and `np.isinf`."""
     if node.op not in (Ops.CMPLT, Ops.CMPEQ) or (node.src[0].op, node.src[0].arg) != (Ops.MATH, "absolute"):
         return None
     is_infinity = node.src[1].op is Ops.CONST and node.src[1].arg == math.inf
-    return Step(np.isfinite if node.op is Ops.CMPLT else np.isinf, node.src[0].src) if is_infinity else None
+    return Call(np.isfinite if node.op is Ops.CMPLT else np.isinf, node.src[0].src) if is_infinity else None
 
 
-def clip(node: UOp, context: Context) -> Step | None:
+def clip(node: UOp, context: Context) -> Call | None:
     """`np.clip`."""
     if (node.op, node.arg) != (Ops.MATH, "minimum") or (raised := node.src[0]).op is not Ops.MAX:
         return None
     is_one_call = context.users[raised] == 1 and context.places.get(raised) is context.places.get(node)
-    return Step(np.clip, (*raised.src, node.src[1]), is_pointwise=True) if is_one_call else None
+    return Call(np.clip, (*raised.src, node.src[1]), is_pointwise=True) if is_one_call else None
 
 
-def special_function(node: UOp, context: Context) -> Step | None:
+def special_function(node: UOp, context: Context) -> Call | None:
     """What users take from SciPy, as NumPy lacks it."""
     if node.op is Ops.MATH and node.arg in ("erf", "erfc") and find_spec("scipy"):
-        return Step(getattr(import_module("scipy.special"), node.arg), node.src)
+        return Call(getattr(import_module("scipy.special"), node.arg), node.src)
     return None
 
 
-def promotion(node: UOp, context: Context) -> Step | None:
+def promotion(node: UOp, context: Context) -> Call | None:
     """Arithmetic on mixed types, and sums in a wider one. NumPy casts a little at a time, and makes no array of it."""
 
     def uncast(source: UOp) -> UOp:
@@ -177,9 +177,9 @@ def promotion(node: UOp, context: Context) -> Step | None:
         return None
     common = node.src[0].dtype.numpy
     if node.op is Ops.REDUCE_AXIS:
-        return Step(partial(FOLDS[node.arg[0]].reduce, axis=node.arg[1], dtype=common, keepdims=True), operands)
+        return Call(partial(FOLDS[node.arg[0]].reduce, axis=node.arg[1], dtype=common, keepdims=True), operands)
     if isinstance(function := UFUNCS.get(node.op), np.ufunc):
-        return Step(partial(function, signature=(*[common] * function.nin, None)), operands, is_pointwise=True)
+        return Call(partial(function, signature=(*[common] * function.nin, None)), operands, is_pointwise=True)
     return None
 
 

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 from nbtensor.ir import Group, Ops, UOp
 from nbtensor.ir.evaluate import UFUNCS, Array, compute
 from nbtensor.ir.ops import POINTWISE, VIEWS
-from nbtensor.runs.baseline.idioms import IDIOMS, Context, Step, unstretched
+from nbtensor.runs.baseline.idioms import IDIOMS, Call, Context, unstretched
 
 LEAST_REUSED_BYTES = 256 * 1024  # from this size on, NumPy's operators write over a temporary operand
 
@@ -34,25 +34,25 @@ class Baseline:
     def __init__(self, graph: UOp, places: Mapping[UOp, Hashable] | None = None, *, exact_sums: bool = False) -> None:
         """`places` tells which nodes came from one call. `exact_sums` adds up in a wider type than NumPy does."""
         self._stores = {store.src[0]: store.src[1] for store in graph.src}
-        self._steps = _steps_of(list(self._stores.values()), places or {}, exact_sums)
+        self._calls = _calls_of(list(self._stores.values()), places or {}, exact_sums)
         self._memory: dict[UOp, UOp] = {}  # the node that allocated what each value lies in
-        for node, step in self._steps.items():
-            self._memory[node] = self._memory[step.operands[0]] if node.op in _SHARING and step.operands else node
-        last_use = {operand: node for node, step in self._steps.items() for operand in step.operands}
-        self._dying: dict[UOp, list[UOp]] = {node: [] for node in self._steps}
+        for node, call in self._calls.items():
+            self._memory[node] = self._memory[call.operands[0]] if node.op in _SHARING and call.operands else node
+        last_use = {operand: node for node, call in self._calls.items() for operand in call.operands}
+        self._dying: dict[UOp, list[UOp]] = {node: [] for node in self._calls}
         for operand in last_use.keys() - self._stores.values():
             self._dying[last_use[operand]].append(operand)
         self._reused = self._reuses()
-        self.seconds: dict[UOp, float] = {}  # what the latest run spent in NumPy on each node, without our own steps
+        self.seconds: dict[UOp, float] = {}  # what the latest run spent in NumPy on each node, without our own calls
 
     @property
     def is_faithful(self) -> bool:
         """False if NumPy has to imitate some of the work, which makes it slower than a user's code would be."""
-        return not any(_is_imitated(node, step) for node, step in self._steps.items())
+        return not any(_is_imitated(node, call) for node, call in self._calls.items())
 
     def _reuses(self) -> dict[UOp, UOp]:
-        """For each step that can, the operand whose memory it writes over."""
-        last_touch = {self._memory[each]: node for node, step in self._steps.items() for each in step.operands}
+        """For each call that can, the operand whose memory it writes over."""
+        last_touch = {self._memory[each]: node for node, call in self._calls.items() for each in call.operands}
         kept = {self._memory[value] for value in self._stores.values()}
 
         def is_spent(operand: UOp, node: UOp) -> bool:
@@ -63,10 +63,10 @@ class Baseline:
             return under is memory and is_ours and last_touch[memory] is node and memory not in kept
 
         reused = {}
-        for node, step in self._steps.items():
-            is_operator = node.op in _OPERATORS and step.function is UFUNCS[node.op]
+        for node, call in self._calls.items():
+            is_operator = node.op in _OPERATORS and call.function is UFUNCS[node.op]
             if node.op is Ops.ASSIGN or (is_operator and node.size * node.dtype.itemsize >= LEAST_REUSED_BYTES):
-                for operand in step.operands[: 1 + Group.is_commutative(node.op)]:
+                for operand in call.operands[: 1 + Group.is_commutative(node.op)]:
                     if operand.shape == node.shape and is_spent(operand, node):
                         reused[node] = operand
                         break
@@ -77,7 +77,7 @@ class Baseline:
         values: dict[UOp, Array] = {}
         self.seconds = {}
         with np.errstate(all="ignore"):
-            for node, (function, operands, _) in self._steps.items():
+            for node, (function, operands, _) in self._calls.items():
                 if node.op is Ops.BUFFER:
                     values[node] = np.reshape(arrays[node.slot], -1)  # type: ignore[arg-type]
                 elif node.op is Ops.DEFINE_VAR:
@@ -102,7 +102,7 @@ class Baseline:
         can_write = spent is not None and spent.flags.writeable
         if node.op is Ops.ASSIGN:
             return self._assigned(node, *operands, in_place=can_write)
-        if self._steps[node].is_pointwise:  # NumPy broadcasts as it goes
+        if self._calls[node].is_pointwise:  # NumPy broadcasts as it goes
             operands = list(map(unstretched, operands))
         if node.op not in _FREE:
             function = partial(self._timed, node, partial(function, out=spent) if can_write else function)
@@ -137,38 +137,38 @@ class Baseline:
             if (target := targets.get(buffer.slot)) is not None and (result := results[buffer.slot]) is not target:
                 write = target.reshape(result.shape).__setitem__
                 # `+=` and `out=` write where the result belongs, and cannot be told from an assignment.
-                (write if self._steps[node].is_pointwise else partial(self._timed, node, write))(..., result)
+                (write if self._calls[node].is_pointwise else partial(self._timed, node, write))(..., result)
         return results | targets
 
 
-def _steps_of(roots: list[UOp], places: Mapping[UOp, Hashable], exact_sums: bool) -> dict[UOp, Step]:
-    """The steps that the roots need, operands first."""
+def _calls_of(roots: list[UOp], places: Mapping[UOp, Hashable], exact_sums: bool) -> dict[UOp, Call]:
+    """The calls that the roots need, operands first."""
     *order, sink = UOp.sink(*roots).toposort(lambda node: node.op not in (Ops.LUNIQUE, Ops.DEVICE))
     context = Context(Counter(source for node in (*order, sink) for source in node.src), places)
-    steps, needed = {}, set(roots)
+    calls, needed = {}, set(roots)
     for node in reversed(order):
         if node in needed:
-            step = next(filter(None, (idiom(node, context) for idiom in IDIOMS)), None) or _plain_step(node)
+            call = next(filter(None, (idiom(node, context) for idiom in IDIOMS)), None) or _plain_call(node)
             is_sum = node.op in (Ops.REDUCE_AXIS, Ops.SCAN_AXIS) and node.arg[0] is Ops.ADD and node.dtype.is_float
-            steps[node] = _widened(node, step) if exact_sums and is_sum else step
-            needed.update(step.operands)
-    return dict(reversed(steps.items()))
+            calls[node] = _widened(node, call) if exact_sums and is_sum else call
+            needed.update(call.operands)
+    return dict(reversed(calls.items()))
 
 
-def _plain_step(node: UOp) -> Step:
+def _plain_call(node: UOp) -> Call:
     if node.op is Ops.BUFFER:
-        return Step(np.asarray, ())
+        return Call(np.asarray, ())
     if node.op in _OPERATORS:
-        return Step(UFUNCS[node.op], node.src, is_pointwise=True)
-    return Step(partial(compute, node), node.src, is_pointwise=node.op in POINTWISE - {Ops.THREEFRY})
+        return Call(UFUNCS[node.op], node.src, is_pointwise=True)
+    return Call(partial(compute, node), node.src, is_pointwise=node.op in POINTWISE - {Ops.THREEFRY})
 
 
-def _widened(node: UOp, step: Step) -> Step:
-    if len(step.operands) == 2:  # a product, which is quick only in the types of BLAS
-        return step._replace(function=lambda *factors: step.function(*map(_as_float64, factors)))
+def _widened(node: UOp, call: Call) -> Call:
+    if len(call.operands) == 2:  # a product, which is quick only in the types of BLAS
+        return call._replace(function=lambda *factors: call.function(*map(_as_float64, factors)))
     wide = np.float64 if node.dtype.itemsize < 8 else np.longdouble
     fold = partial(np.add.reduce, keepdims=True) if node.op is Ops.REDUCE_AXIS else np.add.accumulate
-    return step._replace(function=partial(fold, axis=node.arg[1], dtype=wide))
+    return call._replace(function=partial(fold, axis=node.arg[1], dtype=wide))
 
 
 def _as_float64(factor: Array) -> Array:
@@ -179,9 +179,9 @@ def _is_all_of(value: Array, target: Array) -> bool:
     return value.flags.c_contiguous and value.ctypes.data == target.ctypes.data
 
 
-def _is_imitated(node: UOp, step: Step) -> bool:
+def _is_imitated(node: UOp, call: Call) -> bool:
     if node.op is Ops.MATH:
-        return node.arg in _NOT_IN_NUMPY and not isinstance(step.function, np.ufunc)
+        return node.arg in _NOT_IN_NUMPY and not isinstance(call.function, np.ufunc)
     if node.op is Ops.WHERE and node.shape[-1:] == (2,):  # the halves of complex numbers, put side by side
         return node.src[0] is UOp.iota(2).eq(0).expand(node.shape)
     if node.op is Ops.STRIDED and node.src[0].op is Ops.BUFFER and node.arg.offset % 2:  # and taken apart

@@ -9,7 +9,7 @@ from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options
 from nbtensor.codegen.render import loops
 from nbtensor.runs.listings import TYPICAL_GPU
-from nbtensor.schedule import schedule
+from nbtensor.schedule import plan_of
 from tests import notebook
 from tests.graphs import RandomGraph
 
@@ -30,7 +30,7 @@ def test_a_listing_run_as_python_gives_the_kernels_result(steps):
 
 @pytest.mark.parametrize("seed", [53, 71, 124, 292, 333])
 def test_lanes_and_work_items_that_are_folded_twice_over_get_a_second_name(seed):
-    bodies = [launch.body for launch in schedule(RandomGraph(seed).sink).launches]
+    bodies = [launch.body for launch in plan_of(RandomGraph(seed).sink).launches]
     targets = backends.find("cpu").target, TYPICAL_GPU
     for text in (loops.render(lower(body, target, Options())).text for body in bodies for target in targets):
         open_loops = {}

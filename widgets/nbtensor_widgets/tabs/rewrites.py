@@ -1,4 +1,4 @@
-"""The compiler's work as steps: each pass, and after it some of the firings of each of its rules."""
+"""The compiler's work: each rewrite, and after it some of the firings of each of its rules."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from markupsafe import Markup
 
 from nbtensor.ir import UOp
 from nbtensor.ir.printing import describe
-from nbtensor.ir.trace import Firing, Step
-from nbtensor.runs.listings import scheduling_steps
+from nbtensor.ir.trace import Firing, Rewrite
+from nbtensor.runs.listings import planning_rewrites
 from nbtensor.runs.run import Run
 from nbtensor_widgets.differences import condensed, marked
 from nbtensor_widgets.highlighting import Line, block
 
 MOST_KERNELS, MOST_GRAPHS = 6, 2
-FIRINGS_OF_A_RULE, FIRINGS_OF_A_PASS = 3, 12
-PASS_BYTES, FIRING_BYTES = 7_000, 4_000
+FIRINGS_OF_A_RULE, FIRINGS_OF_A_REWRITE = 3, 12
+REWRITE_BYTES, FIRING_BYTES = 7_000, 4_000
 TREE_DEPTH, TREE_LINES = 3, 60
 
 
@@ -33,30 +33,32 @@ class Entry(NamedTuple):
 
 
 def steppers(run: Run) -> dict[str, list[Entry]]:
-    """Scheduling comes last, because the kernels' passes are where most rules fire."""
-    traces = {kernel.name: kernel._steps() for kernel in run.kernels[:MOST_KERNELS]}
+    """Planning comes last, because the kernels' rewrites are where most rules fire."""
+    traces = {kernel.name: kernel._rewrites() for kernel in run.kernels[:MOST_KERNELS]}
     for number, graph in enumerate(list(run._parts)[:MOST_GRAPHS], 1):
-        title = f"scheduling graph {number}" if len(run._parts) > 1 else "scheduling"
-        traces[title] = scheduling_steps(graph, run._options)
-    return {title: list(_entries(steps)) for title, steps in traces.items()}
+        title = f"planning graph {number}" if len(run._parts) > 1 else "planning"
+        traces[title] = planning_rewrites(graph, run._options)
+    return {title: list(_entries(rewrites)) for title, rewrites in traces.items()}
 
 
-def _entries(steps: Iterable[Step]) -> Iterator[Entry]:
-    for step in steps:
-        before, after = (str(graph).split("\n") for graph in (step.before, step.after))
+def _entries(rewrites: Iterable[Rewrite]) -> Iterator[Entry]:
+    for rewrite in rewrites:
+        before, after = (str(graph).split("\n") for graph in (rewrite.before, rewrite.after))
         changes, summary = before != after, f"From {len(before):,} to {len(after):,} nodes."
         if not changes:
-            summary = "No change." if step.before is step.after else "It only marks nodes, for a later pass."
-        totals = Counter(firing.rule for firing in step.firings)
+            summary = "No change." if rewrite.before is rewrite.after else "It only marks nodes, for a later rewrite."
+        totals = Counter(firing.rule for firing in rewrite.firings)
         if totals:
             summary += f" Rules that fired: {', '.join(f'{name} ({times:,})' for name, times in totals.items())}."
-        panes = (block(condensed(lines) if changes else lines, "uops", PASS_BYTES) for lines in marked([before, after]))
-        yield Entry(False, changes, step.name, step.explanation, summary, *panes)
+        panes = (
+            block(condensed(lines) if changes else lines, "uops", REWRITE_BYTES) for lines in marked([before, after])
+        )
+        yield Entry(False, changes, rewrite.name, rewrite.explanation, summary, *panes)
         seen = Counter[str]()
-        for firing in step.firings:
-            if seen[firing.rule] < FIRINGS_OF_A_RULE and seen.total() < FIRINGS_OF_A_PASS:
+        for firing in rewrite.firings:
+            if seen[firing.rule] < FIRINGS_OF_A_RULE and seen.total() < FIRINGS_OF_A_REWRITE:
                 seen[firing.rule] += 1
-                yield _firing(firing, f"Firing {seen[firing.rule]} of {totals[firing.rule]:,} in {step.name}.")
+                yield _firing(firing, f"Firing {seen[firing.rule]} of {totals[firing.rule]:,} in {rewrite.name}.")
 
 
 def _firing(firing: Firing, summary: str) -> Entry:
