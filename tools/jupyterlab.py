@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+from nbformat.sign import NotebookNotary
 from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 PATIENCE_SECONDS = 180
@@ -65,6 +66,12 @@ def server(folder: Path) -> Iterator[str]:
     finally:
         process.terminate()
         process.wait()
+
+
+def trust(path: Path) -> None:
+    """For the server of its folder."""
+    with NotebookNotary(data_dir=str(path.with_name(".jupyter_data_dir"))) as notary:
+        notary.sign(nbformat.read(path, nbformat.NO_CONVERT))
 
 
 def write_notebook(path: Path, cells: Sequence[str]) -> None:

@@ -11,55 +11,14 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 
-from nbtensor_magics.command import main
+from tests.command.notebooks import PICTURE, code, export, notebook, page, printed, text, write
 
-PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
-
-def code(source, *outputs, **more):
-    return {"cell_type": "code", "source": source, "metadata": {}, "execution_count": 1, "outputs": [*outputs], **more}
-
-
-def text(source, **more):
-    return {"cell_type": "markdown", "source": source, "metadata": {}, **more}
-
-
-def printed(words):
-    return {"output_type": "stream", "name": "stdout", "text": words}
-
-
-def shown(data):
-    return {"output_type": "display_data", "data": data, "metadata": {}}
-
-
-def notebook(*cells, minor=4, **metadata):
-    return json.dumps({"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": minor}, indent=1)
-
-
-def write(name, content):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def page(name="out.html"):
-    return BeautifulSoup(Path(name).read_bytes(), "html.parser")
-
-
-def export(line):
-    return main(["export", *line.split()])
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def complaint(capfd):
     (line,) = capfd.readouterr().err.splitlines()
     return line
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / ".jupyter"))
 
 
 GREETING = [text("# Größe"), code("x = 1\nprint('naïve')", printed("naïve\n"))]
@@ -229,29 +188,18 @@ def test_a_notebook_that_fails_does_not_stop_the_others(capfd):
     assert [link["href"] for link in page("site/index.html").select("a")] == ["b.html"]
 
 
-def test_pictures_and_formulas_are_in_the_page():
-    write("my plot.png", base64.b64decode(PICTURE))
-    prose = r"![](<my plot.png>) ![](attachment:a) ![](attachment:lost) <b>bold</b> $\alpha < \text{<i>}$ $x^$"
-    cells = text(prose, attachments={"a": {"image/png": PICTURE}}), code("", shown({"text/latex": r"$$\frac12$$"}))
-    write("in.ipynb", notebook(*cells))
-    assert export("in.ipynb -o out.html --no-execute") == 0
-    exported = page()
-    assert [each["src"] for each in exported.select("[src]")] == [f"data:image/png;base64,{PICTURE}"] * 2 + ["data:,"]
-    assert [each.text for each in exported.select("math")] == ["\N{GREEK SMALL LETTER ALPHA}<<i>", "12"]
-    assert exported.b.text == "bold"
-    assert "$x^$" in exported.text
-    assert not exported.select("script, i")
+def test_the_index_keeps_the_pages_of_earlier_exports_and_no_others():
+    for name in "abcd":
+        write(f"{name}.ipynb", notebook(text(f"# Page {name}\n\nOn to [b](b.ipynb)."), code("1")))
+    write("site/mine.html", "<h1>Not a notebook</h1>")
 
+    def listed(line):
+        assert export(f"{line} --no-execute") == 0
+        return [(link.text, link.find_next("p").text) for link in page("site/index.html").select("a")]
 
-def test_a_widget_leaves_what_it_showed_and_no_dead_control():
-    states = {
-        "box": {"state": {"children": ["IPY_MODEL_slider", "IPY_MODEL_plot"]}},
-        "plot": {"state": {"outputs": [shown({"image/png": PICTURE})]}},
-    }
-    cell = code("", shown({WIDGET: {"model_id": "box"}, "text/plain": "interactive(children=(IntSlider(), Output()))"}))
-    write("in.ipynb", notebook(cell, widgets={"application/vnd.jupyter.widget-state+json": {"state": states}}))
-    assert export("in.ipynb -o out.html --no-execute") == 0
-    exported = page()
-    assert exported.img["src"].endswith(PICTURE)
-    assert not exported.select("script")
-    assert "IntSlider" not in exported.text
+    three = [(f"Page {name}", "On to b.") for name in "cba"]
+    assert listed("c.ipynb b.ipynb a.ipynb -o site") == three
+    assert listed("a.ipynb c.ipynb -o site") == three
+    assert page("site/a.html").select_one("p a")["href"] == "b.html"
+    Path("site/c.html").unlink()
+    assert [title for title, _ in listed("d.ipynb -o site/d.html")] == ["Page b", "Page a", "Page d"]

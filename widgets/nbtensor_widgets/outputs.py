@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
@@ -20,6 +20,7 @@ from nbtensor.runs.measuring import Progress
 from nbtensor_widgets.view import fill
 
 EXPORT_SWITCH = "NBTENSOR_EXPORT"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 MOST_BARS = 200  # some front ends never say which cell is running, so that their old bars are never closed
 SECONDS_BETWEEN_UPDATES = 0.2
 
@@ -92,6 +93,11 @@ def show_controls(bar: ipywidgets.Widget, on_close: Callable[[], None] = lambda:
         _close(*_bars.popleft()[1:])
     bar.add_class("nbt-controls")
     _ipython.display.display(bar._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+
+
+def is_control_bar(data: Mapping[str, Any]) -> bool:
+    """Whether an output is what `show_controls` showed: the only widget that has no text."""
+    return WIDGET in data and data.get("text/plain") == ""
 
 
 def _close_old_bars(info: Any) -> None:

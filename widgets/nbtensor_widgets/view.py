@@ -54,6 +54,10 @@ def render(
     )
 
 
+def is_view(html: str) -> bool:
+    return html.startswith("<style>") and '<div class="nbt-plain ' in html
+
+
 def tab_for(request: Request) -> str:
     """The tab that answers it."""
     if request.compare is not None or request.tune is not None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import nbformat
 
-from nbtensor_magics.command import pages, reading, running
+from nbtensor_magics.command import reading, running
 from nbtensor_magics.command.failure import CommandError, report
-
-INDEX = "index.html"
+from nbtensor_magics.command.page import index
+from nbtensor_magics.command.page.notebook import page
 
 
 def export(given: Sequence[Path], output: str, form: str, *, execute: bool) -> bool:
@@ -25,7 +26,7 @@ def export(given: Sequence[Path], output: str, form: str, *, execute: bool) -> b
     targets = _targets_in(out, notebooks, form) if is_folder else dict.fromkeys(notebooks, out)
     for target in targets.values():
         _refuse_unfit(target, notebooks, form)
-    links, written = {path.resolve(): target.name for path, target in targets.items()}, 0
+    written = 0
     for path, notebook in notebooks.items():
         try:
             if execute:
@@ -33,13 +34,18 @@ def export(given: Sequence[Path], output: str, form: str, *, execute: bool) -> b
                 running.run(notebook, path)
         except CommandError as error:
             report(error)
+            continue
+        if form == "html":
+            text, losses = page(notebook, path, partial(_page_of, targets, path))
         else:
-            text = pages.page(notebook, path, links) if form == "html" else f"{nbformat.v4.writes(notebook)}\n"
-            _replace(targets[path], text)
-            written += 1
-    if written and are_several and form == "html":
-        entries = {page.name: pages.summary(notebooks[path], path) for path, page in targets.items() if page.exists()}
-        _replace(out / INDEX, pages.index(entries))
+            text, losses = f"{nbformat.v4.writes(notebook)}\n", ()
+        _replace(targets[path], text)
+        written += 1
+        for loss in losses:
+            report(f"{path}: not in the page: {loss}")
+    folder = next(iter(targets.values())).parent
+    if written and form == "html" and (are_several or (out.name != index.NAME and index.exists(folder))):
+        _replace(folder / index.NAME, index.index(folder, [target.name for target in targets.values()]))
     return written == len(notebooks)
 
 
@@ -52,12 +58,21 @@ def _listed(given: Iterable[Path]) -> Iterable[Path]:
 
 def _targets_in(folder: Path, paths: Iterable[Path], form: str) -> dict[Path, Path]:
     """Names are told apart by a number, and in a way that holds where letter case does not count."""
-    targets, taken = {}, {INDEX}
+    targets, taken = {}, {index.NAME}
     for path in paths:
         names = (f"{path.stem}{f'-{number}' * (number > 1)}.{form}" for number in count(1))
         targets[path] = folder / next(name for name in names if name.casefold() not in taken)
         taken.add(targets[path].name.casefold())
     return targets
+
+
+def _page_of(targets: Mapping[Path, Path], source: Path, link: str) -> str | None:
+    """Where a link to another notebook now leads: to its page of this export, or of an earlier one."""
+    linked = (source.parent / link).resolve()
+    if named := [target.name for path, target in targets.items() if path.resolve() == linked]:
+        return named[0]
+    earlier = targets[source].with_name(f"{linked.stem}.html")
+    return earlier.name if earlier.is_file() and earlier not in targets.values() else None
 
 
 def _refuse_unfit(target: Path, inputs: Iterable[Path], form: str) -> None:

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
@@ -17,15 +18,27 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from nbtensor_magics.command.failure import CommandError
-from nbtensor_widgets.outputs import EXPORT_SWITCH
+from nbtensor_widgets.outputs import EXPORT_SWITCH, WIDGET
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _UNHEARD = logging.Logger(__name__, logging.CRITICAL)  # nbclient would log the failures that it also raises
 
 
+class _Client(NotebookClient):
+    def handle_comm_msg(self, outs: list[NotebookNode], msg: dict[str, Any], cell_index: int) -> None:
+        """A widget that is closed leaves the notebook, as a finished progress bar may."""
+        super().handle_comm_msg(outs, msg, cell_index)
+        if msg["msg_type"] == "comm_close":
+            closed = msg["content"]["comm_id"]
+            for outputs in (cell.get("outputs", []) for cell in self.nb.cells):
+                outputs[:] = [
+                    each for each in outputs if each.get("data", {}).get(WIDGET, {}).get("model_id") != closed
+                ]
+
+
 def run(notebook: NotebookNode, path: Path) -> None:
     """The kernel works in the notebook's folder, as it would in Jupyter."""
-    client = NotebookClient(notebook, _kernel_for(notebook, path), record_timing=False, log=_UNHEARD)
+    client = _Client(notebook, _kernel_for(notebook, path), record_timing=False, log=_UNHEARD)
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}  # plots go in the page
     launch = {"cwd": path.parent, "env": environment | {EXPORT_SWITCH: "1"}}
     cells = [(index, cell) for index, cell in enumerate(notebook.cells) if cell.cell_type == "code"]

@@ -1,0 +1,1 @@
+"""Notebooks as HTML pages that need no kernel and no network."""
