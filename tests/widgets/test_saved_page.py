@@ -25,12 +25,20 @@ def page(browser, address):
         assert requests == [address]
 
 
-def test_the_keyboard_reaches_every_tab_and_each_fits_700_pixels(page):
+OUTSIDE_THE_CARD = """(card) => [...card.querySelectorAll("th, td, label, p")]
+  .filter((each) => each.getBoundingClientRect().right > card.getBoundingClientRect().right)
+  .map((each) => each.textContent)"""
+
+
+@pytest.mark.parametrize("width", [700, 390, 340])
+def test_the_keyboard_reaches_every_tab_and_each_fits(page, width):
+    page.set_viewport_size({"width": width, "height": 900})
     page.keyboard.press("Tab")
     for title in ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Check"]:
         expect(page.get_by_role("radio", name=title, exact=True)).to_be_focused()
         expect(page.locator(".nbt-main > section:visible")).to_have_count(1)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 700
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator(".nbt").evaluate(OUTSIDE_THE_CARD) == []
         page.keyboard.press("ArrowRight")
     expect(page.locator(".nbt-main > section:visible")).to_have_count(0)
 
