@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from nbtensor.capture.arrays import sizes
 from nbtensor.ir import verify
 from tools import jupyterlab
 
 verify.enabled = True
+SMALL, sizes.SMALL = sizes.SMALL, 0  # tests are quick on small arrays, and are there to try the compiler
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "pocl"))
@@ -21,6 +23,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NBTENSOR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def small_work_left_to_numpy(monkeypatch):
+    """As users have it."""
+    monkeypatch.setattr(sizes, "SMALL", SMALL)
 
 
 @pytest.fixture(params=["cpu", "opencl"])

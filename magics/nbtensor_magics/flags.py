@@ -15,10 +15,11 @@ from nbtensor.codegen.program import Options
 from nbtensor.runs.measuring import NOTHING, Request, Variant, tuning
 from nbtensor.runs.settings import Settings
 
-SWITCHES = ("quiet", "strict", "check", "bench")
+SWITCHES = ("quiet", "strict", "compile", "check", "bench")
 VALUED = {"device": "--device cpu", "schedule": '--schedule "TEXT"'}
 OPTIONAL = {"fastmath": "--fastmath=nnan,contract", "tune": "--tune=30", "compare": '--compare cpu "cpu lanes i 4"'}
 FLAGS = (*SWITCHES, *VALUED, *OPTIONAL)
+INSPECTING = ("compile", "bench", "tune", "compare")
 MOST_VARIANTS = 8
 
 # argparse would split the statement of `%uop` into words, so the flags are read off the front of the line instead.
@@ -75,7 +76,8 @@ def _unquoted(value: str) -> str:
 def _settings(given: dict[str, str | None]) -> Settings:
     sections(given.get("schedule"))  # text that cannot be read is refused before the cell runs
     fastmath = parse_flags(given["fastmath"] or "fast") if "fastmath" in given else frozenset()
-    return Settings(given.get("device"), "strict" in given, "check" in given, Options(given.get("schedule"), fastmath))
+    options, is_inspected = Options(given.get("schedule"), fastmath), any(flag in given for flag in INSPECTING)
+    return Settings(given.get("device"), "strict" in given, "check" in given, options, is_inspected)
 
 
 def _request(given: dict[str, str | None], variants: list[str]) -> Request:

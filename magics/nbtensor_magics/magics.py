@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, cast
@@ -68,6 +69,7 @@ class UopMagics(Magics):
             --device NAME       cpu, opencl or opencl:N. %uop_device lists them and sets the default.
             --quiet             Show nothing but the cell's own output.
             --strict            Raise nbtensor.FallbackError where NumPy would have to do the work.
+            --compile           Compile even work that is too small to repay it, to see its kernels.
             --check             Compare each result with NumPy's.
             --bench             Time the compiled work against NumPy, and plot it.
             --schedule "TEXT"   Set the kernels' loop transforms by hand.
@@ -128,7 +130,9 @@ class UopMagics(Magics):
 
     @contextmanager
     def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Iterator[Session]:
-        session = Session(given.settings, cell.source, partial(cell.variables, names), names)
+        is_exported = outputs.is_exporting() and not given.quiet  # a page has no button to compile small work with
+        settings = replace(given.settings, is_inspected=True) if is_exported else given.settings
+        session = Session(settings, cell.source, partial(cell.variables, names), names)
         with self._noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
             yield session
             _report(session.run, given)

@@ -10,5 +10,8 @@ class Declined(NamedTuple):
     is_fallback: bool = True  # false if the call computes nothing on arrays, or is about to raise
 
 
+TOO_SMALL = Declined("it is too small to repay compiling", is_fallback=False)
+
+
 class UnfilledError(Exception):
     """The operation can be recorded, but only once the pending arrays are filled."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture import functions, harmless, sources
-from nbtensor.capture.declined import Declined
+from nbtensor.capture.declined import TOO_SMALL, Declined
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, WITHOUT_FINALISER
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops.recorded import ForeignPasses, Loops, Passes
@@ -117,6 +117,8 @@ class Hooks:
         result = self.pending.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
             return [result].pop
+        if result is TOO_SMALL:
+            return self.leave_to_numpy(place, function, args, kwargs)
         action = self.foreign(self.pending.recorder.unrecorded(function, args, kwargs), *args, **kwargs)
         if self.on_dask and "dask.array" in sys.modules:
             result = self.on_dask(function, args, kwargs, result)
@@ -125,6 +127,13 @@ class Hooks:
         if result.is_fallback:
             self.fall_back(place, result.reason)
         return action
+
+    def leave_to_numpy(
+        self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Action:
+        if self.pending.recorder.nodes:
+            self.pending.flush()
+        return partial(function, *args, **kwargs)
 
     def apply(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:

@@ -32,6 +32,8 @@ class Pending:
     def flush(self) -> None:
         if self.recorder.nodes:
             self.with_recorder(None, self.recorder.flush)
+        elif self.recorder.sizes.owes_launch:
+            self.recorder.sizes.count_flush()
 
     def fill(self, arrays: Iterable[Any]) -> None:
         """Comes before Python reads their elements. Most are small and filled, so the work around them stays fused."""

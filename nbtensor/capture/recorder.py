@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import holds_array
 from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.calls.selections import run_on_selections
-from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.capture.calls.small import evident_size
+from nbtensor.capture.declined import TOO_SMALL, Declined, UnfilledError
 from nbtensor.capture.places import MaskedSite, SilentSite, Site
 from nbtensor.table.definition import Function
 from nbtensor.table.unsupported import UnsupportedError
@@ -47,6 +49,10 @@ class Recorder(Recording):
             function, args = _unbound(function, args)
             if (entry := entry_for(function)) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
+        if self.sizes.is_small(1) and (size := evident_size(function, args, kwargs)) and self.sizes.is_small(size):
+            self.work += size
+            self.sizes.left += 1
+            return TOO_SMALL
         try:
             try:
                 return entry.run(self, args, kwargs or _NO_OPTIONS)
@@ -60,6 +66,8 @@ class Recorder(Recording):
                     raise
             with self._at(Site if type(function) is np.ufunc else SilentSite):
                 return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
+        except TooSmallError:
+            return TOO_SMALL
         except UnsupportedError as error:
             return Declined(*error.args)
         except UnfilledError:
@@ -85,7 +93,8 @@ class Recorder(Recording):
         return function
 
     def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """Calls one of nbtensor's own functions, which take the recorder first."""
+        """Calls one of nbtensor's own functions, which take the recorder first. NumPy could not do their work."""
+        self.sizes.is_applied = False
         return record(self, *args, **kwargs)
 
 

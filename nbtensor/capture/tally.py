@@ -22,8 +22,12 @@ class Tally(NamedTuple):
 
     @staticmethod
     def of(pending: Pending, listener: Listener) -> Tally:
-        return Tally(pending.recorder.work, pending.cost, listener.launches, listener.graphs)
+        launches = listener.launches + pending.recorder.sizes.spared_launches
+        return Tally(pending.recorder.work, pending.cost, launches, listener.graphs)
+
+    def gain(self, before: Tally) -> int:
+        """The work since then, less what it costs to record and to launch."""
+        return self.work - before.work - (self.cost - before.cost) - LAUNCH_COST * (self.launches - before.launches)
 
     def repays(self, before: Tally) -> bool:
-        """Whether the work since then was worth recording."""
-        return self.work - before.work > self.cost - before.cost + LAUNCH_COST * (self.launches - before.launches)
+        return self.gain(before) > 0

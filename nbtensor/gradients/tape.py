@@ -77,7 +77,7 @@ class Tape(Recorder):
         values = runnable((*(block.value for block in blocks), *recorded), self._known)
         for block, value in zip(blocks, values, strict=False):
             block.value = value
-        outer.work = self.work
+        outer.work, outer.sizes.is_applied = self.work, False  # the next step is to be fused with this one
         for value, outer.place in zip(values[len(blocks) :], places, strict=True):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it

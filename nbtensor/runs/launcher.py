@@ -70,6 +70,7 @@ class Launcher:
     def adopt(self, settings: Settings) -> None:
         self.settings, recorder = settings, self.pending.recorder
         self.pending.strict = recorder.strict = settings.strict
+        recorder.sizes.is_applied = not (settings.compiles_small_work or recorder.defers_scalars)
         recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
 
     def __enter__(self) -> Launcher:
@@ -85,6 +86,7 @@ class Launcher:
             self.pending.flush()
         finally:
             self.run._seconds = perf_counter() - self.start
+            self.run._small_operations = self.pending.recorder.sizes.left
             if self.is_last_run:
                 State.last_run = self.run
             self.interrupts.remove()

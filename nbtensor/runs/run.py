@@ -143,6 +143,7 @@ class Run:
     tunings: list[measuring.Tuning] | None = None
 
     _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
+    _small_operations = 0  # that NumPy did, as they would not repay compiling
     _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
 
     def __init__(self, device: Device, options: Options, source: str) -> None:

@@ -15,6 +15,12 @@ class Settings:
     strict: bool = False
     check: bool = False
     options: Options = Options()  # noqa: RUF009 (it is frozen)
+    is_inspected: bool = False  # the user asks to see or to time kernels
+
+    @property
+    def compiles_small_work(self) -> bool:
+        options = self.options
+        return self.strict or self.check or self.is_inspected or options.schedule is not None or bool(options.rules)
 
 
 class State:

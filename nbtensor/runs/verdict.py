@@ -25,6 +25,8 @@ def findings(run: Run) -> Iterator[Finding]:
     yield Finding(count(len(run.kernels), "kernel"))
     if run._fused_for_dask:
         yield Finding(f"{count(run._fused_for_dask, 'operation')} fused for Dask's workers")
+    if run._small_operations and not run.kernels:
+        yield Finding(f"{count(run._small_operations, 'operation')} too small to repay compiling, left to NumPy")
     compiling = f" ({duration(run._compile_seconds)} compiling)" if run.compiles else ""
     yield Finding(duration(run._seconds) + compiling)
     yield Finding(count(len(run.fallbacks), "fallback"), "warn" if run.fallbacks else "plain")
@@ -42,6 +44,8 @@ def line(run: Run) -> str:
 
 def details(run: Run) -> Iterator[str]:
     yield from run._remarks
+    if run._small_operations and not run.kernels:
+        yield "--compile, or jit's strict=True, compiles them all the same"
     yield from map(str, run.fallbacks)
     if benchmark := run.benchmark:
         yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"

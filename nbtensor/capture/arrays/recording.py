@@ -13,6 +13,7 @@ from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
+from nbtensor.capture.arrays.sizes import Sizes
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.places import MaskedSite
 from nbtensor.ir import Ops, UOp
@@ -42,6 +43,7 @@ class Recording:
         self.may_be_idle = False
         self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
         self.may_use_blas = False
+        self.sizes = Sizes()
         self.memory = Memory()
         self.history: list[tuple[Value, Hashable]] = []
 
@@ -136,6 +138,7 @@ class Recording:
 
     def forget(self) -> None:
         self.memory, self.history, self.nodes = Memory(), [], 0
+        self.sizes.largest = 0
 
     def _rehearse_if_watched(self) -> None:
         """A filter that shows every warning gets those of values that nothing uses too, which no kernel computes."""

@@ -45,6 +45,8 @@ def zeros(recording: Recording, *args: Any, **kwargs: Any) -> Array:
     if array is None or not is_late:
         array = _allocated(np.zeros, args, kwargs)
     if array.size > 1 and array.dtype in PART_TYPES and (recording.nodes or is_deferrable()):
+        if recording.sizes.is_small(array.size):
+            return array
         value = _zeros(array.shape, layout_of(array.shape, array.strides, array.dtype).window.strides, array.dtype)
         recording.note(value)
         recording.memory.adopt(array, value).is_current = not is_late

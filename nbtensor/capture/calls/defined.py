@@ -22,6 +22,8 @@ from nbtensor.table.recipe import Recipe, recipe_of
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import Value
 
+Weighed = tuple[Recipe, int, int]  # with its work, and the size of its largest array
+
 _MOST_ARGUMENTS = 32
 
 
@@ -39,8 +41,10 @@ class Defined(Entry):
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.needs_arrays and not (args and type(args[0]) is np.ndarray) and not holds_array(args):
             return without_arrays(recording, self.function, args, kwargs)
-        recipe, work = self.recipe(recording, args, kwargs)
+        recipe, work, size = self.recipe(recording, args, kwargs)
         recording.work += work
+        if size:
+            recording.sizes.admit(size, not recipe.results[0].value.shape)
         if recipe.is_simple:
             return recording.array_of(*recipe.results[0][:2])
         if not recipe.results:
@@ -56,8 +60,7 @@ class Defined(Entry):
         """NumPy's time that compiling might save."""
         return work_of(results, operands)
 
-    def recipe(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Recipe, int]:
-        """The call's recipe, and its work."""
+    def recipe(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Weighed:
         if not recording.nodes:  # whatever changes the error state is a foreign call, and so follows a flush
             require_deferrable()
         memory, readers = recording.memory, self.positional
@@ -100,9 +103,11 @@ def _made(recording: Recording, recipe: Recipe) -> list[Any]:
 @lru_cache(2 * REMEMBERED)
 def _remembered(
     entry: Defined, read: tuple[Hashable, ...], named: tuple[tuple[str, Hashable], ...]
-) -> tuple[Recipe, int] | Declined:
+) -> Weighed | Declined:
     try:
         recipe = recipe_of(entry.definition, tuple(map(thawed, read)), {name: thawed(item) for name, item in named})
     except UnsupportedError as error:
         return Declined(*error.args)
-    return recipe, entry.work([result.value for result in recipe.results], recipe.operands) if recipe.results else 0
+    if not (results := [result.value for result in recipe.results]):
+        return recipe, 0, 0
+    return recipe, entry.work(results, recipe.operands), max(value.size for value in (*results, *recipe.operands))

@@ -32,6 +32,7 @@ _REDUCTIONS = {
 
 
 def selected(recording: Recording, array: Array, mask: Array) -> Array:
+    recording.sizes.admit(array.size)
     is_first = all(other.array() is None for other in recording.memory.selections.values())
     if is_first and not recording.memory.is_filled(mask):  # a later one would force the earlier to be picked out
         raise UnfilledError

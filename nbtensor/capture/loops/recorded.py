@@ -1,6 +1,8 @@
 """Drives the recorded passes of a loop: cuts the graph between them, and stops when recording does not pay.
 
-Every decision rests on counts and never on the clock, so that a cell gives the same bits each time it runs.
+A loop begins on trial: unless its arrays are large, NumPy does the first passes, and their tally says whether to record
+the rest. So nothing is compiled for a loop that is handed back. Every decision rests on counts and never on the clock,
+so that a cell gives the same bits each time it runs.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from operator import length_hint
 from typing import Any
 
+from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
@@ -20,6 +23,9 @@ CUT = 320  # operations in the graph of a long loop; every cut stores all the ar
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 PATIENCE = 3  # poor passes in a row before the original loop takes over
 COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
+LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
+LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may take as long as compiling
+ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
 
 TOO_SMALL = "its passes do too little work to repay recording"
 TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
@@ -36,6 +42,7 @@ class Loops:
 
     def __init__(self, pending: Pending, listener: Listener) -> None:
         self.pending, self.listener = pending, listener
+        self.worthwhile: set[Place] = set()  # the loops that have come through a trial
 
     def tally(self) -> Tally:
         return Tally.of(self.pending, self.listener)
@@ -55,6 +62,13 @@ class Passes:
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
+        self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL)
+        if passes := self.passes_left():
+            self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
+        if self.pending.recorder.sizes.is_applied and not 0 < passes <= PATIENCE:
+            self.pending.recorder.sizes.begin(self.trial)
+        else:
+            self.trial.limit = 0  # it is part of the pass around it
 
     def __iter__(self) -> Passes:
         return self
@@ -114,6 +128,11 @@ class Passes:
         """Why the passes to come should not be recorded, if the latest ones show that."""
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
+        if self.trial.limit and size in self.sizes and now.repays(before):
+            if 0 < self.passes_left() * now.gain(before) < LEAST_GAIN:
+                return TOO_SMALL
+            self.trial.limit = 0
+            self.loops.worthwhile.add(self.place)
         self.small_passes = 0 if now.repays(before) else self.small_passes + 1
         self.odd_passes = 0 if size in self.sizes else self.odd_passes + 1
         if len(self.sizes) < CUT:
@@ -129,6 +148,7 @@ class Passes:
     def hand_back(self, reason: str) -> None:
         self.pending.flush()
         self.loops.hand_backs += 1
+        self.loops.worthwhile.discard(self.place)
         if self.pending.recorder.work > self.first.work:
             self.loops.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
         self.loops.remaining = self.items

@@ -1,0 +1,62 @@
+"""The rule that leaves small work to NumPy. It looks only at sizes, so a cell gives the same bits each time it runs."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+SMALL = 1 << 13  # elements in the largest array of an operation; NumPy has done it before it could be recorded
+
+
+class TooSmallError(Exception):
+    """NumPy is to do the operation. That is no fallback, as nothing is lost."""
+
+
+@dataclass
+class Trial:
+    """The first passes of a loop. NumPy does their work up to this size, and it is counted as if it were recorded."""
+
+    limit: int
+
+
+class Sizes:
+    """An operation is recorded if it is above the limit, or can be fused with pending work that is."""
+
+    def __init__(self) -> None:
+        self.is_applied = False
+        self.largest = 0  # among the pending operations
+        self.left = 0  # the operations that NumPy was given for being small
+        self.spared_launches = 0  # those that trials would have made
+        self.owes_launch = False  # a trial has done work that would be pending now
+        self._trials: list[weakref.ref[Trial]] = []  # no hook hears of a `break`, but the loop then drops its trial
+
+    def begin(self, trial: Trial) -> None:
+        self._innermost()
+        self._trials.append(weakref.ref(trial))
+
+    def is_small(self, size: int) -> bool:
+        return self.is_applied and size <= SMALL >= self.largest
+
+    def admit(self, size: int, gives_number: bool = False) -> None:
+        """Raises TooSmallError unless the operation is to be recorded."""
+        if self.is_small(size):
+            self.left += 1
+            raise TooSmallError
+        if self.is_applied and (trial := self._innermost()):
+            if max(size, self.largest) <= trial.limit:
+                self.owes_launch = not gives_number
+                self.spared_launches += gives_number
+                raise TooSmallError
+            trial.limit = 0
+        self.largest = max(self.largest, size)
+
+    def count_flush(self) -> None:
+        self.spared_launches += self.owes_launch
+        self.owes_launch = False
+
+    def _innermost(self) -> Trial | None:
+        while self._trials:
+            if trial := self._trials[-1]():
+                return trial
+            self._trials.pop()
+        return None

@@ -1,0 +1,76 @@
+"""Work that is too small to repay compiling is left to NumPy, and a loop is judged before anything is compiled."""
+
+import numpy as np
+import pytest
+
+import nbtensor
+from tests.notebook import assert_same_as_plain, run
+
+pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
+
+SETUP = "x = rng.random(400); m = rng.random((20, 20)); big = rng.random(40_000)"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "y = np.exp(-x**2 / 2).sum() + x @ x",
+        "z = np.zeros(400); z[1:] += np.diff(x); z[x > 0.5] = 1; top = x[x > 0.1].max()",
+        "t = np.linspace(0, 1000, 50); w = np.concatenate([t, x]); p = (m @ m).T.cumsum(axis=0)",
+        "big[:100] *= 2",
+    ],
+)
+def test_small_work_compiles_nothing_and_is_no_fallback(cell):
+    assert_same_as_plain(cell, SETUP)
+    assert (nbtensor.last_run().kernels, nbtensor.last_run().fallbacks) == ([], [])
+    assert "too small to repay compiling" in str(nbtensor.last_run())
+
+
+@pytest.mark.parametrize(
+    "work", ["x[:, None] - x", "np.subtract.outer(x, x)", "np.tile(x, 400)", "np.arange(0, 1, 1e-5)", "m[:, :1] * big"]
+)
+def test_large_work_from_small_operands_is_compiled(work):
+    assert_same_as_plain(f"y = np.abs({work}).max()", SETUP)
+    assert len(nbtensor.last_run().kernels) == 1
+
+
+def test_small_work_fuses_with_the_large_work_before_it():
+    assert_same_as_plain("y = np.sqrt(big.reshape(-1, 40).max(axis=1))", SETUP)
+    assert "sqrt" in nbtensor.last_run().kernels[0].render("loops")
+
+
+@pytest.mark.parametrize("flag", ["--strict", "--compile", "--check", '--schedule "unroll i 2"'])
+def test_flags_that_ask_for_kernels_get_them(flag):
+    assert run(f"%%uop --quiet {flag}\ny = x * 2", SETUP).error is None
+    assert nbtensor.last_run().kernels
+
+
+def test_jit_compiles_by_the_size_of_each_call():
+    def score(x):
+        return np.sum((x - 0.5) ** 2)
+
+    fast = nbtensor.jit(score)
+    for size in (20, 20, 20, 40_000, 20):
+        assert np.isclose(fast(np.arange(size)), score(np.arange(size)))
+        assert bool(nbtensor.last_run().kernels) == (size > 20)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for _ in range(500):\n    big[:9000] /= big[:9000].sum()",
+        "for k in range(300):\n    square[k:, k:] -= square[k:, k:].mean()",
+        "n = 0\nwhile (n := n + 1) < 50:\n    big[:9000] = np.sort(big[:9000] * 2)",
+    ],
+)
+def test_a_loop_that_is_handed_back_has_compiled_nothing(loop):
+    assert_same_as_plain(loop, f"{SETUP}; square = rng.random((400, 400))")
+    assert nbtensor.last_run().kernels == []
+    assert "the rest of the loop ran in NumPy" in nbtensor.last_run().fallbacks[-1].reason
+
+
+def test_a_loop_that_repays_is_recorded_after_its_trial_and_a_break_ends_a_trial():
+    assert_same_as_plain("for _ in range(99):\n    big = np.sqrt(np.exp(big) * 0.3)", SETUP)
+    assert (bool(nbtensor.last_run().kernels), nbtensor.last_run().fallbacks) == (True, [])
+    assert_same_as_plain("for _ in range(99):\n    break\ny = big * 2", SETUP)
+    assert nbtensor.last_run().kernels
