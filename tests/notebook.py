@@ -66,21 +66,46 @@ def scrambled_memory():
             perturb(-6, 0)
 
 
-def assert_same_as_plain(cell, setup="", flags=""):
-    with warnings.catch_warnings(action="ignore"), scrambled_memory():
-        plain = run(cell, setup)
-        want = dict(facts(plain))
-        captured = run(f"%%uop --quiet {flags}\n{cell}", setup)
-        got = dict(facts(captured))
+def assert_same_as_plain(cell, setup="", flags="", rounds=()):
+    """All must agree to the bit, but for the variables named in `rounds`. The last expression is called `result`.
+
+    Name only those that rest on a maths function, a long sum, a matrix product or complex arithmetic.
+    """
+    plain, want = observed(cell, setup)
+    captured, got = observed(f"%%uop --quiet {flags}\n{cell}", setup)
     if captured.error is not None and type(captured.error) is not type(plain.error):
         raise captured.error
     assert got.keys() == want.keys()
     for path, fact in want.items():
-        if isinstance(fact, np.ndarray):
+        if not isinstance(fact, np.ndarray):
+            assert got[path] == fact, f"{path}: {got[path]!r} is not {fact!r}"
+        elif path[1 : path.index(">")] in rounds:
             assert_close(got[path], fact, path)
         else:
-            assert got[path] == fact, path
+            assert_same_bits(got[path], fact, path)
     return captured
+
+
+def observed(cell, setup):
+    with warnings.catch_warnings(action="ignore"), scrambled_memory():
+        run("", setup)
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            outcome = run_next(cell)
+        # The collector raises the others, for objects that earlier tests have left.
+        texts = {f"{each.category.__name__}: {each.message}" for each in heard if each.category is not ResourceWarning}
+        return outcome, {**dict(facts(outcome)), "warnings": sorted(texts)}
+
+
+def assert_same_bits(got, want, path=""):
+    """The sign and the payload of a NaN are free."""
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), path
+    if got.tobytes() == want.tobytes():
+        return
+    np.testing.assert_array_equal(got, want, err_msg=path)
+    if want.dtype.kind in "fc":
+        for ours, theirs in ((got.real, want.real), (got.imag, want.imag)):
+            np.testing.assert_array_equal(ours, theirs, err_msg=path)
+            assert (np.isnan(theirs) | (np.signbit(ours) == np.signbit(theirs))).all(), f"{path}: the sign of a zero"
 
 
 def assert_close(got, want, path=""):
@@ -89,13 +114,13 @@ def assert_close(got, want, path=""):
         share = ROUNDING.get(want.real.dtype.type, 1e-11)
         largest = np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=share, atol=share * largest, err_msg=path)
-    elif got.tobytes() != want.tobytes():
-        np.testing.assert_array_equal(got, want, err_msg=path)
+    else:
+        assert_same_bits(got, want, path)
 
 
 def facts(outcome):
     """All that a user could find out after a cell, as pairs of a path and something to compare."""
-    yield from {"printed": outcome.printed, "error": type(outcome.error).__name__}.items()
+    yield from {"printed": outcome.printed, "error": f"{type(outcome.error).__name__}: {outcome.error}"}.items()
     arrays = {}
     for name, value in [*sorted(outcome.names.items()), ("result", outcome.value)]:
         yield from _facts_about(value, f"<{name}>", arrays)

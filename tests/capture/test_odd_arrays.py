@@ -24,7 +24,7 @@ ODD = {
 @pytest.mark.parametrize("kind", ODD)
 def test_odd_array(kind, cell, device, tmp_path):
     setup = f"path = {str(tmp_path / 'x.npy')!r}\nx = rng.normal(size=(37, 19))\n{ODD[kind]}"
-    outcome = assert_same_as_plain(cell, setup, f"--device {device}")
+    outcome = assert_same_as_plain(cell, setup, f"--device {device}", rounds=["totals", "product"])
     assert (outcome.error is not None) == (cell is UPDATE and "read-only" in kind)
 
 

@@ -104,6 +104,7 @@ CALLS = {
     "transpose matrix_transpose squeeze atleast_1d atleast_2d atleast_3d flip fliplr flipud rot90": "F(b + 1) * 2",
     "shape ndim size len": "F(a + 1)",
 }
+MAY_ROUND = "logspace|angle|sinc|sum|prod|reduce|accumulate|mean|average|var|std|norm|dot|vec|matmul|inner|trace|trapez"
 CALLS_BY_NAME = {name: re.split(r"; |\n\s*", text.strip()) for names, text in CALLS.items() for name in names.split()}
 
 
@@ -114,7 +115,8 @@ def test_function_agrees_with_numpy(name, monkeypatch):
     parts = name.split(".")
     calls = CALLS_BY_NAME.get(".".join(parts[-2:])) or CALLS_BY_NAME[parts[-1]]
     cell = "\n".join(f"r{number} = {call.replace('F(', f'{name}(', 1)}" for number, call in enumerate(calls))
-    assert assert_same_as_plain(cell, SETUP, "--strict").error is None
+    rounds = re.findall(r"^r\d+", cell, re.M) if re.search(MAY_ROUND, name) else []
+    assert assert_same_as_plain(cell, SETUP, "--strict", rounds).error is None
     assert runs
 
 

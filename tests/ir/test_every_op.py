@@ -59,7 +59,7 @@ def ops_in(run):
 def test_every_op_occurs_in_a_run():
     seen = set()
     for flags, cell in CELLS:
-        notebook.assert_same_as_plain(cell, SETUP, f"--strict {flags}")
+        notebook.assert_same_as_plain(cell, SETUP, f"--strict {flags}", rounds=["y"])
         seen |= ops_in(nbtensor.last_run())
     assert set(Ops) - seen == {Ops.ENCDEC, Ops.REWRITE_ERROR}
 

@@ -49,7 +49,7 @@ def search(monkeypatch):
 
 
 def next_schedule(device="cpu"):
-    notebook.assert_same_as_plain(CELL, SETUP, f"--device {device}")
+    notebook.assert_same_as_plain(CELL, SETUP, f"--device {device}", rounds=["y"])
     return nbtensor.last_run().kernels[0]._binary.program.schedule
 
 
@@ -116,4 +116,4 @@ def test_every_schedule_that_a_real_search_compiles_is_right(cell):
     problems = [each.problem or "" for found in nbtensor.last_run().tunings for each in found.candidates]
     assert problems
     assert not [problem for problem in problems if "differ" in problem or "failed" in problem]
-    notebook.assert_same_as_plain(cell, "x = rng.random((37, 45), 'f4')")
+    notebook.assert_same_as_plain(cell, "x = rng.random((37, 45), 'f4')", rounds=["y"])
