@@ -21,6 +21,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.runs.fusing import Fusing, fusing
 from nbtensor.runs.operands import plain, recorded
 from nbtensor.table.products import matmul
+from nbtensor.table.real_numbers import magnitude, sign_of
 from nbtensor.table.value import Scalar, Value, aligned
 
 __all__ = [
@@ -207,8 +208,8 @@ def fpowi(recorder: Recorder, lhs: ArrayLike, rhs: ArrayLike, *, fastmath: _Flag
     def power(x: UOp, n: UOp) -> UOp:
         if n.op is Ops.CONST:
             return x ** x.like(n.arg)
-        size = abs(x) ** _signed(n).cast(x.dtype)  # as a float, a large exponent forgets whether it is odd
-        return (n & 1).eq(1).where(size.math("copysign", x), size)
+        size = magnitude(x) ** _signed(n).cast(x.dtype)  # as a float, a large exponent forgets whether it is odd
+        return (n & 1).eq(1).where(size * sign_of(x), size)
 
     base, exponent = plain(recorder, lhs), plain(recorder, rhs)
     types = [_shared_dtype([base], "f"), _shared_dtype([exponent], "iu")]

@@ -54,6 +54,7 @@ def even(name: str, exact: Callable[[Any], Any], reach: float, terms: tuple[int,
 
 ZERO, ONE, X, SQUARE = (lambda x: mpf(0)), power(0), power(1), power(2)
 HALF_LN2, EIGHTH_TURN, LOG_RATIO = 0.3467, 0.7925, 0.1716
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 FITS = {
     "EXP": Fit("exp x = 1 + x P(x)", mp.exp, ONE, X, X, (-HALF_LN2, HALF_LN2), (5, 11)),
     "EXP2": Fit("2^x = 1 + x P(x)", lambda x: 2**x, ONE, X, X, (-0.5, 0.5), (6, 11)),
@@ -92,6 +93,12 @@ FITS = {
         ),
         float32_span=(0, 10.5),
     ),
+    "GAMMALN": Fit("gammaln(2 + x) = x P(x)", lambda x: mp.loggamma(2 + x), ZERO, X, X, (-0.5, 0.5), (0, 18)),
+    "DIGAMMA": Fit(
+        "digamma(3/2 + x) = (3/2 + x - its root) P(x)",
+        *(lambda x: mp.digamma(1.5 + x), ZERO, lambda x: 1.5 + x - DIGAMMA_ROOT, X, (-0.5, 0.5), (0, 22)),
+    ),
+    "SINPI": Fit("sin(pi x) = x P(x^2)", mp.sinpi, ZERO, X, SQUARE, (0, 0.5), (0, 9)),
 }
 
 

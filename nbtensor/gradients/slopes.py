@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from nbtensor.ir import Ops, UOp
+from nbtensor.table.real_numbers import sign_of
 
 Slopes = tuple[UOp | float, ...]
 
@@ -21,7 +22,7 @@ def _share(wins: UOp, ties: UOp, like: UOp) -> Slopes:
 def _power(y: UOp, x: UOp, n: UOp) -> Slopes:
     if n.op is Ops.CONST:
         return (n * x ** n.like(n.arg - 1) if n.arg else 0), 0
-    return n * x ** n.eq(0).where(n, n - 1), y * x.eq(0).where(1, x).math("log")
+    return n * x ** (n.eq(0) & ~(abs(1 / x) < math.inf)).where(0, n - 1), y * x.eq(0).where(1, x).math("log")
 
 
 def _bell(x: UOp) -> UOp:
@@ -33,8 +34,17 @@ def _angle(_: UOp, a: UOp, b: UOp) -> Slopes:
     return b / length / length, -a / length / length
 
 
-def _sign_of(x: UOp) -> UOp:
-    return x.like(1).math("copysign", x)
+def _length(y: UOp, a: UOp, b: UOp) -> Slopes:
+    """Zero at the origin, as for `abs`."""
+    return tuple(y.eq(0).where(0, side / y.eq(0).where(1, y)) for side in (a, b))
+
+
+def _log_of_sum(a: UOp, b: UOp, exponential: str) -> Slopes:
+    """Each term's part of the sum. Equal infinities have no difference, and share it."""
+    gap = (a.eq(b) & abs(a).eq(math.inf)).where(0, a - b)
+    small = (gap < 0).where(gap, -gap).math(exponential)
+    lesser, greater = small / (1 + small), 1 / (1 + small)
+    return (gap < 0).where(lesser, greater), (gap < 0).where(greater, lesser)
 
 
 # Each is given the result, then the sources.
@@ -53,7 +63,7 @@ SLOPES: dict[Ops | str, Callable[..., Slopes]] = {
     "fmax": lambda y, a, b: _share((a > b) | b.ne(b), a.eq(b), y),
     "fmin": lambda y, a, b: _share((a < b) | b.ne(b), a.eq(b), y),
     "absolute": lambda y, x: (x.math("sign"),),
-    "copysign": lambda y, a, b: (a.math("sign") * _sign_of(b), 0),
+    "copysign": lambda y, a, b: (a.math("sign") * sign_of(b), 0),
     "heaviside": lambda y, a, b: (0, a.eq(0).cast(y.dtype)),
     "nextafter": lambda y, a, b: (1, 0),
     "remainder": lambda y, a, b: (1, -a.math("floor_divide", b)),
@@ -63,10 +73,10 @@ SLOPES: dict[Ops | str, Callable[..., Slopes]] = {
     "log": lambda y, x: (1 / x,),
     "log10": lambda y, x: (1 / _LN10 / x,),
     "log1p": lambda y, x: (1 / (1 + x),),
-    "logaddexp": lambda y, a, b: ((a - y).math("exp"), (b - y).math("exp")),
-    "logaddexp2": lambda y, a, b: ((a - y).math("exp2"), (b - y).math("exp2")),
+    "logaddexp": lambda y, a, b: _log_of_sum(a, b, "exp"),
+    "logaddexp2": lambda y, a, b: _log_of_sum(a, b, "exp2"),
     "cbrt": lambda y, x: (1 / (3 * y * y),),
-    "hypot": lambda y, a, b: (a / y, b / y),
+    "hypot": _length,
     "cos": lambda y, x: (-x.math("sin"),),
     "tan": lambda y, x: (1 + y * y,),
     "arcsin": lambda y, x: (1 / ((1 - x) * (1 + x)).sqrt(),),
@@ -81,6 +91,9 @@ SLOPES: dict[Ops | str, Callable[..., Slopes]] = {
     "arctanh": lambda y, x: (1 / ((1 - x) * (1 + x)),),
     "erf": lambda y, x: (_bell(x),),
     "erfc": lambda y, x: (-_bell(x),),
+    "gammaln": lambda y, x: (x.math("digamma"),),
+    "digamma": lambda y, x: (x.math("polygamma", 1),),
+    "polygamma": lambda y, x, order: (x.math("polygamma", order.arg + 1), 0),
     "fastmath": lambda y, x: (1,),
     Ops.SIN: lambda y, x: (x.math("cos"),),
     Ops.EXP2: lambda y, x: (y * _LN2,),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,9 @@ def _count_leading_zeros(x: Array) -> Any:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes="d"),
     "erfc": np.vectorize(math.erfc, otypes="d"),
+    "gammaln": lambda x: import_module("scipy.special").gammaln(x),  # only SciPy's own functions lead to these
+    "digamma": lambda x: import_module("scipy.special").digamma(x),
+    "polygamma": lambda x, order: import_module("scipy.special").polygamma(int(order), x),
     "fastmath": lambda x: x,  # as in "fastmath<nnan,afn>", which gives its source those flags
     "ctpop": _count_ones,
     "ctlz": _count_leading_zeros,

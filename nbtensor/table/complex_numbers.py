@@ -1,4 +1,7 @@
-"""Arithmetic on complex numbers, which a graph holds as pairs of floats."""
+"""Arithmetic on complex numbers, which a graph holds as pairs of floats.
+
+A special case is taken only where the usual formula fails, since its derivatives are not the function's.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbtensor.ir import UOp
+from nbtensor.table.real_numbers import magnitude, sign_of
 
 
 class Pair(NamedTuple):
@@ -54,12 +58,12 @@ def exp(z: Pair) -> Pair:
     turn = z.real.eq(-math.inf).where((abs(z.imag) < math.inf).where(z.imag, 0), z.imag)
     real, imag = (size * turn.math(name) * is_large.where(size, 1) for name in ("cos", "sin"))
     is_lost = z.real.eq(math.inf) & ~(abs(z.imag) < math.inf)
-    return Pair(is_lost.where(z.real, real), z.imag.eq(0).where(z.imag, imag))
+    return Pair(is_lost.where(z.real, real), (z.imag.eq(0) & imag.ne(imag)).where(z.imag, imag))
 
 
 def log(z: Pair) -> Pair:
-    a, b = abs(z.real), abs(z.imag)
-    large, small = a.maximum(b), a.minimum(b)
+    a, b = magnitude(z.real), magnitude(z.imag)
+    large, small = (a < b).where(b, a), (a < b).where(a, b)
     is_near_one = (large > 0.5) & (large < 2)
     near = ((large - 1) * (large + 1) + small * small).math("log1p") * 0.5
     scale = _safe_scale(z)
@@ -69,12 +73,12 @@ def log(z: Pair) -> Pair:
 
 def sqrt(z: Pair) -> Pair:
     scale = _safe_scale(z)
-    a, b = abs(z.real) * scale, abs(z.imag) * scale
-    large = ((a + a.math("hypot", b)) * 0.5).sqrt() / scale.sqrt()
-    small = b.eq(math.inf).where(b, abs(z.imag) / (large.eq(0).where(1, large) * 2))
     is_left = z.real < 0
+    a, b = is_left.where(-z.real, z.real + 0.0) * scale, magnitude(z.imag) * scale
+    large = ((a + a.math("hypot", b)) * 0.5).sqrt() / scale.sqrt()
+    small = b.eq(math.inf).where(b, magnitude(z.imag) / (large.eq(0).where(1, large) * 2))
     large = b.eq(math.inf).where(b, large)
-    return Pair(is_left.where(small, large), is_left.where(large, small).math("copysign", z.imag))
+    return Pair(is_left.where(small, large), is_left.where(large, small) * sign_of(z.imag))
 
 
 def sinh(z: Pair) -> Pair:
@@ -99,12 +103,15 @@ def power(z: Pair, exponent: Pair) -> Pair:
     is_zero, is_real = z.real.eq(0) & z.imag.eq(0), exponent.imag.eq(0)
     at_zero = (exponent.real > 0).where(z.real.like(0), math.nan)
     result = _chosen(is_zero, Pair(at_zero, at_zero), exp(multiply(exponent, log(z))))
-    return _chosen(is_real & exponent.real.eq(0), Pair(z.real.like(1), z.real.like(0)), result)
+    for whole, exact in ((1, z), (2, multiply(z, z))):  # these are zero too, but have derivatives
+        result = _chosen(is_zero & is_real & exponent.real.eq(whole), Pair(exact.real + 0.0, exact.imag + 0.0), result)
+    one = _chosen(result.real.eq(1), Pair(result.real, result.imag + 0.0), Pair(z.real.like(1), z.real.like(0)))
+    return _chosen(is_real & exponent.real.eq(0), one, result)
 
 
 def _times(factor: UOp, size: UOp) -> UOp:
     """A zero stays one, even beside a size that has overflowed."""
-    return factor.eq(0).where(factor * size.like(1).math("copysign", size), factor * size)
+    return factor * (factor.eq(0) & ~(abs(size) < math.inf)).where(sign_of(size), size)
 
 
 def _by_quarter_turn(hyperbolic: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:

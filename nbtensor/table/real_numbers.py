@@ -40,6 +40,16 @@ def _absolute(x: UOp) -> UOp:
     return x if x.dtype.kind in "bu" else abs(x)
 
 
+def sign_of(x: UOp) -> UOp:
+    """One, with the sign bit of x."""
+    return x.like(1).math("copysign", x)
+
+
+def magnitude(x: UOp) -> UOp:
+    """The absolute value, for a formula that is smooth at zero: its slope there is that of one side, and not zero."""
+    return x * sign_of(x)
+
+
 def _minimum(a: UOp, b: UOp) -> UOp:
     return a & b if a.dtype.is_bool else a.minimum(b)
 
@@ -63,8 +73,8 @@ def _comparison(compare: Callable[[UOp, UOp], UOp]) -> Build:
 
 def _modf(x: UOp) -> tuple[UOp, UOp]:
     whole = x.alu(Ops.TRUNC)
-    finite = abs(x).eq(math.inf).where(0, x)
-    return (finite - finite.alu(Ops.TRUNC)).math("copysign", x), whole
+    finite = abs(x).eq(math.inf).where(0, magnitude(x))
+    return (finite - finite.alu(Ops.TRUNC)) * sign_of(x), whole
 
 
 def _frexp(x: UOp) -> tuple[UOp, UOp]:

@@ -23,6 +23,8 @@ _FUNCTIONS: dict[str, Build] = {
     "erfc": lambda x: x.math("erfc"),
     "expit": lambda x: 1 / (1 + (-x).math("exp")),
     "ndtr": _ndtr,
+    "gammaln": lambda x: x.cast(np.float64).math("gammaln").cast(x.dtype),
+    "psi": lambda x: x.cast(np.float64).math("digamma").cast(x.dtype),
 }
 
 

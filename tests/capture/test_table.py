@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.capture.arrays.memory import Memory
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from tests.capture.programs import sample
@@ -152,6 +153,8 @@ def test_ufunc_agrees_with_numpy_on_every_kind_of_number(name):
                 *((each if type(each) is tuple else [each]) for each in (result, answer)), strict=True
             ):
                 assert got.dtype == want.dtype
+                if name.endswith(("gammaln", "psi")):  # beside a root, SciPy's own error is absolute
+                    got, want = (each + np.copysign(1, want) for each in (got, want))
                 assert_within(64 if want.dtype.kind == "c" or "logaddexp" in name or "scipy" in name else 4, got, want)
 
 
@@ -183,3 +186,19 @@ def test_every_ufunc_on_real_numbers_is_in_the_table():
 
 def test_the_coverage_page_is_current():
     assert list_coverage.PAGE.read_text() == list_coverage.page(), "run python tools/list_coverage.py"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.array(rows)",
+        "np.stack(tuple(rows))",
+        "np.mean(rows, 0)",
+        "np.array([[rows[:30]] * 30] * 30)",
+    ],
+)
+def test_the_items_of_a_long_list_are_not_read_one_by_one(call, monkeypatch):
+    reads, read = [], Memory.read
+    monkeypatch.setattr(Memory, "read", lambda *args: (reads.append(1), read(*args))[1])
+    assert_same_as_plain(f"r = {call}", "rows = list(rng.random((2000, 2)))")
+    assert len(reads) < 10

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.arrays.layout import REMEMBERED
+from nbtensor.capture.arrays.layout import MOST_AXES, REMEMBERED
 from nbtensor.capture.arrays.memory import Memory
-from nbtensor.table.pieces import joined
+from nbtensor.table.pieces import MOST_PIECES, joined
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import ELEMENTWISE, PART_TYPES, Listed, Scalar, Value
 
@@ -21,6 +22,9 @@ NUMBERS: frozenset[type] = frozenset(
 )
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, int | np.integer) and kind is not bool)
 SEQUENCES = (list, tuple)
+MOST_ITEMS = 256  # in the lists of one argument, to be read one by one
+LONGEST_LIST = 8192
+_ROWS = frozenset((*SEQUENCES, range))
 _SELF_EVIDENT = frozenset((int, str, type(None), type(...)))
 _LARGEST_CONSTANT_EXPONENT = 64
 _constant = lru_cache(REMEMBERED, typed=True)(Scalar)
@@ -55,6 +59,8 @@ def operand(memory: Memory, item: Any) -> Value | None:
 def operands(memory: Memory, items: Any) -> tuple[Value | None, ...]:
     if type(items) not in SEQUENCES:
         raise UnsupportedError(f"the arrays come in a {type(items).__name__}, not in a list or a tuple")
+    if len(items) > MOST_PIECES or not is_short([item for item in items if not is_plain([item])]):
+        raise UnsupportedError(f"more than {MOST_PIECES} arrays are joined")
     return tuple(operand(memory, item) for item in items)
 
 
@@ -72,6 +78,8 @@ def setting(memory: Memory, item: Any) -> Hashable:
     if kind in _SELF_EVIDENT:
         return item  # type: ignore[no-any-return]
     if kind in SEQUENCES:
+        if not is_short(item):
+            raise UnsupportedError(f"an option has more than {MOST_ITEMS} items")
         return Literal(kind, tuple(setting(memory, member) for member in item))
     if kind in NUMBERS:
         return Literal(kind, item, "" if item else repr(item))
@@ -110,14 +118,54 @@ def is_plain(items: Iterable[Any], *, arrays: bool = False, depth: int = 32) -> 
             if arrays and kind is np.ndarray:
                 continue
             return False
-        if not depth or not is_plain(item, depth=depth - 1):
+        if not depth or not (_holds_numbers(item) if len(item) > MOST_ITEMS else is_plain(item, depth=depth - 1)):
             return False
     return True
 
 
+def _holds_numbers(items: Sequence[Any]) -> bool:
+    """For long lists: each level of nesting is searched in C, faster than NumPy converts it."""
+
+    def kinds_at(depth: int) -> Iterator[type]:
+        members: Iterable[Any] = items
+        for _ in range(depth):
+            members = chain.from_iterable(members)
+        return map(type, members)
+
+    first = items[0]
+    for depth in range(MOST_AXES):
+        if type(first) not in _ROWS or not first:
+            return all(_ROWS.issuperset(kinds_at(above)) for above in range(depth)) and NUMBERS.issuperset(
+                kinds_at(depth)
+            )
+        first = first[0]
+    return False
+
+
+def is_short(items: Collection[Any]) -> bool:
+    """Whether there are few of them, those in nested lists included. No more than those few are looked at."""
+    waiting, count = [items], 0
+    while waiting and (count := count + len(members := waiting.pop())) <= MOST_ITEMS:
+        waiting += [member for member in members if type(member) in SEQUENCES]
+    return count <= MOST_ITEMS
+
+
+def holds_long_list(items: Iterable[Any]) -> bool:
+    """Whether one is so long that checking its items would cost much beside converting it. Its start tells."""
+    for item in items:
+        size = 1
+        for _ in range(MOST_AXES):
+            if type(item) not in SEQUENCES or not item:
+                break
+            size, item = size * len(item), item[0]
+        if size > LONGEST_LIST:
+            return True
+    return False
+
+
 def holds_array(items: Iterable[Any], depth: int = 3) -> bool:
     """Whether an array or something like one is among these. A long list is judged by how it starts."""
-    for item in items:
+    for item in islice(items, MOST_PIECES):
         kind = type(item)
         if kind is np.ndarray or (kind not in NUMBERS and _is_array_like(kind)):
             return True
@@ -126,6 +174,7 @@ def holds_array(items: Iterable[Any], depth: int = 3) -> bool:
     return False
 
 
+@lru_cache(256)
 def _is_array_like(kind: type) -> bool:
     return any("__array_ufunc__" in vars(base) for base in kind.__mro__)
 

@@ -15,7 +15,7 @@ from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.scalars import computed_now
 from nbtensor.capture.calls.arguments import Reader, holds_array, operand, reader_for, setting, thawed
-from nbtensor.capture.calls.entry import Entry, without_arrays
+from nbtensor.capture.calls.entry import Entry, leave_long_lists, without_arrays
 from nbtensor.capture.declined import Declined, UnfilledError
 from nbtensor.table.definition import Definition, Guarded
 from nbtensor.table.recipe import Recipe, recipe_of
@@ -41,6 +41,8 @@ class Defined(Entry):
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.needs_arrays and not (args and type(args[0]) is np.ndarray) and not holds_array(args):
             return without_arrays(recording, self.function, args, kwargs)
+        if list in map(type, args) or tuple in map(type, args):
+            leave_long_lists(recording, args)
         recipe, work, size = self.recipe(recording, args, kwargs)
         recording.work += work
         if size:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.calls.arguments import holds_array, is_plain
+from nbtensor.capture.calls.arguments import holds_array, holds_long_list, is_plain, is_short
 from nbtensor.table.definition import Decorated, Function
 from nbtensor.table.unsupported import UnsupportedError, attempt, require_fit
 
@@ -70,9 +70,14 @@ def record(recording: Recording, function: Function, *args: Any, **kwargs: Any) 
     return ENTRIES[id(function)].run(recording, args, kwargs)
 
 
+def leave_long_lists(recording: Recording, items: Iterable[Any]) -> None:
+    if not (recording.strict or recording.defers_scalars) and holds_long_list(items):
+        raise UnsupportedError("most of its work is converting a long list")
+
+
 def without_arrays(recording: Recording, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """A call on plain numbers needs no flush. One that would warn is declined, to warn from the user's line."""
-    if not (is_plain(args) and is_plain(kwargs.values())):
+    if not (is_short(args) and is_plain(args) and is_plain(kwargs.values())):
         is_array = holds_array(args)
         raise UnsupportedError("an operand is not a plain array" if is_array else "no operand is an array", is_array)
     if not recording.nodes:

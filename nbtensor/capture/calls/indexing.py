@@ -11,7 +11,7 @@ from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
 from nbtensor.capture.calls.defined import Defined
-from nbtensor.capture.calls.entry import handler, record
+from nbtensor.capture.calls.entry import handler, leave_long_lists, record
 from nbtensor.capture.calls.selections import selected, whole_behind
 from nbtensor.table.indexing import ASSIGN, GATHER
 from nbtensor.table.unsupported import UnsupportedError, attempt
@@ -60,6 +60,7 @@ def getitem(recording: Recording, array: Any, key: Any) -> Any:
             return selected(recording, array, mask)
         key = np.nonzero(recording.contents_of(mask))  # a gradient needs the elements themselves
     if not _is_basic(key):
+        leave_long_lists(recording, key if type(key) is tuple else (key,))
         view, indices = _split(array, key)
         if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
             raise UnsupportedError("the size of what a mask selects depends on its values")
@@ -109,6 +110,7 @@ def _index(item: Any) -> Any:
 def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
+    leave_long_lists(recording, (*key, source) if type(key) is tuple else (key, source))
     if type(key) is str:
         _assign(recording, attempt(array.__getitem__, key), source)
     elif _is_basic(key):

@@ -26,7 +26,7 @@ _LOGICAL = frozenset((np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 def involves_pandas(args: tuple[Any, ...]) -> bool:
     pandas = sys.modules.get("pandas")
     kinds = getattr(pandas, "Series", None), getattr(pandas, "DataFrame", None)
-    return pandas is not None and any(type(arg) in kinds for arg in args)
+    return pandas is not None and not {*kinds}.isdisjoint(map(type, args))
 
 
 def run_on_columns(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

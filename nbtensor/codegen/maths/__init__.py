@@ -9,7 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from nbtensor.codegen.maths import casts, division, exact, exponential, integers, logarithm, powers, trigonometric
+from nbtensor.codegen.maths import (
+    casts,
+    division,
+    exact,
+    exponential,
+    gamma,
+    integers,
+    logarithm,
+    powers,
+    trigonometric,
+)
 from nbtensor.codegen.maths.fastmath import FLAGS, LOOSENINGS, SHORTCUTS, TRUE, allowed, flags_of, parse_flags
 from nbtensor.codegen.maths.floats import patch
 from nbtensor.codegen.maths.naming import FLAGGING, FLOATS, GUARDED, is_arithmetic
@@ -22,7 +32,9 @@ from nbtensor.ir.rewrite import Rule, rebuild, rewrite, rule
 __all__ = ["FLAGS", "expand", "expand_except", "parse_flags"]
 
 RULES = tuple(
-    each for part in (exponential, logarithm, trigonometric, powers, exact, integers, casts) for each in part.RULES
+    each
+    for part in (exponential, gamma, logarithm, trigonometric, powers, exact, integers, casts)
+    for each in part.RULES
 )
 
 
