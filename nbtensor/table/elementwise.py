@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbtensor.table.definition import defines
+from nbtensor.table.folds import widened
 from nbtensor.table.pieces import MOST_PIECES
 from nbtensor.table.unsupported import UnsupportedError
-from nbtensor.table.value import Scalar, Value, call, promoted
+from nbtensor.table.value import Scalar, Value, as_value, call, promoted
 
 
 @defines(np.where, limits="the form with one argument")
@@ -138,9 +139,14 @@ def isclose(a: Value, b: Value, rtol: Value | None = None, atol: Value | None = 
 
 @defines(np.sinc, limits="complex numbers")
 def sinc(x: Value) -> Value:
-    turn = math.pi * x
-    safe = turn.where(turn, float(np.finfo(turn.dtype).eps))
-    return call(np.sin, safe) / safe
+    """Near zero it is a series, since the derivatives of the quotient cancel there."""
+    turn = widened(math.pi * x)
+    is_small = Value(abs(turn.node) < 1)
+    small, large = is_small.where(turn, 0), is_small.where(1, turn)
+    series = as_value(1.0)
+    for power in range(18, 0, -2):
+        series = 1 - small * small * (1 / (power * (power + 1))) * series
+    return is_small.where(series, call(np.sin, large) / large)
 
 
 @defines(np.polyval, limits="more than 32 coefficients")

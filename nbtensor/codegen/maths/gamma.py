@@ -54,6 +54,7 @@ def gammaln_by_steps_or_stirling(x: UOp) -> UOp:
     direct = (size > LARGE).where(far, near)
     turn = x - x.math("rint")
     reflected = turn.eq(0).where(math.inf, -(abs(_sine(turn)) * size * (1 / math.pi)).math("log") - direct)
+    direct = inverse.eq(math.inf).where(inverse, direct)  # as SciPy's overflows
     return size.eq(math.inf).where(x, (x < -(2.0**-60)).where(reflected, direct))
 
 
