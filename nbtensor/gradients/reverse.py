@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
-from nbtensor.gradients.slopes import SLOPES, STEPS, kind_of
+from nbtensor.gradients.slopes import STEPS, kind_of, slopes_of
 from nbtensor.gradients.transposes import summed_to, transposed, widened
 from nbtensor.ir import Ops, UOp
 
@@ -46,29 +46,26 @@ def gradients(output: UOp, inputs: Sequence[UOp], handwritten: Handwritten) -> l
     for node in reversed(path):
         if node in ends or not terms[node]:
             continue
-        discards = kind_of(node) in _DISCARDING
+        discards, (sources, slopes) = kind_of(node) in _DISCARDING, slopes_of(node)
         # A broadcast's terms are summed one by one, so that each is still seen to be a matrix product.
         for cotangent in terms[node] if node.op is Ops.EXPAND else [_total(terms[node])]:
-            shares = _shares(node, cotangent, node in partly_unused and not discards, handwritten)
-            for source, share in zip(node.src, shares, strict=False):
+            if slopes:
+                shares = [_scaled(cotangent, slope, node in partly_unused and not discards) for slope in slopes]
+            elif node.op is Ops.CUSTOM_KERNEL:
+                shares = [widened(share) for share in handwritten(node, cotangent.cast(node.dtype))]
+            else:
+                shares = [*transposed(node, cotangent)]
+            for source, share in zip(sources, shares, strict=False):
                 if share is not None and source in on_path:
                     terms[source].append(share if share.shape == source.shape else summed_to(source.shape, share))
         is_product = node.op is Ops.REDUCE_AXIS and node.src[0].op is Ops.MUL
         if discards or (node in partly_unused and not is_product):
-            partly_unused.update(node.src)
+            partly_unused.update(sources)
     return [_total(terms[node]).cast(node.dtype) if terms[node] else node.like(0).expand(node.shape) for node in inputs]
 
 
 def _total(terms: list[UOp]) -> UOp:
     return reduce(operator.add, terms)
-
-
-def _shares(node: UOp, cotangent: UOp, is_partly_unused: bool, handwritten: Handwritten) -> Sequence[UOp | None]:
-    if node.op is Ops.CUSTOM_KERNEL:
-        return [widened(share) for share in handwritten(node, cotangent.cast(node.dtype))]
-    if (slopes := SLOPES.get(kind_of(node))) is None:
-        return transposed(node, cotangent)
-    return [_scaled(cotangent, slope, is_partly_unused) for slope in slopes(*map(widened, (node, *node.src)))]
 
 
 def _scaled(cotangent: UOp, slope: UOp | float, is_partly_unused: bool) -> UOp | None:

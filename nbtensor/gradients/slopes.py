@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from nbtensor.gradients.transposes import widened
 from nbtensor.ir import Ops, UOp
 from nbtensor.table.real_numbers import sign_of
 
@@ -108,3 +109,17 @@ STEPS = frozenset((Ops.TRUNC, "floor", "ceil", "rint", "sign", "spacing", "floor
 def kind_of(node: UOp) -> Ops | str:
     """What `SLOPES` and `STEPS` know the node by."""
     return node.arg.partition("<")[0] if node.op is Ops.MATH else node.op
+
+
+def slopes_of(node: UOp) -> tuple[tuple[UOp, ...], Slopes]:
+    """The nodes that it is a function of and, if it is elementwise, its slopes.
+
+    The square of a length is smooth at zero, where the length is not. So it is taken as a function of the sides.
+    """
+    if node.op is Ops.MUL and (length := node.src[0]) is node.src[1]:
+        if kind_of(length) in ("absolute", "hypot"):
+            return length.src, tuple(2 * widened(side) for side in length.src)
+        if length.op is Ops.SQRT:
+            return length.src, (1,)
+    slopes = SLOPES.get(kind_of(node))
+    return node.src, slopes(*map(widened, (node, *node.src))) if slopes else ()
