@@ -174,9 +174,9 @@ def holds_array(items: Iterable[Any], depth: int = 3) -> bool:
     return False
 
 
-@lru_cache(256)
-def _is_array_like(kind: type) -> bool:
-    return any("__array_ufunc__" in vars(base) for base in kind.__mro__)
+_is_array_like: Callable[[type], bool] = lru_cache(256)(
+    lambda kind: any("__array_ufunc__" in vars(base) for base in kind.__mro__)
+)
 
 
 @lru_cache(REMEMBERED)
