@@ -14,8 +14,11 @@ from nbtensor.capture import functions, sources
 from nbtensor.capture.hooks import Capturable, Hooks
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
+from nbtensor.codegen.addressing import refuse_unknown, sections
+from nbtensor.codegen.program import Options
 from nbtensor.errors import hide_our_frames
 from nbtensor.runs.launcher import Launcher
+from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
 from nbtensor.runs.shortcuts import Shortcuts
@@ -29,29 +32,39 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @overload
-def jit(function: Function, /, *, device: str | None = None, strict: bool = False) -> Function: ...
+def jit(
+    function: Function, /, *, device: str | None = None, strict: bool = False, schedule: str | None = None
+) -> Function: ...
 @overload
-def jit(*, device: str | None = None, strict: bool = False) -> Callable[[Function], Function]: ...
-def jit(function: Any = None, /, *, device: str | None = None, strict: bool = False) -> Any:
+def jit(
+    *, device: str | None = None, strict: bool = False, schedule: str | None = None
+) -> Callable[[Function], Function]: ...
+def jit(
+    function: Any = None, /, *, device: str | None = None, strict: bool = False, schedule: str | None = None
+) -> Any:
     """Runs a NumPy function as fused, compiled kernels, with the results and effects that it always had.
 
     `device` is a name from `nbtensor.devices()`. With `strict`, work that cannot be compiled raises `FallbackError`.
+    `schedule` sets the kernels' loop transforms, as the flag `--schedule` does.
     """
     if not isinstance(device, str | None):
         raise TypeError(f"device is a name, such as 'opencl:0' or 'cpu,opencl', not {device!r}")
+    if not isinstance(schedule, str | None):
+        raise TypeError(f"schedule is a text of steps, such as 'split i 32; reorder j i1', not {schedule!r}")
+    sections(schedule)  # text that cannot be read is refused at once
     if function is None:
-        return partial(jit, device=device, strict=strict)
+        return partial(jit, device=device, strict=strict, schedule=schedule)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(jit(function.__func__, device=device, strict=strict))
+        return type(function)(jit(function.__func__, device=device, strict=strict, schedule=schedule))
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}. Options go by name: jit(device=...).")
-    return Jitted(function, Settings(device, strict))
+    return Jitted(function, Settings(device, strict, options=Options(schedule)))
 
 
 class Jitted(Capturable):
     __name__: str
     __qualname__: str
-    depends_on = "_function", "_settings.device", "_settings.strict"
+    depends_on = "_function", "_settings.device", "_settings.strict", "_settings.options.schedule"
 
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
@@ -86,7 +99,9 @@ class Jitted(Capturable):
         if shortcuts.is_worth_watching:
             return self._watched(Session(self._settings, self._place.source, variables, hooks=Witness), args, kwargs)
         with Session(self._settings, self._place.source, variables) as session:
-            return self._enter(session.hooks, self._place, args, kwargs)()
+            result = self._enter(session.hooks, self._place, args, kwargs)()
+        self._refuse_unknown_kernels(session.run)
+        return result
 
     def _watched(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         witness = cast(Witness, session.hooks)
@@ -95,6 +110,7 @@ class Jitted(Capturable):
         try:
             with session:
                 result = self._enter(witness, self._place, args, kwargs)()
+            self._refuse_unknown_kernels(session.run)
             if not session.run.fallbacks:
                 with suppress(UnrepeatableError):
                     self._shortcuts.keep(witness.shortcut(result))
@@ -102,12 +118,19 @@ class Jitted(Capturable):
         finally:
             witness.end()
 
+    def _refuse_unknown_kernels(self, run: Run) -> None:
+        if (schedule := self._settings.options.schedule) is not None:
+            refuse_unknown(schedule, [kernel.name for kernel in run.kernels])
+
     def _variables(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[str, object]]:
         return (*zip(self._parameters, args, strict=False), *kwargs.items())
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-        """Inside another capture it fuses with the work around it, unless it asks for another device."""
-        if self._settings.device not in (None, hooks.listener.device_name):
+        """Inside another capture it fuses with the work around it, unless it has its own device or schedule."""
+        if (
+            self._settings.device not in (None, hooks.listener.device_name)
+            or self._settings.options.schedule is not None
+        ):
             return hooks.foreign(self, *args, **kwargs)
         if self._settings.strict > hooks.pending.strict:
             return partial(hooks.listener.strictly, lambda: self._enter(hooks, place, args, kwargs)())

@@ -18,7 +18,7 @@ MODULES = {
     "nbtensor": {
         "FallbackError Group Ops Run math ovl random uops": VALUE,
         "UOp": "(op, dtype=void, src=(), arg=None, tag=None)",
-        "jit": "(function=None, /, *, device=None, strict=False)",
+        "jit": "(function=None, /, *, device=None, strict=False, schedule=None)",
         "devices last_run": "()",
         "grad value_and_grad": "(f, argnums=0)",
         "detach": "(x)",

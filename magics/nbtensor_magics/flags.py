@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
+from IPython.utils.text import DollarFormatter
 
 from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
@@ -67,6 +70,25 @@ def parse(line: str) -> Flags:
         return Flags(_settings(given), _request(given, variants), "quiet" in given, line[position:].strip())
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def expanded(given: Flags, *namespaces: dict[str, Any]) -> Flags:
+    """Puts in what `{n}` and `$n` stand for, in schedules alone: the statement of `%uop` is Python, braces and all."""
+
+    def filled(schedule: str | None) -> str | None:
+        try:
+            return schedule and DollarFormatter().vformat(schedule, [], dict(ChainMap(*reversed(namespaces))))
+        except Exception as error:
+            raise UsageError(f"The schedule {schedule!r} cannot be filled in: {error}.") from None
+
+    settings, request = given.settings, given.request
+    if settings.options.schedule:
+        settings = replace(settings, options=replace(settings.options, schedule=filled(settings.options.schedule)))
+    if request.compare:
+        request = request._replace(
+            compare=tuple(each._replace(schedule=filled(each.schedule)) for each in request.compare)
+        )
+    return given._replace(settings=settings, request=request)
 
 
 def _unquoted(value: str) -> str:

@@ -81,7 +81,7 @@ class UopMagics(Magics):
         shell: Any = self.shell
         names = shell.user_ns if local_ns is None else local_ns
         try:
-            given = flags.parse(line)
+            given = flags.expanded(flags.parse(line), shell.user_ns, names)
             code = self._compiled(given, line, cell)
             if code.awaits:
                 return self._run_awaiting(given, code, names)

@@ -13,12 +13,12 @@ from typing import Protocol, TypeVar
 
 from nbtensor.backends import tuned
 from nbtensor.backends.device import Binary, Device, Executable
-from nbtensor.codegen.addressing import kernel_names, schedule_of
+from nbtensor.codegen.addressing import kernel_names, schedule_of, with_arrays_numbered
 from nbtensor.codegen.lower import lower
 from nbtensor.codegen.program import Options, Program, ScheduleError
 from nbtensor.ir import UOp
 from nbtensor.schedule import plan_of
-from nbtensor.schedule.plan import Plan
+from nbtensor.schedule.plan import Launch, Plan
 
 Compiled = TypeVar("Compiled", bound=Binary)
 
@@ -40,19 +40,20 @@ def executable_of(graph: UOp, device: Toolchain[Compiled], options: Options) -> 
     names, built = kernel_names([*options.earlier, plan]), list[bool]()
 
     def compiled(body: UOp, own: Options) -> Compiled:
-        try:
-            program = _lowered(body, device, own)  # a schedule, then vectors, then instructions in order
-            binary, is_new = device.compile(program, own)  # text, then machine code
-        except ScheduleError as error:
-            raise ScheduleError(f"{names[body]}: {error}") from None
+        program = _lowered(body, device, own)  # a schedule, then vectors, then instructions in order
+        binary, is_new = device.compile(program, own)  # text, then machine code
         built.append(is_new)
         return binary
 
-    def binary_of(body: UOp) -> Compiled:
-        own = Options(schedule_of(options.schedule, names[body]), options.fastmath)
-        return device.cached(body, own, lambda: compiled(body, own))
+    def binary_of(launch: Launch) -> Compiled:
+        try:
+            steps = schedule_of(options.schedule, names[launch.body])
+            own = Options(steps and with_arrays_numbered(steps, launch, dict(options.arrays)), options.fastmath)
+            return device.cached(launch.body, own, lambda: compiled(launch.body, own))
+        except ScheduleError as error:
+            raise ScheduleError(f"{names[launch.body]}: {error}") from None
 
-    return device.link(plan, [binary_of(launch.body) for launch in plan.launches]), sum(built)
+    return device.link(plan, list(map(binary_of, plan.launches))), sum(built)
 
 
 def _lowered(body: UOp, device: Device, options: Options) -> Program:

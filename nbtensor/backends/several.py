@@ -135,6 +135,8 @@ class _Sharded:
             graph = job.graph()
         if options.schedule is not None:
             options = self._as_the_device_names_them(options, plan_of(graph), device)
+            names, loads = dict(options.arrays), enumerate(job.loads.values())
+            options = replace(options, arrays=tuple((n, names[each.slot]) for n, each in loads if each.slot in names))
         executable, count = prepare_or_hand_over(device, devices.cpu, graph, options)
         compiles.append(count)
         task = _Task(device.name, executable, list(job.loads.values()), list(job.stores), first_launch)

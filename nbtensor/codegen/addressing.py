@@ -1,9 +1,9 @@
-"""The names of a run's kernels, and schedules that speak to one kernel by name: `reduce_1: lanes j 16; map_2: none`."""
+"""The names by which a schedule speaks of a run's kernels and arrays: `reduce_1: pack b k; map_2: none`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import Ops, UOp
@@ -11,6 +11,7 @@ from nbtensor.schedule.plan import Launch, Plan
 
 _KINDS = {Ops.CUSTOM_KERNEL: "custom", Ops.SCAN_AXIS: "scan", Ops.REDUCE_AXIS: "reduce"}
 _LABEL = re.compile(r"\s*([^\s:]+)\s*:")
+_ARRAY = re.compile(r"\b(pack|prefetch)\s+([^\W\d]\w*)")
 
 
 def kernel_names(plans: Iterable[Plan]) -> dict[UOp, str]:
@@ -49,6 +50,23 @@ def schedule_of(text: str | None, name: str) -> str | None:
     """One kernel's own steps, or None if the choice is left to nbtensor."""
     found = sections(text)
     return found.get(name, found.get(None))
+
+
+def with_arrays_numbered(steps: str, launch: Launch, arrays: Mapping[int, str]) -> str:
+    """A kernel knows its arrays by number alone. They are named as in the listing of its loops."""
+    names = {number: arrays.get(slot, f"buffer{number}") for number, slot in enumerate(launch.buffers)}
+    read = {number: name for number, name in names.items() if launch.buffers[number] in launch.reads}
+
+    def numbered(step: re.Match[str]) -> str:
+        match [number for number, name in read.items() if name == step[2]]:
+            case [number]:
+                return f"{step[1]} {number}"
+            case []:
+                raise ScheduleError(f"it reads no array {step[2]!r}; it reads {', '.join(read.values()) or 'none'}")
+            case numbers:
+                raise ScheduleError(f"it reads several parts of {step[2]}; say {' or '.join(map(str, numbers))}")
+
+    return _ARRAY.sub(numbered, steps)
 
 
 def refuse_unknown(text: str | None, names: Sequence[str]) -> None:

@@ -22,6 +22,7 @@ def lane_loops(nest: Nest, target: Target) -> list[UOp]:
     if nest.having(Ops.CUSTOM, Ops.CUSTOMI) or private_bytes(nest) > MOST_PRIVATE_BYTES // 1024:
         return []
     candidates = [loop for loop in nest.counters if is_static(loop) and loop not in nest.scanned]
+    candidates = [loop for loop in candidates if nest.in_order.get(loop) != 1]
     gains = {loop: _gain_from_lanes(nest, loop, target) for loop in reversed(candidates) if loop.extent > 1}
     together = set(map(spanned, nest.nodes))
     chosen: list[UOp] = []
@@ -68,7 +69,8 @@ def row_loops(nest: Nest, lanes: UOp, target: Target) -> dict[UOp, list[UOp]]:
         for access in (*nest.loads, *nest.stores):
             if (stride_of(access, lanes) or 0) > 1 and _is_streamed(access, nest):
                 for loop in access.ranges - nest.scanned:
-                    if is_static(loop) and loop.extent > 1 and stride_of(access, loop) == 1:
+                    may_be_cut = loop.extent <= SHORT_ROW or loop not in nest.in_order
+                    if is_static(loop) and loop.extent > 1 and may_be_cut and stride_of(access, loop) == 1:
                         rows.setdefault(loop, []).append(access)
     copies = {loop: row_length(nest, loop, lanes, target) for loop in nest.counters if loop in rows}
     counts = {node: math.prod(copies.get(loop, 1) for loop in spanned(node)) for node in nest.nodes}

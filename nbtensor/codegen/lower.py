@@ -14,6 +14,8 @@ from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
+from nbtensor.codegen.short_sums import add_in_order
+from nbtensor.codegen.sinking import sink_results
 from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.tiles import form_tiles, hold_tiles_in_registers
 from nbtensor.codegen.transposing import transpose_in_registers
@@ -35,7 +37,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
             heuristics.choose(schedule)
         else:
             schedule.follow(options.schedule)
-        nests, partials = separate_phases(schedule.nest.body)
+        nests, partials = separate_phases(_run(sink_results, schedule.nest.body))
         phases = tuple(_phase(Nest(simplify(loops)), target, options) for loops in nests)
     return Program(body, str(schedule), phases, tuple(map(bytes_in, partials)), origins)
 
@@ -49,6 +51,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
     if scratch_bytes > target.local_bytes:
         raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
     lowerings: tuple[Callable[[UOp], UOp], ...] = (
+        add_in_order,
         run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
         *([form_tiles] if target.any_width and target.has_fma else []),

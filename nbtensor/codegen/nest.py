@@ -8,7 +8,7 @@ from functools import cached_property
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import LOOSE
+from nbtensor.ir.args import LOOSE, InOrder
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild
 
@@ -47,6 +47,15 @@ class Nest:
         return {source for node in self.having(Ops.SCAN, Ops.AFTER) for source in node.src if source.op is Ops.RANGE}
 
     @cached_property
+    def in_order(self) -> dict[UOp, int]:
+        """The loops of short sums. Each keeps NumPy's order if it is left whole, or is given so many lanes."""
+        ways: dict[UOp, int] = {}
+        for node in self.having(Ops.REDUCE):
+            if isinstance(node.tag, InOrder):
+                ways[node.src[1]] = node.tag.ways if ways.get(node.src[1]) in (None, node.tag.ways) else 1
+        return ways
+
+    @cached_property
     def loads(self) -> list[UOp]:
         return [node for node in self.having(Ops.LOAD) if node.src[0].pointer.space is Space.GLOBAL]
 
@@ -75,7 +84,7 @@ class Nest:
 def chain(closer: UOp) -> tuple[list[UOp], UOp]:
     """The counters of loops that hold nothing but one another, outermost first, and what is inside them."""
     counters, inside = [], closer
-    while inside.op in CLOSERS and (inside.op, inside.arg) == (closer.op, closer.arg):
+    while inside.op in CLOSERS and (inside.op, inside.arg, inside.tag) == (closer.op, closer.arg, closer.tag):
         counters.append(inside.src[1])
         inside = inside.src[0]
     return counters, inside
@@ -83,7 +92,9 @@ def chain(closer: UOp) -> tuple[list[UOp], UOp]:
 
 def close(like: UOp, inside: UOp, *counters: UOp) -> UOp:
     """Loops of the same sort as `like`, outermost first."""
-    return inside.end(*counters) if like.op is Ops.END else inside.reduce(like.arg, *counters)
+    for counter in reversed(counters):
+        inside = like.with_src((inside, counter))
+    return inside
 
 
 def ungrouped(effect: UOp) -> Iterator[UOp]:

@@ -32,7 +32,8 @@ def _divided_loop(nest: Nest) -> tuple[UOp, int] | None:
         counter = node.src[0]
         if counter.op is Ops.RANGE and is_static(counter) and divides_by_constant(node):
             divisor = node.src[1].arg
-            if 1 < divisor < counter.extent and counter.extent % divisor == 0 and counter not in nest.scanned:
+            is_free = counter not in nest.scanned and counter not in nest.in_order
+            if 1 < divisor < counter.extent and counter.extent % divisor == 0 and is_free:
                 return counter, divisor
     return None
 

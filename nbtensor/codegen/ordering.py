@@ -72,7 +72,9 @@ class _Writer:
         self.instructions.append(opened := counter.with_src([outside[counter.src[0]]]))
         self.written[counter] = self.written[opened] = opened
         self.block(contents, inside | {counter})
-        effects = [self._accumulate(closer, total, fused=self.fused)[1] for closer, total in totals.items()]
+        effects = [
+            self._accumulate(each, total, fused=self.fused and not each.tag)[1] for each, total in totals.items()
+        ]
         effects += [self.written[e] for closer in closers if closer.op is Ops.END for e in ungrouped(closer.src[0])]
         self.instructions.append(end := self._emit(UOp.group(effects)).end(opened))
         self.written = outside

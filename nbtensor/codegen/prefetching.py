@@ -13,7 +13,7 @@ FARTHEST = 1 << 30
 
 
 def prefetch(nest: Nest, buffer: int, distance: int) -> UOp:
-    """`prefetch 1 4096` makes each load from buffer 1 also ask for the memory that lies 4096 bytes further on."""
+    """`prefetch b 4096` makes each load from array b also ask for the memory that lies 4096 bytes further on."""
     memory = next((memory for memory in map(memory_of, nest.loads) if memory.arg == buffer), None)
     if memory is None:
         raise ScheduleError(f"buffer {buffer} is not read")

@@ -39,10 +39,11 @@ class Options:
     fastmath: frozenset[str] = frozenset()
     earlier: tuple[Plan, ...] = ()  # what the run has launched so far, from which kernels' names count on
     rules: tuple[Rule, ...] = ()  # the user's own, for the tensor graph
+    arrays: tuple[tuple[int, str], ...] = ()  # what the user calls the arrays in some slots
 
-    def after(self, plans: Iterable[Plan]) -> Options:
+    def after(self, plans: Iterable[Plan], arrays: Iterable[tuple[int, str]] = ()) -> Options:
         """The same, for the graph that follows these in a run. Names matter only to a schedule."""
-        return self if self.schedule is None else replace(self, earlier=tuple(plans))
+        return self if self.schedule is None else replace(self, earlier=tuple(plans), arrays=tuple(arrays))
 
 
 @dataclass(frozen=True, eq=False)

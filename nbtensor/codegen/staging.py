@@ -19,7 +19,7 @@ WORTH_KEEPING = 12  # additions
 
 
 def pack(nest: Nest, buffer: int, *loops: UOp) -> UOp:
-    """`pack 1 k` copies the vectors that loop k reads of buffer 1 into scratch memory, one after another."""
+    """`pack b k` copies the vectors that loop k reads of array b into scratch memory, one after another."""
     loads = [load for load in nest.loads if memory_of(load).arg == buffer and not load.ranges.isdisjoint(loops)]
     if not loads:
         raise ScheduleError(f"buffer {buffer} is not read inside those loops")

@@ -23,7 +23,7 @@ def sum_outer_products(total: UOp) -> UOp | None:
     product, loop = total.src
     if (total.arg, product.op, kind_of(loop)) != (Ops.ADD, Ops.MUL, AxisKind.LOOP) or total.dtype.kind != "f":
         return None
-    for down, along in (product.src, product.src[::-1]):
+    for down, along in () if total.tag else (product.src, product.src[::-1]):
         rows = [counter for counter in down.ranges - along.ranges if kind_of(counter) is AxisKind.UNROLL]
         if len(rows) == 1 and _has_lanes(along) and not _has_lanes(down):
             column = UOp(Ops.CONTRACT, total.dtype.vector(rows[0].extent), (down, rows[0]))

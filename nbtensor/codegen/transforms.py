@@ -2,8 +2,22 @@
 
 from __future__ import annotations
 
-from nbtensor.codegen.nest import CLOSERS, FLATTENED, Nest, close, is_static, kind_of, spanned, with_chains_ordered
+from collections.abc import Sequence
+from itertools import combinations
+
+from nbtensor.codegen.nest import (
+    CLOSERS,
+    FLATTENED,
+    Nest,
+    chain,
+    close,
+    is_static,
+    kind_of,
+    spanned,
+    with_chains_ordered,
+)
 from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.sinking import interleaved, outermost_folds, sink_results
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild
@@ -51,7 +65,7 @@ def unroll(nest: Nest, loop: UOp, size: int) -> UOp:
 
 
 def reorder(nest: Nest, *loops: UOp) -> UOp:
-    """`reorder j i` puts j outside i, wherever one stands directly inside the other."""
+    """`reorder j i` puts j outside i. If a sum's loop goes outside those of results, the totals are in memory."""
     _require(len(set(loops)) == len(loops) > 1, "reorder takes two or more different loops")
     for loop in loops:
         _require_plain(nest, loop)
@@ -64,7 +78,21 @@ def reorder(nest: Nest, *loops: UOp) -> UOp:
     body = with_chains_ordered(nest.body, order)
     if body.ranges:
         raise ScheduleError("the inner part of a split that does not divide evenly must stay inside the outer part")
+    folds = (counter for node in outermost_folds(nest) for counter in chain(node)[0])
+    plain = [counter for counter in dict.fromkeys((*nest.outputs, *folds)) if kind_of(counter) is AxisKind.LOOP]
+    wanted = order(body, [nest.named(name) for name in body.arg or ()] or plain)
+    body = body.replace(arg=tuple(loop.arg.name for loop in wanted) if interleaved(nest, wanted) else None)
+    _require_order(Nest(sink_results(body)), loops)
     return body
+
+
+def _require_order(nest: Nest, loops: Sequence[UOp]) -> None:
+    nested = {(outer, closer.src[1]) for closer in nest.having(*CLOSERS) for outer in closer.ranges}
+    for outer, inner in combinations(loops, 2):
+        _require((inner, outer) not in nested, f"{outer.arg.name} cannot leave {inner.arg.name}, whose passes need it")
+    for loop in loops:
+        is_nested = any(pair in nested for other in loops for pair in ((loop, other), (other, loop)))
+        _require(is_nested, f"{loop.arg.name} stands neither inside nor around the other loops")
 
 
 def _blocked(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
@@ -106,6 +134,10 @@ def _replaced(nest: Nest, loop: UOp, position: UOp, counters: list[UOp], fresh: 
             return close(node, src[0], *counters)
         if fresh is not None and node.op is Ops.STORE and loop in node.ranges and nest.in_place:
             src[0] = gated(src[0], fresh) if src[0].pointer.space is Space.GLOBAL else src[0]
+        if node.op is Ops.SINK and loop.arg.name in (node.arg or ()):  # its pieces take its place in the order
+            place = node.arg.index(loop.arg.name)
+            pieces = (counter.arg.name for counter in counters if kind_of(counter) is AxisKind.LOOP)
+            return node.replace(src=src, arg=(*node.arg[:place], *pieces, *node.arg[place + 1 :]))
         return position if node is loop else node.with_src(src)
 
     def order(closer: UOp, counters: list[UOp]) -> list[UOp]:

@@ -40,7 +40,7 @@ def _unrolled(body: UOp, counter: UOp, *, fused: bool) -> UOp:
             return UOp.group([effect for effect, _ in passes])
         total = identity(node.arg, node.dtype)
         for value, _ in passes:
-            total = inherit(fold(node.arg, total, value, fused=fused), node)
+            total = inherit(fold(node.arg, total, value, fused=fused and not node.tag), node)
         return total
 
     return rebuild(body, build)

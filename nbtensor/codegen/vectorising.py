@@ -10,7 +10,7 @@ from functools import partial, reduce
 from nbtensor.codegen.nest import CLOSERS, Nest, fold, kind_of, offset_of
 from nbtensor.ir import AxisKind, Lanes, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import LOOSE
+from nbtensor.ir.args import LOOSE, InOrder
 from nbtensor.ir.rewrite import rebuild, substitute
 
 
@@ -48,7 +48,7 @@ class _Widening:
         if self.counter in node.ranges:
             return self._widened(node, src)
         if node.op in CLOSERS and node.src[1] is self.counter:
-            new = src[0] if node.op is Ops.END else _fold_lanes(node.arg, spread(src[0], self.width))
+            new = src[0] if node.op is Ops.END else _fold_lanes(node, spread(src[0], self.width))
             if node.arg is Ops.ADD and node.dtype.is_float and src[0].op is not Ops.REDUCE:
                 new += 0  # a sum is never -0.0
         else:
@@ -118,8 +118,13 @@ class _Widening:
         return self._steps(stride) < spread(bound, self.width)
 
 
-def _fold_lanes(op: Ops, vector: UOp) -> UOp:
-    """Folds whole registers first, and then halves."""
+def _fold_lanes(reduction: UOp, vector: UOp) -> UOp:
+    """Folds whole registers first, and then halves. A short sum takes its lanes in turn, or neighbours first."""
+    op, order, width = reduction.arg, reduction.tag, vector.dtype.lanes
+    if isinstance(order, InOrder) and order.ways == 1:
+        return reduce(UOp.__add__, [some_lanes(vector, lane, 1) for lane in range(width)])
+    if isinstance(order, InOrder) and order.ways == width:
+        vector = UOp(Ops.GEP, vector.dtype, (vector,), tuple(sorted(range(width), key=lambda n: f"{n:08b}"[::-1])))
     while (width := vector.dtype.lanes) > 1:
         piece = width // 2 if width & (width - 1) == 0 else width & -width
         vector = reduce(partial(fold, op), [some_lanes(vector, start, piece) for start in range(0, width, piece)])

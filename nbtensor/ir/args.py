@@ -55,6 +55,17 @@ class Lanes(NamedTuple):
     stride: int
 
 
+class InOrder(NamedTuple):
+    """The tag of a short float sum that adds as NumPy does: into `ways` running totals by turns, and then a tree.
+
+    A REDUCE also says how many terms there are, and which loop they came from.
+    """
+
+    ways: int
+    terms: int = 0
+    loop: str = ""
+
+
 class Ahead(NamedTuple):
     """The tag of a buffer, and later of its loads: the memory this far past each load is prefetched."""
 

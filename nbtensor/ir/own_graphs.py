@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nbtensor.ir import dtypes
+from nbtensor.ir.args import InOrder
 from nbtensor.ir.evaluate import C_NAMES
 from nbtensor.ir.ops import COMPARISONS, POINTWISE, Ops
 from nbtensor.ir.uop import UOp
@@ -23,7 +24,7 @@ _FUNCTIONS = {
 
 def value_faults(node: UOp) -> Iterator[str]:
     """What the verifier would let through, because the compiler itself never writes it."""
-    if node.tag is not None:
+    if node.tag is not None and not (node.op is Ops.REDUCE_AXIS and isinstance(node.tag, InOrder)):
         yield "has a tag, which only the compiler may set"
     if node.dtype.lanes > 1:
         yield "is a vector; write one value at a time, and the schedule makes the vectors"

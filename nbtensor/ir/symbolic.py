@@ -49,6 +49,16 @@ def compare_by_bounds(node: UOp) -> UOp | None:
     return None
 
 
+@rule(Ops.CMPLT)
+def compare_by_difference(node: UOp) -> UOp | None:
+    """What two indices have in common cancels, and the bounds of the rest may tell which is the smaller."""
+    left, right = node.src
+    if left.dtype is not dtypes.index or left.op is Ops.CONST or right.op is Ops.CONST:
+        return None
+    gap = Affine.sum([(right, 1), (left, -1)])
+    return node.like(gap.lowest > 0) if gap.lowest > 0 or gap.highest <= 0 else None
+
+
 @rule(Ops.MAX, Ops.MATH)
 def drop_needless_clamp(node: UOp) -> UOp | None:
     """Where the bounds tell which index is the larger, no comparison is needed."""
@@ -96,6 +106,7 @@ RULES = (
     collect_terms,
     divide_by_bounds,
     compare_by_bounds,
+    compare_by_difference,
     drop_needless_clamp,
     drop_known_condition,
     choose_known_side,

@@ -113,7 +113,7 @@ def _arithmetic_faults(node: UOp) -> Iterator[str]:
 
 def _tensor_faults(node: UOp) -> Iterator[str]:
     source = node.src[0] if node.src else node
-    if node.tag is not None:
+    if node.tag is not None and node.op is not Ops.REDUCE_AXIS:
         yield "still has a tag"
     match node.op:
         case Ops.SINK if any(store.op is not Ops.STORE for store in node.src):

@@ -151,9 +151,10 @@ class Launcher:
         if batch.graph in self.uncompilable:
             return None
         self.graphs += 1
-        began = perf_counter()
+        began, variables = perf_counter(), variables_of(batch, self.variables())
         try:
-            options = self.settings.options.after(part.executable.plan for part in self.run._parts.values())
+            plans = (part.executable.plan for part in self.run._parts.values())
+            options = self.settings.options.after(plans, ((slot, each.name) for slot, each in variables.items()))
             executable, compiles = prepare_or_hand_over(self.device, find("cpu"), batch.graph, options)
         except Exception as error:
             self.uncompilable |= {batch.graph}
@@ -170,7 +171,7 @@ class Launcher:
             began = perf_counter()
             self.observer(batch)
             self.start += perf_counter() - began  # copying inputs is no part of the run's time
-        part = Part(batch.graph, executable, batch.places, variables_of(batch, self.variables()))
+        part = Part(batch.graph, executable, batch.places, variables)
         return self.run._parts.setdefault(batch.graph, part)
 
     def execute(self, part: Part, batch: Batch) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import LOOSE
+from nbtensor.ir.args import LOOSE, InOrder
 from nbtensor.ir.handwritten import scatters
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.ir.rewrite import rewrite, rule
@@ -108,7 +108,13 @@ def _scalar(element: Element, operands: list[Element], values: list[UOp]) -> UOp
             loops = loops_of(operands[0].at[axis] for axis in node.arg[1])
             if not loops and node.arg[0] is Ops.ADD:
                 return values[0] + 0  # a sum is never -0.0
-            return values[0].reduce(node.arg[0], *loops)
+            total = values[0].reduce(node.arg[0], *loops)
+            if isinstance(node.tag, InOrder) and len(loops) == 1:
+                terms = loops[0].extent
+                return total.replace(
+                    tag=InOrder(node.tag.ways if terms >= node.tag.ways else 1, terms, loops[0].arg.name)
+                )
+            return total
         case Ops.SCAN_AXIS if index[node.arg[1]] is not ZERO:
             return UOp(Ops.SCAN, node.dtype, (values[0], index[node.arg[1]]), node.arg[0])
         case Ops.PAD:

@@ -22,6 +22,7 @@ from nbtensor.table.folds import (
     widened,
 )
 from nbtensor.table.other_folds import LONGEST_WRITTEN_OUT, REGROUPABLE, any_fold, identity
+from nbtensor.table.short_sums import is_short_sum, laid_out_like, short_sum
 from nbtensor.table.ufuncs import applied
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value, call
@@ -39,6 +40,8 @@ def reduced(
     if ufunc not in (*FOLDABLE, *REGROUPABLE) and (initial or where):
         raise UnsupportedError(f"{ufunc.__name__} is not compiled with `initial` or `where`")
     axes, dtype = axes_of(a, axis), fold_type(ufunc, a, dtype)
+    if ufunc is np.add and not (initial or where) and is_short_sum(a, axes, dtype):
+        return dropped(short_sum(a, axes, dtype), axes, keepdims)
     a, initial = a.cast(dtype), initial and initial.cast(dtype)
     if where is not None:
         neutral = identity(ufunc, a) if ufunc.identity is not None else initial
@@ -167,7 +170,7 @@ def variance(a: Value, axes: tuple[int, ...], dtype: DTypeLike | None, ddof: flo
         raise UnsupportedError("there are no degrees of freedom")
     dtype, count = dtype or (np.float64 if a.dtype.kind in "biu" else None), counted(a, axes, where)
     distance = a - divided(reduced(np.add, a, axes, dtype, True, None, where), count)
-    total = reduced(np.add, _squared_size(distance), axes, dtype, True, None, where)
+    total = reduced(np.add, laid_out_like(a, _squared_size(distance)), axes, dtype, True, None, where)
     freedom = Scalar(count_of(a, axes) - ddof) if where is None else call(np.maximum, count - ddof, 0)
     return divided(total, freedom)
 
@@ -244,7 +247,7 @@ def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: 
     x = x if x.dtype.kind in "fc" else x.cast(float)
     axes = axes_of(x, axis)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return call(np.sqrt, reduced(np.add, _squared_size(x), axes, None, keepdims))
+        return call(np.sqrt, reduced(np.add, laid_out_like(x, _squared_size(x)), axes, None, keepdims))
     if isinstance(ord, str) or (len(axes) != 1 and abs(ord) not in (1, np.inf)):
         raise UnsupportedError("matrix norms that need singular values are not compiled")
     if len(axes) != 1:

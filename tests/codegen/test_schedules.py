@@ -16,6 +16,17 @@ def product():
     return graph.store(matmul(graph.input(37, 53), graph.input(53, 41)))
 
 
+def product_added_in_place():
+    graph = Graph()
+    old = graph.input(37, 41)
+    return graph.store(old + matmul(graph.input(37, 53), graph.input(53, 41)), into=old)
+
+
+def two_sums_in_turn():
+    graph = Graph()
+    return graph.store(total(total(graph.input(5, 6, 7), 2, op=Ops.MAX), 1))
+
+
 def centred_in_place():
     graph = Graph()
     x = graph.input(23, 77)
@@ -41,6 +52,12 @@ def shared_exponential():
         (product, "lanes j 16; unroll i 6; reorder j i; thread j 1; pack 1 k"),
         (product, "lanes k 8; unroll k 2; unroll j 3; thread i 10"),
         (product, "lanes i 7; thread k 16; thread j 9"),
+        (product, "reorder i k j"),
+        (product, "reorder k i j; lanes j 8; unroll k 4"),
+        (product, "lanes j 8; reorder k j; thread i 5"),
+        (product, "split i 8; split j 16; split k 8; reorder i j k i1 k1 j1; pack 2 k1 j1"),
+        (product, "reorder k j; split j 8; reorder j k; split k 7"),
+        (product_added_in_place, "reorder k i j"),
         (centred_in_place, "lanes j 16; unroll i 4; thread i 2"),
         (centred_in_place, "lanes i 8; unroll j 5; split j 3"),
         (running_total, "lanes j 8; thread j 1"),
@@ -62,6 +79,9 @@ def test_every_legal_schedule_gives_the_same_values(make, schedule):
         (product, "lanes j 8; lanes i 8", "already have lanes"),
         (product, "split j 8; lanes j1 4", "varies"),
         (product, "split j 8; reorder j1 j", "must stay inside"),
+        (product, "split k 8; reorder k1 j k", "must stay inside"),
+        (product, "reorder k j; thread k 8", "must stay innermost"),
+        (two_sums_in_turn, "reorder k i", "cannot leave|must stay"),
         (product, "unroll i 30; unroll j 30", "at most 64 copies"),
         (product, "pack 0 j", "not read"),
         (centred_in_place, "thread j 8", "one thread must see all of it"),
@@ -96,6 +116,14 @@ def test_the_loops_are_printed_as_scheduled():
         "            total0 = total0 + a[i * 53 + k] * b[k * 41 + j]\n"
         "        c[i * 41 + j] = total0\n"
     )
+
+
+@pytest.mark.parametrize("order", ["ijk", "ikj", "jik", "jki", "kij", "kji"])
+def test_the_loops_of_a_product_run_in_any_order(order, device):
+    (binary,) = product().check(device, f"reorder {' '.join(order)}").binaries
+    lines = loops.render(binary.program).text.partition(" * buffer")[0].splitlines()
+    around = {line.index("for"): line.split()[1] for line in lines if "for" in line}
+    assert "".join(around.values()) == order
 
 
 @pytest.mark.parametrize("length", [1000, 100_003, 5_000_011])

@@ -45,7 +45,9 @@ def _free(nest: Nest) -> list[UOp]:
 
 def _outer_folds(nest: Nest) -> list[UOp]:
     outermost = (node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs))
-    return plain(list(dict.fromkeys(loop for node in outermost for loop in chain(node)[0])), nest)
+    return plain(
+        list(dict.fromkeys(loop for node in outermost for loop in chain(node)[0] if loop not in nest.in_order)), nest
+    )
 
 
 def _may_have_barriers(nest: Nest) -> bool:

@@ -24,6 +24,9 @@ def plain(loops: list[UOp], nest: Nest) -> list[UOp]:
 
 def vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
     """Covers the loop with as few registers as need no more passes, so that few lanes are wasted."""
+    if loop in schedule.nest.in_order:
+        schedule.apply("lanes", loop.arg.name, schedule.nest.in_order[loop])
+        return
     target, unit = schedule.target, estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
     blocks = -(-loop.extent // (unit * registers))
     wanted = unit * (registers if blocks >= 8 else -(-loop.extent // (blocks * unit)))
@@ -56,6 +59,7 @@ def interleave_rows(schedule: Schedule, vectorised: UOp) -> bool:
     rows = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
     unit = estimates.lanes_in_a_register(nest, vectorised, target)
     is_short = unit < vectorised.extent <= SHORT_ROW_REGISTERS * unit and vectorised.extent % (4 * unit) > 0
+    is_short |= vectorised in nest.in_order
     copies = min(ROWS_IN_FLIGHT, MOST_CODE // 2 // estimates.code_size(nest))
     if vectorised not in nest.folded or not is_short or not rows or copies < 2 or rows[-1].extent < 8 * copies:
         return False
@@ -92,6 +96,7 @@ def shorten_sums(schedule: Schedule, longest: int) -> None:
     while True:
         sums = [node for node in schedule.nest.having(Ops.REDUCE) if node.arg is Ops.ADD and node.dtype.is_float]
         loops = [node.src[1] for node in sums if kind_of(node.src[1]) is AxisKind.LOOP]
+        loops = [loop for loop in loops if loop not in schedule.nest.in_order]
         if (loop := next((loop for loop in loops if loop.extent > 2 * longest), None)) is None:
             return
         schedule.apply("split", loop.arg.name, longest)

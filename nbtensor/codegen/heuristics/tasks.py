@@ -10,8 +10,9 @@ from nbtensor.codegen.heuristics.products import block_of_fold
 from nbtensor.codegen.nest import Nest, chain, pace_of
 from nbtensor.codegen.phases import LONGEST_RUN, parallel_loops, separate_phases
 from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.sinking import outermost_folds
 from nbtensor.codegen.steps import Schedule
-from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir import AxisKind, UOp
 from nbtensor.schedule.costs import passes
 
 TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
@@ -45,8 +46,8 @@ def share_out(schedule: Schedule, *, tiled: bool) -> None:
 def _fold_to_cut(schedule: Schedule, free: list[UOp], wanted: int, *, tiled: bool) -> tuple[UOp, int] | None:
     """A reduction is split when the results are few beside its length, or when it walks down columns."""
     nest = schedule.nest
-    outermost = [node for node in nest.having(Ops.REDUCE) if node.ranges <= set(nest.outputs)]
-    folds = plain([loop for node in outermost for loop in chain(node)[0] if loop not in nest.outputs], nest)
+    folds = plain([loop for node in outermost_folds(nest) for loop in chain(node)[0]], nest)
+    folds = [loop for loop in folds if loop not in nest.outputs and loop not in nest.in_order]
     long = next((loop for loop in folds if loop.extent >= 4 * LONGEST_RUN), None)
     if tiled and long is not None and (size := block_of_fold(nest, long, schedule.target)):
         return long, size

@@ -28,7 +28,7 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     run._fallbacks, run._seconds = dict(work.run._fallbacks), work.run._other_seconds
     for case in work.cases:
         old, began = case.part, perf_counter()
-        own = options.after(each.part.executable.plan for each in cases)
+        own = options.after((each.part.executable.plan for each in cases), old.names.items())
         executable, compiles = prepare_or_hand_over(device, find("cpu"), old.graph, own)
         run.compiles += compiles
         run._compile_seconds += perf_counter() - began

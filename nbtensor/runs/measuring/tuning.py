@@ -20,6 +20,7 @@ from nbtensor.codegen.lower import lower
 from nbtensor.codegen.nest import Nest, kind_of
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.program import ScheduleError
+from nbtensor.codegen.short_sums import keeps_order
 from nbtensor.codegen.steps import Schedule
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.runs import check
@@ -140,7 +141,7 @@ class Search:
             schedule = followed(self.loops, target, steps)
             _shorten_sums(schedule, longest)
             code, cycles = _estimates(schedule.nest, self)
-            is_sound = code <= max(most_code, 400) and cycles <= most_cycles and _is_short(schedule.nest, longest)
+            is_sound = code <= max(most_code, 400) and cycles <= most_cycles and _is_accurate(schedule.nest, longest)
             if is_sound and schedule.nest.body not in seen:
                 seen.add(schedule.nest.body)
                 repeats = 0
@@ -233,11 +234,12 @@ def _estimates(nest: Nest, search: Search) -> tuple[float, float]:
 def _sums(nest: Nest) -> list[UOp]:
     """The loops that add floats one after another."""
     sums = (node for node in nest.having(Ops.REDUCE) if node.arg is Ops.ADD and node.dtype.is_float)
-    return [node.src[1] for node in sums if kind_of(node.src[1]) is AxisKind.LOOP]
+    return [node.src[1] for node in sums if kind_of(node.src[1]) is AxisKind.LOOP and not node.tag]
 
 
-def _is_short(nest: Nest, longest: int) -> bool:
-    return all(loop.extent <= longest for loop in _sums(nest))
+def _is_accurate(nest: Nest, longest: int) -> bool:
+    """A sum that is kept in memory adds all its terms in a row."""
+    return all(loop.extent <= longest for loop in _sums(nest)) and keeps_order(nest) and nest.body.arg is None
 
 
 def _shorten_sums(schedule: Schedule, longest: int) -> None:

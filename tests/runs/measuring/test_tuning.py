@@ -10,7 +10,7 @@ from nbtensor.runs.measuring.timing import Timing
 from tests import notebook
 from tests.widgets.viewing import shown, tabs
 
-SETUP, CELL = "x = rng.random((64, 96))", "y = (x * x).sum(axis=1)"
+SETUP, CELL = "x = rng.random((48, 160))", "y = (x * x).sum(axis=1)"
 
 
 @pytest.fixture(autouse=True)
