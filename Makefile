@@ -18,7 +18,7 @@ check: .venv/with-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/with-test
+bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 screenshot: .venv/with-test

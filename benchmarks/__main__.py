@@ -1,4 +1,4 @@
-"""Time the workloads in NumPy, in nbtensor and in its peers, each in a process of its own, and check every result."""
+"""Time cells plainly, under `%%uop` and as adapted for its peers, each in a process of its own. Check each result."""
 
 import argparse
 import json
@@ -7,36 +7,37 @@ import signal
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.bandwidth import bandwidths
 from benchmarks.contenders import PEERS
 from benchmarks.plot import plot
 from benchmarks.report import report, warm_text
-from benchmarks.suites import EVERY_WORKLOAD, SUITES
+from benchmarks.suites import GROUPS, PROGRAMS
 from nbtensor.backends.cpu.pool import thread_limit
 
 ROOT = Path(__file__).parent.parent
-PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
-CONTENDERS = ("numpy", "cpu", "opencl", *PEERS, "numpy-cell", "cpu-cell")
+CONTENDERS = ("numpy", "cpu", "numba", "numba-parallel", "jax")
+USUAL_GROUPS = ("workloads", "scalar", "slices", "pipelines")
 CACHES = ("NBTENSOR_CACHE_DIR", "POCL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # some hosts set these, which slows NumPy's matrix products
 
 
 def main():
     options = _parser().parse_args()
-    names = [name for word in options.workloads or ["main"] for name in SUITES.get(word, [word])]
-    if unknown := [name for name in names if name not in EVERY_WORKLOAD]:
-        sys.exit(f"There is no workload {unknown[0]!r}. Choose from: {' '.join([*SUITES, *EVERY_WORKLOAD])}")
-    if not set(PEERS).isdisjoint(options.contenders):
-        install_peers()
-    figures = {name: {} for name in names}
-    for name, row in figures.items():
-        for contender in options.contenders:
-            row[contender] = _measured(contender, name, options)
+    contenders = [each for each in options.contenders if each not in PEERS or not options.no_peers]
+    groups = {word: _chosen(word) for word in options.programs or USUAL_GROUPS}
+    if missing := [each for each in contenders if each in PEERS and not find_spec(each.partition("-")[0])]:
+        sys.exit(f"{missing[0]} is not installed. Run `pip install -e '.[bench]'`, or pass --no-peers.")
+    figures = {}
+    for name in dict.fromkeys(name for names in groups.values() for name in names):
+        row = {each: _measured(each, name, options) for each in contenders}
+        figures[name] = row = {each: figure for each, figure in row.items() if figure}
         print(f"{name}: " + ", ".join(f"{each} {warm_text(row[each])}" for each in row), file=sys.stderr)
-    rates = bandwidths(thread_limit())
-    print(report(figures, rates))
+    rates = bandwidths(thread_limit()) if any(PROGRAMS[name].function for name in figures) else {}
+    for word, names in groups.items():
+        print(f"## {word}\n\n{report({name: figures[name] for name in names}, rates)}")
     if options.plot:
         plot(figures, options.plot)
     if options.json:
@@ -44,16 +45,23 @@ def main():
     sys.exit(any("failure" in row[each] for row in figures.values() for each in row if each not in PEERS))
 
 
+def _chosen(word):
+    names = [*GROUPS.get(word, ())] or ([word] if word in PROGRAMS else [name for name in PROGRAMS if word in name])
+    return names or sys.exit(f"No name holds {word!r}. Choose from: {' '.join([*GROUPS, *PROGRAMS])}")
+
+
 def _parser():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"workloads, or whole suites: {', '.join(SUITES)} (default: main)")
+    groups = f"{', '.join(GROUPS)} (default: {', '.join(USUAL_GROUPS)})"
+    parser.add_argument("programs", nargs="*", help=f"programs, parts of their names, or groups: {groups}")
     parser.add_argument(
         "-c",
         "--contenders",
         type=lambda text: text.split(","),
         default=CONTENDERS,
-        help=f"numpy, peers and devices, with commas between (default: {','.join(CONTENDERS)})",
+        help=f"numpy, peers (torch too) and devices, with commas between (default: {','.join(CONTENDERS)})",
     )
+    parser.add_argument("--no-peers", action="store_true", help="only the plain cell and nbtensor")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to spend on warm calls (default: 1)")
     parser.add_argument("--timeout", type=float, default=120.0, help="when to give a contender up (default: 120 s)")
     parser.add_argument("--json", type=Path, help="also write every figure to this file")
@@ -61,16 +69,8 @@ def _parser():
     return parser
 
 
-def install_peers():
-    check = [PEERS_PYTHON, "-c", f"import importlib.util as u; exit(not all(map(u.find_spec, {PEERS})))"]
-    if not PEERS_PYTHON.exists() or subprocess.run(check, check=False).returncode:
-        subprocess.run([sys.executable, "-m", "venv", PEERS_PYTHON.parent.parent], check=True)
-        subprocess.run([PEERS_PYTHON, "-m", "pip", "install", "-r", ROOT / "benchmarks" / "peers.txt"], check=True)
-
-
-def _measured(contender, workload, options):
-    python = PEERS_PYTHON if contender in PEERS else sys.executable
-    command = [python, "-m", "benchmarks.measure", contender, workload, str(options.seconds)]
+def _measured(contender, program, options):
+    command = [sys.executable, "-m", "benchmarks.measure", contender, program, str(options.seconds)]
     with tempfile.TemporaryDirectory() as cache:
         environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
         environment |= dict.fromkeys(CACHES, cache)

@@ -1,49 +1,61 @@
-"""How each contender runs a workload. Each is given a function and its arguments, and gives the call to time.
+"""How each contender runs a program. A *form* is the program as a peer's users would write it.
 
-Imports are late, because the peers live in an environment of their own and no process should load two of them.
+A form takes the set-up's variables by name, or a workload's arguments. It gives its results in a dict, each under the
+expression that the plain cell would give it by. Imports are late, so that no process loads two contenders.
 """
 
 import ast
+import importlib
 import inspect
+import os
 import types
 from functools import partial
 
-PEERS = ("jax", "numba", "torch")
+import numpy as np
+
+PEERS = ("numba", "numba-parallel", "jax", "torch")
 
 
-def call_for(contender, function, arguments):
-    """A contender is `numpy`, a peer or one of nbtensor's devices. `-cell` after one runs the function's bare body."""
-    if contender.endswith("-cell"):
-        return _as_cell(contender.removesuffix("-cell"), function, arguments)
-    others = {"numpy": lambda f, args: partial(f, *args), "jax": _jax, "numba": _numba, "torch": _torch}
-    return others.get(contender, partial(_nbtensor, contender))(function, arguments)
+def runner_for(contender, name, program, shell):
+    """Gives what to time, which is called with no arguments after the set-up. None if the contender has no form.
+
+    A contender is `numpy`, a peer or one of nbtensor's devices.
+    """
+    variables = shell.user_ns
+    if contender not in PEERS:
+        return _cell(contender, program.cell, shell)
+    if program.function is None:
+        form = _form(contender, name.replace("-", "_"))
+        return form and (lambda: form(*(variables[each] for each in inspect.signature(form).parameters)))
+    if contender == "jax":
+        call = _jax(program.function, variables["args"])
+    elif contender == "torch":
+        call = partial(importlib.import_module("torch").compile(program.function), *variables["args"])
+    elif form := _form(contender, program.function.__name__):
+        call = partial(form, *variables["args"])
+    else:
+        return None
+    return lambda: {"result": call()}
 
 
-def _nbtensor(device, function, arguments):
-    import nbtensor
-
-    return partial(nbtensor.jit(function, device=device, strict=True), *arguments)
-
-
-def _as_cell(device, function, arguments):
-    """In a cell every intermediate has a name that outlives it, so each must be stored."""
-    from IPython.core.interactiveshell import InteractiveShell
-
-    *statements, last = ast.parse(inspect.getsource(function)).body[0].body
-    cell = "\n".join([*map(ast.unparse, statements), f"result = {ast.unparse(last.value)}"])
-    shell = InteractiveShell.instance()
-    shell.push({name: value for name, value in function.__globals__.items() if not name.startswith("_")})
-    inputs = dict(zip(inspect.signature(function).parameters, arguments, strict=True))
+def _cell(device, cell, shell):
     if device != "numpy":
         shell.run_line_magic("load_ext", "nbtensor")
-        cell = f"%%uop --quiet --strict --device {device}\n{cell}"
+        cell = f"%%uop --quiet{'' if device == 'cpu' else f' --device {device}'}\n{cell}"
 
     def run():
-        shell.user_ns.update(inputs)  # the cell may have given their names to other arrays
         shell.run_cell(cell).raise_error()
-        return shell.user_ns.pop("result")
+        made = (each for each in shell.user_ns.items() if not each[0].startswith("_"))
+        return {name: value for name, value in made if isinstance(value, np.ndarray | np.number | float | int)}
 
     return run
+
+
+def _form(peer, name):
+    if peer == "torch":
+        return None
+    os.environ["BENCHMARK_NUMBA_PARALLEL"] = "yes" if peer == "numba-parallel" else ""
+    return getattr(importlib.import_module(f"benchmarks.{peer.partition('-')[0]}_forms"), name, None)
 
 
 def _jax(function, arguments):
@@ -51,34 +63,15 @@ def _jax(function, arguments):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit(_rebound(function, lambda helper: helper, np=jax.numpy, store_slices=True))
-    placed = jax.block_until_ready(jax.device_put(arguments))
-    return lambda: jax.block_until_ready(compiled(*placed))
-
-
-def _numba(function, arguments):
-    import numba
-
-    return partial(_rebound(function, numba.njit(parallel=True)), *arguments)
-
-
-def _torch(function, arguments):
-    import torch
-
-    return partial(torch.compile(function), *arguments)
-
-
-def _rebound(function, decorate, *, store_slices=False, **replacements):
-    """A copy of the function in which it and the functions of its module are decorated, and some globals replaced."""
-    namespace = function.__globals__ | replacements
+    namespace = function.__globals__ | {"np": jax.numpy}
     for name, value in function.__globals__.items():
         if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
-            namespace[name] = decorate(types.FunctionType(value.__code__, namespace, name, value.__defaults__))
-    if store_slices:
-        definition = _SlicesAsUpdates().visit(ast.parse(inspect.getsource(function)))
-        definition.body[0].decorator_list = []
-        exec(ast.unparse(definition), namespace)
-    return namespace[function.__name__]
+            namespace[name] = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
+    definition = _SlicesAsUpdates().visit(ast.parse(inspect.getsource(function)))
+    definition.body[0].decorator_list = []
+    exec(ast.unparse(definition), namespace)
+    compiled, placed = jax.jit(namespace[function.__name__]), jax.block_until_ready(jax.device_put(arguments))
+    return lambda: jax.block_until_ready(compiled(*placed))
 
 
 class _SlicesAsUpdates(ast.NodeTransformer):

@@ -1,4 +1,4 @@
-"""Times one contender on one workload, in a process of its own, and prints the figures as JSON."""
+"""Times one contender on one program, in a process of its own, and prints the figures as JSON."""
 
 import json
 import re
@@ -7,58 +7,73 @@ import time
 from pathlib import Path
 
 import numpy as np
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
-from benchmarks.contenders import call_for
-from benchmarks.suites import EVERY_WORKLOAD
+from benchmarks.contenders import runner_for
+from benchmarks.suites import PROGRAMS
 
-FEWEST_RUNS, MOST_RUNS = 5, 200
-TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-10}
+PRELUDE = "import numpy as np\nrng = np.random.default_rng(0)\n"
+FEWEST_RUNS, MOST_RUNS = 3, 200
+TOLERANCES = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-9, np.dtype(complex): 1e-9}
+STATISTICAL = "~"  # begins the name of a result that rests on other random numbers, and need agree only to 5%
 _STATUS = Path("/proc/self/status")
 
 
-def measure(contender, workload, seconds):
-    function, draw_arguments = EVERY_WORKLOAD[workload]
-    arguments = draw_arguments(np.random.default_rng(0))
-    call = call_for(contender, function, arguments)
+def measure(contender, name, seconds):
+    program = PROGRAMS[name]
+    shell = InteractiveShell.instance(config=Config(HistoryManager=Config(enabled=False)))
+    shell.run_cell(PRELUDE + program.setup).raise_error()
+    given = dict(shell.user_ns)
+    if (run := runner_for(contender, name, program, shell)) is None:
+        return None
+
+    def reset():
+        shell.user_ns.clear()
+        shell.user_ns.update(given)
+        if program.function is None:  # the cell may have changed its inputs
+            shell.run_cell(PRELUDE + program.setup).raise_error()
+
+    def timed():
+        reset()
+        start = time.perf_counter()
+        _held = run()
+        return time.perf_counter() - start
+
     memory_before = _memory("RssAnon")
-    first, warm = _seconds(call), []
+    first, warm = timed(), []
     if _STATUS.exists():
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    while len(warm) < FEWEST_RUNS or (sum(warm) < seconds and len(warm) < MOST_RUNS):
-        warm.append(_seconds(call))
+    deadline = time.perf_counter() + seconds
+    while len(warm) < FEWEST_RUNS or (time.perf_counter() < deadline and len(warm) < MOST_RUNS):
+        warm.append(timed())
+    figures = {"first": first, "warm": warm}
     growth = _memory("VmHWM") - _memory("RssFile") - memory_before
 
-    results, expected = _arrays(call()), _arrays(function(*draw_arguments(np.random.default_rng(0))))
-    if not all(agrees(*pair) for pair in zip(results, expected, strict=True)):
-        return {"failure": "wrong"}
-    input_bytes, result_bytes = (sum(np.asarray(each).nbytes for each in group) for group in (arguments, expected))
-    return {
-        "first": first,
-        "warm": warm,
-        "bytes": input_bytes + result_bytes,
-        "peak_bytes": input_bytes + growth if _STATUS.exists() else None,
-    }
+    reset()
+    results = run()
+    if contender != "numpy":
+        reset()
+        shell.run_cell(program.cell).raise_error()
+        if wrong := [key for key in results if not agrees(results[key], key, shell.user_ns)]:
+            return {"failure": f"wrong {wrong[0]}"}
+    if program.function is not None and _STATUS.exists():
+        input_bytes = sum(each.nbytes for each in given["args"])
+        figures |= {"bytes": input_bytes + np.asarray(results["result"]).nbytes, "peak_bytes": input_bytes + growth}
+    return figures
 
 
-def agrees(result, expected):
+def agrees(result, expression, variables):
     """Integers must be equal. Floats may differ by a small part of the largest value, as regrouped sums do."""
+    result, expected = np.asarray(result), np.asarray(eval(expression.removeprefix(STATISTICAL), variables))
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         return False
-    tolerance = TOLERANCES.get(expected.dtype)
-    if tolerance is None:
+    if expression.startswith(STATISTICAL):
+        return np.allclose(result, expected, 0.05, 0)
+    if (tolerance := TOLERANCES.get(expected.dtype)) is None:
         return np.array_equal(result, expected)
-    return np.allclose(result, expected, tolerance, tolerance * np.nanmax(np.abs(expected)), equal_nan=True)
-
-
-def _arrays(result):
-    return [np.asarray(each) for each in (result if isinstance(result, tuple) else [result])]
-
-
-def _seconds(call):
-    """Freeing the result is part of the cost."""
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(result, expected, tolerance, tolerance * largest, equal_nan=True)
 
 
 def _memory(field):

@@ -137,13 +137,11 @@ def measure(contender):
 
 
 def main(contenders):
-    from benchmarks.__main__ import CACHES, PEERS_PYTHON, ROOT, install_peers
+    from benchmarks.__main__ import CACHES, ROOT
 
-    if "numba" in contenders:
-        install_peers()
     figures = {}
     for each in contenders:
-        command = [PEERS_PYTHON if each == "numba" else sys.executable, "-m", "benchmarks.ovl", "--measure", each]
+        command = [sys.executable, "-m", "benchmarks.ovl", "--measure", each]
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | dict.fromkeys(CACHES, cache)
             figures[each] = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))

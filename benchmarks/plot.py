@@ -9,6 +9,7 @@ STYLES = {
     "opencl": ("nbtensor, OpenCL", "D", "#e8a27c"),
     "jax": ("JAX", "s", "#2a6fb0"),
     "numba": ("numba", "^", "#3c9a5f"),
+    "numba-parallel": ("numba, parallel", "<", "#1f6b3c"),
     "torch": ("torch.compile", "v", "#7a5aa6"),
 }
 
@@ -29,5 +30,5 @@ def plot(figures, path):
     axes.set_xlabel("times faster than NumPy")
     axes.grid(color="#e4e4e4")
     axes.spines[:].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(STYLES), frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path)

@@ -1,4 +1,4 @@
-"""The figures as Markdown tables. `figures[workload][contender]` is what measure.py printed."""
+"""The figures as Markdown tables. `figures[program][contender]` is what measure.py printed."""
 
 from statistics import geometric_mean, median, quantiles
 
@@ -7,28 +7,35 @@ from benchmarks.contenders import PEERS
 
 def report(figures, bandwidths):
     contenders = list(dict.fromkeys(name for row in figures.values() for name in row))
-    ours = [name for name in contenders if name.removesuffix("-cell") not in ("numpy", *PEERS)]
+    ours = [name for name in contenders if name not in ("numpy", *PEERS)]
     measured = ", ".join(f"{rate / 1e9:.0f} {name}" for name, rate in bandwidths.items())
     sections = {
         "Warm milliseconds: the median ± half the interquartile range": _of_each(figures, contenders, warm_text),
         "Times faster": _speedups(figures, ours),
-        "First call with an empty cache, in seconds": _of_each(figures, contenders, lambda it: f"{it['first']:.2f}"),
-        "Peak memory over inputs plus results": _of_each(figures, contenders, _peak_text),
-        "Ten times the size, as a multiple of the time and of the memory": _growth(figures, contenders),
-        f"GB/s of inputs plus results. This machine's bandwidth: {measured}": _of_each(figures, ours, _rate_text),
+        "Seconds that a first run adds, with an empty cache": _of_each(figures, contenders, _first_text),
     }
+    if all("bytes" in figure for row in figures.values() for figure in row.values() if "warm" in figure):
+        sections |= {
+            "Peak memory over inputs plus results": _of_each(figures, contenders, _peak_text),
+            "Ten times the size, as a multiple of the time and of the memory": _growth(figures, contenders),
+            f"GB/s of inputs plus results. This machine's bandwidth: {measured}": _of_each(figures, ours, _rate_text),
+        }
     return "\n".join(f"{title}\n\n{table(rows)}\n" for title, rows in sections.items() if len(rows[0]) > 1 < len(rows))
 
 
 def warm_text(figure):
     if "failure" in figure:
         return figure["failure"]
-    low, middle, high = quantiles(figure["warm"], n=4)
+    low, middle, high = quantiles(figure["warm"], n=4, method="inclusive")
     return f"{middle * 1e3:.{2 if middle < 0.01 else 1}f} ±{(high - low) / 2 / middle:.0%}"
 
 
+def _first_text(figure):
+    return f"{max(figure['first'] - median(figure['warm']), 0):.2f}"
+
+
 def _peak_text(figure):
-    return "" if figure["peak_bytes"] is None else f"{figure['peak_bytes'] / figure['bytes']:.2f}"
+    return f"{figure['peak_bytes'] / figure['bytes']:.2f}"
 
 
 def _rate_text(figure):
@@ -47,20 +54,25 @@ def _growth(figures, contenders):
     def text(small, large):
         if "warm" not in small or "warm" not in large:
             return ""
-        memory = f", {large['peak_bytes'] / small['peak_bytes']:.1f}" if small["peak_bytes"] else ""
+        memory = f", {large['peak_bytes'] / small['peak_bytes']:.1f}" if "peak_bytes" in small else ""
         return f"{median(large['warm']) / median(small['warm']):.1f}{memory}"
 
     pairs = {name: (row, figures[f"{name}_x10"]) for name, row in figures.items() if f"{name}_x10" in figures}
-    return [["", *contenders], *([name, *(text(a[e], b[e]) for e in contenders)] for name, (a, b) in pairs.items())]
+    return [
+        ["", *contenders],
+        *([name, *(text(a.get(e, {}), b.get(e, {})) for e in contenders)] for name, (a, b) in pairs.items()),
+    ]
 
 
 def _speedups(figures, ours):
     ran = {name for row in figures.values() for name in row}
     pairs = {}
     for name in ours:
-        if (plain := "numpy-cell" if name.endswith("-cell") else "numpy") in ran:
-            pairs[f"{name} against {plain}"] = name, [plain]
-        if name.startswith("cpu") and plain == "numpy" and not ran.isdisjoint(PEERS):
+        if "numpy" in ran:
+            pairs[f"{name} against numpy"] = name, ["numpy"]
+        if name.startswith("cpu") and "numba" in ran:
+            pairs[f"{name} against numba's best"] = name, ["numba", "numba-parallel"]
+        if name.startswith("cpu") and not ran.isdisjoint(PEERS):
             pairs[f"{name} against the best other"] = name, ["numpy", *PEERS]
     columns = [[speedup(row, name, rivals) for row in figures.values()] for name, rivals in pairs.values()]
     texts = [[f"{ratio:.2f}" if ratio else "" for ratio in column] + [_mean_text(column)] for column in columns]

@@ -1,8 +1,26 @@
-"""The sets of workloads. Each maps a name to a function and to what draws its arguments."""
+"""The programs to time, in groups. Each is some set-up code and a cell."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import more_workloads, workloads
+
+
+class Program(NamedTuple):
+    setup: str  # it may use `np` and a seeded `rng`
+    cell: str
+    function: object = None  # of a workload, which takes `args` and changes none of them
+
+
+def _programs_in(path):
+    """Each is a line `# %% name`, the set-up, a line `# --` and the cell."""
+    parts = re.findall(r"^# %% (\S+)\n(.*?)^# --\n(.*?)(?=^# %% |\Z)", path.read_text(), re.MULTILINE | re.DOTALL)
+    return {name: Program(setup, cell) for name, setup, cell in parts}
 
 
 def product(a, b):
@@ -20,6 +38,11 @@ _PRODUCT_SHAPES = {
     "vector": ((4096, 4096), (4096,)),
     "batched": ((256, 64, 64), (256, 64, 64)),
 }
+_PRODUCTS = {
+    f"product_{name}_{dtype.__name__}": (product, _operands(*shapes, dtype))
+    for dtype in (np.float32, np.float64)
+    for name, shapes in _PRODUCT_SHAPES.items()
+}
 
 
 def _tenfold(name):
@@ -34,18 +57,30 @@ def _tenfold(name):
 
 
 _LINEAR = ("arithmetic", "rmse", "gelu", "softmax", "standardise", "nearest_centre", "heat", "logistic_map")
+_TENFOLD = {f"{name}_x10": _tenfold(name) for name in _LINEAR}
+WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS | _PRODUCTS | _TENFOLD
 
-SUITES = {
-    "main": workloads.WORKLOADS,
-    "more": more_workloads.WORKLOADS,
-    "growth": {
-        **{name: workloads.WORKLOADS[name] for name in _LINEAR},
-        **{f"{name}_x10": _tenfold(name) for name in _LINEAR},
-    },
-    "products": {
-        f"product_{name}_{dtype.__name__}": (product, _operands(*shapes, dtype))
-        for dtype in (np.float32, np.float64)
-        for name, shapes in _PRODUCT_SHAPES.items()
-    },
+
+def _called(name):
+    setup = f"from benchmarks.suites import WORKLOADS\nfunction, draw = WORKLOADS[{name!r}]\nargs = draw(rng)\n"
+    return Program(setup, "result = function(*args)", WORKLOADS[name][0])
+
+
+def _bare(name):
+    """The function's body as the cell. There every intermediate has a name that outlives it, so each must be stored."""
+    setup, _, function = _called(name)
+    *statements, last = ast.parse(inspect.getsource(function)).body[0].body
+    inputs = f"[{', '.join(inspect.signature(function).parameters)}] = args"
+    cell = "\n".join([inputs, *map(ast.unparse, statements), f"result = {ast.unparse(last.value)}"])
+    return Program(f"{setup}from {function.__module__} import *\n", cell, function)
+
+
+GROUPS = {
+    "workloads": {name: _called(name) for name in workloads.WORKLOADS},
+    **{path.stem: _programs_in(path) for path in sorted(Path(__file__).with_name("programs").glob("*.cells"))},
+    "bare": {f"bare_{name}": _bare(name) for name in workloads.WORKLOADS},
+    "more": {name: _called(name) for name in more_workloads.WORKLOADS},
+    "growth": {name: _called(name) for name in (*_LINEAR, *_TENFOLD)},
+    "products": {name: _called(name) for name in _PRODUCTS},
 }
-EVERY_WORKLOAD = {name: workload for suite in SUITES.values() for name, workload in suite.items()}
+PROGRAMS = {name: program for group in GROUPS.values() for name, program in group.items()}

@@ -91,20 +91,18 @@ def measure(contender, network):
 
 
 def main(contenders):
-    from benchmarks.__main__ import CACHES, HANDICAPS, PEERS_PYTHON, ROOT, install_peers
+    from benchmarks.__main__ import CACHES, HANDICAPS, ROOT
 
-    if "jax" in contenders:
-        install_peers()
     print(f"| Step, ms (first call) | {' | '.join(contenders)} |\n|{'---|' * (len(contenders) + 1)}")
     for network in NETWORKS:
         cells = []
         for contender in contenders:
-            python = PEERS_PYTHON if contender == "jax" else sys.executable
             code = f"from benchmarks.training import measure; print(list(measure({contender!r}, {network!r})))"
             with tempfile.TemporaryDirectory() as cache:
                 environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
                 environment |= dict.fromkeys(CACHES, cache)
-                first, warm = json.loads(subprocess.check_output([python, "-c", code], cwd=ROOT, env=environment))
+                output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment)
+            first, warm = json.loads(output)
             cells.append(f"{warm:.3g} ({first:.0f})")
         print(f"| {network} | {' | '.join(cells)} |", flush=True)
 
