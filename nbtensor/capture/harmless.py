@@ -21,12 +21,13 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.finalisers import INERT, may_run
+
 NUMBERS: frozenset[type] = frozenset(
     {bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
 )
 ATOMS: frozenset[type] = NUMBERS | {str, bytes, range, type(None), type(...)}
 CONTAINERS: frozenset[type] = frozenset({list, tuple, dict})
-WITHOUT_FINALISER = {*ATOMS, np.ndarray, np.ufunc, slice, type, ModuleType, FunctionType}  # `grad` adds its stand-ins
 FEW = 16  # larger containers are not searched
 ABSENT = object()
 
@@ -64,25 +65,6 @@ def is_inert(value: object, depth: int = 3) -> bool:
     if type(value) is tuple or type(value) is list:
         return depth > 0 and len(value) <= FEW and all(is_inert(item, depth - 1) for item in value)
     return False
-
-
-def has_no_finaliser(value: object, depth: int = 2) -> bool:
-    if type(value) in WITHOUT_FINALISER:
-        return True
-    if type(value) is tuple or type(value) is list or type(value) is dict:
-        items = value.values() if type(value) is dict else value
-        return depth > 0 and len(value) <= FEW and all(has_no_finaliser(item, depth - 1) for item in items)
-    return False
-
-
-def may_finalise(value: Any, depth: int = 3) -> bool:
-    """For an object that is about to go. Searching all of it then costs no more than freeing it will."""
-    if type(value) not in CONTAINERS:
-        return type(value) not in WITHOUT_FINALISER
-    items = value.values() if type(value) is dict else value
-    if WITHOUT_FINALISER.issuperset(map(type, items)):
-        return False
-    return not depth or len(value) > FEW or any(may_finalise(item, depth - 1) for item in items)
 
 
 def can_unpack(value: Any, depth: int = 1) -> bool:
@@ -132,8 +114,8 @@ def can_operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool
 
 def _can_replace(container: Any, key: Any) -> bool:
     if type(container) is dict:
-        return is_inert(key, depth=0) and has_no_finaliser(container.get(key))
-    return type(key) is int and -len(container) <= key < len(container) and has_no_finaliser(container[key])
+        return is_inert(key, depth=0) and not may_run(container.get(key))
+    return type(key) is int and -len(container) <= key < len(container) and not may_run(container[key])
 
 
 def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
@@ -155,7 +137,7 @@ def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
         each = [vectors_read(arg) for arg in args if type(arg) is not int]
         return all(vectors is not None and not (vectors and function in (list, tuple)) for vectors in each)
     if function is isinstance and len(args) == 2:
-        return type(args[0]) in WITHOUT_FINALISER | CONTAINERS and _are_plain_classes(args[1])
+        return type(args[0]) in {*INERT, *CONTAINERS, np.ndarray, slice, FunctionType} and _are_plain_classes(args[1])
     return function is len and all(type(arg) in STEADY_ITERABLES for arg in args)
 
 
@@ -192,7 +174,7 @@ def can_get(holder: object, name: str) -> bool:
 def can_set(holder: object, name: str) -> bool:
     if type(holder).__setattr__ not in GENERIC_SETTERS or not can_get(holder, name):
         return False
-    return has_no_finaliser(getattr(holder, name, None))
+    return not may_run(getattr(holder, name, None))
 
 
 def _is_plain(attribute: object) -> bool:

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture import functions, harmless, sources
+from nbtensor.capture import finalisers, functions, harmless, sources
 from nbtensor.capture.declined import TOO_SMALL, Declined
-from nbtensor.capture.harmless import ATOMS, CONTAINERS, WITHOUT_FINALISER
+from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops.recorded import ForeignPasses, Loops, Passes
 from nbtensor.capture.pending import Action, Pending
@@ -31,7 +31,6 @@ Destination = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the hol
 OnDask = Callable[[Any, tuple[Any, ...], dict[str, Any], Declined], Any]
 
 LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear
-_HELD_BY_ONE_VARIABLE = 5 if sys.version_info < (3, 13) else 4  # references in `leave`, where `f_locals` is a copy
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 PYTHONS_OWN = ATOMS | CONTAINERS
 NO_KEYWORDS: dict[str, Any] = {}
@@ -48,6 +47,7 @@ class Capturable:
 
 class Hooks:
     destination: Destination | None = None
+    is_wary = False  # an object with a finaliser of the user's may go where no hook sees it, so nothing is left pending
 
     def __init__(self, pending: Pending, listener: Listener, on_dask: OnDask | None = None) -> None:
         self.pending, self.listener, self.on_dask = pending, listener, on_dask
@@ -91,6 +91,8 @@ class Hooks:
             return self.redirect(place, function.func, (*function.args, *args), function.keywords | kwargs)
         if harmless.can_call(function, args, kwargs):
             return self.plainly(function, *args, **kwargs)
+        if kind is type and hasattr(function, "__del__"):
+            self.is_wary |= finalisers.is_users(function.__del__)
         method = harmless.class_attribute(kind, "__call__")
         if (type(method) is FunctionType and self.is_users(method)) or isinstance(method, Capturable):
             return self.redirect(place, method, (function, *args), kwargs)
@@ -116,6 +118,8 @@ class Hooks:
         self.pending.cost += OPERATION_COST
         result = self.pending.with_recorder(place, self.apply, function, args, kwargs)
         if type(result) is not Declined:
+            if self.is_wary:
+                self.flush()
             return [result].pop
         if result is TOO_SMALL:
             return self.leave_to_numpy(place, function, args, kwargs)
@@ -185,15 +189,21 @@ class Hooks:
 
     # Before a finaliser
 
+    def beware_of(self, values: Iterable[object]) -> None:
+        """For objects that may have no name, such as arguments."""
+        if not self.is_wary and finalisers.has_users(values):
+            self.is_wary = True
+            self.flush()
+
     def keep(self, value: object) -> None:
-        if type(value) not in WITHOUT_FINALISER and not harmless.has_no_finaliser(value):
+        if type(value) not in ATOMS and (type(value) is not np.ndarray or finalisers.may_run(value)):
             self.pending.kept.append(value)
 
     def release(self) -> None:
         """Ends a statement by letting go of what was kept. Only the last reference to an object runs its finaliser."""
         kept = self.pending.kept
         while kept:
-            if sys.getrefcount(kept[-1]) <= 2 and harmless.may_finalise(kept[-1]):
+            if sys.getrefcount(kept[-1]) <= 2 and self.pending.recorder.nodes and finalisers.may_run(kept[-1]):
                 self.pending.flush()
             kept.pop()
         if self.pending.recorder.nodes > LARGEST_GRAPH:
@@ -201,13 +211,10 @@ class Hooks:
 
     def leave(self) -> None:
         """Comes before an entered function drops its local variables."""
-        if self.pending.recorder.nodes:
-            for value in list(sys._getframe(1).f_locals.values()):
-                if type(value) not in WITHOUT_FINALISER and (
-                    hasattr(type(value), "__del__")
-                    or (sys.getrefcount(value) <= _HELD_BY_ONE_VARIABLE and harmless.may_finalise(value))
-                ):
-                    self.pending.flush()
+        variables = [*sys._getframe(1).f_locals.values()] if self.pending.recorder.nodes else None
+        if variables and any(map(finalisers.may_run, finalisers.held_only_by(variables))):
+            self.pending.flush()
+        del variables
         self.release()
 
     # Assignment
@@ -253,6 +260,7 @@ class Hooks:
         elif isinstance(twin := functions.entered(function), str):
             reason = twin
         else:
+            self.beware_of((*args, *kwargs.values()))
             return partial(twin, *args, **kwargs)
         self.flush()
         takes_arrays = any(type(arg) is np.ndarray for arg in (*args, *kwargs.values()))
@@ -274,6 +282,7 @@ class Hooks:
 
     def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
         """The items for the recorded form of a loop, which unpacks each to that depth."""
+        self.beware_of([iterable])
         if (vectors := harmless.vectors_read(iterable)) is not None:
             items = Passes(self.loops, place, iter(iterable), vectors)
         else:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.harmless import WITHOUT_FINALISER
+from nbtensor.capture.finalisers import INERT
 from nbtensor.table.ufuncs import OPERATORS
 
 Function = Callable[..., Any]
@@ -104,4 +104,4 @@ def _members() -> Iterator[tuple[str, object]]:
 
 for _name, _member in _members():
     setattr(Traced, _name, _member)
-WITHOUT_FINALISER.add(Traced)
+INERT.add(Traced)
