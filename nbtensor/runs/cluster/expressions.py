@@ -40,19 +40,17 @@ class Expression(NamedTuple):
                 return False
         return True
 
-    def as_array(self, settings: Settings, shrunk: Sequence[int] = (), stacked: int = 0) -> Any:
-        """Each block has length one on the `shrunk` axes, and perhaps a new first axis of length `stacked`."""
+    def as_array(self, settings: Settings, shrunk: Sequence[int] = (), otherwise: Expression | None = None) -> Any:
+        """Each block has length one on the `shrunk` axes. `otherwise` is for blocks that are not plain arrays."""
         axes = tuple(range(-len(self.shape), 0))
         ones = {*shrunk, *(axis for axis in self.folded if self.shape[axis] == 1)}
-        new_axes = {0: stacked} if stacked else {}
         return da.blockwise(
-            Formula(tuple(self.inputs), self.steps, settings),
-            (*new_axes, *axes),
+            Formula(tuple(self.inputs), self.steps, (otherwise or self).steps, settings),
+            axes,
             *(part for array in self.inputs.values() for part in (array, axes[len(axes) - array.ndim :])),
             name=f"{self.name}-{tokenize(repr(settings))[:8]}",
             adjust_chunks=dict.fromkeys(ones, 1),
-            new_axes=new_axes,
-            meta=np.empty((0,) * (len(new_axes) + len(axes)), self.dtype),
+            meta=np.empty((0,) * len(axes), self.dtype),
         )
 
 

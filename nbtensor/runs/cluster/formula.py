@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.places import Place
 from nbtensor.runs.launcher import Launcher
@@ -34,16 +36,18 @@ class Formula:
 
     inputs: tuple[str, ...]
     steps: Mapping[str, Operation]  # by the name of the result, in order
+    otherwise: Mapping[str, Operation]  # for blocks that are not the plain arrays that Dask was told to expect
     settings: Settings
 
     def __call__(self, *blocks: Any) -> Any:
         values = dict(zip(self.inputs, blocks, strict=True))
-        last_readers = {source: name for name, step in self.steps.items() for source in step.reads}
+        steps = self.steps if all(type(block) is np.ndarray for block in blocks) else self.otherwise
+        last_readers = {source: name for name, step in steps.items() for source in step.reads}
         launcher, place = Launcher(self.settings, source=""), Place("", 1, None, "Dask block")
         launcher.is_last_run = False  # with Dask's threads, it would take the place of the user's own
         hooks = Hooks(launcher.pending, launcher)
         with launcher:
-            for name, step in self.steps.items():
+            for name, step in steps.items():
                 args = [values[arg.name] if type(arg) is Named else arg for arg in step.args]
                 values[name] = hooks.call(place, step.function, *args, **step.kwargs)()
                 del args

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array import reductions as dasks
 
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.runs.cluster.expressions import Expression, applied, compiled
@@ -39,28 +40,37 @@ def across_blocks(
     if name in EXTREMES:
         return getattr(da, name[-3:])(partials(getattr(np, name)), **tree)
     if name == "mean" and dtype.kind in "fc":
-        total = da.sum(partials(np.sum, dtype=np.promote_types(dtype, np.float32)), **tree)
-        return (total / math.prod(of.shape[axis] for axis in axes)).astype(dtype)
-    if name in ("var", "std") and dtype.kind == "f" and of.dtype.kind != "c":
+        wide = np.promote_types(dtype, np.float32)
+        total = compiled(np.sum, of, axis=axes, keepdims=True, dtype=wide)
+        ours, stages = applied(_sums, applied(np.size, of), total), (dasks.mean_combine, dasks.mean_agg)
+        theirs = applied(dasks.mean_chunk, of, axis=axes, keepdims=True, dtype=wide)
+    elif name in ("var", "std") and dtype.kind == "f" and of.dtype.kind != "c":
+        wide = np.dtype(float)
         mean, spread = (compiled(each, of, axis=axes, keepdims=True, dtype=float) for each in (np.mean, np.var))
-        moments = applied(_moments, applied(np.size, of), mean, spread).as_array(settings, shrunk=axes, stacked=3)
-        merged = da.reduction(moments, _merged, _merged, dtype=float, meta=da.utils.meta_from_array(moments), **tree)
-        variance = merged[2] / da.maximum(merged[0] - options.get("ddof", 0), 0)
-        return (variance if name == "var" else da.sqrt(variance)).astype(dtype)
-    raise UnsupportedError("it is not fused across blocks for this dtype")
+        ours = applied(_moments, applied(np.size, of), mean, spread)
+        stages = dasks.moment_combine, partial(dasks.moment_agg, ddof=options.get("ddof", 0))
+        theirs = applied(dasks.moment_chunk, of, axis=axes, keepdims=True, dtype=wide)
+    else:
+        raise UnsupportedError("it is not fused across blocks for this dtype")
+    blocks = ours.as_array(settings, shrunk=axes, otherwise=theirs)
+    meta = np.empty((0,) * blocks.ndim, wide)
+    merged = da.reduction(
+        blocks, _itself, stages[1], combine=stages[0], dtype=wide, meta=meta, concatenate=False, **tree
+    )
+    return (da.sqrt(merged) if name == "std" else merged).astype(dtype)
 
 
-def _moments(size: int, mean: Array, variance: Array) -> Array:
-    """The count, the mean and the sum of squared deviations."""
+# What Dask's own first stage gives for a block. Only in a plain array does every element count.
+
+
+def _sums(size: int, total: Array) -> dict[str, Array]:
+    return {"n": np.full(total.shape, size // max(total.size, 1)), "total": total}
+
+
+def _moments(size: int, mean: Array, variance: Array) -> dict[str, Array]:
     count = size // max(mean.size, 1)
-    return np.stack([np.full_like(mean, count), mean, variance * count])
+    return {"n": np.full(mean.shape, count), "total": mean * count, "M": variance[..., None] * count}
 
 
-def _merged(moments: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
-    """The moments of several groups as those of one."""
-    if not moments.size:
-        return moments
-    counts, means, squares = moments[:, np.newaxis]
-    count = counts.sum(axis, keepdims=keepdims)
-    mean = (counts * means).sum(axis, keepdims=keepdims) / count
-    return np.concatenate([count, mean, (squares + counts * (means - mean) ** 2).sum(axis, keepdims=keepdims)])
+def _itself(block: Any, axis: Any, keepdims: bool) -> Any:
+    return block

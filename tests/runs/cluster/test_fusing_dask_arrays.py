@@ -135,3 +135,16 @@ def test_tokens_tell_functions_and_settings_apart():
     token = tokenize(nbtensor.jit(softmax), ensure_deterministic=True)
     assert token == tokenize(nbtensor.jit(softmax))
     assert token not in (tokenize(nbtensor.jit(updated)), tokenize(nbtensor.jit(softmax, strict=True)))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("name", ["mean", "var", "std", "sum", "max", "any", "nansum", "argmin"])
+def test_masked_blocks_behind_a_plain_meta_count_as_masked(name, axis):
+    def function(x):
+        return getattr(np, name)(x * 2 + 1, axis=axis)
+
+    blocks = [np.ma.masked_greater(A[:30], 5.5), A[30:50], np.ma.masked_less(A[50:], 4)]
+    x = da.concatenate([da.from_delayed(dask.delayed(block), block.shape, float) for block in blocks])
+    got, want = nbtensor.jit(function)(x).compute(), function(x).compute()
+    assert type(got) is type(want)
+    assert_close(np.ma.filled(got, 0), np.ma.filled(want, 0))
