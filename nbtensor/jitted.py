@@ -77,6 +77,9 @@ class Jitted(Capturable):
         self._place = Place(source, line, None, self.__name__)
         # Pickle finds a function by its name, which now leads to this object. A twin has a name that leads to it.
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
+        autoreload = sys.modules.get("IPython.extensions.autoreload")
+        if autoreload and _RELOADING not in autoreload.UPDATE_RULES:
+            autoreload.UPDATE_RULES.append(_RELOADING)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -160,6 +163,10 @@ class Jitted(Capturable):
 
     def __repr__(self) -> str:
         return f"<jit function {self.__qualname__}>"
+
+
+# `%autoreload` gives an old function the code of the one that replaced it. This has it do the same for ours.
+_RELOADING = (lambda old, new: type(old) is type(new) is Jitted, lambda old, new: old.__dict__.update(vars(new)))
 
 
 def _restore(function: Callable[..., Any], settings: Settings, name: str, texts: dict[bytes, str]) -> Jitted:

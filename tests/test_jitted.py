@@ -135,3 +135,18 @@ def test_a_traceback_goes_from_the_caller_straight_to_the_users_line():
     with pytest.raises(ValueError, match="broadcast") as caught:
         mismatched(np.ones(3))
     assert [entry.name for entry in caught.traceback][1:] == ["mismatched"]
+
+
+def test_autoreload_gives_an_imported_function_its_new_code(tmp_path):
+    script = """if True:
+        import os, pathlib, IPython
+        run, model = IPython.InteractiveShell.instance().run_cell, pathlib.Path("model.py")
+        model.write_text("import nbtensor\\n@nbtensor.jit(strict=True)\\ndef fast(x):\\n    return x * 2\\n")
+        run("%load_ext autoreload\\n%autoreload 2\\nimport numpy as np\\nfrom model import fast")
+        for later, (old, new) in enumerate([("* 2", "* 2"), ("* 2", "* 3"), ("x * 3", "np.exp2(x + 1)")], 1):
+            model.write_text("import numpy as np\\n" * (later == 3) + model.read_text().replace(old, new))
+            os.utime(model, (model.stat().st_mtime + 10 * later,) * 2)
+            run("print([fast(np.ones(4)) for _ in range(3)][-1][0])")
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["2.0", "3.0", "4.0"]
