@@ -20,3 +20,4 @@ class Batch(NamedTuple):
     fresh: frozenset[int]  # the slots that are filled for the first time; any other that is stored is overwritten
     places: Callable[[], Mapping[UOp, Hashable]]  # for the graph's nodes, `Recorder.place` when each was recorded
     numbers: Sequence[Any] = ()  # the user's own objects that the scalars were converted from
+    may_stop: bool = False  # it fills only arrays that the statement under way has made

@@ -60,6 +60,8 @@ class Hooks:
     def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Action:
         first, last = type(operands[0]), type(operands[-1])
         if first is not np.ndarray:
+            if first is list and function is operator.iadd:
+                self.pending.settle()
             if (first in ATOMS and last in ATOMS) or harmless.can_operate(function, operands):
                 return self.plainly(function, *operands)
             if first in PYTHONS_OWN and last in PYTHONS_OWN:  # to Python's operators, a list of arrays is no array
@@ -90,6 +92,8 @@ class Hooks:
         if kind is partial:
             return self.redirect(place, function.func, (*function.args, *args), function.keywords | kwargs)
         if harmless.can_call(function, args, kwargs):
+            if type(getattr(function, "__self__", None)) is list:
+                self.pending.settle()
             return self.plainly(function, *args, **kwargs)
         if kind is type and hasattr(function, "__del__"):
             self.is_wary |= finalisers.is_users(function.__del__)
@@ -219,7 +223,14 @@ class Hooks:
 
     # Assignment
 
+    def settled(self, value: Any, is_local: bool) -> Any:
+        """Comes between a statement's work and the binding of any name."""
+        self.pending.settle(is_local)
+        return value
+
     def store(self, place: Place, value: Any, setter: Callable[..., Any], holder: Any, key: Any) -> Action:
+        if type(holder) is not np.ndarray:
+            self.pending.settle()
         if setter is not setattr:
             return self.operate(place, setter, holder, key, value)
         return self.store_attribute(holder, key, value)
@@ -254,6 +265,7 @@ class Hooks:
 
     def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         self.pending.site(place)
+        self.pending.settle(is_local=True)
         self.pending.cost += OPERATION_COST
         if not self.pending.strict and not self.repays_entering(function.__code__):
             reason = "its calls do too little work to repay recording"
@@ -283,6 +295,7 @@ class Hooks:
     def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
         """The items for the recorded form of a loop, which unpacks each to that depth."""
         self.beware_of([iterable])
+        self.pending.settle(is_local=place.function is not None)
         if (vectors := harmless.vectors_read(iterable)) is not None:
             items = Passes(self.loops, place, iter(iterable), vectors)
         else:

@@ -1,4 +1,8 @@
-"""Holds an interrupt back while arrays are being recorded or filled, though never for long."""
+"""Holds an interrupt back while arrays are being recorded or filled, so that it leaves every variable whole.
+
+Pending work is kept short, so it is simply finished. Only the launch of one long statement is stopped: it fills new
+arrays, and comes before they get their names.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import _thread
 import threading
 from collections.abc import Callable
 from signal import SIGINT
+from time import monotonic
 from types import FrameType
 from typing import Any
 
@@ -14,7 +19,8 @@ from nbtensor.capture.pending import Pending
 
 __tracebackhide__ = True
 
-GRACE_SECONDS = 1.0
+GRACE_SECONDS = 0.5
+INSISTING_SECONDS = 5.0  # a second interrupt so long after the first stops any launch, whatever is lost
 
 
 class Interrupts:
@@ -22,9 +28,11 @@ class Interrupts:
 
     previous: Callable[[int, FrameType | None], Any] | None = None
     timer: threading.Timer | None = None
-    is_overdue = False
+    first_heard: float | None = None
+    is_overdue = is_insisted_on = False
     reminders = 0  # signals that the timer sent, which are not the user's
-    can_abandon = False  # the recorder has handed its work over, so stopping leaves it in order
+    is_launching = False  # the recorder has handed its work over, so stopping leaves it in order
+    may_stop_launch = False  # it serves a statement that has not ended, and overwrites nothing
 
     def __init__(self, pending: Pending) -> None:
         self.pending = pending
@@ -47,32 +55,37 @@ class Interrupts:
         assert self.previous is not None
         if self.reminders:
             self.reminders -= 1
-        elif self.is_overdue or not (self.pending.busy or self.pending.recorder.nodes):  # a second one does not wait
-            self.stop_clock()
-            self.previous(number, frame)
-        else:
+        elif self.pending.busy or self.pending.recorder.nodes:
+            now = monotonic()
+            self.first_heard = self.first_heard or now
+            self.is_insisted_on = now - self.first_heard > INSISTING_SECONDS
             self.pending.held_interrupt = self.offer
             self.start_clock()
+        else:
+            self.stop_clock()
+            self.previous(number, frame)
         self.offer()
 
     def offer(self) -> None:
         """A loop goes on to its next cut, whose kernel is compiled already. Any other stop would need a new one."""
+        if not self.pending.held_interrupt:
+            return
         if self.pending.busy:
-            self.abandon_if_overdue()
-        elif self.pending.held_interrupt and (self.is_overdue or not self.pending.recorder.nodes):
-            self.deliver()
+            is_due = self.is_launching and (self.is_insisted_on or (self.is_overdue and self.may_stop_launch))
+        else:
+            is_due = self.is_overdue or not self.pending.recorder.nodes
+        if is_due:
+            assert self.previous is not None
+            self.stop_clock()
+            self.previous(SIGINT, None)
 
-    def deliver(self) -> None:
-        assert self.previous is not None
-        self.stop_clock()
-        self.previous(SIGINT, None)
-
-    def abandon_if_overdue(self) -> None:
-        if self.is_overdue and self.can_abandon:
-            self.deliver()
+    def note_launch(self) -> None:
+        """Comes after one has finished. Only interrupts that one launch ignores add up to insisting."""
+        if not self.pending.held_interrupt:
+            self.first_heard, self.is_insisted_on = None, False
 
     def start_clock(self) -> None:
-        if self.previous is not None and self.timer is None:
+        if self.timer is None:
             self.timer = threading.Timer(GRACE_SECONDS, self.remind)
             self.timer.start()
 

@@ -35,6 +35,14 @@ class Pending:
         elif self.recorder.sizes.owes_launch:
             self.recorder.sizes.count_flush()
 
+    def settle(self, is_local: bool = False) -> None:
+        """Comes before a value outlives its statement."""
+        recorder = self.recorder
+        if recorder.is_in_bounds():
+            recorder.settled = recorder.progress()
+        else:
+            self.with_recorder(None, recorder.settle, is_local)
+
     def fill(self, arrays: Iterable[Any]) -> None:
         """Comes before Python reads their elements. Most are small and filled, so the work around them stays fused."""
         with suppress(UnfilledError):

@@ -17,6 +17,8 @@ from nbtensor.capture.syntax import changed, placed
 
 
 class Statements(Expressions):
+    binds_locals = False  # every name that it assigns is a function's own
+
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return [rewritten for node in body for rewritten in self.statement(node)]
 
@@ -24,6 +26,7 @@ class Statements(Expressions):
         """`global` and `nonlocal` move to the top, because the second copy of a loop would declare them too late."""
         hoister = _Declarations()
         statements = [hoister.visit(node) for node in body] if re.search("global|nonlocal", self.source) else body
+        self.binds_locals = self.function is not None and not hoister.found
         return [*hoister.found, *self.block(statements)]
 
     def function_body(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -33,16 +36,19 @@ class Statements(Expressions):
         match node:
             case ast.Pass() | ast.Break() | ast.Continue() | ast.Return(None) | ast.ImportFrom("__future__"):
                 return [node]
-            case ast.Expr(value) | ast.Return(ast.expr() as value):
+            case ast.Expr(value):
+                return [changed(node, value=self.settled(self.expression(value)))]
+            case ast.Return(ast.expr() as value):
                 return [changed(node, value=self.expression(value))]
             case ast.Assign([ast.Subscript() | ast.Attribute() as target], value):
                 stored = self.expression(value, _label(target))
-                return [placed(ast.Expr(self.step("store", target, _label(target), stored, *self.parts(target))), node)]
+                store = self.step("store", target, _label(target), stored, *self.parts(target))
+                return [placed(ast.Expr(self.settled(store)), node)]
             case ast.Assign(targets, value):
-                rewritten = changed(node, targets=list(map(self.target, targets)), value=self.assigned(value, targets))
-                return self.rebinding(rewritten, targets)
+                value = self.settled(self.assigned(value, targets))
+                return self.rebinding(changed(node, targets=list(map(self.target, targets)), value=value), targets)
             case ast.AnnAssign(ast.Name() as target, annotation, ast.expr() as value) if not _has_call(annotation):
-                return self.rebinding(changed(node, value=self.expression(value, target.id)), [target])
+                return self.rebinding(changed(node, value=self.settled(self.expression(value, target.id))), [target])
             case ast.AugAssign():
                 return self.augmented(node)
             case ast.Delete(targets) if all(map(is_only_names, targets)):
@@ -58,7 +64,7 @@ class Statements(Expressions):
             case ast.With(items, body):
                 return [self.with_block(node, items, body)]
             case ast.Try():
-                return [self.try_block(node)]
+                return self.try_block(node)
             case ast.Match(subject, cases):
                 return [changed(node, subject=self.flushed(subject), cases=[self.case(case) for case in cases])]
             case ast.FunctionDef(name) if _is_plain_definition(node):
@@ -66,6 +72,9 @@ class Statements(Expressions):
         return [self.hook_statement("flush", node), node]
 
     # Assignment
+
+    def settled(self, value: ast.expr) -> ast.expr:
+        return self.hook("settled", value, value, placed(ast.Constant(self.binds_locals), value))
 
     def rebinding(self, node: ast.stmt, targets: Iterable[ast.expr]) -> list[ast.stmt]:
         """Keeps the old values of names until after the statement, so that no finaliser runs before a flush."""
@@ -116,10 +125,10 @@ class Statements(Expressions):
             return self.operation(node, label, IN_PLACE[type(node.op)], old, self.expression(node.value))
 
         if isinstance(target, ast.Name):
-            return [placed(ast.Assign([target], updated(changed(target, ctx=ast.Load()))), node)]
+            return [placed(ast.Assign([target], self.settled(updated(changed(target, ctx=ast.Load())))), node)]
         noted = self.hook("note_target", target, *self.parts(target))
         new = updated(self.step("read_target", target, None))
-        return [placed(ast.Expr(self.step("update", target, label, noted, new)), node)]
+        return [placed(ast.Expr(self.settled(self.step("update", target, label, noted, new))), node)]
 
     # Loops are emitted twice. When the recorded form stops early, the original takes over the same iterator.
 
@@ -140,17 +149,21 @@ class Statements(Expressions):
     def with_block(self, node: ast.With, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> ast.stmt:
         """Nothing is pending at `__enter__` or at `__exit__`."""
         inner = [self.with_block(node, items[1:], body)] if items[1:] else self.block(body)
-        guarded = placed(ast.Try(inner, [], [], [self.hook_statement("flush", node)]), node)
         item = changed(items[0], context_expr=self.flushed(items[0].context_expr))
-        return changed(node, items=[item], body=[guarded])
+        return changed(node, items=[item], body=[self.then_flush(inner, node)])
 
-    def try_block(self, node: ast.Try) -> ast.stmt:
+    def then_flush(self, body: list[ast.stmt], at: ast.stmt) -> ast.stmt:
+        return placed(ast.Try(body, [], [], [self.hook_statement("flush", at)]), at)
+
+    def try_block(self, node: ast.Try) -> list[ast.stmt]:
+        """Its handlers hear of all that goes wrong with the work of its body, and with no other."""
         handlers = [
             changed(handler, type=handler.type and self.expression(handler.type), body=self.block(handler.body))
             for handler in node.handlers
         ]
         blocks = {field: self.block(getattr(node, field)) for field in ("body", "orelse", "finalbody")}
-        return changed(node, handlers=handlers, **blocks)
+        blocks["body"] = [self.then_flush(blocks["body"], node)]
+        return [self.hook_statement("flush", node), changed(node, handlers=handlers, **blocks)]
 
     def case(self, node: ast.match_case) -> ast.match_case:
         return changed(node, guard=node.guard and self.flushed(node.guard), body=self.block(node.body))

@@ -31,6 +31,7 @@ from nbtensor.table.value import PART_TYPES, Value
 
 CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
 LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford
+_WITH_THE_WAY_BACK = 3  # times the effort of a function
 _HANDLES = ("flat", "data", "ctypes")  # attributes that reach an array's memory
 _COMPILED = (BuiltinFunctionType, type(np.random.Generator.shuffle))
 
@@ -78,6 +79,7 @@ class Tape(Recorder):
         for block, value in zip(blocks, values, strict=False):
             block.value = value
         outer.work, outer.sizes.is_applied = self.work, False  # the next step is to be fused with this one
+        outer.effort += _WITH_THE_WAY_BACK * self.effort
         for value, outer.place in zip(values[len(blocks) :], places, strict=True):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
@@ -241,6 +243,10 @@ class Tape(Recorder):
     def flush(self) -> None:
         self._copy_inputs()
         self.end_pass()
+
+    def is_in_bounds(self) -> bool:
+        """Nothing that it holds has a lasting name."""
+        return True
 
     def end_pass(self) -> None:
         if self.nodes > CHECKPOINT:

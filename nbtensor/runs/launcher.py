@@ -41,7 +41,7 @@ class Launcher:
     """While it is open, it launches what its recorder flushes. On closing, it fills what is still pending."""
 
     launches = graphs = 0
-    is_last_run = True
+    is_last_run, is_closing = True, False
     observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
     uncompilable: frozenset[object] = frozenset()
 
@@ -81,8 +81,19 @@ class Launcher:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             if isinstance(error, KeyboardInterrupt):
-                self.interrupts.start_clock()
                 clear_our_frames(traceback)
+            else:
+                self.pending.flush()
+        except BaseException as late:
+            clear_our_frames(late.__traceback__)
+            raise
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Anything that is still pending is the work of statements that came before an interrupt."""
+        self.is_closing = True
+        try:
             self.pending.flush()
         finally:
             self.run._seconds = perf_counter() - self.start
@@ -132,9 +143,11 @@ class Launcher:
     def launch(self, batch: Batch) -> None:
         """Fills the batch's arrays one way or another. Only an interrupt, or a lack of memory, leaves them unfilled."""
         self.launches += 1
+        interrupts = self.interrupts
+        interrupts.may_stop_launch = batch.may_stop and not self.is_closing
         try:
-            self.interrupts.can_abandon = True
-            self.interrupts.abandon_if_overdue()
+            interrupts.is_launching = True
+            interrupts.offer()
             if (part := self.run._parts.get(batch.graph) or self.new_part(batch)) is None:
                 evaluate(batch.graph, batch.arrays, batch.scalars)
             elif self.settings.check:
@@ -142,10 +155,12 @@ class Launcher:
             else:
                 self.execute(part, batch)
         except BaseException as error:
-            error.add_note(self.abandon(batch))
+            if not interrupts.may_stop_launch:
+                error.add_note(self.abandon(batch))
             raise
         finally:
-            self.interrupts.can_abandon = False
+            interrupts.is_launching = False
+        interrupts.note_launch()
 
     def new_part(self, batch: Batch) -> Part | None:
         if batch.graph in self.uncompilable:

@@ -76,9 +76,8 @@ def test_a_session_from_the_first_cell_to_a_restart(notebook):
     assert notebook.value("float(fine[-1])") == "8.0"
 
     endless = "np.sin(x[:, None] * x).sum(axis=1)"
-    traceback = notebook.interrupted(f"%%uop --quiet\nprint(end='.', flush=True)\nlost = {endless}\nview = lost[:5]")
-    assert "Deleted, because they were never filled: lost, view" in traceback
-    assert notebook.value("'lost' in dir()") == "False"
+    notebook.interrupted(f"%%uop --quiet\nprint(end='.', flush=True)\nfine = {endless}\nview = fine[:5]")
+    assert notebook.value("float(fine[-1]), 'view' in dir()") == "(8.0, False)"
     loop = "for n in range(10**9):\n    y = y + 1\n    if n == 9999:\n        print(end='.', flush=True)"
     notebook.interrupted(f"%%uop --quiet\ny = np.zeros(len(x))\nstr(y)\n{loop}")
     assert notebook.value("%uop --quiet bool(n <= y.min() == y.max() <= n + 1)") == "True"

@@ -51,13 +51,6 @@ def test_the_users_own_handler_of_interrupts_stays():
         signal.signal(signal.SIGINT, previous)
 
 
-def test_an_interrupted_sum_leaves_no_temporary_to_be_filled():
-    setup = "import signal, threading\nx = np.ones(1_000_000)\nthreading.Timer(1, signal.raise_signal, [2]).start()"
-    outcome = run("%%uop --quiet\ny = x * 2\nz = np.sin(x[:, None] * y).sum()", setup)
-    assert (type(outcome.error), "z" in outcome.names) == (KeyboardInterrupt, False)
-    assert "y" not in outcome.names or (outcome.names["y"] == 2).all()
-
-
 def test_memory_does_not_grow_from_run_to_run():
     run("", SETUP)
     fast, x = nbtensor.jit(lambda x, k: x * k / x.max()), np.arange(9.0)

@@ -35,7 +35,7 @@ def kernel(tmp_path_factory):
                     interrupt_at = manager.interrupt_kernel()
         return found
 
-    execute("%load_ext nbtensor\nimport os, numpy as np\nx = np.random.default_rng(0).random((40, 30))")
+    execute("%load_ext nbtensor\nimport os, numpy as np\nx = np.random.default_rng(0).random((400, 30))")
     yield execute
     client.stop_channels()
     manager.shutdown_kernel(now=True)

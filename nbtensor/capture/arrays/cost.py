@@ -1,4 +1,4 @@
-"""Whether pending work is better done twice than stored."""
+"""What pending work costs, and whether it is better done twice than stored."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _DIVIDER = (Ops.FDIV, Ops.RECIPROCAL, Ops.SQRT)
 _COSTS = {Ops.BUFFER: 4, Ops.GATHER: 8, Ops.ASSIGN: 12, Ops.SCAN_AXIS: 24, **dict.fromkeys(_DIVIDER, 3)}
 _MATHS_FUNCTION = 12
 _SLOW_IN_NUMPY = 6
+_TILING_GAIN = 8  # of a matrix product, whose factors stay in registers
 _PLAIN_MATHS = frozenset(("absolute", "minimum", "floor", "ceil", "rint", "sign", "copysign", "fmin", "fmax"))
 
 _LARGE = 1 << 24  # elements
@@ -26,7 +27,7 @@ _BLOWN_UP = 16  # times the elements that it is made from
 @lru_cache(REMEMBERED)
 def is_worth_storing(value: Value) -> bool:
     nodes = UOp.sink(*value.parts).toposort()
-    if _is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
+    if is_blown_up(value.size, sum(node.size for node in nodes if node.op is Ops.BUFFER)):
         return False
     # Two kernels may group a float sum differently, and the array must not disagree with a scalar taken from it.
     return has_float_sum(value) or sum(map(_cost, nodes)) > _STORING * value.size
@@ -49,13 +50,23 @@ has_matrix_product = _search_for(is_contraction)
 
 def work_of(results: Sequence[Value], operands: Sequence[Value]) -> int:
     """NumPy's time for one operation, as so many elements added."""
-    known = frozenset(part for operand in operands for part in operand.parts)
-    nodes = UOp.sink(*(part for result in results for part in result.parts)).toposort(lambda node: node not in known)
-    is_slow = any(map(_is_maths_function, nodes))
+    is_slow = any(map(_is_maths_function, _own_nodes(results, operands)))
     return max(value.size for value in (*results, *operands)) * (_SLOW_IN_NUMPY if is_slow else 1)
 
 
-def _is_blown_up(size: int, inputs: int) -> bool:
+def effort_of(results: Sequence[Value], operands: Sequence[Value]) -> int:
+    """A kernel's time for one operation, in additions."""
+    nodes = _own_nodes(results, operands)
+    effort = sum(map(_cost, nodes)) // (_TILING_GAIN if any(map(is_contraction, nodes)) else 1)
+    return effort + sum(value.size for value in results)
+
+
+def _own_nodes(results: Sequence[Value], operands: Sequence[Value]) -> Sequence[UOp]:
+    known = frozenset(part for operand in operands for part in operand.parts)
+    return UOp.sink(*(part for result in results for part in result.parts)).toposort(lambda node: node not in known)
+
+
+def is_blown_up(size: int, inputs: int) -> bool:
     """Whether an array is so much larger than its inputs that storing it might be what exhausts the memory."""
     return size > max(_LARGE, _BLOWN_UP * inputs)
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nbtensor.capture.arrays.layout import REMEMBERED, Layout, layout_of, loaded, viewed, written
 from nbtensor.capture.declined import UnfilledError
+from nbtensor.capture.handlers import may_be_handled
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order
@@ -59,7 +60,7 @@ class Block:
         self.is_current = False  # its memory holds the value already, as that of `np.zeros` does
         self.place: Hashable = None  # where it was made
         self.was_spared = False  # a launch has computed it once already without storing it
-        self.refusal: str | None = None  # why NumPy would not allocate it
+        self.refusal: MemoryError | None = None  # NumPy's, if it would not allocate the array
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Selection:
     mask: Array
     count: int
     place: Hashable
+    serial: int
 
 
 class Span(NamedTuple):
@@ -109,8 +111,10 @@ class Memory:
         self.numbers: list[Any] = []
         self.aliases: tuple[tuple[int, int, int, int], ...] = ()  # slot, the slot it lies in, that one's size, where
         self._slots: dict[tuple[int, int, object], int] = {}
-        self._overwritten: list[Span] = []
-        self._serial = 0
+        self.overwritten: list[Span] = []
+        self.serial = 0  # of the latest block
+        self.input_bytes = 0  # at least those of all the arrays that the spans keep alive
+        self.has_refusals = False
 
     def block_of(self, array: Array) -> Block | None:
         """The block that the array is, or is a view of."""
@@ -120,7 +124,7 @@ class Memory:
             return block
         if self.selections and self.selection_of(owner):
             raise UnfilledError
-        if self._overwritten and not owner.flags.owndata and self._is_hidden_alias(array):
+        if self.overwritten and not owner.flags.owndata and self._is_hidden_alias(array):
             raise UnfilledError
         return None
 
@@ -164,13 +168,13 @@ class Memory:
             else:
                 array = np.ndarray(value.shape, value.dtype, strides=byte_strides)
         except MemoryError as error:
-            return self._reserve(value, byte_strides, str(error))
+            return self._reserve(value, byte_strides, error.with_traceback(None))
         self.adopt(array, value).place = place
         return array
 
     def adopt(self, array: Array, value: Value) -> Block:
-        self._serial += 1
-        block = self.blocks[id(array)] = Block(array, value, self._serial)
+        self.serial += 1
+        block = self.blocks[id(array)] = Block(array, value, self.serial)
         return block
 
     def overwrite(self, array: Array) -> Block | None:
@@ -188,7 +192,7 @@ class Memory:
                 aliases.append((other, slot, layout.nbytes // size, offset // size))
         self.spans[slot] = Span(array, whole.start, layout)  # the earlier array of this span may be read-only
         self.aliases += tuple(aliases)
-        self._overwritten.append(whole)
+        self.overwritten.append(whole)
         block = self.adopt(array, loaded(slot, array.shape, array.strides, array.dtype))
         block.slot = slot
         return block
@@ -207,25 +211,37 @@ class Memory:
         blocks = sorted(self.blocks.values(), key=lambda block: block.serial)
         return [(block, array) for block in blocks if (array := block.array()) is not None and not block.is_current]
 
+    def input_size(self) -> int:
+        return sum(span.array.size for span in self.spans)
+
+    def drop_after(self, serial: int) -> None:
+        """Gives up on the new arrays that were made since then. They will never be filled."""
+        self.blocks = {key: b for key, b in self.blocks.items() if b.serial <= serial or b.slot is not None}
+        self.selections = {key: each for key, each in self.selections.items() if each.serial <= serial}
+
     def _slot(self, array: Array, layout: Layout) -> int:
         start = address(array) - layout.lead
         key = start, layout.nbytes, layout.part
         if (slot := self._slots.get(key)) is None:
             self.spans.append(Span(array, start, layout))
+            self.input_bytes += owner_of(array).nbytes
             slot = self._slots[key] = len(self.spans) - 1
         return slot
 
     def _is_hidden_alias(self, array: Array) -> bool:
         """Whether it reaches an overwritten array by way of some other object, such as a memoryview."""
-        return any(np.may_share_memory(array, span.array) for span in self._overwritten)
+        return any(np.may_share_memory(array, span.array) for span in self.overwritten)
 
-    def _reserve(self, value: Value, byte_strides: tuple[int, ...] | None, refusal: str) -> Array:
+    def _reserve(self, value: Value, byte_strides: tuple[int, ...] | None, refusal: MemoryError) -> Array:
         """Addresses with no memory behind them, for an array that is too large to be anything but a temporary."""
+        if may_be_handled():
+            raise UnsupportedError(str(refusal), False)
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
         try:
             addresses = mmap.mmap(-1, value.size * value.dtype.itemsize, flags)
         except (OSError, OverflowError):
-            raise UnsupportedError(refusal, False) from None
+            raise UnsupportedError(str(refusal), False) from None
         array: Array = np.ndarray(value.shape, value.dtype, addresses, strides=byte_strides)
         self.adopt(array, value).refusal = refusal
+        self.has_refusals = True
         return array

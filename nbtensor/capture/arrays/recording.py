@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays import orphans
+from nbtensor.capture.arrays.cost import is_blown_up
 from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.arrays.sizes import Sizes
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.handlers import may_be_handled
 from nbtensor.capture.places import MaskedSite
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import values_of
@@ -22,6 +25,8 @@ from nbtensor.ir.ops import VIEWS
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order, packed_strides, repeats_elements
+
+LONGEST = 4_000_000_000  # the effort that may be pending between statements: about half a second
 
 
 class Recording:
@@ -39,6 +44,8 @@ class Recording:
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
+        self.effort = 0  # what a flush would cost, in additions
+        self.settled = (0, 0, 0)  # the `progress` when a statement last ended
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
         self.may_be_idle = False
         self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
@@ -60,7 +67,9 @@ class Recording:
     def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:
         """A new pending array, of the `count` elements or rows that a filled mask selects."""
         array = np.empty((count, *whole.shape[mask.ndim :]), whole.dtype)
-        self.memory.selections[id(array)] = Selection(weakref.ref(array), whole, mask, count, place or self.place)
+        self.memory.serial += 1
+        selection = Selection(weakref.ref(array), whole, mask, count, place or self.place, self.memory.serial)
+        self.memory.selections[id(array)] = selection
         self.note(whole)
         return array
 
@@ -74,6 +83,8 @@ class Recording:
 
     def write(self, target: Array, value: Value) -> None:
         """Gives a writable array a value of its own shape and dtype."""
+        if self._statement_is_long():  # a launch that overwrites cannot be stopped
+            value, self.effort = self.value_of(self.compute(value)), self.settled[0] + LONGEST
         owner = owner_of(target)
         block = self._block_to_write(target, owner)
         self.note(value)
@@ -103,8 +114,14 @@ class Recording:
         stores = tuple((value, None) for value in (*(block.value for block, _ in waiting), *values))
         self.history += ((value, self.place) for value in values)
         self._rehearse_if_watched()
-        self.launch(batch_of(self.memory, stores, [*(array for _, array in waiting), *arrays], self.history))
-        for _, array in waiting:
+        # A kernel that is stopped may write on for a while, so it gets no array that an earlier statement has named.
+        named = {id(array) for block, array in waiting if block.serial <= self.settled[1]}
+        is_long = self._statement_is_long()
+        targets = [np.empty_like(array) if is_long and id(array) in named else array for _, array in waiting]
+        self._launch(batch_of(self.memory, stores, [*targets, *arrays], self.history), is_long or not named)
+        for (_, array), target in zip(waiting, targets, strict=True):
+            if target is not array:
+                array[...] = target
             del self.memory.blocks[id(array)]
         self.may_be_idle = True
         return arrays
@@ -119,33 +136,87 @@ class Recording:
         """Fills every pending array that is still alive, and lets go of all arrays."""
         if not self.nodes:
             return
+        self._raise_any_refusal()
         self._rehearse_if_watched()
         if self.memory.selections:
             self._fill_selections()
         waiting = self.memory.waiting()
-        refusals = [block.refusal for block, _ in waiting if block.refusal]
-        stores = tuple((block.value, block.slot) for block, _ in waiting if not block.refusal)
-        targets = [array for block, array in waiting if not block.refusal]
-        batch = batch_of(self.memory, stores, targets, self.history) if stores else None
+        if self._statement_is_long():
+            if new := [(block, array) for block, array in waiting if block.slot is None]:
+                self.compute_with([], new)  # on its own, this can be stopped
+            waiting = self.memory.waiting()
+        if waiting:
+            stores = tuple([(block.value, block.slot) for block, _ in waiting])
+            self._launch(batch_of(self.memory, stores, [array for _, array in waiting], self.history), False)
         self.forget()
-        if batch is not None:
-            self.launch(batch)
-        if refusals:
-            raise MemoryError(refusals[0])
+
+    def progress(self) -> tuple[int, int, int]:
+        return self.effort, self.memory.serial, len(self.history)
+
+    def is_in_bounds(self) -> bool:
+        """Whether `settle` would surely find nothing to do."""
+        memory = self.memory
+        return self.effort <= LONGEST and memory.input_bytes <= orphans.ALLOWANCE and not memory.has_refusals
+
+    def settle(self, is_local: bool) -> None:
+        """Comes before a value outlives its statement, and keeps what is pending short in time and small in memory.
+
+        A function's own variable dies with an interrupt, so it may go on standing for an array too large to store.
+        """
+        self._raise_any_refusal()
+        if self.effort > LONGEST and is_local and self._holds_blown_up_array() and not may_be_handled():
+            return
+        if self.effort > LONGEST or orphans.are_too_many(self.memory):
+            self.flush()
+        self.settled = self.progress()
 
     def end_pass(self) -> None:
         """Comes between two passes of a loop."""
 
     def forget(self) -> None:
         self.memory, self.history, self.nodes = Memory(), [], 0
-        self.sizes.largest = 0
+        self.sizes.largest, self.effort, self.settled = 0, 0, (0, 0, 0)
+
+    def _launch(self, batch: Batch, may_stop: bool) -> None:
+        """If it is stopped, the statement under way is given up, and the work of those before it stays pending."""
+        try:
+            self.launch(batch._replace(may_stop=True) if may_stop else batch)
+        except BaseException:
+            if may_stop:
+                self._give_up_statement()
+            else:
+                self.forget()
+            raise
+
+    def _give_up_statement(self) -> None:
+        self.effort, serial, recorded = self.settled
+        self.memory.drop_after(serial)
+        del self.history[recorded:]
+
+    def _statement_is_long(self) -> bool:
+        return self.effort - self.settled[0] > LONGEST
+
+    def _holds_blown_up_array(self) -> bool:
+        inputs = self.memory.input_size()
+        return any(is_blown_up(array.size, inputs) for _, array in self.memory.waiting())
+
+    def _raise_any_refusal(self) -> None:
+        """An array that NumPy would not allocate may only be a temporary."""
+        if self.memory.has_refusals:
+            self.memory.has_refusals = False
+            if refused := {id(array): block.refusal for block, array in self.memory.waiting() if block.refusal}:
+                self.memory.blocks = {key: block for key, block in self.memory.blocks.items() if key not in refused}
+                self.effort = self.settled[0]
+                del self.history[self.settled[2] :]
+                raise next(iter(refused.values()))
 
     def _rehearse_if_watched(self) -> None:
         """A filter that shows every warning gets those of values that nothing uses too, which no kernel computes."""
         if self.rehearse and filter_action() == "always":
             masked = {value for value, place in self.history if type(place) is MaskedSite}
             values = dict.fromkeys(value for value, _ in self.history if value not in masked)
-            if stores := tuple((value, None) for value in values):
+            inputs = self.memory.input_size()
+            if stores := tuple((value, None) for value in values if not is_blown_up(value.size, inputs)):
                 self.rehearse(batch_of(self.memory, stores, [np.empty(0)] * len(stores), self.history))
 
     def _fill_selections(self) -> None:

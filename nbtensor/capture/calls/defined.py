@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.cost import is_worth_storing, work_of
+from nbtensor.capture.arrays.cost import effort_of, is_worth_storing, work_of
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.memory import Array
@@ -22,7 +22,7 @@ from nbtensor.table.recipe import Recipe, recipe_of
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import Value
 
-Weighed = tuple[Recipe, int, int]  # with its work, and the size of its largest array
+Weighed = tuple[Recipe, int, int, int]  # with its work, its effort, and the size of its largest array
 
 _MOST_ARGUMENTS = 32
 
@@ -43,10 +43,11 @@ class Defined(Entry):
             return without_arrays(recording, self.function, args, kwargs)
         if list in map(type, args) or tuple in map(type, args):
             leave_long_lists(recording, args)
-        recipe, work, size = self.recipe(recording, args, kwargs)
+        recipe, work, effort, size = self.recipe(recording, args, kwargs)
         recording.work += work
         if size:
             recording.sizes.admit(size, not recipe.results[0].value.shape)
+        recording.effort += effort
         if recipe.is_simple:
             return recording.array_of(*recipe.results[0][:2])
         if not recipe.results:
@@ -111,5 +112,6 @@ def _remembered(
     except UnsupportedError as error:
         return Declined(*error.args)
     if not (results := [result.value for result in recipe.results]):
-        return recipe, 0, 0
-    return recipe, entry.work(results, recipe.operands), max(value.size for value in (*results, *recipe.operands))
+        return recipe, 0, 0, 0
+    size = max(value.size for value in (*results, *recipe.operands))
+    return recipe, entry.work(results, recipe.operands), effort_of(results, recipe.operands), size

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from operator import length_hint
 from typing import Any
 
+from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.pending import Pending
@@ -114,6 +115,8 @@ class Passes:
         self.uncut_passes = self.uncut_passes + 1 if own else 0
         if self.is_piling_up(own):
             self.pending.recorder.recomputes, self.new_graphs, own = False, -1, CUT
+        if own and 2 * self.pending.recorder.effort > LONGEST:  # or it would be cut in the middle of a pass
+            own = CUT
         if own >= CUT or (own >= EVEN_CUT and (left := self.passes_left()) and left % self.uncut_passes == 0):
             self.pending.flush()
             self.cuts += 1

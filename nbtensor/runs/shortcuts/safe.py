@@ -21,7 +21,7 @@ from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERA
 HOOKS = frozenset(
     {"operate", "attribute", "call", "store", "slot", "note_target", "read_target", "update", "tested", "apply"}
     | {"halves", "is_builtin_sum", "summed", "turns", "stop", "handed_back"}
-    | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "release", "leave"}
+    | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "settled", "release", "leave"}
 )
 
 # No hook sees a variable being used. The checks cover what these instructions read, and the hooks see the attributes.
