@@ -7,7 +7,7 @@ from types import ModuleType
 
 from nbtensor.backends import Device, available
 from nbtensor.errors import FallbackError
-from nbtensor.gradients import detach, grad, value_and_grad
+from nbtensor.gradients import custom_gradient, detach, grad, hessian, jacobian, value_and_grad
 from nbtensor.ir import Group, Ops, UOp
 from nbtensor.jitted import jit
 from nbtensor.runs.notebook import load_ipython_extension as load_ipython_extension
@@ -20,9 +20,12 @@ __all__ = [
     "Ops",
     "Run",
     "UOp",
+    "custom_gradient",
     "detach",
     "devices",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "last_run",
     "value_and_grad",

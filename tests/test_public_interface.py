@@ -20,7 +20,8 @@ MODULES = {
         "UOp": "(op, dtype=void, src=(), arg=None, tag=None)",
         "jit": "(function=None, /, *, device=None, strict=False, schedule=None)",
         "devices last_run": "()",
-        "grad value_and_grad": "(f, argnums=0)",
+        "grad value_and_grad jacobian hessian": "(f, argnums=0, has_aux=False)",
+        "custom_gradient": "(f, rule)",
         "detach": "(x)",
     },
     "nbtensor.math": {

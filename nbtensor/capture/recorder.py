@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -13,7 +12,7 @@ from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import holds_array
-from nbtensor.capture.calls.entry import ENTRIES, Entry
+from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.calls.selections import run_on_selections
 from nbtensor.capture.calls.small import evident_size
@@ -34,11 +33,11 @@ class Recorder(Recording):
 
     def knows(self, function: object) -> bool:
         """Whether the function is in the table. If not, calling it is a foreign call."""
-        return entry_for(_unbound(function, ())[0]) is not None
+        return entry_for(unbound(function, ())[0]) is not None
 
     def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
         """The entry that `apply` would run, and the arguments that it would get."""
-        function, args = _unbound(function, args)
+        function, args = unbound(function, args)
         return entry_for(function), args
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
@@ -46,7 +45,7 @@ class Recorder(Recording):
         if self.may_be_idle:
             self.forget_if_idle()
         if (entry := ENTRIES.get(id(function))) is None:
-            function, args = _unbound(function, args)
+            function, args = unbound(function, args)
             if (entry := entry_for(function)) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
         if self.sizes.is_small(1) and (size := evident_size(function, args, kwargs)) and self.sizes.is_small(size):
@@ -59,12 +58,12 @@ class Recorder(Recording):
             except UnfilledError:
                 if not self.memory.selections:
                     raise
-                with self._at(MaskedSite):
+                with at_site(self, MaskedSite):
                     return run_on_selections(entry, self, args, kwargs or _NO_OPTIONS)
             except UnsupportedError:
                 if not involves_pandas(args):
                     raise
-            with self._at(Site if type(function) is np.ufunc else SilentSite):
+            with at_site(self, Site if type(function) is np.ufunc else SilentSite):
                 return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
         except TooSmallError:
             return TOO_SMALL
@@ -79,15 +78,6 @@ class Recorder(Recording):
                 self.forget()
         return self.apply(function, args, kwargs)
 
-    @contextmanager
-    def _at(self, kind: type[Site]) -> Iterator[None]:
-        if isinstance(site := self.place, Site):
-            self.place = kind(*site)
-        try:
-            yield
-        finally:
-            self.place = site
-
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
         """What to call in place of a function whose call was declined."""
         return function
@@ -98,7 +88,7 @@ class Recorder(Recording):
         return record(self, *args, **kwargs)
 
 
-def _unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+def unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     """`x.sum` and `np.add.reduce` are made anew at each use, so the table holds their classes' functions."""
     if type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
         return getattr(type(function.__self__), function.__name__, function), (function.__self__, *args)

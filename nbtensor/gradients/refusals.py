@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.calls.pandas_columns import is_column
 from nbtensor.capture.sources import LIBRARY_FOLDERS
 from nbtensor.errors import FallbackError
 from nbtensor.gradients.traced import Function, exported
@@ -21,6 +22,8 @@ def loses_gradient(result: Any) -> bool:
     """Whether the result of a call may vary smoothly with its arguments. One that gives nothing may write to them."""
     if type(result) in (tuple, list):
         return any(map(loses_gradient, result))
+    if is_column(result):
+        result = result.to_numpy()
     if type(result) is np.ndarray or isinstance(result, np.generic):
         return bool(result.size) and result.dtype.kind not in "biuU"
     return not isinstance(result, int | str | np.dtype)

@@ -12,11 +12,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
+from nbtensor.gradients.markers import Outcome, Ruled
 from nbtensor.gradients.slopes import STEPS, kind_of, slopes_of
 from nbtensor.gradients.transposes import summed_to, transposed, widened
 from nbtensor.ir import Ops, UOp
 
-Handwritten = Callable[[UOp, UOp], Sequence[UOp]]  # from a CUSTOM_KERNEL and its cotangent, those of its sources
+OwnRule = Callable[[UOp, UOp], Sequence[UOp | None]]  # from an opaque node and its cotangent, those of its sources
 
 # These leave elements unused, which may well be NaN: the logarithms in `np.where(x > 0, np.log(x), 0)`, for one.
 _DISCARDING = frozenset(
@@ -38,11 +39,12 @@ def _passes_gradients(node: UOp) -> bool:
     return node.dtype.is_float and node.op is not Ops.DETACH and kind_of(node) not in STEPS
 
 
-def gradients(output: UOp, inputs: Sequence[UOp], handwritten: Handwritten) -> list[UOp]:
+def gradients(output: UOp, inputs: Sequence[UOp], own_rule: OwnRule, seed: UOp | None = None) -> list[UOp]:
+    """The output's cotangent is `seed`, or else one."""
     terms: defaultdict[UOp, list[UOp]] = defaultdict(list)  # of each node's cotangent
-    terms[output].append(widened(output).like(1).expand(output.shape))
+    terms[output].append(widened(output).like(1).expand(output.shape) if seed is None else widened(seed))
     path, ends = influenced(output, inputs), frozenset(inputs)
-    on_path, partly_unused = frozenset(path), set[UOp]()
+    on_path, partly_unused = frozenset(path), set() if seed is None else {output}
     for node in reversed(path):
         if node in ends or not terms[node]:
             continue
@@ -51,8 +53,9 @@ def gradients(output: UOp, inputs: Sequence[UOp], handwritten: Handwritten) -> l
         for cotangent in terms[node] if node.op is Ops.EXPAND else [_total(terms[node])]:
             if slopes:
                 shares = [_scaled(cotangent, slope, node in partly_unused and not discards) for slope in slopes]
-            elif node.op is Ops.CUSTOM_KERNEL:
-                shares = [widened(share) for share in handwritten(node, cotangent.cast(node.dtype))]
+            elif node.op is Ops.CUSTOM_KERNEL or type(node.arg) in (Outcome, Ruled):
+                given = own_rule(node, cotangent.cast(node.dtype))
+                shares = [share if share is None else widened(share) for share in given]
             else:
                 shares = [*transposed(node, cotangent)]
             for source, share in zip(sources, shares, strict=False):

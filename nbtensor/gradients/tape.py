@@ -6,7 +6,9 @@ It never cuts its graph. Its arrays are reached only through `Traced`, so none n
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
@@ -16,15 +18,17 @@ from nbtensor.capture.arrays.layout import layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Span, address, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.calls.entry import Entry
-from nbtensor.capture.calls.pandas_columns import involves_pandas
+from nbtensor.capture.calls.pandas_columns import involves_pandas, is_column, without_labels
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.places import Site
-from nbtensor.capture.recorder import Recorder
-from nbtensor.gradients.markers import marked, runnable, stored_both_ways
+from nbtensor.capture.recorder import Recorder, unbound
+from nbtensor.gradients.columns import Column
+from nbtensor.gradients.library import call_of
+from nbtensor.gradients.markers import marked, outcome, routines_behind, runnable, stored_both_ways, value_of_node
 from nbtensor.gradients.refusals import loses_gradient, lost_gradient
 from nbtensor.gradients.reverse import influenced
 from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.table.ufuncs import OPERATORS
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import PART_TYPES, Value
@@ -56,6 +60,8 @@ class Tape(Recorder):
         self.inputs: list[UOp] = []  # of the differentiations that are under way
         self._watched = 0
         self._known: dict[UOp, UOp] = {}  # nodes that have been computed, each with the node that loads it
+        self._arrays: dict[UOp, Array] = {}  # and with its contents, which nothing else may write to
+        self.rules: list[Callable[[int, UOp], Sequence[UOp | None]]] = []  # for each call of a `custom_gradient`
         self._settled: set[Value] = set()  # values that a checkpoint would only copy
         self._copies: dict[tuple[int, int], Array] = {}  # by the start and the size of what was copied
         self._safe_spans = 0
@@ -84,17 +90,40 @@ class Tape(Recorder):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
         self.forget()
-        self._copies.clear()
+        for kept in (self._copies, self._arrays, self.rules):
+            kept.clear()
 
     # From arrays to traced ones, and back
 
-    def watch(self, array: Array) -> Traced:
+    @contextmanager
+    def watching(self) -> Iterator[list[UOp]]:
+        """Gives a list, which at the end gets the inputs that were added meanwhile. They then cease to be inputs."""
+        added, outer = list[UOp](), len(self.inputs)
+        try:
+            yield added
+        finally:
+            added += self.inputs[outer:]
+            del self.inputs[outer:]
+
+    def watch(self, value: Value) -> Value:
         """A copy to differentiate with respect to. Its node joins the inputs."""
         self._watched += 1
-        value = marked(self.value_of(array), self._watched)
+        value = marked(value, self._watched)
         self._settled.add(value)
         self.inputs.append(value.node)
+        return value
+
+    def traced(self, value: Value) -> Traced:
         return Traced(self.array_of(value), self)
+
+    def real(self, item: Any) -> Traced | None:
+        """The item as a traced array, if it is a real number or a real array with elements."""
+        item = item.values if type(item) is Column else item
+        if is_column(array := self.unwrapped(item)) or isinstance(array, int | float | np.number):
+            array = np.asarray(array)
+        if type(array) is not np.ndarray or array.dtype.kind not in "biuf" or not array.size:
+            return None
+        return item if type(item) is Traced else self.traced(self.value_of(array.copy()))
 
     def unwrapped(self, item: Any, seen: list[Array] | None = None, *, as_numbers: bool = False) -> Any:
         kind = type(item)
@@ -102,6 +131,8 @@ class Tape(Recorder):
             if seen is not None:
                 seen.append(item._array)
             return item._array[()] if as_numbers and not item._array.ndim else item._array
+        if kind is Column:
+            return item.around(self.unwrapped(item.values, seen))
         if kind is tuple or kind is list:
             members = [self.unwrapped(member, seen, as_numbers=as_numbers) for member in item]
             return item if all(new is old for new, old in zip(members, item, strict=True)) else kind(members)
@@ -114,8 +145,10 @@ class Tape(Recorder):
     def wrapped(self, result: Any, args: tuple[Any, ...] = ()) -> Any:
         """An array that NumPy has just made is taken in too, since the function may write traced values to it."""
         kind = type(result)
-        if kind is tuple or kind is list:
-            return kind([self.wrapped(member, args) for member in result])
+        if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            return getattr(kind, "_make", kind)([self.wrapped(member, args) for member in result])
+        if is_column(result) and type(result.values) is np.ndarray and self.memory.block_of(result.values):
+            return Column(Traced(result.values, self), result.index, result.name)
         if kind is not np.ndarray:
             return result
         if self.memory.block_of(result) is not None:
@@ -140,7 +173,10 @@ class Tape(Recorder):
     def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
         if (translate := FORWARDED.get(id(function))) is not None:
             function, args = translate(*args)
-        return super().entry_of(function, args)
+        if (own := call_of(*unbound(function, args), {})) is None:
+            return super().entry_of(function, args)
+        is_evident = not own.kwargs and set(map(id, own.args)) <= set(map(id, args))  # and not found inside an object
+        return own.entry if is_evident else None, own.args
 
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
         """NumPy's random functions write to arguments, and take a stand-in for a list, whose rows are no views."""
@@ -168,13 +204,31 @@ class Tape(Recorder):
         return result
 
     def _recorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], seen: list[Array]) -> Any:
+        if args and type(args[0]) is Column and id(function) in _REBINDING:
+            if type(result := self._recorded(_REBINDING[id(function)], args, kwargs, seen)) is not Column:
+                return Declined("it is not compiled for this column")
+            args[0].values = result.values
+            return args[0]
+        if own := call_of(*unbound(function, args), kwargs):
+            args, kwargs = own.args, own.kwargs
         bare, named = self.unwrapped(args, seen), kwargs and self.unwrapped(kwargs, seen)
-        if involves_pandas(bare):
-            return Declined("pandas is not differentiated")
-        if seen and args and type(args[0]) is Traced and not seen[0].ndim:
-            function = _REBINDING.get(id(function), function)
-        result = super().apply(function, bare, named)
+        if own and seen:
+            result = self._run(own.entry, bare, named)
+        elif own or (not seen and involves_pandas(bare)):
+            return Declined("no gradient passes through it", False)
+        else:
+            if seen and args and type(args[0]) is Traced and not seen[0].ndim:
+                function = _REBINDING.get(id(function), function)
+            result = super().apply(function, bare, named)
         return self.wrapped(result, (*bare, *named.values()))
+
+    def _run(self, entry: Entry, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return entry.run(self, without_labels(args), {name: without_labels(item) for name, item in kwargs.items()})
+        except UnsupportedError as error:
+            return Declined(*error.args)
+        except np.linalg.LinAlgError as error:  # the library is left to raise it, from the user's own call
+            return Declined(str(error), False)
 
     def _in_numpy(
         self,
@@ -187,7 +241,7 @@ class Tape(Recorder):
         """Makes the call on the arrays' values. That is an error if a gradient would have had to pass through it."""
         owners = {id(owner): owner for owner in map(owner_of, seen)}.values()
         blocks = [(block, owner) for owner in owners if (block := self.memory.block_of(owner)) is not None]
-        fixed = [(block, owner) for block, owner in blocks if not self._carries_gradient(block.value)]
+        fixed = [(block, owner) for block, owner in blocks if not self.carries_gradient(block.value)]
         stale = [(block, owner) for block, owner in blocks if not block.is_current]
         for (_, owner), filled in zip(stale, self._computed(*(block.value for block, _ in stale)), strict=True):
             owner[...] = filled
@@ -206,8 +260,13 @@ class Tape(Recorder):
         as_numbers = type(function) is not MethodDescriptorType
         return function(*self.unwrapped(args, as_numbers=as_numbers), **self.unwrapped(kwargs, as_numbers=as_numbers))
 
-    def _carries_gradient(self, value: Value) -> bool:
+    def carries_gradient(self, value: Value) -> bool:
         return any(influenced(part, self.inputs) for part in value.parts)
+
+    def line_of(self, node: UOp) -> str:
+        site = next((site for value, site in self.history if node in UOp.sink(*value.parts).toposort()), self.site)
+        assert isinstance(site, Site)
+        return f"line {site.place.line} of {site.place.function or 'the cell'}"
 
     # What a recorder does differently here
 
@@ -223,19 +282,55 @@ class Tape(Recorder):
     def compute(self, value: Value) -> Array:
         return self._computed(value)[0].copy()
 
+    def contents(self, nodes: Sequence[UOp]) -> list[Array]:
+        """Filled arrays, which must not be written to."""
+        bare = [node.src[0] if node.op is Ops.DETACH else node for node in nodes]
+        bases = [node.src[0] if node.op is Ops.PERMUTE and node.src[0] in self._arrays else node for node in bare]
+        self._computed(*(value_of_node(node) for node in bases if node not in self._arrays))
+        return [
+            self._arrays[base] if node is base else self._arrays[base].transpose(node.arg)
+            for node, base in zip(bare, bases, strict=True)
+        ]
+
+    def run_routines(self, values: tuple[Value, ...]) -> None:
+        for node in routines_behind(values):
+            if node not in self._known:
+                routine, operands = node.arg.routine, node.src[1:]
+                results = routine.compute(*self.contents(operands), *routine.settings)
+                for number, array in enumerate(map(np.asarray, results)):
+                    self._remember(value_of_node(outcome(routine, number, array.shape, array.dtype, operands)), array)
+
+    @contextmanager
+    def in_passing(self) -> Iterator[None]:
+        """What is computed meanwhile is let go afterwards, unless a rule of the user's may have kept it."""
+        known, arrays, first, noted = dict(self._known), dict(self._arrays), len(self.memory.spans), len(self.history)
+        yield
+        if len(self.history) == noted:
+            self._known, self._arrays = known, arrays
+            for slot in range(first, len(self.memory.spans)):
+                self._move(slot, np.empty(1))
+
+    def _remember(self, value: Value, array: Array) -> None:
+        self._known.update(zip(value.parts, self.value_of(array).parts, strict=True))
+        if not value.is_complex:
+            self._arrays[value.node] = array
+
     def _computed(self, *values: Value) -> list[Array]:
         """The live arrays that lie on the way are kept too, so that no later look starts from the beginning."""
+        if not values:
+            return []
         way = frozenset(UOp.sink(*(part for value in values for part in value.parts)).toposort(self._is_unknown))
         live = (block.value for block, _ in self.memory.waiting() if block.value not in self._settled)
         kept = [value for value in live if way.issuperset(value.parts) and value.size <= LARGEST_KEPT]
-        wanted = tuple(dict.fromkeys((*values, *kept)))
+        wanted = tuple(dict.fromkeys(value_of_node(*value.parts) for value in (*values, *kept)))
         arrays = {value: np.empty(value.shape, value.dtype) for value in wanted}
-        if wanted:
-            stores = tuple((Value(*value.parts), None) for value in runnable(wanted, self._known))
-            self.launch(batch_of(self.memory, stores, list(arrays.values()), [(v, self.place) for v, _ in stores]))
+        stores = tuple((value, None) for value in runnable(wanted, self._known))
+        history = self.history + [(value, self.place) for value in wanted]
+        as_run = partial(runnable, known=self._known.copy())
+        self.launch(batch_of(self.memory, stores, list(arrays.values()), history, as_run))
         for value, array in arrays.items():
-            self._known.update(zip(value.parts, self.value_of(array).parts, strict=True))
-        return [arrays[value] for value in values]
+            self._remember(value, array)
+        return [arrays[value_of_node(*value.parts)] for value in values]
 
     def _is_unknown(self, node: UOp) -> bool:
         return node not in self._known
@@ -263,10 +358,16 @@ class Tape(Recorder):
     def _copy_inputs(self) -> None:
         """The graph reads its inputs at the very end, and the code that is about to run may change them."""
         spans = self.memory.spans
+        private = set(map(id, self._arrays.values())) if self._safe_spans < len(spans) else set()
         for slot in range(self._safe_spans, len(spans)):
+            if id(spans[slot].array) in private:
+                continue
             now, key = spans[slot].flat().reshape(-1), (spans[slot].start, spans[slot].layout.nbytes)
             copy = self._copies.get(key)
             if copy is None or copy.dtype != now.dtype or not np.array_equal(copy.view(np.uint8), now.view(np.uint8)):
                 copy = self._copies[key] = now.copy()
-            self.memory.move(slot, Span(copy, address(copy), layout_of(copy.shape, copy.strides, copy.dtype)))
+            self._move(slot, copy)
         self._safe_spans = len(spans)
+
+    def _move(self, slot: int, array: Array) -> None:
+        self.memory.move(slot, Span(array, address(array), layout_of(array.shape, array.strides, array.dtype)))

@@ -32,6 +32,7 @@ class Caller(Protocol):
 class Traced:
     __slots__ = ("_array", "_tape")
     __hash__ = None  # type: ignore[assignment]
+    __pandas_priority__ = 3500  # above a `Series`, which then leaves operators to us
 
     def __init__(self, array: Array, tape: Caller) -> None:
         self._array, self._tape = array, tape
@@ -87,7 +88,7 @@ def _attribute(name: str) -> property:
     return property(lambda self: self._tape.call(getattr, (self, name), {}))
 
 
-def _members() -> Iterator[tuple[str, object]]:
+def operators() -> Iterator[tuple[str, object]]:
     for name in (*OPERATORS, "matmul", "getitem", "setitem", "contains", "index"):
         bare = name.rstrip("_")
         yield f"__{bare}__", _method(getattr(operator, name))
@@ -96,6 +97,10 @@ def _members() -> Iterator[tuple[str, object]]:
             yield f"__r{bare}__", _reflected(getattr(operator, name))
     for builtin in (bool, int, float, complex, len, repr, str, format, round, divmod):
         yield f"__{builtin.__name__}__", _method(builtin)
+
+
+def _members() -> Iterator[tuple[str, object]]:
+    yield from operators()
     yield "__copy__", _method(np.copy)
     for name, member in vars(np.ndarray).items():
         if not name.startswith("_"):

@@ -18,10 +18,10 @@ def scatter_add(shape: Shape, indices: Sequence[UOp], values: UOp) -> UOp:
     row = math.prod(shape[len(indices) :])
     sources = [values.reshape((count, row)), *(at.cast(dtypes.int64).reshape([count]) for at in indices)]
     kernel = _kernel(leading, row, count, values.dtype)
-    return UOp(Ops.CUSTOM_KERNEL, values.dtype, sources, Custom(kernel, 0, _gathered)).reshape(shape)
+    return UOp(Ops.CUSTOM_KERNEL, values.dtype, sources, Custom(kernel, 0, gathered)).reshape(shape)
 
 
-def _gathered(node: UOp, cotangent: UOp, _: object) -> list[UOp]:
+def gathered(node: UOp, cotangent: UOp, _: object) -> list[UOp]:
     indices = node.src[1:]
     return [cotangent.gather(*indices), *(at.like(0).expand(at.shape) for at in indices)]
 

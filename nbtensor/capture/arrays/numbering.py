@@ -19,6 +19,7 @@ from nbtensor.table.windows import memory_order
 
 Store = tuple[Value, int | None]  # a packed array's value, and the slot that it overwrites if any
 History = Sequence[tuple[Value, Hashable]]  # the values that were recorded, in order, and where
+AsRun = Callable[[tuple[Value, ...]], tuple[Value, ...]]  # from those to the form that they have in the stores
 
 _PYTHON_TYPES: dict[str, Callable[[Any], Any]] = {"b": bool, "i": int, "u": int, "f": float}
 
@@ -31,7 +32,9 @@ class Numbered(NamedTuple):
     renamed: Mapping[UOp, UOp]
 
 
-def batch_of(memory: Memory, stores: tuple[Store, ...], targets: Sequence[Array], history: History) -> Batch:
+def batch_of(
+    memory: Memory, stores: tuple[Store, ...], targets: Sequence[Array], history: History, as_run: AsRun = tuple
+) -> Batch:
     numbered = _numbered(stores, memory.aliases)
     arrays, originals = [], []
     for slot in numbered.buffers:
@@ -39,7 +42,7 @@ def batch_of(memory: Memory, stores: tuple[Store, ...], targets: Sequence[Array]
         arrays.append(memory.spans[slot].flat() if slot >= 0 else _flat(targets[~slot]))
     numbers = [memory.numbers[slot] for slot, _ in numbered.variables]
     scalars = [convert(memory.numbers[slot]) for slot, convert in numbered.variables]
-    places = partial(_places, numbered, history, len(history))
+    places = partial(_places, numbered, history, len(history), as_run)
     return Batch(numbered.graph, arrays, scalars, originals, numbered.fresh, places, numbers)
 
 
@@ -77,10 +80,10 @@ def _numbered(stores: tuple[Store, ...], aliases: tuple[tuple[int, int, int, int
     return Numbered(checked(UOp.sink(*effects), Stage.TENSOR), tuple(buffers), tuple(variables), fresh, renamed)
 
 
-def _places(numbered: Numbered, history: History, count: int) -> dict[UOp, Hashable]:
+def _places(numbered: Numbered, history: History, count: int, as_run: AsRun) -> dict[UOp, Hashable]:
     """Each node belongs to the first operation that needed it; one added by the flush, to its source's. In order."""
     recorded: dict[UOp, Hashable] = {}
-    for value, place in history[:count]:
+    for value, (_, place) in zip(as_run(tuple(value for value, _ in history[:count])), history, strict=False):
         for node in UOp.sink(*value.parts).toposort(lambda node: node not in recorded):
             recorded[node] = place
     places = {numbered.renamed[old]: place for old, place in recorded.items() if old in numbered.renamed}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import holds_array, holds_long_list, is_plain, is_short
+from nbtensor.capture.places import Site
 from nbtensor.table.definition import Decorated, Function
 from nbtensor.table.unsupported import UnsupportedError, attempt, require_fit
 
@@ -68,6 +70,17 @@ def handler(*functions: Function, limits: str = "") -> Callable[[Decorated], Dec
 def record(recording: Recording, function: Function, *args: Any, **kwargs: Any) -> Any:
     """One step of a handler: another function that has an entry."""
     return ENTRIES[id(function)].run(recording, args, kwargs)
+
+
+@contextmanager
+def at_site(recording: Recording, kind: type[Site]) -> Iterator[None]:
+    """The kind of site says which faults of the work that is recorded meanwhile give warnings."""
+    if isinstance(site := recording.place, Site):
+        recording.place = kind(*site)
+    try:
+        yield
+    finally:
+        recording.place = site
 
 
 def leave_long_lists(recording: Recording, items: Iterable[Any]) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, exponent
 from nbtensor.capture.calls.defined import Defined
-from nbtensor.capture.calls.entry import ENTRIES, Entry, without_arrays
+from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site, without_arrays
+from nbtensor.capture.places import SilentSite
 from nbtensor.table.definition import Function
 from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
 from nbtensor.table.unsupported import UnsupportedError
@@ -49,6 +50,14 @@ class Ufunc(Defined):
         for target, result in zip(out, results, strict=True):
             recording.write(target, recording.value_of(result))
         return out
+
+
+class SilentUfunc(Ufunc):
+    """One of SciPy's, which give no floating-point warnings."""
+
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        with at_site(recording, SilentSite):
+            return super().run(recording, args, kwargs)
 
 
 class InPlace(Entry):
