@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 
 from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
 from nbtensor.codegen.program import Target
 from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.codegen.workers import MOST_PRIVATE_BYTES, private_bytes
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
+from nbtensor.ir.args import LENGTH
 from nbtensor.schedule.costs import SHORT_AXIS, cost_of, passes
 
 FOLD_LANES_COST = 8
@@ -150,10 +153,18 @@ def accumulators(nest: Nest) -> int:
 
 def cycles(nest: Nest, target: Target) -> float:
     """For the whole kernel, on one core."""
-    total = 0.0
+    return work(nest, target)[frozenset()]
+
+
+def work(nest: Nest, target: Target) -> Mapping[frozenset[UOp], float]:
+    """The cycles for each pass of some loops whose lengths are open."""
+    is_open = {loop: any(node.tag == LENGTH for node in loop.toposort()) for loop in nest.having(Ops.RANGE)}
+    total = defaultdict[frozenset[UOp], float](float)
     for node in nest.nodes:
         if cost := cost_of(node):
             size = node.src[0].pointer.element.itemsize if node.op is Ops.STORE else node.dtype.itemsize
             lanes = math.prod(loop.extent for loop in spanned(node) if kind_of(loop) is AxisKind.UPCAST)
-            total += cost * passes(spanned(node)) / max(min(lanes, target.vector_bytes // max(size, 1)), 1)
+            at_once = max(min(lanes, target.vector_bytes // max(size, 1)), 1)
+            loops = frozenset(filter(is_open.__getitem__, spanned(node)))
+            total[loops] += cost * passes(spanned(node) - loops) / at_once
     return total

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
-from nbtensor.codegen.nest import Nest, kind_of, spanned, stride_of
+from nbtensor.codegen.nest import Nest, is_static, kind_of, length_of, spanned, stride_of
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
+from nbtensor.ir.symbolic import simplify
 
 SPECIALS = {AxisKind.THREAD: "task", AxisKind.LOCAL: "item"}
 
@@ -33,12 +34,19 @@ class Grid:
         families = _families(nest, loops)
         if kind is AxisKind.LOCAL:  # a GPU joins the accesses of neighbouring items if they lie side by side
             families.sort(key=lambda family: -reach(family, [*nest.loads, *nest.stores]))
-        self.size = math.prod(family[0].extent for family in families)
-        self.number = UOp(Ops.SPECIAL, dtypes.index, (UOp.const(self.size),), SPECIALS[kind])
+        self.count = simplify(reduce(UOp.__mul__, (length_of(family[0]) for family in families), UOp.const(1)))
+        self.size = int(self.count.highest)
+        self.number = UOp(Ops.SPECIAL, dtypes.index, (self.count,), SPECIALS[kind])
         self.dimensions: list[Dimension] = []
         rest, stride = Affine.of(self.number), 1
         for family in reversed(families):
-            rest, position = divmod(rest, family[0].extent)
+            if is_static(family[0]):
+                rest, position = divmod(rest, family[0].extent)
+            elif family is families[0]:
+                position = rest
+            else:
+                length = length_of(family[0])
+                rest, position = Affine.of(rest.node // length), Affine.of(rest.node % length)
             self.dimensions.append(Dimension(family, position.node, stride))
             stride *= family[0].extent
 
@@ -46,7 +54,7 @@ class Grid:
 def _families(nest: Nest, loops: list[UOp]) -> list[list[UOp]]:
     families: list[list[UOp]] = []
     for loop in loops:
-        alike = (each for each in families if each[0].extent == loop.extent and not meets(nest, loop, each))
+        alike = (each for each in families if length_of(each[0]) is length_of(loop) and not meets(nest, loop, each))
         if (family := next(alike, None)) is None:
             families.append(family := [])
         family.append(loop)

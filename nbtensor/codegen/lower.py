@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from nbtensor.codegen import estimates, heuristics, maths
 from nbtensor.codegen.edges import ungate_edges
 from nbtensor.codegen.grid import Grid
-from nbtensor.codegen.nest import Nest, bytes_in
+from nbtensor.codegen.lengths import with_open_lengths
+from nbtensor.codegen.nest import Nest, bytes_in, size_of, value_of
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
@@ -25,25 +28,77 @@ from nbtensor.codegen.workers import run_in_lockstep
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.ir.rewrite import traced
 from nbtensor.ir.symbolic import simplify
-from nbtensor.ir.trace import tracking
+from nbtensor.ir.trace import active_trace, tracking, unwatched
 from nbtensor.ir.verify import Stage, checked
 
 
+class _OpenPhase(NamedTuple):
+    """A phase whose tasks and their cost may still depend on lengths."""
+
+    loops: UOp
+    instructions: UOp
+    tasks: UOp
+    group_size: int
+    scratch_bytes: int
+    work: Mapping[frozenset[UOp], float]
+
+    def at(self, lengths: Mapping[int, int]) -> Phase:
+        tasks = value_of(self.tasks, lengths)
+        cycles = sum(each * math.prod(value_of(e.src[0], lengths) for e in loops) for loops, each in self.work.items())
+        return Phase(self.loops, self.instructions, tasks, self.group_size, self.scratch_bytes, cycles / tasks)
+
+
+class _Lowered(NamedTuple):
+    schedule: str
+    phases: Sequence[_OpenPhase]
+    partials: Sequence[UOp]
+    origins: Mapping[UOp, UOp]
+
+
 def lower(body: UOp, target: Target, options: Options) -> Program:
-    origins = {node: node for node in body.toposort() if node.op not in (Ops.CONST, Ops.RANGE)}
+    origins = _own_origins(body)
     with tracking(origins):
-        schedule = Schedule(traced(body, normalise), target)
+        plain = traced(body, normalise)
+        opened, lengths = with_open_lengths(plain) if target.takes_lengths else (plain, {})
+    if not lengths or (lowered := _for_any_length(opened, target, options)) is None:
+        lowered, lengths = _lowered(plain, target, options, is_open=False), {}
+    elif active_trace.get() is not None:  # someone wants to watch
+        traced(plain, lambda _: opened, "open_lengths", "Takes long lengths out of the code, to be given at launch.")
+        lowered = _lowered(opened, target, options, is_open=True)
+    phases = tuple(phase.at(lengths) for phase in lowered.phases)
+    partials = tuple(value_of(size_of(each), lengths) * each.pointer.element.itemsize for each in lowered.partials)
+    origins = {node: origins[origin] for node, origin in lowered.origins.items() if origin in origins}
+    return Program(body, lowered.schedule, phases, partials, origins, lengths=lengths)
+
+
+@lru_cache(256)
+def _for_any_length(opened: UOp, target: Target, options: Options) -> _Lowered | None:
+    """None if the schedule needs to know a length, as one does that keeps a whole loop's values in scratch memory."""
+    try:
+        with unwatched():
+            return _lowered(opened, target, options, is_open=True)
+    except ScheduleError:
+        return None
+
+
+def _lowered(body: UOp, target: Target, options: Options, *, is_open: bool) -> _Lowered:
+    origins, schedule = _own_origins(body), Schedule(body, target)
+    with tracking(origins):
         if options.schedule is None:
-            heuristics.choose(schedule)
+            heuristics.choose(schedule, is_open=is_open)
         else:
             schedule.follow(options.schedule)
         nests, partials = separate_phases(_run(sink_results, schedule.nest.body))
-        phases = tuple(_phase(Nest(simplify(loops)), target, options) for loops in nests)
-    return Program(body, str(schedule), phases, tuple(map(bytes_in, partials)), origins)
+        phases = [_phase(Nest(simplify(loops)), target, options) for loops in nests]
+    return _Lowered(str(schedule), phases, partials, origins)
 
 
-def _phase(nest: Nest, target: Target, options: Options) -> Phase:
-    tasks, group_size = (Grid(nest, kind).size for kind in (AxisKind.THREAD, AxisKind.LOCAL))
+def _own_origins(body: UOp) -> dict[UOp, UOp]:
+    return {node: node for node in body.toposort() if node.op not in (Ops.CONST, Ops.RANGE)}
+
+
+def _phase(nest: Nest, target: Target, options: Options) -> _OpenPhase:
+    tasks, group_size = Grid(nest, AxisKind.THREAD).count, Grid(nest, AxisKind.LOCAL).size
     if group_size > target.group_size:
         raise ScheduleError(f"it needs groups of {group_size:,} work-items, and this device has {target.group_size:,}")
     graph = checked(_run(bind_specials, nest.body), Stage.KERNEL)
@@ -65,7 +120,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> Phase:
     for lowering in lowerings:
         graph = checked(_run(lowering, graph), Stage.KERNEL)
     instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
-    return Phase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.cycles(nest, target) / tasks)
+    return _OpenPhase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.work(nest, target))
 
 
 def _run(lowering: Callable[[UOp], UOp], graph: UOp) -> UOp:

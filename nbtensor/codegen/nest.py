@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from nbtensor.codegen.program import ScheduleError
-from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import LOOSE, InOrder
+from nbtensor.ir.args import LENGTH, LOOSE, InOrder
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild
 
 CLOSERS = (Ops.END, Ops.REDUCE)
 FLATTENED = (AxisKind.UNROLL, AxisKind.UPCAST)  # kinds that leave no loop in the code
+
+_SUMS = (Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG)
+_ON_LENGTHS: dict[object, Callable[..., int]] = {
+    Ops.ADD: operator.add,
+    Ops.SUB: operator.sub,
+    Ops.MUL: operator.mul,
+    Ops.NEG: operator.neg,
+    Ops.IDIV: operator.floordiv,
+    Ops.MAX: max,
+    "minimum": min,
+}
 
 
 class Nest:
@@ -129,10 +141,15 @@ def bytes_in(memory: UOp) -> int:
     return memory.pointer.size * memory.pointer.element.itemsize
 
 
+def size_of(memory: UOp) -> UOp:
+    """In elements. The type of a buffer whose length is open holds only a bound."""
+    return memory.src[0] if memory.op is Ops.DEFINE_GLOBAL and memory.src else UOp.const(memory.pointer.size)
+
+
 def offset_of(address: UOp) -> Affine:
     """The offset of an INDEX, less any clamp that is there only for safety."""
     offset = address.src[1]
-    while address.tag == LOOSE and offset.op in (Ops.MAX, Ops.MATH) and offset.src[1].op is Ops.CONST:
+    while address.tag == LOOSE and offset.op in (Ops.MAX, Ops.MATH) and is_known_at_launch(offset.src[1]):
         offset = offset.src[0]
     return Affine.of(offset)
 
@@ -156,6 +173,33 @@ def spanned(node: UOp) -> frozenset[UOp]:
 
 def is_static(counter: UOp) -> bool:
     return counter.src[0].op is Ops.CONST
+
+
+def is_known_at_launch(index: UOp) -> bool:
+    """Whether it is made of constants and open lengths alone."""
+    if not index.src:
+        return index.op is Ops.CONST or index.tag == LENGTH
+    return (index.arg or index.op) in _ON_LENGTHS and all(map(is_known_at_launch, index.src))
+
+
+def length_of(counter: UOp) -> UOp:
+    """The most passes that a loop makes in one launch."""
+    return counter.src[0] if is_known_at_launch(counter.src[0]) else UOp.const(counter.extent)
+
+
+def value_of(index: UOp, lengths: Mapping[int, int]) -> int:
+    """With those lengths, by their slots, and in the first pass of every loop."""
+    if index.op is Ops.CONST:
+        return int(index.arg)
+    if index.op in (Ops.DEFINE_VAR, Ops.RANGE):
+        return lengths[index.slot] if index.op is Ops.DEFINE_VAR else 0
+    return _ON_LENGTHS[index.arg or index.op](*[value_of(source, lengths) for source in index.src])
+
+
+def is_sum(node: UOp) -> bool:
+    """Whether `Affine` sees through it."""
+    linear = node.op is not Ops.MUL or any(source.op is Ops.CONST for source in node.src)
+    return node.dtype is dtypes.index and node.op in _SUMS and linear
 
 
 def kind_of(counter: UOp) -> AxisKind:

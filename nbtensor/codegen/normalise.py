@@ -7,14 +7,12 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from nbtensor.codegen.nest import CLOSERS, Nest, chain, close, is_static, stride_of, with_chains_ordered
+from nbtensor.codegen.nest import CLOSERS, Nest, chain, close, is_static, is_sum, stride_of, with_chains_ordered
 from nbtensor.codegen.transforms import split
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine, divides_by_constant
 from nbtensor.ir.rewrite import rebuild
 from nbtensor.ir.symbolic import simplify
-
-_SUMS = (Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG)
 
 
 def normalise(body: UOp) -> UOp:
@@ -53,7 +51,7 @@ def _folds_in_memory_order(nest: Nest) -> UOp:
 def _joinable_loops(nest: Nest) -> tuple[UOp, UOp] | None:
     closers = nest.having(*CLOSERS)
     pairs = dict.fromkeys(pair for closer in closers for pair in pairwise(chain(closer)[0]))
-    users = (node for node in nest.nodes if node.op not in CLOSERS and not _is_sum(node))
+    users = (node for node in nest.nodes if node.op not in CLOSERS and not is_sum(node))
     indices = [Affine.of(index) for index in {s for node in users for s in node.src if s.dtype is dtypes.index}]
     for outer, inner in pairs:
         outers = [closer for closer in closers if closer.src[1] is outer]
@@ -67,11 +65,6 @@ def _joinable_loops(nest: Nest) -> tuple[UOp, UOp] | None:
         ):
             return outer, inner
     return None
-
-
-def _is_sum(node: UOp) -> bool:
-    linear = node.op is not Ops.MUL or any(source.op is Ops.CONST for source in node.src)
-    return node.dtype is dtypes.index and node.op in _SUMS and linear
 
 
 def _joined(body: UOp, outer: UOp, inner: UOp) -> UOp:

@@ -10,17 +10,14 @@ from functools import reduce
 
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.grouping import local
-from nbtensor.codegen.nest import Nest, chain, kind_of, memory_of
+from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, length_of, memory_of
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.transforms import gated, split
 from nbtensor.codegen.trees import fold_in_trees
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
-from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import row_major_strides
 from nbtensor.ir.rewrite import rebuild, substitute
 from nbtensor.ir.symbolic import simplify
 from nbtensor.ir.trace import inherit
-from nbtensor.schedule.costs import passes
 
 LONGEST_RUN = 32  # float additions in a row, before rounding errors outgrow those of NumPy's pairwise sums
 FEWEST_FOR_A_TREE = 16
@@ -44,11 +41,10 @@ def separate_phases(body: UOp) -> tuple[list[UOp], list[UOp]]:
         if not reduction.ranges <= set(nest.outputs) or not set(threaded).isdisjoint(value.toposort()):
             raise ScheduleError(f"the fold over {tasks[0].arg.name} is tied to another; thread a different loop")
         loops = [*tasks, *(counter for counter in nest.outputs if counter in reduction.ranges)]
-        partials.append(UOp(Ops.DEFINE_GLOBAL, dtypes.pointer(value.dtype, passes(loops)), arg=slot))
-        strides = row_major_strides(tuple(loop.extent for loop in loops))
-        address = partials[-1].index(Affine.sum(zip(loops, strides, strict=True)).node)
+        partials.append(_buffer_for(value, loops, slot))
+        address = partials[-1].index(reduce(lambda row, loop: row * length_of(loop) + loop, loops))
         stores.append(inherit(address.store(value), reduction).end(*loops))
-        in_turn = {task: UOp.range(task.arg.name, task.extent) for task in tasks}
+        in_turn = {task: UOp.range(task.arg.name, length_of(task)) for task in tasks}
         folds[reduction] = substitute(address, in_turn).load().reduce(reduction.arg, *in_turn.values())
         in_a_tree = [counter.extent for counter in chain(reduction)[0] if kind_of(counter) is AxisKind.LOCAL]
         items |= dict.fromkeys(in_turn.values(), 1) | {in_turn[tasks[-1]]: max(in_a_tree, default=1)}
@@ -58,6 +54,12 @@ def separate_phases(body: UOp) -> tuple[list[UOp], list[UOp]]:
     return [UOp.sink(*stores), last], partials
 
 
+def _buffer_for(value: UOp, loops: list[UOp], slot: int) -> UOp:
+    size = simplify(reduce(UOp.__mul__, map(length_of, loops)))
+    pointer = dtypes.pointer(value.dtype, int(size.highest))
+    return UOp(Ops.DEFINE_GLOBAL, pointer, () if size.op is Ops.CONST else (size,), slot)
+
+
 def _with_partials_folded(body: UOp, counter: UOp, items: int) -> UOp:
     """By as many work-items as folded each part, and in short runs."""
     if items > 1 and counter.extent >= FEWEST_FOR_A_TREE:
@@ -65,6 +67,9 @@ def _with_partials_folded(body: UOp, counter: UOp, items: int) -> UOp:
             body = local(Nest(body), counter, items)
     nest = Nest(body)
     left = nest.named(counter.arg.name)
+    if not is_static(left):  # there may be very many, so runs of runs
+        nest = Nest(split(nest, left, LONGEST_RUN))
+        return split(nest, nest.named(counter.arg.name), LONGEST_RUN)
     return split(nest, left, LONGEST_RUN // 2) if kind_of(left) is AxisKind.LOOP and left.extent > LONGEST_RUN else body
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nbtensor.ir import UOp
 from nbtensor.ir.rewrite import Rule
@@ -29,6 +29,7 @@ class Target:
     group_size: int = 1  # the most work-items in a group
     local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group
     launch_cycles: int = 0  # a kernel that takes fewer than its launch does is left plain, which builds soonest
+    takes_lengths: bool = False  # whether a launch gives its kernel `Program.lengths`
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Program:
     partials: tuple[int, ...]  # the bytes of each buffer that passes between phases; they follow the body's own
     origins: Mapping[UOp, UOp]  # for instructions, the node of `body` that each came from
     is_tuned: bool = False  # whether the schedule is one that tuning left on disk
+    lengths: Mapping[int, int] = field(default_factory=dict)  # the values of the variables that follow the body's own
 
 
 @dataclass(frozen=True)

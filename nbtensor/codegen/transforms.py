@@ -11,6 +11,7 @@ from nbtensor.codegen.nest import (
     Nest,
     chain,
     close,
+    is_known_at_launch,
     is_static,
     kind_of,
     spanned,
@@ -19,6 +20,7 @@ from nbtensor.codegen.nest import (
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.sinking import interleaved, outermost_folds, sink_results
 from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir.args import TAIL
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild
 from nbtensor.ir.uop import identity
@@ -40,7 +42,7 @@ def thread(nest: Nest, loop: UOp, size: int) -> UOp:
     """`thread i 64` makes a task of every 64 passes of i. Tasks of a reduction leave partial results to be folded."""
     if loop in nest.folded and any(closer.src[1] is loop for closer in nest.having(Ops.END)):
         raise ScheduleError(f"{loop.arg.name} is folded and then stored along, so one thread must see all of it")
-    if not is_static(loop):
+    if not is_known_at_launch(loop.src[0]):
         raise ScheduleError(f"the length of {loop.arg.name} varies; thread the loop that it was split from")
     return _blocked(nest, loop, size, AxisKind.THREAD)
 
@@ -99,8 +101,7 @@ def _blocked(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
     """The last block is shorter if it has to be."""
     _require_plain(nest, loop)
     size, extent = _clamped(size, loop), loop.src[0]
-    blocks = UOp.const(-(-loop.extent // size)) if is_static(loop) else (extent + (size - 1)).alu(Ops.IDIV, size)
-    outer = UOp.range(loop.arg.name, blocks, kind)
+    outer = UOp.range(loop.arg.name, _blocks(loop, size), kind)
     if size == 1:
         return _replaced(nest, loop, outer, [outer])
     is_even = is_static(loop) and loop.extent % size == 0
@@ -111,7 +112,7 @@ def _blocked(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
 def flattened(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
     """Every block is full: the last steps back to overlap its neighbour, and its repeated passes are switched off."""
     _require_plain(nest, loop)
-    _require(is_static(loop), f"the length of {loop.arg.name} varies; do this before the loop is split")
+    _require(is_known_at_launch(loop.src[0]), f"the length of {loop.arg.name} varies; do this before the loop is split")
     _require(not nest.having(Ops.DEFINE_LOCAL), "lanes and unroll must come before pack and keep")
     size = _clamped(size, loop)
     if size == 1:
@@ -119,18 +120,23 @@ def flattened(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
     if size == loop.extent:
         whole = UOp.range(loop.arg.name, size, kind)
         return _replaced(nest, loop, whole, [whole])
-    outer, inner = UOp.range(loop.arg.name, -(-loop.extent // size)), UOp.range(nest.unused_name(loop), size, kind)
-    if loop.extent % size == 0:
+    _require(size <= loop.src[0].lowest, f"{loop.arg.name} may have fewer than {size} passes")
+    outer, inner = UOp.range(loop.arg.name, _blocks(loop, size)), UOp.range(nest.unused_name(loop), size, kind)
+    if is_static(loop) and loop.extent % size == 0:
         return _replaced(nest, loop, outer * size + inner, [outer, inner])
-    start = (outer * size).minimum(loop.extent - size)
+    start = (outer * size).minimum(loop.extent - size if is_static(loop) else loop.src[0] - size)
     return _replaced(nest, loop, start + inner, [outer, inner], fresh=outer * size - 1 < start + inner)
+
+
+def _blocks(loop: UOp, size: int) -> UOp:
+    return UOp.const(-(-loop.extent // size)) if is_static(loop) else (loop.src[0] + (size - 1)).alu(Ops.IDIV, size)
 
 
 def _replaced(nest: Nest, loop: UOp, position: UOp, counters: list[UOp], fresh: UOp | None = None) -> UOp:
     def build(node: UOp, src: list[UOp]) -> UOp:
         if node.op in CLOSERS and node.src[1] is loop:
             if fresh is not None and node.op is Ops.REDUCE and node.arg is not Ops.MAX:
-                src[0] = fresh.where(src[0], identity(node.arg, node.dtype))
+                src[0] = fresh.where(src[0], identity(node.arg, node.dtype)).replace(tag=TAIL)
             return close(node, src[0], *counters)
         if fresh is not None and node.op is Ops.STORE and loop in node.ranges and nest.in_place:
             src[0] = gated(src[0], fresh) if src[0].pointer.space is Space.GLOBAL else src[0]

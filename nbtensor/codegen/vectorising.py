@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import partial, reduce
 
-from nbtensor.codegen.nest import CLOSERS, Nest, fold, kind_of, offset_of
+from nbtensor.codegen.nest import CLOSERS, Nest, fold, kind_of, memory_of, offset_of, size_of
 from nbtensor.ir import AxisKind, Lanes, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import LOOSE, InOrder
@@ -89,7 +89,7 @@ class _Widening:
             return node.replace(src=src, tag=None)
         gates, tag = src[2:], None
         if offset != Affine.of(node.src[1]):
-            tests = [self._narrow_test(limit) for limit in (offset.node > -1, offset.node < node.pointer.size)]
+            tests = [self._narrow_test(limit) for limit in (offset.node > -1, offset.node < size_of(memory_of(node)))]
             if tests[0] is None or tests[1] is None:
                 return node.replace(src=src, tag=None)
             gates, tag = (

@@ -8,6 +8,8 @@ from typing import NamedTuple
 Shape = tuple[int, ...]
 
 LOOSE = "loose"  # the tag of an INDEX whose offset is clamped only for safety: what is read out of range goes unused
+TAIL = "tail"  # the tag of a WHERE that picks its first value in every pass of a loop but the last
+LENGTH = "length"  # the tag of a variable that stands for a length, or for an offset that follows from one
 
 
 class Variable(NamedTuple):

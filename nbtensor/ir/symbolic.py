@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from nbtensor.ir import dtypes
 from nbtensor.ir.affine import Affine, divides_by_constant
+from nbtensor.ir.args import LENGTH
 from nbtensor.ir.ops import Ops
 from nbtensor.ir.rewrite import rewrite, rule
 from nbtensor.ir.uop import UOp
@@ -34,6 +35,9 @@ def divide_by_bounds(index: UOp) -> UOp | None:
     """Multiples of the divisor come out of a division, and what is already below it needs none."""
     if index.dtype is not dtypes.index or not divides_by_constant(index):
         return None
+    parts = [] if index.ranges else index.toposort()
+    if any(part.tag == LENGTH for part in parts) and all(part.op is not Ops.SPECIAL for part in parts):
+        return None  # it is done once, outside the loops, and reads best as it was written
     quotient, remainder = divmod(Affine.of(index.src[0]), int(index.src[1].arg))
     return (quotient if index.op is Ops.IDIV else remainder).node
 

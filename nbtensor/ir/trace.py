@@ -57,6 +57,16 @@ def recording() -> Iterator[Trace]:
 
 
 @contextmanager
+def unwatched() -> Iterator[None]:
+    """For an attempt that may be given up."""
+    token = active_trace.set(None)
+    try:
+        yield
+    finally:
+        active_trace.reset(token)
+
+
+@contextmanager
 def tracking(origins: dict[UOp, UOp]) -> Iterator[None]:
     """While inside, a node that replaces another inherits its entry in `origins`."""
     token = active_origins.set(origins)

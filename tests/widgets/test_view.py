@@ -107,7 +107,7 @@ def test_the_stepper_shows_a_rule_with_its_docstring_and_both_sides(tmp_path):
 def test_a_comparison_marks_what_differs_and_explains_a_variant_that_cannot_run():
     compare = view("y = x * 2", flags="--compare 'cpu none' 'cpu lanes i 4' 'cpu lanes q 4'")["Compare"]
     plain, vectorised = compare.select('pre[aria-label="Loops"]')
-    assert "range(1200)" in plain.select_one(".removed").text
+    assert "range(length)" in plain.select_one(".removed").text
     assert "lanes(4)" in vectorised.select_one(".added").text
     assert "there is no loop 'q'" in compare.select("tr")[-1].text
 

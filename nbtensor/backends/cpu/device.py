@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
-from nbtensor.backends.caching import CachingDevice
+from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.cpu.compiler import Library
 from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable
 from nbtensor.backends.cpu.machine import Machine
@@ -13,6 +14,7 @@ from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import Properties
 from nbtensor.codegen.program import Options, Program, Source
 from nbtensor.codegen.render.llvm import render
+from nbtensor.ir import UOp
 from nbtensor.schedule.plan import Plan
 
 
@@ -22,6 +24,7 @@ class CpuDevice(CachingDevice[CpuBinary]):
     def __init__(self, name: str, machine: Machine) -> None:
         super().__init__(name, machine.target)
         self.machine = machine
+        self._by_instructions: Recent[CpuBinary] = Recent(MOST_BINARIES)
 
     @property
     def properties(self) -> Properties:
@@ -30,7 +33,16 @@ class CpuDevice(CachingDevice[CpuBinary]):
         return Properties("CPU", model, "LLVM", thread_limit(), memory, has_float64=True)
 
     def compile(self, program: Program, options: Options) -> tuple[CpuBinary, bool]:
-        return self.load(program, render(program))
+        """Programs that differ only in their lengths share their machine code."""
+        is_new = False
+
+        def make() -> CpuBinary:
+            nonlocal is_new
+            binary, is_new = self.load(program, render(program))
+            return binary
+
+        instructions = UOp.sink(*(phase.instructions for phase in program.phases))
+        return replace(self._by_instructions.get((instructions, Options()), make), program=program), is_new
 
     def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
         library = Library(source.text, self.machine, [f"phase{number}" for number in range(len(program.phases))])

@@ -98,6 +98,8 @@ class CpuExecutable:
             arena_bytes = max(arena_bytes, end)
             buffers = [places[slot] for slot in launch.buffers] + [(arena_word, at) for at in partials]
             scalars = [(scalar_words[slot], 0) for slot in launch.scalars] + [(ZERO, n) for n in launch.constants]
+            if lengths := binary.program.lengths:
+                scalars[min(lengths) :] = ((ZERO, length) for length in lengths.values())
             for phase, function in zip(binary.program.phases, binary.library.addresses, strict=True):
                 waves.append(Wave(function, phase.tasks, phase.task_cost, buffers, scalars))
         return waves, arena_bytes

@@ -17,12 +17,13 @@ from nbtensor.schedule.costs import passes
 
 TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
 MOST_TASKS = 256
+MOST_TYPICAL_TASKS = 4096  # their size is fixed, and must leave several for much shorter arrays
 FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, because each task packs a panel again
 
 
-def share_out(schedule: Schedule, *, tiled: bool) -> None:
+def share_out(schedule: Schedule, most_tasks: int, *, tiled: bool) -> None:
     nest = schedule.nest
-    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, MOST_TASKS))
+    wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, most_tasks))
     if wanted < 2:
         return
     free = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
@@ -60,6 +61,8 @@ def _fold_to_cut(schedule: Schedule, free: list[UOp], wanted: int, *, tiled: boo
     size = -(-fold.extent // wanted)
     if passes(free) > 1 and not tiled:  # a few rows at a time are as many streams as the prefetcher can follow
         size = min(size, max(2 * LONGEST_RUN, fold.extent // 4096))
+    if passes(free) >= 8:  # each task leaves a row of partial results
+        size = max(size, LONGEST_RUN)
     return fold, size
 
 

@@ -6,6 +6,7 @@ each variable at the start of 8 bytes, and `scratch` is the thread's own.
 
 from __future__ import annotations
 
+from nbtensor.codegen.nest import memory_of, size_of
 from nbtensor.codegen.program import Phase, Program, Source
 from nbtensor.codegen.render import llvm_memory
 from nbtensor.codegen.render.llvm_arithmetic import arithmetic
@@ -18,7 +19,7 @@ from nbtensor.codegen.render.llvm_values import (
     vector_literal,
 )
 from nbtensor.ir import Lanes, Ops, UOp, dtypes
-from nbtensor.ir.args import LOOSE, Ahead
+from nbtensor.ir.args import LOOSE, TAIL, Ahead
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
 
@@ -148,14 +149,27 @@ class _Function:
         if index.pointer.is_one_register:
             text.write(f"store {self.values[node.src[1]]}, {memory}")
         elif node.op is Ops.LOAD and index.tag == LOOSE and index.arg is not None:
-            return llvm_memory.loose_load(
-                text, Address(memory, offset, index.arg, *gate), node.dtype, index.pointer.size
-            )
+            size = size_of(memory_of(node))
+            given = constant(size.arg, dtypes.index) if size.op is Ops.CONST else self.values[size]
+            return llvm_memory.loose_load(text, Address(memory, offset, index.arg, *gate), node.dtype, given)
         elif node.op is Ops.LOAD:
             return llvm_memory.load(text, Address(memory, offset, index.arg, *gate), node.dtype)
         else:
-            llvm_memory.store(text, Address(memory, offset, index.arg, *gate), self.values[node.src[1]])
+            is_open = self._holds_in_every_lane(index.src[2]) if gate else None
+            llvm_memory.store(text, Address(memory, offset, index.arg, *gate), self.values[node.src[1]], is_open)
         return None
+
+    def _holds_in_every_lane(self, condition: UOp) -> Value:
+        """Where the lanes' positions are compared with one number, the highest of them decides."""
+        text, value = self.text, self.values[condition]
+        if value.dtype.lanes == 1:
+            return value
+        match condition.op, condition.src:
+            case Ops.CMPLT, (UOp(op=Ops.VCONST) as steps, UOp(op=Ops.VECTORIZE, src=(bound,))) if (
+                bound.dtype.kind == "i"
+            ):
+                return text.assign(dtypes.bool_, f"icmp sgt {self.values[bound]}, {max(steps.arg)}")
+        return text.call(dtypes.bool_, f"llvm.vector.reduce.and.{suffix(value.dtype)}", [value])
 
     def _add_outer_product(self, column: Value, row: Value, tile: Value) -> None:
         text, width = self.text, row.dtype.lanes
@@ -169,6 +183,9 @@ class _Function:
         match node.op:
             case Ops.WHERE if node.src[0].op is Ops.VECTORIZE and len(node.src[0].src) == 1:
                 return text.select(self.values[node.src[0].src[0]], *src[1:])
+            case Ops.WHERE if node.tag == TAIL and dtype.lanes > 1:
+                is_tail = text.assign(dtypes.bool_, f"xor {self._holds_in_every_lane(node.src[0])}, true")
+                return text.when(is_tail, lambda: text.select(*src), src[1], RARELY)
             case Ops.VECTORIZE:
                 return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
             case Ops.GEP:

@@ -42,12 +42,13 @@ def load(text: Text, address: Address, dtype: DType) -> Value:
     return text.call(dtype, name, (_pointers(text, address, dtype), *rest))
 
 
-def loose_load(text: Text, address: Address, dtype: DType, size: int) -> Value:
+def loose_load(text: Text, address: Address, dtype: DType, size: Value) -> Value:
     """The gate only keeps lanes inside the memory, so it is not even computed where all of them are."""
     assert address.lanes is not None
     reach = address.lanes.stride * (address.lanes.width - 1)
     lowest = text.assign(dtypes.index, f"add {address.offset}, {min(reach, 0)}")
-    outside = text.assign(dtypes.bool_, f"icmp uge {lowest}, {max(size - abs(reach), 0)}")
+    room = text.call(dtypes.index, "llvm.usub.sat.i64", (size, constant(abs(reach), dtypes.index)))
+    outside = text.assign(dtypes.bool_, f"icmp uge {lowest}, {room.name}")
     return text.either(
         outside, lambda: load(text, address, dtype), lambda: load(text, address._replace(gate=None), dtype)
     )
@@ -61,17 +62,16 @@ def prefetch(text: Text, address: Address, dtype: DType, distance: int) -> None:
         text.call(dtypes.void, "llvm.prefetch.p0", (pointer, "i32 0", "i32 3", "i32 1"))
 
 
-def store(text: Text, address: Address, value: Value) -> None:
+def store(text: Text, address: Address, value: Value, is_open: Value | None = None) -> None:
+    """`is_open` says whether the gate holds in every lane."""
     gate, lanes, dtype = address.gate, address.lanes, in_memory(value.dtype)
     if value.dtype.is_bool:
         value = text.assign(dtype, f"zext {value} to {type_name(dtype)}")
-    if gate is not None:
-        every = gate
+    if gate is not None and is_open is not None:
         if gate.dtype.lanes > 1:  # masked stores are slow on some processors, and most gates are wide open
-            every = text.call(dtypes.bool_, f"llvm.vector.reduce.and.{suffix(gate.dtype)}", [gate])
-            some = text.assign(dtypes.bool_, f"xor {every}, true")
+            some = text.assign(dtypes.bool_, f"xor {is_open}, true")
             text.when(some, lambda: _masked_store(text, address, value, gate), None, RARELY)
-        text.when(every, lambda: store(text, address._replace(gate=None), value), None)
+        text.when(is_open, lambda: store(text, address._replace(gate=None), value), None)
     elif dtype.lanes == 1 or (lanes is not None and lanes.stride == 1):
         text.write(f"store {value}, {_pointer(text, address, dtype)}, align 1")
     elif lanes is not None and lanes.stride == -1:

@@ -48,14 +48,17 @@ class _Expression(NamedTuple):
 
 def render(program: Program, names: Mapping[int, tuple[str, int]] | None = None, apart: Container[UOp] = ()) -> Source:
     """`names` gives some buffers an array to lie in, and a start there. Values in `apart` get lines of their own."""
-    lines: list[tuple[str, UOp | None]] = []
+    lengths = {slot: f"length{number or ''}" for number, slot in enumerate(program.lengths)}
+    lines: list[tuple[str, UOp | None]] = [
+        (f"{name} = {program.lengths[slot]}  # given at launch", None) for slot, name in lengths.items()
+    ]
     origins = dict(program.origins)
     for number, phase in enumerate(program.phases, 1):
         if len(program.phases) > 1:
             lines.append((f"# phase {number}", None))
         with tracking(origins):
             instructions = linearise(with_chains_ordered(phase.loops, _as_they_run), fused=False, for_reading=True).src
-        lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}, apart).lines)
+        lines += ((text, origins.get(node)) for text, node in _Listing(instructions, names or {}, lengths, apart).lines)
     return Source("".join(f"{text}\n" for text, _ in lines), tuple(origin for _, origin in lines))
 
 
@@ -69,9 +72,13 @@ def _as_they_run(closer: UOp, counters: list[UOp]) -> list[UOp]:
 
 class _Listing:
     def __init__(
-        self, instructions: tuple[UOp, ...], names: Mapping[int, tuple[str, int]], apart: Container[UOp]
+        self,
+        instructions: tuple[UOp, ...],
+        names: Mapping[int, tuple[str, int]],
+        lengths: Mapping[int, str],
+        apart: Container[UOp],
     ) -> None:
-        self.names = names
+        self.names, self.lengths = names, lengths
         self.lines: list[tuple[str, UOp]] = []
         self.values: dict[UOp, _Expression] = {}
         self.depths: dict[UOp, int] = {}
@@ -164,7 +171,7 @@ class _Listing:
             case Ops.CONST:
                 return _Expression(str(node.dtype.numpy.type(node.arg)), _UNARY if node.arg < 0 else _ATOM)
             case Ops.DEFINE_VAR:
-                return _Expression(f"scalar{node.slot}")
+                return _Expression(self.lengths.get(node.slot, f"scalar{node.slot}"))
             case Ops.NEG:
                 return _Expression(f"-{src[0].within(_UNARY)}", _UNARY)
             case Ops.INDEX:

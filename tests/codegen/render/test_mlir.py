@@ -9,7 +9,7 @@ import pytest
 import nbtensor
 from nbtensor import Ops, ovl, random
 from nbtensor import math as m
-from nbtensor.runs.session import Session
+from nbtensor.runs.launcher import Launcher
 from tests import notebook
 from tests.codegen.maths.running import pairs
 from tests.ovl.examples import EXAMPLES
@@ -59,7 +59,7 @@ def module_around(kernel, buffers, scalars):
 @pytest.fixture
 def check(program, monkeypatch):
     """Runs a function as usual, and then each of its launches again through MLIR, from the same memory."""
-    execute, runs = Session.execute, []
+    execute, runs = Launcher.execute, []
 
     def watched(session, part, batch):
         before = [array.copy() for array in batch.arrays]
@@ -94,7 +94,7 @@ def check(program, monkeypatch):
                     np.testing.assert_array_equal(got, want)
         return "".join(texts.values())
 
-    monkeypatch.setattr(Session, "execute", watched)
+    monkeypatch.setattr(Launcher, "execute", watched)
     return compare
 
 
