@@ -49,6 +49,13 @@ def browser(program):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """One JupyterLab for all tests: its folder, and its address."""
+    with jupyterlab.server(folder := tmp_path_factory.mktemp("lab")) as address:
+        yield folder, address
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

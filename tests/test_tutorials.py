@@ -37,7 +37,7 @@ def test_the_exported_page_has_its_pictures_and_working_tabs(path, browser, tmp_
         widths = page.locator(".jp-RenderedImage img").evaluate_all("all => all.map(each => each.naturalWidth)")
         assert (len(widths), all(widths)) == (plots, True)
 
-        explorers = page.locator("form.nbt:has(.nbt-main)")
+        explorers = page.locator(".nbt:has(.nbt-main)")
         assert set(explorers.first.locator(".nbt-tab").all_inner_texts()) == EVERY_TAB
         for title in EVERY_TAB:
             explorers.first.get_by_role("radio", name=title, exact=True).check()

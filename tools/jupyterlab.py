@@ -34,6 +34,11 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # so that cells out of sight are in the page too
 }
 _SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+_APPEND = """(source) => {
+  const notebook = jupyterapp.shell.currentWidget.content;
+  notebook.model.sharedModel.addCell({ cell_type: "code", source, metadata: { trusted: true } });
+  return (notebook.activeCellIndex = notebook.widgets.length - 1);
+}"""
 
 
 @contextmanager
@@ -84,7 +89,7 @@ class Notebook:
     """One notebook, open in a page."""
 
     def __init__(self, page: Page, address: str, name: str) -> None:
-        self.page = page
+        self.page, self.name = page, name
         page.set_default_timeout(1000 * PATIENCE_SECONDS)
         page.goto(address.format(f"lab/tree/{name}") + "&reset")
         self.wait_until_idle()
@@ -101,8 +106,24 @@ class Notebook:
         self.command("notebook:run-cell")
         return self.cell(number)
 
+    def enter(self, code: str, *, wait: bool = True) -> Locator:
+        """Adds a cell at the end, and runs it."""
+        number = self.page.evaluate(_APPEND, code)
+        if wait:
+            return self.run(number)
+        self.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell') }")
+        return self.cell(number)
+
     def cell(self, number: int) -> Locator:
         return self.page.locator(".jp-Notebook .jp-Cell").nth(number)
+
+    def reopen(self, name: str | None = None) -> None:
+        """Saves and closes the notebook, and opens it or another. The kernel runs on."""
+        self.command("docmanager:save")
+        self.command("application:close")
+        self.name = name or self.name
+        self.command("docmanager:open", path=self.name)
+        self.wait_until_idle()
 
     def restart_kernel(self) -> None:
         self.page.evaluate(f"async () => {{ await {_SESSION}.restartKernel() }}")

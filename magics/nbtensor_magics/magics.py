@@ -22,19 +22,16 @@ from IPython.core.magic import (
 
 from nbtensor.backends import DeviceError, find
 from nbtensor.capture.cell import Cell
-from nbtensor.capture.places import Place
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
 from nbtensor.runs.measuring import NOTHING, Inputs, progress
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
-from nbtensor.runs.settings import State
-from nbtensor_magics import flags
+from nbtensor_magics import flags, obstacles
 from nbtensor_magics.awaiting import Awaiting
 from nbtensor_magics.cells import cell_of
-from nbtensor_widgets import outputs, showing, view
-from nbtensor_widgets.picker import Picker
+from nbtensor_widgets import outputs, picker, showing, templating
 
 __tracebackhide__ = True
 
@@ -46,7 +43,7 @@ class UopMagics(Magics):
         others = [each for each in shell.input_transformers_post if type(each) is not Awaiting]
         shell.input_transformers_post[:] = [*others, Awaiting(shell)]
         if outputs.shows_controls():
-            view.warm_up()
+            templating.warm_up()
 
     @no_var_expand
     @needs_local_scope
@@ -86,9 +83,13 @@ class UopMagics(Magics):
             if code.awaits:
                 return self._run_awaiting(given, code, names)
             with self._reported(given, code, names) as session, session:
-                if not code.is_rewritten:
-                    session.hooks.fall_back(Place(code.source, 1), "the cell is nested too deeply to capture")
-                return code.run(shell.user_global_ns, names)
+                for place, reason in obstacles.in_text(code, cell):
+                    session.hooks.fall_back(place, reason)
+                value = code.run(shell.user_global_ns, names)
+                if given.settings.strict:
+                    session.hooks.flush()
+                    obstacles.refuse_library_work(session.run, code, names)
+                return value
         except BaseException as error:
             _make_presentable(error)
             raise
@@ -104,11 +105,11 @@ class UopMagics(Magics):
         """
         if name := line.partition("#")[0].strip().strip("\"'"):
             try:
-                State.default_device = find(name).name
+                picker.choose(name)
             except DeviceError as error:
                 raise UsageError(str(error)) from None
             return
-        Picker().open()
+        picker.show()
 
     async def _run_awaiting(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Any:
         try:
@@ -133,6 +134,7 @@ class UopMagics(Magics):
         is_exported = outputs.is_exporting() and not given.quiet  # a page has no button to compile small work with
         settings = replace(given.settings, is_inspected=True) if is_exported else given.settings
         session = Session(settings, cell.source, partial(cell.variables, names), names)
+        session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
             yield session
             _report(session.run, given)

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from nbtensor.backends.device import Binary, Device, Event, Executable
 from nbtensor.capture.places import Site
@@ -144,6 +144,8 @@ class Run:
 
     _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
     _small_operations = 0  # that NumPy did, as they would not repay compiling
+    _view_seconds = 0.0  # that the cell spent on showing it
+    _origin: Literal["cell", "script", "call"] = "call"  # what was captured, of all that its source holds
     _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
 
     def __init__(self, device: Device, options: Options, source: str) -> None:
@@ -176,6 +178,10 @@ class Run:
     @property
     def fallbacks(self) -> list[Fallback]:
         return list(self._fallbacks)
+
+    @property
+    def _has_compiled_work(self) -> bool:
+        return bool(self._parts or self._fused_for_dask)
 
     @property
     def _remarks(self) -> list[str]:

@@ -75,8 +75,8 @@ TYPE_A_NUMBER = """() => {
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drawn")
+def folder(lab):
+    folder, _ = lab
     (folder / "pic.png").write_bytes(base64.b64decode(PICTURE))
     (folder / "new.ipynb").write_text(notebook(*CELLS, kernelspec={"name": "python3", "display_name": "Python"}))
     (folder / "plain.ipynb").write_text(notebook(text("# Plain")))
@@ -89,11 +89,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def in_jupyterlab(folder, program):
-    with jupyterlab.server(folder) as address, jupyterlab.chromium(program("chromium")) as browser:
+def in_jupyterlab(folder, lab, program):
+    with jupyterlab.chromium(program("chromium")) as browser:
         jupyterlab.trust(folder / "ran.ipynb")
         page = browser.new_page(viewport={"width": 1300, "height": 3000})
-        jupyterlab.Notebook(page, address, "ran.ipynb")
+        jupyterlab.Notebook(page, lab[1], "ran.ipynb")
         return facts_once(page, is_whole)
 
 

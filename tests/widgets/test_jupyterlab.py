@@ -1,76 +1,158 @@
-"""One sitting at a real JupyterLab. It is a single test, because starting the page costs more than all the rest."""
+"""The explorer in a real JupyterLab. The tests share one page, as starting it costs more than all the rest."""
 
 import json
 import re
-from functools import partial
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.widgets.viewing import open_tab, panel, press
 from tools import jupyterlab
 
-CELLS = [
-    "%load_ext nbtensor\nimport numpy as np, nbtensor\nx = np.random.default_rng(0).random((300, 200))\nx0 = x.copy()",
-    "%%uop\ne = np.exp(x)\np = e / e.sum(axis=1, keepdims=True)",
-    "%uop_device",
-    "%uop x + 1;",
-    "print(nbtensor.last_run().benchmark.speedup > 0, (x == x0).all())",
-    "del x",
-]
+PRELUDE = """%load_ext nbtensor
+import numpy as np, nbtensor
+x = np.random.default_rng(0).random((300, 200))
+x0 = x.copy()"""
+SOFTMAX = "e = np.exp(x)\np = e / e.sum(axis=1, keepdims=True)"
 TABS = ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"]
 
 
-@pytest.fixture
-def open_notebook(browser, tmp_path):
+@pytest.fixture(scope="module")
+def notebook(browser, lab):
+    folder, address = lab
     expect.set_options(timeout=1000 * jupyterlab.PATIENCE_SECONDS)
-    jupyterlab.write_notebook(tmp_path / "sitting.ipynb", CELLS)
-    with jupyterlab.server(tmp_path) as address, browser.new_page(viewport={"width": 1300, "height": 2400}) as page:
+    jupyterlab.write_notebook(folder / "sitting.ipynb", [PRELUDE])
+    with browser.new_page(viewport={"width": 1300, "height": 2400}) as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
-        yield partial(jupyterlab.Notebook, page, address)
+        opened = jupyterlab.Notebook(page, address, "sitting.ipynb")
+        opened.run(0)
+        yield opened
         assert [url for url in requests if not re.match(r"(blob:)?http://127\.0\.0\.1:|data:", url)] == []
 
 
-def test_a_sitting_from_the_first_cell_to_reopening(open_notebook, tmp_path):
-    notebook = open_notebook("sitting.ipynb")
+def live(cell):
+    return cell.locator(".nbt-live")
+
+
+def output(cell):
+    return cell.locator(".jp-OutputArea")
+
+
+def test_a_view_outlives_the_page_and_then_the_kernel(notebook, lab):
+    """It comes first: on a busy machine, JupyterLab gives up on widgets that take two seconds to restore."""
+    cell, picker = notebook.enter(f"%%uop\n{SOFTMAX}"), notebook.enter("%uop_device")
+    expect(cell.locator(".nbt-controls")).to_be_visible()
+    notebook.reopen()
+    press(cell, "Check")
+    expect(cell.locator(".nbt-verdict:visible")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
+    for name in ("opencl:0", "cpu"):
+        press(picker, name)
+        expect(picker.locator(".nbt-device-finding:visible")).to_have_text(name)
+
+    notebook.restart_kernel()
+    notebook.reopen()
+    open_tab(cell, "Graph")
+    expect(panel(cell).locator("svg")).to_be_visible()
+    expect(cell.locator(".jp-OutputArea-child:visible")).to_have_count(1)
+
+    strangers = json.loads((lab[0] / "sitting.ipynb").read_text())
+    strangers["cells"] = [strangers["cells"][-2] | {"source": "# This change voids the signature."}]
+    (lab[0] / "strangers.ipynb").write_text(json.dumps(strangers))
+    notebook.reopen("strangers.ipynb")
+    untrusted = notebook.cell(0)
+    expect(untrusted.locator("summary:visible")).to_have_text(re.compile("^cpu · 1 kernel"))
+    untrusted.locator("summary:visible").click()
+    expect(untrusted.locator("summary:visible").last).to_have_text("reduce_1")
+    expect(untrusted.get_by_text("Rewrites", exact=True)).to_be_hidden()
+    notebook.reopen("sitting.ipynb")
     notebook.run(0)
-    cell = notebook.run(1)
+
+
+def test_a_sitting_with_every_tab_and_button(notebook):
+    cell = live(notebook.enter(f"%%uop\n{SOFTMAX}"))
     every_tab_opens(cell)
     lines_and_code_are_linked(cell)
     the_stepper_is_built_on_demand(cell)
     a_schedule_is_edited(cell)
-    the_device_is_switched(cell)
-    tuning_is_stopped(cell)
     the_cell_is_checked_and_benchmarked(cell)
-    expect(notebook.run(4).locator(".jp-OutputArea")).to_have_text("True True")
-    the_picker_sets_the_default(notebook)
-    notebook.run(5)
+    after = notebook.enter("print(nbtensor.last_run().benchmark.speedup > 0, (x == x0).all())")
+    expect(output(after)).to_have_text("True True")
+
+
+def test_check_says_when_its_inputs_have_changed_or_gone(notebook):
+    notebook.enter("h = np.ones(200_000); h[5] = np.nan")
+    cell = live(notebook.enter("%%uop --fastmath --check\nmissing = np.isnan(h)"))
+    notebook.enter("h[5] = 1")
     press(cell, "Check")
-    expect(cell.get_by_role("status").first).to_contain_text("x is gone")
-
-    notebook.command("docmanager:save")
-    notebook.restart_kernel()
-    the_view_is_kept(open_notebook("sitting.ipynb").cell(1))
-
-    strangers = json.loads((tmp_path / "sitting.ipynb").read_text())
-    strangers["cells"][0]["source"] = "# This change voids the signature."
-    (tmp_path / "strangers.ipynb").write_text(json.dumps(strangers))
-    untrusted = open_notebook("strangers.ipynb").cell(1)
-    expect(untrusted.get_by_text("cpu · 1 kernel").first).to_be_visible()
-    expect(untrusted.locator("summary:visible")).to_have_text("reduce_1")
-    expect(untrusted.get_by_text("Rewrites", exact=True)).to_be_hidden()
+    expect(cell.get_by_role("status")).to_contain_text("The inputs have changed since the cell ran: h.")
+    expect(cell.locator(".nbt-verdict")).to_contain_text("DIFFERS")
+    notebook.enter("del h")
+    press(cell, "Check")
+    expect(cell.get_by_role("status")).to_contain_text("h is gone")
 
 
-def panel(cell):
-    return cell.locator(".nbt-main > section:visible")
+def test_switching_the_device_keeps_the_open_tab_and_the_schedule(notebook):
+    cell = live(notebook.enter('%%uop --schedule "unroll i 2"\ny = x * 2'))
+    open_tab(cell, "Schedule")
+    for name in ("opencl", "cpu"):
+        cell.locator(".nbt-controls select").select_option(name)
+        expect(cell.locator(".nbt-device-finding")).to_contain_text(name)
+        expect(panel(cell).locator(".nbt-steps code")).to_have_text(["unroll i 2"])
+    expect(cell.get_by_role("status")).to_have_count(0)
 
 
-def open_tab(cell, name):
-    cell.get_by_role("radio", name=name, exact=True).check()
+def test_the_picker_sets_the_default_and_follows_it(notebook):
+    picker = live(notebook.enter("%uop_device"))
+    default = picker.locator(".nbt-device-finding")
+    press(picker, "opencl:0")
+    expect(picker.locator(".nbt-chosen")).to_contain_text(["opencl:0"])
+    expect(live(notebook.enter("%uop x + 1;")).locator(".nbt-device-finding")).to_have_text("opencl:0")
+    picker.get_by_role("checkbox").check()
+    press(picker, "cpu")
+    expect(default).to_have_text("opencl:0,cpu")
+    picker.get_by_role("checkbox").uncheck()
+    expect(default).to_have_text("opencl:0")
+    notebook.enter("%uop_device cpu")
+    expect(default).to_have_text("cpu")
+    expect(picker.locator(".mod-primary")).to_have_text("cpu")
 
 
-def press(cell, title):
-    cell.locator(".nbt-controls").get_by_role("button", name=title).click()
+def test_tuning_ends_at_an_interrupt_or_at_stop(notebook):
+    whole = notebook.enter("%%uop --tune=600\ny = x * 3", wait=False)
+    expect(output(whole)).to_contain_text("tried")
+    notebook.command("notebook:interrupt-kernel")
+    error = whole.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    expect(error).to_have_text("KeyboardInterrupt: Measuring was stopped. The cell itself had finished.")
+    cell = live(whole)
+    notebook.enter("%uop y = x * 3")  # by its view, the kernel has been idle
+    for stop in (lambda: notebook.command("notebook:interrupt-kernel"), lambda: press(cell, "Stop")):
+        press(cell, "Tune")
+        expect(cell.locator(".nbt-controls .widget-label:visible")).to_contain_text("tried")
+        stop()
+        expect(cell.get_by_role("button", name="Tune")).to_be_enabled()
+        expect(cell.get_by_role("status")).to_have_text("Stopped.")
+
+
+def test_each_kernel_names_its_results_and_each_line_its_kernel(notebook):
+    cell = live(notebook.enter("%%uop\ns = x.sum(axis=1)\nz = x / s[:, None]\nc = np.cumsum(z, axis=0)"))
+    open_tab(cell, "Schedule")
+    stores = panel(cell).locator(".nbt-card").first.locator("p code")
+    assert sorted(stores.all_inner_texts()) == ["s", "z"]
+    open_tab(cell, "Kernels")
+    (line := panel(cell).locator(".nbt-line", has_text="cumsum")).hover()
+    expect(panel(cell).locator(".nbt-pill").last).to_have_css("--lit", "1")
+    expect(line.locator(".nbt-chip:visible")).to_have_text(panel(cell).locator(".nbt-pill").last.inner_text())
+
+
+def test_a_cell_that_compiles_nothing_says_why(notebook):
+    timed = notebook.enter("%%uop\n%%time\ny = x * 2")
+    open_tab(live(timed), "Source")
+    expect(panel(live(timed))).to_contain_text("Put %%time above %%uop")
+    notebook.enter("import pandas; df = pandas.DataFrame({'a': x[0]})")
+    refused = output(notebook.enter("%%uop --strict\ndf.a.rolling(5).mean()"))
+    expect(refused).to_contain_text("FallbackError: nothing was compiled")
+    expect(refused).not_to_contain_text("contextlib")
 
 
 def every_tab_opens(cell):
@@ -115,41 +197,9 @@ def a_schedule_is_edited(cell):
     expect(panel(cell).locator("tr").last).to_contain_text(re.compile("cpu lanes j 4.*agree", re.DOTALL))
 
 
-def the_device_is_switched(cell):
-    for name in ("opencl:0", "cpu"):
-        cell.locator(".nbt-controls select").select_option(name)
-        expect(cell.locator(".nbt-device-finding")).to_have_text(name)
-    expect(cell.get_by_role("status")).to_have_count(0)
-
-
-def tuning_is_stopped(cell):
-    press(cell, "Tune")
-    expect(cell.locator(".nbt-controls")).to_contain_text("tried")
-    press(cell, "Stop")
-    expect(cell.get_by_role("status")).to_have_text("Stopped.")
-
-
 def the_cell_is_checked_and_benchmarked(cell):
     press(cell, "Check")
     expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
     press(cell, "Benchmark")
     expect(cell.locator(".nbt-verdict")).to_contain_text("than NumPy")
     expect(panel(cell).locator("figure > svg")).to_have_count(3)
-
-
-def the_picker_sets_the_default(notebook):
-    picker = notebook.run(2)
-    press(picker, "opencl:0")
-    expect(picker.locator(".nbt-chosen")).to_contain_text(["opencl:0"])
-    expect(notebook.run(3).locator(".nbt-device-finding")).to_have_text("opencl:0")
-    picker.get_by_role("checkbox").check()
-    press(picker, "cpu")
-    expect(picker.locator(".nbt-device-finding")).to_have_text("opencl:0,cpu")
-
-
-def the_view_is_kept(cell):
-    open_tab(cell, "Benchmark")
-    expect(panel(cell).locator("figure > svg")).to_have_count(3)
-    open_tab(cell, "Graph")
-    expect(panel(cell).locator("svg")).to_be_visible()
-    expect(cell.locator(".jp-OutputArea-child:visible")).to_have_count(1)

@@ -19,9 +19,9 @@ def kernel(tmp_path_factory):
         patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
         manager, client = start_new_kernel(startup_timeout=180)
 
-    def execute(code, cell_id="", interrupt_at=None):
+    def execute(code, cell_id="", interrupt_at=None, is_watched=False):
         """The contents of the cell's messages, by their types."""
-        content = {"code": code, "silent": False, "stop_on_error": False}
+        content = {"code": code, "silent": False, "stop_on_error": False, "allow_stdin": is_watched}
         client.shell_channel.send(
             request := client.session.msg("execute_request", content, metadata={"cellId": cell_id})
         )
@@ -33,6 +33,9 @@ def kernel(tmp_path_factory):
                 if interrupt_at and interrupt_at in str(message["content"].get("data")):
                     time.sleep(0.1)  # an interrupt in the middle of sending can lose ipykernel's next message
                     interrupt_at = manager.interrupt_kernel()
+        while is_watched and not found["later"]:
+            if (message := client.get_iopub_msg(timeout=180))["msg_type"] == "update_display_data":
+                found["later"].append(message["content"])
         return found
 
     execute("%load_ext nbtensor\nimport os, numpy as np\nx = np.random.default_rng(0).random((400, 30))")
@@ -59,7 +62,16 @@ def test_a_cell_shows_a_view_and_a_bar_and_nothing_else(kernel):
     assert not found["stream"] + found["error"]
 
 
+def test_a_watched_cell_sends_only_its_line_and_the_tabs_follow_once_it_has_ended(kernel):
+    kernel("%uop y = x * 2")
+    found = kernel(f"%%uop\n{SOFTMAX}", is_watched=True)
+    assert (len(found["display_data"]), len(found["comm_open"]), found["update_display_data"]) == (2, 1, [])
+    assert not tabs(found["display_data"][0]["data"]["text/html"])
+    assert "Graph" in tabs(found["later"][0]["data"]["text/html"])
+
+
 def test_running_a_cell_again_closes_all_of_its_old_widgets_and_no_others(kernel):
+    kernel("%uop y = x * 2\n%uop_device")  # all cards share their layouts and styles, which stay
     opened = comms(kernel("%uop y = x * 2\n%uop y = x * 3\n%uop_device", "first")["comm_open"])
     assert not kernel("%uop y = x * 2", "second")["comm_close"]
     assert comms(kernel("pass", "first")["comm_close"]) == opened != set()
@@ -72,7 +84,7 @@ def test_quiet_shows_and_builds_nothing(kernel):
 
 def test_an_interrupt_stops_measuring_and_keeps_the_cells_results(kernel):
     found = kernel("%%uop --tune=600\nlate = x * 2", interrupt_at="tried")
-    assert "<progress" in found["display_data"][0]["data"]["text/html"]
+    assert "<progress" in found["update_display_data"][0]["data"]["text/html"]
     assert "Measuring was stopped" in found["update_display_data"][-1]["data"]["text/html"]
     assert [error["ename"] for error in found["error"]] == ["KeyboardInterrupt"]
     assert not kernel("assert (late == x * 2).all()")["error"]

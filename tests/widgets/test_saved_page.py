@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import nbtensor
 from tests import notebook
-from tests.widgets.viewing import ROWS, SOFTMAX
+from tests.widgets.viewing import ROWS, SOFTMAX, parsed, shown
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,17 @@ def test_the_stepper_steps(page):
     expect(header).to_contain_text("step 2 of")
     header.get_by_text("Back").click()
     expect(header).to_contain_text("step 1 of")
+
+
+def test_with_its_styles_dropped_as_on_github_a_view_is_its_one_line(browser):
+    view = parsed(shown(f"%%uop --check\n{SOFTMAX}")["text/html"])
+    for sheet in view.select("style"):
+        sheet.decompose()
+    for element in view.find_all():
+        element.attrs = {}
+    with browser.new_page() as stripped:
+        stripped.set_content(str(view))
+        assert stripped.inner_text("body").strip() == str(nbtensor.last_run())
 
 
 @pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(17, 17, 17)")])

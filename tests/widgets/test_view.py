@@ -1,10 +1,14 @@
 import re
+import runpy
 
+import numpy as np
 import pytest
 
 import nbtensor
 from nbtensor.backends import find
 from nbtensor.codegen.steps import TRANSFORMS
+from nbtensor_widgets.detail import BRIEF
+from nbtensor_widgets.tabs.graph import drawings
 from tests import notebook
 from tests.widgets.viewing import ROWS, SOFTMAX, parsed, saved, shown, tabs
 
@@ -146,3 +150,34 @@ def test_a_terminal_gets_text(monkeypatch):
     monkeypatch.setattr(notebook.shell().display_formatter, "active_types", ["text/plain"])
     assert list(shown("%uop y = x * 2")) == ["text/plain"]
     assert shown("%uop_device")["text/plain"].startswith("* cpu - CPU")
+
+
+SCRIPT = """import numpy as np, nbtensor, os
+DB_PASSWORD = "hunter2"
+def unused():
+    return "hunter2"
+@nbtensor.jit(strict=True)
+def double(a):
+    os.path.basename("HOME/data.npy")
+    return a * 2
+key = "hunter2"; halve = nbtensor.jit(lambda a: a / 2, strict=True); other = "hunter2"
+"""
+
+
+@pytest.mark.parametrize(("function", "code"), [("double", '"~/data.npy"'), ("halve", "lambda a: a / 2")])
+def test_a_saved_page_holds_the_code_that_ran_and_no_other_line_or_home_path(function, code, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "script.py").write_text(SCRIPT.replace("HOME", str(tmp_path)))
+    runpy.run_path(str(tmp_path / "script.py"))[function](np.ones(10))
+    html = saved(nbtensor.last_run(), tmp_path)
+    assert code in tabs(html)["Source"].text
+    assert "hunter2" not in html and str(tmp_path) not in html
+
+
+def test_shards_are_not_joined_by_a_number_that_each_uses():
+    view("y = x * 2 + 1", flags="--device cpu,opencl")
+    (drawing,) = drawings(nbtensor.last_run(), BRIEF)
+    assert [kernel for node, kernel in zip(drawing.nodes, drawing.kernels, strict=True) if node.kind == "scalar"] == [
+        None,
+        None,
+    ]

@@ -24,9 +24,24 @@ def parsed(html):
 
 def tabs(html):
     """Each tab's panel, by its title."""
-    return {label.text: label.find_next_sibling("section") for label in parsed(html).select(".nbt-tab")}
+    return {panel["aria-label"]: panel for panel in parsed(html).select(".nbt-main > section")}
 
 
 def saved(run, folder):
     run.save(folder / "run.html")
     return (folder / "run.html").read_text("utf-8")
+
+
+# In a browser
+
+
+def panel(cell):
+    return cell.locator(".nbt-main > section:visible")
+
+
+def open_tab(cell, name):
+    cell.get_by_role("radio", name=name, exact=True).check()
+
+
+def press(cell, title):
+    cell.locator(".nbt-controls").get_by_role("button", name=title).click()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ipywidgets import Button, Dropdown, FloatProgress, HBox, Label, Textarea, VBox
+from ipywidgets import Button, Dropdown, FloatProgress, HBox, Label, Textarea, Widget
 
 from nbtensor.backends import DeviceError, available, find
 from nbtensor.codegen.program import ScheduleError
@@ -14,8 +14,10 @@ from nbtensor.runs.measuring import CannotMeasure, Request, Variant, Workload, c
 from nbtensor.runs.run import Run
 from nbtensor.runs.settings import State
 from nbtensor.runs.verdict import Finding
-from nbtensor_widgets import outputs, view
+from nbtensor_widgets import idle, live, outputs, view
 from nbtensor_widgets.detail import BRIEF, FULL
+from nbtensor_widgets.live import HIDDEN, made
+from nbtensor_widgets.templating import Card
 
 Job = Callable[[], Sequence[Finding]]
 
@@ -37,29 +39,37 @@ class Stopped(BaseException):
     """Like an interrupt, it is not for the work to catch."""
 
 
-class Explorer:
-    def __init__(self, run: Run, output: outputs.Output) -> None:
+class Explorer(live.LiveCard):
+    """It is only a line until it is opened."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
         self.original = self.run = run
-        self.output, self.detail, self.stopping = output, BRIEF, threading.Event()
+        self.detail, self.stopping, self.wanted_schedule = BRIEF, threading.Event(), run._options.schedule
+        self.appear(view.line(run))
 
     def open(self, tab: str, notes: Sequence[Finding]) -> None:
-        self._draw(tab, notes)
-        if self.run.kernels:
-            outputs.show_controls(self._bar(), self.stopping.set)
+        if self.is_open:
+            self.tab = tab
+            self.fill_in(self._card(notes), self._bar() if self.run.kernels else [])
+            idle.on_interrupt(_stop_all)
 
-    def _draw(self, tab: str, notes: Sequence[Finding]) -> None:
-        self.tab = tab
+    def close(self) -> None:
+        self.stopping.set()
+        super().close()
+
+    def _card(self, notes: Sequence[Finding]) -> Card:
         if self.run is not self.original:
             notes = [*notes, Finding("This is a replay on private copies. Your variables are as the cell left them.")]
-        self.output.show(str(self.run), view.render(self.run, self.detail, tab=tab, notes=notes, has_controls=True))
+        return view.whole(self.run, self.detail, tab=self.tab, notes=notes, has_controls=True)
 
     # The widgets
 
-    def _bar(self) -> VBox:
+    def _bar(self) -> list[Widget]:
         # Listing the devices starts their drivers, so that waits until the first button is pressed.
-        self.device = Dropdown(options=list(dict.fromkeys([self.run.device, "cpu", "opencl"])), tooltip="Device")
+        self.device = made(Dropdown, options=list(dict.fromkeys([self.run.device, "cpu", "opencl"])))
         self.device.observe(self._device_was_chosen, "value")
-        self.schedule = Textarea(tooltip="Schedule", placeholder="lanes j 16; thread i 64")
+        self.schedule = made(Textarea, placeholder="lanes j 16; thread i 64")
         self._fill_editor()
         studies = [
             self._button(title, hint, view.tab_for(request), partial(self._study, request))
@@ -68,19 +78,17 @@ class Explorer:
         self.builds = [self._button(title, hint, tab, self._build) for title, (tab, hint) in BUILDS.items()]
         apply = self._button("Run schedule", "Time these steps against the default", "Schedule", self._reschedule)
         self.inputs = [self.device, self.schedule, apply, *studies, *self.builds]
-        self.meter, self.status, stop = FloatProgress(max=1.0), Label(), Button(description="Stop")
+        self.meter, self.status = made(FloatProgress, max=1.0), made(Label)
+        stop = made(Button, description="Stop", disabled=not outputs.hears_between_requests())
         stop.on_click(lambda _: self.stopping.set())
-        self.working = HBox([stop, self.meter, self.status], layout={"display": "none"})
-        editor, buttons = HBox([self.schedule, apply]).add_class("nbt-editor"), HBox(self.builds)
-        if self.run._inputs is None:
-            editor.layout.display = "none"
-        buttons.children = [self.device, *studies, *self.builds]
-        for control in (self.device, *studies) if self.run._inputs is None else ():
-            control.layout.display = "none"
-        return VBox([editor, buttons, self.working])
+        self.working = made(HBox, HIDDEN, children=[stop, self.meter, self.status])
+        editor = made(HBox, "nbt-editor", children=[self.schedule, apply])
+        for control in (editor, self.device, *studies) if self.run._inputs is None else ():
+            control.add_class(HIDDEN)
+        return [editor, made(HBox, children=[self.device, *studies, *self.builds]), self.working]
 
     def _button(self, title: str, hint: str, tab: str, job: Job) -> Button:
-        button = Button(description=title, tooltip=hint, layout={"width": "auto"})
+        button = made(Button, description=title, tooltip=hint)
         button.on_click(lambda _: self._start(tab, job))
         return button
 
@@ -91,43 +99,49 @@ class Explorer:
 
     def _device_was_chosen(self, change: dict[str, str]) -> None:
         if not self.device.disabled:
-            self._start(self.tab, lambda: self._switch(Variant(find(change["new"]).name)))
+            self._start(None, partial(self._move, change["new"]))
 
     # Running a job
 
-    def _start(self, tab: str, job: Job) -> None:
-        if not self.device.disabled:
-            self.stopping.clear()
-            self._set_busy(is_busy=True)
+    def _start(self, tab: str | None, job: Job) -> None:
+        """With no `tab`, whichever is open stays so."""
+        if self.device.disabled:
+            return
+        self.stopping.clear()
+        self._set_busy(is_busy=True)
+        if outputs.hears_between_requests():
             threading.Thread(target=self._work, args=(tab, job), name="nbtensor explorer", daemon=True).start()
+        else:
+            self._work(tab, job)
 
-    def _work(self, tab: str, job: Job) -> None:
-        self.tab, self.tell = tab, outputs.throttled(self._show_progress)
+    def _work(self, tab: str | None, job: Job) -> None:
+        self.tab, self.tell = tab or self.tab, outputs.throttled(self._show_progress)
         try:
-            self._draw_after(job)
+            notes = self._outcome(job)
+            if self.is_open:
+                self.update(self._card(notes), kept=None if tab else view.ROW_OF_TABS)
             names = [self.run.device, self.original.device, *(device.name for device in available())]
             self.device.options = list(dict.fromkeys(names))
             self.device.value = self.run.device
         finally:
             self._set_busy(is_busy=False)
 
-    def _draw_after(self, job: Job) -> None:
+    def _outcome(self, job: Job) -> Sequence[Finding]:
         """Nothing that this thread prints or raises would reach the cell, so every outcome goes in the view."""
         try:
             with _measuring:
                 self._progress(0.0, "compiling")
-                notes = job()
-        except Stopped:
-            notes = [Finding("Stopped.", "warn")]
+                return job()
+        except (Stopped, KeyboardInterrupt):
+            return [Finding("Stopped.", "warn")]
         except (CannotMeasure, DeviceError, ScheduleError) as error:
-            notes = [Finding(str(error), "bad")]
+            return [Finding(str(error), "bad")]
         except Exception as error:
-            notes = [Finding(f"This is a fault in nbtensor: {type(error).__name__}: {error}", "bad")]
-        self._draw(self.tab, notes)
+            return [Finding(f"This is a fault in nbtensor: {type(error).__name__}: {error}", "bad")]
 
     def _set_busy(self, *, is_busy: bool) -> None:
         self._show_progress(0.0, "waiting")
-        self.working.layout.display = None if is_busy else "none"
+        (self.working.remove_class if is_busy else self.working.add_class)(HIDDEN)
         for control in reversed(self.inputs):
             control.disabled = is_busy
 
@@ -146,15 +160,37 @@ class Explorer:
         return self.original._inputs.workload(self.run)
 
     def _study(self, request: Request) -> list[Finding]:
-        return [Finding(problem, "warn") for problem in carry_out(request, self._workload(), self._progress)]
+        work = self._workload()
+        if request.check and work.changed:
+            raise CannotMeasure(
+                f"The inputs have changed since the cell ran: {_listed(work.changed)}. "
+                "A check would now say nothing of its results, so run it again first."
+            )
+        notes = [Finding(problem, "warn") for problem in carry_out(request, work, self._progress)]
+        if work.changed:
+            notes.append(Finding(f"The inputs have changed since the cell ran: {_listed(work.changed)}.", "warn"))
+        if request.check and work.unvouched:
+            caveat = "To check the cell's own results, run it with `--check`."
+            notes.append(Finding(f"This checks a replay on the present values of {_listed(work.unvouched)}. {caveat}"))
+        return notes
 
     def _build(self) -> list[Finding]:
         self.detail = FULL
         for button in self.builds:
-            button.layout.display = "none"
+            button.add_class(HIDDEN)
         return []
 
-    def _switch(self, variant: Variant) -> list[Finding]:
+    def _move(self, name: str) -> list[Finding]:
+        """A schedule that this device cannot follow is kept for the next."""
+        variant = Variant(find(name).name, self.wanted_schedule)
+        try:
+            self._switch(variant)
+        except ScheduleError as error:
+            self._switch(variant._replace(schedule=None))
+            return [Finding(f"This is {variant.device}'s own schedule, as it cannot follow yours: {error}", "warn")]
+        return []
+
+    def _switch(self, variant: Variant) -> None:
         is_original = variant == Variant(self.original.device, self.original._options.schedule)
         shown = self.original if is_original else rerun(self._workload(), variant)
         shown._inputs = self.original._inputs
@@ -162,14 +198,24 @@ class Explorer:
             State.last_run = shown
         self.run = shown
         self._fill_editor()
-        return []
 
     def _reschedule(self) -> list[Finding]:
         """An empty schedule is the default."""
         default = Variant(self.run.device)
         edited = default._replace(schedule=self.schedule.value.strip().replace("\n", "; ") or None)
         self._switch(edited)
+        self.wanted_schedule = edited.schedule
         if edited == default:
             return []
         self.tab = "Compare"
         return self._study(Request(compare=(default, edited)))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _stop_all() -> None:
+    for card in list(live.open_cards):
+        if isinstance(card, Explorer):
+            card.stopping.set()

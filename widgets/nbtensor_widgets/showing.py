@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from pathlib import Path
-
-from markupsafe import Markup
+from time import perf_counter
 
 from nbtensor.runs import verdict
 from nbtensor.runs.measuring import NOTHING, CannotMeasure, Progress, Request, carry_out
 from nbtensor.runs.run import Run
-from nbtensor_widgets import outputs, view
+from nbtensor_widgets import idle, outputs, templating, view
 from nbtensor_widgets.controls import Explorer
 from nbtensor_widgets.detail import BRIEF, FULL
+
+STOPPED = "Measuring was stopped. The cell itself had finished."
 
 
 def show(run: Run, request: Request = NOTHING) -> None:
     """Measures what is asked for first. If that is interrupted, what it has found so far is still shown."""
     tab = view.tab_for(request._replace(check=run.differences is not None)) or "Source" * outputs.is_exporting()
-    output, problems = outputs.Output(), ["Measuring was stopped. The cell itself had finished."]
+    began, explorer, problems = perf_counter(), Explorer(run) if outputs.shows_controls() else None, [STOPPED]
+    output, run._view_seconds = explorer.output if explorer else outputs.Output(), perf_counter() - began
     try:
         with output.progress() as progress:
             problems = measure(run, request, progress)
     finally:
         notes = [verdict.Finding(problem, "warn") for problem in problems]
-        text = "\n".join([str(run), *(f"  {problem}" for problem in problems)])
-        if outputs.shows_controls():
-            Explorer(run, output).open(tab, notes)
+        if explorer and tab:
+            explorer.open(tab, notes)
+        elif explorer:
+            idle.when_idle(partial(explorer.open, tab, notes))
+            run._view_seconds = perf_counter() - began
         elif outputs.shows_html():
-            output.show(text, view.render(run, FULL if outputs.is_exporting() else BRIEF, tab=tab, notes=notes))
+            card = view.whole(run, FULL if outputs.is_exporting() else BRIEF, tab=tab, notes=notes)
+            output.show(card.text, card.html())
         else:
-            output.show(text)
+            output.show(view.line(run, notes).text)
 
 
 def measure(run: Run, request: Request, progress: Progress) -> list[str]:
@@ -41,8 +47,10 @@ def measure(run: Run, request: Request, progress: Progress) -> list[str]:
         return carry_out(request, run._inputs.workload(run), progress)
     except CannotMeasure as error:
         return [] if request == Request(glance=True) else [str(error)]
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["_render_traceback_"] = lambda: [f"KeyboardInterrupt: {STOPPED}"]  # IPython shows just this
+        raise
 
 
 def save(run: Run, path: str | os.PathLike[str]) -> None:
-    page = view.fill("page.html", title=verdict.line(run), view=Markup(view.render(run, FULL, tab="Source")))
-    Path(path).expanduser().write_bytes(page.encode(errors="xmlcharrefreplace"))
+    templating.save_page(Path(path), verdict.line(run), view.whole(run, FULL, tab="Source").html())

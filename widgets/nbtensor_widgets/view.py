@@ -1,61 +1,53 @@
-"""A `Run` as HTML with no script, so that it outlives the kernel. Tabs are radio buttons, and links are CSS."""
+"""A `Run` as a card. Tabs are radio buttons, and links are CSS."""
 
 from __future__ import annotations
 
-import re
-import secrets
 from collections.abc import Sequence
-from functools import cache, partial
-from importlib.resources import files
-from itertools import count
-from typing import Any
-
-import humanize
-import jinja2
-from markupsafe import Markup, escape
 
 from nbtensor.runs import verdict
 from nbtensor.runs.measuring import Request
 from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
-from nbtensor_widgets.highlighting import lexer
 from nbtensor_widgets.tabs import compare, graph, kernels, rewrites, schedule, source
+from nbtensor_widgets.templating import Card, fill
 
-LONGEST_PLAIN_TEXT = 4000
+ROW_OF_TABS = 1  # its place among the card's pieces
 
 
-def render(
+def line(run: Run, notes: Sequence[verdict.Finding] = ()) -> Card:
+    """The verdict, with no tabs."""
+    text = "\n".join([str(run), *(f"  {note.text}" for note in notes)])
+    notes = [*notes, *(verdict.Finding(remark, "warn") for remark in run._remarks)]
+    return Card(text, [fill("verdict.html", findings=verdict.findings(run), notes=notes)])
+
+
+def whole(
     run: Run, detail: Detail, *, tab: str = "", notes: Sequence[verdict.Finding] = (), has_controls: bool = False
-) -> str:
+) -> Card:
     """`tab` is the one that starts open. A full view without controls leaves out the tabs that would be empty."""
     plots = []
     if run.benchmark:
         from nbtensor_widgets.tabs import benchmark  # late, as matplotlib is slow to import
 
         plots = benchmark.plots(run)
-    return fill(
-        "view.html",
+    titles = _titles(run, can_measure=run._inputs is not None and (has_controls or not detail.is_full))
+    listings = kernels.listings(run, detail)
+    panels = fill(
+        "panels.html",
         run=run,
-        detail=detail,
-        open_tab=tab,
-        notes=[*notes, *(verdict.Finding(remark, "warn") for remark in run._remarks)],
-        has_controls=has_controls,
-        findings=list(verdict.findings(run)),
-        plain=str(run)[:LONGEST_PLAIN_TEXT],
+        titles=titles,
         rows=source.rows(run, detail),
         drawings=graph.drawings(run, detail),
         timeline=schedule.timeline(run, detail.events),
         cards=schedule.cards(run, detail.kernels),
         manual=schedule.step_manual(),
-        listings=kernels.listings(run, detail),
+        listings=listings,
         steppers=rewrites.steppers(run) if detail.is_full else None,
         columns=compare.columns(run.comparison) if run.comparison else None,
         plots=plots,
     )
-
-
-def is_view(html: str) -> bool:
-    return html.startswith("<style>") and '<div class="nbt-plain ' in html
+    top, row = line(run, notes), fill("row.html", titles=titles, open_tab=tab if tab in titles else "")
+    return Card(top.text, [*top.pieces, row, panels], unstyled=fill("unstyled.html", listings=listings))
 
 
 def tab_for(request: Request) -> str:
@@ -65,44 +57,9 @@ def tab_for(request: Request) -> str:
     return "Benchmark" if request.bench else "Check" if request.check else ""
 
 
-def fill(template: str, **values: Any) -> str:
-    prefix, numbers = f"nbt{secrets.token_hex(4)}", count()
-    return _templates().get_template(template).render(unique=lambda: f"{prefix}-{next(numbers)}", **values)
-
-
-def warm_up() -> None:
-    """Compiles the templates and the lexers, which would otherwise make the first view slow."""
-    for name in _templates().list_templates(["html"]):
-        _templates().get_template(name)
-    for form in ("python", "llvm", "opencl"):
-        lexer(form)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nbtensor_widgets"),
-        autoescape=True,
-        auto_reload=False,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {
-        "duration": verdict.duration,
-        "ratio": verdict.ratio,
-        "counted": verdict.count,
-        "agreement": verdict.agreement,
-        "bytes": humanize.naturalsize,
-        "metric": partial(humanize.metric, precision=3),
-        "prose": _prose,
-    }
-    sheets = (files("nbtensor_widgets") / "styles" / f"{name}.css" for name in ("frame", "code", "tabs", "controls"))
-    style = re.sub(r"/\*.*?\*/", "", "".join(sheet.read_text("utf-8") for sheet in sheets), flags=re.DOTALL)
-    environment.globals["style"] = Markup(re.sub(r"\s*([{};])\s*", r"\1", style))
-    return environment
-
-
-def _prose(text: str) -> Markup:
-    """Text in which backticks mark code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+def _titles(run: Run, *, can_measure: bool) -> list[str]:
+    if not run.kernels:
+        return ["Source"]
+    measured = {"Compare": run.comparison or run.tunings, "Benchmark": run.benchmark, "Check": run.differences}
+    studies = (title for title, figures in measured.items() if can_measure or figures is not None)
+    return ["Source", "Graph", "Schedule", "Kernels", "Rewrites", *studies]

@@ -73,7 +73,7 @@ def _run(options: argparse.Namespace, jupyter_options: list[str]) -> int:
 
         open_lab(options.folder, jupyter_options)
     else:
-        from nbtensor_widgets.picker import Picker
+        from nbtensor_widgets import picker
 
-        Picker().open()
+        picker.show()
     return 0

@@ -18,7 +18,8 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from nbtensor_magics.command.failure import CommandError
-from nbtensor_widgets.outputs import EXPORT_SWITCH, WIDGET
+from nbtensor_widgets.live import WIDGET
+from nbtensor_widgets.outputs import EXPORT_SWITCH
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _UNHEARD = logging.Logger(__name__, logging.CRITICAL)  # nbclient would log the failures that it also raises

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ Variables = Callable[[], Iterable[tuple[str, object]]]
 
 SMALL_BYTES = 16 * 1024  # an array without a name is kept if it is no larger than this,
 MOST_KEPT_BYTES = 256 * 1024  # until they add up to this
+MOST_SUMMED_BYTES = 1 << 20  # a checksum of more would slow the cell, which only a flag may do
 MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
 
 _USE_A_FLAG = "Run the cell again with --bench, --check or --compare, which take its inputs as it runs."
@@ -37,6 +39,7 @@ class Named(NamedTuple):
 
     holder: Holder
     window: Window
+    checksum: int | None = None
 
 
 class Produced(NamedTuple):
@@ -71,10 +74,11 @@ class Inputs:
 
     def __init__(self, run: Run, variables: Variables, *, take: bool = False) -> None:
         self._parts, self._variables, self._takes = run._parts, variables, take
+        self._sums_all = take or run.differences is not None
         self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
         self._taken: dict[UOp, list[Array | None]] = {}
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
-        self._kept_bytes = 0
+        self._kept_bytes = self._summed_bytes = 0
         self._first_holders = self._holders()  # by the launch of `x = 2 * x`, the name has left the input
 
     def observe(self, batch: Batch) -> None:
@@ -82,11 +86,21 @@ class Inputs:
         holders = self._holders()
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
+        stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
+        for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
+            if isinstance(origin, Named) and not any(np.may_share_memory(array, each) for each in stored):
+                origins[slot] = origin._replace(checksum=self._checksum(array))
         self._launches[batch.graph] = origins, list(batch.scalars)
         for store in batch.graph.src:
             self._results.append((*_bounds(batch.arrays[slot := store.src[0].slot]), batch.graph, slot))
         if self._takes:
             self._take(batch.graph, inputs)
+
+    def _checksum(self, array: Array) -> int | None:
+        if not self._sums_all and self._summed_bytes + array.nbytes > MOST_SUMMED_BYTES:
+            return None
+        self._summed_bytes += array.nbytes
+        return _checksum(array)
 
     def _take(self, graph: UOp, inputs: Sequence[Array | None]) -> None:
         earlier = [copy for copies in self._taken.values() for copy in copies if copy is not None]
@@ -139,10 +153,16 @@ class Inputs:
             raise CannotMeasure("No kernel ran, so there is nothing to measure.")
         arrays, cases = dict(_arrays_among(self._variables())), dict[UOp, Case]()
         results: dict[UOp, list[Array]] = {}
+        changed, unvouched = set[str](), set[str]()
 
         def found(origin: Origin, part: Part) -> Array | None:
             if isinstance(origin, Named):
-                return _found_by_name(origin, arrays)
+                array = _found_by_name(origin, arrays)
+                if origin.checksum is not None and origin.checksum != _checksum(array):
+                    changed.add(origin.holder.name)
+                elif origin.checksum is None:
+                    unvouched.add(origin.holder.name)
+                return array
             if isinstance(origin, Produced) and origin.graph in cases:
                 if origin.graph not in results:
                     case = cases[origin.graph]
@@ -160,7 +180,7 @@ class Inputs:
                 origins, scalars = self._launches[part.graph]
                 inputs = taken.get(part.graph) or [found(origin, part) for origin in origins]
                 cases[part.graph] = Case(part, inputs, scalars)
-        return Workload(run, list(cases.values()))
+        return Workload(run, list(cases.values()), sorted(changed), sorted(unvouched))
 
 
 def _named(array: Array, holders: Sequence[Holder]) -> Named | None:
@@ -206,6 +226,10 @@ def _items_of(value: Any) -> Iterator[tuple[str, object]]:
     kind: Any = type(value)
     is_plain_object = kind.__dictoffset__ and kind.__getattribute__ is object.__getattribute__
     return ((f".{name}", item) for name, item in vars(value).items()) if is_plain_object else iter(())
+
+
+def _checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
 
 
 def _form(array: Array) -> tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]:

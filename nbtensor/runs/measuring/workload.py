@@ -69,6 +69,8 @@ class Workload(NamedTuple):
 
     run: Run
     cases: Sequence[Case]
+    changed: Sequence[str] = ()  # the variables among the inputs that no longer hold what the run read
+    unvouched: Sequence[str] = ()  # and those that may not: the run overwrote them, or they were too large to sum
 
     @property
     def variant(self) -> Variant:

@@ -54,6 +54,10 @@ class _Graph:
         self.part, self.scalars, launches = part, scalars, part.executable.plan.launches
         self.kernel_of = [numbers[launch.body] for launch in launches]
         self.launch_of = {node: at for at, launch in reversed(list(enumerate(launches))) for node in launch.nodes}
+        # What several kernels each compute for themselves is drawn outside them all, or it would seem to join them.
+        users = Counter(node for launch in launches for node in launch.nodes)
+        stored = {node for launch in launches for node in launch.stored}
+        self.launch_of = {node: at for node, at in self.launch_of.items() if users[node] == 1 or node in stored}
         order = part.executable.plan.graph.toposort(lambda node: node.op not in _UNDRAWN)[:-1]
         read = {source for node in order for source in self.sources(node)}
         self.nodes = [node for node in order if node in read or node.op is Ops.STORE]

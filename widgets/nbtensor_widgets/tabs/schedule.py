@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nbtensor.backends.device import Event
 from nbtensor.codegen.steps import TRANSFORMS
+from nbtensor.ir import Ops, UOp
 from nbtensor.ir.printing import type_text
 from nbtensor.runs.measuring import flops_and_bytes
 from nbtensor.runs.run import Kernel, Part, Run
@@ -76,7 +77,8 @@ def _card(kernel: Kernel, manual: dict[str, str]) -> Card:
     part, launch = kernel._uses[0]
     first = _event_of(part, part.executable.plan.launches.index(launch))
     steps = [step for step in kernel._binary.program.schedule.split("; ") if step != "none"]
-    names = {store.src[1]: part.names.get(store.src[0].slot) for store in part.graph.src}
+    stores = ((store.src[1], part.names.get(store.src[0].slot)) for store in part.graph.src)
+    names = {_under_views(value): name for value, name in stores if name}
     return Card(
         kernel,
         first.device if first else "",
@@ -84,9 +86,15 @@ def _card(kernel: Kernel, manual: dict[str, str]) -> Card:
         first.seconds if first else None,
         *flops_and_bytes(launch),
         [(step, manual.get(step.split()[0], "")) for step in steps],
-        [names.get(node) or type_text(node) for node in launch.stored],
+        [names.get(_under_views(node)) or type_text(node) for node in launch.stored],
         launch.reason,
     )
+
+
+def _under_views(node: UOp) -> UOp:
+    while node.op in (Ops.RESHAPE, Ops.PERMUTE):
+        node = node.src[0]
+    return node
 
 
 def _event_of(part: Part, launch: int) -> Event | None:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from nbtensor.runs.run import Part, Run
 from nbtensor_widgets.detail import Detail
+from nbtensor_widgets.excerpts import showable
 from nbtensor_widgets.highlighting import python_lines
 
 SHORT_SOURCE = 40  # lines; of a longer one, only those near the work are shown
@@ -46,12 +47,12 @@ def rows(run: Run, detail: Detail) -> list[Row]:
         for line, saving in _savings(run, part) if part.runs == 1 else ():
             savings[line].append(saving)
 
-    texts = run._source.rstrip().split("\n")
     wanted = [*fallbacks, *kernels]  # fallbacks first, in case there is no room for all
+    texts = showable(run, wanted)
     wanted += [line + step for line in wanted for step in range(-NEAR, NEAR + 1)]
-    wanted += range(1, len(texts) + 1) if len(texts) <= SHORT_SOURCE else ()
-    numbers = sorted([line for line in dict.fromkeys(wanted) if 1 <= line <= len(texts)][: detail.source_lines])
-    shown = [texts[line - 1] for line in numbers]
+    wanted += texts if len(texts) <= SHORT_SOURCE else ()
+    numbers = sorted([line for line in dict.fromkeys(wanted) if line in texts][: detail.source_lines])
+    shown = [texts[line] for line in numbers]
     fits = sum(map(len, shown)) <= detail.source_characters
     codes = python_lines(shown, detail.source_characters // (1 if fits else len(shown)))
     if numbers[:1] == [1] and shown[0].startswith("# %%uop"):  # the magic's own line, which capture made a comment

@@ -19,8 +19,8 @@ from pygments.lexers import JsonLexer
 
 from nbtensor_magics.command.page import fragments, libraries, prose
 from nbtensor_magics.command.page.libraries import Extension, Library
-from nbtensor_widgets.outputs import WIDGET, is_control_bar
-from nbtensor_widgets.view import is_view
+from nbtensor_widgets.live import WIDGET, is_live_copy
+from nbtensor_widgets.templating import is_card, unfolded
 
 WIDGET_STATES = "application/vnd.jupyter.widget-state+json"
 WIDGET_MANAGER = "@jupyter-widgets/jupyterlab-manager"
@@ -50,8 +50,8 @@ class Contents:
         return self.html(html, attachments)
 
     def html(self, html: str, attachments: Mapping[str, Any] | None = None) -> str:
-        if is_view(html):  # it fetches nothing and has no formula, and would take seconds to read
-            return html
+        if is_card(html):  # it fetches nothing and has no formula, and would take seconds to read
+            return unfolded(html)
         if fragments.has_formula(html):
             self.libraries.add(libraries.FORMULAS)
         return fragments.standing_alone(html, self.folder, attachments or {}, self.losses)
@@ -61,7 +61,7 @@ class Contents:
         return [
             from_dict({**output, "data": self._form(output.data)}) if output.get("data") else output
             for output in outputs
-            if not is_control_bar(output.get("data", {}))
+            if not is_live_copy(output.get("data", {}))
         ]
 
     def _form(self, data: Mapping[str, Any]) -> dict[str, Any]:
