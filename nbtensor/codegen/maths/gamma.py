@@ -1,7 +1,7 @@
 """The logarithm of the gamma function and its derivatives, in float64.
 
 A large argument takes Stirling's series. A small one is moved by whole steps into the range of a polynomial, and a
-negative one is reflected.
+negative one is reflected. The reflection of a positive one must raise no flag, or each launch would look for a fault.
 """
 
 from __future__ import annotations
@@ -30,9 +30,14 @@ def _sine(turn: UOp) -> UOp:
     return turn * polynomial(turn * turn, coefficients.SINPI)
 
 
+def _turn(x: UOp) -> UOp:
+    """What a negative x has beyond a whole number."""
+    return (x < 0).where(x - x.math("rint"), 0.5)
+
+
 def _cotangent(x: UOp) -> UOp:
-    """pi cot(pi x)."""
-    turn = x - x.math("rint")
+    """pi cot(pi x), if x is negative."""
+    turn = _turn(x)
     return _sine(0.5 - abs(turn)) * math.pi / _sine(turn)
 
 
@@ -52,7 +57,7 @@ def gammaln_by_steps_or_stirling(x: UOp) -> UOp:
     inverse = 1 / size
     far = (size - 0.5).mulacc(logarithm - 1, inverse.mulacc(_stirling(inverse, 0), (math.log(math.tau) - 1) / 2))
     direct = (size > LARGE).where(far, near)
-    turn = x - x.math("rint")
+    turn = _turn(x)
     reflected = turn.eq(0).where(math.inf, -(abs(_sine(turn)) * size * (1 / math.pi)).math("log") - direct)
     direct = inverse.eq(math.inf).where(inverse, direct)  # as SciPy's overflows
     return size.eq(math.inf).where(x, (x < -(2.0**-60)).where(reflected, direct))
