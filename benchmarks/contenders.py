@@ -63,15 +63,21 @@ def _jax(function, arguments):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    namespace = function.__globals__ | {"np": jax.numpy}
-    for name, value in function.__globals__.items():
-        if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
-            namespace[name] = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
+    namespace = module_with(function, np=jax.numpy)
     definition = _SlicesAsUpdates().visit(ast.parse(inspect.getsource(function)))
     definition.body[0].decorator_list = []
     exec(ast.unparse(definition), namespace)
     compiled, placed = jax.jit(namespace[function.__name__]), jax.block_until_ready(jax.device_put(arguments))
     return lambda: jax.block_until_ready(compiled(*placed))
+
+
+def module_with(function, **replacements):
+    """The globals of a copy of the function's module, in which some are replaced."""
+    namespace = function.__globals__ | replacements
+    for name, value in function.__globals__.items():
+        if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
+            namespace[name] = types.FunctionType(value.__code__, namespace, name, value.__defaults__)
+    return namespace
 
 
 class _SlicesAsUpdates(ast.NodeTransformer):
