@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from nbtensor import system
 from nbtensor.backends import tuned
 from nbtensor.backends.device import Executable, Properties
 from nbtensor.backends.pipeline import Compiled, executable_of
@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 # One thread compiles at a time. A fork waits for it, or the child would inherit locks that nobody will release.
 compiling = threading.RLock()
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+system.around_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 class Recent(Generic[Value]):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+from nbtensor import system
+
 # Entries are spread over sixteen folders, each with these bounds, so that a write has few files to look through.
 MOST_BYTES = 16 * 1024 * 1024
 MOST_ENTRIES = 256
@@ -33,7 +35,7 @@ def load(key: str) -> bytes | None:
     except OSError:
         return None
     # An entry is machine code, so nobody else may have been able to write it.
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022 or checksum != _checksum(key, content):
+    if not system.is_private(status) or checksum != _checksum(key, content):
         return None
     with suppress(OSError):
         os.utime(path)

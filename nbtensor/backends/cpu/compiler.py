@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from nbtensor import system
 from nbtensor.backends import disk
 from nbtensor.backends.caching import compiling
 from nbtensor.backends.cpu.machine import Machine
@@ -21,6 +23,7 @@ from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 # A text that does want them says so in its first line.
 _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 _SPEED_LEVEL = 2
+_DECLARED = re.compile(r'^\s*declare [^@]*@"?(\w+)"?\(', re.MULTILINE)
 _serial_numbers = itertools.count()
 
 
@@ -42,7 +45,7 @@ class Library:
                 disk.save(key, code)
             self.code: bytes = code
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            for name, address in (symbols or {}).items():
+            for name, address in {**system.c_functions(_DECLARED.findall(text)), **(symbols or {})}.items():
                 builder.import_symbol(name, address)
             for name in functions:
                 builder.export_symbol(name)
@@ -71,8 +74,8 @@ def foreign_assembly(text: str, machine: Machine) -> str:
 
 def _optimised(text: str, machine: Machine) -> Any:
     target_machine = _target_machine(machine)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(target_machine.target_data)
+    module = llvm.parse_assembly(text, _context())
+    module.triple, module.data_layout = target_machine.triple, str(target_machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
     for name in _LOOP_TRANSFORMS:
@@ -86,18 +89,26 @@ def _optimised(text: str, machine: Machine) -> Any:
     return module
 
 
+def _context() -> Any:
+    """One that reads `ptr`, which llvmlite 0.44 must be asked for."""
+    if llvm.llvm_version_info[0] == 15:
+        return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+    return llvm.create_context()
+
+
 @cache
 def _target_machine(machine: Machine) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.cpu, ",".join(machine.features), opt=2, reloc="pic", codemodel="small")
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, ",".join(machine.features), opt=2, reloc=system.RELOCATION, codemodel=system.CODE_MODEL
+    )
 
 
 @cache
 def _linker() -> Any:
     _target_machine(Machine.host())
-    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    linker = llvm.create_lljit_compiler(use_jit_link=system.HAS_JITLINK, suppress_errors=True)
     linker._dispose = lambda: None  # the pool's threads outlive Python's objects
     return linker
 

@@ -21,31 +21,19 @@
 @frame = internal global ptr null
 @unreported = internal global i64 0, align 128 ; chunks
 
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
+$CLOCK_AND_YIELD ; @nanoseconds and @give_way
 declare i32 @fetestexcept(i32)
 declare i32 @feclearexcept(i32)
-declare ptr @aligned_alloc(i64, i64)
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
-declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i32 @PyThread_start_new_thread(ptr, ptr) ; a `long`, of which Windows has only these bits
 declare i64 @llvm.smin.i64(i64, i64)
 
 define internal i64 @word(ptr %table, i64 %number) alwaysinline {
   %address = getelementptr i64, ptr %table, i64 %number
   %value = load i64, ptr %address
   ret i64 %value
-}
-
-define internal i64 @nanoseconds() noinline {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
-  %seconds = call i64 @word(ptr %time, i64 0)
-  %fraction = call i64 @word(ptr %time, i64 1)
-  %whole = mul i64 %seconds, 1000000000
-  %sum = add i64 %whole, %fraction
-  ret i64 %sum
 }
 
 ; Moves this thread's floating-point status flags into a frame.
@@ -182,7 +170,7 @@ join:
   call void @help(i64 %number, i64 %width, ptr %scratch)
   br label %rest
 wait:
-  call i32 @sched_yield()
+  call void @give_way()
   %later = call i64 @nanoseconds()
   %early = icmp slt i64 %later, %bedtime
   br i1 %early, label %spin, label %announce
@@ -202,13 +190,10 @@ sleep:
 }
 
 ; Starts the worker for a seat, and says whether that worked.
-define i64 @hire(i64 %number) {
+define i64 @hire(i64 %number, ptr %scratch) {
   %lock = call ptr @PyThread_allocate_lock()
-  %scratch = call ptr @aligned_alloc(i64 64, i64 $SCRATCH_BYTES)
   %has_lock = icmp ne ptr %lock, null
-  %has_scratch = icmp ne ptr %scratch, null
-  %equipped = and i1 %has_lock, %has_scratch
-  br i1 %equipped, label %start, label %fail
+  br i1 %has_lock, label %start, label %fail
 start:
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   %lock_field = getelementptr %Seat, ptr @seats, i64 %number, i32 2
@@ -216,8 +201,8 @@ start:
   store ptr %lock, ptr %lock_field
   store ptr %scratch, ptr %scratch_field
   %argument = inttoptr i64 %number to ptr
-  %thread = call i64 @PyThread_start_new_thread(ptr @work, ptr %argument)
-  %started = icmp ne i64 %thread, -1
+  %thread = call i32 @PyThread_start_new_thread(ptr @work, ptr %argument)
+  %started = icmp ne i32 %thread, -1
   %answer = zext i1 %started to i64
   ret i64 %answer
 fail:
@@ -277,7 +262,7 @@ look:
   %finished = icmp eq i64 %left, 0
   br i1 %finished, label %done, label %wait
 wait:
-  call i32 @sched_yield()
+  call void @give_way()
   br label %look
 done:
   ret void

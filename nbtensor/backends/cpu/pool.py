@@ -6,7 +6,6 @@ import ctypes
 import math
 import multiprocessing
 import os
-import time
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -15,6 +14,8 @@ from typing import Any, NamedTuple
 
 import threadpoolctl
 
+from nbtensor import system
+from nbtensor.backends import arena
 from nbtensor.backends.caching import compiling
 from nbtensor.backends.cpu.compiler import Library
 from nbtensor.backends.cpu.machine import Machine
@@ -64,15 +65,14 @@ class Pool:
         text = Template(files("nbtensor.backends.cpu").joinpath("pool.ll").read_text()).substitute(
             MOST_THREADS=MOST_THREADS,
             SPIN_NANOSECONDS=SPIN_NANOSECONDS,
-            SCRATCH_BYTES=Target.local_bytes,
-            CLOCK=time.CLOCK_MONOTONIC,
+            CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
             DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
         )
         library = Library(text, Machine.host(), ["run", "hire"])
         library.keep_for_good()
         run, hire = library.addresses
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(run)
-        self._hire = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(hire)
+        self._hire = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(hire)
         self._threads = 1
 
     def staffed(self, useful: int) -> int:
@@ -82,9 +82,17 @@ class Pool:
             with compiling:
                 while wanted > self._threads:
                     self._threads += 1  # first, so that an interrupt cannot make two workers share a seat
-                    if not self._hire(self._threads - 1):
+                    if not self._hire(self._threads - 1, _scratch_for_good()):
                         break  # the others take the share of an empty seat
         return wanted
+
+
+def _scratch_for_good() -> int:
+    """The address of a worker's own memory, which must outlive Python's objects as the worker does."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+    if not (address := allocate(Target.local_bytes + arena.ALIGNMENT)):
+        raise MemoryError("there is no memory for another thread")
+    return arena.aligned(address)
 
 
 @cache
@@ -93,7 +101,7 @@ def pool() -> Pool:
 
 
 # A child has none of its parent's threads.
-os.register_at_fork(after_in_child=pool.cache_clear)
+system.around_fork(after_in_child=pool.cache_clear)
 
 
 def thread_limit() -> int:
@@ -101,7 +109,7 @@ def thread_limit() -> int:
 
 
 def _default_limit() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = system.usable_cores()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal():
         return min(cores, int(asked) or cores)
@@ -112,7 +120,7 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     """Lets `threadpool_limits` reach the pool. threadpoolctl looks for a loaded library, so this names LLVM's."""
 
     user_api = internal_api = "nbtensor"
-    filename_prefixes = ("libllvmlite",)
+    filename_prefixes = ("libllvmlite", "llvmlite")
     limit: int | None = None
 
     def get_num_threads(self) -> int:
