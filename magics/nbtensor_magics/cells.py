@@ -6,8 +6,6 @@ import ast
 from functools import lru_cache
 from typing import Any
 
-from IPython.core.displayhook import DisplayHook
-
 from nbtensor.capture.cell import Cell, compile_cell
 from nbtensor_magics.awaiting import Awaiting
 
@@ -50,10 +48,20 @@ def _cell_number(shell: Any) -> int:
 
 
 def _compiled(shell: Any, source: str, filename: str) -> Cell:
-    tree: ast.Module = shell.transform_ast(shell.compile.ast_parse(source, filename))
-    if DisplayHook.semicolon_at_end_of_expression(source):  # IPython's decorator would look for it on every run
+    tree: ast.Module = shell.compile.ast_parse(source, filename)
+    is_silenced = _ends_in_semicolon(source, tree)
+    tree = shell.transform_ast(tree)
+    if is_silenced:
         tree.body.append(ast.Pass(lineno=1, col_offset=0))
     return compile_cell(tree, source, filename, _flags(shell))
+
+
+def _ends_in_semicolon(source: str, tree: ast.Module) -> bool:
+    """Which asks for the last value not to be shown."""
+    if not tree.body:
+        return False
+    last = tree.body[-1]
+    return source.encode().splitlines()[(last.end_lineno or 1) - 1][last.end_col_offset :].lstrip().startswith(b";")
 
 
 def _flags(shell: Any) -> int:

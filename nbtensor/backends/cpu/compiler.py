@@ -24,6 +24,7 @@ from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 _SPEED_LEVEL = 2
 _DECLARED = re.compile(r'^\s*declare [^@]*@"?(\w+)"?\(', re.MULTILINE)
+_SPLAT = re.compile(r"\bsplat \(([^()]*)\)")
 _serial_numbers = itertools.count()
 
 
@@ -74,7 +75,7 @@ def foreign_assembly(text: str, machine: Machine) -> str:
 
 def _optimised(text: str, machine: Machine) -> Any:
     target_machine = _target_machine(machine)
-    module = llvm.parse_assembly(text, _context())
+    module = _parsed(text)
     module.triple, module.data_layout = target_machine.triple, str(target_machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
@@ -89,11 +90,19 @@ def _optimised(text: str, machine: Machine) -> Any:
     return module
 
 
-def _context() -> Any:
-    """One that reads `ptr`, which llvmlite 0.44 must be asked for."""
-    if llvm.llvm_version_info[0] == 15:
-        return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
-    return llvm.create_context()
+def _parsed(text: str) -> Any:
+    if llvm.llvm_version_info[0] > 15:
+        return llvm.parse_assembly(text, llvm.create_context())
+    # Colab has llvmlite 0.44, whose LLVM knows no `splat`, and reads `ptr` only if asked to.
+    context = llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+    return llvm.parse_assembly(_SPLAT.sub(_lane_by_lane, text), context)
+
+
+def _lane_by_lane(splat: re.Match[str]) -> str:
+    """Its type is the last vector type before it."""
+    end = splat.string.rindex(" x ", 0, splat.start())
+    lanes = int(splat.string[splat.string.rindex("<", 0, end) + 1 : end])
+    return f"<{', '.join([splat[1]] * lanes)}>"
 
 
 @cache
