@@ -60,4 +60,5 @@ def test_line_magic_sees_a_functions_variables_and_leaves_braces_alone():
 def test_a_cell_too_deep_to_rewrite_still_runs():
     outcome = run(f"%%uop --quiet\ny = x{' + 1' * 600}", SETUP)
     assert np.array_equal(outcome.names["y"], np.arange(10.0) + 600)
-    assert "too deeply" in nbtensor.last_run().fallbacks[0].reason
+    last = nbtensor.last_run()  # how deep a tree may be depends on the version of Python
+    assert last.kernels or "too deeply" in last.fallbacks[0].reason

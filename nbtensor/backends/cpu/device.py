@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
+
+import psutil
 
 from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.cpu.compiler import Library
@@ -29,7 +30,7 @@ class CpuDevice(CachingDevice[CpuBinary]):
     @property
     def properties(self) -> Properties:
         model = f"{self.machine.cpu}, {8 * self.target.vector_bytes}-bit vectors"
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        memory = psutil.virtual_memory().total
         return Properties("CPU", model, "LLVM", thread_limit(), memory, has_float64=True)
 
     def compile(self, program: Program, options: Options) -> tuple[CpuBinary, bool]:
@@ -49,4 +50,4 @@ class CpuDevice(CachingDevice[CpuBinary]):
         return CpuBinary(program, source, self.machine, library), library.is_new
 
     def link(self, plan: Plan, binaries: Sequence[CpuBinary]) -> CpuExecutable:
-        return CpuExecutable(plan, binaries, self.machine)
+        return CpuExecutable(plan, binaries)

@@ -20,6 +20,7 @@ from nbtensor.backends.interrupts import run_interruptibly
 from nbtensor.codegen.program import Program, Source, Target
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Plan
+from nbtensor.system import FAULT_FLAGS
 
 # Python hears no interrupt while its own thread runs a job, so one that may take longer than this gets another.
 MOST_CYCLES_UNINTERRUPTED = 400_000_000
@@ -38,8 +39,6 @@ _SCALAR_FORMATS = {
     "f4": "f4x",
     "f8": "d",
 }
-# C's FE_INVALID, FE_DIVBYZERO and FE_OVERFLOW together.
-_FAULTS_ON_X86, _FAULTS_ON_ARM = 0b1101, 0b111
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ class CpuExecutable:
 
     remarks: Sequence[Remark] = ()
 
-    def __init__(self, plan: Plan, binaries: Sequence[CpuBinary], machine: Machine) -> None:
+    def __init__(self, plan: Plan, binaries: Sequence[CpuBinary]) -> None:
         self.plan, self.binaries = plan, binaries
         variables = {node.slot: node.dtype for node in plan.graph.toposort() if node.op is Ops.DEFINE_VAR}
         self._variables = sorted(variables)
@@ -81,8 +80,7 @@ class CpuExecutable:
         bounds = list(accumulate((len(binary.program.phases) for binary in binaries), initial=first_time))
         self._first_time, self._spans = first_time, list(zip(range(len(binaries)), bounds, bounds[1:], strict=False))
         self._frame_type = ctypes.c_int64 * (first_time + len(waves) + 1)
-        self._job = job_table(waves, plan.slots + 1, first_time, _FAULTS_ON_ARM if machine.is_arm else _FAULTS_ON_X86)
-        self._is_arm = machine.is_arm
+        self._job = job_table(waves, plan.slots + 1, first_time, sum(FAULT_FLAGS))
         self._useful_threads = max((wave.useful_threads for wave in waves), default=1)
         self._is_long = sum(wave.tasks * wave.task_cost for wave in waves) > MOST_CYCLES_UNINTERRUPTED
 
@@ -117,7 +115,7 @@ class CpuExecutable:
             for number, first, last in self._spans
         ]
         if flags := frame[FLAGS]:
-            events.append(FAULT._replace(number=flags if self._is_arm else flags & 1 | flags >> 1 & 6))
+            events.append(FAULT._replace(number=sum(1 << bit for bit, flag in enumerate(FAULT_FLAGS) if flags & flag)))
         return events
 
     def _execute(self, frame: Words, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:

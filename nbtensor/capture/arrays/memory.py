@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import mmap
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nbtensor import system
 from nbtensor.capture.arrays.layout import REMEMBERED, Layout, layout_of, loaded, viewed, written
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.handlers import may_be_handled
@@ -23,7 +23,6 @@ from nbtensor.table.windows import memory_order
 
 Array = NDArray[Any]
 
-_MAP_NORESERVE = 0x4000  # Linux's; `mmap` names it only from Python 3.13
 _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
 _STRIDE_TRICK = type(np.lib.stride_tricks.as_strided(np.empty(1)).base)
 _word_at = ctypes.c_size_t.from_address
@@ -236,9 +235,8 @@ class Memory:
         """Addresses with no memory behind them, for an array that is too large to be anything but a temporary."""
         if may_be_handled():
             raise UnsupportedError(str(refusal), False)
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
         try:
-            addresses = mmap.mmap(-1, value.size * value.dtype.itemsize, flags)
+            addresses = system.reserve(value.size * value.dtype.itemsize)
         except (OSError, OverflowError):
             raise UnsupportedError(str(refusal), False) from None
         array: Array = np.ndarray(value.shape, value.dtype, addresses, strides=byte_strides)
