@@ -7,6 +7,7 @@ from pathlib import Path
 from traceback import walk_tb
 from types import TracebackType
 
+STANDS_IN = "Finishes a pass of its caller's loop."  # the docstring of such code
 _PACKAGE = Path(__file__).parent
 
 
@@ -19,6 +20,8 @@ def hide_our_frames(error: BaseException) -> None:
     traceback, kept = error.__traceback__, list[TracebackType]()
     while traceback is not None:
         if not traceback.tb_frame.f_globals.get("__tracebackhide__"):
+            if kept and traceback.tb_frame.f_code.co_consts[:1] == (STANDS_IN,):
+                kept.pop()
             kept.append(traceback)
         traceback = traceback.tb_next
     for step in reversed(kept):

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from nbtensor.capture.loops import names
+from nbtensor.capture.loops.comprehensions import CONSUMERS, can_spell_out
+from nbtensor.capture.loops.names import Comprehension
 from nbtensor.capture.syntax import Builder, changed, placed
-
-Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
 
 BINARY: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -69,8 +70,13 @@ class Expressions(Builder):
                 return self.operation(node, name, operator.getitem, rewrite(value), rewrite(key))
             case ast.Attribute(value):
                 return self.step("attribute", _at_name(node, node), name, rewrite(value), self.attribute_name(node))
-            case ast.Call(ast.Name("sum"), [ast.GeneratorExp() as terms], []) if _is_worth_rewriting(terms):
-                return self.sum_of(node, terms, name)
+            case ast.Call(ast.Name(consumer), [ast.GeneratorExp() as terms, *start], []) if (
+                consumer in CONSUMERS
+                and len(start) <= (consumer == "sum")
+                and are_plain(start)
+                and _is_worth_rewriting(terms)
+            ):
+                return self.consumed(node, consumer, terms)
             case ast.Call():
                 return self.call(node, name)
             case ast.BoolOp(_, [*tested, last]):
@@ -89,8 +95,8 @@ class Expressions(Builder):
                 return changed(node, value=self.flushed(value, target.id))
             case ast.JoinedStr(parts):
                 return changed(node, values=[self.text_part(part) for part in parts])
-            case ast.ListComp() | ast.DictComp() if _is_worth_rewriting(node):
-                return self.comprehension(node)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() if _is_worth_rewriting(node):
+                return self.comprehension(node, "")
             case ast.Lambda(args) if are_plain([*args.defaults, *args.kw_defaults]):
                 return node
         return self.as_written(node)
@@ -141,38 +147,28 @@ class Expressions(Builder):
         is_fixed = part.format_spec is None or are_plain(ast.iter_child_nodes(part.format_spec))
         return changed(part, value=self.read(part.value) if is_fixed else self.flushed(part.value))
 
-    def comprehension(self, node: Comprehension) -> ast.expr:
-        """Each part is there twice, and a hidden loop variable says whether the loop around it is still recorded."""
-        loops: list[ast.comprehension] = []
-        flag: ast.expr | None = None
+    def comprehension(self, node: Comprehension, consumer: str, extra: ast.expr | None = None) -> ast.expr:
+        """It runs as a function with ordinary loops."""
+        first, *others = node.generators
+        inner = changed(node, generators=[changed(first, iter=placed(ast.Constant(None), node)), *others])
+        parts = (self.constant(node, node), placed(ast.Constant(consumer), node), self.scope_of([inner], node))
+        extra = self.expression(extra) if extra else placed(ast.Constant(0), node)
+        return self.step("comprehension", node, None, *parts, self.expression(first.iter), extra)
 
-        def either(recorded: ast.expr, original: ast.expr) -> ast.expr:
-            return recorded if flag is None else placed(ast.IfExp(flag, recorded, original), original)
+    def consumed(self, node: ast.Call, consumer: str, terms: ast.GeneratorExp) -> ast.expr:
+        """A generator may outlive the capture, so it is rewritten only for a built-in function that uses it up."""
+        is_builtin = self.hook("is_same", node, node.func, self.constant(CONSUMERS[consumer], node))
+        return placed(
+            ast.IfExp(is_builtin, self.comprehension(terms, consumer, *node.args[1:]), self.as_written(node)), node
+        )
 
-        def literal(*items: ast.expr, context: ast.expr_context = ast.Load()) -> ast.expr:  # noqa: B008
-            return placed(ast.Tuple(list(items), context), items[-1])
-
-        for level, loop in enumerate(node.generators):
-            names = [placed(ast.Name(f".{word}{level}", ast.Store()), loop.iter) for word in ("recorded", "items")]
-            unrecorded = literal(literal(placed(ast.Constant(False), loop.iter), loop.iter))
-            halves = either(self.passes("halves", node, loop.target, loop.iter), unrecorded)
-            flag, items = (changed(name, ctx=ast.Load()) for name in names)
-            loops.append(ast.comprehension(literal(*names, context=ast.Store()), halves, [], 0))
-            loops.append(changed(loop, iter=items, ifs=[either(self.test(test), test) for test in loop.ifs]))
-        if isinstance(node, ast.DictComp):
-            key, value = either(self.read(node.key), node.key), either(self.expression(node.value), node.value)
-            return changed(node, key=key, value=value, generators=loops)
-        return changed(node, elt=either(self.expression(node.elt), node.elt), generators=loops)
-
-    def sum_of(self, node: ast.Call, terms: ast.GeneratorExp, name: str | None) -> ast.expr:
-        """A generator may outlive the capture, so it is rewritten only for Python's `sum`, which uses it up."""
-        is_builtin = self.hook("is_builtin_sum", node, node.func)
-        summed = self.hook("summed", node, self.place(node, name), self.comprehension(terms))
-        return placed(ast.IfExp(is_builtin, summed, self.as_written(node)), node)
-
-    def passes(self, hook: str, at: ast.expr | ast.stmt, target: ast.expr, iterable: ast.expr) -> ast.expr:
-        depth = placed(ast.Constant(unpacking_depth(target)), iterable)
-        return self.hook(hook, iterable, self.place(at), self.expression(iterable), depth)
+    def scope_of(self, parts: Sequence[ast.AST], at: ast.AST) -> ast.expr:
+        """A lambda that is never called, through which their variables can be reached."""
+        seen = names.mentioned(parts) if self.function is not None else ()
+        body = ast.Tuple(
+            [placed(ast.Name(name, ast.Load()), at) for name in seen if not name.startswith(names.PRIVATE)], ast.Load()
+        )
+        return placed(ast.Lambda(ast.arguments([], [], None, [], [], None, []), placed(body, at)), at)
 
 
 def are_plain(nodes: Iterable[ast.AST | None]) -> bool:
@@ -196,7 +192,8 @@ def is_only_names(target: ast.expr) -> bool:
 
 def _is_worth_rewriting(node: Comprehension) -> bool:
     result = node.value if isinstance(node, ast.DictComp) else node.elt
-    return not are_plain([result]) and all(is_only_names(loop.target) and not loop.is_async for loop in node.generators)
+    does_work = not are_plain([result]) or len(node.generators) > 1 or bool(node.generators[0].ifs)
+    return does_work and can_spell_out(node)
 
 
 def _at_name(node: ast.expr, attribute: ast.Attribute) -> ast.expr:

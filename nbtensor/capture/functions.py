@@ -8,14 +8,25 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
+from typing import NamedTuple
 
 from nbtensor.capture.sources import source_of
 from nbtensor.capture.statements import Statements
-from nbtensor.capture.syntax import compiled_again, finished, nested_code, placed, renamed, this_thread
+from nbtensor.capture.syntax import (
+    changed,
+    compiled_again,
+    finished,
+    nested_code,
+    placed,
+    renamed,
+    replaced,
+    this_thread,
+)
 
 Definition = ast.FunctionDef | ast.Lambda
 
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CANNOT_REWRITE, _IS_NOT_THE_CODE = "its source cannot be rewritten", "its source is not the code that runs"
 
 
 def entered(function: FunctionType) -> FunctionType | str:
@@ -31,48 +42,64 @@ def with_code(function: FunctionType, code: CodeType) -> FunctionType:
     return twin
 
 
+class Found(NamedTuple):
+    node: Definition
+    source: str
+    statement: ast.stmt  # the one at the top level that holds it
+    owner: str | None  # the class around it
+
+
+def definition_of(code: CodeType) -> Found | str:
+    """The syntax that the code was compiled from, or the reason why it is not known."""
+    return "it is a generator or a coroutine" if code.co_flags & SUSPENDS else _found(code, source_of(code))
+
+
+def is_recursive(code: CodeType) -> bool:
+    return code.co_name in code.co_names or code.co_name in code.co_freevars
+
+
 @lru_cache(maxsize=1024)
 def _rewritten_in_file(code: CodeType, filename: str) -> CodeType | str:
     """Code objects are equal whatever their file, and a cell that runs again may get a new file name."""
-    if code.co_flags & SUSPENDS:
-        return "it is a generator or a coroutine"
-    rewritten = _rewritten(code, source_of(code))
+    found = definition_of(code)
+    rewritten = found if isinstance(found, str) else _rewritten(code, found)
     return rewritten if isinstance(rewritten, str) else renamed(rewritten, filename)
 
 
 @lru_cache(maxsize=1024)
-def _rewritten(code: CodeType, source: str) -> CodeType | str:
+def _found(code: CodeType, source: str) -> Found | str:
     if not source:
         return "its source cannot be found"
     try:
-        return _rewrite(code, source) or "its source is not the code that runs"
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source)
+        matches = [match for statement in module.body for match in _definitions(code, statement, statement, None)]
+        for statement, node, owner in matches[-1:]:
+            # Bytecode depends on the imports compiled with it, and IPython compiles statement by statement.
+            trees = (ast.Module([statement], []), module)
+            if any(code in nested_code(compiled_again(tree, code.co_filename, code.co_flags)) for tree in trees):
+                return Found(node, source, statement, owner)
     except (SyntaxError, RecursionError):
-        return "its source cannot be rewritten"
+        return _CANNOT_REWRITE
+    return _IS_NOT_THE_CODE
 
 
-def _rewrite(code: CodeType, source: str) -> CodeType | None:
-    with warnings.catch_warnings(action="ignore"):
-        module = ast.parse(source)
-    matches = [match for statement in module.body for match in _definitions(code, statement, statement, None)]
-    if not matches:
-        return None
-    statement, definition, owner = matches[-1]
-    alone = ast.Module([statement], [])
-
-    # The bytecode depends on the imports that were compiled with it, and IPython compiles statement by statement.
-    def compiles_to_code(tree: ast.Module) -> bool:
-        return code in nested_code(compiled_again(tree, code.co_filename, code.co_flags))
-
-    if not (compiles_to_code(alone) or compiles_to_code(module)):
-        return None
-    rewriter = Statements(source, code.co_name, owner)
-    if isinstance(definition, ast.Lambda):
-        definition.body = _marked(rewriter, rewriter.expression(definition.body))
-    else:
-        definition.body = rewriter.function_body(definition.body)
-    whole = finished(compiled_again(alone, code.co_filename, code.co_flags), code.co_filename, rewriter.constants)
-    twin = next((inner for inner in nested_code(whole) if any(c is this_thread for c in inner.co_consts)), None)
-    return twin if twin and twin.co_freevars == code.co_freevars else None
+@lru_cache(maxsize=1024)
+def _rewritten(code: CodeType, found: Found) -> CodeType | str:
+    rewriter, node = Statements(found.source, code.co_name, found.owner), found.node
+    try:
+        body = (
+            _marked(rewriter, rewriter.expression(node.body))
+            if isinstance(node, ast.Lambda)
+            else rewriter.function_body(node.body)
+        )
+        statement = replaced(found.statement, {node: changed(node, body=body)}.get)
+        whole = compiled_again(ast.Module([statement], []), code.co_filename, code.co_flags)
+    except (SyntaxError, RecursionError):
+        return _CANNOT_REWRITE
+    codes = nested_code(finished(whole, code.co_filename, rewriter.constants))
+    twin = next((inner for inner in codes if any(c is this_thread for c in inner.co_consts)), None)
+    return twin if twin and twin.co_freevars == code.co_freevars else _IS_NOT_THE_CODE
 
 
 def _marked(rewriter: Statements, body: ast.expr) -> ast.expr:

@@ -5,21 +5,24 @@ A hook that returns an `Action` leaves the call to the user's own frame, so an a
 
 from __future__ import annotations
 
+import ast
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, repeat
+from itertools import repeat
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from nbtensor.capture import finalisers, functions, harmless, sources
+from nbtensor.capture import detached, finalisers, functions, harmless, sources
 from nbtensor.capture.declined import TOO_SMALL, Declined
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.listener import Listener
+from nbtensor.capture.loops.names import Comprehension
 from nbtensor.capture.loops.recorded import ForeignPasses, Loops, Passes
+from nbtensor.capture.loops.written import Compiler, Returned, Written
 from nbtensor.capture.pending import Action, Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.tally import OPERATION_COST, PLAIN_STEP_COST, Tally
@@ -49,9 +52,9 @@ class Hooks:
     destination: Destination | None = None
     is_wary = False  # an object with a finaliser of the user's may go where no hook sees it, so nothing is left pending
 
-    def __init__(self, pending: Pending, listener: Listener, on_dask: OnDask | None = None) -> None:
+    def __init__(self, pending: Pending, listener: Listener, compiler: Compiler, on_dask: OnDask | None = None) -> None:
         self.pending, self.listener, self.on_dask = pending, listener, on_dask
-        self.loops = Loops(pending, listener)
+        self.loops = Loops(pending, listener, compiler)
         self.packages: set[str] = set()  # installed ones whose functions are entered all the same
         self.calls: dict[int, tuple[int, Tally]] = {}  # by code: the small calls in a row, and the tally at the last
 
@@ -267,8 +270,13 @@ class Hooks:
         self.pending.site(place)
         self.pending.settle(is_local=True)
         self.pending.cost += OPERATION_COST
+        is_recursive = functions.is_recursive(function.__code__) and self.pending.recorder.sizes.is_applied
         if not self.pending.strict and not self.repays_entering(function.__code__):
             reason = "its calls do too little work to repay recording"
+            if is_recursive:
+                return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
+        elif is_recursive and self.loops.compiler.is_expected(function, args):
+            return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
         elif isinstance(twin := functions.entered(function), str):
             reason = twin
         else:
@@ -292,52 +300,60 @@ class Hooks:
 
     # Loops
 
-    def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
+    def passes(self, loop: Written, scope: FunctionType, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
         """The items for the recorded form of a loop, which unpacks each to that depth."""
-        self.beware_of([iterable])
-        self.pending.settle(is_local=place.function is not None)
-        if (vectors := harmless.vectors_read(iterable)) is not None:
-            items = Passes(self.loops, place, iter(iterable), vectors)
-        else:
-            items = ForeignPasses(self.loops, place, iter(self.flushed(iterable)))
+        items = self.items_to_record(loop, scope, iterable)
         return map(self.unpacked, items, repeat(depth)) if depth else items
+
+    def turns(self, loop: Written, scope: FunctionType) -> Iterator[Any]:
+        """The passes of a `while` loop, which go on until `stop`."""
+        return self.items_to_record(loop, scope, None)
+
+    def items_to_record(self, loop: Written, scope: FunctionType, iterable: Any) -> Iterator[Any]:
+        if isinstance(loop.node, ast.While):
+            return Passes(self.loops, loop, scope, repeat(()))
+        self.pending.settle(is_local=loop.place.function is not None)
+        self.beware_of([iterable])
+        if (vectors := harmless.vectors_read(iterable)) is not None:
+            return Passes(self.loops, loop, scope, iter(iterable), vectors)
+        return ForeignPasses(self.loops, loop, scope, iter(self.flushed(iterable)))
+
+    def stop(self) -> None:
+        self.loops.stopping = True
 
     def rest(self) -> Iterable[Any]:
         remaining, self.loops.remaining = self.loops.remaining, None
         return () if remaining is None else remaining
 
-    def halves(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[tuple[bool, Iterable[Any]]]:
-        """For a loop of a comprehension: the items to record, and then those that were handed back."""
-        rest = map(operator.call, [self.rest])  # not known until the recorded passes end
-        return zip((True, False), chain([self.passes(place, iterable, depth)], rest), strict=True)
+    def stop_rest(self) -> None:
+        self.loops.compiler.end_while()
 
-    def is_builtin_sum(self, function: object) -> bool:
-        return function is sum
+    def ran_out(self) -> bool:
+        ending = self.loops.compiler.ending
+        if type(ending) is not Returned:
+            self.loops.compiler.ending = None
+        if isinstance(ending, StopIteration):
+            raise ending
+        return ending is None
 
-    def summed(self, place: Place, terms: Iterator[Any]) -> Any:
-        """`sum` of a rewritten generator. Python's own takes over at a term that is not NumPy's, or not recorded."""
-        total, hand_backs = 0, self.loops.hand_backs
-        for term in terms:
-            if self.loops.hand_backs > hand_backs or not isinstance(term, np.ndarray | np.generic):
-                self.flush()
-                self.loops.is_retreating = True
-                try:
-                    return sum(chain([term], terms), total)
-                finally:
-                    self.loops.is_retreating = False
-            total = self.operate(place, operator.add, total, term)()
-            del term  # or it would be stored
-        return total
+    def has_returned(self) -> bool:
+        return self.loops.compiler.ending is not None
 
-    def turns(self, place: Place) -> Passes:
-        """The passes of a `while` loop, which go on until `stop`."""
-        return Passes(self.loops, place, repeat(()))
+    def returned(self) -> Any:
+        ending, self.loops.compiler.ending = self.loops.compiler.ending, None
+        return ending.value
 
-    def stop(self) -> None:
-        self.loops.stopping = True
+    def comprehension(
+        self, place: Place, node: Comprehension, consumer: str, scope: FunctionType, *args: Any
+    ) -> Action:
+        self.pending.site(place)
+        return partial(
+            detached.beside(scope, detached.comprehension(node, consumer, place.source, scope.__code__.co_freevars)),
+            *args,
+        )
 
-    def handed_back(self) -> bool:
-        return self.rest() != ()
+    def is_same(self, first: object, second: object) -> bool:
+        return first is second
 
 
 class Slot:

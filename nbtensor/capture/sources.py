@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
 from nbtensor.capture.syntax import nested_code, renamed
 
@@ -23,7 +23,20 @@ _adopted: dict[bytes, str] = {}
 
 def is_installed(function: FunctionType) -> bool:
     """Whether it belongs to Python or to a library, and so is not the user's own."""
-    return function.__code__.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen "))
+    return not is_users_file(function.__code__.co_filename)
+
+
+def is_users_file(filename: str) -> bool:
+    return not filename.startswith((*LIBRARY_FOLDERS, "<frozen "))
+
+
+def is_users_module(module: ModuleType | None) -> bool:
+    filename = getattr(module, "__file__", None)
+    return is_users_file(filename) if filename else getattr(module, "__name__", "") == "__main__"
+
+
+def is_users_class(cls: type) -> bool:
+    return cls.__module__ not in sys.modules or is_users_module(sys.modules[cls.__module__])
 
 
 def source_of(code: CodeType) -> str:

@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nbtensor.capture.expressions import IN_PLACE, Expressions, are_plain, is_only_names, unpacking_depth
-from nbtensor.capture.syntax import changed, placed
+from nbtensor.capture.loops import names
+from nbtensor.capture.loops.written import Once, Written
+from nbtensor.capture.places import Place
+from nbtensor.capture.syntax import changed, placed, replaced
 
 
 class Statements(Expressions):
@@ -24,10 +27,18 @@ class Statements(Expressions):
 
     def scope(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         """`global` and `nonlocal` move to the top, because the second copy of a loop would declare them too late."""
-        hoister = _Declarations()
-        statements = [hoister.visit(node) for node in body] if re.search("global|nonlocal", self.source) else body
-        self.binds_locals = self.function is not None and not hoister.found
-        return [*hoister.found, *self.block(statements)]
+        found = (
+            [node for node in names.in_scope(body) if isinstance(node, ast.Global | ast.Nonlocal)]
+            if re.search("global|nonlocal", self.source)
+            else []
+        )
+        self.binds_locals = self.function is not None and not found
+        return [
+            *found,
+            *self.block(
+                replaced(list(body), {node: placed(ast.Pass(), node) for node in found}.get) if found else body
+            ),
+        ]
 
     def function_body(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return [placed(ast.Try(self.scope(body), [], [], [self.hook_statement("leave", body[-1])]), body[0])]
@@ -57,6 +68,8 @@ class Statements(Expressions):
                 return [changed(node, test=self.test(test), body=self.block(body), orelse=self.block(orelse))]
             case ast.Assert(test, message):
                 return [changed(node, test=self.test(test), msg=message and self.expression(message))]
+            case Once(body=body, orelse=orelse):
+                return [changed(node, body=self.block(body), orelse=self.block(orelse))]
             case ast.For(target) if is_only_names(target):
                 return self.for_loop(node)
             case ast.While():
@@ -91,8 +104,8 @@ class Statements(Expressions):
 
     def assigned(self, value: ast.expr, targets: Sequence[ast.expr]) -> ast.expr:
         match targets, value:
-            case [ast.Tuple(names)], ast.Tuple(items) if len(names) == len(items) and unpacking_depth(targets[0]) == 1:
-                labelled = zip(items, map(_label, names), strict=True)
+            case [ast.Tuple(parts)], ast.Tuple(items) if len(parts) == len(items) and unpacking_depth(targets[0]) == 1:
+                labelled = zip(items, map(_label, parts), strict=True)
                 return changed(value, elts=[self.expression(item, label) for item, label in labelled])
         rewritten, depth = self.expression(value, _label(targets[0])), max(map(unpacking_depth, targets))
         return self.hook("unpacked", value, rewritten, placed(ast.Constant(depth), value)) if depth else rewritten
@@ -130,19 +143,41 @@ class Statements(Expressions):
         new = updated(self.step("read_target", target, None))
         return [placed(ast.Expr(self.settled(self.step("update", target, label, noted, new))), node)]
 
-    # Loops are emitted twice. When the recorded form stops early, the original takes over the same iterator.
+    # Loops are emitted twice. When the recorded form stops early, the original is given the remaining items.
 
     def for_loop(self, node: ast.For) -> list[ast.stmt]:
-        rest = changed(node, iter=self.hook("rest", node.iter), orelse=self.block(node.orelse))
-        passes = self.passes("passes", node, node.target, node.iter)
+        rest = changed(node, iter=self.hook("rest", node.iter), orelse=self.ending(node))
+        depth = placed(ast.Constant(unpacking_depth(node.target)), node.iter)
+        passes = self.hook(
+            "passes", node.iter, *self.written(node, [node.target, *node.body]), self.expression(node.iter), depth
+        )
         return self.rebinding(changed(node, iter=passes, body=self.block(node.body), orelse=[rest]), [node.target])
 
     def while_loop(self, node: ast.While) -> ast.stmt:
-        orelse = self.block(node.orelse)
-        rest = placed(ast.If(self.hook("handed_back", node.test), [changed(node, orelse=orelse)], orelse), node)
-        one_pass = ast.If(self.test(node.test), self.block(node.body), [self.hook_statement("stop", node.test)])
-        nothing, turns = placed(ast.Tuple([], ast.Store()), node.test), self.hook("turns", node.test, self.place(node))
-        return placed(ast.For(nothing, turns, [placed(one_pass, node)], [rest]), node)
+        def loop(turns: ast.expr, test: ast.expr, body: list[ast.stmt], stop: str, orelse: list[ast.stmt]) -> ast.stmt:
+            one_pass = placed(ast.If(test, body, [self.hook_statement(stop, node.test)]), node)
+            return placed(ast.For(placed(ast.Tuple([], ast.Store()), node.test), turns, [one_pass], orelse), node)
+
+        rest = loop(self.hook("rest", node.test), node.test, node.body, "stop_rest", self.ending(node))
+        turns = self.hook("turns", node.test, *self.written(node, [node.test, *node.body]))
+        return loop(turns, self.test(node.test), self.block(node.body), "stop", [rest])
+
+    def written(self, node: ast.For | ast.While, parts: Sequence[ast.AST]) -> tuple[ast.expr, ast.expr]:
+        loop = Written(Place(self.source, node.lineno, None, self.function), (node.lineno, node.col_offset), node)
+        return self.constant(loop, node), self.scope_of(parts, node)
+
+    def ending(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        """Native code may have done the last pass, and met a `break` or a `return` in it."""
+        otherwise: list[ast.stmt] = []
+        if any(isinstance(each, ast.Return) for each in names.in_scope(node.body)):
+            returning = placed(ast.Return(self.hook("returned", node)), node)
+            otherwise.append(placed(ast.If(self.hook("has_returned", node), [returning], []), node))
+        return [
+            placed(
+                ast.If(self.hook("ran_out", node), self.block(node.orelse) or [placed(ast.Pass(), node)], otherwise),
+                node,
+            )
+        ]
 
     # Other blocks
 
@@ -167,20 +202,6 @@ class Statements(Expressions):
 
     def case(self, node: ast.match_case) -> ast.match_case:
         return changed(node, guard=node.guard and self.flushed(node.guard), body=self.block(node.body))
-
-
-class _Declarations(ast.NodeTransformer):
-    """Takes them out of one scope."""
-
-    def __init__(self) -> None:
-        self.found: list[ast.stmt] = []
-
-    def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            self.found.append(node)
-            return placed(ast.Pass(), node)
-        is_elsewhere = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr)
-        return node if is_elsewhere else self.generic_visit(node)
 
 
 def _label(target: ast.expr) -> str | None:

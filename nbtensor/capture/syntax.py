@@ -10,7 +10,7 @@ import ast
 import copy
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -26,6 +26,13 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
+
+
+class Literal(ast.Constant):
+    """Any object, in code that we write. It cannot be compiled until a `Builder` has made a constant of it."""
+
+    def __init__(self, value: Any = None) -> None:
+        super().__init__(value)
 
 
 class Builder:
@@ -71,6 +78,17 @@ def changed(node: Node, **fields: object) -> Node:
     return node
 
 
+def replaced(node: Any, replacement: Callable[[Any], ast.AST | None]) -> Any:
+    """A copy in which each node that has a replacement is replaced."""
+    if isinstance(node, list):
+        return [replaced(each, replacement) for each in node]
+    if not isinstance(node, ast.AST) or not node._fields:
+        return node
+    return replacement(node) or changed(
+        node, **{name: replaced(part, replacement) for name, part in ast.iter_fields(node)}
+    )
+
+
 def compiled(tree: ast.Module | ast.Expression, filename: str, flags: int = 0) -> CodeType:
     mode = "exec" if isinstance(tree, ast.Module) else "eval"
     code: CodeType = compile(
@@ -94,6 +112,16 @@ def finished(code: CodeType, filename: str, constants: Mapping[str, object]) -> 
         return constants.get(value, value) if type(value) is str else value
 
     return code.replace(co_filename=filename, co_consts=tuple(map(real, code.co_consts)))
+
+
+def code_with_cells(
+    definition: ast.stmt, cells: Sequence[str], filename: str, constants: Mapping[str, object]
+) -> CodeType:
+    """The code of a function or a lambda, as if it stood in a function with those variables."""
+    args = ast.arguments([], [placed(ast.arg(name), definition) for name in cells], None, [], [], None, [])
+    outer = placed(ast.FunctionDef("outer", args, [definition], [], None), definition)
+    _, _, code, *_ = nested_code(finished(compiled_again(ast.Module([outer], []), filename, 0), filename, constants))
+    return code
 
 
 def renamed(code: CodeType, filename: str) -> CodeType:

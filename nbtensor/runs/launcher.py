@@ -27,6 +27,7 @@ from nbtensor.errors import FallbackError, clear_our_frames
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.ir.simulation import TargetTextError
+from nbtensor.loops.takeover import LoopCompiler
 from nbtensor.runs import check
 from nbtensor.runs.naming import variables_of
 from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
@@ -72,6 +73,9 @@ class Launcher:
         self.pending.strict = recorder.strict = settings.strict
         recorder.sizes.is_applied = not (settings.compiles_small_work or recorder.defers_scalars)
         recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
+
+    def loop_compiler(self) -> LoopCompiler:
+        return LoopCompiler(self.pending, self, self.run._loops, self.settings.compiles_small_work)
 
     def __enter__(self) -> Launcher:
         self.interrupts.install()

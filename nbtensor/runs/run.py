@@ -19,6 +19,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.trace import Rewrite
+from nbtensor.loops.reports import Loop
 from nbtensor.runs import check, notebook, verdict
 from nbtensor.runs.check import Difference
 from nbtensor.runs.listings import compiled_form, handed_down, listing, lowering_rewrites
@@ -153,6 +154,7 @@ class Run:
         self.compiles = 0  # kernels that were found in no cache
         self._device, self._options, self._source = device, options, source
         self._parts: dict[UOp, Part] = {}
+        self._loops: dict[Hashable, Loop] = {}
         self._fallbacks: dict[Fallback, Site] = {}
         self._differences: dict[tuple[str | None, int | None], Difference] | None = None
         self._seconds = self._compile_seconds = 0.0
@@ -174,6 +176,11 @@ class Run:
                     kernels[launch.body] = Kernel(names[launch.body], self._options, binary)
                 kernels[launch.body]._uses.append((part, launch))
         return list(kernels.values())
+
+    @property
+    def loops(self) -> list[Loop]:
+        """Those that ran as native code."""
+        return list(self._loops.values())
 
     @property
     def fallbacks(self) -> list[Fallback]:

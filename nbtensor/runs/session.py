@@ -31,7 +31,10 @@ class Session:
         hooks: type[Hooks] = Hooks,
     ) -> None:
         self.launcher = launcher = Launcher(settings, source, variables, namespace)
-        self.run, self.hooks = launcher.run, hooks(launcher.pending, launcher, _OnDask(launcher))
+        self.run, self.hooks = (
+            launcher.run,
+            hooks(launcher.pending, launcher, launcher.loop_compiler(), _OnDask(launcher)),
+        )
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks

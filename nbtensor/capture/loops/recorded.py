@@ -7,13 +7,15 @@ so that a cell gives the same bits each time it runs.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import length_hint
+from types import FunctionType
 from typing import Any
 
 from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
+from nbtensor.capture.loops.written import Compiler, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.tally import OPERATION_COST, Tally
@@ -30,37 +32,36 @@ ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many 
 
 TOO_SMALL = "its passes do too little work to repay recording"
 TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
-SUMMED = "`sum` is compiled only while its terms are recorded arrays"
 
 
 class Loops:
     """What the recorded loops of one capture share."""
 
-    remaining: Iterator[Any] | None = None  # the items of the loop that was last handed back
+    remaining: Iterable[Any] | None = None  # the items of the loop that was last handed back
     hand_backs = 0
     stopping = False  # the condition of a `while` loop has failed
-    is_retreating = False  # every loop under way must hand its remaining passes back
 
-    def __init__(self, pending: Pending, listener: Listener) -> None:
-        self.pending, self.listener = pending, listener
+    def __init__(self, pending: Pending, listener: Listener, compiler: Compiler) -> None:
+        self.pending, self.listener, self.compiler = pending, listener, compiler
         self.worthwhile: set[Place] = set()  # the loops that have come through a trial
 
     def tally(self) -> Tally:
         return Tally.of(self.pending, self.listener)
 
-    def fall_back(self, place: Place, reason: str) -> None:
-        self.listener.fall_back(self.pending.site(place), reason)
-
 
 class Passes:
     """The items for the recorded form of a loop. On stopping, it leaves those that remain with `Loops`."""
 
-    def __init__(self, loops: Loops, place: Place, items: Iterator[Any], vectors: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, loops: Loops, loop: Written, scope: FunctionType, items: Iterator[Any], vectors: Sequence[Any] = ()
+    ) -> None:
         """Taking an item reads an element of each of the vectors."""
+        place, self.takeover, self.hand_backs = loop.place, loops.compiler.begin(loop, scope, items), loops.hand_backs
         self.loops, self.pending, self.place, self.items, self.vectors = loops, loops.pending, place, items, vectors
         self.started = False
         self.first = self.last = self.loops.tally()
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
+        self.first_nodes, self.first_launches = self.earlier_nodes, loops.listener.launches
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
         self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL)
@@ -78,11 +79,12 @@ class Passes:
         self.pending.cost += OPERATION_COST
         if self.started:
             self.cut()
-            goes_on = self.loops.stopping or self.pending.strict
-            reason = SUMMED if self.loops.is_retreating else None if goes_on else self.verdict()
-            if reason and self.has_more():
-                self.hand_back(reason)
-                raise StopIteration
+            reason = None if self.loops.stopping else self.strict_verdict() if self.pending.strict else self.verdict()
+        else:
+            reason = TOO_SMALL if self.pending.recorder.sizes.is_applied and self.takeover.is_expected() else None
+        if reason and self.has_more():
+            self.hand_back(reason)
+            raise StopIteration
         self.started = True
         try:
             return self.step()
@@ -144,17 +146,34 @@ class Passes:
             self.new_graphs = self.new_graphs + 1 if now.graphs > before.graphs else 0
         if size >= COMPILE_COST:
             self.odd_passes = self.new_graphs = 0
-        if self.small_passes >= PATIENCE:
+        if self.small_passes >= (
+            1 if self.loops.hand_backs > self.hand_backs and not self.has_recorded() else PATIENCE
+        ):
             return TOO_SMALL
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
 
+    def strict_verdict(self) -> str | None:
+        """Under strict, only a loop that has no work for NumPy may stop being recorded."""
+        self.small_passes += 1
+        is_due = self.small_passes == PATIENCE and not self.pending.recorder.defers_scalars
+        return TOO_SMALL if is_due and not self.has_recorded() and self.can_do_without_numpy() else None
+
+    def can_do_without_numpy(self) -> bool:
+        self.pending.flush()
+        return self.takeover.can_do_without_numpy()
+
+    def has_recorded(self) -> bool:
+        return self.pending.recorder.nodes != self.first_nodes or self.loops.listener.launches > self.first_launches
+
     def hand_back(self, reason: str) -> None:
+        was_recorded = self.has_recorded()
         self.pending.flush()
         self.loops.hand_backs += 1
         self.loops.worthwhile.discard(self.place)
-        if self.pending.recorder.work > self.first.work:
-            self.loops.fall_back(self.place, f"the rest of the loop ran in NumPy: {reason}")
-        self.loops.remaining = self.items
+        has_array_work = self.pending.recorder.work > self.first.work
+        self.loops.remaining = self.takeover.rest(
+            self.pending.site(self.place), reason if has_array_work else None, was_recorded
+        )
 
 
 class ForeignPasses(Passes):
@@ -172,3 +191,4 @@ class ForeignPasses(Passes):
 
     def __del__(self) -> None:
         self.pending.kept.append(self.items)
+        del self.takeover

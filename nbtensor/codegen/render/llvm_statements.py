@@ -124,7 +124,8 @@ class _Function:
             case tree.Exit(condition, body):
                 label, _ = self.exits.setdefault(id(body), (self.label("exit"), body))
                 stay = self.label("stay")
-                self.end(f"br {self.value(condition)}, label %{label}, label %{stay}{RARELY}", stay)
+                choice = "" if condition.lowest else f", label %{stay}{RARELY}"
+                self.end(f"br {choice and f'{self.value(condition)}, '}label %{label}{choice}", stay)
             case tree.Branch(arms):
                 self.branch(arms)
             case tree.Block():

@@ -45,7 +45,7 @@ class Formula:
         last_readers = {source: name for name, step in steps.items() for source in step.reads}
         launcher, place = Launcher(self.settings, source=""), Place("", 1, None, "Dask block")
         launcher.is_last_run = False  # with Dask's threads, it would take the place of the user's own
-        hooks = Hooks(launcher.pending, launcher)
+        hooks = Hooks(launcher.pending, launcher, launcher.loop_compiler())
         with launcher:
             for name, step in steps.items():
                 args = [values[arg.name] if type(arg) is Named else arg for arg in step.args]

@@ -20,7 +20,7 @@ from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERA
 # The hooks that only choose another hook, or only decide when to flush. `Witness` judges some more, call by call.
 HOOKS = frozenset(
     {"operate", "attribute", "call", "store", "slot", "note_target", "read_target", "update", "tested", "apply"}
-    | {"halves", "is_builtin_sum", "summed", "turns", "stop", "handed_back"}
+    | {"comprehension", "is_same", "turns", "items_to_record", "stop", "ran_out"}
     | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "settled", "release", "leave"}
 )
 

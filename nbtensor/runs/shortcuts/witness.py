@@ -18,6 +18,7 @@ from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.ufuncs import InPlace
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, FEW, NUMBERS
 from nbtensor.capture.hooks import Capturable, Hooks
+from nbtensor.capture.loops.written import Written
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.runs.shortcuts import safe
@@ -113,9 +114,9 @@ class Witness(Hooks):
         self.require(harmless.can_unpack(value, depth))
         return super().unpacked(value, depth)
 
-    def passes(self, place: Place, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
+    def passes(self, loop: Written, scope: FunctionType, iterable: Iterable[Any], depth: int) -> Iterator[Any]:
         self.require(harmless.vectors_read(iterable) == [])
-        return super().passes(place, iterable, depth)
+        return super().passes(loop, scope, iterable, depth)
 
     def rest(self) -> Iterable[Any]:
         self.require(self.loops.remaining is None)

@@ -1,0 +1,92 @@
+"""The checks of arithmetic, which wait until their results are about to matter. Most then merge or vanish.
+
+NumPy's warnings are given by Python itself: the first fault at a place is an exit. If the filters would drop a repeat,
+the place is then muted, so data full of NaN runs at full speed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import BOOL, FALSE, Word, all_of, any_of, is_finite, not_, routine, when
+
+TO_MUTE = Word("to mute")  # the address of the byte that mutes the fault behind this exit
+
+
+@dataclass
+class _Suspect:
+    """A float result, which is at fault if it is not finite although its operands were."""
+
+    result: UOp
+    operands: tuple[UOp, ...]
+    warns: UOp
+    raises: UOp
+    is_covered: bool = False  # it would make a later result not finite too
+
+
+class Checks:
+    def __init__(self, leave_if: Callable[[UOp], None]) -> None:
+        self.leave_if = leave_if
+        self.suspects: list[_Suspect] = []
+        self.doubts: list[tuple[UOp, list[UOp]]] = []  # integers, and the conditions on which each has wrapped
+
+    def suspect(self, result: UOp, operands: Sequence[UOp], warns: UOp, raises: UOp = FALSE, spreads: int = 0) -> UOp:
+        """The first `spreads` operands cannot be infinite or NaN and leave the result finite."""
+        if warns.highest or raises.highest:
+            for earlier in self.suspects:
+                earlier.is_covered |= earlier.result in operands[:spreads]
+            self.suspects.append(_Suspect(result, tuple(operands), warns, raises))
+        return result
+
+    def doubt(self, result: UOp, conditions: Sequence[UOp]) -> UOp:
+        if open_ones := [condition for condition in conditions if condition.highest]:
+            self.doubts.append((result, open_ones))
+        return result
+
+    def take_doubts(self, operand: UOp) -> list[UOp]:
+        """For an operation whose low bits rest only on the low bits of its operands."""
+        found = next((index for index, (value, _) in enumerate(self.doubts) if value is operand), None)
+        return [] if found is None else self.doubts.pop(found)[1]
+
+    def warns_if(self, condition: UOp, is_numpy: UOp) -> None:
+        """For a fault of integers. With Python's own it is always an exit."""
+        if condition.highest:
+            self.settle()
+            with when(condition, is_rare=True):
+                self.leave_if(any_of(not_(is_numpy), is_heard(flags(), is_numpy)))
+
+    def settle(self) -> None:
+        doubts, suspects, self.doubts, self.suspects = self.doubts, self.suspects, [], []
+        for _, conditions in doubts:
+            for condition in conditions:
+                self.leave_if(condition)
+        if suspects:
+            results = [each.result for each in suspects if not each.is_covered]
+            with when(not_(all_of(*map(is_finite, results))), is_rare=True):
+                found = (_is_at_fault(flags(), s.result, s.warns, s.raises, *s.operands) for s in suspects)
+                self.leave_if(any_of(*found))
+
+
+def flags() -> UOp:
+    """Bytes that mute the faults of one operation."""
+    return code.in_context(("muted", next(code.module().serials)))
+
+
+@routine("apart")
+def is_heard(flag: UOp, condition: UOp) -> UOp:
+    heard = condition & ~code.load(BOOL, flag, 0, "muted")
+    with when(heard):
+        TO_MUTE.set(flag)
+    return heard
+
+
+@routine("apart")
+def _is_at_fault(muted: UOp, result: UOp, warns: UOp, raises: UOp, *operands: UOp) -> UOp:
+    is_invalid = all_of(result.ne(result), *(each.eq(each) for each in operands))
+    is_infinite = all_of(abs(result).eq(float("inf")), *map(is_finite, operands))
+    is_pole = any_of(*(each.eq(0) for each in operands))
+    fault = is_invalid | is_infinite
+    return (fault & raises) | is_heard(muted + code.choose(is_invalid, 2, code.word(is_pole)), fault & warns & ~raises)

@@ -1,0 +1,398 @@
+"""Writes statements by calling Python functions, so that native code reads much as it would in C.
+
+Every function takes the address of the context first: the memory that belongs to one entry into native code.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import reduce, update_wrapper
+from itertools import count
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from nbtensor.ir import DType, Ops, UOp, dtypes
+from nbtensor.ir import statements as tree
+
+Int = UOp | int
+Statements = list[tree.Statement]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+WORD, INT, BOOL, DOUBLE = dtypes.int64, dtypes.int32, dtypes.bool_, dtypes.float64
+TRUE, FALSE, NULL = UOp.const(True, BOOL), UOp.const(False, BOOL), UOp.const(0, WORD)
+LENGTHS = (0, 1 << 56)  # no memory holds more, and sums of such numbers cannot overflow
+
+
+@dataclass
+class Writer:
+    """One function under way."""
+
+    context: UOp
+    prologue: Statements
+    body: Statements
+    known: dict[Hashable, Any] = field(default_factory=dict)  # what the prologue has worked out
+
+
+class Module:
+    writer: Writer
+
+    def __init__(self) -> None:
+        self.functions: list[tree.Function] = []
+        self.symbols: dict[str, int] = {}
+        self.routines: dict[Hashable, tuple[str, Any]] = {}
+        self.postponed: list[Callable[[], object]] = []
+        self.numbers: dict[Hashable, int] = {}
+        self.offsets: dict[Hashable, int] = {}  # in the context
+        self.size = 0  # of the context
+        self.held: list[Any] = []  # the Python objects that the code mentions
+        self.serials = count()
+        self.is_stale = False  # it rests on something that has since proved too narrow
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        token = _module.set(self)
+        try:
+            yield
+            while self.postponed:
+                self.postponed.pop()()
+        finally:
+            _module.reset(token)
+
+
+_module: ContextVar[Module] = ContextVar("module")
+module = _module.get
+
+
+def number_of(key: Hashable) -> int:
+    numbers = module().numbers
+    return numbers.setdefault(key, len(numbers))
+
+
+# Expressions. Bounds decide many conditions, and then no code is written for them.
+
+
+def word(value: Int) -> UOp:
+    return value.cast(WORD) if isinstance(value, UOp) else UOp.const(value, WORD)
+
+
+def unsigned(value: UOp) -> UOp:
+    return value.cast(dtypes.uint64)
+
+
+def fixed(value: UOp) -> int | None:
+    """The value of an integer or a bool, if it can have only one."""
+    return int(value.lowest) if value.lowest == value.highest else None
+
+
+def equal(first: UOp, second: Int) -> UOp:
+    second = first.like(second)
+    if first.highest < second.lowest or second.highest < first.lowest:
+        return FALSE
+    is_same = None not in (fixed(first), fixed(second)) or (first is second and not first.dtype.is_float)
+    return TRUE if is_same else first.eq(second)
+
+
+def not_(condition: UOp) -> UOp:
+    return ~condition if fixed(condition) is None else FALSE if condition.lowest else TRUE
+
+
+def all_of(*conditions: UOp) -> UOp:
+    open_ones = [condition for condition in conditions if not condition.lowest]
+    return reduce(UOp.__and__, open_ones or [TRUE]) if all(each.highest for each in open_ones) else FALSE
+
+
+def any_of(*conditions: UOp) -> UOp:
+    open_ones = [condition for condition in conditions if condition.highest]
+    return TRUE if any(each.lowest for each in open_ones) else reduce(operator.or_, open_ones or [FALSE])
+
+
+def choose(condition: UOp, chosen: Int, otherwise: Int) -> UOp:
+    typed = chosen if isinstance(chosen, UOp) else otherwise if isinstance(otherwise, UOp) else NULL
+    first, second = typed.like(chosen), typed.like(otherwise)
+    return (
+        first
+        if condition.lowest or first is second
+        else condition.where(first, second)
+        if condition.highest
+        else second
+    )
+
+
+def product(factors: Iterable[UOp]) -> UOp:
+    return reduce(UOp.__mul__, factors, word(1))
+
+
+def overflows(operation: str, first: UOp, second: UOp) -> UOp:
+    return UOp(Ops.MATH, BOOL, (first, second), f"{operation}_overflows")
+
+
+def is_finite(value: UOp) -> UOp:
+    return abs(value) < float("inf")
+
+
+def fresh(dtype: DType, bounds: tuple[int, int] | None = None) -> UOp:
+    return UOp.variable(next(module().serials), dtype, bounds)
+
+
+def symbol(name: str, address: int | None = None) -> UOp:
+    if address is not None:
+        module().symbols[name] = address
+    return UOp(Ops.DEFINE_GLOBAL, WORD, arg=name)
+
+
+# Memory
+
+
+def emit(statement: tree.Statement) -> None:
+    module().writer.body.append(statement)
+
+
+class Slot:
+    """A variable of the native function."""
+
+    def __init__(self, first: Int | DType, bounds: tuple[int, int] | None = None) -> None:
+        dtype = first if isinstance(first, DType) else first.dtype if isinstance(first, UOp) else WORD
+        self.storage, self.bounds = tree.Storage("variable", next(module().serials), (), dtype), bounds
+        if not isinstance(first, DType):
+            self.set(first)
+
+    def get(self) -> UOp:
+        emit(tree.Load(result := fresh(self.storage.dtype, self.bounds), self.storage))
+        return result
+
+    def set(self, value: Int) -> None:
+        emit(tree.Store(value if isinstance(value, UOp) else UOp.const(value, self.storage.dtype), self.storage))
+
+
+def bounded(value: UOp, lowest: float, highest: float) -> UOp:
+    """The value, under a name that says what a check has shown."""
+    return (
+        Slot(value, (int(max(lowest, value.lowest)), int(min(highest, value.highest)))).get()
+        if lowest <= highest and fixed(value) is None
+        else value
+    )
+
+
+def load(dtype: DType, address: UOp, offset: Int, region: Hashable, bounds: tuple[int, int] | None = None) -> UOp:
+    """Memory of one region is never reached as part of another."""
+    storage = tree.Storage("region", number_of(region), (), dtype)
+    emit(tree.Load(result := fresh(dtype, bounds), storage, (address, word(offset))))
+    return result
+
+
+def store(value: Int, address: UOp, offset: Int, region: Hashable) -> None:
+    value = value if isinstance(value, UOp) else word(value)
+    emit(tree.Store(value, tree.Storage("region", number_of(region), (), value.dtype), (address, word(offset))))
+
+
+def on_stack(size: int) -> UOp:
+    return UOp(Ops.DEFINE_REG, WORD, arg=(next(module().serials), max(size, 8)))
+
+
+def stacked(*values: Int) -> UOp:
+    """The address of the values, a word for each."""
+    address = on_stack(8 * len(values))
+    for number, value in enumerate(values):
+        store(value, address, 8 * number, "stack")
+    return address
+
+
+def in_context(key: Hashable, size: int = 8) -> UOp:
+    """The address of some bytes that are zero on entry."""
+    made = module()
+    if key not in made.offsets:
+        made.offsets[key], made.size = made.size, made.size + size + -size % 8
+    return made.writer.context + made.offsets[key]
+
+
+@dataclass(frozen=True)
+class Word:
+    """One word of the context, which Python can reach too."""
+
+    name: Hashable
+
+    def get(self) -> UOp:
+        return load(WORD, in_context(self), 0, self)
+
+    def set(self, value: Int) -> None:
+        store(value, in_context(self), 0, self)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One member of a structure."""
+
+    offset: int
+    region: Hashable
+    dtype: DType = WORD
+    bounds: tuple[int, int] | None = None
+
+    def __getitem__(self, address: UOp) -> UOp:
+        return load(self.dtype, address, self.offset, self.region, self.bounds)
+
+    def __setitem__(self, address: UOp, value: Int) -> None:
+        store(UOp.const(0, self.dtype).like(value), address, self.offset, self.region)
+
+
+# Control
+
+
+@contextmanager
+def into(body: Statements) -> Iterator[Statements]:
+    writer = module().writer
+    outer, writer.body = writer.body, body
+    try:
+        yield body
+    finally:
+        writer.body = outer
+
+
+def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
+    """For what cannot change while the function runs. It is worked out at the start."""
+    writer = module().writer
+    if key not in writer.known:
+        with into(writer.prologue):
+            writer.known[key] = work_out()
+    return cast(Result, writer.known[key])
+
+
+@contextmanager
+def when(condition: UOp, *, is_rare: bool = False) -> Iterator[None]:
+    with into([]) as body:
+        yield
+    if condition.highest:
+        emit(tree.Branch((tree.Arm((), condition, body, is_rare),)))
+
+
+@contextmanager
+def either(condition: UOp, *, is_rare: bool = False) -> Iterator[tuple[Any, Any]]:
+    """Gives what to write each side within."""
+    chosen: Statements = []
+    otherwise: Statements = []
+    yield into(chosen), into(otherwise)
+    emit(tree.Branch((tree.Arm((), condition, chosen, is_rare), tree.Arm((), None, otherwise))))
+
+
+@contextmanager
+def block(*, repeats: bool = False) -> Iterator[tree.Block]:
+    made = tree.Block(body := list[tree.Statement](), repeats)
+    with into(body):
+        yield made
+    emit(made)
+
+
+def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) -> None:
+    if condition.lowest:
+        emit(tree.Jump(target))
+    elif condition.highest:
+        emit(tree.Branch((tree.Arm((), condition, [tree.Jump(target)], is_rare),)))
+
+
+@contextmanager
+def counting(stop: Int, start: Int = 0, step: int = 1) -> Iterator[UOp]:
+    start, stop = word(start), word(stop)
+    counter = fresh(WORD, (int(start.lowest), int(max(stop.highest - 1, start.lowest))))
+    with into([]) as body:
+        yield counter
+    emit(tree.Loop(counter, start, stop, word(step), body))
+
+
+# Functions
+
+
+def call(result: DType | None, function: str | UOp, *arguments: Int, is_pure: bool = False) -> UOp:
+    """Calls a C function."""
+    results = (fresh(result),) if result else ()
+    emit(tree.Call(results, function, tuple(NULL.like(argument) for argument in arguments), is_pure))
+    return (*results, NULL)[0]
+
+
+def call_own(results: Iterable[DType], function: str | UOp, *arguments: UOp) -> tuple[UOp, ...]:
+    names = tuple(map(fresh, results))
+    emit(tree.Call(names, function, (module().writer.context, *arguments)))
+    return names
+
+
+@contextmanager
+def function(name: str, parameters: Sequence[UOp], use: str) -> Iterator[list[UOp]]:
+    """Gives a list, for the results."""
+    made = module()
+    outer, writer = getattr(made, "writer", None), Writer(fresh(WORD), [], [])
+    made.writer, results = writer, list[UOp]()
+    try:
+        yield results
+    finally:
+        made.writer = outer or writer
+    body = [*writer.prologue, *writer.body, tree.Return(tuple(results))]
+    made.functions.append(
+        tree.Function(name, (writer.context, *parameters), tuple(r.dtype for r in results), body, use)
+    )
+
+
+class Packable:
+    """Made of expressions, and equal to all that differ from it only in those."""
+
+    def packed(self) -> list[UOp]:
+        raise NotImplementedError
+
+    def unpacked(self, parts: Iterator[UOp]) -> Packable:
+        raise NotImplementedError
+
+
+class Routine(Generic[Arguments, Result]):
+    """A native function, written once for each set of types that it is called with. Other arguments are fixed in it."""
+
+    def __init__(self, write: Callable[Arguments, Result], use: str) -> None:
+        self.write, self.use = cast(Callable[..., Result], write), use
+        update_wrapper(self, write)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        routines, key = module().routines, self.key(args)
+        if key not in routines:
+            name = self.new_name()
+            routines[key] = name, self.define(name, args)
+        name, result = routines[key]
+        parts = call_own((part.dtype for part in _packed(result)), name, *_packed(args))
+        return cast(Result, _unpacked(result, iter(parts)))
+
+    def address(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> UOp:
+        """It is written last, so it may mention itself, and rest on all that the module has learnt by then."""
+        made, key = module(), (self.key(args), "address")
+        if key not in made.routines:
+            name = self.new_name()
+            made.routines[key] = name, None
+            made.postponed.append(lambda: self.define(name, args))
+        return symbol(made.routines[key][0])
+
+    def key(self, args: Sequence[object]) -> Hashable:
+        return self, *(arg.dtype if isinstance(arg, UOp) else arg for arg in args)
+
+    def new_name(self) -> str:
+        return f"{self.write.__name__.strip('_')}.{next(module().serials)}"
+
+    def define(self, name: str, args: tuple[object, ...]) -> Result:
+        parameters = [fresh(part.dtype) for part in _packed(args)]
+        with function(name, parameters, self.use) as results:
+            result = self.write(*_unpacked(args, iter(parameters)))
+            results += _packed(result)
+        return result
+
+
+def routine(use: str) -> Callable[[Callable[Arguments, Result]], Routine[Arguments, Result]]:
+    return lambda write: Routine(write, use)
+
+
+def _packed(item: object) -> list[UOp]:
+    if isinstance(item, tuple):
+        return [part for each in item for part in _packed(each)]
+    return [item] if isinstance(item, UOp) else item.packed() if isinstance(item, Packable) else []
+
+
+def _unpacked(like: Any, parts: Iterator[UOp]) -> Any:
+    if isinstance(like, tuple):
+        return tuple(_unpacked(each, parts) for each in like)
+    return next(parts) if isinstance(like, UOp) else like.unpacked(parts) if isinstance(like, Packable) else like

@@ -1,0 +1,128 @@
+"""Python's and NumPy's objects and C functions, as native code reaches them. It always holds the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import DType, UOp, dtypes
+from nbtensor.loops import code
+from nbtensor.loops.code import INT, LENGTHS, NULL, WORD, Int, Member, Word, routine, when
+
+HEAD = object.__basicsize__
+OBJECTS = "objects"
+
+TYPE = Member(HEAD - 8, OBJECTS)
+REFERENCES = Member(HEAD - 16, OBJECTS, INT)  # the low half, which is the count in every version
+SIZE = Member(HEAD, OBJECTS, bounds=LENGTHS)  # of a list, a tuple or bytes
+LIST_ITEMS = Member(HEAD + 8, OBJECTS)
+ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE, ARRAY_DTYPE, ARRAY_WEAK_REFERENCES = (
+    Member(HEAD + offset, OBJECTS) for offset in (0, 16, 24, 32, 40, 56)
+)
+ARRAY_NDIM, ARRAY_FLAGS = Member(HEAD + 8, OBJECTS, INT), Member(HEAD + 48, OBJECTS, INT)
+DTYPE_TYPE, DTYPE_BYTE_ORDER = Member(HEAD, OBJECTS), Member(HEAD + 10, OBJECTS, dtypes.uint8)
+C_ORDER, OWNS_DATA, ALIGNED, WRITABLE = 0x1, 0x4, 0x100, 0x400
+
+HELD = Word("held")  # a list: this entry's counterpart of each object that the code mentions
+KEPT = Word("kept")  # a list of what must live until the exit
+GARBAGE = Word("garbage")  # at most so many bytes would be freed by an exit
+
+GARBAGE_LIMIT = Word("garbage limit")
+IS_DUE = Word("is due")  # an exit should come soon, between two passes
+FUEL = Word("fuel")  # the work that may be done before the next look at interrupts
+
+_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+
+
+def api(name: str, *arguments: Int, result: DType | None = WORD) -> UOp:
+    code.symbol(name, _address(name))
+    return code.call(result, name, *arguments)
+
+
+@cache
+def _address(name: str) -> int:
+    if name in _NUMPY_API:
+        table = capsule_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+        return word_at(table + 8 * _NUMPY_API[name])
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value
+
+
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def index_of(thing: Any) -> int:
+    """Its place among the objects that the code mentions."""
+    things = code.module().held
+    index = next((index for index, each in enumerate(things) if each is thing), len(things))
+    things[index : index + 1] = [thing]
+    return index
+
+
+def held(thing: Any) -> UOp:
+    return code.load(WORD, LIST_ITEMS[HELD.get()], 8 * index_of(thing), OBJECTS)
+
+
+def is_a(pointer: UOp, cls: type) -> UOp:
+    return TYPE[pointer].eq(held(cls))
+
+
+def tuple_item(pointer: UOp, index: Int) -> UOp:
+    return code.load(WORD, pointer, code.word(index) * 8 + tuple.__basicsize__, OBJECTS)
+
+
+def increfed(pointer: UOp) -> UOp:
+    api("Py_IncRef", pointer, result=None)
+    return pointer
+
+
+def decref(*pointers: UOp) -> None:
+    """They may be null."""
+    for pointer in pointers:
+        api("Py_DecRef", pointer, result=None)
+
+
+def clear_error() -> None:
+    api("PyErr_Clear", result=None)
+
+
+def call_python(function: Any, *arguments: UOp) -> UOp:
+    """A new reference, or null. The function is an object, or the address of one."""
+    function = function if isinstance(function, UOp) else held(function)
+    return api("PyObject_Vectorcall", function, code.stacked(*arguments), len(arguments), NULL)
+
+
+def call_consuming(function: Any, *arguments: UOp) -> UOp:
+    result = call_python(function, *arguments)
+    decref(*arguments)
+    return result
+
+
+def new_tuple(*items: UOp) -> UOp:
+    """It takes over the references."""
+    result = api("PyTuple_New", len(items))
+    with when(result.ne(0)):
+        for index, item in enumerate(items):
+            code.store(item, result, tuple.__basicsize__ + 8 * index, OBJECTS)
+    return result
+
+
+def new_int(value: Int) -> UOp:
+    return api("PyLong_FromLongLong", value)
+
+
+@routine("apart")
+def keep(pointer: UOp, size: UOp) -> None:
+    api("PyList_Append", KEPT.get(), pointer, result=INT)
+    GARBAGE.set(GARBAGE.get() + size + 64)
+    with when(GARBAGE.get() > GARBAGE_LIMIT.get()):
+        IS_DUE.set(1)
+        FUEL.set(-1)

@@ -1,0 +1,195 @@
+"""One entry into native code: hands it the inputs, and afterwards gives Python back its variables."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds to each call
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from signal import SIGINT
+from time import perf_counter
+from traceback import walk_stack
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from nbtensor.capture import sources
+from nbtensor.loops import cpython, homes
+from nbtensor.loops.checks import TO_MUTE
+from nbtensor.loops.code import Word
+from nbtensor.loops.homes import NOTHING
+from nbtensor.loops.translation import calls, frame, functions
+from nbtensor.loops.translation.unit import Point
+from nbtensor.loops.values import arrays, heap
+from nbtensor.loops.values.known import MATCHER
+from nbtensor.loops.versions import Version, likeness
+
+__tracebackhide__ = True
+
+_GLANCE_SECONDS = 0.02  # between two looks at what other threads are doing
+_LONGEST_STAY = 1.0  # seconds; then it exits between two passes, since a signal's handler may have changed an input
+
+
+class Stop(NamedTuple):
+    """Where one native function stopped."""
+
+    point: Point
+    owner: FunctionType
+    waiting: tuple[Any, ...]
+    variables: dict[str, Any]
+
+
+class _Misfit:
+    """Of no kind that any code was compiled for."""
+
+
+class Entry:
+    core_seconds = 0.0  # spent in the loop, without the copying before and after
+    stops: list[Stop]  # innermost first; none if the inputs did not fit
+    error: BaseException | None = None
+    results: tuple[Any, ...] = ()  # what a library call gave, if that was unexpected
+
+    def __init__(self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int]) -> None:
+        self.version, self.context = version, version.context()
+        self.held: list[Any] = [owner, [items], *version.held[2:]]
+        self.kept: list[Any] = []
+        self.callers: list[FunctionType] = []
+        self.signals: list[int] = []
+        self.bytes = (ctypes.c_uint8 * ctypes.sizeof(self.context)).from_buffer(self.context)
+        for offset in muted:
+            self.bytes[offset] = 1
+
+    def __getitem__(self, word: Word) -> int:
+        return self.context[self.version.words[word]] if word in self.version.words else 0
+
+    def __setitem__(self, word: Word, value: int) -> None:
+        if word in self.version.words:
+            self.context[self.version.words[word]] = value
+
+    def run(self, after: Callable[[int], None]) -> None:
+        """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
+        frames, results = list[Any](), list[Any]()
+        objects = {cpython.HELD: self.held, cpython.KEPT: self.kept, frame.FRAMES: frames, frame.RESULT: results}
+        objects |= {calls.CALLERS: self.callers, arrays.POOL: [None] * arrays.POOL_SIZE}
+        others: dict[Word, Any] = {
+            heap.COPIES: {},
+            functions.FETCH: self.fetch,
+            MATCHER: self.match,
+            frame.POLL: self.poll,
+        }
+        for word, thing in (objects | others).items():
+            self[word] = id(thing)
+        self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, sys.maxsize
+        if functions.DEPTH_LEFT in self.version.words:
+            self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
+        self.is_watched = self.version.has_containers and _others_run_users_code()
+        self.handler = _signal.getsignal(SIGINT)
+        is_heard = callable(self.handler) and threading.current_thread() is threading.main_thread()
+        if is_heard:
+            _signal.signal(SIGINT, self.hear)
+        try:
+            self.version.enter(self.context)
+            self.stops = self.give_back(frames) if frames else []
+            after(self[functions.PASSES])
+        finally:
+            if is_heard:
+                _signal.signal(SIGINT, self.handler)
+            self.kept.clear()
+        self.take(results)
+
+    def take(self, results: list[Any]) -> None:
+        if results and type(results[0]) is tuple:
+            self.results = results[0]
+        elif results:
+            self.error = results[0]
+            if (first := self.error.__traceback__) and first.tb_frame.f_code.co_code == _CALLER.co_code:
+                self.error.__traceback__ = first.tb_next
+        if self[functions.DEPTH_LEFT] < 0 and len(self.stops) > 1:
+            self.error = RecursionError("maximum recursion depth exceeded")
+        try:
+            while self.signals:
+                self.handler(self.signals.pop(), None)
+        except BaseException as error:
+            self.error = error.with_traceback(None)
+
+    def give_back(self, frames: list[Any]) -> list[Stop]:
+        version, stops = self.version, []
+        for route, value in zip(version.shared, frames.pop(), strict=True):
+            self.homes[route].set(value)
+        for number, waiting, values in frames:
+            point = version.points[number]
+            stops.append(Stop(point, self.held[point.owner], waiting, dict(zip(point.variables, values, strict=True))))
+        point, owner, _, variables = stops[-1]
+        for name in [name for name in variables if name not in point.definition.own and not name.startswith("#")]:
+            if (value := variables.pop(name)) is not NOTHING or name in version.deletable:
+                homes.home_of(owner, name).set(value)
+        return stops
+
+    @property
+    def to_mute(self) -> int | None:
+        return address - ctypes.addressof(self.context) if (address := self[TO_MUTE]) else None
+
+    # What native code calls
+
+    def fetch(self, number: int) -> Any:
+        found: Any = _Misfit
+        if number < 0:
+            self.began = self.glanced = perf_counter()
+            self.core_seconds = self.began - self.core_seconds if number == functions.ENDING else self.began
+            return None
+        if number == len(self.version.inputs):
+            return None if self.is_arranged_as_before() else _Misfit
+        fetch, holder, keys = self.version.inputs[number]
+        with suppress(Exception):
+            found = fetch(self.held[holder], *keys)
+        self.kept.append(found)
+        return found
+
+    def is_arranged_as_before(self) -> bool:
+        version, held = self.version, self.held
+        if any(held[index] is None for index in version.likenesses):
+            return False
+        self.homes = [homes.home_of(held[owner], name) for owner, name in version.routes]
+        first: dict[Any, int] = {}
+        for owner, name, line in version.step_lines:
+            self.callers.append(
+                FunctionType(_caller(held[owner].__code__.co_filename, name, line), held[owner].__globals__)
+            )
+        return version.sharing == [first.setdefault(home.key, number) for number, home in enumerate(self.homes)]
+
+    def match(self, index: int, thing: Any) -> None:
+        is_free = self.held[index] is None and not any(each is thing for each in self.held)
+        if is_free and likeness(thing) == self.version.likenesses[index]:
+            self.held[index] = thing
+
+    def poll(self) -> bool:
+        if (now := perf_counter()) - self.glanced > _GLANCE_SECONDS:
+            self.glanced = now
+            if self.is_watched or _others_run_users_code():
+                return True
+            if now - self.began > _LONGEST_STAY and not self.version.has_containers:
+                self[cpython.IS_DUE] = 1
+        return bool(self.signals)
+
+    def hear(self, number: int, where: FrameType | None) -> None:
+        if self[calls.IS_IN_STEP]:
+            self.handler(number, where)
+        else:
+            self.signals.append(number)
+
+
+def _others_run_users_code() -> bool:
+    """Such a thread may be waiting for a variable to change, or be changing one."""
+    own = threading.get_ident()
+    stacks = (walk_stack(top) for thread, top in sys._current_frames().items() if thread != own)
+    return any(sources.is_users_file(each.f_code.co_filename) for stack in stacks for each, _ in stack)
+
+
+_CALLER = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
+
+
+@lru_cache(maxsize=1024)
+def _caller(filename: str, name: str, line: int) -> CodeType:
+    return _CALLER.replace(co_filename=filename, co_name=name, co_firstlineno=line)

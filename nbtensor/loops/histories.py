@@ -1,0 +1,102 @@
+"""What is remembered of a loop from one execution to the next, and so when compiling it is worth the wait.
+
+Native code gives the same bits as Python, so here the clock may decide.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from nbtensor.capture.loops import names
+from nbtensor.capture.loops.written import Written
+from nbtensor.loops import definitions
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.translation.unit import Lessons, Point
+from nbtensor.loops.values.arrays import TINY
+from nbtensor.loops.versions import Version
+
+WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
+WORTH_JOINING = 0.001  # the same, when a cell runs again and its other loops are native already
+MOST_VERSIONS = 6
+_FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
+_PENALTY = 20  # seconds in Python for each that was lost beyond that
+
+
+@dataclass(eq=False)
+class History:
+    loop: Written
+    versions: list[Version] = field(default_factory=list)
+    lessons: Lessons = field(default_factory=Lessons)
+    surprises: Counter[Point] = field(default_factory=Counter)
+    unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording found nothing to do
+    obstacle: tuple[int, str] | None = None
+    first_run: int | None = None
+    attempts: int = 0
+    is_outdated: bool = False  # it has learnt something since it was last compiled
+    seconds_in_python: float = 0.0  # since the last attempt
+    seconds_a_pass: float = 0.0  # in Python
+    credit: float = _FIRST_CREDIT
+    debt: float = 0.0  # seconds that it must spend in Python before it is entered again
+
+    @cached_property
+    def definition(self) -> Definition:
+        return definitions.of_loop(self.loop.node, self.loop.place.source, self.loop.place.function)
+
+    @cached_property
+    def mentioned(self) -> list[str]:
+        return list(names.mentioned([self.loop.node]))
+
+    def is_worth_compiling(self, seconds_to_come: float, run: int) -> bool:
+        is_joining = not self.attempts and run != self.first_run and self.loop.place.source in _compiled_sources
+        limit = WORTH_JOINING if is_joining else WORTH_COMPILING * 2 ** max(self.attempts - 1, 0)
+        return self.seconds_in_python + (0 if self.obstacle else seconds_to_come) >= limit * (8 if self.obstacle else 1)
+
+    def note_attempt(self) -> None:
+        self.attempts, self.seconds_in_python, self.is_outdated = self.attempts + 1, 0.0, False
+
+    def add(self, version: Version) -> None:
+        self.versions, self.obstacle = [version, *self.versions[: MOST_VERSIONS - 1]], None
+        self.credit, self.debt = _FIRST_CREDIT, 0.0
+        _compiled_sources[self.loop.place.source] = self
+
+    def note_python(self, seconds: float) -> None:
+        self.seconds_in_python += seconds
+        self.debt = max(self.debt - seconds, 0.0)
+
+    def note_entry(self, seconds: float, core_seconds: float, passes: int) -> None:
+        self.credit = min(self.credit + max(passes * self.seconds_a_pass, 3 * core_seconds) - seconds, _MOST_CREDIT)
+        if self.credit < 0:
+            self.debt, self.credit = -self.credit * _PENALTY, 0.0
+
+    def learn(self, point: Point, results: tuple[Any, ...]) -> None:
+        if results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
+            samples.append(_miniature(results[0]))
+            self.is_outdated = True
+        elif point.may_overflow and point.statement not in self.lessons.wide:
+            self.surprises[point] += 1
+            if self.surprises[point] > 3:
+                self.lessons.wide.add(point.statement)
+                self.is_outdated = True
+
+
+_compiled_sources: WeakValueDictionary[str, History] = WeakValueDictionary()
+history_of = lru_cache(maxsize=512)(History)
+
+
+def _miniature(thing: Any) -> Any:
+    """Something small of the same kind."""
+    if type(thing) is np.ndarray:
+        small = np.zeros([min(length, TINY + 1) for length in thing.shape], thing.dtype)
+        small = small if not thing.ndim or thing.strides[-1] == thing.itemsize else np.repeat(small, 2, -1)[..., ::2]
+        small.flags.writeable = thing.flags.writeable
+        return small
+    if type(thing) is tuple or type(thing) is list:
+        return type(thing)(map(_miniature, thing[:64]))
+    return thing[:1] if type(thing) in (str, bytes) else thing

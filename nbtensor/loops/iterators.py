@@ -1,0 +1,101 @@
+"""Python's side of a native loop's items: takes an iterator apart on entry, and makes one for the rest at an exit."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import length_hint
+from types import BuiltinFunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+__tracebackhide__ = True
+
+
+def onwards(sequence: Any, index: int) -> Iterator[Any]:
+    iterator = iter(sequence)
+    if index and isinstance(sequence, range | deque):
+        return advanced(iterator, index)
+    if index:
+        iterator.__setstate__(index)
+    return iterator  # type: ignore[no-any-return]
+
+
+def backwards(sequence: Any, index: int) -> Iterator[Any]:
+    iterator: Any = reversed(sequence)
+    iterator.__setstate__(index)
+    return iterator if index < len(sequence) else iter(())
+
+
+def walking(table: Any, view: str, index: int, length: int) -> Iterator[Any]:
+    """For a dict, a set or a deque that had that length when the loop began."""
+    if len(table) == length:
+        return advanced(iter(getattr(table, view)() if view else table), index)
+    like: Any = deque([0]) if isinstance(table, deque) else {0} if isinstance(table, set) else {0: 0}
+    failing = islice(like, None)  # which raises Python's own error
+    like.clear()
+    return failing
+
+
+WRAPPERS = (enumerate, zip)
+STATEFUL = (onwards, backwards, walking, *WRAPPERS)
+
+_RANGE = type(iter(range(0)))
+_ONWARDS = {type(iter(each)) for each in ([0], (0,), "", "é", b"", np.empty(0))}
+_BACKWARDS = {type(reversed([])), reversed}
+_VIEWS = {type(iter(getattr({}, view)())): view for view in ("keys", "values", "items")}
+_VIEWS |= {type(iter(set())): "", type(iter(deque())): ""}
+
+
+def taken_apart(thing: Any) -> tuple[Any, ...]:
+    """A function and the arguments for which it gives the like of the thing, or None and no arguments."""
+    cls = type(thing)
+    if cls is range or cls is slice:
+        return cls, thing.start, thing.stop, thing.step
+    if cls is MethodType or cls is BuiltinFunctionType:
+        return getattr, thing.__self__, Name(thing.__name__)
+    if cls in _VIEWS:
+        table = next((each for each in gc.get_referents(thing) if isinstance(each, dict | set | deque)), None)
+        left = length_hint(thing)
+        return (walking, table, Name(_VIEWS[cls]), len(table) - left, len(table)) if table and left else (None,)
+    if cls in WRAPPERS:
+        _, pieces, *is_strict = thing.__reduce__()
+        return (None,) if is_strict or len(set(map(id, pieces))) < len(pieces) else (cls, *pieces)
+    if cls is _RANGE or cls in _ONWARDS or cls in _BACKWARDS:
+        _, (sequence,), *state = thing.__reduce__()
+        if cls is _RANGE:
+            return taken_apart(sequence[state[0] or 0 :])
+        if state:
+            return onwards if cls in _ONWARDS else backwards, sequence, state[0]
+    return (None,)
+
+
+class Name(str):
+    """The name of an attribute, which native code is compiled for. Equal ones are one object."""
+
+    _made: dict[str, Name] = {}  # noqa: RUF012
+
+    def __new__(cls, text: str) -> Name:
+        return cls._made.get(text) or cls._made.setdefault(text, super().__new__(cls, text))
+
+
+def advanced(iterable: Iterable[Any], count: int, is_private: bool = True) -> Iterator[Any]:
+    """The items after that many. Only an iterator that nobody else holds may be replaced by another."""
+    iterator: Any = iter(iterable)
+    maker, *pieces = taken_apart(iterator) if count else (None,)
+    if maker is range:
+        iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
+    elif maker is onwards or maker is backwards:
+        iterator.__setstate__(pieces[1] + (count if maker is onwards else -count))
+    elif maker is enumerate and is_private:
+        return enumerate(advanced(pieces[0], count), pieces[1] + count)
+    elif maker is zip and is_private:
+        return zip(*(advanced(piece, count) for piece in pieces), strict=False)
+    elif maker is None and count and is_private:
+        return islice(iterator, count, None)
+    else:
+        next(islice(iterator, count, count), None)
+    return iterator  # type: ignore[no-any-return]

@@ -1,0 +1,18 @@
+"""What Python's operators and functions mean for native values. Importing a module here enters its rules."""
+
+from nbtensor.loops.operations import (  # noqa: F401
+    arithmetic,
+    building,
+    complex_numbers,
+    conversions,
+    draws,
+    heaps,
+    indexing,
+    mappings,
+    maths,
+    sequences,
+    strings,
+)
+from nbtensor.loops.operations.calling import apply, do
+
+__all__ = ["apply", "do"]

@@ -1,0 +1,238 @@
+"""Attributes, and the user's classes: their methods, properties, operators and constructors."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture import sources
+from nbtensor.capture.expressions import IN_PLACE, OPERATORS
+from nbtensor.loops import code
+from nbtensor.loops.iterators import Name
+from nbtensor.loops.operations import library
+from nbtensor.loops.operations.rules import natively
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Merge, Mixed, Value, split
+from nbtensor.loops.values.known import NONE, Known, is_users, known
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, literal, number
+from nbtensor.loops.values.records import Record
+from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
+from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
+
+_OF_CONSTANTS = ("math", "cmath", "numpy")
+_SPECIAL = {
+    function: f"__{function.__name__.strip('_')}__"
+    for function in (*OPERATORS.values(), *IN_PLACE.values(), operator.getitem, operator.call, len, abs)
+}
+_WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items()}
+
+
+def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | None = None) -> Value:
+    match holder, name:
+        case Mixed(), _:
+            return split(holder, lambda option: get(option, name, read_variable))
+        case Known(ModuleType() as module), _ if read_variable and sources.is_users_module(module):
+            return read_variable(name, module)
+        case Known(thing), _ if isinstance(thing, ModuleType | type | np.dtype) and hasattr(thing, name):
+            is_constant = getattr(thing, "__name__", "") in _OF_CONSTANTS and type(getattr(thing, name)) in KINDS
+            return literal(getattr(thing, name)) if is_constant else here().fetched(getattr, thing, name)
+        case Tuple(), _ if name in getattr(holder.maker, "_fields", ()):
+            return holder.items[int(holder.maker._fields.index(name))]
+        case _ if has_users_class(holder):
+            return _of_instance(holder, name)
+        case Array(), "shape":
+            return new_tuple(*map(number, holder.shape))
+        case Array(), "size" | "ndim":
+            return number(holder.size if name == "size" else holder.ndim)
+        case Array(), "dtype":
+            return known(holder.dtype)
+        case Array(), "T":
+            return holder.view(0, holder.shape[::-1], holder.strides[::-1])
+        case Complex(), "real" | "imag":
+            return number(holder.components[name == "imag"], holder.is_numpy)
+        case Number(), "real" | "imag" if not holder.dtype.is_bool:
+            return holder if name == "real" else number(holder.value.like(0), holder.is_numpy)
+        case _ if callable(getattr(holder.cls, name, None)):
+            return Made((holder, known(Name(name))), getattr)
+    return library.step(known(getattr), [holder, known(Name(name))], {})
+
+
+def is_method(function: Value, name: str) -> bool:
+    return isinstance(function, Made) and function.maker is getattr and function.items[1] == known(Name(name))
+
+
+def has_users_class(value: Value) -> bool:
+    return (isinstance(value, Record) and value.cls is not dict) or (
+        isinstance(value, Tuple) and value.maker is not tuple
+    )
+
+
+def defines(cls: type, *names: str) -> bool:
+    return any(_in_class(cls, name)[0] != "nothing" for name in names)
+
+
+def _in_class(cls: type, name: str) -> tuple[str, Any]:
+    """What sort of thing the class has by that name, and the thing."""
+    found = here().fetched(_look_in_class, cls, name)
+    assert isinstance(found, Tuple) and isinstance(found.items[0], Known)
+    return found.items[0].thing, found.items[1]
+
+
+def _look_in_class(cls: type, name: str) -> tuple[Name, Any]:
+    match next((vars(base)[name] for base in cls.__mro__[:-1] if name in vars(base)), dataclasses.MISSING):
+        case dataclasses.MISSING | MemberDescriptorType():
+            return Name("nothing"), None
+        case FunctionType() as function:
+            return Name("method" if is_users(function) else "unknown"), function if is_users(function) else None
+        case property(fget=FunctionType() as function) if is_users(function):
+            return Name("property"), function
+        case staticmethod(__func__=function):
+            return Name("value"), function
+        case thing:
+            return (Name("unknown"), None) if hasattr(type(thing), "__get__") else (Name("value"), thing)
+    raise AssertionError
+
+
+def _of_instance(holder: Value, name: str) -> Value:
+    sort, found = _in_class(holder.cls, name)
+    if sort == "property":
+        return here().call(found.thing, [holder], {})
+    if sort == "method" and not (isinstance(holder, Record) and holder.group.may_have(name)):
+        return Made((holder, known(Name(name))), getattr)
+    if sort not in ("nothing", "value") or not isinstance(holder, Record):
+        raise UnsupportedError(f"`.{name}` of {holder}")
+    if sort == "nothing":
+        require(holder.is_set(name))
+        return holder.read(name)
+    if not holder.group.may_have(name):
+        require(code.not_(holder.is_set(name)))
+        return found  # type: ignore[no-any-return]
+    result = Merge()
+    result.put(found)
+    with code.when(holder.is_set(name)):
+        result.put(holder.read(name))
+    return result.get()
+
+
+def put(holder: Value, name: str, value: Value) -> Value:
+    if isinstance(holder, Mixed):
+        return split(holder, lambda option: put(option, name, value))
+    if not (isinstance(holder, Record) and has_users_class(holder)) or not _can_set(holder.cls, name):
+        raise UnsupportedError(f"a store to `.{name}` of {holder}")
+    value = holder.admitted(name, value)
+    here().effect()
+    holder.write(name, value)
+    return NONE
+
+
+def _can_set(cls: type, name: str) -> bool:
+    has_place = bool(cls.__dictoffset__) or isinstance(getattr(cls, name, None), MemberDescriptorType)
+    is_generic = not is_users(cls) or _in_class(cls, "__setattr__")[0] == "nothing"
+    return has_place and is_generic and _in_class(cls, name)[0] in ("nothing", "value")
+
+
+def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    sort, found = _in_class(holder.cls, name)
+    if sort != "method":
+        raise UnsupportedError(f"{holder.cls.__name__}.{name}()")
+    return here().call(found.thing, [holder, *args], kwargs)
+
+
+def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+    """An operator on an instance, where Python would ask one method only."""
+    if not (function.__hash__ and function in _SPECIAL and any(map(has_users_class, args))) or any(
+        isinstance(arg, Mixed) for arg in args
+    ):
+        return None
+    name, (holder, *others) = _SPECIAL[function], args
+    if function in _WITHOUT_I and not (has_users_class(holder) and _in_class(holder.cls, name)[0] == "method"):
+        name = _SPECIAL[_WITHOUT_I[function]]
+    if isinstance(holder, Number) and not holder.is_numpy.highest:
+        name, holder, others = f"__r{name[2:]}", others[0], [holder]
+    if not has_users_class(holder) or any(
+        other.cls is not holder.cls and issubclass(other.cls, holder.cls) for other in others
+    ):
+        return None
+    sort, found = _in_class(holder.cls, name)
+    if sort != "method" or function is len or "NotImplemented" in found.thing.__code__.co_names:
+        return None
+    return here().call(found.thing, [holder, *others], kwargs)
+
+
+def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if is_named_tuple(cls):
+        return new_tuple(*_fields_given(cls, cls._fields, args, kwargs).values(), maker=cls)  # type: ignore[attr-defined]
+    if not is_plain_class(cls) or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
+        raise UnsupportedError(f"making a {cls.__name__}")
+    record, (sort, initialiser) = Record(here().form(cls)), _in_class(cls, "__init__")
+    names = here().fetched(_dataclass_fields, cls)
+    if isinstance(names, Known) and names.thing:
+        values = {
+            name: record.admitted(name, value)
+            for name, value in _fields_given(cls, names.thing.split(), args, kwargs).items()
+        }
+        record = record.new()
+        for name, value in values.items():
+            record.write(name, value)
+        if _in_class(cls, "__post_init__")[0] == "method":
+            here().call(_in_class(cls, "__post_init__")[1].thing, [record], {}, instead=record)
+        return record
+    if sort != "method" and (sort != "nothing" or args or kwargs):
+        raise UnsupportedError(f"making a {cls.__name__}")
+    record = record.new()
+    if sort == "method":
+        here().call(initialiser.thing, [record, *args], kwargs, instead=record)
+    return record
+
+
+def _dataclass_fields(cls: type) -> Name | None:
+    """Their names, if `dataclass` wrote an `__init__` that only stores them."""
+    initialiser = vars(cls).get("__init__")
+    if not dataclasses.is_dataclass(cls) or initialiser is None or initialiser.__code__.co_filename != "<string>":
+        return None
+    fields = dataclasses.fields(cls)
+    is_simple = (
+        tuple(each.name for each in fields) == initialiser.__code__.co_varnames[1 : initialiser.__code__.co_argcount]
+    )
+    is_generic = cls.__setattr__ is object.__setattr__ or vars(cls)["__dataclass_params__"].frozen
+    return Name(" ".join(each.name for each in fields)) if is_simple and is_generic else None
+
+
+def _fields_given(
+    cls: type, names: Sequence[str], args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> dict[str, Value]:
+    given = dict(zip(names, args, strict=False))
+    if len(args) > len(names) or given.keys() & kwargs or not set(names).issuperset(kwargs):
+        raise UnsupportedError(f"these arguments of {cls.__name__}()")
+    given |= kwargs
+    return {name: given.get(name) or _default(cls, name) for name in names}
+
+
+def _default(cls: type, name: str) -> Value:
+    found = here().fetched(_look_for_default, cls, name)
+    assert isinstance(found, Tuple)
+    factory, value = found.items
+    return value if factory == NONE else here().within(name, lambda: natively(factory.thing))  # type: ignore[attr-defined]
+
+
+def _look_for_default(cls: Any, name: str) -> tuple[Any, Any]:
+    field = getattr(cls, "__dataclass_fields__", {}).get(name)
+    value = field.default if field else cls._field_defaults.get(name, dataclasses.MISSING)
+    if field and field.default_factory is not dataclasses.MISSING:
+        return field.default_factory, None
+    if value is dataclasses.MISSING:
+        raise UnsupportedError(f"a call of {cls.__name__}() without `{name}`")
+    return None, value
+
+
+def keywords_in(value: Value) -> dict[str, Value]:
+    if not (isinstance(value, Record) and value.cls is dict):
+        raise UnsupportedError(f"`**` of {value}")
+    return {name: value.read(name) for name in value.group.keys}

@@ -1,0 +1,45 @@
+"""Decides how a call is made: by a rule, as a function of the user's, or as a step that Python makes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nbtensor.loops.operations import attributes, library
+from nbtensor.loops.operations.rules import by_rule, split_up
+from nbtensor.loops.scope import here
+from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops.values.known import Known, is_users, known
+from nbtensor.loops.values.tuples import Lambda, Made
+
+
+def do(function: Any, *args: Value) -> Value:
+    return apply(known(function), args, {})
+
+
+def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    match function:
+        case Mixed():
+            return split(function, lambda option: apply(option, args, kwargs))
+        case Lambda():
+            return here().call(function, args, kwargs)
+        case Made((Mixed() as holder, name)) if function.maker is getattr:
+            return split(holder, lambda option: apply(Made((option, name), getattr), args, kwargs))
+        case Made((holder, Known(name))) if function.maker is getattr:
+            if attributes.has_users_class(holder):
+                return attributes.call_method(holder, name, args, kwargs)
+            found = by_rule(getattr(holder.cls, name, None), [holder, *args], kwargs)
+        case Known(thing) if is_users(thing):
+            return (
+                attributes.construct(thing, args, kwargs)
+                if isinstance(thing, type)
+                else here().call(thing, args, kwargs)
+            )
+        case Known(thing):
+            found = by_rule(thing, args, kwargs) or attributes.by_special_method(thing, args, kwargs)
+        case _:
+            found = attributes.by_special_method(operator.call, [function, *args], kwargs)
+    if found is None and not library.takes_anything(function):
+        found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
+    return found or library.step(function, args, kwargs)

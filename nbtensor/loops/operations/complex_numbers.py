@@ -1,0 +1,118 @@
+"""Operators on complex scalars, by the formulas of CPython and of NumPy, which differ in division."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import DOUBLE, all_of, choose, is_finite, not_
+from nbtensor.loops.operations.promotion import by_origin, converted, promoted
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.numbers import Complex, Number, Origin, Scalar, complex_number, number
+
+Pair = tuple[UOp, UOp]
+
+ZERO = UOp.const(0, DOUBLE)
+_KEEPS_REALS_REAL = sys.version_info >= (3, 14)  # before, a real operand is given an imaginary zero
+
+
+def pair_of(value: Scalar) -> Pair:
+    return (converted(value, DOUBLE), ZERO) if isinstance(value, Number) else (value.components[0], value.components[1])
+
+
+def times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def over(a: Pair, b: Pair, is_numpy: bool) -> Pair:
+    """Smith's method."""
+    is_flat = abs(b[0]) >= abs(b[1])
+    large, small = choose(is_flat, *b), choose(is_flat, *b[::-1])
+    ratio = small / large
+    size = large + small * ratio
+    real = choose(is_flat, a[0] + a[1] * ratio, a[0] * ratio + a[1])
+    imaginary = choose(is_flat, a[1] - a[0] * ratio, a[1] * ratio - a[0])
+    return (real * (1 / size), imaginary * (1 / size)) if is_numpy else (real / size, imaginary / size)
+
+
+@does(operator.add, operator.sub, operator.mul, operator.truediv)
+def _binary(function: Any, first: Scalar, second: Scalar) -> Value:
+    def work(kind: Scalar, x: Scalar, y: Scalar) -> Value:
+        is_mixed = _KEEPS_REALS_REAL and kind.origin is not Origin.NUMPY and type(x) is not type(y)
+        if not isinstance(kind, Complex) or (is_mixed and function is operator.truediv and isinstance(x, Number)):
+            raise UnsupportedError("these operands")
+        if kind.origin is Origin.EITHER and (is_mixed or function is operator.truediv):
+            return by_origin((x, y), lambda *pure: _binary(function, *pure))
+        a, b = pair_of(x), pair_of(y)
+        if is_mixed:
+            result = _with_a_real(function, a, b, isinstance(x, Number))
+        elif function is operator.truediv:
+            result = over(a, b, kind.origin is Origin.NUMPY)
+        else:
+            result = times(a, b) if function is operator.mul else (function(a[0], b[0]), function(a[1], b[1]))
+        if function is operator.truediv or (function is operator.mul and _KEEPS_REALS_REAL):
+            require(all_of(*map(is_finite, result), abs(b[0]) < 1e300, abs(b[1]) < 1e300))
+        for index, component in enumerate(result):
+            operands = (*a, *b) if function is operator.mul else (a[index], b[index])
+            here().checks.suspect(component, operands, kind.is_numpy, spreads=len(operands))
+        return complex_number(*result, kind.is_numpy)
+
+    if isinstance(first, Number) and isinstance(second, Number):
+        raise UnsupportedError("real operands")
+    return promoted(function, (first, second), work)
+
+
+def _with_a_real(function: Any, a: Pair, b: Pair, is_first_real: bool) -> Pair:
+    if function in (operator.add, operator.sub):
+        return function(a[0], b[0]), a[1] if not is_first_real else b[1] if function is operator.add else -b[1]
+    return (a[0] * b[0], a[0] * b[1]) if is_first_real else (function(a[0], b[0]), function(a[1], b[0]))
+
+
+@does(operator.pow)
+def _power(base: Complex, exponent: Number) -> Value:
+    if base.origin is Origin.EITHER:
+        return by_origin((base, exponent), _power)
+    n = exponent.literal
+    if exponent.origin is not Origin.PYTHON or n not in range(2, 4 if base.origin is Origin.NUMPY else 17):
+        raise UnsupportedError("this power of a complex number")
+    square, n = pair_of(base), int(n)
+    if base.origin is Origin.NUMPY:
+        require(square[0].ne(0) | square[1].ne(0))
+        result = times(square, square) if n == 2 else times(square, times(square, square))
+    else:
+        result = ZERO.like(1), ZERO
+        for bit in range(n.bit_length()):
+            result, square = times(result, square) if n >> bit & 1 else result, times(square, square)
+    require(all_of(*map(is_finite, result)))
+    return complex_number(*result, base.is_numpy)
+
+
+@does(operator.neg, operator.pos, complex.conjugate, Complex(DOUBLE, Origin.NUMPY).cls.conjugate)  # type: ignore[attr-defined]
+def _unary(function: Any, value: Complex) -> Value:
+    real, imaginary = value.components
+    return (
+        value
+        if function is operator.pos
+        else complex_number(-real if function is operator.neg else real, -imaginary, value.is_numpy)
+    )
+
+
+@does(abs)
+def _magnitude(value: Complex) -> Value:
+    result = code.call(DOUBLE, "hypot", *value.components, is_pure=True)
+    return number(here().checks.suspect(result, value.components, value.is_numpy, not_(value.is_numpy)), value.is_numpy)
+
+
+@does(complex)
+def _complex(real: Number, imag: Number | None = None) -> Value:
+    return complex_number(converted(real, DOUBLE), converted(imag, DOUBLE) if imag else ZERO)
+
+
+@does(complex)
+def _same(value: Complex) -> Value:
+    return complex_number(*value.components)

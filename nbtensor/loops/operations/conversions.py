@@ -1,0 +1,70 @@
+"""From one class of number to another: by calling the class, by rounding, or by storing in an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import DType, Ops, UOp
+from nbtensor.loops.code import DOUBLE, TRUE, WORD
+from nbtensor.loops.operations.complex_numbers import pair_of
+from nbtensor.loops.operations.promotion import converted, integer
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, number
+
+_ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", round: "rint", int: None, math.trunc: None}
+
+
+def truncated(value: UOp, dtype: DType) -> UOp:
+    lowest, highest = dtype.limits
+    value = value.cast(DOUBLE)
+    require((value >= lowest) & (value < highest + 1))
+    return value.cast(dtype)
+
+
+def as_element(value: Value, kind: Scalar) -> tuple[UOp, ...]:
+    """The components that `array[i] = value` stores."""
+    if isinstance(kind, Complex) and isinstance(value, Scalar):
+        return pair_of(value)
+    if not isinstance(value, Number):
+        raise UnsupportedError(f"{value} as an element of {kind}")
+    is_cut = value.dtype.is_float and kind.dtype.is_int
+    return (truncated(value.value, kind.dtype) if is_cut else converted(value, kind.dtype),)
+
+
+@does(*_ROUNDINGS)
+def _rounded(function: Any, value: Number) -> Value:
+    if value.dtype.is_float and (function is not math.trunc or value.dtype is DOUBLE):
+        rounding = _ROUNDINGS[function]
+        return number(truncated(value.value.math(rounding) if rounding else value.value.alu(Ops.TRUNC), WORD))
+    if function is not int and value.origin is not Origin.PYTHON:
+        raise UnsupportedError("rounding one of NumPy's integers")
+    return integer(value.value)
+
+
+@does(float)
+def _float(value: Number) -> Value:
+    return number(converted(value, DOUBLE))
+
+
+@does(*(cls for cls in KINDS if issubclass(cls, np.generic)))
+def _numpy_scalar(function: Any, value: Scalar) -> Value:
+    kind = KINDS[function]
+    if isinstance(value, Number) and value.origin is Origin.NUMPY and value.dtype.is_int and kind.dtype.is_int:
+        return number(value.value.cast(kind.dtype), TRUE)  # this wraps, unlike a store
+    return type(kind)(kind.dtype, Origin.NUMPY, as_element(value, kind))
+
+
+@does(*(cls.item for cls in KINDS if issubclass(cls, np.generic)))
+def _item(value: Number) -> Value:
+    if value.origin is not Origin.NUMPY:
+        raise UnsupportedError("item")
+    return (
+        integer(value.value)
+        if value.dtype.is_int
+        else number(value.value.cast(DOUBLE) if value.dtype.is_float else value.value)
+    )

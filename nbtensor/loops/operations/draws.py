@@ -1,0 +1,338 @@
+"""Random numbers: the same values as NumPy's and Python's generators give, from the same state."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import random
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import DType, UOp, dtypes
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, routine, when, word
+from nbtensor.loops.operations.indexing import is_integer, parts_of
+from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
+from nbtensor.loops.operations.promotion import as_index, converted
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values import generators
+from nbtensor.loops.values.arrays import Array, new_array
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.generators import Generator
+from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import Number, Origin, number
+from nbtensor.loops.values.tuples import new_tuple
+
+New, Old, Plain = np.random.Generator, np.random.RandomState, random.Random
+
+STATE = "random state"
+ZERO, ONE = number(UOp.const(0, DOUBLE)), number(UOp.const(1, DOUBLE))
+U32 = dtypes.uint32
+
+
+def _in_c(name: str, x: UOp) -> UOp:
+    return code.call(DOUBLE, name, x, is_pure=True)
+
+
+# NumPy
+
+
+@cache
+def _address(name: str) -> int:
+    try:
+        return ctypes.cast(getattr(ctypes.CDLL(np.random._generator.__file__), name), ctypes.c_void_p).value or 0
+    except (OSError, AttributeError):
+        raise UnsupportedError(name) from None
+
+
+def _exported(name: str, result: DType | None, source: Generator, *arguments: code.Int) -> Callable[[], UOp]:
+    code.symbol(name := f"random_{name}", _address(name))
+    return lambda: code.call(result, name, source.bits, *arguments)
+
+
+def _uniform(source: Generator) -> UOp:
+    return code.call(DOUBLE, code.load(WORD, source.bits, 24, STATE), code.load(WORD, source.bits, 0, STATE))
+
+
+def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: UOp = FALSE) -> Value:
+    """An array has the values that as many single draws would give."""
+    if size is None or size == NONE:
+        here().effect()
+        return number(draw(), is_numpy)
+    if not (parts_of(size) and all(map(is_integer, parts_of(size)))):
+        raise UnsupportedError("this size")
+    array = new_array(dtype.numpy, [as_index(length) for length in parts_of(size)])
+    here().effect()
+    with code.counting(array.size) as index:
+        array.write(index * 8, [draw()])
+    here().spend(array.size)
+    return array
+
+
+def _positive(*values: Any) -> list[UOp]:
+    floats = [converted(value, DOUBLE) for value in values]
+    require(all_of(*((each > 0) & is_finite(each) for each in floats)))
+    return floats
+
+
+@does(New.random, Old.random, Old.random_sample)
+def _random(source: Generator, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, lambda: _uniform(source))
+
+
+@does(Old.rand, Old.randn)
+def _by_lengths(function: Any, source: Generator, *lengths: Number) -> Value:
+    return (_random if function is Old.rand else _standard_normal)(source, new_tuple(*lengths) if lengths else None)
+
+
+@does(New.uniform, Old.uniform)
+def _between(source: Generator, low: Number = ZERO, high: Number = ONE, size: Value | None = None) -> Value:
+    lowest = converted(low, DOUBLE)
+    span = converted(high, DOUBLE) - lowest
+    require(is_finite(span) & (span > 0))
+    return _drawn(size, DOUBLE, _exported("uniform", DOUBLE, source, lowest, span))
+
+
+def _gaussian(source: Generator) -> Callable[[], UOp]:
+    return _exported("standard_normal", DOUBLE, source) if source.of is New else lambda: _by_polar_method(source)
+
+
+@routine("apart")
+def _by_polar_method(source: Generator) -> UOp:
+    """RandomState makes two at a time, and keeps one."""
+    has_spare, spare = (
+        code.Member(generators.HAS_SPARE_NORMAL, STATE, INT),
+        code.Member(generators.SPARE_NORMAL, STATE, DOUBLE),
+    )
+    result = Slot(spare[source.bits])
+    spare[source.bits] = 0
+    with when((had := has_spare[source.bits]).eq(0)), code.block(repeats=True) as trying:
+        x, y = _uniform(source) * 2 - 1, _uniform(source) * 2 - 1
+        square = x * x + y * y
+        with when((square < 1) & square.ne(0)):
+            factor = (_in_c("log", square) * -2 / square).sqrt()
+            spare[source.bits] = factor * x
+            result.set(factor * y)
+            code.jump(trying)
+    has_spare[source.bits] = had.eq(0).cast(INT)
+    return result.get()
+
+
+@does(New.standard_normal, Old.standard_normal)
+def _standard_normal(source: Generator, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, _gaussian(source))
+
+
+@does(New.normal, Old.normal)
+def _normal(source: Generator, loc: Number = ZERO, scale: Number = ONE, size: Value | None = None) -> Value:
+    mean, spread, draw = converted(loc, DOUBLE), converted(scale, DOUBLE), _gaussian(source)
+    require(spread.bitcast(WORD) >= 0)
+    return _drawn(
+        size,
+        DOUBLE,
+        _exported("normal", DOUBLE, source, mean, spread) if source.of is New else lambda: mean + spread * draw(),
+    )
+
+
+@does(New.exponential, Old.exponential)
+def _exponential(source: Generator, scale: Number = ONE, size: Value | None = None) -> Value:
+    (mean,) = _positive(scale)
+    draw = (
+        _exported("exponential", DOUBLE, source, mean)
+        if source.of is New
+        else lambda: mean * -_in_c("log", 1 - _uniform(source))
+    )
+    return _drawn(size, DOUBLE, draw)
+
+
+@does(New.standard_exponential, Old.standard_exponential)
+def _standard_exponential(source: Generator, size: Value | None = None) -> Value:
+    return _exponential(source, size=size)
+
+
+@does(New.poisson, Old.poisson)
+def _poisson(source: Generator, lam: Number, size: Value | None = None) -> Value:
+    require(((rate := converted(lam, DOUBLE)) >= 0) & (rate < 1e9))
+    return _drawn(size, _whole_type(source, size), _exported("poisson", WORD, source, rate))
+
+
+@does(New.binomial)
+def _binomial(source: Generator, n: Number, p: Number, size: Value | None = None) -> Value:
+    trials, chance = as_index(n), converted(p, DOUBLE)
+    require(all_of(trials >= 0, chance >= 0, chance <= 1))
+    return _drawn(size, WORD, _exported("binomial", WORD, source, chance, trials, code.in_context("binomial", 256)))
+
+
+@does(New.gamma)
+def _gamma(source: Generator, shape: Number, scale: Number = ONE, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, _exported("gamma", DOUBLE, source, *_positive(shape, scale)))
+
+
+@does(New.beta)
+def _beta(source: Generator, a: Number, b: Number, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, _exported("beta", DOUBLE, source, *_positive(a, b)))
+
+
+@does(New.lognormal)
+def _lognormal(source: Generator, mean: Number = ZERO, sigma: Number = ONE, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, _exported("lognormal", DOUBLE, source, converted(mean, DOUBLE), *_positive(sigma)))
+
+
+def _whole_type(source: Generator, size: Value | None) -> DType:
+    if source.of is Old and size and np.dtype("long").itemsize != 8:
+        raise UnsupportedError("32-bit integers")
+    return WORD
+
+
+def _below(source: Generator, low: UOp, high: UOp) -> Callable[[], UOp]:
+    require(all_of(low < high, *([low >= -(1 << 31), high <= 1 << 31] if source.of is Old else [])))
+    place = code.on_stack(8)
+    fill = _exported(
+        "bounded_uint64_fill", None, source, low, high - low - 1, 1, UOp.const(source.of is Old, INT), place
+    )
+    return lambda: (fill(), code.bounded(code.load(WORD, place, 0, "stack"), low.lowest, high.highest - 1))[1]
+
+
+@does(New.integers, Old.randint)
+def _integers(source: Generator, low: Number, high: Number | None = None, size: Value | None = None) -> Value:
+    draw = _below(source, *((as_index(low), as_index(high)) if high else (NULL, as_index(low))))
+    return _drawn(size, _whole_type(source, size), draw, TRUE if source.of is New else FALSE)
+
+
+@does(New.choice, Old.choice)
+def _choice(source: Generator, a: Array | List) -> Value:
+    kind = a.element if isinstance(a, Array) else a.items.kind
+    if not isinstance(kind, Number) or kind.dtype.bits > 64 or (isinstance(a, Array) and a.ndim > 1):
+        raise UnsupportedError("this choice")
+    draw = _below(source, NULL, length_of(a))
+    here().effect()
+    item = item_of(a, draw())
+    assert isinstance(item, Number)
+    return item.whose(TRUE)
+
+
+# Python's own
+
+
+@routine("hot")
+def _next_word(source: Generator) -> UOp:
+    position = code.Member(generators.TWISTER_POSITION, STATE, INT)
+    with when(position[source.pointer] >= 624, is_rare=True):
+        _twist(source.pointer + generators.TWISTER_WORDS)
+        position[source.pointer] = 0
+    at = position[source.pointer]
+    position[source.pointer] = at + 1
+    y = code.load(U32, source.pointer, word(at) * 4 + generators.TWISTER_WORDS, STATE)
+    y ^= y >> 11
+    y ^= y << 7 & 0x9D2C5680
+    y ^= y << 15 & 0xEFC60000
+    return word(y ^ y >> 18)
+
+
+@routine("apart")
+def _twist(words: UOp) -> None:
+    for start, stop, following, far in ((0, 227, 1, 397), (227, 623, 1, -227), (623, 624, -623, -227)):
+        with code.counting(stop, start) as index:
+            own, after, other = (code.load(U32, words, (index + n) * 4, STATE) for n in (0, following, far))
+            y = own & 0x80000000 | after & 0x7FFFFFFF
+            code.store(other ^ y >> 1 ^ -(y & 1) & 0x9908B0DF, words, index * 4, STATE)
+
+
+def _fraction(source: Generator) -> UOp:
+    return ((_next_word(source) >> 5 << 26) + (_next_word(source) >> 6)).cast(DOUBLE) * 2.0**-53
+
+
+@routine("hot")
+def _less_than(source: Generator, count: UOp) -> UOp:
+    result = Slot(WORD)
+    with code.block(repeats=True) as trying:
+        result.set(_next_word(source) >> count.math("ctlz") - 32)
+        code.jump(trying, result.get() < count)
+    return result.get()
+
+
+def _index_below(source: Generator, count: UOp) -> UOp:
+    require((count > 0) & (count < 1 << 32))
+    here().effect()
+    return code.bounded(_less_than(source, count), 0, min(count.highest, 1 << 32) - 1)
+
+
+def _pythons_own(*values: Number) -> list[UOp]:
+    if any(value.origin is not Origin.PYTHON for value in values):
+        raise UnsupportedError("NumPy's numbers")
+    return [converted(value, DOUBLE) for value in values]
+
+
+@does(Plain.random)
+def _plain_random(source: Generator) -> Value:
+    here().effect()
+    return number(_fraction(source))
+
+
+@does(Plain.uniform)
+def _plain_uniform(source: Generator, a: Number, b: Number) -> Value:
+    low, high = _pythons_own(a, b)
+    require(all_of(*(abs(each) < 2.0**52 for each in (low, high))))
+    here().effect()
+    return number(low + (high - low) * _fraction(source))
+
+
+@does(Plain.expovariate)
+def _plain_exponential(source: Generator, lambd: Number) -> Value:
+    require(((rate := converted(lambd, DOUBLE)) > 1e-300) & UOp.const(lambd.dtype.bits == 64, code.BOOL))
+    here().effect()
+    return number(-_in_c("log", 1 - _fraction(source)) / rate, lambd.is_numpy)
+
+
+@does(Plain.gauss)
+def _plain_normal(source: Generator, mu: Number = ZERO, sigma: Number = ONE) -> Value:
+    mean, spread = _pythons_own(mu, sigma)
+    name = cpython.held("gauss_next")
+    cpython.decref(spare := cpython.api("PyObject_GetAttr", source.pointer, name))
+    here().effect()
+    z, kept = Slot(DOUBLE), Slot(WORD)
+    with code.either(spare.eq(cpython.held(None))) as (has_none, has_one):
+        with has_none:
+            angle, radius = _fraction(source) * math.tau, (_in_c("log", 1 - _fraction(source)) * -2).sqrt()
+            z.set(_in_c("cos", angle) * radius)
+            kept.set(cpython.api("PyFloat_FromDouble", _in_c("sin", angle) * radius))
+        with has_one:
+            z.set(cpython.api("PyFloat_AsDouble", spare, result=DOUBLE))
+            kept.set(cpython.increfed(cpython.held(None)))
+    cpython.api("PyObject_SetAttr", source.pointer, name, kept.get(), result=INT)
+    cpython.decref(kept.get())
+    return number(mean + z.get() * spread)
+
+
+@does(Plain.randrange, Plain.randint)
+def _plain_integer(function: Any, source: Generator, first: Number, second: Number | None = None) -> Value:
+    if function is Plain.randint and not (second and (second.origin is Origin.PYTHON or second.dtype is WORD)):
+        raise UnsupportedError("these arguments")
+    low, high = (as_index(first), as_index(second)) if second else (NULL, as_index(first))
+    require(all_of(*(all_of(each > -(1 << 61), each < 1 << 61) for each in (low, high))))
+    low, high = (code.bounded(each, -(1 << 61), 1 << 61) for each in (low, high))
+    return number(low + _index_below(source, high - low + int(function is Plain.randint)))
+
+
+@does(Plain.choice)
+def _plain_choice(source: Generator, seq: Sequence) -> Value:
+    return item_of(seq, _index_below(source, length_of(seq)))
+
+
+@does(Plain.shuffle)
+def _plain_shuffle(source: Generator, x: List) -> Value:
+    require((length := x.length) < 1 << 32)
+    here().effect()
+    with code.counting(length - 1) as done:
+        last = length - 1 - done
+        chosen = _less_than(source, last + 1)
+        first, second = x.read(last), x.read(chosen)
+        x.write(last, second)
+        x.write(chosen, first)
+    x.touch()
+    return NONE

@@ -1,0 +1,74 @@
+"""Elements and views of arrays."""
+
+from __future__ import annotations
+
+import operator
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import NULL, word
+from nbtensor.loops.operations import slices
+from nbtensor.loops.operations.conversions import as_element
+from nbtensor.loops.operations.promotion import as_index
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, here
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.known import NONE, known
+from nbtensor.loops.values.numbers import Number, Scalar
+from nbtensor.loops.values.tuples import Tuple
+
+ELLIPSIS = known(...)
+
+
+def parts_of(key: Value) -> tuple[Value, ...]:
+    return key.items if isinstance(key, Tuple) else (key,)
+
+
+def is_integer(value: Value) -> bool:
+    return all(isinstance(option, Number) and option.dtype.is_int for option in value.options)
+
+
+def located(array: Array, key: Value) -> tuple[UOp, list[UOp], list[UOp]]:
+    """The offset, shape and strides that a basic index selects."""
+    parts = list(parts_of(key))
+    missing = array.ndim - sum(part not in (NONE, ELLIPSIS) for part in parts)
+    is_basic = all(is_integer(part) or slices.is_slice(part) or part in (NONE, ELLIPSIS) for part in parts)
+    if (
+        not is_basic
+        or missing < 0
+        or parts.count(ELLIPSIS) > min(missing + (len(parts) > array.ndim + 1 or any(map(slices.is_slice, parts))), 1)
+    ):
+        raise UnsupportedError(f"{key} as an index")
+    offset, shape, strides, axes = NULL, [], [], zip(array.shape, array.strides, strict=True)
+    for part in parts if ELLIPSIS in parts else [*parts, ELLIPSIS]:
+        if part == NONE:
+            shape.append(word(1))
+            strides.append(NULL)
+            continue
+        for length, stride in (next(axes) for _ in range(missing if part == ELLIPSIS else 1)):
+            if is_integer(part):
+                offset += slices.checked(as_index(part), length) * stride
+                continue
+            first, count, step = (NULL, length, word(1)) if part == ELLIPSIS else slices.resolved(part, length)
+            is_simple = code.fixed(step) == 1
+            offset += (first if is_simple else code.choose(count > 0, first, 0)) * stride
+            shape.append(count)
+            strides.append(stride if is_simple else code.choose(count > 0, step, 1) * stride)
+    return offset, shape, strides
+
+
+@does(operator.getitem)
+def _get(array: Array, key: Value) -> Value:
+    offset, shape, strides = located(array, key)
+    return array.view(offset, shape, strides) if shape else array.read(offset)
+
+
+@does(operator.setitem)
+def _set(array: Array, key: Value, value: Scalar) -> Value:
+    if not array.is_writable or len(parts_of(key)) != array.ndim or not all(map(is_integer, parts_of(key))):
+        raise UnsupportedError("this store")
+    offset, components = located(array, key)[0], as_element(value, array.element)
+    here().effect()
+    array.write(offset, components)
+    return NONE

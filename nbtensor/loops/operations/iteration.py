@@ -1,0 +1,276 @@
+"""What can be looped over. An iterable is its items by number, so a loop needs only one counter."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.loops import code, iterators
+from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, choose, equal, word
+from nbtensor.loops.iterators import Name, backwards, onwards, walking
+from nbtensor.loops.operations.promotion import as_index
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values import comparing
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Merge, Mixed, Value, split
+from nbtensor.loops.values.known import Known, known
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.records import refuse_as_record
+from nbtensor.loops.values.tables import Table
+from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
+
+Sequence = List | Tuple | Text | Array
+VIEWS = {dict.keys: "keys", dict.values: "values", dict.items: "items"}
+_FAR = 1 << 61  # a range within this cannot overflow
+
+
+@dataclass
+class Items:
+    iterable: Value  # boxed at an exit, to give the items that are left
+    at: Callable[[UOp], Value]
+    count: UOp | None = None
+    more: Callable[[UOp], UOp] | None = None  # for what can change while it is looped over
+
+
+def item_of(sequence: Sequence, index: UOp) -> Value:
+    """The index is in range."""
+    if isinstance(sequence, List):
+        return sequence.read(index)
+    if isinstance(sequence, Text):
+        return sequence.piece(index, word(1)) if sequence.of is str else number(word(sequence.point(index)))
+    if isinstance(sequence, Array):
+        offset = index * sequence.strides[0]
+        return (
+            sequence.read(offset)
+            if sequence.ndim == 1
+            else sequence.view(offset, sequence.shape[1:], sequence.strides[1:])
+        )
+    if (at := code.fixed(index)) is not None and 0 <= at < len(sequence.items):
+        return sequence.items[at]
+    result = Merge()
+    for at, item in enumerate(sequence.items):
+        with code.when(index.eq(at) if at else code.TRUE):
+            result.put(item)
+    return result.get() if sequence.items else Mixed()
+
+
+def length_of(sequence: Sequence) -> UOp:
+    return (
+        word(len(sequence.items))
+        if isinstance(sequence, Tuple)
+        else sequence.shape[0]
+        if isinstance(sequence, Array)
+        else sequence.length
+    )
+
+
+def items_of(value: Value) -> Items:
+    match value:
+        case Table() | List() if value.cls is not list:
+            return items_of(Made((value, known(Name("")), number(0), number(value.length)), walking))
+        case List() | Tuple() | Text() | Array():
+            return replace(_onwards(value, NULL), iterable=value)
+        case Made(parts, maker) if maker is range:
+            start, count, step = range_parts(value)
+            return Items(value, lambda index: number(_in_range(start + index * step, parts)), count)
+        case Made((Made() as inner, _), maker) if maker is onwards:
+            return items_of(inner)
+        case Made((List() | Tuple() | Text() | Array() as sequence, first), maker) if maker is onwards:
+            return replace(_onwards(sequence, _position(first)), iterable=value)
+        case Made((List() | Tuple() | Text() | Array() as sequence, last), maker) if maker is backwards:
+            end = as_index(last)
+            more = (lambda index: end - index < length_of(sequence)) if isinstance(sequence, List) else None
+            return Items(value, lambda index: item_of(sequence, end - index), _position(number(end + 1)), more)
+        case Made((Table() as table,), maker) if maker in VIEWS:
+            return items_of(Made((table, known(Name(VIEWS[maker])), number(0), number(table.length)), walking))
+        case Made((Table() | List() as table, Known(view), first, length), maker) if maker is walking:
+            return _walking(value, table, view, _position(first), _position(length))
+        case Made((inner, start), maker) if maker is enumerate:
+            items, first_count = items_of(inner), _near(as_index(start))
+            at = lambda index: new_tuple(number(first_count + index), items.at(index))  # noqa: E731
+            return replace(items, iterable=Made((items.iterable, start), enumerate), at=at)
+        case Made(parts, maker) if maker is zip and parts:
+            return _zipped([items_of(part) for part in parts])
+    for leaf in value.leaves():
+        refuse_as_record(leaf)
+    raise UnsupportedError(f"a loop over {value}")
+
+
+def _position(value: Value) -> UOp:
+    return code.bounded(as_index(value), *LENGTHS)
+
+
+def _near(value: UOp) -> UOp:
+    require(all_of(value > -_FAR, value < _FAR))
+    return code.bounded(value, -_FAR, _FAR)
+
+
+def _onwards(sequence: Sequence, first: UOp) -> Items:
+    at = lambda index: item_of(sequence, first + index)  # noqa: E731
+    if isinstance(sequence, List):
+        return Items(sequence, at, more=lambda index: first + index < sequence.length)
+    return Items(sequence, at, (length_of(sequence) - first).maximum(0))
+
+
+def _walking(iterable: Value, table: Table | List, view: str, first: UOp, length: UOp) -> Items:
+    row: Table | List = table
+    if isinstance(table, Table) and table.cls is set:  # only Python knows the order
+        found = here().step(known(list), [table], {}, List(list, items=table.keys), is_final=False)
+        assert isinstance(found, List)
+        row = found
+    elif isinstance(table, Table):
+        table.compact()
+    sign = "used" if isinstance(table, Table) else "data"
+    before = table.get(sign)
+
+    def more(index: UOp) -> UOp:
+        require(table.length.eq(length) & table.get(sign).eq(before))
+        return first + index < length
+
+    def at(index: UOp) -> Value:
+        if isinstance(row, List):
+            return row.read(first + index)
+        entry = row.entry(first + index)
+        return (
+            row.value_at(entry)
+            if view == "values"
+            else new_tuple(row.key_at(entry), row.value_at(entry))
+            if view == "items"
+            else row.key_at(entry)
+        )
+
+    return Items(iterable, at, more=more)
+
+
+def _zipped(parts: list[Items]) -> Items:
+    counts, tests = [each.count for each in parts if each.count is not None], [each.more for each in parts if each.more]
+    count = None
+    for each in counts:
+        count = each if count is None else count.minimum(each)
+    more = (lambda index: all_of(*(test(index) for test in tests))) if tests else None
+    return Items(
+        Made(tuple(each.iterable for each in parts), zip),
+        lambda index: new_tuple(*(each.at(index) for each in parts)),
+        count,
+        more,
+    )
+
+
+def range_parts(value: Made) -> tuple[UOp, UOp, UOp]:
+    """Its first item, its length and its step."""
+    start, stop, step = (_near(as_index(part)) for part in value.items)
+    span, stride = choose(step > 0, stop - start, start - stop), choose(step > 0, step, -step)
+    count = (
+        span.maximum(0) if code.fixed(stride) == 1 else (span + stride - 1).maximum(0).alu(Ops.IDIV, stride.maximum(1))
+    )
+    return start, count, step
+
+
+def _in_range(item: UOp, parts: tuple[Value, ...]) -> UOp:
+    start, stop, step = (part.value if isinstance(part, Number) else code.fresh(code.WORD) for part in parts)
+    lowest = (
+        start.lowest if step.lowest > 0 else stop.lowest + 1 if step.highest < 0 else min(start.lowest, stop.lowest)
+    )
+    highest = (
+        stop.highest - 1 if step.lowest > 0 else start.highest if step.highest < 0 else max(start.highest, stop.highest)
+    )
+    return code.bounded(item, max(lowest, -_FAR), min(highest, _FAR))
+
+
+def every_item(value: Value, count: int | None = None) -> list[Value]:
+    """For unpacking. If no count is given, the value's kind must fix it."""
+    if isinstance(value, Mixed):
+        value = split(value, lambda option: new_tuple(*every_item(option, count)))
+    if not isinstance(value, Sequence) or (count is None and code.fixed(length_of(value)) is None):
+        raise UnsupportedError(f"unpacking {value}")
+    count = code.fixed(length_of(value)) or 0 if count is None else count
+    if not (has_count := equal(length_of(value), count)).highest:
+        raise UnsupportedError(f"unpacking {value} into {count}")
+    require(has_count)
+    return [item_of(value, word(index)) for index in range(count)]
+
+
+def position_of(sequence: Sequence, wanted: Value) -> UOp:
+    """That of the first equal item, or -1."""
+    result = Slot(-1)
+    with (
+        code.block() as done,
+        code.counting(length_of(sequence)) as index,
+        code.when(comparing.holds(operator.eq, item_of(sequence, index), wanted)),
+    ):
+        result.set(index)
+        code.jump(done)
+    here().spend(length_of(sequence))
+    return result.get()
+
+
+@does(range)
+def _range(first: Value, second: Value | None = None, third: Value | None = None) -> Value:
+    start, stop = (as_index(first), as_index(second)) if second else (NULL, as_index(first))
+    step = as_index(third) if third else word(1)
+    require(code.not_(equal(step, 0)))
+    return Made((number(start), number(stop), number(step)), range)
+
+
+def _is_iterable(value: Value) -> bool:
+    is_made = isinstance(value, Made) and (value.maker in (range, *iterators.STATEFUL) or value.maker in VIEWS)
+    return is_made or isinstance(value, Sequence | Table)
+
+
+@does(enumerate, zip)
+def _wrapped(function: Any, *parts: Value, start: Number | None = None) -> Value:
+    if function is enumerate and len(parts) + bool(start) in (1, 2):
+        iterables, parts = parts[:1], (parts[0], number(as_index((*parts[1:], start or number(0))[0])))
+    elif function is zip and not start:
+        iterables = parts
+    else:
+        raise UnsupportedError("these arguments")
+    if not all(map(_is_iterable, iterables)):
+        raise UnsupportedError("these arguments")
+    return Made(parts, function)
+
+
+@does(reversed)
+def _reversed(sequence: Sequence | Made) -> Value:
+    if isinstance(sequence, Made) and sequence.maker is range:
+        start, count, step = range_parts(sequence)
+        last = code.bounded(start + (count - 1) * step, -4 * _FAR, 3 * _FAR)
+        return Made((Made((number(last), number(start - step), number(-step)), range), number(0)), onwards)
+    if isinstance(sequence, Made) or sequence.cls is deque:
+        raise UnsupportedError("reversed")
+    return Made((sequence, number(length_of(sequence) - 1)), backwards)
+
+
+@does(len)
+def _length(value: Sequence | Table | Made) -> Value:
+    if isinstance(value, Made) and value.maker is not range:
+        raise UnsupportedError("len")
+    return number(
+        range_parts(value)[1]
+        if isinstance(value, Made)
+        else value.length
+        if isinstance(value, Table)
+        else length_of(value)
+    )
+
+
+@does(list, set, sum, any, all, min, max)
+def _consumed(function: Any, items: Sequence | Table | Made, start: Value | None = None) -> Value:
+    is_set_of_table = (
+        function is set and isinstance(items, Table | Made) and (isinstance(items, Table) or items.maker in VIEWS)
+    )  # Python sizes it first
+    if not _is_iterable(items) or (start and function is not sum) or is_set_of_table:
+        raise UnsupportedError("these arguments")
+    return here().consume(function.__name__, items, start or number(0))
+
+
+@does(tuple)
+def _tuple(items: Value) -> Value:
+    return new_tuple(*every_item(items))

@@ -1,0 +1,148 @@
+"""The calls that Python may make in the middle of native code, and what they probably give.
+
+Such a call must run no code of the user's, change no list or dict, and be harmless to try on examples.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+import operator
+import random
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from nbtensor.capture.expressions import IN_PLACE, OPERATORS
+from nbtensor.loops.scope import UnsupportedError, here
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import NEVER, Sizes, Value
+from nbtensor.loops.values.generators import Generator
+from nbtensor.loops.values.known import NONE, Known, Opaque
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import Number, Scalar
+from nbtensor.loops.values.records import refuse_as_record
+from nbtensor.loops.values.tables import Table
+from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Made, Tuple
+
+_FUNCTIONS = {
+    *OPERATORS.values(),
+    *(abs, ascii, bin, bool, complex, divmod, float, format, hex, int, oct, pow, repr, round, str, str.format, bytes),
+    *(len, max, min, sorted, sum, any, all, list, tuple, dict, set, frozenset, collections.Counter, getattr),
+    *(operator.getitem, operator.contains, time.time, time.perf_counter, time.monotonic, math.prod),
+    *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
+    *(np.indices, np.tri, np.triu_indices, np.tril_indices, np.diag_indices, np.fromiter, np.isscalar),
+    *(np.hanning, np.hamming, np.fft.fftfreq, np.fft.rfftfreq),
+}
+_ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
+_MODULES = {"math", "cmath", "statistics"} | {
+    f"scipy.{part}" for part in ("linalg", "fft", "special", "signal", "ndimage", "spatial", "integrate")
+}
+_ARRAY_FUNCTION = type(np.sum)  # whatever takes part in `__array_function__`
+_ARRAY_METHODS = frozenset(dir(np.ndarray)) - {"resize", "setflags", "setfield", "tofile", "dump", "byteswap"}
+_READ_ONLY_METHODS = frozenset(
+    {"count", "index", "copy", "most_common", "total", "union", "intersection", "difference"}
+    | {"symmetric_difference", "issubset", "issuperset", "isdisjoint"}
+)
+_PROGRESS_METHODS = frozenset(
+    ("update", "set_description", "set_description_str", "set_postfix", "set_postfix_str", "refresh", "write")
+)
+
+
+def takes_anything(function: Value) -> bool:
+    """Whether its result is of one kind whatever it is given, so that the options need no code of their own."""
+    return isinstance(function, Known) and function.thing in (print, str.format, repr)
+
+
+def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    values = [*args, *kwargs.values()]
+    for value in (*values, *(function.items if isinstance(function, Made) else ())):
+        refuse_as_record(value)
+    name = (
+        f"{function.items[0]}.{function.items[-1].thing}"
+        if isinstance(function, Made) and isinstance(function.items[-1], Known)
+        else str(function)
+    )
+    if not (_is_allowed(function, args) and all(value.is_inert for value in values)):
+        raise UnsupportedError(f"{name}({', '.join(map(str, values))})")
+    is_silent = (isinstance(function, Known) and function.thing is print) or _is_progress_bar(function)
+    key = (
+        "example",
+        name,
+        *map(str, values),
+        *(each.literal for each in values if isinstance(each, Scalar | Text) and hasattr(each, "literal")),
+    )
+    kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
+    return here().step(function, args, kwargs, kind)
+
+
+def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
+    match function:
+        case Known(thing) if thing.__hash__ and thing in _ON_ARRAYS:
+            return isinstance(args[0], Array | Scalar | Text | Tuple)
+        case Known(thing):
+            module = ".".join(str(getattr(thing, "__module__", "")).split(".")[:2])
+            is_numpy = isinstance(thing, np.ufunc | _ARRAY_FUNCTION) and not thing.__name__.startswith("save")
+            is_scalar_class = isinstance(thing, type) and issubclass(thing, np.number | np.bool)
+            is_plain = module in _MODULES and not isinstance(thing, type)
+            return bool(
+                is_scalar_class
+                or is_plain
+                or (is_numpy and "O->" not in "".join(getattr(thing, "types", ())[:1]))
+                or thing is print
+                or (thing.__hash__ and thing in _FUNCTIONS)
+            )
+        case Made((holder, Known(name))) if function.maker is getattr and not name.startswith("_"):
+            if isinstance(holder, Generator):
+                return name not in ("set_state", "setstate", "spawn") and (
+                    name != "shuffle" or (holder.of is not random.Random and isinstance(args[0], Array))
+                )
+            if isinstance(holder, List | Table):
+                return name in _READ_ONLY_METHODS and holder.is_inert
+            is_plain = isinstance(holder, Scalar | Text | Tuple) or (
+                isinstance(holder, Known) and isinstance(holder.thing, np.ufunc)
+            )
+            return (
+                (isinstance(holder, Array) and name in _ARRAY_METHODS)
+                or (is_plain and holder.is_inert)
+                or _is_progress_bar(function)
+            )
+    return False
+
+
+def _is_progress_bar(function: Value) -> bool:
+    match function:
+        case Made((Opaque(of), Known(name))):
+            return of.__module__.startswith("tqdm.") and name in _PROGRESS_METHODS
+    return False
+
+
+def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    """If no example works, the first real call exits and shows the kind."""
+    leaves = [leaf for value in (function, *args, *kwargs.values()) for leaf in value.leaves()]
+    lengths = [length for leaf in leaves if isinstance(leaf, Array) for length in leaf.lengths]
+    is_open = None in lengths or any(
+        isinstance(leaf, List | Table | Generator)
+        or (isinstance(leaf, Number) and leaf.dtype.is_int and leaf.literal is None)
+        for leaf in leaves
+    )
+    for sizes in _attempts([length for length in lengths if length is not None]):
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                result = function.example(sizes)(
+                    *(arg.example(sizes) for arg in args),
+                    **{name: value.example(sizes) for name, value in kwargs.items()},
+                )
+        except Exception:
+            continue
+        kind = here().kind_of([result])
+        return kind.mapped(lambda leaf: leaf.of_any_shape() if isinstance(leaf, Array) else leaf) if is_open else kind
+    return NEVER
+
+
+def _attempts(fixed_lengths: Sequence[int]) -> Iterator[Sizes]:
+    for length in dict.fromkeys((3, *fixed_lengths, 1)):
+        yield from (Sizes(length, integer) for integer in dict.fromkeys((1, length, 0)))

@@ -1,0 +1,201 @@
+"""Truth, comparisons, identity and classes."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from typing import Any
+
+from nbtensor.capture.expressions import OPERATORS
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import FALSE, TRUE, any_of, choose, equal, not_
+from nbtensor.loops.operations import attributes, iteration
+from nbtensor.loops.operations.calling import do
+from nbtensor.loops.operations.promotion import by_origin, promoted
+from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values import comparing, heap
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
+from nbtensor.loops.values.known import NONE, Known, Opaque, known
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import Number, Origin, Scalar, number
+from nbtensor.loops.values.records import Record, refuse_as_record
+from nbtensor.loops.values.tables import Table
+from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Made, Tuple
+
+
+def truth(value: Value) -> UOp:
+    match value:
+        case Mixed():
+            return truth(split(value, lambda option: number(truth(option))))
+        case Number() if value.dtype.is_bool:
+            return value.value
+        case Scalar():
+            return any_of(*(not_(equal(each, 0)) for each in value.components))
+        case List() | Table() | Text():
+            return not_(equal(value.length, 0))
+        case Tuple() if value.maker is tuple:
+            return TRUE if value.items else FALSE
+        case Known(thing) if thing is None or callable(thing):
+            return TRUE if thing else FALSE
+        case Record() if value.cls is not dict and not attributes.defines(value.cls, "__bool__", "__len__"):
+            return TRUE
+    refuse_as_record(value)
+    raise UnsupportedError(f"the truth of {value}")
+
+
+@does(bool, operator.truth)
+def _bool(value: Value) -> Value:
+    return number(truth(value))
+
+
+def compared(op: ast.cmpop, left: Value, right: Value, is_last: bool) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot):
+        same = _is(left, right)
+        return number(same if isinstance(op, ast.Is) else not_(same))
+    apply = do if is_last else natively
+    if isinstance(op, ast.NotIn):
+        return number(not_(truth(natively(operator.contains, right, left))))
+    return apply(operator.contains, right, left) if isinstance(op, ast.In) else apply(OPERATORS[type(op)], left, right)
+
+
+def _is(left: Value, right: Value) -> UOp:
+    match left, right:
+        case (Mixed(), _):
+            return ask(left, lambda option: _is(option, right))
+        case (_, Mixed()):
+            return _is(right, left)
+        case (Known(), Known()):
+            return TRUE if left.thing is right.thing else FALSE
+        case (heap.Container(), heap.Container()):
+            return left.address.eq(right.address)
+        case (Number(), Number()) if left.dtype.is_bool and right.dtype.is_bool:
+            return equal(left.value, right.value) & equal(left.is_numpy, right.is_numpy)
+        case _ if (
+            left.family != right.family
+            and not ({type(left), type(right)} & {Opaque, Made} and left.cls is right.cls)
+            and not all(isinstance(each, Scalar) and each.dtype.is_int for each in (left, right))
+        ):
+            return FALSE
+    raise UnsupportedError(f"`is` between {left} and {right}")
+
+
+@does(*comparing.RELATIONS)
+def _between_scalars(function: Any, first: Scalar, second: Scalar) -> Value:
+    def work(kind: Scalar, a: Scalar, b: Scalar) -> Value:
+        for mine, other in ((a, b), (b, a)):
+            if (
+                mine.dtype.bits == 32
+                and mine.dtype.is_float
+                and isinstance(other, Number)
+                and other.dtype.is_float
+                and other.literal is None
+            ):
+                require(
+                    any_of(other.is_numpy, ~(abs(other.value) > 3e38), abs(other.value).eq(float("inf")))
+                )  # or NumPy warns
+        return number(comparing.holds(function, a, b), kind.is_numpy)
+
+    return promoted(function, (first, second), work)
+
+
+@does(*comparing.RELATIONS)
+def _between_others(
+    function: Any, first: Tuple | Text | Known | Scalar, second: Tuple | Text | Known | Scalar
+) -> Value:
+    is_ordered = isinstance(first, Tuple) and function not in (operator.eq, operator.ne)
+    has_numpy = any(
+        isinstance(leaf, Scalar) and leaf.origin is not Origin.PYTHON
+        for each in (first, second)
+        for leaf in each.leaves()
+    )
+    if isinstance(first, Scalar) and isinstance(second, Scalar):
+        raise UnsupportedError("these scalars")
+    require(comparing.is_itself(first))
+    answer = comparing.holds(function, first, second)
+    if (has_numpy and not isinstance(first, Tuple | Text)) or (has_numpy and isinstance(second, Scalar)):
+        return (
+            number(answer, any_of(*(each.is_numpy for each in (first, second) if isinstance(each, Scalar))))
+            if NONE in (first, second)
+            else _decline()
+        )
+    return number(answer, _is_decided_by_numpy(first, second) if is_ordered and has_numpy else FALSE)
+
+
+def _decline() -> Value:
+    raise UnsupportedError("a comparison of a NumPy scalar with something else")
+
+
+def _is_decided_by_numpy(first: Value, second: Value) -> UOp:
+    """Ordering two tuples gives whatever their first unequal items give."""
+    if isinstance(first, Tuple) and isinstance(second, Tuple):
+        result = FALSE
+        for pair in reversed(list(zip(first.items, second.items, strict=False))):
+            result = choose(comparing.holds(operator.eq, *pair), result, _is_decided_by_numpy(*pair))
+        return result
+    return any_of(
+        *(ask(each, lambda one: one.is_numpy if isinstance(one, Scalar) else FALSE) for each in (first, second))
+    )
+
+
+@does(operator.eq, operator.ne)
+def _between_instances(function: Any, first: Record | Known, second: Record | Known) -> Value:
+    if any(
+        each != NONE and (not attributes.has_users_class(each) or attributes.defines(each.cls, "__eq__", "__ne__"))
+        for each in (first, second)
+    ):
+        raise UnsupportedError("==")
+    return number(_is(first, second) if function is operator.eq else not_(_is(first, second)))
+
+
+@does(operator.contains)
+def _contains(items: Tuple | List | Array, wanted: Value) -> Value:
+    if isinstance(items, Array) and (items.ndim > 1 or not isinstance(wanted, Scalar)):
+        raise UnsupportedError("in")
+    require(comparing.is_itself(wanted))
+    if isinstance(items, Tuple):
+        return number(any_of(*(comparing.holds(operator.eq, item, wanted) for item in items.items)))
+    return number(iteration.position_of(items, wanted) >= 0)
+
+
+@does(min, max)
+def _extreme(function: Any, first: Value, second: Value, *others: Value) -> Value:
+    best = first
+    for value in (second, *others):
+        best = select(truth(natively(operator.lt if function is min else operator.gt, value, best)), value, best)
+    return best
+
+
+def select(condition: UOp, chosen: Value, otherwise: Value) -> Value:
+    if isinstance(chosen, Number) and isinstance(otherwise, Number) and chosen.dtype is otherwise.dtype:
+        here().checks.settle()
+        return number(
+            choose(condition, chosen.value, otherwise.value), choose(condition, chosen.is_numpy, otherwise.is_numpy)
+        )
+    result = Merge()
+    result.put(otherwise)
+    with code.when(condition):
+        result.put(chosen)
+    return result.get()
+
+
+@does(type)
+def _type(value: Scalar | Text | Tuple | List | Table | Array | Record | Known) -> Value:
+    if isinstance(value, Scalar) and value.origin is Origin.EITHER:
+        return by_origin((value,), _type)
+    return known(value.cls)
+
+
+@does(isinstance)
+def _isinstance(value: Scalar | Text | Tuple | List | Table | Array | Record | Known, classes: Known | Tuple) -> Value:
+    given = classes.items if isinstance(classes, Tuple) else (classes,)
+    wanted = tuple(each.thing for each in given if isinstance(each, Known) and isinstance(each.thing, type))
+    if len(wanted) < len(given):
+        raise UnsupportedError("isinstance")
+    if not isinstance(value, Scalar):
+        return number(TRUE if issubclass(value.cls, wanted) else FALSE)
+    answers = {each: TRUE if issubclass(value.class_from(each), wanted) else FALSE for each in value.origin.value}
+    return number(choose(value.is_numpy, answers.get(True, FALSE), answers.get(False, FALSE)))

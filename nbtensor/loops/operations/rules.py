@@ -1,0 +1,81 @@
+"""The table from Python's functions to native code. A rule's annotations say which values it takes."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar, get_type_hints
+
+from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.values.base import Mixed, Value, split
+
+Rule = TypeVar("Rule", bound=Callable[..., Value])
+
+_RULES: defaultdict[object, list[Callable[..., Value]]] = defaultdict(list)
+
+
+def does(*functions: object) -> Callable[[Rule], Rule]:
+    """A rule whose first parameter is `function` is told which. It declines by raising, before any effect."""
+
+    def enter(rule: Rule) -> Rule:
+        for function in functions:
+            _RULES[function].append(rule)
+        return rule
+
+    return enter
+
+
+def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+    rules = _RULES.get(function, []) if function.__hash__ else []
+    for rule in (*rules, *_RULES.get(type(function), ())):
+        if bound := _bound(rule, function, args, kwargs):
+            with suppress(UnsupportedError):
+                return bound()
+    return None
+
+
+def split_up(args: Sequence[Value], kwargs: Mapping[str, Value], work: Callable[..., Value]) -> Value | None:
+    """Does the work for each option of the first argument that has several."""
+    values = [*args, *kwargs.values()]
+    if (at := next((index for index, value in enumerate(values) if isinstance(value, Mixed)), None)) is None:
+        return None
+
+    def with_option(option: Value) -> Value:
+        changed = [*values[:at], option, *values[at + 1 :]]
+        return work(changed[: len(args)], dict(zip(kwargs, changed[len(args) :], strict=True)))
+
+    return split(values[at], with_option)
+
+
+def natively(function: Any, *args: Value) -> Value:
+    """For a part of another operation, which therefore cannot be left to a call into Python."""
+    result = by_rule(function, args, {}) or split_up(args, {}, lambda given, _: natively(function, *given))
+    if result is None:
+        raise UnsupportedError(f"{function.__name__} of {' and '.join(map(str, args))}")
+    return result
+
+
+def _bound(
+    rule: Callable[..., Value], function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Callable[[], Value] | None:
+    signature, hints = _declared(rule)
+    given = (function, *args) if "function" in signature.parameters else args
+    try:
+        arguments = signature.bind(*given, **kwargs).arguments
+    except TypeError:
+        return None
+    for name, value in arguments.items():
+        if name != "function" and not all(
+            isinstance(each, hints[name])
+            for each in (value if type(value) is tuple else value.values() if type(value) is dict else [value])
+        ):
+            return None
+    return partial(rule, *given, **kwargs)
+
+
+@cache
+def _declared(rule: Callable[..., Value]) -> tuple[inspect.Signature, dict[str, Any]]:
+    return inspect.signature(rule), get_type_hints(rule)

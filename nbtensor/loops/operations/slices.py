@@ -1,0 +1,53 @@
+"""Indices and slices along one axis, as Python reads them."""
+
+from __future__ import annotations
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import LENGTHS, Slot, all_of, choose, equal, not_, unsigned, word
+from nbtensor.loops.operations.promotion import as_index
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.tuples import Made
+
+
+def is_slice(value: Value) -> bool:
+    return isinstance(value, Made) and value.maker is slice
+
+
+def checked(index: UOp, length: UOp) -> UOp:
+    """Counted from the start, and in range."""
+    if index.highest < 0:
+        index += length
+    elif index.lowest < 0:  # a branch, so that the usual index does not wait for the test
+        found = Slot(index)
+        with code.when(unsigned(index) >= unsigned(length), is_rare=True):
+            require(all_of(index < 0, index + length >= 0))
+            found.set(index + length)
+        return code.bounded(found.get(), 0, length.highest - 1)
+    require(unsigned(index) < unsigned(length))
+    return code.bounded(index, 0, length.highest - 1)
+
+
+def resolved(key: Value, length: UOp) -> tuple[UOp, UOp, UOp]:
+    """The first index of a slice, how many it selects, and its step."""
+    if not isinstance(key, Made) or key.maker is not slice:
+        raise UnsupportedError(f"{key} as an index")
+    start, stop, step = (None if part == NONE else as_index(part) for part in key.items)
+    step = word(1) if step is None else step
+    require(all_of(not_(equal(step, 0)), step > -LENGTHS[1], step < LENGTHS[1]))
+    step, is_back = code.bounded(step, -LENGTHS[1], LENGTHS[1]), step < 0
+    lowest, highest = choose(is_back, -1, 0), choose(is_back, length - 1, length)
+
+    def clamped(bound: UOp | None, default: UOp) -> UOp:
+        if bound is None:
+            return default
+        return code.bounded(
+            choose(bound < 0, (bound + length).maximum(lowest), bound.minimum(highest)), -1, length.highest
+        )
+
+    first, end = clamped(start, choose(is_back, highest, lowest)), clamped(stop, choose(is_back, lowest, highest))
+    span, stride = choose(is_back, first - end, end - first).maximum(0), choose(is_back, -step, step)
+    count = span if code.fixed(stride) == 1 else (span + stride - 1).alu(Ops.IDIV, stride.maximum(1))
+    return first, length if start is None and stop is None and code.fixed(stride) == 1 else count, step

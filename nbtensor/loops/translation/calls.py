@@ -1,0 +1,189 @@
+"""Calls: of the user's functions, which are compiled for the kinds of their arguments, and of libraries, by Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbtensor.capture.loops import names
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython, definitions
+from nbtensor.loops.code import BOOL, INT, TRUE, Word, routine, when
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.translation.frame import RESULT, Frame, Way, save_error
+from nbtensor.loops.translation.unit import Unit
+from nbtensor.loops.translation.variables import nameable
+from nbtensor.loops.values import heap
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, erased, references, unbox
+from nbtensor.loops.values.tuples import Lambda, new_tuple
+
+CALLERS = Word("callers")  # a list of Python functions, each of which makes its call as if from one of the user's lines
+IS_IN_STEP = Word("is in step")
+_STEP_WORK = 500
+_MOST_VERSIONS = 12  # of one function
+
+
+@dataclass
+class Traits:
+    """Of one function, for some kinds of arguments. A recursive call relies on them before they are certain."""
+
+    result: Fact = field(default_factory=Fact)
+    has_effects: bool = False
+    is_recursive: bool = False
+
+
+Compile = Callable[[Unit, Definition, Any, Mapping[str, Value], str, Traits], None]
+
+
+class Calls(Frame):
+    compile_function: Compile
+    is_ending = False  # the operation is the last that the statement does
+    operands_before = 0  # how many were waiting before those of `node`
+
+    def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
+        if isinstance(function, Lambda):
+            captured = dict(zip(function.captured, function.items, strict=True))
+            definition = definitions.of_lambda(function.maker, function.source, function.captured)
+            return self.enter(definition, function.owner.thing, _bound(definition, args, kwargs, None) | captured)
+        definition = definitions.of_function(function.__code__)
+        bound = _bound(definition, args, kwargs, lambda name: self.fetched(_default_of, function, name))
+        return self.enter(definition, function, bound, instead)
+
+    def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
+        self.checks.settle()
+        unit, kinds = self.unit, tuple((name, value.mapped(_canonical)) for name, value in arguments.items())
+        key: Hashable = definition, id(owner), kinds
+        traits = unit.remembered(key, Traits)
+        if key not in unit.functions:
+            if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS:  # type: ignore[index]
+                raise UnsupportedError(f"{definition.name}(), which is called with too many different types")
+            symbol = f"{definition.name.encode('ascii', 'replace').decode()}.f{len(unit.functions)}"
+            unit.functions[key] = symbol, False
+            type(self).compile_function(unit, definition, owner, dict(kinds), symbol, traits)
+            unit.functions[key] = symbol, True
+        symbol, is_finished = unit.functions[key]
+        if not (is_finished or traits.is_recursive):
+            traits.is_recursive = code.module().is_stale = True
+        layout = Layout(traits.result.kind)
+        packed = (part for value in arguments.values() for part in value.packed())
+        has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
+        self.leave_if(
+            TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if traits.has_effects else None
+        )
+        if traits.has_effects:
+            self.effect()
+        if layout.kind == NEVER:
+            raise UnreachedError
+        result = layout.unpacked(iter(parts))
+        for reference in references(result):
+            self.own(reference)
+        return result
+
+    def awaiting(self, instead: Value | None = None) -> Way:
+        """Leaves with the call under way, for Python to finish."""
+        if self.is_ending:
+            return self.way_with([], awaited=self.node, is_result_unused=True)
+        waiting = self.operands if self.node is self.statement else self.operands[: self.operands_before]
+        if instead is None:
+            return self.way_with(waiting, awaited=self.node)
+        return self.way_with([*waiting, (self.node, instead)], awaited=self.node, is_result_unused=True)
+
+    def step(
+        self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], kind: Value, is_final: bool = True
+    ) -> Value:
+        """One that is not final must have no effect."""
+        self.checks.settle()
+        samples = self.unit.lessons.results.get(self.node, []) if is_final else []
+        fact = self.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
+        fact.widen(kind)
+        kind = fact.kind.mapped(lambda each: each.counted_by_holder())
+        place = cpython.index_of(self.owner), self.definition.name, getattr(self.node, "lineno", 1)
+        line = self.unit.step_lines.setdefault(place, len(self.unit.step_lines))
+        keywords = cpython.held(tuple(kwargs)) if kwargs else code.NULL
+        result = _call_from(code.word(line), keywords, len(kwargs), *map(erased, (function, *args, *kwargs.values())))
+        self.own(result)
+        self.spend(_STEP_WORK)
+        self.unit.has_array_work |= any(
+            isinstance(leaf, Array) for each in (kind, function, *args) for leaf in each.leaves()
+        )
+        fits, value = _take_result(_Expected(kind, is_final), result)
+        self.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
+        if is_final:
+            self.effect()
+        if kind == NEVER:
+            raise UnreachedError
+        return value
+
+
+def _canonical(value: Value) -> Value:
+    return value.canonical() if isinstance(value, heap.Container) else value
+
+
+def _bound(
+    definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], default: Callable[[str], Value] | None
+) -> dict[str, Value]:
+    spec = definition.args
+    assert spec is not None
+    positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+    by_name = {each.arg for each in (*spec.args, *spec.kwonlyargs)}
+    given = dict(zip(positional, args, strict=False))
+    if spec.vararg:
+        given[spec.vararg.arg] = new_tuple(*args[len(positional) :])
+    has_extra = len(args) > len(positional) and not spec.vararg
+    if spec.kwarg or has_extra or not by_name.issuperset(kwargs) or given.keys() & kwargs:
+        raise UnsupportedError(f"these arguments of {definition.name}()")
+    given |= kwargs
+    if default is None and len(given) < len(names.parameters(spec)):
+        raise UnsupportedError("a lambda with defaults")
+    return {
+        name: nameable(given[name] if name in given or not default else default(name))
+        for name in names.parameters(spec)
+    }
+
+
+def _default_of(function: Any, name: str) -> Any:
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    if name not in defaults:
+        raise UnsupportedError(f"a call of {function.__name__}() without `{name}`")
+    return defaults[name]
+
+
+@routine("apart")
+def _call_from(line: UOp, keywords: UOp, keyword_count: int, *values: Value) -> UOp:
+    objects = [box(value) for value in values]
+    if any(map(heap.holds_containers, values)):
+        heap.work_off_queue()
+    caller = code.load(code.WORD, cpython.LIST_ITEMS[CALLERS.get()], line * 8, cpython.OBJECTS)
+    IS_IN_STEP.set(1)
+    result = cpython.api("PyObject_Vectorcall", caller, code.stacked(*objects), len(objects) - keyword_count, keywords)
+    IS_IN_STEP.set(0)
+    with when(result.eq(0)):
+        save_error()
+    cpython.decref(*objects)
+    return result
+
+
+@dataclass(frozen=True)
+class _Expected:
+    kind: Value
+    is_final: bool
+
+
+@routine("apart")
+def _take_result(expected: _Expected, result: UOp) -> tuple[UOp, Value]:
+    succeeded, taken = code.Slot(code.FALSE), Register()
+    with when(result.ne(0)):
+        fits, value = unbox(expected.kind, result)
+        taken.set(value)
+        succeeded.set(fits & (heap.work_off_queue() if heap.holds_containers(expected.kind) else TRUE))
+        with when(~succeeded.get() & UOp.const(expected.is_final, BOOL)):
+            cpython.api(
+                "PyList_Append", RESULT.get(), wrapped := cpython.new_tuple(cpython.increfed(result)), result=INT
+            )
+            cpython.decref(wrapped)
+    return succeeded.get(), taken.get(expected.kind)

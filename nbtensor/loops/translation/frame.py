@@ -1,0 +1,245 @@
+"""One native function under way, and the ways in which it leaves work to Python.
+
+Every exit in a statement goes back to the statement's last effect, or to its start. Python is given the values that
+were waiting then, and does the rest again. So an operation needs only to make its checks before its effect.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from nbtensor.ir import UOp
+from nbtensor.ir import statements as tree
+from nbtensor.loops import code, cpython
+from nbtensor.loops.checks import Checks
+from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, routine, when
+from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.translation.unit import Point, Unit
+from nbtensor.loops.translation.variables import State, Variables, merged
+from nbtensor.loops.values import arrays
+from nbtensor.loops.values.base import Value, box, erased
+from nbtensor.loops.values.text import Text
+
+Made = TypeVar("Made")
+
+FRAMES = Word("frames")  # a list that gains, for each function that exits, its point, waiting values and variables
+POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
+FULL_TANK = 1 << 16
+
+
+class Way:
+    """The code that leaves by one point. It is written when an exit first needs it."""
+
+    def __init__(self, point: Point, waiting: Sequence[Value]) -> None:
+        self.point, self.waiting = point, waiting
+        self.code: code.Statements = []
+
+
+class Frame:
+    statement: ast.stmt
+    node: ast.AST  # the one whose own operation is being compiled
+    way: Way | None = None  # none from an effect until its expression has a value
+    width = 0
+    spendings = 0
+    inner_key: Hashable = None
+
+    def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
+        self.unit, self.definition, self.owner = unit, definition, owner
+        self.variables = Variables(unit, definition, owner, in_registers)
+        self.checks = Checks(self.leave_if)
+        self.operands: list[tuple[ast.AST, Value]] = []
+        self.temporaries: list[Slot] = []  # all of the function's
+        self.owned: list[Slot] = []  # those of this statement
+        self.point_slot, self.waiting_slot = Slot(WORD), Slot(WORD)
+        self.leaving = tree.Block([])
+        self.has_effects = self.had_effect_in_arm = False
+
+    # Exits
+
+    def mark(self) -> None:
+        """From here on, exits keep the values that are waiting now."""
+        self.way, self.had_effect_in_arm = self.way_with(self.operands), False
+
+    def way_with(self, operands: Sequence[tuple[ast.AST, Value]], **details: Any) -> Way:
+        done = tuple(node for node, _ in operands)
+        point = Point(self.definition, cpython.index_of(self.owner), self.statement, done, **details)
+        return Way(point, [value for _, value in operands])
+
+    def leave_if(self, condition: UOp, way: Way | None = None) -> None:
+        if not (way or (self.way and not self.had_effect_in_arm)):
+            raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")
+        way = way or self.way
+        assert way is not None
+        if condition.highest:
+            if not way.code:
+                self.pave(way)
+            code.emit(tree.Exit(condition, way.code))
+
+    def pave(self, way: Way) -> None:
+        way.point.variables = tuple(self.variables.registers)
+        with code.into(way.code):
+            self.point_slot.set(len(self.unit.points))
+            self.waiting_slot.set(boxed_together(*map(erased, way.waiting)) if way.waiting else 0)
+            code.jump(self.leaving)
+        self.unit.points.append(way.point)
+
+    def effect(self) -> None:
+        self.checks.settle()
+        self.has_effects, self.way = True, None
+
+    @contextmanager
+    def arm(self) -> Iterator[None]:
+        way, had_effect, self.had_effect_in_arm = self.way, self.had_effect_in_arm, False
+        operands, place = list(self.operands), (self.statement, self.node, self.width)
+        try:
+            with self.exiting_if_unsupported():
+                yield
+            had_effect |= self.had_effect_in_arm or self.way is not way
+        except UnreachedError:
+            pass
+        self.way, self.had_effect_in_arm, self.operands = way, had_effect, operands
+        self.statement, self.node, self.width = place
+
+    @contextmanager
+    def exiting_if_unsupported(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            assert self.way is not None, error
+            self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
+            self.checks = Checks(self.leave_if)
+            raise UnreachedError from None
+
+    def branch(self, condition: UOp, *arms: Callable[[], None]) -> None:
+        """Takes the code for when it holds, and for when it does not."""
+        self.checks.settle()
+        if (decided := code.fixed(condition)) is not None:
+            arms[1 - decided]()
+            return
+        before, after = self.variables.state, list[State]()
+        with code.either(condition) as sides:
+            for side, write in zip(sides, arms, strict=True):
+                self.variables.state = dict(before)
+                with side, self.arm():
+                    write()
+                    self.checks.settle()
+                    after.append(self.variables.state)
+        self.variables.state = merged(after)
+
+    def spill(self) -> None:
+        """The code that all exits share. A function with no effects tells nothing, and is called again by Python."""
+        values = self.variables.at_any_exit()
+        if self.has_effects:
+            _add_frame(self.point_slot.get(), self.waiting_slot.get(), boxed_together(*values))
+        for value in values:
+            arrays.release(value)
+        for slot in self.temporaries:
+            arrays.release_reference(slot.get())
+
+    # Resources
+
+    def own(self, array: UOp) -> None:
+        with code.into(code.module().writer.prologue):
+            slot = Slot(0)
+        slot.set(array)
+        self.owned.append(slot)
+        self.temporaries.append(slot)
+
+    def release_temporaries(self) -> None:
+        for slot in self.owned:
+            arrays.release_reference(slot.get())
+            slot.set(0)
+        self.owned = []
+
+    def spend(self, work: UOp | int) -> None:
+        FUEL.set(FUEL.get() - work)
+        self.spendings += 1
+
+    def burn(self, work: UOp | int) -> None:
+        FUEL.set(left := FUEL.get() - work)
+        with when(left < 0, is_rare=True):
+            self.leave_if(_must_exit())
+
+    # What the unit knows
+
+    def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        return self.unit.remembered((self.node, self.inner_key, key), make)
+
+    def within(self, key: Hashable, work: Callable[[], Made]) -> Made:
+        outer, self.inner_key = self.inner_key, key
+        try:
+            return work()
+        finally:
+            self.inner_key = outer
+
+    def note_narrow(self) -> None:
+        if self.way:
+            self.way.point.may_overflow = True
+
+    def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any:
+        return self.unit.scanner.form(cls, keys)
+
+    def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
+        return self.unit.fetched(fetch, holder, keys)
+
+    def constant(self, thing: object) -> Value:
+        if isinstance(thing, str | bytes):
+            kind = Text(type(thing), len(thing) == 1, thing)
+            return self.unit.fetched(_second, None, (thing,), lambda _: kind)
+        return self.unit.fetched(_first, thing, ())
+
+    def kind_of(self, things: Sequence[Any]) -> Value:
+        return self.unit.scanner.kind_of(things)
+
+
+def _first(holder: object) -> object:
+    return holder
+
+
+def _second(holder: object, key: object) -> object:
+    return key
+
+
+@routine("cold")
+def boxed_together(*values: Value) -> UOp:
+    return cpython.new_tuple(*map(box, values))
+
+
+@routine("cold")
+def _add_frame(point: UOp, waiting: UOp, variables: UOp) -> None:
+    values = Slot(waiting)
+    with when(waiting.eq(0)):
+        values.set(cpython.new_tuple())
+    frame = cpython.new_tuple(cpython.new_int(point), values.get(), variables)
+    cpython.api("PyList_Append", FRAMES.get(), frame, result=INT)
+    cpython.decref(frame)
+
+
+@routine("cold")
+def _must_exit() -> UOp:
+    FUEL.set(FULL_TANK)
+    cpython.decref(answer := cpython.call_python(POLL.get()))
+    with when(answer.eq(0)):
+        save_error()
+    return answer.ne(cpython.held(False)) | (cpython.GARBAGE.get() > GARBAGE_LIMIT.get() * 4)
+
+
+RESULT = Word("result")  # a list, for the error that a call into Python raised, or its result if that was unexpected
+
+
+@routine("cold")
+def save_error() -> None:
+    parts = code.stacked(0, 0, 0)
+    for name in ("PyErr_Fetch", "PyErr_NormalizeException"):
+        cpython.api(name, parts, parts + 8, parts + 16, result=None)
+    cls, error, traceback = (code.load(WORD, parts, offset, "stack") for offset in (0, 8, 16))
+    with when(traceback.ne(0)):
+        cpython.api("PyException_SetTraceback", error, traceback, result=INT)
+    cpython.api("PyList_Append", RESULT.get(), error, result=INT)
+    cpython.decref(cls, error, traceback)

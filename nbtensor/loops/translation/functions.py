@@ -1,0 +1,182 @@
+"""Whole native functions: one of the user's, the loop itself, and the entry that unboxes the inputs."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from nbtensor.capture.loops import names
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython, scope
+from nbtensor.loops.code import FALSE, TRUE, Slot, Word, word
+from nbtensor.loops.cpython import GARBAGE_LIMIT, IS_DUE
+from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
+from nbtensor.loops.operations import iteration
+from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.translation.calls import Traits
+from nbtensor.loops.translation.frame import FRAMES, boxed_together
+from nbtensor.loops.translation.statements import Loop, Statements, unpacked
+from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
+from nbtensor.loops.values import arrays, heap
+from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
+from nbtensor.loops.values.known import NONE, known
+from nbtensor.loops.values.tuples import holds_lambda
+
+FETCH = Word("fetch")  # a function from the number of an input to its object
+PASSES = Word("passes")  # that have begun
+DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
+ENTRY = "enter"
+BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
+_STACK_BYTES = 400_000  # a thread has half a megabyte on some systems
+_LEAST_GARBAGE = 1 << 25
+
+
+class _Body(Statements):
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = scope.current.set(self)
+        try:
+            with code.block() as self.leaving, suppress(UnreachedError):
+                yield
+            self.spill()
+        finally:
+            scope.current.reset(token)
+
+    @staticmethod
+    def compile_function(
+        unit: Unit, definition: Definition, owner: Any, kinds: Mapping[str, Value], symbol: str, traits: Traits
+    ) -> None:
+        parameters = [code.fresh(dtype) for kind in kinds.values() for dtype in Layout(kind).dtypes]
+        with code.function(symbol, parameters, "hot") as results:
+            function = _Function(unit, definition, owner, [*definition.own, *_hidden(definition)])
+            function.key, function.traits, given = id(traits), traits, iter(parameters)
+            results += function.write([(name, kind.unpacked(given)) for name, kind in kinds.items()])
+
+
+class _Function(_Body):
+    traits: Traits
+
+    def write(self, arguments: list[tuple[str, Value]]) -> list[UOp]:
+        self.result, self.has_returned, traits = Register(), Slot(FALSE), self.traits
+        with code.block() as self.done, self.current():
+            self.variables.assign(arguments)
+            if traits.is_recursive:
+                self.begin(self.definition.body[0])
+                DEPTH_LEFT.set(left := DEPTH_LEFT.get() - 1)
+                self.leave_if((left < 0) | (code.on_stack(8) < STACK_END.get()))
+                self.burn(4)
+            self.block(self.definition.body)
+        if self.has_effects and not traits.has_effects:
+            traits.has_effects = True
+            code.module().is_stale |= traits.is_recursive
+        return [self.has_returned.get(), *self.result.get(traits.result.kind).packed()]
+
+    def give(self, value: Value) -> None:
+        if holds_lambda(value):
+            raise UnsupportedError("a lambda that is kept for later")
+        self.traits.result.widen(value)
+        arrays.retain(value)
+        self.result.set(value)
+        self.release_temporaries()
+        for name in self.variables.registers:
+            arrays.release(self.variables.peek(name))
+        if self.traits.is_recursive:
+            DEPTH_LEFT.set(DEPTH_LEFT.get() + 1)
+        self.has_returned.set(TRUE)
+        code.jump(self.done)
+
+
+class _Root(_Body):
+    """It always ends by an exit, which hands all its variables to Python."""
+
+    def write(self, outers: Mapping[str, Outer], iterator: Any) -> None:
+        definition, node = self.definition, self.definition.loop
+        assert node is not None
+        self.has_effects, passes = True, Slot(0)
+        with self.current():
+            facts = self.facts_of(node) | {
+                name: self.unit.remembered((node, name), Fact) for name in (*definition.own, *_hidden(definition))
+            }
+            for name, outer in outers.items():
+                if outer.is_input:
+                    self.unit.need(outer, self.owner, name)
+                    self.variables.assign([(name, read_input(outer, outer.fact))])
+                    facts[name] = outer.fact
+            self.begin(definition.body[-1])
+            items = iteration.Items(NONE, lambda _: NONE, more=lambda _: TRUE)
+            if isinstance(node, ast.For):
+                with self.exiting_if_unsupported():
+                    items = iteration.items_of(self.unit.fetched(_item, iterator, (), self.unit.scanner.of_pieces))
+
+            def begin_pass(index: UOp) -> None:
+                pairs = unpacked(node.target, items.at(index)) if isinstance(node, ast.For) else []
+                if definition.has_loop:
+                    self.leave_if(IS_DUE.get().ne(0))
+                self.bind(pairs)
+                passes.set(index + 1)
+
+            self.loop(node, definition.body, items, begin_pass, facts)
+            self.give(known(Outcome.NEXT))
+        PASSES.set(passes.get())
+
+    def next_strip(self, index: UOp, count: UOp | None) -> UOp:
+        self.leave_if(IS_DUE.get().ne(0))
+        return super().next_strip(index, count)
+
+    def skip(self, loop: Loop, is_break: bool) -> None:
+        self.give(known(Outcome.BROKE)) if is_break and loop is self.loops[0] else super().skip(loop, is_break)
+
+    def give(self, value: Value) -> None:
+        self.unit.completes_passes |= value not in (known(Outcome.NEXT), known(Outcome.ENDED))
+        self.leave_if(TRUE, self.way_with([(self.statement, value)], is_return=True))
+
+
+def _item(holder: list[Any]) -> Any:
+    return holder[0]
+
+
+def _hidden(definition: Definition) -> list[str]:
+    loops = (node for node in names.in_scope(definition.body) if isinstance(node, ast.For))
+    return [name for loop in loops for name in (items_name(loop), count_name(loop))]
+
+
+def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> list[Outer]:
+    """Gives the variables that are shared with calls, whose values come first in the list of frames."""
+    assert definition.loop is not None
+    unit.begin_round()
+    cpython.index_of(iterator)
+    with code.function("loop", [], "apart"):
+        target = [definition.loop.target] if isinstance(definition.loop, ast.For) else []
+        assigned = (name for name in names.assigned([*target, *definition.body]) if name not in definition.own)
+        outers = {name: unit.outer(unit.owner, name) for name in assigned}
+        for outer in outers.values():
+            outer.is_assigned = True
+        outers = {name: outer for name, outer in outers.items() if not outer.is_shared}
+        _Root(unit, definition, unit.owner, [*outers, *definition.own, *_hidden(definition)]).write(outers, iterator)
+    shared = [outer for outer in unit.inputs if isinstance(outer, Outer) and outer.is_shared]
+    with code.function(ENTRY, [], "entry"), code.block() as done:
+        for number, (key, (_, fact)) in enumerate([*unit.inputs.items(), (None, (None, Fact(NONE)))]):
+            code.jump(done, (pointer := _fetch(word(number))).eq(0))
+            fits, value = unbox(fact.kind, pointer)
+            code.jump(done, ~(fits & heap.work_off_queue() if heap.holds_containers(value) else fits))
+            write_input(key, fact, value)
+        STACK_END.set(code.on_stack(8) - _STACK_BYTES)
+        GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 3 + _LEAST_GARBAGE)
+        _fetch(word(BEGINNING))
+        code.call_own([], "loop")
+        _fetch(word(ENDING))
+        values = boxed_together(*(erased(read_input(outer, outer.fact)) for outer in shared))
+        cpython.api("PyList_Append", FRAMES.get(), values, result=code.INT)
+        cpython.decref(values)
+        if code.module().postponed:  # the routines of containers
+            heap.update_all()
+    return shared
+
+
+@code.routine("cold")
+def _fetch(number: UOp) -> UOp:
+    """The Python side keeps the object alive."""
+    cpython.decref(pointer := cpython.call_consuming(FETCH.get(), cpython.new_int(number)))
+    return pointer

@@ -1,0 +1,127 @@
+"""One loop and all that it calls. It is translated in rounds, until nothing that the code relied on has widened."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
+
+from nbtensor.loops import code, cpython, homes
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.values.base import Fact, Layout, Value
+from nbtensor.loops.values.numbers import KINDS
+from nbtensor.loops.values.scanning import Scanner
+
+Made = TypeVar("Made")
+
+
+@dataclass
+class Lessons:
+    """What running a loop has shown, for the next time that it is compiled."""
+
+    wide: set[ast.stmt] = field(default_factory=set)  # statements whose integers passed 64 bits
+    results: dict[ast.AST, list[Any]] = field(default_factory=dict)  # miniatures of what library calls gave
+    classes: dict[str, type] = field(default_factory=dict)  # those of the numbers that variables held on entry
+    tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
+    fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
+
+
+@dataclass(eq=False)
+class Point:
+    """Where Python takes over: in a statement of which some expressions have their values already."""
+
+    definition: Definition
+    owner: int  # the index of the function whose outer variables it sees
+    statement: ast.stmt
+    done: tuple[ast.AST, ...] = ()
+    awaited: ast.AST | None = None  # its value is that of the call under way
+    is_result_unused: bool = False
+    reason: str = ""  # why Python must do the statement, if it always must
+    is_return: bool = False  # of the loop itself, whose outcome is the one value
+    variables: tuple[str, ...] = ()
+    may_overflow: bool = False
+
+
+@dataclass(eq=False)
+class Outer:
+    """A variable that lives in Python. If only the loop's own statements use it, it is copied to registers."""
+
+    fact: Fact = field(default_factory=Fact)
+    is_assigned: bool = False
+    is_seen_by_calls: bool = False
+    is_input: bool = False
+
+    @property
+    def is_shared(self) -> bool:
+        return self.is_assigned and self.is_seen_by_calls
+
+    def learn(self, name: str) -> None:
+        before = self.is_assigned, self.is_shared, self.is_assigned and self.is_input
+        setattr(self, name, True)
+        code.module().is_stale |= before != (self.is_assigned, self.is_shared, self.is_assigned and self.is_input)
+
+
+class Input(NamedTuple):
+    """On entry, `fetch(holder, *keys)` is unboxed into the context."""
+
+    fetch: Callable[..., Any]
+    holder: int
+    keys: tuple[Hashable, ...]
+
+
+class Unit:
+    def __init__(self, owner: Any, lessons: Lessons) -> None:
+        """The owner is a function that can see the loop's variables."""
+        self.owner, self.lessons = owner, lessons
+        self.scanner = Scanner(lessons.fixes_lengths, lessons.tables)
+        self.memory: dict[Hashable, Any] = {}
+        self.outers: dict[Hashable, Outer] = {}
+
+    def begin_round(self) -> None:
+        self.points: list[Point] = []
+        self.inputs: dict[Hashable, tuple[Input, Fact]] = {}
+        self.routes: dict[tuple[int, str], Outer] = {}
+        self.functions: dict[Hashable, Any] = {}
+        self.step_lines: dict[tuple[int, str, int], int] = {}  # by owner, function name and line
+        self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
+        self.has_array_work = self.completes_passes = False
+        cpython.index_of(self.owner)
+
+    def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        if key not in self.memory:
+            self.memory[key] = make()
+        return cast(Made, self.memory[key])
+
+    def outer(self, owner: Any, name: str) -> Outer:
+        key = homes.home_of(owner, name).key
+        found = self.outers.get(key) or self.outers.setdefault(key, Outer())
+        self.routes[cpython.index_of(owner), name] = found
+        return found
+
+    def need(self, outer: Outer, owner: Any, name: str) -> None:
+        """Makes the variable an input."""
+        fetch = homes.own_value if outer.is_assigned else homes.value_or_builtin
+        if not outer.is_input:
+            outer.learn("is_input")
+            outer.fact.widen(self.scanner.kind_of([fetch(owner, name)]))
+            if owner is self.owner and outer.is_assigned and name in self.lessons.classes:
+                outer.fact.widen(KINDS[self.lessons.classes[name]])
+        self.inputs.setdefault(outer, (Input(fetch, cpython.index_of(owner), (name,)), outer.fact))
+
+    def fetched(self, fetch: Callable[..., Any], holder: object, keys: tuple[Hashable, ...], scan: Any = None) -> Value:
+        key = fetch, id(holder), keys
+        kind_of = scan or (lambda thing: self.scanner.kind_of([thing]))
+        _, fact = self.remembered(key, lambda: (holder, Fact(kind_of(fetch(holder, *keys)))))
+        self.inputs.setdefault(key, (Input(fetch, cpython.index_of(holder), keys), fact))
+        return code.once(key, lambda: read_input(key, fact))
+
+
+def read_input(key: Hashable, fact: Fact) -> Value:
+    layout = Layout(fact.kind)
+    return layout.load(code.in_context((key, layout.size), layout.size), 0, key)
+
+
+def write_input(key: Hashable, fact: Fact, value: Value) -> None:
+    layout = Layout(fact.kind)
+    layout.store(value, code.in_context((key, layout.size), layout.size), 0, key)

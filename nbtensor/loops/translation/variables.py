@@ -1,0 +1,116 @@
+"""The variables of one native function, and what is known of each at the statement that is being compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nbtensor.loops import code
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
+from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
+from nbtensor.loops.values import arrays
+from nbtensor.loops.values.base import Fact, Mixed, Register, Value, erased, join, lasting
+from nbtensor.loops.values.known import UNSET
+from nbtensor.loops.values.tuples import is_used_up_by_reading
+
+
+class Held(NamedTuple):
+    value: Value
+    is_current: bool  # or it is only a kind, and the parts are in the register
+
+
+State = dict[str, Held]
+
+
+def merged(states: Sequence[State]) -> State:
+    """Where paths meet. A value that all of them have kept is still good."""
+    if not states:
+        raise UnreachedError
+    first, *others = states
+    return {
+        name: held
+        if all(other[name] is held for other in others)
+        else Held(join(*(s[name].value for s in states)), False)
+        for name, held in first.items()
+    }
+
+
+class Variables:
+    def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
+        self.unit, self.definition, self.owner = unit, definition, owner
+        self.registers = {name: Register() for name in in_registers}
+        self.ever: dict[str, Value] = dict.fromkeys(self.registers, UNSET)
+        self.state: State = dict.fromkeys(self.registers, Held(UNSET, True))
+        for register in self.registers.values():
+            register.set(UNSET)
+
+    def peek(self, name: str) -> Value:
+        value, is_current = self.state[name]
+        return value if is_current else self.registers[name].get(value)
+
+    def outer(self, name: str, owner: Any = None) -> Outer:
+        outer = self.unit.outer(owner or self.owner, name)
+        if name not in self.registers or owner:
+            outer.learn("is_seen_by_calls") if self.definition.loop is None or owner else None
+        return outer
+
+    def read(self, name: str, owner: Any = None) -> Value:
+        """With an owner, it is a variable of that module."""
+        if name in self.registers and not owner:
+            value = self.peek(name)
+            if UNSET in value.options and name not in self.definition.own:
+                is_new = not (outer := self.outer(name)).is_input
+                self.unit.need(outer, self.owner, name)
+                if is_new:  # this round is lost, but it can still learn from what follows
+                    value = read_input(outer, Fact(join(outer.fact.kind, Mixed(value.options).without(UNSET))))
+        else:
+            self.unit.need(outer := self.outer(name, owner), owner or self.owner, name)
+            value = (
+                read_input(outer, outer.fact)
+                if outer.is_assigned
+                else code.once(outer, lambda: read_input(outer, outer.fact))
+            )
+        if value == UNSET:
+            raise UnsupportedError(f"`{name}`, which has no value")
+        if isinstance(value, Mixed) and UNSET in value.among:
+            require(~value.holds(UNSET))
+            return value.without(UNSET)
+        return value
+
+    def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
+        """All at once, so that no array is dropped in the middle of a swap."""
+        dropped = []
+        for name, value in pairs:
+            if name in self.registers:
+                arrays.retain(value)
+                dropped.append(self.peek(name))
+                self.registers[name].set(value)
+                self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
+            else:
+                (outer := self.outer(name)).learn("is_assigned")
+                self.unit.need(outer, self.owner, name)
+                outer.fact.widen(value := lasting(value))
+                write_input(outer, outer.fact, value)
+        for value in dropped:
+            arrays.release(value)
+
+    def open_loop(self, facts: dict[str, Fact]) -> None:
+        """The facts cover what the variables that a loop assigns hold at its head."""
+        self.close_loop(facts)
+        for name, fact in facts.items():
+            self.state[name] = Held(fact.kind, False)
+            self.ever[name] = join(self.ever[name], erased(fact.kind))
+
+    def close_loop(self, facts: dict[str, Fact]) -> None:
+        for name, fact in facts.items():
+            fact.widen(self.state[name].value)
+
+    def at_any_exit(self) -> list[Value]:
+        return [register.get(self.ever[name]) for name, register in self.registers.items()]
+
+
+def nameable(value: Value) -> Value:
+    if is_used_up_by_reading(value):
+        raise UnsupportedError("an iterator that is kept for later")
+    return value

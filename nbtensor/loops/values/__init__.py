@@ -1,0 +1,1 @@
+"""Python's values as native code holds them, and how each becomes an object and comes back."""

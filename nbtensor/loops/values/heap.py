@@ -1,0 +1,225 @@
+"""Native copies of Python's mutable objects, and the memory that they live in until the exit.
+
+A container starts with a header, which names its Python object, if it has one yet, and a routine that makes, loads or
+updates that object. Such work waits in a queue, so containers may nest to any depth and hold one another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Member, Slot, Word, routine, when, word
+from nbtensor.loops.cpython import api
+from nbtensor.loops.scope import require
+from nbtensor.loops.values.base import Parts, Read, Require, Value, part
+from nbtensor.loops.values.known import is_counterpart
+
+OBJECT, MIRROR, TASK, NEXT = (Member(8 * index, "header") for index in range(4))
+HEADER_SIZE = 32
+MAKE, LOAD, UPDATE = 1, 2, 3
+
+COPIES = Word("copies")  # a dict from the address of an object to that of its copy
+TOP, _END, _QUEUE = Word("top"), Word("end"), Word("queue")
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 14, 1 << 22
+
+
+@routine("hot")
+def try_to_allocate(size: UOp) -> UOp:
+    """Unfilled memory, or null."""
+    size = (size + 7) & -8
+    result = Slot(top := TOP.get())
+    with code.either(size >= _END.get() - top, is_rare=True) as (is_full, has_room):
+        with is_full:
+            result.set(_new_chunk(size))
+        with has_room:
+            TOP.set(top + size)
+    return result.get()
+
+
+def has_room(size: UOp) -> UOp:
+    return size < _END.get() - TOP.get()
+
+
+@routine("cold")
+def _new_chunk(size: UOp) -> UOp:
+    result, whole = Slot(0), size + cpython.GARBAGE.get().maximum(_SMALLEST_CHUNK).minimum(_LARGEST_CHUNK)
+    chunk = api("PyBytes_FromStringAndSize", 0, whole)
+    with code.either(chunk.eq(0)) as (failed, succeeded):
+        with failed:
+            cpython.clear_error()
+        with succeeded:
+            cpython.keep(chunk, whole)
+            cpython.decref(chunk)
+            result.set(start := api("PyBytes_AsString", chunk))
+            TOP.set(start + size)
+            _END.set(start + whole)
+    return result.get()
+
+
+def allocate(size: code.Int) -> UOp:
+    require((address := try_to_allocate(word(size))).ne(0))
+    return address
+
+
+def copy(target: UOp, source: UOp, size: UOp) -> None:
+    code.call(WORD, "memmove", target, source, size)
+
+
+def clear(target: UOp, size: UOp) -> None:
+    code.call(WORD, "memset", target, UOp.const(0, INT), size)
+
+
+@dataclass(frozen=True)
+class Container(Value):
+    """Alone, it is the kind of any container of its family: enough to box it."""
+
+    group: Hashable = field()
+    address: UOp = part()
+
+    @property
+    def family(self) -> Hashable:
+        return Container, self.group
+
+    def parts(self) -> Parts:
+        return [(("address",), self.address)]
+
+    def built(self, read: Read) -> Self:
+        return replace(self, address=read(("address",), WORD))
+
+    def erased(self) -> Value:
+        return Container(self.group, self.address)
+
+    def boxed(self) -> UOp:
+        return _object_of(self.address)
+
+    # For each class of container
+
+    @property
+    def header_size(self) -> int:
+        raise NotImplementedError
+
+    def canonical(self) -> Self:
+        """The same for all whose contents were unified."""
+        return self
+
+    def clear_header(self) -> None:
+        raise NotImplementedError
+
+    def make_object(self) -> UOp:
+        raise NotImplementedError
+
+    def load_from(self, pointer: UOp, require: Require) -> None:
+        raise NotImplementedError
+
+    def update(self, pointer: UOp) -> None:
+        raise NotImplementedError
+
+    # The same for all
+
+    @property
+    def mirror(self) -> UOp:
+        return _mirror.address(self.canonical(), code.NULL)
+
+    def started_at(self, address: UOp) -> Self:
+        OBJECT[address], MIRROR[address], TASK[address] = 0, self.mirror, 0
+        made = replace(self, address=address)
+        made.clear_header()
+        return made
+
+    def new(self) -> Self:
+        return self.started_at(allocate(self.header_size))
+
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        require(is_counterpart(cpython.TYPE[pointer], self.cls))
+        key = cpython.new_int(pointer)
+        address, found = Slot(WORD), api("PyDict_GetItem", COPIES.get(), key)
+        cpython.decref(key)
+        with code.either(found.ne(0)) as (is_old, is_new):
+            with is_old:
+                address.set(old := api("PyLong_AsLongLong", found))
+                require(MIRROR[old].eq(self.mirror))
+            with is_new:
+                address.set(new := try_to_allocate(word(self.header_size)))
+                require(new.ne(0))
+                self.started_at(new)
+                _pair(new, pointer)
+                _enqueue(new, word(LOAD))
+        return replace(self, address=address.get())
+
+
+@routine("apart")
+def _mirror(container: Container, task: UOp) -> UOp:
+    succeeded, address = Slot(TRUE), container.address
+    with when(task.eq(MAKE)):
+        _pair(address, made := container.make_object())
+        cpython.decref(made)
+    with when(task.eq(LOAD)), code.block() as done:
+        succeeded.set(FALSE)
+        container.load_from(OBJECT[address], lambda condition: code.jump(done, code.not_(condition)))
+        succeeded.set(TRUE)
+    with when(task.eq(UPDATE)):
+        container.update(OBJECT[address])
+    return succeeded.get()
+
+
+@routine("cold")
+def _pair(address: UOp, pointer: UOp) -> None:
+    OBJECT[address] = pointer
+    cpython.keep(pointer, code.NULL)
+    key, value = cpython.new_int(pointer), cpython.new_int(address)
+    api("PyDict_SetItem", COPIES.get(), key, value, result=INT)
+    cpython.decref(key, value)
+
+
+@routine("cold")
+def _enqueue(address: UOp, task: UOp) -> None:
+    with when(TASK[address].eq(0)):
+        TASK[address], NEXT[address] = task, _QUEUE.get()
+        _QUEUE.set(address)
+
+
+@routine("cold")
+def _object_of(address: UOp) -> UOp:
+    """It is up to date once the queue has been worked off."""
+    with when(OBJECT[address].eq(0)):
+        code.call_own([BOOL], MIRROR[address], address, word(MAKE))
+    _enqueue(address, word(UPDATE))
+    return cpython.increfed(OBJECT[address])
+
+
+@routine("cold")
+def work_off_queue() -> UOp:
+    """Whether every load succeeded. A copy that failed to load is forgotten, so that it never updates its object."""
+    succeeded, finished = Slot(TRUE), Slot(0)
+    with code.block(repeats=True) as working:
+        code.jump(working, (address := _QUEUE.get()).eq(0))
+        _QUEUE.set(NEXT[address])
+        NEXT[address] = finished.get()
+        finished.set(address)
+        succeeded.set(succeeded.get() & code.call_own([BOOL], MIRROR[address], address, TASK[address])[0])
+    with code.block(repeats=True) as resetting:  # only now, or a cycle would be worked on for ever
+        code.jump(resetting, (address := finished.get()).eq(0))
+        with when(~succeeded.get() & TASK[address].eq(LOAD)):
+            key = cpython.new_int(OBJECT[address])
+            api("PyDict_DelItem", COPIES.get(), key, result=INT)
+            cpython.decref(key)
+        TASK[address] = 0
+        finished.set(NEXT[address])
+    return succeeded.get()
+
+
+@routine("cold")
+def update_all() -> None:
+    position, key, value = code.stacked(0), code.on_stack(8), code.on_stack(8)
+    with code.block(repeats=True) as walking:
+        code.jump(walking, api("PyDict_Next", COPIES.get(), position, key, value, result=INT).eq(0))
+        _enqueue(api("PyLong_AsLongLong", code.load(WORD, value, 0, "stack")), word(UPDATE))
+    work_off_queue()
+
+
+def holds_containers(kind: Value) -> bool:
+    return any(isinstance(leaf, Container) for leaf in kind.leaves())

@@ -1,0 +1,108 @@
+"""Objects that native code never looks into: those that it is compiled for, and those that it only passes on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any, Self
+
+import numpy as np
+
+from nbtensor.capture import sources
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import WORD, Word
+from nbtensor.loops.cpython import held
+from nbtensor.loops.values.base import Parts, Read, Require, Sizes, Value, part
+
+MATCHER = Word("matcher")  # takes an index and an object, and says whether that can be the counterpart
+
+
+@dataclass(frozen=True)
+class Known(Value):
+    """One object, such as a function. If a cell defines it anew, its counterpart takes its place on entry."""
+
+    thing: Any = field(compare=False)
+    identity: int
+
+    @property
+    def cls(self) -> type:
+        return type(self.thing)
+
+    def __str__(self) -> str:
+        return "None" if self.thing is None else str(getattr(self.thing, "__name__", self.cls.__name__))
+
+    def boxed(self) -> UOp:
+        return cpython.increfed(held(self.thing))
+
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        require(is_counterpart(pointer, self.thing))
+        return self
+
+    def example(self, sizes: Sizes) -> Any:
+        return self.thing
+
+    @property
+    def is_inert(self) -> bool:
+        return not callable(self.thing) or (isinstance(self.thing, type | np.ufunc) and not is_users(self.thing))
+
+
+def known(thing: object) -> Known:
+    return Known(thing, id(thing))
+
+
+class _Unset:
+    """Stands for no value, in a variable or an attribute."""
+
+
+NONE, UNSET = known(None), known(_Unset())
+
+
+def is_users(thing: object) -> bool:
+    if isinstance(thing, type):
+        return sources.is_users_class(thing)
+    return type(thing) is FunctionType and not sources.is_installed(thing)
+
+
+def is_counterpart(pointer: UOp, thing: object) -> UOp:
+    if is_users(thing):
+        with code.when(pointer.ne(held(thing))):
+            index = cpython.new_int(cpython.index_of(thing))
+            cpython.decref(cpython.call_python(MATCHER.get(), index, pointer), index)
+    return pointer.eq(held(thing))
+
+
+@dataclass(frozen=True)
+class Opaque(Value):
+    of: type
+    pointer: UOp = part()
+
+    @property
+    def family(self) -> Hashable:
+        return type(self), self.of
+
+    @property
+    def cls(self) -> type:
+        return self.of
+
+    def parts(self) -> Parts:
+        return [(("object",), self.pointer)]
+
+    def built(self, read: Read) -> Self:
+        return replace(self, pointer=read(("object",), WORD))
+
+    def boxed(self) -> UOp:
+        return cpython.increfed(self.pointer)
+
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        require(is_counterpart(cpython.TYPE[pointer], self.of))
+        cpython.keep(pointer, code.word(1 << 16 if self.of is np.ndarray else 0))
+        return replace(self, pointer=pointer)
+
+    def example(self, sizes: Sizes) -> Any:
+        return self.of(1) if issubclass(self.of, np.number) else super().example(sizes)
+
+    @property
+    def is_inert(self) -> bool:
+        return issubclass(self.of, np.number | np.str_ | np.dtype | frozenset)

@@ -1,0 +1,208 @@
+"""Lists and deques: a row of items of one layout, with room to grow at either end."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import INT, LENGTHS, WORD, Member, Slot, routine, when, word
+from nbtensor.loops.cpython import api
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values import heap
+from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, lasting, unbox
+from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
+
+_MEMBERS = ("length", "data", "capacity", "clean", "front", "limit")
+NO_LIMIT = LENGTHS[1]
+
+
+@dataclass(frozen=True)
+class List(heap.Container):
+    """`clean` counts the first items that its object has too, and `front` the free places before the data."""
+
+    items: Fact = field(default_factory=Fact)
+
+    @property
+    def cls(self) -> type:
+        return deque if self.group is deque else list
+
+    def __str__(self) -> str:
+        return f"{self.cls.__name__}[{_described(self.items)}]"
+
+    def joined(self, other: List) -> Self:
+        self.items.unify(other.items)
+        return self
+
+    def canonical(self) -> Self:
+        return replace(self, items=self.items.root)
+
+    def member(self, name: str) -> Member:
+        bounds = None if name == "data" else LENGTHS
+        return Member(heap.HEADER_SIZE + 8 * _MEMBERS.index(name), (self.items.root, name), WORD, bounds)
+
+    def get(self, name: str) -> UOp:
+        return self.member(name)[self.address]
+
+    def set(self, name: str, value: code.Int) -> None:
+        self.member(name)[self.address] = value
+
+    @property
+    def length(self) -> UOp:
+        return self.get("length")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.items.kind)
+
+    def read(self, index: UOp) -> Value:
+        layout = self.layout
+        return layout.load(self.get("data"), index * layout.size, self.items.root)
+
+    def admitted(self, value: Value) -> Value:
+        """Comes before a value is written."""
+        return storable(value, self.items)
+
+    def write(self, index: UOp, value: Value) -> None:
+        layout = self.layout
+        layout.store(value, self.get("data"), index * layout.size, self.items.root)
+
+    def touch(self, first: code.Int = 0) -> None:
+        """Notes that the items from this one on may differ from the object's."""
+        self.set("clean", self.get("clean").minimum(first) if isinstance(first, UOp) else 0)
+
+    def with_room(self, count: int) -> Self:
+        """A new one, in one piece of memory with the places for its first items."""
+        made = self.started_at(heap.allocate(self.header_size + count * self.layout.size))
+        made.set("data", made.address + self.header_size)
+        made.set("capacity", count)
+        return made
+
+    def reserve(self, more: code.Int, require: Require = require, *, in_front: bool = False) -> None:
+        is_full = self.get("front") < more if in_front else self.length + more > self.get("capacity")
+        with when(is_full, is_rare=True):
+            require(_grow(self.canonical(), word(more), in_front))
+
+    def append(self, value: Value) -> None:
+        """There must be room."""
+        self.write(length := self.length, value)
+        self.set("length", length + 1)
+
+    def drop_first(self, count: code.Int = 1) -> None:
+        self.set("data", self.get("data") + word(count) * self.layout.size)
+        for name, change in (("length", -count), ("capacity", -count), ("front", count)):
+            self.set(name, self.get(name) + change)
+        self.touch()
+
+    def move(self, target: UOp, source: UOp, count: UOp) -> None:
+        data, size = self.get("data"), self.layout.size
+        heap.copy(data + target * size, data + source * size, count * size)
+
+    # Its object
+
+    @property
+    def header_size(self) -> int:
+        return heap.HEADER_SIZE + 8 * len(_MEMBERS)
+
+    def clear_header(self) -> None:
+        for name in _MEMBERS:
+            self.set(name, NO_LIMIT if name == "limit" else 0)
+
+    def make_object(self) -> UOp:
+        if self.cls is list:
+            return api("PyList_New", 0)
+        return cpython.call_consuming(_new_deque, cpython.new_int(self.get("limit")))
+
+    def load_from(self, pointer: UOp, require: Require) -> None:
+        if self.cls is deque:
+            limit = cpython.call_python(_limit_of, pointer)
+            self.set("limit", api("PyLong_AsLongLong", limit))
+            pointer = cpython.call_python(list, pointer)
+            cpython.keep(pointer, code.NULL)
+            cpython.decref(limit, pointer)
+        self.reserve(length := cpython.SIZE[pointer], require)
+        with code.counting(length) as index:
+            item = code.load(WORD, cpython.LIST_ITEMS[pointer], index * 8, cpython.OBJECTS)
+            fits, value = unbox(self.items.kind, item)
+            require(fits)
+            self.write(index, value)
+        self.set("length", length)
+        self.set("clean", length)
+
+    def update(self, pointer: UOp) -> None:
+        clean = Slot(self.get("clean"))
+        if self.cls is list:
+            api("PyList_SetSlice", pointer, clean.get(), NO_LIMIT, 0, result=INT)
+        else:
+            with when(clean.get().ne(api("PyObject_Size", pointer))):
+                cpython.decref(cpython.call_python(deque.clear, pointer))
+                clean.set(0)
+        with code.counting(self.length, 0 if heap.holds_containers(self.items.kind) else clean.get()) as index:
+            item = box(self.read(index))
+            with when(index >= clean.get()):
+                if self.cls is list:
+                    api("PyList_Append", pointer, item, result=INT)
+                else:
+                    cpython.decref(cpython.call_python(deque.append, pointer, item))
+            cpython.decref(item)
+        self.set("clean", self.length)
+
+    def example(self, sizes: Sizes) -> Any:
+        return self.cls(self.items.kind.example(sizes) for _ in range(sizes.length))
+
+    @property
+    def is_inert(self) -> bool:
+        return is_inert(self.items)
+
+
+def storable(value: Value, fact: Fact) -> Value:
+    if is_used_up_by_reading(value) or holds_lambda(value):
+        raise UnsupportedError("an iterator or a lambda that is kept for later")
+    fact.widen(value := lasting(value))
+    return value
+
+
+_visiting: set[Fact] = set()  # contents may hold containers of themselves
+
+
+def is_inert(fact: Fact) -> bool:
+    return bool(_unless_visiting(fact, lambda: fact.kind.is_inert, True))
+
+
+def _described(fact: Fact) -> str:
+    return str(_unless_visiting(fact, lambda: str(fact.kind), "..."))
+
+
+def _unless_visiting(fact: Fact, ask: Any, otherwise: Any) -> Any:
+    if fact.root in _visiting:
+        return otherwise
+    _visiting.add(root := fact.root)
+    try:
+        return ask()
+    finally:
+        _visiting.discard(root)
+
+
+@routine("apart")
+def _grow(items: List, more: UOp, in_front: bool) -> UOp:
+    length, size = items.length, items.layout.size
+    spare = length.maximum(more).maximum(4)
+    front = spare if in_front else code.NULL
+    is_possible = more < 1 << 40
+    start = heap.try_to_allocate(code.choose(is_possible, (front + length + spare) * size, 0))
+    with when(succeeded := start.ne(0) & is_possible):
+        heap.copy(start + front * size, items.get("data"), length * size)
+        items.set("data", start + front * size)
+        items.set("front", front)
+        items.set("capacity", length + spare)
+    return succeeded
+
+
+def _new_deque(limit: int) -> deque[Any]:
+    return deque(maxlen=None if limit == NO_LIMIT else limit)
+
+
+def _limit_of(items: deque[Any]) -> int:
+    return NO_LIMIT if items.maxlen is None else items.maxlen

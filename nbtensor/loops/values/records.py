@@ -1,0 +1,169 @@
+"""Instances of the user's plain classes, and dicts that are used as such. Only the fields that are used are copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Slot, when
+from nbtensor.loops.cpython import api, held
+from nbtensor.loops.values import heap
+from nbtensor.loops.values.base import Fact, Layout, Mixed, Require, Value, box, unbox
+from nbtensor.loops.values.known import UNSET
+from nbtensor.loops.values.lists import storable
+
+_CHANGED = code.Member(heap.HEADER_SIZE, "changed", BOOL)
+
+
+@dataclass(eq=False)
+class Form:
+    """What is known of all the records of one class, or of all the dicts with the same keys."""
+
+    cls: type
+    keys: tuple[str, ...]
+    kind_of: Callable[[Sequence[Any]], Value]
+    samples: dict[int, Any] = field(default_factory=dict)
+    fields: dict[str, Fact] = field(default_factory=dict)
+    written: dict[str, None] = field(default_factory=dict)  # in the order of the first stores
+    is_table: bool = False  # such dicts have turned out to be used in other ways too
+
+    def add_samples(self, things: Sequence[Any]) -> None:
+        new = {id(thing): thing for thing in things if id(thing) not in self.samples}
+        self.samples |= new
+        for name, fact in list(self.fields.items()) if new else ():
+            fact.widen(self.kind_of([self.look_up(thing, name) for thing in new.values()]))
+
+    def may_have(self, name: str) -> bool:
+        return name in self.written or any(
+            self.look_up(thing, name) is not UNSET.thing for thing in self.samples.values()
+        )
+
+    def look_up(self, thing: Any, name: str) -> Any:
+        return thing[name] if self.cls is dict else own_attribute(thing, name)
+
+    def fact(self, name: str) -> Fact:
+        if name not in self.fields:
+            self.fields[name] = fact = Fact()
+            fact.widen(self.kind_of([self.look_up(thing, name) for thing in list(self.samples.values())]))
+            code.module().is_stale = True
+        return self.fields[name]
+
+
+def own_attribute(thing: Any, name: str) -> Any:
+    """Never one of the class."""
+    if name in getattr(thing, "__dict__", ()) or type(getattr(type(thing), name, None)).__name__ == "member_descriptor":
+        return getattr(thing, name, UNSET.thing)
+    return UNSET.thing
+
+
+@dataclass(frozen=True)
+class Record(heap.Container):
+    """Its group is its form. Each field is a flag that says whether it is set, and then its value."""
+
+    group: Form
+
+    @property
+    def cls(self) -> type:
+        return self.group.cls
+
+    def place(self, name: str | None) -> int:
+        offset = heap.HEADER_SIZE + 8
+        for other, fact in self.group.fields.items():
+            if other == name:
+                break
+            offset += 8 + (Layout(_when_set(fact.kind)).size + 7 & -8)
+        return offset
+
+    def is_set(self, name: str) -> UOp:
+        fact = self.group.fact(name)
+        return TRUE if self.cls is dict else code.load(BOOL, self.address, self.place(name), (fact, "is set"))
+
+    def read(self, name: str) -> Value:
+        fact = self.group.fact(name)
+        return Layout(_when_set(fact.kind)).load(self.address, self.place(name) + 8, fact)
+
+    def admitted(self, name: str, value: Value) -> Value:
+        code.module().is_stale |= name not in self.group.written
+        self.group.written[name] = None
+        return storable(value, self.group.fact(name))
+
+    def write(self, name: str, value: Value) -> None:
+        self.put(name, value)
+        _CHANGED[self.address] = TRUE
+
+    def put(self, name: str, value: Value) -> None:
+        fact = self.group.fact(name)
+        code.store(TRUE, self.address, self.place(name), (fact, "is set"))
+        Layout(_when_set(fact.kind)).store(value, self.address, self.place(name) + 8, fact)
+
+    # Its object
+
+    @property
+    def header_size(self) -> int:
+        return self.place(None)
+
+    def clear_header(self) -> None:
+        _CHANGED[self.address] = FALSE
+        for name, fact in self.group.fields.items():
+            code.store(FALSE, self.address, self.place(name), (fact, "is set"))
+
+    def make_object(self) -> UOp:
+        if self.cls is dict:
+            return cpython.call_python(dict.fromkeys, held(self.group.keys))
+        return cpython.call_python(object.__new__, held(self.cls))
+
+    def load_from(self, pointer: UOp, require: Require) -> None:
+        if self.cls is dict:
+            require(api("PyObject_Size", pointer).eq(len(self.group.keys)))
+        for name, fact in list(self.group.fields.items()):
+            found = Slot(WORD)
+            if self.cls is dict:
+                found.set(cpython.increfed(api("PyDict_GetItem", pointer, held(name))))
+                require(found.get().ne(0))
+            elif hasattr(self.cls, name):
+                found.set(cpython.call_python(own_attribute, pointer, held(name)))
+            else:
+                found.set(api("PyObject_GetAttr", pointer, held(name)))
+                cpython.clear_error()
+            item = found.get()
+            cpython.decref(item)  # the object has it too
+            with when(item.ne(0) & item.ne(held(UNSET.thing))):
+                fits, value = unbox(_when_set(fact.kind), item)
+                require(fits)
+                self.put(name, value)
+
+    def update(self, pointer: UOp) -> None:
+        for name in self.group.written | dict.fromkeys(self.group.fields):
+            is_written = name in self.group.written
+            if is_written or heap.holds_containers(self.group.fields[name].kind):
+                with when(self.is_set(name)):
+                    item = box(self.read(name))
+                    with when(_CHANGED[self.address] if is_written else FALSE):
+                        setter = "PyDict_SetItem" if self.cls is dict else "PyObject_GenericSetAttr"
+                        api(setter, pointer, held(name), item, result=INT)
+                    cpython.decref(item)
+        _CHANGED[self.address] = FALSE
+
+    @property
+    def is_inert(self) -> bool:
+        return False
+
+
+class UsedAsTableError(Exception):
+    """Dicts with these keys must be compiled as tables after all."""
+
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        self.keys = keys
+
+
+def refuse_as_record(value: Value) -> None:
+    """For a use that only a table allows."""
+    if isinstance(value, Record) and value.cls is dict:
+        raise UsedAsTableError(value.group.keys)
+
+
+def _when_set(kind: Value) -> Value:
+    return Mixed(kind.options).without(UNSET)

@@ -1,0 +1,218 @@
+"""Finds the kinds of Python's objects, many at a time."""
+
+from __future__ import annotations
+
+import random
+from abc import ABC
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nbtensor.loops import code, iterators
+from nbtensor.loops.code import WORD
+from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.values import comparing, heap, tables, tuples
+from nbtensor.loops.values.arrays import TINY, Array
+from nbtensor.loops.values.base import Value, build, join
+from nbtensor.loops.values.generators import Generator, is_native
+from nbtensor.loops.values.known import UNSET, Opaque, is_users, known
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin
+from nbtensor.loops.values.records import Form, Record
+from nbtensor.loops.values.tables import Table
+from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Made, Tuple
+
+MOST_KNOWN = 8  # different functions or classes in one place
+_MOST_FIELDS = 64
+_DEEPEST = 8
+_KNOWN = (
+    iterators.Name,
+    NoneType,
+    type(...),
+    type(UNSET.thing),
+    ModuleType,
+    type,
+    np.dtype,
+    FunctionType,
+    BuiltinFunctionType,
+)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_HOOKS = ("__getattr__", "__del__")
+
+
+class Scanner:
+    """Objects that it has seen before get the same contents, since native code has one copy of each."""
+
+    def __init__(self, fixes_lengths: bool, tables: set[tuple[str, ...]]) -> None:
+        self.fixes_lengths, self.tables, self.depth = fixes_lengths, tables, 0
+        self.seen: dict[int, tuple[object, heap.Container]] = {}
+        self.forms: dict[Hashable, Form] = {}
+        self.unvisited: deque[tuple[Form, Sequence[Any]]] = deque()
+
+    @property
+    def has_seen_containers(self) -> bool:
+        return bool(self.seen or self.forms)
+
+    def kind_of(self, things: Sequence[Any]) -> Value:
+        classes = dict.fromkeys(map(type, things))
+        self.depth += 1
+        try:
+            groups = ((cls, things if len(classes) == 1 else [t for t in things if type(t) is cls]) for cls in classes)
+            found = join(*(self.of_class(cls, group) for cls, group in groups))
+            while self.unvisited and self.depth == 1:  # not by recursion, as a linked list is deep
+                form, samples = self.unvisited.popleft()
+                form.add_samples(samples)
+        finally:
+            self.depth -= 1
+        return found
+
+    def of_class(self, cls: type, things: Sequence[Any]) -> Value:
+        if cls is int:
+            return _of_integers(min(things), max(things))
+        if cls in KINDS:
+            return KINDS[cls]
+        if cls is str or cls is bytes:
+            return Text(cls)
+        if cls is np.ndarray:
+            return join(*dict.fromkeys(map(self.of_array, things)))
+        if cls in _GENERATORS and all(map(is_native, things)):
+            return Generator(cls)
+        if self.depth > _DEEPEST:
+            return Opaque(cls)
+        if cls is list or cls is deque:
+            return self.of_lists(cls, things)
+        if cls is tuple or is_named_tuple(cls):
+            return join(*(self.of_tuples(cls, group) for group in _grouped(things, map(len, things))))
+        if cls in tables.CLASSES:
+            return join(*(self.of_tables(cls, group) for group in _grouped(things, map(self.use_of, things))))
+        if cls is range or cls is slice or all(map(_is_bound, things)):
+            return join(*map(self.of_pieces, things[:MOST_KNOWN]))
+        if issubclass(cls, _KNOWN) or (
+            callable(things[0]) and cls.__module__.startswith(("numpy", "_cython", "nbtensor"))
+        ):
+            distinct = {id(thing): thing for thing in things}
+            return join(*map(known, distinct.values())) if len(distinct) <= MOST_KNOWN else Opaque(cls)
+        return self.of_records(self.form(cls), things) if is_plain_class(cls) else Opaque(cls)
+
+    def of_array(self, array: Any) -> Value:
+        if not (array.dtype.type in KINDS and array.ndim and array.dtype.isnative and array.flags.aligned):
+            return Opaque(np.ndarray)
+        lengths = tuple(length if self.fixes_lengths and length <= TINY else None for length in array.shape)
+        return Array(
+            KINDS[array.dtype.type], lengths, array.strides[-1] == array.itemsize, array.flags.writeable, False
+        )
+
+    def of_pieces(self, thing: Any) -> Value:
+        """For a range, a slice, a bound method, or the iterator of the loop itself."""
+        maker, *pieces = iterators.taken_apart(thing)
+        if maker is None:
+            return Opaque(type(thing))
+        items = (
+            self.of_pieces(piece)
+            if maker in iterators.WRAPPERS and not isinstance(piece, int)
+            else self.kind_of([piece])
+            for piece in pieces
+        )
+        return Made(tuple(items), maker)
+
+    def of_tuples(self, cls: type, things: Sequence[Any]) -> Value:
+        if len(things[0]) > tuples.LONGEST:
+            return Opaque(cls)
+        return Tuple(tuple(self.kind_of(column) for column in zip(*things, strict=True)), cls)
+
+    def unseen(self, kind: heap.Container, things: Iterable[Any]) -> list[Any]:
+        new = []
+        for thing in things:
+            _, earlier = self.seen.setdefault(id(thing), (thing, kind))
+            if earlier is kind:
+                new.append(thing)
+            else:
+                earlier.joined(kind)
+        return new
+
+    def of_lists(self, cls: type, things: Sequence[Any]) -> Value:
+        kind = List(cls)
+        kind.items.widen(self.kind_of(list(chain.from_iterable(self.unseen(kind, things)))))
+        return kind
+
+    def use_of(self, table: Any) -> Hashable:
+        """A form for a dict that looks like a record, or else the factory."""
+        if type(table) is dict and 0 < len(table) <= _MOST_FIELDS and all(type(key) is str for key in table):
+            form = self.form(dict, tuple(table))
+            return None if form.is_table else form
+        return getattr(table, "default_factory", None)
+
+    def of_tables(self, cls: type, things: Sequence[Any]) -> Value:
+        use = self.use_of(things[0])
+        if isinstance(use, Form):
+            return self.of_records(use, things)
+        keys = list(chain.from_iterable(things))
+        if use not in tables.FACTORIES or not _can_hash(key_kind := self.kind_of(keys)):
+            return Opaque(cls)
+        kind = Table((cls, use))
+        new = self.unseen(kind, things)
+        kind.keys.widen(key_kind)
+        if cls is not set:
+            kind.values.widen(self.kind_of(list(chain.from_iterable(map(dict.values, new)))))
+        return kind
+
+    def form(self, cls: type, keys: tuple[str, ...] = ()) -> Form:
+        if (cls, keys) not in self.forms:
+            self.forms[cls, keys] = Form(cls, keys, self.kind_of, is_table=keys in self.tables)
+        return self.forms[cls, keys]
+
+    def of_records(self, form: Form, things: Sequence[Any]) -> Value:
+        self.unvisited.append((form, things))
+        return Record(form)
+
+
+def _of_integers(lowest: int, highest: int) -> Value:
+    if WORD.limits[0] <= lowest and highest <= WORD.limits[1]:
+        return KINDS[int]
+    fits = WIDE.limits[0] <= lowest and highest <= WIDE.limits[1]
+    return Number(WIDE, Origin.PYTHON) if fits else Opaque(int)
+
+
+def _grouped(things: Sequence[Any], keys: Iterable[Hashable]) -> Iterable[list[Any]]:
+    groups = defaultdict(list)
+    for key, thing in zip(keys, things, strict=True):
+        groups[key].append(thing)
+    return groups.values()
+
+
+def _can_hash(kind: Value) -> bool:
+    try:
+        with code.into([]):
+            comparing.hash_of(build(kind, lambda path, dtype: code.fresh(dtype)))
+    except UnsupportedError:
+        return False
+    return True
+
+
+def _is_bound(thing: Any) -> bool:
+    holder = getattr(thing, "__self__", None) if type(thing) in (MethodType, BuiltinFunctionType) else None
+    return (
+        holder is not None
+        and not isinstance(holder, ModuleType | type)
+        and getattr(holder, thing.__name__, None) == thing
+    )
+
+
+def is_named_tuple(cls: type) -> bool:
+    special = ("__getitem__", "__iter__", "__len__", "__eq__", "__lt__", "__hash__", "__add__", "__getattribute__")
+    is_named = cls.__bases__ == (tuple,) and hasattr(cls, "_fields") and not cls.__dictoffset__
+    return is_named and not any(name in vars(cls) for name in special)
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are no more than their attributes."""
+    if cls is SimpleNamespace:
+        return True
+    is_own = all(is_users(base) or base in (object, ABC) for base in cls.__mro__) and cls is not object
+    is_generic = cls.__getattribute__ is object.__getattribute__ and cls.__new__ is object.__new__  # type: ignore[comparison-overlap]
+    return is_own and is_generic and not any(hasattr(cls, name) for name in _HOOKS)

@@ -1,0 +1,250 @@
+"""Dicts and sets: a row of entries in the order of insertion, and a hashed index into it.
+
+The order in which Python walks a set depends on all that was ever done to it. So the row is also a log: a removal is an
+entry too, and updating the object repeats each step.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import INT, LENGTHS, WORD, Member, Slot, routine, when, word
+from nbtensor.loops.cpython import api
+from nbtensor.loops.scope import require
+from nbtensor.loops.values import comparing, heap
+from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, unbox
+from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.lists import is_inert
+
+CLASSES = (dict, set, defaultdict, Counter)
+FACTORIES = (None, int, float, list, set)
+_MEMBERS = ("used", "entries", "capacity", "index", "mask", "length", "logged", "clean")
+_LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the rest are its hash
+
+
+@dataclass(frozen=True)
+class Table(heap.Container):
+    """Its group is its class and its factory. The object has had `logged` entries, and has `clean` ones' values."""
+
+    group: tuple[type, Any]
+    keys: Fact = field(default_factory=Fact)
+    values: Fact = field(default_factory=Fact)
+
+    @property
+    def cls(self) -> type:
+        return self.group[0]
+
+    def joined(self, other: Table) -> Self:
+        self.keys.unify(other.keys)
+        self.values.unify(other.values)
+        return self
+
+    def canonical(self) -> Self:
+        return replace(self, keys=self.keys.root, values=self.values.root)
+
+    def member(self, name: str) -> Member:
+        bounds = None if name in ("entries", "index") else LENGTHS
+        return Member(heap.HEADER_SIZE + 8 * _MEMBERS.index(name), (self.keys.root, name), WORD, bounds)
+
+    def get(self, name: str) -> UOp:
+        return self.member(name)[self.address]
+
+    def set(self, name: str, value: code.Int) -> None:
+        self.member(name)[self.address] = value
+
+    @property
+    def length(self) -> UOp:
+        return self.get("length")
+
+    # Entries
+
+    @property
+    def value_offset(self) -> int:
+        return 8 + (Layout(self.keys.kind).size + 7 & -8)
+
+    @property
+    def entry_size(self) -> int:
+        return self.value_offset + (Layout(self.values.kind).size + 7 & -8)
+
+    def entry(self, number: UOp) -> UOp:
+        return self.get("entries") + number * self.entry_size
+
+    @property
+    def stamp(self) -> Member:
+        return Member(0, self.keys.root)
+
+    def key_at(self, entry: UOp) -> Value:
+        return Layout(self.keys.kind).load(entry, 8, self.keys.root)
+
+    def value_at(self, entry: UOp) -> Value:
+        return Layout(self.values.kind).load(entry, self.value_offset, self.values.root)
+
+    def write(self, entry: UOp, value: Value) -> None:
+        Layout(self.values.kind).store(value, entry, self.value_offset, self.values.root)
+
+    def overwrite(self, entry: UOp, value: Value) -> None:
+        self.write(entry, value)
+        self.set("clean", 0)
+
+    def find(self, key: Value) -> UOp:
+        """The address of its entry, or null."""
+        return _find(self.canonical(), key)
+
+    def reserve(self, require: Require = require) -> None:
+        """Makes room for one more entry. Those that were found before have then moved."""
+        with when(self.get("used") >= self.get("capacity"), is_rare=True):
+            require(_rebuild(self.canonical(), self.length))
+
+    def compact(self) -> None:
+        """Leaves only live entries in the row."""
+        with when(self.get("used").ne(self.length), is_rare=True):
+            require(_rebuild(self.canonical(), self.length))
+
+    def add(self, key: Value, value: Value) -> UOp:
+        """For a key that it lacks. There must be room."""
+        entry = _add(self.canonical(), key)
+        self.write(entry, value)
+        return entry
+
+    def remove(self, entry: UOp) -> None:
+        """There must be room."""
+        used = self.get("used")
+        heap.copy(removal := self.entry(used), entry, word(self.entry_size))
+        self.stamp[entry], self.stamp[removal] = _DEAD, _REMOVAL
+        self.set("used", used + 1)
+        self.set("length", self.length - 1)
+
+    def link(self, stamp: UOp, number: UOp) -> None:
+        index, mask = self.get("index"), self.get("mask")
+        place = Slot(stamp >> 2 & mask)
+        with code.block(repeats=True) as probing:
+            code.jump(probing, code.load(INT, index, place.get() * 4, "index").eq(0))
+            place.set(place.get() + 1 & mask)
+        code.store((number + 1).cast(INT), index, place.get() * 4, "index")
+
+    # Its object
+
+    @property
+    def header_size(self) -> int:
+        return heap.HEADER_SIZE + 8 * len(_MEMBERS)
+
+    def clear_header(self) -> None:
+        for name in _MEMBERS:
+            self.set(name, code.in_context("empty index") if name == "index" else 0)
+
+    def make_object(self) -> UOp:
+        return cpython.call_python(self.cls, *([cpython.held(self.group[1])] if self.cls is defaultdict else []))
+
+    def load_from(self, pointer: UOp, require: Require) -> None:
+        if self.cls is defaultdict:
+            cpython.decref(factory := api("PyObject_GetAttr", pointer, cpython.held("default_factory")))
+            require(factory.eq(cpython.held(self.group[1])))
+        rows = [api("PySequence_List", pointer), *([] if self.cls is set else [api("PyDict_Values", pointer)])]
+        for row in rows:
+            require(row.ne(0))
+            cpython.keep(row, cpython.SIZE[row] * 8)
+            cpython.decref(row)
+        require(_rebuild(self.canonical(), length := cpython.SIZE[rows[0]]))
+        with code.counting(length) as index:
+            pair: list[Value] = [NONE, NONE]
+            for side, (row, fact) in enumerate(zip(rows, (self.keys, self.values), strict=False)):
+                fits, pair[side] = unbox(
+                    fact.kind, code.load(WORD, cpython.LIST_ITEMS[row], index * 8, cpython.OBJECTS)
+                )
+                require(fits)
+            require(comparing.is_itself(pair[0]))
+            self.add(*pair)
+        self.set("logged", length)
+        self.set("clean", length)
+
+    def update(self, pointer: UOp) -> None:
+        logged, is_set = self.get("logged"), self.cls is set
+        first = logged if is_set else 0 if heap.holds_containers(self.values.kind) else self.get("clean")
+        with code.counting(self.get("used"), first) as number:
+            state = self.stamp[entry := self.entry(number)] & 3
+            with when((number >= logged) | state.eq(_LIVE)):
+                key = box(self.key_at(entry))
+                with code.either(state.eq(_REMOVAL)) as (removes, stores):
+                    with removes:
+                        api("PySet_Discard" if is_set else "PyDict_DelItem", pointer, key, result=INT)
+                    with stores:
+                        value = [] if is_set else [box(self.value_at(entry))]
+                        api("PySet_Add" if is_set else "PyDict_SetItem", pointer, key, *value, result=INT)
+                        cpython.decref(*value)
+                cpython.decref(key)
+        self.set("logged", self.get("used"))
+        self.set("clean", self.get("used"))
+
+    def example(self, sizes: Sizes) -> Any:
+        key = self.keys.kind.example(sizes)
+        return {key} if self.cls is set else {key: self.values.kind.example(sizes)}
+
+    @property
+    def is_inert(self) -> bool:
+        return is_inert(self.values)
+
+
+def _stamp_of(key: Value) -> UOp:
+    return comparing.mixed(comparing.hash_of(key)) << 2
+
+
+@routine("hot")
+def _find(table: Table, key: Value) -> UOp:
+    stamp, index, mask = _stamp_of(key), table.get("index"), table.get("mask")
+    result, place = Slot(0), Slot(stamp >> 2 & mask)
+    with code.block(repeats=True) as probing:
+        number = word(code.load(INT, index, place.get() * 4, "index"))
+        code.jump(probing, number.eq(0))
+        entry = table.entry(number - 1)
+        with when(table.stamp[entry].eq(stamp)), when(comparing.holds(operator.eq, table.key_at(entry), key)):
+            result.set(entry)
+            code.jump(probing)
+        place.set(place.get() + 1 & mask)
+    return result.get()
+
+
+@routine("hot")
+def _add(table: Table, key: Value) -> UOp:
+    stamp, used = _stamp_of(key), table.get("used")
+    table.stamp[entry := table.entry(used)] = stamp
+    Layout(table.keys.kind).store(key, entry, 8, table.keys.root)
+    table.link(stamp, used)
+    table.set("used", used + 1)
+    table.set("length", table.length + 1)
+    return entry
+
+
+@routine("apart")
+def _rebuild(table: Table, length: UOp) -> UOp:
+    """With room for twice that length."""
+    capacity, size = word(1) << 64 - (length * 2 | 7).math("ctlz"), table.entry_size
+    capacity = code.choose(capacity >= length * 4, capacity >> 1, capacity).maximum(8)
+    entries = heap.try_to_allocate(capacity * (size + 8))
+    with when(succeeded := entries.ne(0) & (capacity < 1 << 30)):
+        old, used = table.get("entries"), table.get("used")
+        is_mirrored = heap.OBJECT[table.address].ne(0) | UOp.const(table.cls is set, code.BOOL)
+        with when(has_log := used.ne(table.length) & is_mirrored):  # which is about to be lost
+            cpython.decref(box(table))
+            heap.work_off_queue()
+        heap.clear(index := entries + capacity * size, capacity * 8)
+        for name, value in (("entries", entries), ("index", index), ("capacity", capacity), ("mask", capacity * 2 - 1)):
+            table.set(name, value)
+        count = Slot(0)
+        with code.counting(used) as number, when(((stamp := table.stamp[old + number * size]) & 3).eq(_LIVE)):
+            for offset in range(0, size, 8):
+                region = table.keys.root if offset < table.value_offset else table.values.root
+                code.store(
+                    code.load(WORD, old, number * size + offset, region), entries, count.get() * size + offset, region
+                )
+            table.link(stamp, count.get())
+            count.set(count.get() + 1)
+        table.set("used", count.get())
+        with when(has_log):
+            table.set("logged", count.get())
+            table.set("clean", count.get())
+    return succeeded

@@ -1,0 +1,89 @@
+"""A loop's machine code for one set of kinds, with all that entering it takes. It holds none of the user's data."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Hashable, Iterator
+from types import FunctionType
+from typing import Any
+
+from nbtensor.backends.cpu import compiler
+from nbtensor.backends.cpu.machine import Machine
+from nbtensor.codegen.render.llvm_statements import render
+from nbtensor.loops import code
+from nbtensor.loops.definitions import Definition
+from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.translation import functions
+from nbtensor.loops.translation.unit import Lessons, Unit
+from nbtensor.loops.values.known import is_users
+from nbtensor.loops.values.records import UsedAsTableError
+from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
+
+_MOST_ROUNDS = 40
+
+
+class Translation:
+    """The statements of a loop, before they are compiled."""
+
+    def __init__(self, definition: Definition, owner: FunctionType, items: Iterator[Any], lessons: Lessons) -> None:
+        iterator, unit = [items], Unit(owner, lessons)
+        for _ in range(_MOST_ROUNDS):
+            self.module = module = code.Module()
+            try:
+                with module.open():
+                    self.shared = functions.write_module(unit, definition, iterator)
+            except UsedAsTableError as error:
+                lessons.tables.add(error.keys)
+                unit = Unit(owner, lessons)
+                continue
+            if not module.is_stale:
+                self.unit = unit
+                return
+        raise UnsupportedError("variables whose types keep changing")
+
+    @property
+    def obstacles(self) -> list[tuple[int, str]]:
+        """The statements that Python must do, by line."""
+        return [(point.statement.lineno, point.reason) for point in self.unit.points if point.reason]
+
+
+class Version:
+    def __init__(self, translation: Translation) -> None:
+        module, unit = translation.module, translation.unit
+        self.lines = render(module.functions)
+        self.library = compiler.Library(
+            "\n".join(line for line, _ in self.lines), Machine.host(), [functions.ENTRY], module.symbols
+        )
+        self.enter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
+        self.context = ctypes.c_int64 * (module.size // 8)
+        self.words = {key: offset // 8 for key, offset in module.offsets.items() if isinstance(key, code.Word)}
+        self.mutes = {
+            key: offset for key, offset in module.offsets.items() if isinstance(key, tuple) and key[0] == "muted"
+        }
+        self.likenesses = {
+            index: likeness(thing) for index, thing in enumerate(module.held) if index and is_users(thing)
+        }
+        self.held = [
+            None if index < 2 or index in self.likenesses else thing for index, thing in enumerate(module.held)
+        ]
+        self.inputs = [given for given, _ in unit.inputs.values()]
+        self.points, self.step_lines = unit.points, list(unit.step_lines)
+        self.routes, outers = list(unit.routes), list(unit.routes.values())
+        self.sharing = [outers.index(outer) for outer in outers]
+        self.shared = [outers.index(outer) for outer in translation.shared]
+        self.deletable = {name for (owner, name), outer in unit.routes.items() if not owner and outer.is_input}
+        self.has_containers = unit.scanner.has_seen_containers
+        self.kinds = {line: dict(kinds) for line, kinds in unit.kinds.items()}
+
+    def assembly(self) -> str:
+        return compiler.assembly("\n".join(line for line, _ in self.lines), Machine.host())
+
+
+def likeness(thing: Any) -> Hashable:
+    """Functions or classes that are alike can share machine code. All else that it relies on is checked on entry."""
+    if type(thing) is FunctionType:
+        return thing.__code__
+    if not isinstance(thing, type):
+        return None
+    sort = thing._fields if is_named_tuple(thing) else is_plain_class(thing)  # type: ignore[attr-defined]
+    return sort, bool(thing.__dictoffset__), *(base.__qualname__ for base in thing.__mro__)
