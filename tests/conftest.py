@@ -5,10 +5,13 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.ir import verify
+from nbtensor.ir.evaluate import evaluate
+from nbtensor.runs.launcher import Launcher
 from tools import jupyterlab
 
 verify.enabled = True
@@ -29,6 +32,17 @@ def private_cache(tmp_path_factory):
 def small_work_left_to_numpy(monkeypatch):
     """As users have it."""
     monkeypatch.setattr(sizes, "SMALL", SMALL)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """NumPy evaluates each graph. A second derivative has scores of kernels, and a rule shows in the graph already."""
+
+    def launch(_, batch):
+        with np.errstate(all="ignore"):
+            evaluate(batch.graph, batch.arrays, batch.scalars)
+
+    monkeypatch.setattr(Launcher, "launch", launch)
 
 
 @pytest.fixture(params=["cpu", "opencl"])

@@ -77,6 +77,7 @@ MODULES = {
         "neg tanh sigmoid add sub mul div mod equal not_equal less less_equal greater greater_equal": "(*tensors)",
         "split": "(arg, split_dim=None, num_split=None)",
         "concat": "(*args, concat_dim=None)",
+        "sum": "(terms, axis=None, keepdims=False)",
     },
 }
 UOP_METHODS = {

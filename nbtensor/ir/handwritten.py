@@ -15,6 +15,8 @@ from nbtensor.ir.dtypes import DType
 from nbtensor.ir.ops import Ops
 from nbtensor.ir.uop import UOp
 
+RACE_ADVICE = "Only one value would stay. For a total, give each worker an element of its own, and use ovl.stdops.sum."
+
 
 class Placement(NamedTuple):
     """Each worker gives one element of a box, so the output can be computed wherever an element of it is needed."""

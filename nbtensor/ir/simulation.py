@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbtensor.ir.handwritten import Handwritten, is_read
+from nbtensor.ir.handwritten import RACE_ADVICE, Handwritten, is_read
 from nbtensor.ir.ops import Ops
 from nbtensor.ir.uop import UOp, identity
 
@@ -27,7 +28,24 @@ def simulate(kernel: Handwritten, inputs: Sequence[Array], compute: Callable[...
     positions = zip(kernel.workers, np.indices(lengths).reshape(len(lengths), simulation.workers.size), strict=True)
     with np.errstate(all="ignore"):
         simulation.run(UOp.sink(*kernel.effects), dict(positions), frozenset(kernel.workers), simulation.workers >= 0)
+    for number, output in enumerate(simulation.outputs):
+        if writes := simulation.writes.get(id(output)):
+            _spoil_races(kernel, number, output, *map(np.concatenate, zip(*writes, strict=True)))
     return simulation.outputs
+
+
+def _spoil_races(kernel: Handwritten, number: int, output: Array, at: Array, workers: Array, values: Array) -> None:
+    """An element that two workers leave different values in has no right value. It gets one that `--check` rejects."""
+    order = np.lexsort((workers, at))
+    is_last = np.r_[(np.diff(at[order]) != 0) | (np.diff(workers[order]) != 0), True][: order.size]
+    at, workers, values = (each[order[is_last]] for each in (at, workers, values))
+    differs = (values[1:] != values[:-1]) & ((values[1:] == values[1:]) | (values[:-1] == values[:-1]))
+    if (races := np.flatnonzero((np.diff(at) == 0) & differs)).size:
+        output.flat[at[races]] = np.nan if output.dtype.kind == "f" else ~values[races]
+        first, second = workers[races[0] : races[0] + 2]
+        element = list(map(int, np.unravel_index(at[races[0]], output.shape)))
+        message = f"workers {first} and {second} write different values to element {element} of output {number}"
+        warnings.warn_explicit(f"{kernel.name}: {message}. {RACE_ADVICE}", RuntimeWarning, kernel.name, 0)
 
 
 class _Simulation:
@@ -38,6 +56,9 @@ class _Simulation:
         self.workers = np.arange(math.prod(counter.extent for counter in kernel.workers))
         self.outputs = [np.zeros(output.shape, output.dtype.numpy) for output in kernel.outputs]
         self.totals: dict[UOp, Array] = {}
+        # By the id of each output that workers may share elements of: where each store went, whose it was, and what.
+        shared = (array for array, output in zip(self.outputs, kernel.outputs, strict=True) if not output.is_covered)
+        self.writes: dict[int, list[tuple[Array, Array, Array]]] = {id(array): [] for array in shared}
 
     def run(self, root: UOp, values: dict[UOp, Any], inside: frozenset[UOp], active: Array) -> None:
         for node in root.toposort(lambda node: node not in values):
@@ -85,6 +106,8 @@ class _Simulation:
             case Ops.STORE:
                 memory, offset, is_on = src[0]
                 memory[offset[is_on]] = src[1][is_on]
+                if id(memory.base) in self.writes and self.workers.size > 1:
+                    self.writes[id(memory.base)].append((offset[is_on], self.workers[is_on], src[1][is_on]))
                 return None
             case Ops.SCAN:
                 value = self.totals[node] = self._folded(node, self.totals.get(node, self._start(node)), src[0])

@@ -21,7 +21,12 @@ STANDARD: dict[str, Callable[..., Call]] = {}  # `stdops` enters its operators h
 class Gradients(Protocol):
     """A call's gradients, from its inputs and then a cotangent for each output."""
 
+    @property
+    def inputs(self) -> int: ...
+
     def gradients(self, tensors: Sequence[Tensor]) -> list[Tensor] | None: ...
+
+    def needs_values(self, tensors: Sequence[Tensor]) -> bool: ...
 
     def __call__(self, node: UOp, cotangent: UOp, recorder: Any) -> list[UOp]: ...
 
@@ -53,7 +58,11 @@ class Lazy(Typed, Deferring):
         raise SyntaxError("an operator's output has no truth value yet; test the array that ovl.evaluate gives")
 
     def __array__(self, *_: object, **__: object) -> Any:
-        raise TypeError("an operator's output has no values yet; ovl.evaluate gives them")
+        raise TypeError("an operator's output, or a gradient's input, has no values yet; ovl.evaluate gives them")
+
+
+class NoValuesError(TypeError):
+    """A gradient has asked for values while only its types were being checked."""
 
 
 class Placeholder(Lazy):
@@ -118,11 +127,11 @@ def as_input(item: Any) -> Tensor:
     return np.asarray(item) if isinstance(item, np.ndarray) else item
 
 
-def outputs_among(items: Any) -> list[OperatorOutput]:
+def outputs_among(items: Any) -> list[OperatorOutput | Placeholder]:
     """An operator stands for all its outputs."""
     listed = items if isinstance(items, list | tuple) else [items]
     for item in listed:
-        if not isinstance(item, Call | OperatorOutput):
+        if not isinstance(item, Lazy):
             raise TypeError(f"only operators and their outputs can be run, not {type(item).__name__}")
     return [output for item in listed for output in (item if isinstance(item, Call) else [item])]
 
@@ -140,10 +149,13 @@ def calls_behind(tensors: Iterable[Tensor]) -> list[Call]:
     return list(order.values())
 
 
+def inputs_behind(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [*tensors, *(each for call in calls_behind(tensors) for each in call.inputs)]
+
+
 def leaves_behind(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The arrays and TensorFlow tensors that they are computed from."""
-    inputs = (*tensors, *(each for call in calls_behind(tensors) for each in call.inputs))
-    return list({id(each): each for each in inputs if not isinstance(each, Lazy)}.values())
+    return list({id(each): each for each in inputs_behind(tensors) if not isinstance(each, Lazy)}.values())
 
 
 def nodes_of(
@@ -156,7 +168,9 @@ def nodes_of(
     leaves, outputs = dict(zip(arrays, calls.inputs(list(arrays.values())), strict=True)), dict[int, list[UOp]]()
 
     def node_of(tensor: Tensor) -> UOp:
-        if isinstance(tensor, Placeholder) and tensor.node is not None:
+        if isinstance(tensor, Placeholder):
+            if tensor.node is None:
+                raise NoValuesError("the inputs of a gradient have values only while a derivative is being computed")
             return tensor.node
         return outputs[id(tensor.call)][tensor.number] if isinstance(tensor, OperatorOutput) else leaves[id(tensor)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import update_wrapper
@@ -17,12 +18,13 @@ from nbtensor.capture.hooks import Capturable, Hooks
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import Recorder
+from nbtensor.gradients.tape import Tape
 from nbtensor.handwritten.calling import Calls
 from nbtensor.handwritten.tracing import reach_of
 from nbtensor.ir import UOp
 from nbtensor.ir.handwritten import Handwritten, siblings
 from nbtensor.ovl.assignments import with_stores
-from nbtensor.ovl.lazy import Call, Placeholder, Tensor, as_input, nodes_of
+from nbtensor.ovl.lazy import Call, NoValuesError, Placeholder, Tensor, as_input, nodes_of
 from nbtensor.ovl.statements import Traced, tracing
 from nbtensor.ovl.tensors import InputTensor, OutputTensor
 from nbtensor.ovl.translation import translate
@@ -62,8 +64,9 @@ class Operator(Capturable):
             return _call_in_a_capture(self, *inputs, **constants)
         call = self._call(inputs, constants)
         if call.pullback is not None and not _differentiating.get():
-            tensors = [Placeholder(TensorType.like(each)) for each in (*call.inputs, *call)]
-            call.pullback = call.pullback if call.pullback.gradients(tensors) is not None else None
+            with suppress(NoValuesError):  # it is checked when it runs, then
+                if call.pullback.gradients(_placeholders([*call.inputs, *call])) is None:
+                    call.pullback = None
         return call
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
@@ -124,6 +127,10 @@ def _call_in_a_capture(recorder: Recorder, operator: Operator, /, *inputs: Any, 
     return operator(*inputs, **constants)
 
 
+def _placeholders(tensors: Sequence[Tensor]) -> list[Placeholder]:
+    return [Placeholder(TensorType.like(each)) for each in tensors]
+
+
 class _Constant:
     """A name and its value, which need not be hashable: any but a plain value is known by its identity."""
 
@@ -146,7 +153,9 @@ class Pullback:
     constants: tuple[_Constant, ...]
     inputs: int
 
-    def gradients(self, tensors: Sequence[Tensor]) -> list[Tensor] | None:
+    def gradients(
+        self, tensors: Sequence[Tensor], bare: Callable[[Any], Any] = lambda each: each
+    ) -> list[Tensor] | None:
         """From the inputs and then a cotangent for each output. None if the gradient declines to give any one."""
         assert self.operator._gradient is not None
         token = _differentiating.set(True)
@@ -157,17 +166,28 @@ class Pullback:
         found = list(returned) if isinstance(returned, list | tuple | Call) else [returned]
         if any(each is None for each in found):
             return None
-        gradients = list(map(as_input, found))
+        gradients = [as_input(np.asarray(each) if isinstance(each, np.number) else each) for each in map(bare, found)]
         got, wanted = ([TensorType.like(each) for each in group] for group in (gradients, tensors[: self.inputs]))
         if got != wanted:
-            raise TypeError(f"the gradient of {self.operator.__name__} must give {wanted}, like its inputs, not {got}")
+            raise TypeError(
+                f"the gradient of {self.operator.__name__} must give {wanted}, like its inputs, not {got}. "
+                "ovl.stdops.sum adds up the terms of an input that workers share."
+            )
         return gradients
 
-    def __call__(self, node: UOp, cotangent: UOp, recorder: Recorder) -> list[UOp]:
+    def needs_values(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether the gradient calls `evaluate`."""
+        try:
+            self.gradients(_placeholders(tensors))
+        except NoValuesError:
+            return True
+        return False
+
+    def __call__(self, node: UOp, cotangent: UOp, recorder: Tape) -> list[UOp]:
         outputs = siblings(node)[: -1 if node.arg.kernel.checks else None]
         nodes = [*node.src, *(cotangent if each is node else each.like(0).expand(each.shape) for each in outputs)]
         tensors = [Placeholder(TensorType(each.shape, each.dtype.numpy), each) for each in nodes]
-        if (gradients := self.gradients(tensors)) is None:
+        if (gradients := self.gradients(tensors, recorder.unwrapped)) is None:
             raise TypeError(f"the gradient of {self.operator.__name__} gave None, so it has none")
         found = nodes_of(gradients, calls := Calls(recorder))
         calls.check()
@@ -187,7 +207,7 @@ def operator(
 
 
 def gradient(op: Operator) -> Callable[[Gradient], Gradient]:
-    """Attaches a vector-Jacobian product: an operator, or a function that composes operators.
+    """Attaches a vector-Jacobian product: an operator, or a function that composes or evaluates operators.
 
     It takes the inputs, then a gradient for each output, and the constants by keyword. It gives one for each input.
     """

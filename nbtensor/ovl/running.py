@@ -19,7 +19,7 @@ from nbtensor.capture.recorder import Recorder
 from nbtensor.codegen.program import Options
 from nbtensor.handwritten.calling import Array, Calls
 from nbtensor.ir import Ops
-from nbtensor.ovl.lazy import nodes_of, outputs_among
+from nbtensor.ovl.lazy import Placeholder, inputs_behind, nodes_of, outputs_among
 from nbtensor.runs.fusing import fusing
 from nbtensor.runs.session import Session, outside
 from nbtensor.runs.settings import Settings, State
@@ -42,6 +42,11 @@ def recorded(
     return calls.arrays_of(nodes_of(outputs_among(output_list), calls, values, merges=opt_level >= MERGING_LEVEL))
 
 
+def _is_in_a_gradient(output_list: Any) -> bool:
+    """Its inputs are nodes of the graph that is being differentiated, so it runs on the device of that."""
+    return any(isinstance(each, Placeholder) for each in inputs_behind(outputs_among(output_list)))
+
+
 class _Evaluate(Capturable):
     """The outputs' values, as a list of arrays. An operator stands for all its outputs.
 
@@ -52,7 +57,7 @@ class _Evaluate(Capturable):
     __name__ = "evaluate"
 
     def __call__(self, output_list: Any, target_language: str | None = None, opt_level: int = 3) -> list[Array]:
-        if target_language is None:
+        if target_language is None or _is_in_a_gradient(output_list):
             return recorded(output_list, opt_level)
         with Session(Settings(_device_name(target_language)), "") as session:
             arrays: list[Array] = recorded.join(session.hooks, outside("evaluate"), (output_list, opt_level), {})()

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import operator as python
 from collections.abc import Callable
+from functools import reduce
 from itertools import accumulate
 from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from nbtensor.ovl import functions
 from nbtensor.ovl.control import arange, if_
 from nbtensor.ovl.lazy import STANDARD
 from nbtensor.ovl.operators import Operator, gradient, operator
 from nbtensor.ovl.tensors import output, output_like, position_in
-from nbtensor.ovl.types import int64
+from nbtensor.ovl.types import TensorType, int64
 
 __all__ = [
-    *("neg", "tanh", "sigmoid", "add", "sub", "mul", "div", "mod", "split", "concat"),
+    *("neg", "tanh", "sigmoid", "add", "sub", "mul", "div", "mod", "split", "concat", "sum"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
 ]
 
@@ -41,22 +44,64 @@ def _coordinates(offset: Any, shape: list[int]) -> list[Any]:
     return [offset / math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape)]
 
 
+def _offset(coordinates: list[Any], shape: list[int]) -> Any:
+    return reduce(lambda offset, pair: offset * pair[1] + pair[0], zip(coordinates, shape, strict=True), 0)
+
+
+def _parted(items: list[Any], axes: tuple[int, ...]) -> tuple[list[Any], list[Any]]:
+    """Those of the summed axes, and the others."""
+    return [items[axis] for axis in axes], [item for axis, item in enumerate(items) if axis not in axes]
+
+
 @operator()
-def _partial_sums(terms: Any, shape: Any = None) -> Any:
-    sums = output(shape, terms.dtype)
-    block = functions.cast(position_in(sums.size)[0], int64)
+def _partial_sums(terms: Any, axes: Any = None, shape: Any = None) -> Any:
+    """The sums of each block of terms, one block after another, in an array of that shape."""
+    (summed, kept), sums = _parted(terms.shape, axes), output(shape, terms.dtype)
+    block, place = (functions.cast(at, int64) for at in position_in([sums.size // math.prod(kept), math.prod(kept)]))
     total = functions.variable(0, terms.dtype)
-    for offset in arange(block * _LONGEST_SUM, functions.minimum((block + 1) * _LONGEST_SUM, terms.size)):
-        total += terms[_coordinates(offset, terms.shape)]
-    sums[_coordinates(block, sums.shape)] = total
+    for offset in arange(block * _LONGEST_SUM, functions.minimum((block + 1) * _LONGEST_SUM, math.prod(summed))):
+        along, across = iter(_coordinates(offset, summed)), iter(_coordinates(place, kept))
+        total += terms[[next(along if axis in axes else across) for axis in range(terms.rank)]]
+    sums[_coordinates(block * math.prod(kept) + place, sums.shape)] = total
     return sums
+
+
+@gradient(_partial_sums)
+@operator()
+def _spread(terms: Any, sums: Any, axes: Any = None, shape: Any = None) -> Any:
+    """Each term gets the element of its block."""
+    spread, here = output_like(terms), position_in(terms.shape)
+    (summed, kept), (along, across) = (
+        _parted(terms.shape, axes),
+        _parted([functions.cast(at, int64) for at in here], axes),
+    )
+    block = _offset(along, summed) / _LONGEST_SUM if axes else 0
+    offset = block * math.prod(kept) + _offset(across, kept)
+    spread[here] = sums[_coordinates(offset, sums.shape) if terms.rank else [0] * sums.rank]
+    return spread
+
+
+gradient(_spread)(lambda terms, _, incoming, **constants: (_zero(terms), _partial_sums(incoming, **constants)))
+
+
+def _summed(terms: Any, axes: tuple[int, ...], shape: list[int]) -> Any:
+    while (count := math.prod(_parted(TensorType.like(terms).shape, axes)[0])) > _LONGEST_SUM:
+        terms, axes = _partial_sums(terms, axes=axes, shape=[-(-count // _LONGEST_SUM), math.prod(shape)]), (0,)
+    return _partial_sums(terms, axes=axes, shape=shape)
+
+
+def sum(terms: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
+    """The sum along the axes, or all of them, in the dtype of the terms."""
+    lengths = TensorType.like(terms).shape
+    axes = tuple(range(len(lengths))) if axis is None else tuple(sorted(normalize_axis_tuple(axis, len(lengths))))
+    ones = [1 if each in axes else length for each, length in enumerate(lengths)]
+    return _summed(terms, axes, ones if keepdims else _parted(lengths, axes)[1])
 
 
 def _summed_to(terms: Any, like: Any) -> Any:
     """The gradient of a side of size one is the sum over all the elements that it served."""
-    while terms.shape != like.shape:
-        terms = _partial_sums(terms, shape=like.shape if terms.size <= _LONGEST_SUM else -(-terms.size // _LONGEST_SUM))
-    return terms
+    shape = TensorType.like(like).shape
+    return terms if terms.shape == shape else _summed(terms, tuple(range(terms.rank)), shape)
 
 
 def _differentiable(name: str, compute: Callable[..., Any], *shares: Callable[..., Any]) -> Operator:
@@ -72,6 +117,8 @@ def _logistic(x: Any) -> Any:
     return 1 / (1 + functions.exp(-x))
 
 
+identity = _differentiable("identity", lambda x: x, lambda _, dz: dz)
+_zero: Operator = _differentiable("zero", lambda x: 0, lambda _, dz: 0)
 neg = _differentiable("neg", python.neg, lambda _, dz: -dz)
 tanh = _differentiable("tanh", functions.tanh, lambda x, dz: dz * (1 - functions.tanh(x) * functions.tanh(x)))
 sigmoid = _differentiable("sigmoid", _logistic, lambda x, dz: dz * _logistic(x) * _logistic(-x))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbtensor.ovl.lazy import (
+    Gradients,
     OperatorOutput,
     Tensor,
     as_input,
@@ -16,8 +18,9 @@ from nbtensor.ovl.lazy import (
     leaves_behind,
     outputs_among,
 )
-from nbtensor.ovl.running import recorded
-from nbtensor.ovl.stdops import add
+from nbtensor.ovl.running import MERGING_LEVEL, recorded
+from nbtensor.ovl.stdops import add, identity
+from nbtensor.ovl.types import TensorType
 
 
 def as_tensorflow(tensor_list: Any, opt_level: int = 3) -> Any:
@@ -52,9 +55,23 @@ def as_tensorflow(tensor_list: Any, opt_level: int = 3) -> Any:
 vars(as_tensorflow)["autograph_info__"] = None  # as on an operator
 
 
-def _gradients(
-    outputs: Sequence[OperatorOutput], cotangents: Sequence[Tensor], leaves: Sequence[Tensor]
-) -> list[Tensor]:
+def _shares(pullback: Gradients, tensors: Sequence[Tensor]) -> list[Tensor] | None:
+    """A gradient that evaluates its inputs becomes one op, which is not differentiated further."""
+    if not pullback.needs_values(tensors):
+        return pullback.gradients(tensors)
+    tf, inputs = sys.modules["tensorflow"], tensors[: pullback.inputs]
+
+    def run(*arrays: Any) -> list[Any]:
+        if (shares := pullback.gradients([identity(np.asarray(each))[0] for each in arrays])) is None:
+            raise LookupError("a gradient gave None")
+        return recorded([identity(each) for each in shares], MERGING_LEVEL)
+
+    given = [as_tensorflow(each) if isinstance(each, OperatorOutput) else each for each in tensors]
+    found = tf.numpy_function(run, given, [TensorType.like(each).dtype.as_numpy() for each in inputs])
+    return [tf.ensure_shape(share, each.shape) for share, each in zip(tf.nest.flatten(found), inputs, strict=True)]
+
+
+def _gradients(outputs: Sequence[Tensor], cotangents: Sequence[Tensor], leaves: Sequence[Tensor]) -> list[Tensor]:
     """Reverse mode over the calls. What it gives is lazy too, so the gradients merge as the operators do."""
     sums: dict[object, Tensor] = {}
 
@@ -73,7 +90,7 @@ def _gradients(
             calls.append(call)
     for call in reversed(calls):
         incoming = [sums.get(key(each), np.broadcast_to(each.dtype.as_numpy()(0), each.shape)) for each in call]
-        if call.pullback is None or (shares := call.pullback.gradients([*call.inputs, *incoming])) is None:
+        if call.pullback is None or (shares := _shares(call.pullback, [*call.inputs, *incoming])) is None:
             raise LookupError(f"{call.kernel.name} has no gradient; give it one with @gradient")
         accumulate(call.inputs, shares)
     return [sums[key(leaf)] for leaf in leaves]

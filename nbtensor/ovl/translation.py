@@ -21,6 +21,7 @@ from nbtensor.ir.dtypes import Space
 from nbtensor.ir.handwritten import Handwritten, Output
 from nbtensor.ir.statements import Arm, Body, Branch, Declare, Load, Loop, Storage, Store
 from nbtensor.ovl.passes import passes_of
+from nbtensor.ovl.races import refuse_race
 from nbtensor.ovl.statements import Traced
 from nbtensor.schedule.indexing import Index, offset_of
 
@@ -37,7 +38,10 @@ def translate(traced: Traced) -> Handwritten:
     translation.run(traced.body, context)
     outputs = [Output(memory.shape, memory.dtype) for memory in traced.outputs]
     effects = [effect for effect in context.stretch.effects if effect in translation.write_outputs]
-    return assemble(traced.name, position, outputs, effects, context.variables[_FAULT], translation.checks.messages)
+    kernel = assemble(traced.name, position, outputs, effects, context.variables[_FAULT], translation.checks.messages)
+    for what, loops, at, gate, value in translation.output_stores if kernel.scatters else ():
+        refuse_race(f"{traced.name}, in writing {what}", position, loops, at, gate, value)
+    return kernel
 
 
 @dataclass
@@ -81,6 +85,7 @@ class _Translation:
         self.values = {name: at.cast(name.dtype) for name, at in zip(traced.position, position, strict=True)}
         self.storage: dict[Storage, UOp] = {}
         self.write_outputs: set[UOp] = set()  # the effects that do
+        self.output_stores: list[tuple[str, Index, Index, UOp, UOp]] = []
         self.checks, self.serials = Checks(), count()
 
     def value(self, expression: UOp) -> UOp:
@@ -150,8 +155,11 @@ class _Translation:
         (at, is_valid), memory, stretch = self._checked(statement, context), statement.storage, context.stretch
         value, earlier = self.value(statement.value), (*stretch.written.get(memory, ()), *stretch.read.pop(memory, ()))
         if memory.role == "output":
-            order = tuple(dict.fromkeys((*stretch.loops, *earlier)))
-            effect = store(self.outputs.index(memory), at, value, both(context.mask, is_valid), order)
+            order, gate = tuple(dict.fromkeys((*stretch.loops, *earlier))), both(context.mask, is_valid)
+            effect = store(self.outputs.index(memory), at, value, gate, order)
+            self.output_stores.append(
+                (f"{self.names[memory]} at line {statement.line}", stretch.loops, at, gate, value)
+            )
             self.write_outputs.add(effect)
         else:
             address = self._own_address(memory, at, earlier)

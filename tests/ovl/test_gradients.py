@@ -9,6 +9,7 @@ import pytest
 import nbtensor
 from nbtensor import ovl
 from nbtensor.ovl import stdops
+from tests.gradients.differences import assert_holds_to_second_order
 
 rng = np.random.default_rng(0)
 
@@ -70,6 +71,48 @@ def test_a_gradient_is_checked_when_its_operator_is_called():
         nbtensor.grad(lambda x: ovl.evaluate(declining(x))[0].sum())(np.ones(3))
 
 
+def weighting(total):
+    """All rows share the weights. `total` gives their gradient from the terms, in one way or another."""
+
+    @ovl.operator()
+    def weighted(x, w):
+        y, (row, column) = ovl.output_like(x), ovl.position_in(x.shape)
+        y[row, column] = x[row, column] * w[column]
+        return y
+
+    ovl.gradient(weighted)(lambda x, w, dy: (weighted(dy, w), total(x, dy)))
+    return weighted
+
+
+TOTALS = {
+    "operators": lambda x, dy: stdops.sum(stdops.mul(x, dy), axis=0),
+    "evaluated outputs": lambda x, dy: ovl.evaluate(stdops.mul(x, dy), "cpp")[0].sum(axis=0),
+    "evaluated inputs": lambda x, dy: np.einsum("ij,ij->j", *ovl.evaluate([x, dy])),
+}
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("name", TOTALS)
+def test_the_gradient_of_a_shared_input_is_a_sum_to_second_order(name):
+    weighted, x = weighting(TOTALS[name]), X[:3, :2]
+    assert np.array_equal(ovl.evaluate(weighted(x, x[0]))[0], x * x[0])
+    assert_holds_to_second_order(lambda x: np.sin(ovl.evaluate(weighted(x, x[0] ** 2))[0]).sum(), x)
+
+
+@pytest.mark.parametrize(("axis", "keepdims"), [(None, False), (1, False), ((-1, 0), True)])
+def test_sums_along_axes(axis, keepdims):
+    terms = rng.integers(-9, 9, (3, 300, 2)).astype(float)
+    wanted = terms.sum(axis, keepdims=keepdims)
+
+    def squares(terms):
+        (total,) = ovl.evaluate(stdops.sum(terms, axis, keepdims))
+        return (total * total).sum(), total
+
+    slope, total = nbtensor.grad(squares, has_aux=True)(terms)
+    np.testing.assert_array_equal(total, wanted, strict=True)
+    assert (slope == 2 * terms.sum(axis, keepdims=True)).all()
+
+
 def check_tensorflow():
     import tensorflow as tf
 
@@ -89,6 +132,12 @@ def check_tensorflow():
     for function in (with_operators, tf.function(with_operators)):
         for got, want in zip(function(x, scale), wanted, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-12)
+
+    def of_shared_input(weighted):
+        return tf.function(lambda w: slopes(lambda x, w: ovl.as_tensorflow(weighted(x, w)), x, w)[2])(tf.constant(X[0]))
+
+    for total in TOTALS.values():
+        np.testing.assert_allclose(of_shared_input(weighting(total)), (2 * X * X * X[0]).sum(axis=0), rtol=1e-12)
 
     both = ovl.as_tensorflow(stdops.split(np.arange(4), split_dim=0, num_split=2))
     assert [each.numpy().tolist() for each in both] == [[0, 1], [2, 3]]
