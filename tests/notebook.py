@@ -66,13 +66,13 @@ def scrambled_memory():
             perturb(-6, 0)
 
 
-def assert_same_as_plain(cell, setup="", flags="", rounds=()):
+def assert_same_as_plain(cell, setup="", flags="", rounds=(), action="always"):
     """All must agree to the bit, but for the variables named in `rounds`. The last expression is called `result`.
 
     Name only those that rest on a maths function, a long sum, a matrix product or complex arithmetic.
     """
-    plain, want = observed(cell, setup)
-    captured, got = observed(f"%%uop --quiet {flags}\n{cell}", setup)
+    plain, want = observed(cell, setup, action)
+    captured, got = observed(f"%%uop --quiet {flags}\n{cell}", setup, action)
     if captured.error is not None and type(captured.error) is not type(plain.error):
         raise captured.error
     assert got.keys() == want.keys()
@@ -86,10 +86,10 @@ def assert_same_as_plain(cell, setup="", flags="", rounds=()):
     return captured
 
 
-def observed(cell, setup):
+def observed(cell, setup, action):
     with warnings.catch_warnings(action="ignore"), scrambled_memory():
         run("", setup)
-        with warnings.catch_warnings(record=True, action="always") as heard:
+        with warnings.catch_warnings(record=True, action=action) as heard:
             outcome = run_next(cell)
         # The collector raises the others, for objects that earlier tests have left.
         texts = {f"{each.category.__name__}: {each.message}" for each in heard if each.category is not ResourceWarning}

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 from nbtensor import system
 from nbtensor.backends import tuned
-from nbtensor.backends.device import Executable, Properties
+from nbtensor.backends.device import Executable, Properties, Residence
 from nbtensor.backends.pipeline import Compiled, executable_of
 from nbtensor.codegen.program import Options, Program, Target
 from nbtensor.ir import UOp
@@ -71,6 +71,9 @@ class CachingDevice(ABC, Generic[Compiled]):
 
     @abstractmethod
     def link(self, plan: Plan, binaries: Sequence[Compiled]) -> Executable: ...
+
+    def residence(self) -> Residence | None:
+        return None
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         compiles = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor.codegen.program import Options, Program, Source, Target
@@ -92,6 +93,36 @@ class Executable(Protocol):
         """
 
 
+Held = Any  # a flat array in a device's memory
+
+
+class Runner(Protocol):
+    """Runs one executable again and again, at the least cost."""
+
+    def launch(self, held: Sequence[Held], scalars: Sequence[Any]) -> int:
+        """As `Executable.run`. Gives the flags of the floating-point faults that there may have been."""
+
+    def events(self) -> Sequence[Event]:
+        """Those of the latest launch."""
+
+
+class Residence(Protocol):
+    """Keeps arrays on a device from one launch to the next."""
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> Held: ...
+
+    def hold(self, array: NDArray[Any]) -> Held:
+        """For kernels to read. The array must not change while they do."""
+
+    def contents(self, held: Held) -> NDArray[Any]:
+        """Good until the next launch that stores to it."""
+
+    def fill(self, held: Held, contents: NDArray[Any]) -> None:
+        """Comes after its `contents` have been changed."""
+
+    def runner(self, executable: Executable) -> Runner: ...
+
+
 class Device(Protocol):
     @property
     def name(self) -> str:
@@ -102,6 +133,8 @@ class Device(Protocol):
 
     @property
     def properties(self) -> Properties: ...
+
+    def residence(self) -> Residence | None: ...
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         """The graph's executable, from a cache if possible, and how many of its kernels were found in no cache."""

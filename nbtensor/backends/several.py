@@ -43,6 +43,9 @@ class SeveralDevices:
         kind, model, driver = map(" + ".join, texts)
         return Properties(kind, model, driver, sum(cores), sum(memories), all(float64s))
 
+    def residence(self) -> None:
+        """Its pieces meet in the host's memory after each graph."""
+
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         compiles: list[int] = []
         executable = self._executables.get((graph, options), lambda: self._executable(graph, options, compiles))

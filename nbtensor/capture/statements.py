@@ -52,8 +52,8 @@ class Statements(Expressions):
             case ast.Return(ast.expr() as value):
                 return [changed(node, value=self.expression(value))]
             case ast.Assign([ast.Subscript() | ast.Attribute() as target], value):
-                stored = self.expression(value, _label(target))
-                store = self.step("store", target, _label(target), stored, *self.parts(target))
+                stored = self.expression(value, label_of(target))
+                store = self.step("store", target, label_of(target), stored, *self.parts(target))
                 return [placed(ast.Expr(self.settled(store)), node)]
             case ast.Assign(targets, value):
                 value = self.settled(self.assigned(value, targets))
@@ -105,9 +105,9 @@ class Statements(Expressions):
     def assigned(self, value: ast.expr, targets: Sequence[ast.expr]) -> ast.expr:
         match targets, value:
             case [ast.Tuple(parts)], ast.Tuple(items) if len(parts) == len(items) and unpacking_depth(targets[0]) == 1:
-                labelled = zip(items, map(_label, parts), strict=True)
+                labelled = zip(items, map(label_of, parts), strict=True)
                 return changed(value, elts=[self.expression(item, label) for item, label in labelled])
-        rewritten, depth = self.expression(value, _label(targets[0])), max(map(unpacking_depth, targets))
+        rewritten, depth = self.expression(value, label_of(targets[0])), max(map(unpacking_depth, targets))
         return self.hook("unpacked", value, rewritten, placed(ast.Constant(depth), value)) if depth else rewritten
 
     def target(self, node: ast.expr) -> ast.expr:
@@ -118,7 +118,7 @@ class Statements(Expressions):
             case ast.Starred(inner):
                 return changed(node, value=self.target(inner))
             case ast.Subscript() | ast.Attribute():
-                slot = self.hook("slot", node, self.place(node, _label(node)), *self.parts(node))
+                slot = self.hook("slot", node, self.place(node, label_of(node)), *self.parts(node))
                 return placed(ast.Attribute(slot, "value", ast.Store()), node)
         return node
 
@@ -132,7 +132,7 @@ class Statements(Expressions):
         return [self.constant(setter, target), self.expression(target.value), key]
 
     def augmented(self, node: ast.AugAssign) -> list[ast.stmt]:
-        target, label = node.target, _label(node.target)
+        target, label = node.target, label_of(node.target)
 
         def updated(old: ast.expr) -> ast.expr:
             return self.operation(node, label, IN_PLACE[type(node.op)], old, self.expression(node.value))
@@ -204,15 +204,15 @@ class Statements(Expressions):
         return changed(node, guard=node.guard and self.flushed(node.guard), body=self.block(node.body))
 
 
-def _label(target: ast.expr) -> str | None:
+def label_of(target: ast.expr) -> str | None:
     """What to call the value that a target receives."""
     match target:
         case ast.Name(name):
             return name
         case ast.Subscript(holder):
-            return _label(holder)
+            return label_of(holder)
         case ast.Attribute(holder, name):
-            return f"{_label(holder) or ''}.{name}"
+            return f"{label_of(holder) or ''}.{name}"
     return None
 
 

@@ -152,7 +152,7 @@ class Launcher:
         try:
             interrupts.is_launching = True
             interrupts.offer()
-            if (part := self.run._parts.get(batch.graph) or self.new_part(batch)) is None:
+            if (part := self.part_for(batch)) is None:
                 evaluate(batch.graph, batch.arrays, batch.scalars)
             elif self.settings.check:
                 self.execute_and_check(part, batch)
@@ -165,6 +165,9 @@ class Launcher:
         finally:
             interrupts.is_launching = False
         interrupts.note_launch()
+
+    def part_for(self, batch: Batch) -> Part | None:
+        return self.run._parts.get(batch.graph) or self.new_part(batch)
 
     def new_part(self, batch: Batch) -> Part | None:
         if batch.graph in self.uncompilable:

@@ -14,6 +14,7 @@ from nbtensor.capture.places import Place
 from nbtensor.capture.syntax import this_thread
 from nbtensor.errors import hide_our_frames
 from nbtensor.runs.launcher import Launcher, Variables
+from nbtensor.runs.repeats import Repeats
 from nbtensor.runs.settings import Settings
 
 __tracebackhide__ = True
@@ -35,6 +36,8 @@ class Session:
             launcher.run,
             hooks(launcher.pending, launcher, launcher.loop_compiler(), _OnDask(launcher)),
         )
+        if not settings.check and (residence := launcher.device.residence()):
+            self.hooks.loops.repeat = Repeats(launcher, residence).repeat
 
     def __enter__(self) -> Session:
         self.outer, this_thread.hooks = this_thread.hooks, self.hooks

@@ -9,7 +9,7 @@ import psutil
 
 from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.cpu.compiler import Library
-from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable
+from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable, CpuResidence
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import Properties
@@ -32,6 +32,9 @@ class CpuDevice(CachingDevice[CpuBinary]):
         model = f"{self.machine.cpu}, {8 * self.target.vector_bytes}-bit vectors"
         memory = psutil.virtual_memory().total
         return Properties("CPU", model, "LLVM", thread_limit(), memory, has_float64=True)
+
+    def residence(self) -> CpuResidence:
+        return CpuResidence()
 
     def compile(self, program: Program, options: Options) -> tuple[CpuBinary, bool]:
         """Programs that differ only in their lengths share their machine code."""

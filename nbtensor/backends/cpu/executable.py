@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor.backends import arena
 from nbtensor.backends.cpu.compiler import Library, assembly
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Wave, Words, job_table, pool
-from nbtensor.backends.device import FAULT, Event, Remark
+from nbtensor.backends.device import FAULT, Event, Executable, Remark
 from nbtensor.backends.interrupts import run_interruptibly
 from nbtensor.codegen.program import Program, Source, Target
 from nbtensor.ir import Ops
@@ -109,13 +110,16 @@ class CpuExecutable:
             run_interruptibly(lambda: self._execute(frame, held, scalars), lambda: frame.__setitem__(CANCELLED, 1))
         else:
             self._execute(frame, arrays, scalars)
+        return self._events(frame)
+
+    def _events(self, frame: Words) -> Sequence[Event]:
         origin = frame[self._first_time]
         events = [
             Event("kernel", number, (frame[first] - origin) * 1e-9, (frame[last] - frame[first]) * 1e-9)
             for number, first, last in self._spans
         ]
-        if flags := frame[FLAGS]:
-            events.append(FAULT._replace(number=sum(1 << bit for bit, flag in enumerate(FAULT_FLAGS) if flags & flag)))
+        if frame[FLAGS]:
+            events.append(FAULT._replace(number=_flags(frame)))
         return events
 
     def _execute(self, frame: Words, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:
@@ -126,6 +130,56 @@ class CpuExecutable:
         self._packer.pack_into(frame, 8 * FIRST_ARRAY, *objects, id(memory), *values)
         workers.run(self._job, frame, threads)
         arena.give_back(memory)
+
+
+class CpuRunner:
+    """It keeps its frame and its threads. The job runs on the caller's thread, so it must be short."""
+
+    def __init__(self, executable: CpuExecutable, residence: CpuResidence) -> None:
+        self._executable, self._residence, self._frame = executable, residence, executable._frame_type()
+        self._threads = pool().staffed(executable._useful_threads)
+        self._run, self._pack, self._job = pool().run, executable._packer.pack_into, executable._job
+        residence.reserve(executable._arena_bytes)
+
+    def launch(self, held: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> int:
+        frame = self._frame
+        frame[FLAGS] = 0
+        self._pack(frame, 8 * FIRST_ARRAY, *map(id, held), id(self._residence.arena), *scalars)
+        self._run(self._job, frame, self._threads)
+        return frame[FLAGS] and _flags(frame)
+
+    def events(self) -> Sequence[Event]:
+        return self._executable._events(self._frame)
+
+
+class CpuResidence:
+    """Kernels reach an array where it lies."""
+
+    arena: NDArray[np.uint8] = np.empty(0, np.uint8)  # its runners share one
+
+    def reserve(self, size: int) -> None:
+        if size > self.arena.size:
+            self.arena = self.empty(size, np.dtype(np.uint8))
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        memory = np.empty(size * dtype.itemsize + arena.ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % arena.ALIGNMENT :][: size * dtype.itemsize].view(dtype)
+
+    def hold(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    contents = hold
+
+    def fill(self, held: NDArray[Any], contents: NDArray[Any]) -> None:
+        pass
+
+    def runner(self, executable: Executable) -> CpuRunner:
+        assert isinstance(executable, CpuExecutable)
+        return CpuRunner(executable, self)
+
+
+def _flags(frame: Words) -> int:
+    return sum(1 << bit for bit, flag in enumerate(FAULT_FLAGS) if frame[FLAGS] & flag)
 
 
 def _offsets(sizes: Sequence[int], start: int) -> list[int]:

@@ -35,25 +35,25 @@ class Numbered(NamedTuple):
 def batch_of(
     memory: Memory, stores: tuple[Store, ...], targets: Sequence[Array], history: History, as_run: AsRun = tuple
 ) -> Batch:
-    numbered = _numbered(stores, memory.aliases)
+    found = numbered(stores, memory.aliases)
     arrays, originals = [], []
-    for slot in numbered.buffers:
+    for slot in found.buffers:
         originals.append(memory.spans[slot].array if slot >= 0 else targets[~slot])
-        arrays.append(memory.spans[slot].flat() if slot >= 0 else _flat(targets[~slot]))
-    numbers = [memory.numbers[slot] for slot, _ in numbered.variables]
-    scalars = [convert(memory.numbers[slot]) for slot, convert in numbered.variables]
-    places = partial(_places, numbered, history, len(history), as_run)
-    return Batch(numbered.graph, arrays, scalars, originals, numbered.fresh, places, numbers)
+        arrays.append(memory.spans[slot].flat() if slot >= 0 else flat(targets[~slot]))
+    numbers = [memory.numbers[slot] for slot, _ in found.variables]
+    scalars = [convert(memory.numbers[slot]) for slot, convert in found.variables]
+    places = partial(places_of, found, history, len(history), as_run)
+    return Batch(found.graph, arrays, scalars, originals, found.fresh, places, numbers)
 
 
-def _flat(packed: Array) -> Array:
+def flat(packed: Array) -> Array:
     if not packed.flags.c_contiguous:
         packed = packed.transpose(memory_order(packed.strides))
     return packed.reshape(-1).view(packed.real.dtype) if packed.dtype.kind == "c" else packed
 
 
 @lru_cache(256)
-def _numbered(stores: tuple[Store, ...], aliases: tuple[tuple[int, int, int, int], ...]) -> Numbered:
+def numbered(stores: tuple[Store, ...], aliases: tuple[tuple[int, int, int, int], ...]) -> Numbered:
     buffers: dict[int, int] = {}
     variables: list[tuple[int, Callable[[Any], Any]]] = []
     renamed: dict[UOp, UOp] = {}
@@ -80,7 +80,7 @@ def _numbered(stores: tuple[Store, ...], aliases: tuple[tuple[int, int, int, int
     return Numbered(checked(UOp.sink(*effects), Stage.TENSOR), tuple(buffers), tuple(variables), fresh, renamed)
 
 
-def _places(numbered: Numbered, history: History, count: int, as_run: AsRun) -> dict[UOp, Hashable]:
+def places_of(numbered: Numbered, history: History, count: int, as_run: AsRun) -> dict[UOp, Hashable]:
     """Each node belongs to the first operation that needed it; one added by the flush, to its source's. In order."""
     recorded: dict[UOp, Hashable] = {}
     for value, (_, place) in zip(as_run(tuple(value for value, _ in history[:count])), history, strict=False):

@@ -22,6 +22,7 @@ from nbtensor.capture.places import MaskedSite
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import values_of
 from nbtensor.ir.ops import VIEWS
+from nbtensor.table.recipe import Result
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order, packed_strides, repeats_elements
@@ -63,6 +64,13 @@ class Recording:
         value = in_c_order(value) if byte_strides is None else value
         self.note(value)
         return self.memory.allocate(value, byte_strides, self.place)
+
+    def pending_result(self, result: Result) -> Array:
+        """An array, even if NumPy would give a number."""
+        return self.array_of(*result[:2])
+
+    def holds(self, fault: Value) -> bool:
+        return bool(self.compute(fault))
 
     def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:
         """A new pending array, of the `count` elements or rows that a filled mask selects."""

@@ -47,10 +47,14 @@ def zeros(recording: Recording, *args: Any, **kwargs: Any) -> Array:
     if array.size > 1 and array.dtype in PART_TYPES and (recording.nodes or is_deferrable()):
         if recording.sizes.is_small(array.size):
             return array
-        value = _zeros(array.shape, layout_of(array.shape, array.strides, array.dtype).window.strides, array.dtype)
+        value = zeros_value(array)
         recording.note(value)
         recording.memory.adopt(array, value).is_current = not is_late
     return array
+
+
+def zeros_value(array: Array) -> Value:
+    return _zeros(array.shape, layout_of(array.shape, array.strides, array.dtype).window.strides, array.dtype)
 
 
 @lru_cache(REMEMBERED)

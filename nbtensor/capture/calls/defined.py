@@ -83,7 +83,7 @@ class Defined(Entry):
 def _check(recording: Recording, guard: Guarded, operands: tuple[Value, ...]) -> None:
     if recording.nodes and not recording.defers_scalars and any(map(is_worth_storing, operands)):
         raise UnfilledError
-    if recording.compute(guard.fault):
+    if recording.holds(guard.fault):
         raise UnsupportedError(guard.reason or "NumPy refuses one of the values", bool(guard.reason))
 
 
@@ -96,7 +96,7 @@ def _written(recording: Recording, out: Any, value: Value) -> Array:
 
 def _made(recording: Recording, recipe: Recipe) -> list[Any]:
     if recipe.results[0].value.shape or recording.defers_scalars:
-        return [recording.array_of(value, byte_strides) for value, byte_strides, _ in recipe.results]
+        return [recording.pending_result(result) for result in recipe.results]
     arrays = computed_now(recording, [result.value for result in recipe.results], recipe.operands)
     return [
         result.scalar(array) if result.scalar else array for array, result in zip(arrays, recipe.results, strict=True)

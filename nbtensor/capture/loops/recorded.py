@@ -7,15 +7,17 @@ so that a cell gives the same bits each time it runs.
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from operator import length_hint
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
-from nbtensor.capture.loops.written import Compiler, Written
+from nbtensor.capture.loops.written import END, Compiler, Offer, Repeat, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.tally import OPERATION_COST, Tally
@@ -29,6 +31,8 @@ COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that ti
 LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
 LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may take as long as compiling
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
+OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
+LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, so that nothing more is compiled
 
 TOO_SMALL = "its passes do too little work to repay recording"
 TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
@@ -38,7 +42,8 @@ class Loops:
     """What the recorded loops of one capture share."""
 
     remaining: Iterable[Any] | None = None  # the items of the loop that was last handed back
-    hand_backs = 0
+    repeat: Repeat | None = None
+    hand_backs = repeats = 0
     stopping = False  # the condition of a `while` loop has failed
 
     def __init__(self, pending: Pending, listener: Listener, compiler: Compiler) -> None:
@@ -58,12 +63,14 @@ class Passes:
         """Taking an item reads an element of each of the vectors."""
         place, self.takeover, self.hand_backs = loop.place, loops.compiler.begin(loop, scope, items), loops.hand_backs
         self.loops, self.pending, self.place, self.items, self.vectors = loops, loops.pending, place, items, vectors
-        self.started = False
+        self.loop, self.scope, self.started, self.is_repeating = loop, scope, False, False
+        self.offers = OFFERS if type(self) is Passes and length_hint(items, OFFERS) >= OFFERS else 0
         self.first = self.last = self.loops.tally()
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
         self.first_nodes, self.first_launches = self.earlier_nodes, loops.listener.launches
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
+        self.repeats = loops.repeats
         self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL)
         if passes := self.passes_left():
             self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
@@ -77,9 +84,11 @@ class Passes:
 
     def __next__(self) -> Any:
         self.pending.cost += OPERATION_COST
+        work = self.pending.recorder.work - self.last.work
         if self.started:
             self.cut()
-            reason = None if self.loops.stopping else self.strict_verdict() if self.pending.strict else self.verdict()
+            goes_on = self.loops.stopping or self.is_repeating
+            reason = None if goes_on else self.strict_verdict() if self.pending.strict else self.verdict()
         else:
             reason = TOO_SMALL if self.pending.recorder.sizes.is_applied and self.takeover.is_expected() else None
         if reason and self.has_more():
@@ -87,7 +96,7 @@ class Passes:
             raise StopIteration
         self.started = True
         try:
-            return self.step()
+            return self.after_repeats(self.step(), sys._getframe(1), work) if self.offers else self.step()
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
                 self.pending.flush()
@@ -101,6 +110,20 @@ class Passes:
         if self.vectors:
             self.pending.fill(self.vectors)
         return next(self.items)
+
+    def after_repeats(self, item: Any, frame: FrameType, work: int) -> Any:
+        """The item of the first pass that is left to Python."""
+        loops, self.offers, self.is_repeating = self.loops, self.offers - 1, False
+        is_in_scope = frame.f_code.co_flags & inspect.CO_OPTIMIZED or frame.f_locals is frame.f_globals
+        if not (loops.repeat and is_in_scope) or self.pending.recorder.defers_scalars:
+            return item
+        if repeated := loops.repeat(Offer(self.loop, self.scope, item, self.items, self.vectors, work)):
+            loops.repeats += 1
+            self.offers, self.last, item = OFFERS, loops.tally(), repeated.item
+            self.trial.limit, self.is_repeating = LARGEST_ODD_PASS, True
+        if item is END:
+            raise StopIteration
+        return item
 
     def has_more(self) -> bool:
         return length_hint(self.items, 1) > 0
@@ -144,7 +167,8 @@ class Passes:
             self.sizes.add(size)
         if now.launches > before.launches:
             self.new_graphs = self.new_graphs + 1 if now.graphs > before.graphs else 0
-        if size >= COMPILE_COST:
+        repeats, self.repeats = self.repeats, self.loops.repeats
+        if size >= COMPILE_COST or self.repeats > repeats:
             self.odd_passes = self.new_graphs = 0
         if self.small_passes >= (
             1 if self.loops.hand_backs > self.hand_backs and not self.has_recorded() else PATIENCE
@@ -191,4 +215,4 @@ class ForeignPasses(Passes):
 
     def __del__(self) -> None:
         self.pending.kept.append(self.items)
-        del self.takeover
+        del self.takeover, self.scope

@@ -1,12 +1,12 @@
-"""A loop as the user wrote it, and what recording asks of the compiler that takes it over."""
+"""A loop as the user wrote it, and what recording asks of those that take it over."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from nbtensor.capture.places import Place, Site
 
@@ -48,6 +48,28 @@ class Compiler(Protocol):
     def call(self, site: Site, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
     def is_expected(self, function: FunctionType, args: tuple[Any, ...]) -> bool: ...
+
+
+END = object()  # in place of an item
+
+
+class Offer(NamedTuple):
+    """The passes of a loop from this one on."""
+
+    loop: Written
+    scope: FunctionType
+    item: Any
+    items: Iterator[Any]  # those that follow
+    vectors: Sequence[Any]  # taking an item reads an element of each
+    work: int  # of the pass before
+
+
+class Repeated(NamedTuple):
+    passes: int
+    item: Any  # that of the next pass
+
+
+Repeat = Callable[[Offer], Repeated | None]  # does as many as it can without their Python
 
 
 class Broke:

@@ -1,0 +1,103 @@
+"""Turns the stages of a traced pass into launches, and gives their results storage that is used again and again.
+
+The pass stores only what it, or the next, reads. The rest of what its variables hold is computed once, on leaving.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from nbtensor.capture.arrays.numbering import numbered, places_of
+from nbtensor.ir import UOp
+from nbtensor.runs.repeats import storage
+from nbtensor.runs.repeats.arrays import Form, Stage
+from nbtensor.runs.repeats.script import Call, Register, Script, read_by
+
+
+class Graph(NamedTuple):
+    graph: UOp
+    buffers: int  # of its call's arguments, those after the first that come before the scalars
+    fresh: frozenset[int]
+    places: Callable[[], Mapping[UOp, Hashable]]
+
+
+Launcher = Callable[[Graph], Callable[..., None]]
+
+
+class Launches:
+    def __init__(self, script: Script, stages: Sequence[Stage], in_pass: Launcher, on_leaving: Launcher) -> None:
+        self.script = script
+        self.graphs: list[Graph] = []  # those of the pass
+        self.forms: dict[Register, Form] = {}  # of what they store
+        self.launches: list[Call] = []
+        self.bytes = 0  # of all the storage
+        self.by_python = read_by(call for calls in (*script.segments, script.retiring) for call in calls)
+        needed, self.lasting = self.by_python | {*script.moves.values()}, read_by(script.leaving)
+        for segment, stage in reversed([*zip(script.segments, stages, strict=False)]):
+            if late := [register for register in stage.stores if register in self.lasting - needed]:
+                graph, arguments = self.graph_of(stage, late)
+                made = [self.allocation(stage.stores[register][1], register) for register in late]
+                script.leaving[:0] = [*made, Call(on_leaving(graph), arguments, script.unused)]
+                self.lasting.update(arguments)
+            if stored := [register for register in stage.stores if register in needed]:
+                graph, arguments = self.graph_of(stage, stored)
+                segment.append(Call(in_pass(graph), arguments, script.unused))
+                needed.update(arguments)
+                self.graphs.append(graph)
+                self.launches.insert(0, segment[-1])
+                self.forms |= {register: stage.stores[register][1] for register in stored}
+        self.lasting |= read_by(script.retiring)
+        self.read = needed | self.lasting
+        self.give_storage()
+
+    def graph_of(self, stage: Stage, stored: Sequence[Register]) -> tuple[Graph, tuple[Register, ...]]:
+        script, memory = self.script, stage.memory
+        found = numbered(tuple((stage.stores[register][0], None) for register in stored), ())
+
+        def buffer(slot: int) -> Register:
+            if slot < 0 or slot in stage.buffers:
+                return stored[~slot] if slot < 0 else stage.buffers[slot]
+            constant = script.new(storage.Origin(memory.spans[slot].flat()))  # from a list of numbers
+            return script.add(script.entry, storage.admit, script.residence, constant)
+
+        def scalar(slot: int, convert: Callable[[Any], Any]) -> Register:
+            return stage.numbers.get(id(memory.numbers[slot])) or script.new(convert(memory.numbers[slot]))
+
+        places = partial(places_of, found, stage.history, len(stage.history), tuple)
+        arguments = (script.residence, *map(buffer, found.buffers), *(scalar(*each) for each in found.variables))
+        return Graph(found.graph, len(found.buffers), found.fresh, places), arguments
+
+    def allocation(self, form: Form, register: Register) -> Call:
+        self.bytes += form.nbytes
+        return Call(partial(storage.allocate, form), (self.script.residence,), register)
+
+    def give_storage(self) -> None:
+        """What outlives the pass takes turns in a ring of storage. The rest shares it as soon as it has been read."""
+        script, following = self.script, {source: target for target, source in self.script.moves.items()}
+        last_use = {register: call for call in self.launches for register in call.arguments}
+        free: defaultdict[Hashable, list[Register]] = defaultdict(list)
+        placed: set[Register] = set()
+        for call in self.launches:
+            for register in dict.fromkeys(each for each in call.arguments if each in self.forms and each not in placed):
+                placed.add(register)
+                form, ring, holder = self.forms[register], [register], register
+                while holder in following:
+                    holder = following[holder]
+                    ring.append(script.new())
+                ring += [script.new()] * (holder in self.lasting)
+                if len(ring) == 1 and register not in self.by_python and (spare := free[form.nbytes, form.dtype]):
+                    script.entry.append(Call(_same, (spare.pop(),), register))
+                else:
+                    script.entry += [self.allocation(form, each) for each in ring]
+                    script.moves |= zip(ring, (*ring[1:], register), strict=True)
+            for register in dict.fromkeys(each for each in call.arguments if each in self.forms):
+                is_kept = register in following or register in self.lasting or register in self.by_python
+                if last_use[register] is call and not is_kept:
+                    free[self.forms[register].nbytes, self.forms[register].dtype].append(register)
+
+
+def _same(held: Any) -> Any:
+    return held
