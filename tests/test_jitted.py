@@ -65,7 +65,7 @@ def test_a_jit_function_fuses_into_the_one_that_calls_it():
 def test_a_strict_function_stays_strict_inside_one_that_is_not():
     assert_close(nbtensor.jit(lambda x: np.sort(line(x)))(X), 2 * X + 1)
     with pytest.raises(nbtensor.FallbackError):
-        nbtensor.jit(lambda x: nbtensor.jit(np.sort, strict=True)(x))(X)
+        nbtensor.jit(lambda x: nbtensor.jit(np.unwrap, strict=True)(x))(X)
 
 
 def test_mistakes_say_what_to_write():

@@ -101,7 +101,8 @@ UOP_METHODS = {
     "flip": "(self, flipped)",
 }
 ATTRIBUTES = {
-    "run": "device graph kernels fallbacks compiles save differences benchmark sweep roofline comparison tunings",
+    "run": "device graph kernels fallbacks routines compiles save differences "
+    "benchmark sweep roofline comparison tunings",
     "run.graph": "op dtype src arg tag shape",
     "run.kernels[0]": "name lines source render",
     "run.fallbacks[0]": "line reason",
@@ -152,7 +153,7 @@ def test_nodes_ops_and_groups():
 
 
 def test_a_run_and_its_figures():
-    cell = "%%uop --quiet --check --bench --compare cpu --tune=0.1\ny = np.sort(x * 2 + 1)"
+    cell = "%%uop --quiet --check --bench --compare cpu --tune=0.1\ny = np.unwrap(x * 2 + 1)"
     assert notebook.run(cell, "x = rng.random(5000)").error is None
     run = nbtensor.last_run()
     for expression, names in ATTRIBUTES.items():

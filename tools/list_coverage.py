@@ -12,11 +12,14 @@ import scipy.special
 
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.entry import ENTRIES
+from nbtensor.capture.calls.routines.entry import ROUTINES
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 HOMES = {
     "np.": np,
     "np.linalg.": np.linalg,
+    "np.fft.": np.fft,
+    "np.random.Generator.": np.random.Generator,
     "np.lib.stride_tricks.": np.lib.stride_tricks,
     "np.ndarray.": np.ndarray,
     "np.ufunc.": np.ufunc,
@@ -30,11 +33,22 @@ SECTIONS = {
     "Reductions and scans": "table.reductions",
     "Skipping NaN": "table.missing_values",
     "Differences and filters": "table.differences",
+    "Searches": "table.searching",
+    "Statistics": "table.statistics",
     "Products": "table.products",
     "Creation": "table.creation",
     "Joining and rearranging": "table.joining",
     "Subscripts and assignment": "table.indexing",
     "Masks": "capture.calls.selections",
+    "Histograms": "capture.calls.routines.histograms",
+    "Scatter": "capture.calls.routines.scatter",
+    "Sizes that depend on values": "capture.calls.routines.subsets",
+    "Sorting": "capture.calls.routines.order",
+    "Medians and quantiles": "capture.calls.routines.quantiles",
+    "Sets": "capture.calls.routines.sets",
+    "Random arrays": "capture.calls.routines.draws",
+    "Library calls": "capture.calls.routines.library",
+    "Memory maps": "capture.calls.mapped",
     "Views": "capture.calls.views",
     "SciPy": "table.scipy_special",
     "pandas": "capture.calls.pandas_columns",
@@ -46,7 +60,11 @@ The functions on this page are recorded and fused. Any other runs in NumPy with 
 its line. Arrays must be plain `ndarray`s of bool, integers, float16, float32, float64, complex64 or complex128, in any
 layout. An option that a function is not compiled with is also left to NumPy.
 
-`python tools/list_coverage.py` writes this page from `nbtensor/table/`.
+The sections from Histograms to Library calls are *routines*: steps between kernels, which run at once and on the CPU
+whatever the device. They give NumPy's bits, with the same order among ties. Where NumPy's own routine is the fastest,
+as for short arrays, that is the one that runs. `last_run().routines` lists them, and none is a fallback.
+
+`python tools/list_coverage.py` writes this page from `nbtensor/table/` and `nbtensor/capture/calls/`.
 """
 TAIL = """\
 ## Adding a function
@@ -79,7 +97,8 @@ def name_of(function):
 def section(title, path):
     """A module of the table shares its section with its namesake in capture/calls/."""
     module, ending = import_module(f"nbtensor.{path}"), path[path.rindex(".") :]
-    own = {name: entry.limits for name, entry in sorted(entries().items()) if entry.section.endswith(ending)}
+    listed = {name_of(each.function): each for each in ROUTINES.values()} if "routines" in path else entries()
+    own = {name: entry.limits for name, entry in sorted(listed.items()) if entry.section.endswith(ending)}
     by_limits = {limits: ", ".join(f"`{name}`" for name in own if own[name] == limits) for limits in own.values()}
     text = inspect.getdoc(module).removeprefix(f"{title}.").strip()
     parts = [f"## {title}", text, textwrap.fill(by_limits.pop("", ""), 120)]

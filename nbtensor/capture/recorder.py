@@ -13,7 +13,9 @@ from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import holds_array
 from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site
+from nbtensor.capture.calls.mapped import run_on_mapped
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
+from nbtensor.capture.calls.routines.entry import Routine, next_in_turn
 from nbtensor.capture.calls.selections import run_on_selections
 from nbtensor.capture.calls.small import evident_size
 from nbtensor.capture.declined import TOO_SMALL, Declined, UnfilledError
@@ -61,7 +63,11 @@ class Recorder(Recording):
                 with at_site(self, MaskedSite):
                     return run_on_selections(entry, self, args, kwargs or _NO_OPTIONS)
             except UnsupportedError:
-                if not involves_pandas(args):
+                if not self.defers_scalars and (routine := next_in_turn(entry, args, kwargs or _NO_OPTIONS)):
+                    return routine.run(self, args, kwargs or _NO_OPTIONS)
+                if np.memmap in map(type, args):
+                    return run_on_mapped(entry, self, args, kwargs or _NO_OPTIONS)
+                if not involves_pandas(args) or isinstance(entry, Routine):
                     raise
             with at_site(self, Site if type(function) is np.ufunc else SilentSite):
                 return run_on_columns(entry, self, args, kwargs or _NO_OPTIONS)
@@ -90,7 +96,7 @@ class Recorder(Recording):
 
 def unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     """`x.sum` and `np.add.reduce` are made anew at each use, so the table holds their classes' functions."""
-    if type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.ufunc):
+    if type(function) is BuiltinMethodType and type(function.__self__) in (np.ndarray, np.memmap, np.ufunc):
         return getattr(type(function.__self__), function.__name__, function), (function.__self__, *args)
     return function, args
 

@@ -102,6 +102,7 @@ class Launcher:
         finally:
             self.run._seconds = perf_counter() - self.start
             self.run._small_operations = self.pending.recorder.sizes.left
+            self.run._routines = self.pending.recorder.routines
             if self.is_last_run:
                 State.last_run = self.run
             self.interrupts.remove()

@@ -6,7 +6,7 @@ It holds no array, and stays small however long a loop goes on.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -44,6 +44,17 @@ class Fallback(NamedTuple):
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.reason}"
+
+
+class Routine(NamedTuple):
+    """A call that is one step of the program, between its kernels, and is always done on the CPU."""
+
+    line: int
+    function: str
+    by: str  # native code, or NumPy's own routine
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.function}, by {self.by}"
 
 
 @dataclass(eq=False)
@@ -156,6 +167,7 @@ class Run:
         self._parts: dict[UOp, Part] = {}
         self._loops: dict[Hashable, Loop] = {}
         self._fallbacks: dict[Fallback, Site] = {}
+        self._routines: Iterable[tuple[Hashable, str, str]] = ()
         self._differences: dict[tuple[str | None, int | None], Difference] | None = None
         self._seconds = self._compile_seconds = 0.0
 
@@ -188,7 +200,13 @@ class Run:
 
     @property
     def _has_compiled_work(self) -> bool:
-        return bool(self._parts or self._fused_for_dask)
+        return bool(self._parts or self._fused_for_dask or self._routines)
+
+    @property
+    def routines(self) -> list[Routine]:
+        """The calls that no kernel can express, such as sorts, histograms and LAPACK's."""
+        found = (Routine(site.line, *rest) for site, *rest in self._routines if isinstance(site, Site))
+        return list(dict.fromkeys(found))
 
     @property
     def _remarks(self) -> list[str]:

@@ -23,6 +23,8 @@ def findings(run: Run) -> Iterator[Finding]:
     """The device first. Agreement and speed-up appear only once they have been measured."""
     yield Finding(run.device)
     yield Finding(count(len(run.kernels), "kernel"))
+    if run.routines:
+        yield Finding(count(len(run.routines), "routine") + " on cpu" * (run.device != "cpu"))
     if run._fused_for_dask:
         yield Finding(f"{count(run._fused_for_dask, 'operation')} fused for Dask's workers")
     if run._small_operations and not run.kernels:
@@ -46,7 +48,7 @@ def details(run: Run) -> Iterator[str]:
     yield from run._remarks
     if run._small_operations and not run.kernels:
         yield "--compile, or jit's strict=True, compiles them all the same"
-    yield from map(str, run.fallbacks)
+    yield from map(str, (*run.routines, *run.fallbacks))
     if benchmark := run.benchmark:
         yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
         yield from filter(None, [benchmark.caveat])
@@ -81,7 +83,7 @@ def agreement(differences: Sequence[Difference]) -> Finding:
 
 
 def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
-    is_the_whole = not run.fallbacks and benchmark.other_seconds < benchmark.ours.median
+    is_the_whole = not (run.fallbacks or run.routines) and benchmark.other_seconds < benchmark.ours.median
     scope = "" if is_the_whole else " on the compiled work"
     rival = f"an imitation in NumPy{scope}" if benchmark.caveat else f"NumPy{scope}"
     if benchmark.speedup < 1:

@@ -18,17 +18,25 @@ def own_transpose(rows, length):
     return [a, a.T]
 
 
+def down_columns():
+    a, b = factors(1, 2048, 1024)
+    return [a[0], b]
+
+
+def transposed():
+    a, b = factors(512, 1024, 512)
+    return [np.asfortranarray(a), b]
+
+
 @pytest.mark.parametrize(
-    ("operands", "reason"),
-    [(lambda: own_transpose(512, 1024), "its own transpose"), (lambda: factors(256, 8200, 256), "this long")],
+    "operands", [lambda: own_transpose(512, 1024), lambda: factors(256, 8200, 256), down_columns, transposed]
 )
-def test_a_product_that_blas_does_faster_is_a_listed_fallback_unless_strict(operands, reason):
+def test_a_product_that_blas_does_faster_is_a_routine_unless_strict(operands):
     a, b = operands()
     np.testing.assert_allclose(nbtensor.jit(product)(a, b), product(a, b), atol=1e-6)
-    (fallback,) = nbtensor.last_run().fallbacks
-    assert reason in fallback.reason
+    assert ([routine.by for routine in nbtensor.last_run().routines], nbtensor.last_run().fallbacks) == (["BLAS"], [])
     np.testing.assert_allclose(nbtensor.jit(product, strict=True)(a, b), product(a, b), atol=1e-6)
-    assert not nbtensor.last_run().fallbacks
+    assert not nbtensor.last_run().routines
 
 
 @pytest.mark.parametrize("operands", [lambda: own_transpose(48, 4000), lambda: factors(512, 1024, 512)])

@@ -10,12 +10,13 @@ import pytest
 import nbtensor
 from nbtensor.capture.arrays.memory import Memory
 from nbtensor.capture.calls import entry_for
+from nbtensor.capture.calls.routines.entry import Routine
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from tests.capture.programs import sample
 from tests.notebook import assert_same_as_plain
 from tools import list_coverage
 
-ENTRIES = list_coverage.entries()
+ENTRIES = {name: entry for name, entry in list_coverage.entries().items() if not isinstance(entry, Routine)}
 ELEMENTWISE = [name for name, entry in ENTRIES.items() if isinstance(entry, Ufunc | InPlace) and "matmul" not in name]
 SETUP = """
 import operator, scipy.special
@@ -55,9 +56,19 @@ CALLS = {
     "norm": "F(a); F(z, axis=0); F(i, 1, 1); F(b, 3, 0); F(v, np.inf); F(v, 0); F(a, 1); F(a, -np.inf)",
     "nansum nanprod nanmean nanmax nanmin nanargmax nanargmin nanvar nanstd": "F(gappy, 1); F(gappy); F(i, 0)",
     "diff": "F(a); F(i, 2, 0); F(mask); F(b, prepend=0); F(v, append=v[:2])",
-    "gradient": "F(a); F(i, 0.5, axis=1); F(b, 2, 0.1); F(v[:2])",
+    "gradient": """
+        F(a); F(i, 0.5, axis=1); F(b, 2, 0.1); F(v[:2])
+        F(b, 0.3, edge_order=2); F(a, np.arange(5), np.arange(19.0) ** 2, edge_order=2); F(b, np.cumsum(v * v), axis=1)
+    """,
+    "searchsorted": "F(np.sort(v), gappy); F(np.sort(i[0]), b, 'right'); F(np.sort(v[:2]), [0, 9])",
+    "digitize": "F(gappy, np.sort(v)); F(i, [-2, 0, 0, 3], True)",
+    "interp": "F(gappy, np.sort(v), v * v); F(i, [-1, 0, 0, 2], [1, np.nan, 3, 5], -7, 9); F(v, np.sort(v), b[0])",
+    "cov corrcoef": "F(a); F(v, i[0]); F(b.T, a.T, False)",
     "trapezoid": "F(a); F(a, v); F(b, dx=0.5, axis=0)",
-    "convolve correlate": "F(v, v[:4]); F(v, v[:4], 'same'); F(z[0], z[1, :3], 'full'); F(i[0], [1, 2, 1], 'valid')",
+    "convolve correlate": """
+        F(v, v[:4]); F(v, v[:4], 'same'); F(z[0], z[1, :3], 'full'); F(i[0], [1, 2, 1], 'valid')
+        F(a.ravel(), v, 'same'); F(v[:14], a.ravel(), 'same'); F(z[0], z[1], 'full'); F(v[:4], v, 'same'); F(i[0], i[1])
+    """,
     "matmul dot": "F(a, b.T); F(a, v); F(i, i.T); F(z, z.T); F(cube, cube[0].T); F(v, v)",
     "imatmul": "F(a, np.outer(v, v))",
     "inner vdot vecdot np.outer kron": "F(a, b); F(z, z); F(v, i[0])",
@@ -106,6 +117,7 @@ CALLS = {
     "shape ndim size len": "F(a + 1)",
 }
 MAY_ROUND = "logspace|angle|sinc|sum|prod|reduce|accumulate|mean|average|var|std|norm|dot|vec|matmul|inner|trace|trapez"
+MAY_ROUND += "|cov|corrcoef"
 CALLS_BY_NAME = {name: re.split(r"; |\n\s*", text.strip()) for names, text in CALLS.items() for name in names.split()}
 
 

@@ -31,7 +31,7 @@ def test_a_mistake_says_what_to_write_and_runs_nothing(cell, advice):
 
 
 def test_lines_count_as_in_the_editor():
-    run("%%uop --quiet\n\n\ny = x * 2\nz = np.sort(y)", SETUP)
+    run("%%uop --quiet\n\n\ny = x * 2\nz = np.unwrap(y)", SETUP)
     assert [kernel.lines for kernel in nbtensor.last_run().kernels] == [(4,)]
     assert [fallback.line for fallback in nbtensor.last_run().fallbacks] == [5]
     assert run_next("%%uop\n\ny = (1 +\n").error.lineno == 3
@@ -45,7 +45,7 @@ def test_a_traceback_has_the_users_frames_and_none_of_ours():
 
 
 def test_strict_stops_at_the_line_and_keeps_what_came_before():
-    outcome = run("%%uop --quiet --strict\ny = x * 2\nz = np.sort(y)", SETUP)
+    outcome = run("%%uop --quiet --strict\ny = x * 2\nz = np.unwrap(y)", SETUP)
     assert isinstance(outcome.error, nbtensor.FallbackError)
     assert str(outcome.error).startswith("line 3")
     assert "z" not in outcome.names

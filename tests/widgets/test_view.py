@@ -20,7 +20,7 @@ def view(cell, setup=ROWS, flags=""):
 
 
 def test_the_verdict_claims_nothing_that_was_not_measured():
-    output = shown(f"%%uop\n{SOFTMAX}\ns = np.sort(p)")
+    output = shown(f"%%uop\n{SOFTMAX}\ns = np.unwrap(p)")
     verdict, fallback = output["text/plain"].split("\n")
     assert re.fullmatch(r"cpu · 1 kernel · [\d.]+ (µ|m)?s( \(.* compiling\))? · 1 fallback", verdict)
     assert fallback.startswith("  line 4: ")
@@ -28,7 +28,7 @@ def test_the_verdict_claims_nothing_that_was_not_measured():
 
 
 def test_source_marks_each_line_with_its_kernel_or_its_fallback():
-    source = view("y = x * 2\ns = np.sort(y)\nt = s.sum(axis=0)")["Source"]
+    source = view("y = x * 2\ns = np.unwrap(y)\nt = s.sum(axis=0)")["Source"]
     chips = [[chip.text for chip in line.select(".nbt-chip")] for line in source.select(".nbt-line")]
     assert chips == [[], ["map_1"], ["NumPy"], ["reduce_2"]]
     assert nbtensor.last_run().fallbacks[0].reason.replace("`", "") in source.text
@@ -121,7 +121,7 @@ def test_a_comparison_marks_what_differs_and_explains_a_variant_that_cannot_run(
     [
         "y = x\n" + "".join(f"y = y * {n} + x  # {'1, ' * 200}\n" for n in range(150)),
         "".join(f"y{n} = x[:{n + 2}].sum(axis=0)\n" for n in range(10)),
-        "".join(f"y = np.sort(x + {n})\n" for n in range(200)),
+        "".join(f"y = np.unwrap(x + {n})\n" for n in range(200)),
     ],
     ids=["long", "many kernels", "many fallbacks"],
 )

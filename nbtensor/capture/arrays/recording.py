@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -22,6 +23,8 @@ from nbtensor.capture.places import MaskedSite
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import values_of
 from nbtensor.ir.ops import VIEWS
+from nbtensor.routines import NATIVE
+from nbtensor.routines.picking import picked
 from nbtensor.table.recipe import Result
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value
@@ -41,6 +44,7 @@ class Recording:
     ) -> None:
         """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
         self.launch, self.strict, self.fall_back = launch, strict, fall_back
+        self.routines: Counter[tuple[Hashable, str, str]] = Counter()  # calls, by place, function and who did the work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
@@ -231,11 +235,10 @@ class Recording:
         """Comes before the launch that may overwrite what they are selected from."""
         for selection in self.memory.selections.values():
             if (array := selection.array()) is not None:
-                rows = self._whole_of(selection).reshape(-1, *array.shape[1:])
-                np.take(rows, np.flatnonzero(selection.mask), 0, array, mode="clip")
-                self.fall_back(selection.place, "the size of what a mask selects depends on its values")
+                picked(self.whole_of(selection), selection.mask, array)
+                self.routines[selection.place, "subscript", NATIVE] += 1
 
-    def _whole_of(self, selection: Selection) -> Array:
+    def whole_of(self, selection: Selection) -> Array:
         """An array that is right where the mask holds. A fault elsewhere must not reach it."""
         value, mask = selection.whole, selection.mask
         leaves = [node for node in UOp.sink(*value.parts).toposort(_has_elements)[:-1] if node.op not in VIEWS]

@@ -1,6 +1,6 @@
 """Calls on real arrays: reads their arguments, consults the table, and records the results."""
 
-from nbtensor.capture.calls import creation, indexing, products, views
+from nbtensor.capture.calls import creation, indexing, products, routines, views
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.ufuncs import SilentUfunc, Ufunc
@@ -9,7 +9,7 @@ from nbtensor.table.definition import TABLE, Definition
 from nbtensor.table.products import dot, matmul
 from nbtensor.table.ufuncs import UfuncDefinition
 
-MODULES = creation, indexing, products, views  # importing one registers its handlers
+MODULES = creation, indexing, products, routines, views  # importing one registers its handlers
 
 
 def entry_for(function: object) -> Entry | None:

@@ -53,6 +53,8 @@ def operand(memory: Memory, item: Any) -> Value | None:
             return memory.read(np.array(item))
         except ValueError as error:
             raise UnsupportedError(str(error), False) from None
+    if kind is Value:  # from a handler
+        return item  # type: ignore[no-any-return]
     raise UnsupportedError(f"an operand is a {kind.__name__}, not a plain array", _is_array_like(kind))
 
 

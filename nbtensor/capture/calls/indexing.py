@@ -21,7 +21,7 @@ _WHOLE = slice(None)
 _BOUNDS = INTEGERS | {type(None)}
 
 
-def _is_basic(key: Any) -> bool:
+def is_basic(key: Any) -> bool:
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
             if not (type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS):
@@ -34,7 +34,7 @@ def _is_basic(key: Any) -> bool:
 def _led_by_mask(array: Array, key: Any) -> tuple[Array, Array] | None:
     """For a mask that only basic indices follow: the view that those select, and the mask."""
     mask, *rest = key if type(key) is tuple and key else (key,)
-    if type(mask) is not np.ndarray or mask.dtype.kind != "b" or not mask.ndim or not _is_basic(tuple(rest)):
+    if type(mask) is not np.ndarray or mask.dtype.kind != "b" or not mask.ndim or not is_basic(tuple(rest)):
         return None
     if mask.shape != array.shape[: mask.ndim]:
         raise UnsupportedError("the mask does not fit the array", False)
@@ -48,7 +48,7 @@ def _view(array: Array, key: Any) -> Array:
     return view
 
 
-@handler(operator.getitem, limits="a mask that is not the first index, or is beside an array")
+@handler(operator.getitem)
 def getitem(recording: Recording, array: Any, key: Any) -> Any:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
@@ -59,9 +59,9 @@ def getitem(recording: Recording, array: Any, key: Any) -> Any:
         if not recording.defers_scalars:
             return selected(recording, array, mask)
         key = np.nonzero(recording.contents_of(mask))  # a gradient needs the elements themselves
-    if not _is_basic(key):
+    if not is_basic(key):
         leave_long_lists(recording, key if type(key) is tuple else (key,))
-        view, indices = _split(array, key)
+        view, indices = split(array, key)
         if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
             raise UnsupportedError("the size of what a mask selects depends on its values")
         return _GATHER.run(recording, (view, indices), {})
@@ -75,7 +75,7 @@ def getitem(recording: Recording, array: Any, key: Any) -> Any:
     raise UnsupportedError("an element is needed now", False)
 
 
-def _split(array: Array, key: Any) -> tuple[Array, list[Any]]:
+def split(array: Array, key: Any) -> tuple[Array, list[Any]]:
     """The view that the slices of a subscript select, and for each of its axes an index or None.
 
     A mask stands for all its axes. Beside an array, an integer is an index too: that decides where the axes go.
@@ -99,21 +99,21 @@ def _is_axis_free(item: Any) -> bool:
 
 
 def _index(item: Any) -> Any:
-    if type(item) is np.ndarray or (type(item) is not tuple and _is_basic(item)):
+    if type(item) is np.ndarray or (type(item) is not tuple and is_basic(item)):
         return item
     if type(item) in (*SEQUENCES, range) and is_plain(item):
         return attempt(np.array, item)
     raise UnsupportedError(f"an index is a {type(item).__name__}")
 
 
-@handler(operator.setitem, limits="integer arrays as the index; through a mask, values that it did not select")
+@handler(operator.setitem)
 def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
     leave_long_lists(recording, (*key, source) if type(key) is tuple else (key, source))
     if type(key) is str:
         _assign(recording, attempt(array.__getitem__, key), source)
-    elif _is_basic(key):
+    elif is_basic(key):
         target = _view(array, key)
         if not target.ndim and type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
             raise UnsupportedError("one element is given a sequence", False)
@@ -123,7 +123,7 @@ def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
         where = mask[(..., *[None] * (target.ndim - mask.ndim))]
         _assign(recording, target, _spread_over(recording, target, mask, source), where)
     else:
-        _assign_through_mask(recording, *_split(array, key), source)
+        _assign_through_mask(recording, *split(array, key), source)
 
 
 def _spread_over(recording: Recording, array: Array, mask: Array, source: Array) -> Any:
@@ -165,7 +165,7 @@ def _assign(recording: Recording, target: Array, source: Any, where: Any = None)
         if is_uneven and source.ndim and np.may_share_memory(source, target):
             raise UnsupportedError("NumPy does not buffer a copy between overlapping vectors of unequal strides")
     elif type(source) in NUMBERS or (is_plain([source]) and not holds_array([source])):
-        source = _converted(source, target.dtype)
+        source = converted(source, target.dtype)
     if where is None and recording.is_plain_copy(target, source):
         raise UnsupportedError("a copy computes nothing", False)
     _ASSIGN.run(recording, (source, where), {"out": target})
@@ -175,7 +175,7 @@ def _form(array: Array) -> tuple[Any, ...]:
     return array.shape, array.strides, array.dtype, address(array)
 
 
-def _converted(source: Any, dtype: np.dtype[Any]) -> Any:
+def converted(source: Any, dtype: np.dtype[Any]) -> Any:
     """Numbers as the target would hold them. NumPy converts them by other rules than it casts arrays by."""
     if dtype.kind not in "biufc" or (dtype.kind != "c" and attempt(np.iscomplexobj, source)):
         raise UnsupportedError(f"the value is not compiled as a {dtype}", False)

@@ -22,6 +22,7 @@ from nbtensor.table.value import PART_TYPES
 
 # pandas has rules of its own for these on integers: it gives infinity where NumPy's integers give zero, for one.
 _DIFFERENT = frozenset((np.floor_divide, np.remainder, np.divmod, np.left_shift, np.right_shift))
+_ON_VALUES = frozenset((np.where, np.interp, np.digitize, np.convolve, np.correlate, np.cov, np.corrcoef))
 _LOGICAL = frozenset((np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
 # These take a column as they would its values, and give an array.
@@ -70,7 +71,7 @@ def run_on_columns(entry: Entry, recording: Recording, args: tuple[Any, ...], kw
         return attempt(operator.getitem, *args)
     is_subscript = function in (operator.getitem, operator.setitem) and type(args[0]) is np.ndarray
     if (
-        (function is np.where and len(args) == 3)
+        (function in _ON_VALUES and len(args) > 1)
         or is_subscript
         or (id(function) in _BLIND and recording.defers_scalars)
     ):

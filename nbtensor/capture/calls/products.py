@@ -1,4 +1,4 @@
-"""The matrix products that BLAS does faster than our kernels. Only shapes decide, so every run gives the same bits."""
+"""The matrix products that BLAS does faster than our kernels. No clock decides, so every run gives the same bits."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from nbtensor.table.value import Value
 
 FEWEST_PRODUCTS = 1 << 28  # multiplications; below these, what fusing saves outweighs what BLAS would
 NARROWEST = 256  # rows and columns of the result
+LARGEST_IN_CACHE = 1 << 21  # elements of a matrix
 LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a core's cache
 
 
 class MatrixProduct(Defined):
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if recording.may_use_blas and not recording.defers_scalars and (reason := _advantage(*args[:2])):
-            raise UnsupportedError(f"BLAS is faster at {reason}")
+        if recording.may_use_blas and not recording.defers_scalars and _suits_blas(recording, *args[:2]):
+            recording.routines[recording.place, self.function.__name__, "BLAS"] += 1
+            raise UnsupportedError("BLAS is faster at it", False)
         return super().run(recording, args, kwargs)
 
     def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
@@ -32,16 +34,20 @@ class MatrixProduct(Defined):
         return results[0].size if results[0].dtype.char in "fdFD" else super().work(results, operands)
 
 
-def _advantage(a: object = None, b: object = None) -> str | None:
-    if type(a) is not np.ndarray or type(b) is not np.ndarray or (a.ndim, b.ndim) != (2, 2):
-        return None
+def _suits_blas(recording: Recording, a: object = None, b: object = None) -> bool:
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or not 0 < a.ndim <= 2 or not 0 < b.ndim <= 2:
+        return False
+    if a.dtype != b.dtype or a.dtype.char not in "fdFD" or not (a.flags.forc and b.flags.forc):
+        return False
+    if 1 in (a.ndim, b.ndim):  # ours is level along rows, and slower down long columns
+        matrix = a.T if b.ndim == 1 else b
+        is_large = matrix.ndim == 2 and matrix.shape[1] >= NARROWEST and matrix.size >= LARGEST_IN_CACHE
+        return is_large and matrix.flags.c_contiguous and recording.memory.is_filled(matrix)
     (rows, length), columns = a.shape, b.shape[1]
-    is_large = min(rows, columns) >= NARROWEST and rows * length * columns >= FEWEST_PRODUCTS
-    if not is_large or a.dtype != b.dtype or a.dtype.char not in "fdFD" or not (a.flags.forc and b.flags.forc):
-        return None
-    if (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1]):
-        return "a matrix times its own transpose, of which it computes only half"
-    return "a large product whose sums are this long" if length > LONGEST_SUM else None
+    if min(rows, columns) < NARROWEST or rows * length * columns < FEWEST_PRODUCTS:
+        return False
+    is_symmetric = (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1])
+    return is_symmetric or length > LONGEST_SUM or not a.flags.c_contiguous
 
 
 @handler(np.trace, np.ndarray.trace)

@@ -1,13 +1,13 @@
 """What a mask selects. `x[m]` is kept as all of x beside the mask, so no kernel depends on how much is selected.
 
-Elementwise functions of such selections, their reductions and `y[m] = ...` are compiled. Any other use has NumPy pick
-the elements out.
+Elementwise functions of such selections, their reductions, their histograms and `y[m] = ...` are compiled. For any
+other use, a routine picks the elements out.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,9 @@ from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.ir.dtypes import FROM_NUMPY
 from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Value
 
-SPARSEST = 12  # with fewer than one element in so many selected, NumPy's work on just those is the lesser
+SPARSEST = 12  # with fewer than one element in so many selected, the work on just those is the lesser
 
 _ELEMENTWISE = {id(f) for f in (np.where, np.clip, np.round, np.ndarray.astype, np.ndarray.copy, np.ndarray.clip)}
 _REDUCTIONS = {
@@ -51,6 +52,16 @@ def whole_behind(recording: Recording, source: Any, mask: Array) -> Array | None
     if selection is None or not _are_equal(selection.mask, recording.contents_of(mask)):
         return None
     return recording.array_of(selection.whole)
+
+
+def wholes_of(recording: Recording, arrays: Sequence[Array]) -> tuple[Array | None, list[Value]]:
+    """If one mask selected the elements of them all, that mask and what it selects from. Otherwise their own values."""
+    found = [each for each in map(recording.memory.selection_of, arrays) if each is not None]
+    if len(found) == len(arrays) and all(_are_alike(found[0], each) for each in found):
+        mask = found[0].mask
+        if mask.shape == found[0].whole.shape and recording.memory.is_filled(mask):
+            return mask, [each.whole for each in found]
+    return None, [*map(recording.value_of, arrays)]
 
 
 def run_on_selections(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

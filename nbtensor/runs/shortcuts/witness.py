@@ -64,7 +64,7 @@ class Witness(Hooks):
 
     def shortcut(self, result: Any) -> Shortcut:
         """How to repeat the call that gave this result. Raises UnrepeatableError if it cannot be done."""
-        if self.survey is None or self.loops.repeats:
+        if self.survey is None or self.loops.repeats or self.pending.recorder.routines:
             raise UnrepeatableError
         return Writer(self.survey, self.late).shortcut(self.events, result)
 

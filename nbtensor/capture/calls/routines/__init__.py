@@ -1,0 +1,5 @@
+"""Calls whose work no graph can express. Kernels compute what feeds them, and a routine does the rest at once."""
+
+from nbtensor.capture.calls.routines import draws, histograms, library, order, quantiles, scatter, sets, subsets
+
+MODULES = draws, histograms, library, order, quantiles, scatter, sets, subsets  # importing one registers its entries

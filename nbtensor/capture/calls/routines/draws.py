@@ -1,0 +1,113 @@
+"""Random arrays from a `Generator`, with NumPy's own stream. On the default PCG64, threads jump ahead and share it.
+
+The parameters must be numbers. Any other draw is NumPy's to make, and is no fallback.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.memory import Array
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, is_dtype
+from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled
+from nbtensor.routines.picking import ranks_in_unit_interval, taken
+from nbtensor.routines.samplers import sampler
+from nbtensor.routines.streams import FEWEST_FOR_A_THREAD, Generator, Sampler, draw, in_state
+from nbtensor.routines.threads import SHARE
+from nbtensor.table.unsupported import UnsupportedError, attempt
+
+# By the number of parameters that come before `size`. Each makes its values one by one, from nothing but the stream.
+_METHODS = (
+    "random standard_normal standard_exponential standard_cauchy",
+    "exponential standard_gamma poisson chisquare rayleigh weibull pareto power standard_t geometric zipf",
+    "uniform normal lognormal gamma beta binomial negative_binomial integers laplace logistic gumbel vonmises wald f",
+    "triangular",
+)
+_NATIVE: dict[str, Any] = {
+    "random": lambda: sampler("random"),
+    "standard_normal": lambda: sampler("standard_normal"),
+    "standard_exponential": lambda: sampler("standard_exponential"),
+    "uniform": lambda low=0.0, high=1.0: sampler("random", low, high - low),
+    "normal": lambda loc=0.0, scale=1.0: sampler("standard_normal", loc, scale),
+    "exponential": lambda scale=1.0: sampler("standard_exponential", None, scale),
+}
+
+
+def _elements(size: Any) -> int:
+    lengths = size if type(size) in SEQUENCES else [size]
+    return math.prod(map(int, lengths)) if all(type(each) in INTEGERS and each > 0 for each in lengths) else 0
+
+
+class Draw(Routine):
+    def __init__(self, name: str, parameters: int, handle: Any = None) -> None:
+        fewest = SHARE // 2 if name in _NATIVE or handle else 2 * FEWEST_FOR_A_THREAD
+        super().__init__(getattr(Generator, name), handle or self.drawn, size=self.elements, fewest=fewest)
+        self.parameters = parameters
+
+    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Any) -> Any:
+        if recording.defers_scalars or recording.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
+            raise UnsupportedError("NumPy draws it", False)
+        try:
+            return super().run(recording, args, kwargs)
+        except UnsupportedError as error:
+            raise UnsupportedError(error.args[0], False) from None
+
+    def elements(self, generator: Any = None, /, *args: Any, size: Any = None, **_: Any) -> int:
+        count = _elements(args[self.parameters] if len(args) > self.parameters else size)
+        return count if type(generator) is Generator and type(generator.bit_generator) is np.random.PCG64 else 0
+
+    def drawn(self, recording: Recording, generator: Generator, /, *args: Any, **options: Any) -> Array:
+        if len(args) > self.parameters + ("size" not in options):
+            raise NumpysTurnError
+        shape, args = args[-1] if "size" not in options else options.pop("size"), args[: self.parameters]
+        if not all(type(each) in NUMBERS or is_dtype(each) for each in (*args, *options.values())):
+            raise NumpysTurnError
+        dtype = attempt(self.function, in_state(generator.bit_generator.state), *args, size=1, **options).dtype
+        if dtype.itemsize < 4:  # these share a word, but only within one call
+            raise NumpysTurnError
+
+        def numpys(generator: Generator, out: Array) -> None:
+            for start in range(0, out.size, SHARE):
+                out[start : start + SHARE] = self.function(
+                    generator, *args, size=min(SHARE, out.size - start), **options
+                )
+
+        ours = None
+        if self.name in _NATIVE and dtype == np.float64 and "dtype" not in options:
+            ours = _NATIVE[self.name](*map(float, args), **{name: float(each) for name, each in options.items()})
+        return _drawn(generator, ours or numpys, shape, dtype)
+
+
+def _drawn(generator: Generator, sample: Sampler, shape: Any, dtype: Any) -> Array:
+    out: Array = attempt(np.empty, shape, dtype)
+    draw(generator, sample, out.reshape(-1))
+    return out
+
+
+def choice(recording: Recording, generator: Generator, a: Any, size: Any, replace: Any = True, p: Any = None) -> Array:
+    items = None if type(a) in INTEGERS else filled(recording, a)
+    if replace is not True or (items is not None and items.ndim != 1):
+        raise NumpysTurnError
+    p = None if p is None else filled(recording, p, "f")
+    if p is not None and p.size > _elements(size):
+        raise NumpysTurnError
+    attempt(in_state(generator.bit_generator.state).choice, a, 1, p=p)
+    if p is None:
+        places = _INTEGERS.drawn(recording, generator, 0, a if items is None else items.size, size)
+    elif (uniform := sampler("random")) is None:
+        raise NumpysTurnError
+    else:
+        steps = p.cumsum(dtype=float)
+        places = ranks_in_unit_interval(steps / steps[-1], _drawn(generator, uniform, size, float))
+    return places if items is None else taken(items, places)
+
+
+for _parameters, _names in enumerate(_METHODS):
+    for _name in _names.split():
+        Draw(_name, _parameters).register()
+Draw("choice", 1, choice).register()
+_INTEGERS = Draw("integers", 2)

@@ -1,0 +1,106 @@
+"""Sorting. Rows are sorted by NumPy on several threads. The order of a long vector comes from one sort of packed words.
+
+With `argsort`'s default kind, only NumPy's own routine knows the order of equal elements, so it gets any that has some.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from nbtensor.capture.arrays.memory import Array
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.calls.arguments import INTEGERS, SEQUENCES
+from nbtensor.capture.calls.routines.entry import (
+    NumpysTurnError,
+    filled,
+    require_plain,
+    routine,
+    take_over,
+)
+from nbtensor.routines import THREADS
+from nbtensor.routines.batches import along
+from nbtensor.routines.ordering import has_negative_zero, only_order, sort_in_place, stable_order
+from nbtensor.routines.threads import SHARE
+from nbtensor.table.unsupported import attempt
+
+
+@routine(np.sort, how=THREADS, fewest=2 * SHARE, unlabels=True)
+def sort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
+    if a.ndim > 1:
+        return along(partial(np.sort, axis=axis, stable=is_stable), a, axis)
+    out: Array = a.copy()
+    _sort_vector(out)
+    return out
+
+
+@routine(np.ndarray.sort, how=THREADS, fewest=2 * SHARE)
+def sort_itself(recording: Recording, a: Any, /, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    if axis is None or _sortable(recording, a, axis, kind, stable)[0].ndim > 1:
+        raise NumpysTurnError
+    take_over(recording, a)
+    _sort_vector(a)
+
+
+@routine(np.argsort, np.ndarray.argsort)
+def argsort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
+    if a.ndim > 1:
+        return along(partial(np.argsort, axis=axis, stable=is_stable), a, axis)
+    if is_stable and a.itemsize > 2:  # for narrower ones, NumPy counts
+        return stable_order([a])
+    if is_stable or (order := only_order(a)) is None:
+        raise NumpysTurnError
+    return order
+
+
+@routine(np.lexsort, limits="keys of more than one axis; over 16 keys", fewest=1 << 13)
+def lexsort(recording: Recording, keys: Any, axis: Any = -1) -> Array:
+    require_plain(axis)
+    if type(keys) not in (*SEQUENCES, np.ndarray) or np.shape(axis) or axis not in (0, -1):
+        raise NumpysTurnError
+    if (type(keys) is np.ndarray and keys.ndim != 2) or len(keys) > 16:
+        raise NumpysTurnError
+    vectors = [filled(recording, key) for key in keys]
+    if {vector.shape for vector in vectors} != {(vectors[0].size,)}:
+        raise NumpysTurnError
+    return stable_order(vectors)
+
+
+def _partitioned(function: Any, recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
+    a, axis, _ = _sortable(recording, a, axis, None, None)
+    require_plain(kth)
+    if a.ndim == 1:  # any other routine would leave the rest in another order
+        raise NumpysTurnError
+    return attempt(along, partial(function, kth=kth, axis=axis), a, axis)  # type: ignore[no-any-return]
+
+
+@routine(np.partition, how=THREADS, fewest=2 * SHARE)
+def partition(recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
+    return _partitioned(np.partition, recording, a, kth, axis)
+
+
+@routine(np.argpartition, np.ndarray.argpartition, how=THREADS, fewest=2 * SHARE)
+def argpartition(recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
+    return _partitioned(np.argpartition, recording, a, kth, axis)
+
+
+def _sortable(recording: Recording, a: Any, axis: Any, kind: Any, stable: Any) -> tuple[Array, int, bool]:
+    require_plain(kind, stable)
+    a = filled(recording, a)
+    if axis is None:
+        a, axis = a.ravel(), 0
+    is_usual = kind in (None, "quicksort", "stable", "mergesort") and (stable is None or kind is None)
+    if not is_usual or type(axis) not in INTEGERS or (a.ndim > 1 and not a.flags.c_contiguous):
+        raise NumpysTurnError
+    return a, attempt(normalize_axis_index, axis, a.ndim), bool(stable) or kind in ("stable", "mergesort")
+
+
+def _sort_vector(vector: Array) -> None:
+    if vector.itemsize < 4 or has_negative_zero(vector):
+        raise NumpysTurnError
+    sort_in_place(vector)

@@ -1,0 +1,61 @@
+"""Sets. Integers of a short range are counted or looked up in a table, and other numbers are sorted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays.recording import Recording
+from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.routines.entry import NumpysTurnError, filled, largest, real, require_plain, routine
+from nbtensor.routines.distinct import distinct, distinct_rows
+from nbtensor.routines.ordering import extremes, has_negative_zero
+from nbtensor.table.searching import IN_A_TABLE, IN_ORDER
+
+LONGEST_TABLE = 1 << 24
+_IN_A_TABLE, _IN_ORDER = Defined(IN_A_TABLE), Defined(IN_ORDER)
+
+
+@routine(np.unique, limits="`equal_nan`; `sorted`", fewest=1 << 15, unlabels=True)
+def unique(
+    recording: Recording,
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+) -> Any:
+    require_plain(return_index, return_inverse, return_counts, axis)
+    array, wanted = filled(recording, ar, "iuf"), [*map(bool, (return_index, return_inverse, return_counts))]
+    if has_negative_zero(array) or (array.dtype.kind == "f" and np.isnan(array.max())):
+        raise NumpysTurnError
+    if axis is None:
+        values, first, inverse, counts = distinct(array.ravel(), *wanted[:2])
+        inverse = None if inverse is None else inverse.reshape(array.shape)
+    elif type(axis) is int and axis == 0 and array.ndim == 2 and array.shape[1] <= 16:
+        values, first, inverse, counts = distinct_rows(array)
+    else:
+        raise NumpysTurnError
+    extras = [extra for extra, is_wanted in zip((first, inverse, counts), wanted, strict=True) if is_wanted]
+    return (values, *extras) if extras else values
+
+
+@routine(np.isin, limits="`kind`", size=lambda *args, **_: largest(*args[:1]), unlabels=True)
+def isin(
+    recording: Recording, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False
+) -> Any:
+    require_plain(assume_unique, invert)
+    element, members = real(element, "iuf"), filled(recording, test_elements, "iuf").ravel()
+    common = np.result_type(element, members)
+    if assume_unique or (common.kind == "f" and "f" not in (element.dtype.kind, members.dtype.kind)):
+        raise NumpysTurnError
+    # The lengths are powers of two, so that other members seldom need another kernel.
+    if common.kind == "i" and (ends := extremes(members))[1] - ends[0] < min(LONGEST_TABLE, 8 * element.size):
+        table = np.full(1 << (ends[1] - ends[0] + 1).bit_length(), bool(invert))
+        table[members.astype(np.int64) - ends[0]] = not invert
+        return _IN_A_TABLE.run(recording, (element, table, *map(np.int64, ends)), {})
+    if not (members := np.sort(members[members == members])).size:
+        raise NumpysTurnError
+    members = np.pad(members, (0, (1 << (members.size - 1).bit_length()) - members.size), "edge")
+    return _IN_ORDER.run(recording, (element, members, bool(invert)), {})
