@@ -13,6 +13,7 @@ from typing import NamedTuple
 from nbtensor.capture.sources import source_of
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import (
+    FUTURE_FLAGS,
     changed,
     compiled_again,
     finished,
@@ -71,17 +72,35 @@ def _found(code: CodeType, source: str) -> Found | str:
     if not source:
         return "its source cannot be found"
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source)
+        module = _parsed(source)
         matches = [match for statement in module.body for match in _definitions(code, statement, statement, None)]
         for statement, node, owner in matches[-1:]:
             # Bytecode depends on the imports compiled with it, and IPython compiles statement by statement.
+            statement = _narrowed(statement, node)
             trees = (ast.Module([statement], []), module)
-            if any(code in nested_code(compiled_again(tree, code.co_filename, code.co_flags)) for tree in trees):
+            if any(code in _compiled(tree, code.co_filename, code.co_flags & FUTURE_FLAGS) for tree in trees):
                 return Found(node, source, statement, owner)
     except (SyntaxError, RecursionError):
         return _CANNOT_REWRITE
     return _IS_NOT_THE_CODE
+
+
+@lru_cache(maxsize=16)
+def _parsed(source: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+@lru_cache(maxsize=64)
+def _compiled(tree: ast.Module, filename: str, flags: int) -> list[CodeType]:
+    return list(nested_code(compiled_again(tree, filename, flags)))
+
+
+def _narrowed(statement: ast.stmt, node: Definition) -> ast.stmt:
+    """A class without its other methods, so that entering one costs no more than that one's length."""
+    if not isinstance(statement, ast.ClassDef) or node not in statement.body:
+        return statement
+    return changed(statement, body=[node])
 
 
 @lru_cache(maxsize=1024)
@@ -111,7 +130,8 @@ def _definitions(
     code: CodeType, statement: ast.stmt, node: ast.AST, owner: str | None
 ) -> Iterator[tuple[ast.stmt, Definition, str | None]]:
     """Where the code may be defined, outer before inner: the top-level statement, the node and the class around it."""
-    if getattr(node, "end_lineno", code.co_firstlineno) < code.co_firstlineno:
+    lines = [getattr(each, "lineno", 0) for each in (node, *getattr(node, "decorator_list", ()))]
+    if not min(lines) <= code.co_firstlineno <= getattr(node, "end_lineno", code.co_firstlineno):
         return
     if isinstance(node, Definition) and _fits(node, code):
         yield statement, node, owner

@@ -5,18 +5,13 @@ from __future__ import annotations
 import gc
 import linecache
 import marshal
-import site
 import sys
-import sysconfig
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from nbtensor.capture.libraries import is_users_file as is_users_file
 from nbtensor.capture.syntax import nested_code, renamed
-
-OWN_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), OWN_FOLDER)
 
 _adopted: dict[bytes, str] = {}
 
@@ -24,10 +19,6 @@ _adopted: dict[bytes, str] = {}
 def is_installed(function: FunctionType) -> bool:
     """Whether it belongs to Python or to a library, and so is not the user's own."""
     return not is_users_file(function.__code__.co_filename)
-
-
-def is_users_file(filename: str) -> bool:
-    return not filename.startswith((*LIBRARY_FOLDERS, "<frozen "))
 
 
 def is_users_module(module: ModuleType | None) -> bool:

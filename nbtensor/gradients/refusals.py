@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.calls.pandas_columns import is_column
-from nbtensor.capture.sources import LIBRARY_FOLDERS
+from nbtensor.capture.libraries import is_users_file
 from nbtensor.errors import FallbackError
 from nbtensor.gradients.traced import Function, exported
 
@@ -40,7 +40,7 @@ def lost_gradient(function: Function, reason: str) -> FallbackError:
 
 def _users_line() -> str:
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen ")):
+    while frame and frame.f_back and not is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     assert frame is not None
     text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
