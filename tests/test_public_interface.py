@@ -101,13 +101,14 @@ UOP_METHODS = {
     "flip": "(self, flipped)",
 }
 ATTRIBUTES = {
-    "run": "device graph kernels fallbacks routines compiles save differences "
+    "run": "device graph kernels fallbacks routines times loops compiles save differences "
     "benchmark sweep roofline comparison tunings",
     "run.graph": "op dtype src arg tag shape",
     "run.kernels[0]": "name lines source render",
+    "run.times[0]": "line seconds share ran",
     "run.fallbacks[0]": "line reason",
     "run.differences[0]": "name line absolute ulps agrees",
-    "run.benchmark": "ours numpy speedup compile_seconds repaid_after",
+    "run.benchmark": "ours numpy speedup cell_seconds plain_seconds cell_speedup compile_seconds repaid_after",
     "run.benchmark.ours": "samples median low high",
     "run.sweep[0]": "elements ours numpy",
     "run.roofline": "bytes_per_second flops_per_second kernels",

@@ -19,12 +19,12 @@ def cell_of(shell: Any, body: str, header: str | None) -> Cell:
     source = (_remembered_source if is_plain else _source)(shell, body, header)
     # The body needs a file name of its own: the one for the raw cell belongs to the call of the magic.
     filename = shell.compile.cache(source, _cell_number(shell), raw_code=f"{source}\n# uop")
-    if is_plain and (cell := _recent.get((source, _flags(shell)))):
+    if is_plain and (cell := _recent.get((source, flags_of(shell)))):
         return cell.named(filename)
     cell = _compiled(shell, source, filename)
     if len(_recent) >= REMEMBERED:
         del _recent[next(iter(_recent))]
-    _recent[source, _flags(shell)] = cell
+    _recent[source, flags_of(shell)] = cell
     return cell
 
 
@@ -53,7 +53,7 @@ def _compiled(shell: Any, source: str, filename: str) -> Cell:
     tree = shell.transform_ast(tree)
     if is_silenced:
         tree.body.append(ast.Pass(lineno=1, col_offset=0))
-    return compile_cell(tree, source, filename, _flags(shell))
+    return compile_cell(tree, source, filename, flags_of(shell))
 
 
 def _ends_in_semicolon(source: str, tree: ast.Module) -> bool:
@@ -64,5 +64,5 @@ def _ends_in_semicolon(source: str, tree: ast.Module) -> bool:
     return source.encode().splitlines()[(last.end_lineno or 1) - 1][last.end_col_offset :].lstrip().startswith(b";")
 
 
-def _flags(shell: Any) -> int:
+def flags_of(shell: Any) -> int:
     return int(shell.compile.flags | (ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0))

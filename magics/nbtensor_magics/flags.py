@@ -15,7 +15,7 @@ from IPython.utils.text import DollarFormatter
 from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
 from nbtensor.codegen.program import Options
-from nbtensor.runs.measuring import NOTHING, Request, Variant, tuning
+from nbtensor.runs.measuring import Request, Variant, tuning
 from nbtensor.runs.settings import Settings
 
 SWITCHES = ("quiet", "strict", "compile", "check", "bench")
@@ -39,11 +39,6 @@ class Flags(NamedTuple):
     request: Request  # what to measure once the cell has run
     quiet: bool
     rest: str  # what follows the flags
-
-    @property
-    def is_watched(self) -> bool:
-        """Whether a flag or a button may want to replay the cell."""
-        return not self.quiet or self.request != NOTHING
 
 
 @lru_cache(maxsize=256)

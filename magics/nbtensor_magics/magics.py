@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, cast
 
 from IPython.core.error import UsageError
@@ -28,10 +27,11 @@ from nbtensor.errors import hide_our_frames
 from nbtensor.runs.measuring import NOTHING, Inputs, progress
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
-from nbtensor_magics import flags, obstacles
+from nbtensor_magics import auto, flags, obstacles
 from nbtensor_magics.awaiting import Awaiting
 from nbtensor_magics.cells import cell_of
-from nbtensor_widgets import outputs, picker, showing, templating
+from nbtensor_magics.journal import Journal
+from nbtensor_widgets import outputs, picker, report, showing, templating
 
 __tracebackhide__ = True
 
@@ -42,6 +42,7 @@ class UopMagics(Magics):
         super().__init__(shell)
         others = [each for each in shell.input_transformers_post if type(each) is not Awaiting]
         shell.input_transformers_post[:] = [*others, Awaiting(shell)]
+        self.journal = Journal.of(shell)
         if outputs.shows_controls():
             templating.warm_up()
 
@@ -111,6 +112,51 @@ class UopMagics(Magics):
             return
         picker.show()
 
+    @no_var_expand
+    @line_magic
+    def uop_auto(self, line: str) -> None:
+        """Run every later cell as `%%uop --quiet` does, compiling only work that is large enough to repay it.
+
+        Usage::
+
+            %uop_auto on
+            %uop_auto off
+
+        With neither, it says which is in force. %uop_report shows what each cell gained.
+        """
+        match line.partition("#")[0].strip().lower():
+            case "on" | "off" as word:
+                auto.switch(self.shell, on=word == "on")
+            case "":
+                print(f"%uop_auto is {'on' if auto.is_on(self.shell) else 'off'}.")
+            case other:
+                raise UsageError(f"%uop_auto takes `on` or `off`, not {other!r}.")
+
+    @no_var_expand
+    @line_magic
+    def uop_report(self, line: str) -> None:
+        """List the notebook's cells by time, with what each gained and what held it back.
+
+        Usage::
+
+            %uop_report
+            %uop_report NUMBER
+
+        With a number, it shows the explorer of the cell that has that number in its prompt.
+        """
+        entries = self.journal.entries.values()
+        if not (number := line.partition("#")[0].strip(" []")):
+            hint = "`%uop_report N` opens cell N with its controls."
+            report.show(
+                entries, hint if auto.is_on(self.shell) else f"`%uop_auto on` captures every later cell. {hint}"
+            )
+        elif (entry := next((each for each in entries if each.name == f"[{number}]"), None)) is None:
+            raise UsageError(f"There is no cell [{number}] in the report. %uop_report alone lists them.")
+        elif entry.run is None:
+            raise UsageError(f"Cell [{number}] was not captured. Run it under %%uop, or after `%uop_auto on`.")
+        else:
+            showing.show(entry.run)
+
     async def _run_awaiting(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Any:
         try:
             with self._reported(given, cell, names) as session, session:
@@ -135,15 +181,16 @@ class UopMagics(Magics):
         settings = replace(given.settings, is_inspected=True) if is_exported else given.settings
         session = Session(settings, cell.source, partial(cell.variables, names), names)
         session.run._origin = "cell"
-        with self._noting_inputs(session, cell, names, given) if given.is_watched else nullcontext():
+        with self._noting_inputs(session, cell, names, given):
             yield session
+            self.journal.note(session.run)
             _report(session.run, given)
 
     @contextmanager
     def _noting_inputs(self, session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
         """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
         takes = given.request != NOTHING or outputs.is_exporting()
-        inputs = Inputs(session.run, lambda: chain(cell.variables(names), list(names.items())), take=takes)
+        inputs = Inputs(session.run, partial(cell.variables, names), names, take=takes, sums=not given.quiet)
         session.run._inputs, session.launcher.observer = inputs, inputs.observe
         try:
             yield
@@ -161,7 +208,7 @@ def _report(run: Run, given: flags.Flags) -> None:
     if (schedule := given.settings.options.schedule) is not None:
         refuse_unknown(schedule, [kernel.name for kernel in run.kernels])
     if not given.quiet:
-        showing.show(run, given.request._replace(glance=outputs.is_exporting()))
+        showing.show(run, given.request._replace(glance=outputs.is_exporting()), is_fresh=True)
     else:
         for problem in showing.measure(run, given.request, progress.silent):
             warnings.warn(problem, RuntimeWarning, stacklevel=1)

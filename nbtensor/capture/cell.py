@@ -80,7 +80,8 @@ def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -
 
     try:
         result = code(ast.Expression(rewriter.expression(last))) if last else None
-        return Cell(source, code(ast.Module(rewriter.scope(body), [])), result, is_rewritten=True)
+        statements = rewriter.scope(body) + (rewriter.reaching(last) if last else [])
+        return Cell(source, code(ast.Module(statements, [])), result, is_rewritten=True)
     except (SyntaxError, RecursionError):
         pass  # a mistake of the user's is raised below, in terms of what they wrote
     result = code(ast.Expression(last)) if last else None

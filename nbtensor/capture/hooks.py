@@ -58,6 +58,9 @@ class Hooks:
         self.packages: set[str] = set()  # installed ones whose functions are entered all the same
         self.calls: dict[int, tuple[int, Tally]] = {}  # by code: the small calls in a row, and the tally at the last
 
+    def reach(self, place: Place) -> None:
+        self.pending.reach(place)
+
     # Operations
 
     def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Action:
@@ -267,7 +270,7 @@ class Hooks:
         return not sources.is_installed(function) or str(function.__module__).partition(".")[0] in self.packages
 
     def enter(self, place: Place, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-        self.pending.site(place)
+        self.pending.reach(place)
         self.pending.settle(is_local=True)
         self.pending.cost += OPERATION_COST
         is_recursive = functions.is_recursive(function.__code__) and self.pending.recorder.sizes.is_applied
@@ -277,7 +280,7 @@ class Hooks:
                 return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
         elif is_recursive and self.loops.compiler.is_expected(function, args):
             return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
-        elif isinstance(twin := functions.entered(function), str):
+        elif isinstance(twin := self.pending.with_recorder(None, functions.entered, function), str):
             reason = twin
         else:
             self.beware_of((*args, *kwargs.values()))

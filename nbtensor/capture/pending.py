@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from nbtensor.capture.clock import OURS, Clock
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
@@ -26,6 +27,7 @@ class Pending:
 
     def __init__(self, recorder: Recorder, source: str, strict: bool) -> None:
         self.recorder, self.source, self.strict = recorder, source, strict
+        self.clock = Clock()
         self.postponed: list[Action] = []  # what may raise once it is not busy
         self.kept: list[object] = []  # objects that the user's code has dropped, and that may have finalisers
 
@@ -54,11 +56,12 @@ class Pending:
         """Does something to the recorder, with interrupts held back until it is over."""
         if place is not None:
             self.recorder.place = self.site(place)
-        was_busy, self.busy = self.busy, True
+        was_busy, self.busy, account = self.busy, True, self.clock.charge(OURS)
         try:
             return action(*args)
         finally:
             self.busy = was_busy
+            self.clock.charge(account if place is None else (self.line, "library", ""))  # if the call was declined
             while self.postponed and not was_busy:
                 self.postponed.pop()()
             if self.held_interrupt and not was_busy:
@@ -70,6 +73,12 @@ class Pending:
             self.postponed.append(action)
         else:
             action()
+
+    def reach(self, place: Place) -> None:
+        """Python's time is this line's from now on."""
+        if place.source is self.source:
+            self.line = place.line
+        self.clock.charge((self.line, "Python", ""))
 
     def site(self, place: Place) -> Site:
         if place.source is self.source:

@@ -23,7 +23,14 @@ class Statements(Expressions):
     binds_locals = False  # every name that it assigns is a function's own
 
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-        return [rewritten for node in body for rewritten in self.statement(node)]
+        return [rewritten for node in body for rewritten in (*self.reaching(node), *self.statement(node))]
+
+    def reaching(self, node: ast.stmt | ast.expr) -> list[ast.stmt]:
+        """Tells the clock."""
+        is_instant = (
+            isinstance(node, ast.Pass | ast.Break | ast.Continue) or getattr(node, "module", "") == "__future__"
+        )
+        return [] if is_instant else [self.hook_statement("reach", node, self.place(node))]
 
     def scope(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         """`global` and `nonlocal` move to the top, because the second copy of a loop would declare them too late."""

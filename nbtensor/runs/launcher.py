@@ -15,6 +15,7 @@ import numpy as np
 from nbtensor.backends import Device, find
 from nbtensor.backends.handover import prepare_or_hand_over
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.clock import OURS
 from nbtensor.capture.faults import Faults, Warnings
 from nbtensor.capture.faults.questions import Runner
 from nbtensor.capture.faults.warning import warn
@@ -22,6 +23,7 @@ from nbtensor.capture.interrupts import Interrupts
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Site
 from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.tally import LAUNCH_COST
 from nbtensor.codegen.program import Options, ScheduleError
 from nbtensor.errors import FallbackError, clear_our_frames
 from nbtensor.ir import UOp
@@ -72,6 +74,7 @@ class Launcher:
         self.settings, recorder = settings, self.pending.recorder
         self.pending.strict = recorder.strict = settings.strict
         recorder.sizes.is_applied = not (settings.compiles_small_work or recorder.defers_scalars)
+        recorder.sizes.least = settings.least_size
         recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
 
     def loop_compiler(self) -> LoopCompiler:
@@ -101,6 +104,9 @@ class Launcher:
             self.pending.flush()
         finally:
             self.run._seconds = perf_counter() - self.start
+            self.pending.clock.charge(OURS)
+            self.run._recording_cost = self.pending.cost + LAUNCH_COST * self.launches
+            self.run._accounts = self.pending.clock.seconds
             self.run._small_operations = self.pending.recorder.sizes.left
             self.run._routines = self.pending.recorder.routines
             if self.is_last_run:
@@ -116,6 +122,7 @@ class Launcher:
         if site.place.source is not self.run._source:
             reason += f" (line {site.place.line} of {site.place.function})"
         fallback = Fallback(site.line, reason)
+        self.pending.clock.blame(reason)
         if len(self.run._fallbacks) < MOST_FALLBACKS:
             self.run._fallbacks.setdefault(fallback, site)
         if self.settings.strict:

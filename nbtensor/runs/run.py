@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from nbtensor.backends.device import Binary, Device, Event, Executable
+from nbtensor.capture.clock import OURS, Account
 from nbtensor.capture.places import Site
 from nbtensor.codegen.addressing import kernel_names
 from nbtensor.codegen.program import Options, Source
@@ -20,7 +21,7 @@ from nbtensor.ir.evaluate import Array
 from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.trace import Rewrite
 from nbtensor.loops.reports import Loop
-from nbtensor.runs import check, notebook, verdict
+from nbtensor.runs import check, notebook, shares, verdict
 from nbtensor.runs.check import Difference
 from nbtensor.runs.listings import compiled_form, handed_down, listing, lowering_rewrites
 from nbtensor.runs.naming import Within
@@ -156,6 +157,7 @@ class Run:
 
     _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
     _small_operations = 0  # that NumPy did, as they would not repay compiling
+    _recording_cost = 0  # as the tally counts it
     _view_seconds = 0.0  # that the cell spent on showing it
     _origin: Literal["cell", "script", "call"] = "call"  # what was captured, of all that its source holds
     _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
@@ -170,6 +172,7 @@ class Run:
         self._routines: Iterable[tuple[Hashable, str, str]] = ()
         self._differences: dict[tuple[str | None, int | None], Difference] | None = None
         self._seconds = self._compile_seconds = 0.0
+        self._accounts: dict[Account, float] = {}
 
     @property
     def graph(self) -> UOp:
@@ -197,6 +200,16 @@ class Run:
     @property
     def fallbacks(self) -> list[Fallback]:
         return list(self._fallbacks)
+
+    @property
+    def times(self) -> list[shares.Share]:
+        """Where the time went, by line. Compiling and recording belong to no line."""
+        return shares.by_line(self)
+
+    @property
+    def _uncompiled_seconds(self) -> float:
+        """In Python and in libraries, which the plain cell would spend too."""
+        return sum(seconds for account, seconds in self._accounts.items() if account != OURS)
 
     @property
     def _has_compiled_work(self) -> bool:

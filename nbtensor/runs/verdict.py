@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from nbtensor.runs import shares
 from nbtensor.runs.check import Difference
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from nbtensor.runs.run import Run
 
 FEW_ULPS = 20
+LEVEL = 1.05  # a ratio nearer to one than this is within the noise
 
 
 class Finding(NamedTuple):
@@ -37,7 +39,7 @@ def findings(run: Run) -> Iterator[Finding]:
     if run.differences is not None:
         yield agreement(run.differences)
     if run.benchmark is not None:
-        yield from _speed(run.benchmark, run)
+        yield from _speed(run.benchmark)
 
 
 def line(run: Run) -> str:
@@ -50,6 +52,7 @@ def details(run: Run) -> Iterator[str]:
         yield "--compile, or jit's strict=True, compiles them all the same"
     yield from map(str, (*run.routines, *run.fallbacks))
     if benchmark := run.benchmark:
+        yield f"the cell takes {duration(benchmark.cell_seconds)}, and {duration(benchmark.plain_seconds)} plain"
         yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
         yield from filter(None, [benchmark.caveat])
     if comparison := run.comparison:
@@ -82,18 +85,27 @@ def agreement(differences: Sequence[Difference]) -> Finding:
     return Finding(f"agrees with NumPy within {f'{ulps:.2g} ULP' if ulps < FEW_ULPS else f'{absolute:.2g}'}", "good")
 
 
-def _speed(benchmark: Benchmark, run: Run) -> Iterator[Finding]:
-    is_the_whole = not (run.fallbacks or run.routines) and benchmark.other_seconds < benchmark.ours.median
-    scope = "" if is_the_whole else " on the compiled work"
-    rival = f"an imitation in NumPy{scope}" if benchmark.caveat else f"NumPy{scope}"
-    if benchmark.speedup < 1:
-        yield Finding(f"{ratio(1 / benchmark.speedup)} slower than {rival}", "warn")
-        return
-    yield Finding(f"{ratio(benchmark.speedup)} faster than {rival}", "plain" if benchmark.caveat else "good")
-    if benchmark.repaid_after is None:
-        yield Finding("too small to repay recording", "warn")
-    elif not benchmark.caveat:
+def cell_speed(benchmark: Benchmark) -> Finding:
+    """What a stopwatch would say of the whole cell."""
+    times, about = benchmark.cell_speedup, "about " * benchmark.is_rough
+    rival = "an imitation in NumPy" if benchmark.caveat else "plain NumPy"
+    if 1 / LEVEL < times < LEVEL:
+        return Finding(f"{about}{ratio(times)} as fast as {rival}")
+    if times < 1:
+        return Finding(f"{about}{ratio(1 / times)} slower than {rival}", "warn")
+    return Finding(f"{about}{ratio(times)} faster than {rival}", "plain" if benchmark.caveat else "good")
+
+
+def _speed(benchmark: Benchmark) -> Iterator[Finding]:
+    yield cell_speed(benchmark)
+    if benchmark.cell_speedup >= LEVEL and benchmark.repaid_after and not benchmark.caveat:
         yield Finding(f"compiling is repaid after {count(benchmark.repaid_after, 'run')}")
+    yield Finding(f"{ratio(benchmark.speedup)} on the compiled work alone")
+
+
+def obstacle(found: shares.Obstacle) -> str:
+    text = f"Line {found.line} takes {found.share:.0%} of the time and did not compile: {found.reason}. {found.advice}"
+    return text.rstrip()
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -155,6 +155,22 @@ def test_a_cell_that_compiles_nothing_says_why(notebook):
     expect(refused).not_to_contain_text("contextlib")
 
 
+def test_the_report_lists_the_cells_that_auto_captured_and_opens_their_explorers(notebook):
+    notebook.enter("%uop_auto on\nimport time; big = np.ones(2_000_000)")
+    slow = notebook.enter("wave = np.sin(big) * np.cos(big)\ntime.sleep(0.5)\nprint(wave.shape)")
+    expect(output(slow)).to_have_text("(2000000,)")
+    row = notebook.enter("%uop_auto off\n%uop_report").locator(".nbt-entry", has_text="wave = np.sin")
+    expect(row.locator(".nbt-gain")).to_contain_text("plain NumPy")
+    expect(row.locator(".nbt-why")).to_contain_text(re.compile(r"Line 2 takes \d+% of the time and did not compile"))
+    row.locator("summary").first.click()
+    expect(panel(row).locator(".nbt-time")).to_contain_text(["native", "library"])
+    open_tab(row, "Graph")
+    expect(panel(row).locator("svg")).to_be_visible()
+    opened = live(notebook.enter(f"%uop_report {row.locator('.nbt-which').inner_text()}"))
+    press(opened, "Check")
+    expect(opened.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
+
+
 def every_tab_opens(cell):
     expect(cell.locator(".nbt-verdict")).to_contain_text("cpu 1 kernel")
     expect(panel(cell)).to_have_count(0)
@@ -201,5 +217,6 @@ def the_cell_is_checked_and_benchmarked(cell):
     press(cell, "Check")
     expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
     press(cell, "Benchmark")
-    expect(cell.locator(".nbt-verdict")).to_contain_text("than NumPy")
-    expect(panel(cell).locator("figure > svg")).to_have_count(3)
+    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("plain NumPy.* on the compiled work alone"))
+    expect(panel(cell).locator("figure > strong").first).to_have_text("The whole cell")
+    expect(panel(cell).locator("figure > svg")).to_have_count(4)

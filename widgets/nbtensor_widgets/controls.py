@@ -155,12 +155,12 @@ class Explorer(live.LiveCard):
 
     # The jobs
 
-    def _workload(self) -> Workload:
+    def _workload(self, *, for_timing: bool = False) -> Workload:
         assert self.original._inputs is not None
-        return self.original._inputs.workload(self.run)
+        return self.original._inputs.workload(self.run, for_timing=for_timing)
 
     def _study(self, request: Request) -> list[Finding]:
-        work = self._workload()
+        work = self._workload(for_timing=request.bench)
         if request.check and work.changed:
             raise CannotMeasure(
                 f"The inputs have changed since the cell ran: {_listed(work.changed)}. "

@@ -23,12 +23,16 @@ def showable(run: Run, working: Collection[int]) -> dict[int, str]:
     pieces = [node for node in nodes if isinstance(node, ast.stmt | ast.Lambda) and isinstance(node, kinds)]
     shown: dict[int, str] = {}
     for line in working:
-        around = [node for node in pieces if node.lineno <= line <= (node.end_lineno or 0)]  # outer before inner
+        around = [node for node in pieces if _first_line(node) <= line <= (node.end_lineno or 0)]  # outer before inner
         # A lambda that is all that ran may lie in a function that did not.
         functions = [node for node in around if isinstance(node, ast.FunctionDef | ast.Lambda)]
         for number, text in _text_of((functions or around)[-1], lines).items() if around else ():
             shown[number] = max(text, shown.get(number, ""), key=len)
     return shown
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 def _text_of(node: ast.stmt | ast.expr, lines: list[str]) -> dict[int, str]:

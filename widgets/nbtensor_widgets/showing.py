@@ -17,11 +17,16 @@ from nbtensor_widgets.detail import BRIEF, FULL
 STOPPED = "Measuring was stopped. The cell itself had finished."
 
 
-def show(run: Run, request: Request = NOTHING) -> None:
-    """Measures what is asked for first. If that is interrupted, what it has found so far is still shown."""
+def show(run: Run, request: Request = NOTHING, *, is_fresh: bool = False) -> None:
+    """Measures what is asked for first. If that is interrupted, what it has found so far is still shown.
+
+    A fresh run is shown by its own cell, which pays for that.
+    """
     tab = view.tab_for(request._replace(check=run.differences is not None)) or "Source" * outputs.is_exporting()
     began, explorer, problems = perf_counter(), Explorer(run) if outputs.shows_controls() else None, [STOPPED]
-    output, run._view_seconds = explorer.output if explorer else outputs.Output(), perf_counter() - began
+    output = explorer.output if explorer else outputs.Output()
+    if is_fresh:
+        run._view_seconds = perf_counter() - began
     try:
         with output.progress() as progress:
             problems = measure(run, request, progress)
@@ -31,7 +36,6 @@ def show(run: Run, request: Request = NOTHING) -> None:
             explorer.open(tab, notes)
         elif explorer:
             idle.when_idle(partial(explorer.open, tab, notes))
-            run._view_seconds = perf_counter() - began
         elif outputs.shows_html():
             card = view.whole(run, FULL if outputs.is_exporting() else BRIEF, tab=tab, notes=notes)
             output.show(card.text, card.html())

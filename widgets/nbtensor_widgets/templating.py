@@ -21,6 +21,7 @@ from nbtensor_widgets.highlighting import lexer
 
 LONGEST_PLAIN_TEXT = 4000
 
+_SHEETS = "frame", "code", "tabs", "controls", "report"
 _FOLDED = '<details class="nbt-saved '
 _ID = re.compile(r'(?<=[ <])((?:id|for)="nbt)(?=[0-9a-f]{8}-)')
 
@@ -29,11 +30,12 @@ class Card(NamedTuple):
     text: str  # for a terminal. Its first line is all that shows where styles are dropped, as on GitHub.
     pieces: Sequence[str]  # HTML, from top to bottom
     unstyled: str = ""  # HTML that follows the text where styles are dropped
+    frame: str = "nbt"  # the class of what holds the pieces
 
     def html(self, name: str = "") -> str:
         line, _, rest = self.text[:LONGEST_PLAIN_TEXT].partition("\n")
         pieces, unstyled = Markup("".join(self.pieces)), Markup(self.unstyled)
-        return fill("card.html", line=line, rest=rest, pieces=pieces, unstyled=unstyled, name=name)
+        return fill("card.html", line=line, rest=rest, pieces=pieces, unstyled=unstyled, name=name, frame=self.frame)
 
     def second_copy(self) -> list[str]:
         """The pieces with other ids, so that both copies can be in one page."""
@@ -90,12 +92,13 @@ def _templates() -> jinja2.Environment:
         "duration": verdict.duration,
         "ratio": verdict.ratio,
         "counted": verdict.count,
+        "obstacle": verdict.obstacle,
         "agreement": verdict.agreement,
         "bytes": humanize.naturalsize,
         "metric": partial(humanize.metric, precision=3),
         "prose": _prose,
     }
-    sheets = (files("nbtensor_widgets") / "styles" / f"{name}.css" for name in ("frame", "code", "tabs", "controls"))
+    sheets = (files("nbtensor_widgets") / "styles" / f"{name}.css" for name in _SHEETS)
     style = re.sub(r"/\*.*?\*/", "", "".join(sheet.read_text("utf-8") for sheet in sheets), flags=re.DOTALL)
     environment.globals["style"] = Markup(re.sub(r"\s*([{};])\s*", r"\1", style))
     return environment

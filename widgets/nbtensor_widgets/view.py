@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbtensor.runs import verdict
+from nbtensor.runs import shares, verdict
 from nbtensor.runs.measuring import Request
 from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
@@ -36,6 +36,7 @@ def whole(
         "panels.html",
         run=run,
         titles=titles,
+        obstacle=shares.costliest_obstacle(run),
         rows=source.rows(run, detail),
         drawings=graph.drawings(run, detail),
         timeline=schedule.timeline(run, detail.events),

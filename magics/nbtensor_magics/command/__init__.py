@@ -9,9 +9,7 @@ from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
 
-from nbtensor_magics.command.failure import CommandError, report
-
-INTERRUPTED = 130
+from nbtensor_magics.command.failure import INTERRUPTED, CommandError, report
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,6 +40,14 @@ def parser() -> argparse.ArgumentParser:
 
     command("devices", "List the devices that --device takes.")
 
+    run = command(
+        "run",
+        "Run a script as Python would, with its array work and loops compiled where that repays.",
+        "Everything after SCRIPT goes to the script.",
+    )
+    run.add_argument("--report", metavar="FILE", type=_path, help="write a page of where the time went")
+    run.add_argument("script", metavar="SCRIPT [ARGS]", nargs=argparse.PARSER)
+
     lab = command(
         "lab",
         "Copy the tutorials to a folder, and open JupyterLab there.",
@@ -64,6 +70,10 @@ def _path(text: str) -> Path:
 
 
 def _run(options: argparse.Namespace, jupyter_options: list[str]) -> int:
+    if options.command == "run":
+        from nbtensor_magics.command.script import run_script
+
+        return run_script(options.script[0], options.script[1:], options.report)
     if options.command == "export":
         from nbtensor_magics.command.export import export
 

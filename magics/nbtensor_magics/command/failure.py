@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 LONGEST_CAUSE = 600
+INTERRUPTED = 130  # an exit status
 
 
 class CommandError(Exception):

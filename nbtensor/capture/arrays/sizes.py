@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ class Trial:
     """The first passes of a loop. NumPy does their work up to this size, and it is counted as if it were recorded."""
 
     limit: int
+    passes: int
 
 
 class Sizes:
@@ -24,6 +26,7 @@ class Sizes:
 
     def __init__(self) -> None:
         self.is_applied = False
+        self.least = 0  # a higher limit, which each loop divides by its passes
         self.largest = 0  # among the pending operations
         self.left = 0  # the operations that NumPy was given for being small
         self.spared_launches = 0  # those that trials would have made
@@ -35,7 +38,10 @@ class Sizes:
         self._trials.append(weakref.ref(trial))
 
     def is_small(self, size: int) -> bool:
-        return self.is_applied and size <= SMALL >= self.largest
+        if not self.least:
+            return self.is_applied and size <= SMALL >= self.largest
+        passes = math.prod(trial.passes for each in self._trials if (trial := each()))
+        return self.is_applied and size <= max(SMALL, self.least // passes) >= self.largest
 
     def admit(self, size: int, gives_number: bool = False) -> None:
         """Raises TooSmallError unless the operation is to be recorded."""

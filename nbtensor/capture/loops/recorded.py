@@ -26,6 +26,7 @@ __tracebackhide__ = True
 
 CUT = 320  # operations in the graph of a long loop; every cut stores all the arrays that have names
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
+UNKNOWN_PASSES = 100
 PATIENCE = 3  # poor passes in a row before the original loop takes over
 COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
 LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
@@ -71,7 +72,7 @@ class Passes:
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
         self.repeats = loops.repeats
-        self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL)
+        self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL, self.passes_left() or UNKNOWN_PASSES)
         if passes := self.passes_left():
             self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
         if self.pending.recorder.sizes.is_applied and not 0 < passes <= PATIENCE:
@@ -83,6 +84,7 @@ class Passes:
         return self
 
     def __next__(self) -> Any:
+        self.pending.reach(self.place)
         self.pending.cost += OPERATION_COST
         work = self.pending.recorder.work - self.last.work
         if self.started:

@@ -17,7 +17,9 @@ from nbtensor.runs.measuring.workload import Variant, Workload, explained
 from nbtensor.runs.run import Run
 
 SECONDS_EACH = 0.9
-SECONDS_TO_RECORD = 0.5e-3  # the most that a short cell should need, once it is warm
+
+_IS_FIRST_RUN = 0.002  # seconds of compiling; kernels that this process has used before take less to find
+_SECONDS_OF_A_COST = 2e-9  # what warm recording takes, for each unit of the tally
 
 _IMITATED = (
     "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
@@ -26,25 +28,39 @@ _IMITATED = (
 
 
 class Benchmark(NamedTuple):
-    """The times are of the compiled work alone: neither side pays for the cell's Python or its fallbacks."""
+    """The compiled work is timed on both sides. The rest of the cell ran once, and was timed then."""
 
     device: str
     ours: Timing
     numpy: Timing
-    compile_seconds: float  # what this run spent on getting its kernels, from a cache or from nothing
-    other_seconds: float  # and on all else: the cell's own Python, recording it, and its fallbacks
+    compile_seconds: float  # what only a first run spends: mostly on its kernels, from a cache or from nothing
+    uncompiled_seconds: float  # Python and libraries, which both sides pay for
+    overhead_seconds: float  # recording, and the view
     caveat: str | None = None
+    is_rough: bool = False  # some inputs were gone, and samples of them stood in
 
     @property
     def speedup(self) -> float:
+        """Of the compiled work alone."""
         return self.numpy.median / self.ours.median
 
     @property
+    def cell_seconds(self) -> float:
+        return self.ours.median + self.uncompiled_seconds + self.overhead_seconds
+
+    @property
+    def plain_seconds(self) -> float:
+        return self.numpy.median + self.uncompiled_seconds
+
+    @property
+    def cell_speedup(self) -> float:
+        return self.plain_seconds / self.cell_seconds
+
+    @property
     def repaid_after(self) -> int | None:
-        """The runs after which the time saved outweighs compiling. None if recording may cost all that is saved."""
-        saved = self.numpy.median - self.ours.median
-        is_saving = saved > min(self.other_seconds, SECONDS_TO_RECORD)
-        return max(math.ceil(self.compile_seconds / saved), 1) if is_saving else None
+        """The runs after which the time that the cell saves outweighs compiling. None if it saves none."""
+        saved = self.plain_seconds - self.cell_seconds
+        return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
 
 
 class Outcome(NamedTuple):
@@ -66,7 +82,12 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
     with explained():
         trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
         ours, numpy = side_by_side(trials, seconds, progress)
-    return Benchmark(run.device, ours, numpy, run._compile_seconds, run._other_seconds, _caveat(work))
+    shared = run._uncompiled_seconds
+    recording = warm = max(run._other_seconds - shared, 0.0)
+    if run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
+        warm = min(recording, run._recording_cost * _SECONDS_OF_A_COST)
+    once, overhead = run._compile_seconds + recording - warm, warm + run._view_seconds
+    return Benchmark(run.device, ours, numpy, once, shared, overhead, _caveat(work), work.has_stand_ins)
 
 
 def _caveat(work: Workload) -> str | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ Variables = Callable[[], Iterable[tuple[str, object]]]
 
 SMALL_BYTES = 16 * 1024  # an array without a name is kept if it is no larger than this,
 MOST_KEPT_BYTES = 256 * 1024  # until they add up to this
+SAMPLED = 1024  # elements of any other, from which to make a stand-in for timing
 MOST_SUMMED_BYTES = 1 << 20  # a checksum of more would slow the cell, which only a flag may do
 MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
 
@@ -72,23 +74,34 @@ Origin = Array | Named | Produced | Fresh | None  # None: the array had no name,
 class Inputs:
     """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
 
-    def __init__(self, run: Run, variables: Variables, *, take: bool = False) -> None:
-        self._parts, self._variables, self._takes = run._parts, variables, take
-        self._sums_all = take or run.differences is not None
+    def __init__(
+        self, run: Run, mentioned: Variables, namespace: Mapping[str, object], *, take: bool = False, sums: bool = False
+    ) -> None:
+        self._parts, self._takes = run._parts, take
+        self._variables: Variables = lambda: chain(mentioned(), list(namespace.items()))
+        self._samples: dict[tuple[UOp, int], tuple[Array, int]] = {}  # each with the size of the whole
+        self._bytes_to_sum = math.inf if take or run.differences is not None else MOST_SUMMED_BYTES * sums
         self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
         self._taken: dict[UOp, list[Array | None]] = {}
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
-        self._kept_bytes = self._summed_bytes = 0
-        self._first_holders = self._holders()  # by the launch of `x = 2 * x`, the name has left the input
+        self._kept_bytes = 0
+        self._first_holders = _holders(mentioned)  # by the launch of `x = 2 * x`, the name has left the input
 
     def observe(self, batch: Batch) -> None:
         """Call it before a graph's first launch, which is the one that is replayed."""
-        holders = self._holders()
+        holders = _holders(self._variables)
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
         for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
-            if isinstance(origin, Named) and not any(np.may_share_memory(array, each) for each in stored):
+            if not isinstance(origin, np.ndarray | Fresh):
+                step = array.size // max(SAMPLED >> len(self._samples) // 32, 16) | 1  # odd, as rows seldom are
+                self._samples[batch.graph, slot] = array.reshape(-1)[::step].copy(), array.size
+            if (
+                isinstance(origin, Named)
+                and self._bytes_to_sum
+                and not any(np.may_share_memory(array, each) for each in stored)
+            ):
                 origins[slot] = origin._replace(checksum=self._checksum(array))
         self._launches[batch.graph] = origins, list(batch.scalars)
         for store in batch.graph.src:
@@ -97,9 +110,9 @@ class Inputs:
             self._take(batch.graph, inputs)
 
     def _checksum(self, array: Array) -> int | None:
-        if not self._sums_all and self._summed_bytes + array.nbytes > MOST_SUMMED_BYTES:
+        if array.nbytes > self._bytes_to_sum:
             return None
-        self._summed_bytes += array.nbytes
+        self._bytes_to_sum -= array.nbytes
         return _checksum(array)
 
     def _take(self, graph: UOp, inputs: Sequence[Array | None]) -> None:
@@ -108,10 +121,6 @@ class Inputs:
             self._taken[graph] = [None if array is None else _copy_of(array, earlier) for array in inputs]
         except MemoryError:  # the cell itself must go on, and its inputs may still be found by name
             self._takes, self._taken = False, {}
-
-    def _holders(self) -> list[Holder]:
-        arrays = _arrays_among(self._variables())
-        return [Holder(name, _form(array), _bounds(array)) for name, array in arrays if array.size]
 
     def _origin(self, array: Array, holders: Sequence[Holder]) -> Origin:
         named, start = _named(array, holders), _bounds(array)[0]
@@ -145,15 +154,18 @@ class Inputs:
         if not keep_names:
             self._variables = tuple
 
-    def workload(self, run: Run) -> Workload:
-        """Hands over the copies if it still has them, and otherwise finds the inputs again."""
+    def workload(self, run: Run, *, for_timing: bool = False) -> Workload:
+        """Hands over the copies if it still has them, and otherwise finds the inputs again.
+
+        `for_timing`, one that cannot be found is made up of values that it held.
+        """
         taken, self._taken = self._taken, {}
         parts = [part for part in run._parts.values() if part.runs and part.graph in self._launches]
         if not parts:
             raise CannotMeasure("No kernel ran, so there is nothing to measure.")
         arrays, cases = dict(_arrays_among(self._variables())), dict[UOp, Case]()
         results: dict[UOp, list[Array]] = {}
-        changed, unvouched = set[str](), set[str]()
+        changed, unvouched, stand_ins = set[str](), set[str](), list[int]()
 
         def found(origin: Origin, part: Part) -> Array | None:
             if isinstance(origin, Named):
@@ -175,12 +187,25 @@ class Inputs:
             where = f" of line {lines[0]}" if len(lines) == 1 else ""
             raise CannotMeasure(f"An input{where} was in no variable, so it cannot be found again. {_USE_A_FLAG}")
 
+        def found_or_made(origin: Origin, part: Part, slot: int) -> Array | None:
+            try:
+                return found(origin, part)
+            except CannotMeasure:
+                if not for_timing:
+                    raise
+            stand_ins.append(slot)
+            return np.random.default_rng(slot).choice(*self._samples[part.graph, slot])
+
         with explained():
             for part in parts:
                 origins, scalars = self._launches[part.graph]
-                inputs = taken.get(part.graph) or [found(origin, part) for origin in origins]
+                inputs = taken.get(part.graph) or [found_or_made(each, part, n) for n, each in enumerate(origins)]
                 cases[part.graph] = Case(part, inputs, scalars)
-        return Workload(run, list(cases.values()), sorted(changed), sorted(unvouched))
+        return Workload(run, list(cases.values()), sorted(changed), sorted(unvouched), bool(stand_ins))
+
+
+def _holders(variables: Variables) -> list[Holder]:
+    return [Holder(name, _form(array), _bounds(array)) for name, array in _arrays_among(variables()) if array.size]
 
 
 def _named(array: Array, holders: Sequence[Holder]) -> Named | None:

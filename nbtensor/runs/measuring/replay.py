@@ -26,6 +26,8 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     device, options = find(variant.device), replace(work.run._options, schedule=variant.schedule)
     run, cases = Run(device, options, work.run._source), list[Case]()
     run._fallbacks, run._seconds = dict(work.run._fallbacks), work.run._other_seconds
+    for name in ("_accounts", "_origin", "_view_seconds", "_recording_cost"):
+        setattr(run, name, getattr(work.run, name))
     for case in work.cases:
         old, began = case.part, perf_counter()
         own = options.after((each.part.executable.plan for each in cases), old.names.items())
@@ -35,7 +37,7 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
         part = run._parts[old.graph] = Part(old.graph, executable, old.places, old.variables, runs=old.runs)
         cases.append(case._replace(part=part))
     refuse_unknown(variant.schedule, [kernel.name for kernel in run.kernels])
-    return Workload(run, cases)
+    return work._replace(run=run, cases=cases)
 
 
 def launch(case: Case) -> tuple[list[Array], Sequence[Event], float]:

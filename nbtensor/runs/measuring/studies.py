@@ -21,6 +21,7 @@ class Request(NamedTuple):
     bench: bool = False
     compare: tuple[Variant, ...] | None = None  # if it is empty, every device
     tune: float | None = None  # the seconds to spend
+    gain: bool = False  # whether to time the cell briefly, with no plots
     glance: bool = False  # whether to measure briefly whatever was not asked for
 
 
@@ -40,6 +41,8 @@ def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]
         studies.append((1, _compare_with_untuned))
     if request.bench:
         studies += (2, _benchmark), (3, _sweep), (2, _roofline)
+    if request.gain:
+        studies.append((0.5, partial(_benchmark, seconds=GLANCE_SECONDS)))
     if request.glance:
         studies.append((1, _glance))
     problems, done, whole = [], 0.0, sum(seconds for seconds, _ in studies)
@@ -78,8 +81,8 @@ def _compare_with_untuned(work: Workload, progress: Progress) -> None:
         work.run.comparison = comparing.compare(work, variants, progress, 2 * GLANCE_SECONDS)
 
 
-def _benchmark(work: Workload, progress: Progress) -> None:
-    work.run.benchmark = comparing.benchmark(work, progress)
+def _benchmark(work: Workload, progress: Progress, seconds: float = comparing.SECONDS_EACH) -> None:
+    work.run.benchmark = comparing.benchmark(work, progress, seconds)
 
 
 def _sweep(work: Workload, progress: Progress) -> None:

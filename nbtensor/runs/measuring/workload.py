@@ -25,7 +25,7 @@ def explained() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise CannotMeasure(f"There is not enough memory to replay this cell. {error}") from None
-    except (CannotRun, NotImplementedError) as error:
+    except (CannotRun, NotImplementedError, IndexError) as error:
         raise CannotMeasure(f"This cell cannot be replayed: {error}") from None
 
 
@@ -71,6 +71,7 @@ class Workload(NamedTuple):
     cases: Sequence[Case]
     changed: Sequence[str] = ()  # the variables among the inputs that no longer hold what the run read
     unvouched: Sequence[str] = ()  # and those that may not: the run overwrote them, or they were too large to sum
+    has_stand_ins: bool = False  # for inputs that are gone
 
     @property
     def variant(self) -> Variant:

@@ -21,7 +21,7 @@ from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERA
 HOOKS = frozenset(
     {"operate", "attribute", "call", "store", "slot", "note_target", "read_target", "update", "tested", "apply"}
     | {"comprehension", "is_same", "turns", "items_to_record", "stop", "ran_out"}
-    | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "settled", "release", "leave"}
+    | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "settled", "release", "leave", "reach"}
 )
 
 # No hook sees a variable being used. The checks cover what these instructions read, and the hooks see the attributes.

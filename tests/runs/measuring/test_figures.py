@@ -28,8 +28,9 @@ def test_bench_leaves_its_figures_on_the_run_and_plots_them():
     assert 5000 in sizes
     assert [load[:3] for load in run.roofline.kernels] == [("map_1", 2 * 5000, 16 * 5000)]
     assert set(run.roofline.flops_per_second) == {"float32", "float64"}
-    times, _, roofline = (plot.text for plot in plots.select("figure > svg"))
+    cells, times, _, roofline = (plot.text for plot in plots.select("figure > svg"))
     assert verdict.duration(run.benchmark.numpy.median) in times
+    assert verdict.duration(run.benchmark.plain_seconds) in cells
     assert "map_1" in roofline
 
 
@@ -76,15 +77,31 @@ def test_contenders_take_turns_and_their_warm_up_does_not_count():
 
 
 @pytest.mark.parametrize(
-    ("ours", "numpy", "other", "words"),
+    ("ours", "numpy", "uncompiled", "overhead", "words"),
     [
-        (0.010, 0.040, 0.001, "4.0X faster than NumPy · compiling is repaid after 4 runs"),
-        (0.010, 0.040, 2.000, "4.0X faster than NumPy on the compiled work · compiling is repaid after 4 runs"),
-        (0.040, 0.010, 0.001, "4.0X slower than NumPy"),
-        (1e-6, 4e-6, 0.001, "4.0X faster than NumPy on the compiled work · too small to repay recording"),
+        (0.01, 0.04, 0, 0, "4.0X faster than plain NumPy · compiling is repaid after 4 runs · 4.0X"),
+        (0.01, 0.04, 0.02, 0.01, "1.50X faster than plain NumPy · compiling is repaid after 6 runs · 4.0X"),
+        (0.01, 0.04, 2, 0, "1.01X as fast as plain NumPy · 4.0X"),
+        (1e-4, 4e-4, 0, 0.0019, "5.0X slower than plain NumPy · 4.0X"),
     ],
 )
-def test_the_verdict_says_how_far_a_speed_up_goes(ours, numpy, other, words):
+def test_the_verdict_is_the_whole_cells(ours, numpy, uncompiled, overhead, words):
     run = workload("y = x * 2", "x = np.ones(4)").run
-    run.benchmark = Benchmark("cpu", Timing((ours,)), Timing((numpy,)), compile_seconds=0.1, other_seconds=other)
-    assert verdict.line(run).replace("\N{MULTIPLICATION SIGN}", "X").endswith(f"no fallbacks · {words}")
+    run.benchmark = Benchmark("cpu", Timing((ours,)), Timing((numpy,)), 0.11, uncompiled, overhead)
+    line = verdict.line(run).replace("\N{MULTIPLICATION SIGN}", "X")
+    assert line.endswith(f"no fallbacks · {words} on the compiled work alone")
+
+
+def test_both_sides_pay_for_the_cells_python_which_runs_once():
+    work = workload("y = x * 2; naps.append(time.sleep(0.05))", "import time; x, naps = np.ones(99), []")
+    found = comparing.benchmark(work, progress.silent, seconds=0)
+    assert min(found.plain_seconds - found.numpy.median, found.cell_seconds - found.ours.median) >= 0.05
+    assert notebook.run_next("naps").value == [None]
+
+
+def test_an_input_that_is_gone_is_timed_on_its_own_values_and_the_verdict_says_about():
+    notebook.run("%%uop\ny = np.array(x.tolist()) * 2", "x = rng.integers(5, 9, 20_000)")
+    work = (run := nbtensor.last_run())._inputs.workload(run, for_timing=True)
+    (stand_in,) = (each for each in work.cases[0].inputs if each is not None)
+    assert (stand_in.size, set(stand_in)) == (20_000, {5, 6, 7, 8})
+    assert verdict.cell_speed(comparing.benchmark(work, progress.silent, seconds=0)).text.startswith("about ")

@@ -37,6 +37,7 @@ _STYLE = {
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
 }
+_ROUGH = "Some inputs were gone, so samples of their values stood in. --bench times the real ones."
 _DURATIONS = FuncFormatter(lambda seconds, _: duration(seconds) if seconds else "0")
 
 
@@ -49,13 +50,16 @@ class Plot(NamedTuple):
 
 def plots(run: Run) -> list[Plot]:
     found = []
-    if run.benchmark:
+    if benchmark := run.benchmark:
         caption = (
-            "Bars end at the median, whiskers span the quartiles, and each dot is one run of the compiled work. "
-            f"Neither side counts the {duration(run.benchmark.other_seconds)} that this run spent on its Python, "
-            f"on recording and on fallbacks. {run.benchmark.caveat or ''}"
+            "The compiled work was timed on both sides. Python and libraries ran once, and count for both. "
+            f"Compiling, {duration(benchmark.compile_seconds)}, counts for neither. {_ROUGH * benchmark.is_rough}"
         )
-        found.append(Plot("Time", caption, _drawn(_times, run.benchmark, (4.5, 1.15)), is_wide=True))
+        found.append(Plot("The whole cell", caption, _drawn(_cells, benchmark, (4.5, 1.4)), is_wide=True))
+        caption = (
+            f"Bars end at the median, whiskers span the quartiles, and each dot is one run. {benchmark.caveat or ''}"
+        )
+        found.append(Plot("The compiled work", caption, _drawn(_times, benchmark, (4.5, 1.15)), is_wide=True))
     if run.sweep:
         caption = "The same graph on other sizes. Bands span the quartiles."
         found.append(Plot("Sweep over sizes", caption, _drawn(_sweep, run.sweep, (4.5, 2.7))))
@@ -77,6 +81,22 @@ def _drawn(draw: Callable[[Axes, Any], None], data: object, inches: tuple[float,
     return Markup(re.sub(r"font-family: [^;\"]*;?", "", svg))
 
 
+def _cells(axes: Axes, benchmark: Benchmark) -> None:
+    parts = [
+        ("array work", _ACCENT, [benchmark.numpy.median, benchmark.ours.median]),
+        ("Python and libraries", _SOFT, [benchmark.uncompiled_seconds] * 2),
+        ("recording and view", _COLOURS["k5"], [0, benchmark.overhead_seconds]),
+    ]
+    ends = np.zeros(2)
+    for label, colour, seconds in parts:
+        axes.barh([0, 1], seconds, left=ends, height=0.62, color=colour, alpha=0.6, linewidth=0, label=label)
+        ends = ends + seconds
+    for y, remark in enumerate(("", f" ({ratio(benchmark.cell_speedup)})")):
+        axes.annotate(duration(ends[y]) + remark, (ends[y], y), (8, 0), textcoords="offset points", va="center")
+    _as_bars(axes, ["plain", benchmark.device], ends.max() * (1.3 if benchmark.cell_speedup > 1.6 else 1.6))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderpad=0, handlelength=1, columnspacing=1)
+
+
 def _times(axes: Axes, benchmark: Benchmark) -> None:
     rows = [(benchmark.numpy, _SOFT, ""), (benchmark.ours, _ACCENT, f" ({ratio(benchmark.speedup)})")]
     reach = max(timing.high for timing, _, _ in rows) * 1.12
@@ -87,8 +107,12 @@ def _times(axes: Axes, benchmark: Benchmark) -> None:
         axes.plot(samples, y + np.linspace(-0.24, 0.24, len(samples)), ".", color=colour, markersize=3, alpha=0.7)
         end = samples.max(initial=timing.high)
         axes.annotate(duration(timing.median) + remark, (end, y), (8, 0), textcoords="offset points", va="center")
-    axes.set(xlim=(0, reach * (1.2 if benchmark.speedup > 1.6 else 1.5)), ylim=(1.5, -0.5))
-    axes.set_yticks([0, 1], ["NumPy", benchmark.device], color=_TEXT)
+    _as_bars(axes, ["NumPy", benchmark.device], reach * (1.2 if benchmark.speedup > 1.6 else 1.5))
+
+
+def _as_bars(axes: Axes, names: list[str], reach: float) -> None:
+    axes.set(xlim=(0, reach), ylim=(1.5, -0.5))
+    axes.set_yticks([0, 1], names, color=_TEXT)
     axes.xaxis.set(major_formatter=_DURATIONS, major_locator=MaxNLocator(4))
     axes.grid(visible=False, axis="y")
 

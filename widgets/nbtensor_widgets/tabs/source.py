@@ -1,4 +1,4 @@
-"""The cell's lines, each with its kernels, its fallbacks, and what `del` would save."""
+"""The cell's lines, each with its share of the time, its kernels, its fallbacks, and what `del` would save."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from nbtensor.runs import shares
 from nbtensor.runs.run import Part, Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.excerpts import showable
@@ -34,6 +35,7 @@ class Row(NamedTuple):
     fallbacks: list[str]
     savings: list[Saving]
     follows_gap: bool
+    time: shares.Share | None
 
 
 def rows(run: Run, detail: Detail) -> list[Row]:
@@ -47,7 +49,9 @@ def rows(run: Run, detail: Detail) -> list[Row]:
         for line, saving in _savings(run, part) if part.runs == 1 else ():
             savings[line].append(saving)
 
-    wanted = [*fallbacks, *kernels]  # fallbacks first, in case there is no room for all
+    times = {each.line: each for each in run.times}
+    slowest = sorted(filter(shares.is_notable, times.values()), key=lambda each: -each.seconds)
+    wanted = [*(each.line for each in slowest), *fallbacks, *kernels]  # in this order, if there is no room for all
     texts = showable(run, wanted)
     wanted += [line + step for line in wanted for step in range(-NEAR, NEAR + 1)]
     wanted += texts if len(texts) <= SHORT_SOURCE else ()
@@ -58,7 +62,15 @@ def rows(run: Run, detail: Detail) -> list[Row]:
     if numbers[:1] == [1] and shown[0].startswith("# %%uop"):  # the magic's own line, which capture made a comment
         codes[0] = codes[0].replace("# ", "", 1)
     return [
-        Row(line, code, kernels[line], fallbacks[line][:MOST_NOTES], savings[line][:MOST_NOTES], line > before + 1)
+        Row(
+            line,
+            code,
+            kernels[line],
+            fallbacks[line][:MOST_NOTES],
+            savings[line][:MOST_NOTES],
+            line > before + 1,
+            times.get(line),
+        )
         for line, before, code in zip(numbers, [0, *numbers], codes, strict=False)
     ]
 

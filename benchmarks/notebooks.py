@@ -1,0 +1,68 @@
+"""What a real kernel's user waits for: `python -m benchmarks.notebooks`.
+
+It times 200 small cells with and without `%uop_auto on`, and one small cell with and without its closed view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+from time import perf_counter, sleep
+from typing import Any
+
+from jupyter_client.manager import run_kernel
+
+ROUNDS = 7
+PRELUDE = """%load_ext nbtensor
+import numpy as np, pandas as pd
+rng = np.random.default_rng(0)
+a, m, x, rows = rng.random(100), rng.random((8, 8)), rng.random((2000, 1000)), {}
+df = pd.DataFrame({"k": a > 0.5, "v": a})"""
+SMALL = [
+    "n = {n}",
+    "b = a * {n} + 1",
+    "b.mean()",
+    "print(f'{{b.max():.3f}}', {n})",
+    "c = np.exp(-a / {n})\nc /= c.sum()\nc[:3]",
+    "def f(v):\n    return v * {n}",
+    "for k in range(10):\n    rows[k] = f(k) + {n}",
+    "w = np.linalg.solve(m + {n} * np.eye(8), a[:8])\nw @ w",
+    "df['w'] = df.v * {n}\ndf.groupby('k').w.mean()",
+    "names = [f'run {{k}}' for k in range({n} % 7)]",
+]
+VIEWED = "y = np.exp(-x[:200] ** 2) * 2 + 1"
+
+
+def seconds(client: Any, cells: Sequence[str]) -> float:
+    began = perf_counter()
+    for cell in cells:
+        reply = client.execute_interactive(cell, allow_stdin=True, output_hook=lambda _: None)
+        assert reply["content"]["status"] == "ok", reply["content"]
+    return perf_counter() - began
+
+
+def small_cells(client: Any) -> Iterator[float]:
+    """No cell's text comes twice, so that no cache helps."""
+    for turn in range(ROUNDS):
+        times = []
+        for offset, word in enumerate(("off", "on")):
+            seconds(client, [f"%uop_auto {word}"])
+            first = 1 + 200 * (2 * turn + offset)
+            times.append(seconds(client, [SMALL[n % len(SMALL)].format(n=first + n) for n in range(200)]))
+        yield times[1] / times[0]
+    seconds(client, ["%uop_auto off"])
+
+
+def closed_view(client: Any) -> Iterator[float]:
+    for _ in range(3 * ROUNDS):
+        sleep(0.2)  # the tabs of the last view are drawn meanwhile
+        quiet = seconds(client, [f"%%uop --quiet\n{VIEWED}"])
+        sleep(0.2)
+        yield seconds(client, [f"%%uop\n{VIEWED}"]) - quiet
+
+
+if __name__ == "__main__":
+    with run_kernel() as kernel:
+        seconds(kernel, [PRELUDE, f"%%uop\n{VIEWED}"])
+        print(f"200 small cells under %uop_auto: {median(small_cells(kernel)):.2f} times as long")
+        print(f"a closed view: {1e3 * median(closed_view(kernel)):.1f} ms")
