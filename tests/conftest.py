@@ -36,13 +36,16 @@ def small_work_left_to_numpy(monkeypatch):
 
 @pytest.fixture
 def uncompiled(monkeypatch):
-    """NumPy evaluates each graph. A second derivative has scores of kernels, and a rule shows in the graph already."""
+    """NumPy evaluates each graph. It is quick, where only the recording is under test. Gives the graphs so far."""
+    graphs = []
 
     def launch(_, batch):
+        graphs.append(batch.graph)
         with np.errstate(all="ignore"):
             evaluate(batch.graph, batch.arrays, batch.scalars)
 
     monkeypatch.setattr(Launcher, "launch", launch)
+    return graphs
 
 
 @pytest.fixture(params=["cpu", "opencl"])

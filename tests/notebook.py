@@ -150,6 +150,11 @@ def _facts_about(value, path, arrays):
         yield path, str(value.bit_generator.state)
     elif type(value).__module__.startswith("pandas") and hasattr(value, "index"):
         parts = {"values": value.to_numpy(copy=True), "index": np.array(value.index)}
+    elif type(value).__module__.startswith("xarray") and hasattr(value, "coords"):
+        variables = getattr(value, "variables", None) or {"": value.variable, **value.coords.variables}
+        labels = {name: (each.dims, each.attrs, each.encoding) for name, each in variables.items()}
+        yield f"labels of {path}", repr((getattr(value, "name", None), value.attrs, [*value.xindexes], labels))
+        parts = {name: each.data for name, each in variables.items()}
     elif type(value).__module__ in ("__main__", "types", "functools") or type(value) is types.SimpleNamespace:
         parts = getattr(value, "__dict__", {})
     for key, part in parts.items():

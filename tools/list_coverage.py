@@ -52,6 +52,7 @@ SECTIONS = {
     "Views": "capture.calls.views",
     "SciPy": "table.scipy_special",
     "pandas": "capture.calls.pandas_columns",
+    "xarray": "capture.calls.labelled_arrays",
 }
 HEAD = """\
 # What compiles

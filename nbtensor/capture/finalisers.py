@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture import sources
+from nbtensor.capture.labelled import held_by, is_labelled
 
 MOST_SEARCHED = 100  # objects
 
@@ -74,6 +75,8 @@ def _behind(values: Iterable[object]) -> Iterator[object]:
         if kind in _SIZED and len(value) > MOST_SEARCHED:
             yield _UNKNOWN
             waiting += islice(value.values() if kind is dict else value, 4)
+        elif is_labelled(value):
+            waiting += held_by(value)
         elif kind is FunctionType:  # but not its globals
             waiting += value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__
         else:

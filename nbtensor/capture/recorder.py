@@ -13,6 +13,7 @@ from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import holds_array
 from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site
+from nbtensor.capture.calls.labelled_arrays import labelled_entry
 from nbtensor.capture.calls.mapped import run_on_mapped
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
 from nbtensor.capture.calls.routines.entry import Routine, next_in_turn
@@ -40,13 +41,13 @@ class Recorder(Recording):
     def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
         """The entry that `apply` would run, and the arguments that it would get."""
         function, args = unbound(function, args)
-        return entry_for(function), args
+        return labelled_entry(function, args, entry_for) or entry_for(function), args
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
         if self.may_be_idle:
             self.forget_if_idle()
-        if (entry := ENTRIES.get(id(function))) is None:
+        if (entry := labelled_entry(function, args, entry_for) or ENTRIES.get(id(function))) is None:
             function, args = unbound(function, args)
             if (entry := entry_for(function)) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
