@@ -14,6 +14,7 @@ from nbtensor.codegen.lengths import with_open_lengths
 from nbtensor.codegen.nest import Nest, bytes_in, size_of, value_of
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
+from nbtensor.codegen.peeling import peel_edges
 from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
 from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
@@ -106,6 +107,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> _OpenPhase:
     if scratch_bytes > target.local_bytes:
         raise ScheduleError(f"it needs {scratch_bytes:,} bytes of scratch memory, and there are {target.local_bytes:,}")
     lowerings: tuple[Callable[[UOp], UOp], ...] = (
+        *([peel_edges] if target.any_width else []),
         add_in_order,
         run_in_lockstep,
         partial(maths.expand, target=target, fastmath=options.fastmath),
