@@ -16,7 +16,7 @@ from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.arrays import Form, Owner
 from nbtensor.runs.repeats.operations import Operations
-from nbtensor.runs.repeats.outside import Outer, Variable, attribute, content
+from nbtensor.runs.repeats.outside import OVERLAPS, Outer, Variable, attribute, content
 from nbtensor.runs.repeats.script import Call, Late, Register, UntraceableError, listed, packed, require
 
 
@@ -138,7 +138,7 @@ class Closing:
         unsteady = [*changing * is_in_place, *(each for each in inputs if each.owner in self.operations.targets)]
         written = script.add(script.entry, _arrays_of, *(each.origin for each in unsteady))
         others = script.add(script.entry, _arrays_of, *(each.origin for each in inputs))
-        self.outside.check(_are_apart, written, others)
+        self.outside.check(_are_apart, written, others, path=OVERLAPS)
         self.outside.check(lambda arrays, vectors: not _overlap(arrays, vectors), written, script.vectors)
         for register in self.operations.borrowed:
             if is_in_place and self.operations.appended:
@@ -151,7 +151,7 @@ def _arrays_of(*origins: storage.Origin) -> list[Array]:
 
 
 def _are_apart(written: Sequence[Array], inputs: Sequence[Array]) -> bool:
-    """Their owners differ, but one may have been given the memory of another."""
+    """They are distinct objects, but some may be views."""
     return not any(a is not b and np.may_share_memory(a, b) for a, b in product(written, inputs))
 
 

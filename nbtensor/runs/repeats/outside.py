@@ -17,10 +17,11 @@ from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import is_dtype
 from nbtensor.capture.harmless import ABSENT, ATOMS, NUMBERS
 from nbtensor.runs.repeats.arrays import ArrayTrace, Form, Owner
-from nbtensor.runs.repeats.script import Late, Lessons, MismatchError, Register, UntraceableError, require
+from nbtensor.runs.repeats.script import Late, Lessons, Register, UntraceableError, require
 from nbtensor.runs.repeats.storage import Origin
 
 MOST_ITEMS = 64  # of a list that is read whole
+OVERLAPS = "overlaps"  # among the lessons
 Fetch = Callable[[Any, Any], Any]
 
 
@@ -143,9 +144,14 @@ class Outside:
         return known
 
     def array(self, found: Outer) -> Array:
+        """A packed view is taken for an array of its own, wherever it lies, until it is seen to overlap another."""
         script, form, whole = self.script, Form.of(found.thing), owner_of(found.thing)
-        is_whole, whole_form = whole is found.thing, Form.of(whole)
-        checked = script.add(script.entry, partial(_owner_if_alike, form, is_whole, whole_form), found.register)
+        if is_whole := whole is found.thing or (found.thing.flags.forc and OVERLAPS not in self.lessons.varying):
+            whole, whole_form = found.thing, form._replace(offset=0)
+            checked = script.add(script.entry, partial(_if_alike, whole_form), found.register)
+        else:
+            whole_form = Form.of(whole)
+            checked = script.add(script.entry, partial(_owner_if_alike, form, whole_form), found.register)
         self.outer(Outer(whole, checked, found.path))
         if id(whole) not in self.inputs:
             storage, origin = script.new(), script.add(script.entry, Origin, checked)
@@ -198,9 +204,12 @@ def _is_equal(kind: type, known: object, value: object) -> bool:
     return value is known or (type(value) is kind and repr(value) == repr(known) and value == known)
 
 
-def _owner_if_alike(form: Form, is_whole: bool, whole_form: Form, array: Any) -> Array:
-    if type(array) is np.ndarray and Form.of(array) == form:
-        whole = owner_of(array)
-        if whole is array if is_whole else whole is not array and Form.of(whole) == whole_form:
-            return whole
-    raise MismatchError
+def _if_alike(form: Form, array: Any) -> Any:
+    require(type(array) is np.ndarray and Form.of(array)._replace(offset=0) == form)
+    return array
+
+
+def _owner_if_alike(form: Form, whole_form: Form, array: Any) -> Array:
+    require(type(array) is np.ndarray and array.base is not None and Form.of(array) == form)
+    require(Form.of(whole := owner_of(array)) == whole_form)
+    return whole

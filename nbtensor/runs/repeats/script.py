@@ -43,7 +43,7 @@ class Late:
 class Lessons:
     """What earlier scripts of the same loop have shown."""
 
-    varying: set[Hashable] = field(default_factory=set)  # the paths to numbers that are no constants
+    varying: set[Hashable] = field(default_factory=set)  # the paths to what is no constant, and like findings
     turns: dict[Hashable, bool] = field(default_factory=dict)  # the usual way of a branch
 
 
