@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 PEERS = ("numba", "numba-parallel", "jax", "torch")
+_RESULTS = np.ndarray | np.number | float | int
 
 
 def runner_for(contender, name, program, shell):
@@ -46,7 +47,7 @@ def _cell(device, cell, shell):
     def run():
         shell.run_cell(cell).raise_error()
         made = (each for each in shell.user_ns.items() if not each[0].startswith("_"))
-        return {name: value for name, value in made if isinstance(value, np.ndarray | np.number | float | int)}
+        return {name: value for name, value in made if isinstance(value, _RESULTS) or name == "result"}
 
     return run
 
@@ -64,9 +65,11 @@ def _jax(function, arguments):
 
     jax.config.update("jax_enable_x64", True)
     namespace = module_with(function, np=jax.numpy)
-    definition = _SlicesAsUpdates().visit(ast.parse(inspect.getsource(function)))
-    definition.body[0].decorator_list = []
-    exec(ast.unparse(definition), namespace)
+    for value in function.__globals__.values():
+        if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
+            definition = _SlicesAsUpdates().visit(ast.parse(inspect.getsource(value)))
+            definition.body[0].decorator_list = []
+            exec(ast.unparse(definition), namespace)
     compiled, placed = jax.jit(namespace[function.__name__]), jax.block_until_ready(jax.device_put(arguments))
     return lambda: jax.block_until_ready(compiled(*placed))
 
@@ -84,7 +87,14 @@ class _SlicesAsUpdates(ast.NodeTransformer):
     """JAX's arrays never change, so its users write `u[i] = v` as `u = u.at[i].set(v)`."""
 
     def visit_Assign(self, node):
-        if not isinstance(target := node.targets[0], ast.Subscript):
+        return self._update(node, node.targets[0], "set")
+
+    def visit_AugAssign(self, node):
+        methods = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
+        return self._update(node, node.target, methods[type(node.op)])
+
+    def _update(self, node, target, method):
+        if not isinstance(target, ast.Subscript):
             return node
         array, index = ast.unparse(target.value), ast.unparse(target).removeprefix(ast.unparse(target.value))
-        return ast.parse(f"{array} = {array}.at{index}.set({ast.unparse(node.value)})").body[0]
+        return ast.parse(f"{array} = {array}.at{index}.{method}({ast.unparse(node.value)})").body[0]

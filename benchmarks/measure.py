@@ -1,5 +1,6 @@
 """Times one contender on one program, in a process of its own, and prints the figures as JSON."""
 
+import copy
 import json
 import re
 import sys
@@ -51,20 +52,25 @@ def measure(contender, name, seconds):
     growth = _memory("VmHWM") - _memory("RssFile") - memory_before
 
     reset()
-    results = run()
+    results = copy.deepcopy(run())
     if contender != "numpy":
-        reset()
+        shell.user_ns.clear()
+        shell.user_ns.update(given)
+        shell.run_cell(PRELUDE + program.setup).raise_error()
         shell.run_cell(program.cell).raise_error()
         if wrong := [key for key in results if not agrees(results[key], key, shell.user_ns)]:
             return {"failure": f"wrong {wrong[0]}"}
     if program.function is not None and _STATUS.exists():
         input_bytes = sum(each.nbytes for each in given["args"])
-        figures |= {"bytes": input_bytes + np.asarray(results["result"]).nbytes, "peak_bytes": input_bytes + growth}
+        arrays = results["result"] if isinstance(results["result"], tuple) else [results["result"]]
+        figures |= {"bytes": input_bytes + sum(each.nbytes for each in arrays), "peak_bytes": input_bytes + growth}
     return figures
 
 
 def agrees(result, expression, variables):
     """Integers must be equal. Floats may differ by a small part of the largest value, as regrouped sums do."""
+    if isinstance(result, tuple):
+        return all(agrees(each, f"{expression}[{number}]", variables) for number, each in enumerate(result))
     result, expected = np.asarray(result), np.asarray(eval(expression.removeprefix(STATISTICAL), variables))
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         return False

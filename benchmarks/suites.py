@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import more_workloads, workloads
+from benchmarks import filters, models, more_workloads, workloads
 
 
 class Program(NamedTuple):
     setup: str  # it may use `np` and a seeded `rng`
     cell: str
-    function: object = None  # of a workload, which takes `args` and changes none of them
+    function: object = None  # of a workload, which takes `args` and can be called on them again and again
 
 
 def _programs_in(path):
@@ -58,7 +58,7 @@ def _tenfold(name):
 
 _LINEAR = ("arithmetic", "rmse", "gelu", "softmax", "standardise", "nearest_centre", "heat", "logistic_map")
 _TENFOLD = {f"{name}_x10": _tenfold(name) for name in _LINEAR}
-WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS | _PRODUCTS | _TENFOLD
+WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS | models.WORKLOADS | filters.WORKLOADS | _PRODUCTS | _TENFOLD
 
 
 def _called(name):
@@ -80,6 +80,8 @@ GROUPS = {
     **{path.stem: _programs_in(path) for path in sorted(Path(__file__).with_name("programs").glob("*.cells"))},
     "bare": {f"bare_{name}": _bare(name) for name in workloads.WORKLOADS},
     "more": {name: _called(name) for name in more_workloads.WORKLOADS},
+    "models": {name: _called(name) for name in models.WORKLOADS},
+    "filters": {name: _called(name) for name in filters.WORKLOADS},
     "growth": {name: _called(name) for name in (*_LINEAR, *_TENFOLD)},
     "products": {name: _called(name) for name in _PRODUCTS},
 }
