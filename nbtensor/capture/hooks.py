@@ -33,7 +33,7 @@ Destination = tuple[Callable[..., Any], Any, Any]  # setitem or setattr, the hol
 # Gives the lazy result of a call that the recorder declined, or else the reason that then stands.
 OnDask = Callable[[Any, tuple[Any, ...], dict[str, Any], Declined], Any]
 
-LARGEST_GRAPH = 400  # operations; cutting straight code here keeps compile time linear
+LARGEST_GRAPH = 1000  # operations; cutting straight code here keeps compile time linear
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 PYTHONS_OWN = ATOMS | CONTAINERS
 NO_KEYWORDS: dict[str, Any] = {}

@@ -14,6 +14,7 @@ from nbtensor.codegen.nest import (
     is_known_at_launch,
     is_static,
     kind_of,
+    memory_of,
     spanned,
     with_chains_ordered,
 )
@@ -133,7 +134,11 @@ def _blocks(loop: UOp, size: int) -> UOp:
 
 
 def _replaced(nest: Nest, loop: UOp, position: UOp, counters: list[UOp], fresh: UOp | None = None) -> UOp:
+    stale = _stale_loads(nest, loop) if fresh is not None else []
+
     def build(node: UOp, src: list[UOp]) -> UOp:
+        if fresh is not None and node in stale:
+            return fresh.where(node.with_src(src), 0.5).replace(tag=TAIL)
         if node.op in CLOSERS and node.src[1] is loop:
             if fresh is not None and node.op is Ops.REDUCE and node.arg is not Ops.MAX:
                 src[0] = fresh.where(src[0], identity(node.arg, node.dtype)).replace(tag=TAIL)
@@ -156,6 +161,14 @@ def _replaced(nest: Nest, loop: UOp, position: UOp, counters: list[UOp], fresh: 
         return is_scanned or any(kind_of(outer) in FLATTENED for outer in counter.src[0].ranges)
 
     return with_chains_ordered(rebuild(nest.body, build), order)
+
+
+def _stale_loads(nest: Nest, loop: UOp) -> list[UOp]:
+    """In a repeated pass they would read what has been overwritten, and a function of that might raise a flag."""
+    if not nest.in_place or loop in nest.folded or not nest.having(Ops.FDIV, Ops.SQRT, Ops.LOG2, Ops.POW, Ops.MATH):
+        return []
+    stored = set(map(memory_of, nest.stores))
+    return [load for load in nest.loads if load.dtype.is_float and loop in load.ranges and memory_of(load) in stored]
 
 
 def gated(address: UOp, condition: UOp) -> UOp:

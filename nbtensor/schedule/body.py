@@ -7,18 +7,22 @@ from __future__ import annotations
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
-from nbtensor.ir.args import LOOSE, InOrder
+from nbtensor.ir.args import LOOSE, SHIELD, InOrder
 from nbtensor.ir.handwritten import scatters
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.ir.rewrite import rewrite, rule
 from nbtensor.ir.symbolic import RULES
 from nbtensor.ir.trace import tracking
 from nbtensor.ir.verify import Stage, checked
+from nbtensor.schedule.costs import CHEAP_FUNCTIONS
 from nbtensor.schedule.handwritten import OUTPUT
 from nbtensor.schedule.indexing import ZERO, box_of, reshaped, within
 from nbtensor.schedule.kernel import Element, loops_of
 from nbtensor.schedule.memory import Placed
 from nbtensor.schedule.plan import Launch
+
+_RISKY_OPERAND = {Ops.FDIV: 1, **dict.fromkeys((Ops.RECIPROCAL, Ops.SQRT, Ops.LOG2, Ops.POW, Ops.MATH), 0)}
+_ALWAYS_DEFINED = CHEAP_FUNCTIONS | {"tanh", "cos", "arctan", "erf", "sign"}
 
 
 def launch_of(placed: Placed) -> Launch:
@@ -46,12 +50,13 @@ def launch_of(placed: Placed) -> Launch:
     origins = {value: element.node for element, value in reversed(values.items())}
 
     effects: list[UOp] = []
+    updated = None if kernel.updates is None else kernel.writes[0].array
     for array, offset, value, loops, _ in reversed(kernel.writes):
         if scatters(value.node) and value in kernel.expressions:
             effects = [effect.end(*loops) for effect in values[value].src]
             origins |= dict.fromkeys(effects, array.node)
             break
-        if kernel.updates is not None and kernel.updates not in sources:  # one kernel then serves every window
+        if array is updated and kernel.updates not in sources:  # one kernel then serves every window
             constants.append(start := Affine.of(offset).constant)
             offset = offset - start + UOp.variable(len(variables), dtypes.index, (0, array.node.size))
         store = address(array.node, targets[array.node], offset).store(values[value])
@@ -78,7 +83,7 @@ def launch_of(placed: Placed) -> Launch:
         buffers=buffers,
         scalars=tuple(variable.slot for variable in variables),
         constants=tuple(constants),
-        reads=frozenset((*sources.values(), *(() if kernel.updates is None else targets.values()))),
+        reads=frozenset((*sources.values(), *([targets[updated.node]] if updated else ()))),
         writes=frozenset(targets.values()),
         nodes=tuple(dict.fromkeys((*nodes, *stored))),
         stored=stored,
@@ -95,10 +100,22 @@ def _load(address: UOp) -> UOp:
     return address.load()
 
 
+def _harmless_outside(element: Element, values: list[UOp]) -> list[UOp]:
+    """Beyond an array's edge a value goes unused, but a fault there would still set off the search for its line."""
+    node, index = element
+    risky = _RISKY_OPERAND.get(node.op)
+    if risky is None or not node.dtype.is_float or node.arg in _ALWAYS_DEFINED or not node.src[risky].shape:
+        return values
+    inside = within(index, [(0, length) for length in node.shape])
+    if inside.op is not Ops.CONST:
+        values[risky] = inside.where(values[risky], 2.0 if node.arg == "arccosh" else 0.5).replace(tag=SHIELD)
+    return values
+
+
 def _scalar(element: Element, operands: list[Element], values: list[UOp]) -> UOp:
     node, index = element
     if node.op in POINTWISE:
-        return node.with_src(values)
+        return node.with_src(_harmless_outside(element, values))
     match node.op:
         case Ops.CONST:
             return node
@@ -120,6 +137,6 @@ def _scalar(element: Element, operands: list[Element], values: list[UOp]) -> UOp
         case Ops.PAD:
             spans = [(before, before + length) for (before, _), length in zip(node.arg, node.src[0].shape, strict=True)]
             return within(index, spans).where(values[0], 0)
-        case Ops.ASSIGN if (box := box_of(node.arg, node.shape)) is not None:
+        case Ops.ASSIGN if len(values) == 2 and (box := box_of(node.arg, node.shape)) is not None:
             return within(reshaped(index, node.shape, box.shape), box.spans).where(values[1], values[0])
     return values[0]

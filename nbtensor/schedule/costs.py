@@ -14,10 +14,10 @@ SHORT_AXIS = 4  # loops this short are unrolled, so what does not depend on them
 LOAD_COST = 2
 STORE_COST_PER_BYTE = 3
 KERNEL_COST = 50_000
+CHEAP_FUNCTIONS = frozenset(("absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "minimum", "rint"))
 
 _SHIFTS = (Ops.SHRINK, Ops.STRIDED, Ops.PAD, Ops.FLIP)
 _FUNCTION_COST = 24
-_CHEAP_FUNCTIONS = frozenset(("absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "minimum", "rint"))
 _COSTS = {
     **dict.fromkeys((Ops.FDIV, Ops.SQRT, Ops.RECIPROCAL), 8),
     **dict.fromkeys((Ops.EXP2, Ops.LOG2, Ops.SIN, Ops.IDIV, Ops.MOD), _FUNCTION_COST),
@@ -30,7 +30,7 @@ def cost_of(node: UOp) -> int:
     if node.op not in POINTWISE or node.dtype is dtypes.index:
         return LOAD_COST if node.op in (Ops.LOAD, Ops.STORE) else int(node.op in (Ops.REDUCE, Ops.SCAN))
     if node.op is Ops.MATH:
-        return 1 if node.arg in _CHEAP_FUNCTIONS else _FUNCTION_COST
+        return 1 if node.arg in CHEAP_FUNCTIONS else _FUNCTION_COST
     if node.op is Ops.POW:
         exponent = node.src[1]
         return 3 * _FUNCTION_COST if exponent.op is not Ops.CONST else 16 if exponent.arg % 1 else 2

@@ -18,12 +18,12 @@ from nbtensor.ir.handwritten import scatters, siblings
 from nbtensor.ir.ops import VIEWS
 from nbtensor.schedule import costs
 from nbtensor.schedule.costs import SHORT_AXIS, fold_length, is_contraction, passes
-from nbtensor.schedule.indexing import Index, box_of, offset_of
+from nbtensor.schedule.indexing import Index, is_assigned, offset_of
 from nbtensor.schedule.kernel import Array, Element, Kernel, Loops, Write, element_of, loops_of
+from nbtensor.schedule.updates import Updates
 
-MOST_ELEMENTS = 400  # in one kernel; beyond this, LLVM's time grows faster than the code
+MOST_ELEMENTS = 1200  # in one kernel; beyond this, LLVM's time grows faster than the code
 MOST_WRITES = 12
-MOST_SELECTS = 8  # small writes to one array that are fused before they go to memory one by one
 LONGEST_ROW = 32_768  # elements that stay in cache from one pass over them to the next
 FEWEST_ROWS = 16  # to give each thread whole rows
 ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
@@ -84,7 +84,7 @@ class _Fusion:
         self.position = {node: position for position, node in enumerate(order)}
         self.costs = costs.costs_from_memory(order, self.results)
         self.folds: dict[UOp, frozenset[UOp]] = {}  # the reductions that would share a node's loops
-        self.versions: Counter[UOp] = Counter()
+        self.updates = Updates(order, {array.home for array in self.results.values()})
         for node in order:
             self._survey(node)
         in_memory = (node for node in order if node.op is Ops.BUFFER or node in self.results)
@@ -102,13 +102,18 @@ class _Fusion:
         self.folds[node] = frozenset([node]) if node.op is Ops.REDUCE_AXIS else folds
         if len(folds) > MOST_WRITES:
             self.folds[node] = frozenset([min(folds, key=self.position.__getitem__)])
-        if node.op is Ops.ASSIGN:
-            self.versions[node] = self.versions[_viewed(node.src[0])] + 1
 
     def _place(self, node: UOp, needs: Needs) -> None:
         array = self.results.get(node) or Array.row_major(node)
         host = None
-        if node.op is Ops.ASSIGN and self._writes_in_place(node):
+        if (
+            node.op is Ops.ASSIGN
+            and node not in self.demanded
+            and all(is_assigned(node, at) is not None for _, at in needs)
+        ):
+            self._compute_where_needed(node, needs)
+            return
+        if node.op is Ops.ASSIGN and self.updates.is_in_place(node, is_stored=node in self.demanded):
             self._update(array)
         elif scatters(node):
             if node is siblings(node)[-1]:  # the first of them to be placed
@@ -117,8 +122,7 @@ class _Fusion:
             apart = self._reason_to_stand_apart(node, needs)
             reason = self.demanded.get(node) or apart or self._reason_to_store(node, needs)
             if reason is None:
-                for (kernel, index), scopes in needs.items():
-                    self._compute(kernel, Element(node, index), scopes)
+                self._compute_where_needed(node, needs)
                 return
             host = self._store(array, needs, reason, apart=apart is not None)
         for kernel, index in needs:
@@ -166,18 +170,11 @@ class _Fusion:
             return f"computing it at {copies} places would make too much code"
         return None
 
-    def _writes_in_place(self, assign: UOp) -> bool:
-        """Whether only the window is written. Otherwise the new version is a choice between two values."""
-        if box_of(assign.arg, assign.shape) is None:
-            return True
-        return _is_small(assign) and (self.versions[assign] > MOST_SELECTS or self._reads_itself(assign))
-
-    def _reads_itself(self, assign: UOp) -> bool:
-        old, value = _viewed(assign.src[0]), assign.src[1]
-        since = value.toposort(lambda node: self.position.get(node, -1) >= self.position[old])
-        return old.op is not Ops.CONST and old in since
-
     # Where to compute
+
+    def _compute_where_needed(self, node: UOp, needs: Needs) -> None:
+        for (kernel, index), scopes in needs.items():
+            self._compute(kernel, Element(node, index), scopes)
 
     def _store(self, array: Array, needs: Needs, reason: str, *, apart: bool) -> Kernel:
         node = array.node
@@ -200,11 +197,12 @@ class _Fusion:
         users = [*(kernel for kernel, _ in needs), *self.updated_by[array.node]]
         first = max((kernel.number for kernel in users), default=0)
         for kernel in self.kernels[first:][-8:]:
-            if not kernel.takes_more or len(kernel.writes) >= MOST_WRITES or len(kernel.computed) > MOST_ELEMENTS:
+            is_full = len(kernel.writes) >= MOST_WRITES or len(kernel.computed) > MOST_ELEMENTS
+            if is_full or not kernel.takes_more or kernel in self.updated_by[array.node]:
                 continue
             match [(index, scopes) for (user, index), scopes in needs.items() if user is kernel]:
                 case []:
-                    if self._suits_as_sibling(array, kernel):
+                    if kernel.updates is None and self._suits_as_sibling(array, kernel):
                         return kernel
                 case [(index, scopes)] if not apart and _visits_each_once(array, index, scopes, kernel):
                     return kernel
@@ -218,14 +216,14 @@ class _Fusion:
 
     def _update(self, array: Array) -> None:
         assign, (old, value), window = array.node, array.node.src, array.node.arg
-        self.kernels.append(kernel := Kernel(len(self.kernels), takes_more=False))
+        self.kernels.append(kernel := Kernel(len(self.kernels)))
         index = kernel.counters_for(window.shape)
         by_stride = sorted(zip(index, window.strides, strict=True), key=lambda axis: -abs(axis[1]))
         kernel.loops = loops_of(at for at, _ in by_stride)
         offset, element = offset_of(index, window.strides, window.offset), element_of(value, index)
         kernel.writes.append(Write(array, offset, element, kernel.loops, "it overwrites part of an array in place"))
         self._need(kernel, element, [Scope(kernel.loops)])
-        if _is_small(assign) and self._reads_itself(assign):
+        if self.updates.needs_a_copy(assign):
             self.demanded.setdefault(value, "it is read from the array that it is about to be written to")
         while old.op is Ops.RESHAPE:
             old = old.src[0]
@@ -276,13 +274,3 @@ def _visits_each_once(array: Array, index: Index, scopes: Iterable[Scope], kerne
         and any(scope.loops == loops for scope in scopes)
     )
     return is_row and loops[: len(kernel.loops)] == kernel.loops
-
-
-def _is_small(assign: UOp) -> bool:
-    return 4 * math.prod(assign.arg.shape) < assign.size
-
-
-def _viewed(node: UOp) -> UOp:
-    while node.op in VIEWS:
-        node = node.src[0]
-    return node

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -98,7 +98,24 @@ class Box(NamedTuple):
         """Where in the window an index into `shape` is."""
         return tuple(ZERO if axis is None else _shifted(index[axis], -self.spans[axis][0]) for axis in self.axes)
 
+    def holds(self, index: Index) -> bool | None:
+        """Whether an index into `shape` is in the window, or None if that varies."""
+        axes = list(zip(index, self.spans, self.shape, strict=True))
+        if any(at.highest < begin or at.lowest >= end for at, (begin, end), _ in axes):
+            return False
+        is_inside = (
+            begin <= max(at.lowest, 0) and min(at.highest + 1, length) <= end for at, (begin, end), length in axes
+        )
+        return all(is_inside) or None
 
+
+def is_assigned(assign: UOp, index: Index) -> bool | None:
+    """Whether an element of an ASSIGN is one of the new ones, or None if that varies."""
+    box = box_of(assign.arg, assign.shape)
+    return box and box.holds(reshaped(index, assign.shape, box.shape))
+
+
+@lru_cache(1024)
 def box_of(window: Window, shape: Shape) -> Box | None:
     steps = {stride for length, stride in zip(window.shape, window.strides, strict=True) if length > 1}
     pitches = sorted({math.prod(shape), *steps, 1}, reverse=True)

@@ -11,7 +11,7 @@ from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.args import Shape, row_major_strides
 from nbtensor.ir.ops import VIEWS
 from nbtensor.schedule.handwritten import Instance, expression_of, position_of
-from nbtensor.schedule.indexing import ZERO, Index, box_of, offset_of, reshaped, through
+from nbtensor.schedule.indexing import ZERO, Index, box_of, is_assigned, offset_of, reshaped, through
 
 Loops = tuple[UOp, ...]
 
@@ -62,7 +62,7 @@ class Kernel:
     loops: Loops = ()  # those around its writes, outermost first
     counters: list[UOp] = field(default_factory=list)  # those and the reductions' loops
     writes: list[Write] = field(default_factory=list)
-    updates: UOp | None = None  # the older version of its array, if it writes only a window
+    updates: UOp | None = None  # the older version of its first array, if it writes only a window of that
     computed: dict[Element, list[Element]] = field(default_factory=dict)  # each with its operands, consumers first
     loaded: dict[Element, Array] = field(default_factory=dict)
     lookups: list[Element] = field(default_factory=list)  # what stand-ins take the place of, such as indices from data
@@ -97,7 +97,8 @@ class Kernel:
             return [Element(node.src[0], tuple(counters.get(axis, at) for axis, at in enumerate(index)))]
         if node.op is Ops.ASSIGN and (box := box_of(node.arg, node.shape)) is not None:
             position = box.position(reshaped(index, node.shape, box.shape))
-            return [Element(node.src[0], index), element_of(node.src[1], position)]
+            sides = [Element(node.src[0], index), element_of(node.src[1], position)]
+            return sides if (is_new := is_assigned(node, index)) is None else [sides[is_new]]
         if node.op is Ops.GATHER:
             source, rank = node.src[0], len(node.src[1].shape)
             indices = [Element(at, index[:rank]) for at in node.src[1:]]

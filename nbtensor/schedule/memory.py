@@ -11,6 +11,9 @@ from typing import NamedTuple
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.handwritten import scatters
 from nbtensor.schedule.kernel import Array, Element, Kernel, Write, loops_of
+from nbtensor.schedule.updates import misses
+
+FARTHEST_READER = 64  # kernels; a version that is needed for longer is copied, which keeps planning quick
 
 
 class Placed(NamedTuple):
@@ -23,13 +26,13 @@ class Placed(NamedTuple):
 
 class Allocation:
     def __init__(self, kernels: Sequence[Kernel], slots: int) -> None:
-        self.slots = slots
+        self.kernels, self.slots = kernels, slots
         self.temporaries: list[int] = []
         self.arrays = {write.array.node: write.array for kernel in kernels for write in kernel.writes}
         self.results = [array for array in self.arrays.values() if array.home is not None]
         self.last_use = {node: time for time, kernel in enumerate(kernels) for node in _inputs(kernel)}
         self.slot_of = {node: node.slot for node in self.last_use if node.op is Ops.BUFFER}
-        self.holder = {slot: node for node, slot in self.slot_of.items()}
+        self.holders = {slot: [node] for node, slot in self.slot_of.items()}  # versions that differ in their windows
         self.last_use |= {array.node: len(kernels) for array in self.results}
         self.homes = {array.node: array.home for array in self.results}
         for kernel in reversed(kernels):  # an array's older versions are best made where it has to end up
@@ -45,7 +48,7 @@ class Allocation:
         sources = {element.node: self.slot_of[element.node] for element in kernel.loaded}
         targets: dict[UOp, int] = {}
         for write in kernel.writes:
-            node, old = write.array.node, kernel.updates
+            node, old = write.array.node, kernel.updates if write is kernel.writes[0] else None
             home = self.homes.get(node)
             slots = [*([] if home is None else [home]), *self._temporaries_for(node)]
             if old is None:
@@ -53,14 +56,15 @@ class Allocation:
             elif self._may_update(old, slots, kernel, write, time):
                 slot = self.slot_of[old]
             else:
-                slot = next((slot for slot in slots if self._last_needed(slot) < time), None)
+                slot = next((slot for slot in slots if not self._live(slot, time)), None)
             slot = self._allocate(node) if slot is None else slot
             if old is not None and slot != self.slot_of[old]:
                 original = self.arrays.get(old) or Array.row_major(old)
                 yield self._copy(original, slot, "the old version is still needed after a part is overwritten")
             if scatters(node) and not node.arg.kernel.outputs[node.arg.output].is_covered:
                 yield _zeros(node, slot)
-            targets[node], self.slot_of[node], self.holder[slot] = slot, slot, node
+            older = self._live(slot, time + 1) if old is not None else []
+            targets[node], self.slot_of[node], self.holders[slot] = slot, slot, [*older, node]
         yield Placed(kernel, sources, targets)
 
     def _temporaries_for(self, node: UOp) -> list[int]:
@@ -72,21 +76,34 @@ class Allocation:
         self.temporaries.append(node.size * node.dtype.itemsize)
         return self.slots + len(self.temporaries) - 1
 
-    def _last_needed(self, slot: int) -> float:
-        return self.last_use.get(self.holder[slot], float("inf")) if slot in self.holder else -1
+    def _live(self, slot: int, time: int) -> list[UOp]:
+        """What the slot holds that is needed at that time, or later."""
+        return [node for node in self.holders.get(slot, ()) if self.last_use.get(node, time) >= time]
 
     def _may_update(self, old: UOp, slots: list[int], kernel: Kernel, write: Write, time: int) -> bool:
-        in_order = old not in self.arrays or list(self.arrays[old].order) == sorted(self.arrays[old].order)
-        return in_order and self.slot_of[old] in slots and self._may_overwrite(self.slot_of[old], kernel, write, time)
+        """Whether all that is still to be read of the slot lies outside the window, or is replaced as it is read."""
+        if old in self.arrays and list(self.arrays[old].order) != sorted(self.arrays[old].order):
+            return False
+        for held in self._live(self.slot_of[old], time):
+            last = self.last_use.get(held, len(self.kernels))
+            if last == len(self.kernels) or last - time > FARTHEST_READER:
+                return False
+            for reader in self.kernels[time : last + 1]:
+                replaced = {write.offset} if reader is kernel and write.loops == kernel.loops else set()
+                kept = (misses(write.array.node, offset) for offset in _offsets(reader, held) - replaced)
+                if not all(kept) or (reader is not kernel and reader.updates is held):
+                    return False
+        return self.slot_of[old] in slots
 
     def _may_overwrite(self, slot: int, kernel: Kernel, write: Write, time: int) -> bool:
         """Whether the slot's contents are dead, or each element is last read just before it is replaced."""
-        if self._last_needed(slot) != time:
-            return self._last_needed(slot) < time
-        held, node = self.holder[slot], write.array.node
-        offsets = {array.offset(element.at) for element, array in kernel.loaded.items() if element.node is held}
-        alike = (held.dtype, held.size) == (node.dtype, node.size)
-        return alike and write.loops == kernel.loops and offsets <= {write.offset}
+        node = write.array.node
+        return not self._live(slot, time + 1) and all(
+            (held.dtype, held.size, write.loops) == (node.dtype, node.size, kernel.loops)
+            and held is not kernel.updates
+            and _offsets(kernel, held) <= {write.offset}
+            for held in self._live(slot, time)
+        )
 
     def _copy(self, array: Array, slot: int, reason: str) -> Placed:
         """Into row-major order, unless the array is on its way home."""
@@ -111,3 +128,7 @@ def _zeros(node: UOp, slot: int) -> Placed:
 
 def _inputs(kernel: Kernel) -> list[UOp]:
     return [*(element.node for element in kernel.loaded), *([] if kernel.updates is None else [kernel.updates])]
+
+
+def _offsets(kernel: Kernel, node: UOp) -> set[UOp]:
+    return {array.offset(element.at) for element, array in kernel.loaded.items() if element.node is node}

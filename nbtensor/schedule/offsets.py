@@ -15,7 +15,7 @@ from nbtensor.ir.rewrite import rebuild
 from nbtensor.ir.trace import tracking
 from nbtensor.schedule.plan import Launch
 
-FEWEST_FORMS_ALIKE = 3  # fewer are quick to compile, and run best with their offsets known
+FEWEST_FORMS_ALIKE = 2
 _TAKE_OFFSETS = (Ops.ADD, Ops.INDEX, Ops.CMPLT)
 
 

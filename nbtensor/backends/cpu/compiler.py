@@ -6,8 +6,10 @@ import itertools
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import llvmlite
@@ -15,7 +17,6 @@ import llvmlite.binding as llvm
 
 from nbtensor import system
 from nbtensor.backends import disk
-from nbtensor.backends.caching import compiling
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 
@@ -23,44 +24,84 @@ from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 # A text that does want them says so in its first line.
 _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 _SPEED_LEVEL = 2
+_SWITCH_SECONDS = 1e-4
 _DECLARED = re.compile(r'^\s*declare [^@]*@"?(\w+)"?\(', re.MULTILINE)
 _SPLAT = re.compile(r"\bsplat \(([^()]*)\)")
 _serial_numbers = itertools.count()
+
+# LLVM does one thing at a time. A fork waits for it, or the child would inherit a lock that nobody will release.
+_using_llvm = threading.RLock()
+system.around_fork(before=_using_llvm.acquire, after_in_parent=_using_llvm.release, after_in_child=_using_llvm.release)
 
 
 class Library:
     """Machine code that is loaded for as long as this object lives."""
 
     def __init__(
-        self, text: str, machine: Machine, functions: list[str], symbols: Mapping[str, int] | None = None
+        self,
+        text: str,
+        machine: Machine,
+        functions: list[str],
+        symbols: Mapping[str, int] | None = None,
+        *,
+        aside: bool = False,
     ) -> None:
-        """`symbols` has the addresses of what the text names, other than the C library's functions."""
-        settings = repr((machine, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info))
-        key = disk.key_of(settings, text)
-        with compiling:
-            code = disk.load(key)
-            self.is_new = code is None
-            if code is None:
-                with _optimised(text, machine) as module:
-                    code = _target_machine(machine).emit_object(module)
-                disk.save(key, code)
-            self.code: bytes = code
-            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            for name, address in {**system.c_functions(_DECLARED.findall(text)), **(symbols or {})}.items():
-                builder.import_symbol(name, address)
-            for name in functions:
-                builder.export_symbol(name)
-            self._tracker = builder.link(_linker(), f"library{next(_serial_numbers)}")
-        self.addresses: list[int] = [self._tracker[name] for name in functions]
+        """`symbols` has the addresses of what the text names, other than the C library's functions.
+
+        With `aside` another thread compiles it, so that the caller can write the next kernel meanwhile.
+        """
+        self._text, self._machine, self._functions, self._symbols = text, machine, functions, symbols or {}
+        self._key = disk.key_of(repr((machine, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info)), text)
+        self._code, self._tracker = disk.load(self._key), None
+        self.is_new = self._code is None
+        if not aside:
+            self._linked()
+        elif self.is_new:
+            with suppress(RuntimeError):  # there is no room for a thread
+                threading.Thread(target=self._compile_aside, name="nbtensor-llvm").start()
+
+    @property
+    def code(self) -> bytes:
+        with _using_llvm:
+            if self._code is None:
+                with _optimised(self._text, self._machine) as module:
+                    self._code = bytes(_target_machine(self._machine).emit_object(module))
+                disk.save(self._key, self._code)
+            return self._code
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        return [self._linked()[name] for name in self._functions]
 
     def keep_for_good(self) -> None:
         """For code that threads may still be running when Python exits."""
-        self._tracker.detach()
+        self._linked().detach()
+
+    def _compile_aside(self) -> None:
+        """Each of its many short calls into LLVM must win Python's lock back. Whoever needs the code gets any error."""
+        with _using_llvm, suppress(Exception):
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+            try:
+                _ = self.code
+            finally:
+                sys.setswitchinterval(usual)
+
+    def _linked(self) -> Any:
+        with _using_llvm:
+            if self._tracker is None:
+                builder = llvm.JITLibraryBuilder().add_object_img(self.code).add_current_process()
+                for name, address in {**system.c_functions(_DECLARED.findall(self._text)), **self._symbols}.items():
+                    builder.import_symbol(name, address)
+                for name in self._functions:
+                    builder.export_symbol(name)
+                self._tracker = builder.link(_linker(), f"library{next(_serial_numbers)}")
+            return self._tracker
 
 
 def assembly(text: str, machine: Machine) -> str:
     """The listing of what `Library` loads."""
-    with compiling, _optimised(text, machine) as module:
+    with _using_llvm, _optimised(text, machine) as module:
         return str(_target_machine(machine).emit_assembly(module))
 
 

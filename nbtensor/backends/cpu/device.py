@@ -49,7 +49,8 @@ class CpuDevice(CachingDevice[CpuBinary]):
         return replace(self._by_instructions.get((instructions, Options()), make), program=program), is_new
 
     def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
-        library = Library(source.text, self.machine, [f"phase{number}" for number in range(len(program.phases))])
+        functions = [f"phase{number}" for number in range(len(program.phases))]
+        library = Library(source.text, self.machine, functions, aside=thread_limit() > 1)
         return CpuBinary(program, source, self.machine, library), library.is_new
 
     def link(self, plan: Plan, binaries: Sequence[CpuBinary]) -> CpuExecutable:

@@ -31,6 +31,7 @@ from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order, packed_strides, repeats_elements
 
 LONGEST = 4_000_000_000  # the effort that may be pending between statements: about half a second
+LEAST_SHARE = 1 / 16  # of a filled array; a write to less of it ends the graph, as a device may move the whole array
 
 
 class Recording:
@@ -112,7 +113,7 @@ class Recording:
     def is_plain_copy(self, target: Array, source: object) -> bool:
         """Whether an assignment only moves filled data into a small part of a filled array. No kernel would help."""
         is_filled = self.memory.is_filled
-        is_small = 2 * target.nbytes < owner_of(target).nbytes
+        is_small = target.nbytes < owner_of(target).nbytes * (LEAST_SHARE if self.nodes else 0.5)
         return is_small and is_filled(target) and (type(source) is not np.ndarray or is_filled(source))
 
     def compute(self, value: Value) -> Array:
@@ -252,8 +253,9 @@ class Recording:
         block, is_most = self.memory.block_of(target), 2 * target.nbytes >= owner.nbytes
         if block is not None and block.is_current and not is_most:
             del self.memory.blocks[id(owner)]
-            return None
-        if block is None and is_most and owner.dtype == target.dtype and owner.flags.owndata and owner.flags.writeable:
+            block = None
+        is_plain = owner.dtype == target.dtype and owner.flags.owndata and owner.flags.writeable
+        if block is None and is_plain and LEAST_SHARE * owner.nbytes <= target.nbytes:
             return self.memory.overwrite(owner)
         return block
 

@@ -40,12 +40,13 @@ class Faults:
         outlook, before = outlook_of(batch.graph), batch
         updates = outlook.updates
         if outlook.suspects and (outlook.needs_old_contents or (outlook.lost and not self.has_flags)):
-            is_small = sum(batch.arrays[slot].nbytes for slot in outlook.lost) <= MOST_BYTES_COPIED
+            lost = outlook.missed | {store.src[0].slot for store in updates} if self.has_flags else outlook.lost
+            is_small = sum(batch.arrays[slot].nbytes for slot in lost) <= MOST_BYTES_COPIED
             if not (_audible() and (is_small or len(outlook.suspects) >= WORTH_A_COPY)):
                 found = self.rehearse(batch)
                 launch()
                 return found
-            kept = [array.copy() if slot in outlook.lost else array for slot, array in enumerate(batch.arrays)]
+            kept = [array.copy() if slot in lost else array for slot, array in enumerate(batch.arrays)]
             before, updates = batch._replace(arrays=kept), frozenset()
         flags = launch()
         if not outlook.suspects or (self.has_flags and not flags and not outlook.unflagged):

@@ -27,16 +27,16 @@ class Outlook:
         stored = {store.src[0].slot for store in graph.src}
         self.lost = {node.slot for node in self.nodes if node.op is Ops.BUFFER} & stored
         self.updates = frozenset(store for store in graph.src if _is_update(store))
-        self.needs_old_contents = bool(self.lost) and self._is_blind()
+        self.missed = self._lost_to_suspects() if self.lost else set()
+        self.needs_old_contents = bool(self.missed)
 
-    def _is_blind(self) -> bool:
-        """Whether judging some suspect takes contents that the graph overwrites."""
-        updated = {store.src[1] for store in self.updates}
-        blind = {node for node in self.nodes if node.op is Ops.BUFFER and node.slot in self.lost}
-        for node in self.nodes:
-            if not blind.isdisjoint(node.src[node in updated :]):
-                blind.add(node)
-        return not blind.isdisjoint(self.suspects)
+    def _lost_to_suspects(self) -> set[int]:
+        """The slots that the graph overwrites, and whose old contents it takes to judge some suspect."""
+        updated, needed = {store.src[1] for store in self.updates}, set(self.suspects)
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update(node.src[node in updated :])
+        return {node.slot for node in needed if node.op is Ops.BUFFER} & self.lost
 
     @cached_property
     def hidden(self) -> list[UOp]:

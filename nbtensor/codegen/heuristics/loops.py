@@ -28,6 +28,8 @@ def vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
         schedule.apply("lanes", loop.arg.name, schedule.nest.in_order[loop])
         return
     target, unit = schedule.target, estimates.lanes_in_a_register(schedule.nest, loop, schedule.target)
+    if registers > 2 and -loop.extent % (unit * registers) > -loop.extent % (unit * registers // 2) + loop.extent // 8:
+        registers //= 2
     blocks = -(-loop.extent // (unit * registers))
     wanted = unit * (registers if blocks >= 8 else -(-loop.extent // (blocks * unit)))
     # LLVM takes a vector apart lane by lane unless it fits one register or its width is a power of two.

@@ -19,7 +19,7 @@ from nbtensor.codegen.render.llvm_values import (
     vector_literal,
 )
 from nbtensor.ir import Lanes, Ops, UOp, dtypes
-from nbtensor.ir.args import LOOSE, TAIL, Ahead
+from nbtensor.ir.args import LOOSE, SHIELD, TAIL, Ahead
 
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
 
@@ -181,6 +181,8 @@ class _Function:
     def _arithmetic(self, node: UOp, src: list[Value]) -> Value:
         text, dtype, first = self.text, node.dtype, src[0]
         match node.op:
+            case Ops.WHERE if node.tag == SHIELD and dtype.bits > 16:
+                return text.call(dtype, f"llvm.arithmetic.fence.{suffix(dtype)}", [text.select(*src)])
             case Ops.WHERE if node.src[0].op is Ops.VECTORIZE and len(node.src[0].src) == 1:
                 return text.select(self.values[node.src[0].src[0]], *src[1:])
             case Ops.WHERE if node.tag == TAIL and dtype.lanes > 1:
