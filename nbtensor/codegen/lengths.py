@@ -140,7 +140,8 @@ class _Opening:
         return Affine.sum([*terms, (self._offset(index.constant, far), 1)]).node
 
     def _offset(self, value: int, far: int) -> UOp:
-        if not far <= abs(value) <= LONGEST:
+        is_near_a_length = any(abs(abs(value) - loop.extent) <= NEAR for loop in self.loops)
+        if not (far <= abs(value) <= LONGEST or (is_near_a_length and far == FAR)):
             return UOp.const(value)
         return self._variable(value) if value > 0 else -self._variable(-value)
 

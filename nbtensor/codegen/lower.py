@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from nbtensor.codegen import estimates, heuristics, maths
+from nbtensor.codegen.borders import parts_of, with_borders_apart
 from nbtensor.codegen.edges import ungate_edges
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.lengths import with_open_lengths
@@ -60,6 +61,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
     origins = _own_origins(body)
     with tracking(origins):
         plain = traced(body, normalise)
+        plain = _run(with_borders_apart, plain) if target.any_width else plain
         opened, lengths = with_open_lengths(plain) if target.takes_lengths else (plain, {})
     if not lengths or (lowered := _for_any_length(opened, target, options)) is None:
         lowered, lengths = _lowered(plain, target, options, is_open=False), {}
@@ -83,15 +85,17 @@ def _for_any_length(opened: UOp, target: Target, options: Options) -> _Lowered |
 
 
 def _lowered(body: UOp, target: Target, options: Options, *, is_open: bool) -> _Lowered:
-    origins, schedule = _own_origins(body), Schedule(body, target)
+    origins, (interior, *borders) = _own_origins(body), (Schedule(part, target) for part in parts_of(body))
     with tracking(origins):
         if options.schedule is None:
-            heuristics.choose(schedule, is_open=is_open)
+            heuristics.choose(interior, is_open=is_open)
         else:
-            schedule.follow(options.schedule)
-        nests, partials = separate_phases(_run(sink_results, schedule.nest.body))
+            interior.follow(options.schedule)
+        nests, partials = separate_phases(_run(sink_results, interior.nest.body))
+        with unwatched():
+            nests += map(heuristics.threaded, borders)
         phases = [_phase(Nest(simplify(loops)), target, options) for loops in nests]
-    return _Lowered(str(schedule), phases, partials, origins)
+    return _Lowered(str(interior), phases, partials, origins)
 
 
 def _own_origins(body: UOp) -> dict[UOp, UOp]:

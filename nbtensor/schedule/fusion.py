@@ -25,10 +25,12 @@ from nbtensor.schedule.updates import Updates
 MOST_ELEMENTS = 1200  # in one kernel; beyond this, LLVM's time grows faster than the code
 MOST_WRITES = 12
 LONGEST_ROW = 32_768  # elements that stay in cache from one pass over them to the next
+LONG_ROW = 256  # elements
 FEWEST_ROWS = 16  # to give each thread whole rows
 ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
 
 _FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
+_MOVES = _FREE | {Ops.ASSIGN, Ops.CAST}
 _ANYWHERE = UOp(Ops.NOOP)  # the offset of a write that equals no read's
 
 
@@ -84,6 +86,7 @@ class _Fusion:
         self.position = {node: position for position, node in enumerate(order)}
         self.costs = costs.costs_from_memory(order, self.results)
         self.folds: dict[UOp, frozenset[UOp]] = {}  # the reductions that would share a node's loops
+        self.moved: set[UOp] = set()  # what is made of inputs by moving and converting them alone
         self.updates = Updates(order, {array.home for array in self.results.values()})
         for node in order:
             self._survey(node)
@@ -97,6 +100,8 @@ class _Fusion:
             self._place(node, self.needs.pop(node, {}))
 
     def _survey(self, node: UOp) -> None:
+        if node.op is Ops.BUFFER or (node.op in _MOVES and self.moved.issuperset(node.src)):
+            self.moved.add(node)
         shared = [self.folds[source] for source in node.src if source in self.folds and source not in self.results]
         folds = frozenset().union(*shared) if node.op is not Ops.EXPAND else frozenset[UOp]()
         self.folds[node] = frozenset([node]) if node.op is Ops.REDUCE_AXIS else folds
@@ -159,14 +164,14 @@ class _Fusion:
             return None
         if node.op is Ops.REDUCE_AXIS and node.dtype.is_float and node.arg[0] is not Ops.MAX and len(needs) > 1:
             return "every use of a sum must see the same rounding"
-        cost = self.costs[node]
+        cost, is_padding = self.costs[node], node in self.moved and node.op is Ops.ASSIGN and _has_long_rows(node)
         evaluations = sum(max(scope.evaluations(index) for scope in scopes) for (_, index), scopes in needs.items())
         storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
-        if evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
+        if not is_padding and evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
             uses = f"{evaluations / node.size:,.1f}".removesuffix(".0")
             return f"each element is used {uses} times, and loading is cheaper than computing"
         copies = max(Counter(kernel for kernel, _ in needs).values(), default=1)
-        if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN else 200):
+        if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN and not is_padding else 200):
             return f"computing it at {copies} places would make too much code"
         return None
 
@@ -258,6 +263,11 @@ class _Fusion:
 
     def _need(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
         self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(scopes))
+
+
+def _has_long_rows(node: UOp) -> bool:
+    """Then its borders get loops of their own, and the rest of it costs no more than a load."""
+    return next((length for length in reversed(node.shape) if length > SHORT_AXIS), 0) >= LONG_ROW
 
 
 def _visits_each_once(array: Array, index: Index, scopes: Iterable[Scope], kernel: Kernel) -> bool:

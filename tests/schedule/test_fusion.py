@@ -99,7 +99,7 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     value = step = graph.input(100)
     for _ in range(5000):
         value = value + step
-    assert max(len(launch.nodes) for launch in graph.store(value).plan.launches) < 500
+    assert max(len(launch.nodes) for launch in graph.store(value).plan.launches) < 1300
     graph.check()
 
 

@@ -5,6 +5,7 @@ from nbtensor.codegen.heuristics import gpu, loops, memory, products, stencils, 
 from nbtensor.codegen.lengths import typical
 from nbtensor.codegen.phases import LONGEST_RUN
 from nbtensor.codegen.steps import Schedule
+from nbtensor.ir import UOp
 
 
 def choose(schedule: Schedule, *, is_open: bool) -> None:
@@ -16,6 +17,14 @@ def choose(schedule: Schedule, *, is_open: bool) -> None:
     longest_run = _choose(model, tasks.MOST_TYPICAL_TASKS)
     schedule.follow(str(model))
     loops.shorten_sums(schedule, longest_run)
+
+
+def threaded(border: Schedule) -> UOp:
+    """A border has so few elements that it gets only tasks."""
+    model = Schedule(typical(border.nest.body), border.target)
+    tasks.share_out(model, tasks.MOST_TASKS, tiled=False)
+    border.follow(str(model))
+    return border.nest.body
 
 
 def _choose(schedule: Schedule, most_tasks: int) -> int:
