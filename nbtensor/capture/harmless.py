@@ -33,7 +33,8 @@ FEW = 16  # larger containers are not searched
 ABSENT = object()
 
 _VIEWS: tuple[Iterable[Any], ...] = ({}.keys(), {}.values(), {}.items())
-STEADY_ITERABLES = CONTAINERS | {range, str, *map(type, _VIEWS)}
+_NUMPYS_TUPLES = frozenset(type(each(np.eye(1))) for each in (np.linalg.slogdet, np.linalg.eigh))
+STEADY_ITERABLES = CONTAINERS | _NUMPYS_TUPLES | {range, str, *map(type, _VIEWS)}
 _EMPTY: tuple[Iterable[Any], ...] = ([], reversed([]), (), range(0), "", *_VIEWS)
 STEADY_ITERATORS = frozenset(type(iter(each)) for each in _EMPTY)
 
@@ -101,6 +102,8 @@ def can_operate(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool
     first = operands[0]
     if issubclass(type(first), Deferring):
         return all(issubclass(type(each), Deferring) or type(each) is np.ndarray or is_inert(each) for each in operands)
+    if type(first) in _NUMPYS_TUPLES and function is operator.getitem:
+        return is_inert(operands[1])
     if type(first) in CONTAINERS:
         if function is operator.getitem:
             return is_inert(operands[1])

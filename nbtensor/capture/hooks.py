@@ -166,6 +166,10 @@ class Hooks:
         self.pending.flush()
         return array[()]
 
+    def on_host(self, function: Callable[..., Iterable[Any]], arrays: Iterable[Any]) -> list[Any]:
+        """The new arrays that a function gives, which rests on these filled ones alone and has no effect."""
+        return list(map(np.asarray, function(*arrays)))
+
     # Before code that the hooks cannot see into
 
     def flush(self) -> None:

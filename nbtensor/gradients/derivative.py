@@ -145,7 +145,7 @@ def _taping(hooks: Hooks, place: Place) -> Iterator[Tape]:
     hooks.pending.flush()
     recorder, strict = hooks.pending.recorder, hooks.pending.strict
     recorder.place = hooks.pending.site(place)
-    tape = hooks.pending.recorder = Tape(recorder)
+    tape = hooks.pending.recorder = Tape(recorder, hooks.on_host)
     hooks.pending.strict = True
     try:
         yield tape

@@ -24,7 +24,15 @@ from nbtensor.capture.places import Site
 from nbtensor.capture.recorder import Recorder, unbound
 from nbtensor.gradients.columns import Column
 from nbtensor.gradients.library import call_of
-from nbtensor.gradients.markers import marked, outcome, routines_behind, runnable, stored_both_ways, value_of_node
+from nbtensor.gradients.markers import (
+    Routine,
+    marked,
+    outcome,
+    routines_behind,
+    runnable,
+    stored_both_ways,
+    value_of_node,
+)
 from nbtensor.gradients.refusals import loses_gradient, lost_gradient
 from nbtensor.gradients.reverse import influenced
 from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
@@ -32,6 +40,8 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.table.ufuncs import OPERATORS
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import PART_TYPES, Value
+
+Order = tuple[int, ...] | None
 
 CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
 LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford
@@ -52,9 +62,10 @@ class Tape(Recorder):
 
     stand_in = Traced
 
-    def __init__(self, outer: Recorder) -> None:
+    def __init__(self, outer: Recorder, on_host: Callable[[Function, list[Array]], list[Array]]) -> None:
         super().__init__(outer.launch, outer.strict, outer.fall_back)
         self.outer: Recorder | None = outer
+        self._on_host = on_host
         self.memory, self.place, self.work = outer.memory, outer.place, outer.work
         self.nodes, self.defers_scalars = 1, True  # no nodes would mean that the graph can be dropped
         self.inputs: list[UOp] = []  # of the differentiations that are under way
@@ -90,6 +101,7 @@ class Tape(Recorder):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
         self.forget()
+        del self._on_host  # a stand-in that is kept must not keep the capture alive
         for kept in (self._copies, self._arrays, self.rules):
             kept.clear()
 
@@ -175,7 +187,8 @@ class Tape(Recorder):
             function, args = translate(*args)
         if (own := call_of(*unbound(function, args), {})) is None:
             return super().entry_of(function, args)
-        is_evident = not own.kwargs and set(map(id, own.args)) <= set(map(id, args))  # and not found inside an object
+        given = (item for arg in args for item in (arg, *(arg if type(arg) is tuple else ())))
+        is_evident = not own.kwargs and set(map(id, own.args)) <= set(map(id, given))  # and not found inside an object
         return own.entry if is_evident else None, own.args
 
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
@@ -282,22 +295,27 @@ class Tape(Recorder):
     def compute(self, value: Value) -> Array:
         return self._computed(value)[0].copy()
 
+    def holds(self, fault: Value) -> bool:
+        return bool(self._on_host(_something_if, self._computed(fault)))
+
     def contents(self, nodes: Sequence[UOp]) -> list[Array]:
         """Filled arrays, which must not be written to."""
+        return _transposed(*self._bases(nodes))
+
+    def _bases(self, nodes: Sequence[UOp]) -> tuple[list[Array], list[Order]]:
+        """A transpose of what has been computed is not computed again. It comes as that, with its order of axes."""
         bare = [node.src[0] if node.op is Ops.DETACH else node for node in nodes]
         bases = [node.src[0] if node.op is Ops.PERMUTE and node.src[0] in self._arrays else node for node in bare]
         self._computed(*(value_of_node(node) for node in bases if node not in self._arrays))
-        return [
-            self._arrays[base] if node is base else self._arrays[base].transpose(node.arg)
-            for node, base in zip(bare, bases, strict=True)
-        ]
+        orders = [None if node is base else node.arg for node, base in zip(bare, bases, strict=True)]
+        return [self._arrays[base] for base in bases], orders
 
     def run_routines(self, values: tuple[Value, ...]) -> None:
         for node in routines_behind(values):
             if node not in self._known:
                 routine, operands = node.arg.routine, node.src[1:]
-                results = routine.compute(*self.contents(operands), *routine.settings)
-                for number, array in enumerate(map(np.asarray, results)):
+                bases, orders = self._bases(operands)
+                for number, array in enumerate(self._on_host(partial(_results_of, routine, orders), bases)):
                     self._remember(value_of_node(outcome(routine, number, array.shape, array.dtype, operands)), array)
 
     @contextmanager
@@ -371,3 +389,16 @@ class Tape(Recorder):
 
     def _move(self, slot: int, array: Array) -> None:
         self.memory.move(slot, Span(array, address(array), layout_of(array.shape, array.strides, array.dtype)))
+
+
+def _transposed(arrays: Sequence[Array], orders: Sequence[Order]) -> list[Array]:
+    return [array if order is None else array.transpose(order) for array, order in zip(arrays, orders, strict=True)]
+
+
+def _results_of(routine: Routine, orders: Sequence[Order], *bases: Array) -> Sequence[Array]:
+    return routine.compute(*_transposed(bases, orders), *routine.settings)
+
+
+def _something_if(condition: Array) -> list[Array]:
+    """A call is repeated only while the host's results keep their form, so the answer is given as one."""
+    return [np.empty(0)] if condition else []

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from nbtensor import FallbackError, grad, hessian, value_and_grad
 from nbtensor.gradients.library.distributions import CONTINUOUS, DISCRETE, TAILS
+from nbtensor.gradients.tape import Tape
 from tests.gradients.differences import assert_holds_to_second_order
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -170,6 +171,24 @@ def test_columns_are_data_and_keep_pandas_meaning():
 def test_what_only_pandas_can_do_is_refused(function):
     with pytest.raises(FallbackError):
         grad(function)(1.0)
+
+
+def test_a_warm_gradient_is_replayed_and_still_checks_its_indices_and_its_matrix(monkeypatch):
+    def loss(p, groups):
+        covariance = X @ X.T + p[groups] * EYE
+        return np.linalg.slogdet(covariance)[1] + sl.cho_solve(sl.cho_factor(covariance), p) @ p
+
+    warm, groups = value_and_grad(loss), np.array([0, 2, 1])
+    for _ in range(3):
+        warm(X[0].copy(), groups)
+    wanted = value_and_grad(loss)(X[1], groups - 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Tape, "__init__", None)
+        np.testing.assert_equal(warm(X[1].copy(), groups - 1), wanted)
+    with pytest.raises(IndexError):
+        warm(X[0].copy(), groups + 1)
+    with pytest.raises(np.linalg.LinAlgError):
+        warm(X[0] - 9, groups)
 
 
 def test_a_hessian_passes_through_routines_row_by_row():

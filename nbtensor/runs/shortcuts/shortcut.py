@@ -1,4 +1,4 @@
-"""A call as a list of steps that can be taken again: launches, and the arithmetic on numbers between them.
+"""A call as a list of steps that can be taken again: launches, and the host's work between them.
 
 The steps work on a list of objects. It starts with those that the checks find, and each step appends what it makes.
 """
@@ -16,11 +16,12 @@ from nbtensor.runs.shortcuts.checks import Checks, UnrepeatableError
 __tracebackhide__ = True
 
 Getter = Callable[[list[Any]], Any]  # gives a value from the objects
+Forms = list[tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]]  # shapes, dtypes and strides
 
 
 class Launch(NamedTuple):
     batch: Batch  # without its arrays
-    fresh: Sequence[tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...]]]  # shapes, dtypes and strides
+    fresh: Forms
     buffers: Sequence[Getter]
     owners: Sequence[int]  # for each buffer, the position of the array that holds it
     variables: Sequence[tuple[int, Getter]]  # the slots of the scalars that change
@@ -46,10 +47,26 @@ class Arithmetic(NamedTuple):
             raise UnrepeatableError
 
 
+class OnHost(NamedTuple):
+    function: Callable[..., Any]
+    operands: Sequence[Getter]
+    results: Forms
+
+    def take(self, objects: list[Any], _: object) -> None:
+        results = list(map(np.asarray, quietly(self.function, [get(objects) for get in self.operands])))
+        if forms_of(results) != self.results:
+            raise UnrepeatableError
+        objects += results
+
+
+def forms_of(arrays: Sequence[Any]) -> Forms:
+    return [(array.shape, array.dtype, array.strides) for array in arrays]
+
+
 class Shortcut(NamedTuple):
     checks: Checks
     overlaps: Sequence[tuple[int, int]]  # pairs of arrays that must share no memory, because one is overwritten
-    steps: Sequence[Launch | Arithmetic]
+    steps: Sequence[Launch | Arithmetic | OnHost]
     result: Getter
 
     def fit(self, roots: tuple[Any, ...]) -> list[Any] | None:

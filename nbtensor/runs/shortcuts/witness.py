@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
@@ -24,7 +25,7 @@ from nbtensor.capture.places import Place
 from nbtensor.runs.shortcuts import safe
 from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError, finite_float
 from nbtensor.runs.shortcuts.shortcut import Shortcut, quietly
-from nbtensor.runs.shortcuts.writing import Calculation, Writer
+from nbtensor.runs.shortcuts.writing import Calculation, Event, HostCall, Writer
 
 __tracebackhide__ = True
 
@@ -44,7 +45,7 @@ class Witness(Hooks):
 
     def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
         """Gives the arguments and keywords to make the call with."""
-        self.events: list[Batch | Calculation] = []
+        self.events: list[Event] = []
         self.late: list[Any] = []
         self.bytes_held, given, recorder = 0, (args, kwargs), self.pending.recorder
         self.launch, recorder.launch = recorder.launch, self.watch_launch
@@ -86,7 +87,7 @@ class Witness(Hooks):
         self.note(batch)
         self.launch(batch)
 
-    def note(self, event: Batch | Calculation) -> None:
+    def note(self, event: Event) -> None:
         self.require(len(self.events) < MOST_EVENTS)
         if self.survey:
             self.events.append(event)
@@ -136,6 +137,12 @@ class Witness(Hooks):
         self.note(Calculation(_ONLY_ELEMENT, (array,), number))
         return number
 
+    def on_host(self, function: Callable[..., Iterable[Any]], arrays: Iterable[Any]) -> list[Any]:
+        results = super().on_host(function, arrays := tuple(arrays))
+        self.bytes_held += sum(result.nbytes for result in results)
+        self.note(HostCall(function, arrays, tuple(results)))
+        return results
+
     def record(
         self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action:
@@ -147,9 +154,11 @@ class Witness(Hooks):
         before, action = len(self.events), super().record(place, function, args, kwargs)
         if not self.survey or entry is None:
             return action
-        result, batches = action(), [event for event in self.events[before:] if type(event) is Batch]
+        result, events = action(), pairwise([*self.events[before:], None])
+        batches = [event for event, user in events if type(event) is Batch and type(user) is not HostCall]
         if not batches:
-            self.require(safe.tells_form(entry) or _is_arrays(result) or not holds_array(given))
+            is_several = isinstance(entry, Defined) and isinstance(result, tuple) and _is_array(result[0])
+            self.require(safe.tells_form(entry) or is_several or _is_arrays(result) or not holds_array(given))
         else:
             cells = [each.originals[slot] for each in batches for slot in each.fresh if not each.originals[slot].ndim]
             # A handler may go on to alter what the kernel gave.

@@ -16,7 +16,7 @@ from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.harmless import ATOMS
 from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError
-from nbtensor.runs.shortcuts.shortcut import Arithmetic, Getter, Launch, Shortcut
+from nbtensor.runs.shortcuts.shortcut import Arithmetic, Getter, Launch, OnHost, Shortcut, forms_of
 
 _LARGEST_FLOATS = (float(np.finfo(np.float16).max), float(np.finfo(np.float32).max), math.inf)
 
@@ -25,6 +25,15 @@ class Calculation(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Any, ...]
     result: Any
+
+
+class HostCall(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Array, ...]
+    results: tuple[Array, ...]
+
+
+Event = Batch | Calculation | HostCall
 
 
 class Writer:
@@ -38,10 +47,10 @@ class Writer:
         self.overwritten: set[int] = set()  # among the inputs
         self.containers: set[int] = set()  # the ids of those that the call made
 
-    def shortcut(self, events: Sequence[Batch | Calculation], result: Any) -> Shortcut:
+    def shortcut(self, events: Sequence[Event], result: Any) -> Shortcut:
         if any(np.may_share_memory(*pair) for pair in combinations(self.inputs.values(), 2)):
             raise UnrepeatableError
-        steps = [self.launch(event) if isinstance(event, Batch) else self.arithmetic(event) for event in events]
+        steps = list(map(self.step, events))
         overlaps = [(one, other) for one in self.overwritten for other in self.inputs if one != other]
         return Shortcut(self.survey.checks(), overlaps, steps, self.getter(result))
 
@@ -53,10 +62,18 @@ class Writer:
         self.positions[id(made)] = self.count
         self.count += 1
 
-    def arithmetic(self, event: Calculation) -> Arithmetic:
-        step = Arithmetic(event.function, [*map(self.getter, event.operands)], type(event.result))
-        self.add(event.result)
-        return step
+    def step(self, event: Event) -> Launch | Arithmetic | OnHost:
+        if isinstance(event, Batch):
+            return self.launch(event)
+        operands = [*map(self.getter, event.operands)]
+        if isinstance(event, Calculation):
+            self.add(event.result)
+            return Arithmetic(event.function, operands, type(event.result))
+        if self.overwritten:
+            raise UnrepeatableError
+        for result in event.results:
+            self.add(result)
+        return OnHost(event.function, operands, forms_of(event.results))
 
     def launch(self, batch: Batch) -> Launch:
         fresh = [batch.originals[slot] for slot in sorted(batch.fresh)]
@@ -70,8 +87,7 @@ class Writer:
             raise UnrepeatableError
         self.overwritten = stored & self.inputs.keys()
         variables = [(slot, self.variable(each)) for slot, each in enumerate(batch.numbers) if id(each) in self.late]
-        forms = [(array.shape, array.dtype, array.strides) for array in fresh]
-        return Launch(batch._replace(arrays=(), originals=(), numbers=()), forms, buffers, owners, variables)
+        return Launch(batch._replace(arrays=(), originals=(), numbers=()), forms_of(fresh), buffers, owners, variables)
 
     def buffer(self, span: Array) -> tuple[int, Getter]:
         """The position of the array that the span lies in, and how to get the span."""
