@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture import detached, finalisers, functions, harmless, sources
+from nbtensor.capture import detached, finalisers, functions, harmless, mapping, sources
 from nbtensor.capture.declined import TOO_SMALL, Declined
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.listener import Listener
@@ -101,6 +101,9 @@ class Hooks:
             if type(getattr(function, "__self__", None)) is list:
                 self.pending.settle()
             return self.plainly(function, *args, **kwargs)
+        is_mapping = (kind is np.vectorize or function is np.apply_along_axis) and not kwargs
+        if is_mapping and (loop := mapping.as_loop(function, args, self.is_users)):
+            return self.enter(place, loop[0], loop[1:], {})
         if kind is type and hasattr(function, "__del__"):
             self.is_wary |= finalisers.is_users(function.__del__)
         method = harmless.class_attribute(kind, "__call__")
