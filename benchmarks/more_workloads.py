@@ -16,7 +16,7 @@ def workload(make_args):
 
 
 @workload(lambda r: [r.random((2000, 2000), f32), r.random((5, 5), f32)])
-def convolution(image, weights):
+def image_filter(image, weights):
     return np.sum(sliding_window_view(image, (5, 5)) * weights, axis=(2, 3))
 
 
@@ -26,7 +26,7 @@ def moving_filter(signal, taps):
 
 
 @workload(lambda r: [r.standard_normal(1_000_000), np.linspace(-4, 4, 33)])
-def histogram(values, edges):
+def counts_between(values, edges):
     return np.sum((values[:, None] >= edges[:-1]) & (values[:, None] < edges[1:]), axis=0)
 
 

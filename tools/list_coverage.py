@@ -48,6 +48,7 @@ SECTIONS = {
     "Sets": "capture.calls.routines.sets",
     "Random arrays": "capture.calls.routines.draws",
     "Library calls": "capture.calls.routines.library",
+    "Mapping a function": "capture.mapping",
     "Memory maps": "capture.calls.mapped",
     "Views": "capture.calls.views",
     "SciPy": "table.scipy_special",

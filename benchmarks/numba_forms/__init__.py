@@ -2,6 +2,7 @@
 
 from benchmarks.numba_forms.models import *  # noqa: F403
 from benchmarks.numba_forms.pipelines import *  # noqa: F403
+from benchmarks.numba_forms.routines import *  # noqa: F403
 from benchmarks.numba_forms.scalar import *  # noqa: F403
 from benchmarks.numba_forms.slices import *  # noqa: F403
 from benchmarks.numba_forms.workloads import *  # noqa: F403

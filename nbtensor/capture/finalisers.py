@@ -33,7 +33,8 @@ def may_run(value: object) -> bool:
 
 def has_users(values: Iterable[object]) -> bool:
     """Whether one that the user wrote is in sight."""
-    return any(map(is_users, _behind(filterfalse(_is_bare, values))))
+    others = [*filterfalse(_is_bare, values)]
+    return bool(others) and any(map(is_users, _behind(others)))
 
 
 def held_only_by(values: list[object]) -> list[object]:
@@ -50,7 +51,9 @@ _FOR_EACH_VARIABLE = 3 if sys.version_info < (3, 13) else 2  # itself, the list,
 def _is_bare(value: object) -> bool:
     if type(value) is not np.ndarray:
         return type(value) in INERT
-    return value.base is None and not value.dtype.hasobject and not any(_callbacks(value))
+    if value.dtype.hasobject or (weakref.getweakrefcount(value) and any(_callbacks(value))):
+        return False
+    return value.base is None or (type(value.base) is np.ndarray and _is_bare(value.base))
 
 
 def _callbacks(value: object) -> Iterator[object]:

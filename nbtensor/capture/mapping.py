@@ -1,6 +1,7 @@
 """`np.vectorize` and `np.apply_along_axis` over the user's own functions, as plain loops.
 
-These are entered as if the user had written them, so their passes are recorded or compiled as any others are.
+These are entered as if the user had written them, so their passes are recorded or compiled as any others are. The
+arrays must hold real numbers and be of one shape; `apply_along_axis` takes a matrix. NumPy gets calls with keywords.
 """
 
 from __future__ import annotations
@@ -92,4 +93,4 @@ def _along_axis(function: Any, axis: int, matrix: Any) -> Any:
     else:  # a number that does not fit is cast as an array's element would be
         for i in range(1, len(rows)):
             out[i, ...] = np.asanyarray(function(rows[i]))
-    return out[...] if axis else np.moveaxis(out, 0, -1)
+    return np.moveaxis(out, 0, axis - 1)

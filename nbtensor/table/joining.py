@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from nbtensor.table.creation import offsets_from_diagonal
@@ -74,6 +74,21 @@ def roll(a: Value, shift: Any, axis: Any = None) -> Value:
         if seam := -total % length:
             a = joined([a.cut(along, seam, length), a.cut(along, 0, seam)], along)
     return a
+
+
+@defines(np.fft.fftshift)
+def fftshift(x: Value, axes: Any = None) -> Value:
+    return _half_rolled(x, axes, 1)
+
+
+@defines(np.fft.ifftshift)
+def ifftshift(x: Value, axes: Any = None) -> Value:
+    return _half_rolled(x, axes, -1)
+
+
+def _half_rolled(x: Value, axes: Any, sign: int) -> Value:
+    axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim, allow_duplicate=True)
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 
 def _repeated(a: Value, axis: int, times: int, *, is_tiled: bool) -> Value:

@@ -107,6 +107,7 @@ NUMPYS = """
     np.median(none); np.median(zeros); np.median(x, 1); np.median(mask); np.median(cube.T, 1); np.nanmedian(x * np.nan)
     np.nanmedian(np.where(cube > 0, np.nan, cube), 0); np.quantile(x, 2); np.quantile(x, 0.5, method="best")
     np.percentile(np.where(mask, np.inf, x), 90); np.unique(holed); np.unique(zeros); np.unique(mask); np.isin(x, [])
+    np.isin(np.array(3), k); np.isin(wide, wide[:99] + 0.0)
     np.linalg.inv(np.zeros((9000, 2, 2))); np.linalg.eigvals(cube[:, :9, :9]); np.fft.fft(x); np.fft.fft(grid, 0)
     np.searchsorted(x[:99], w); np.searchsorted(np.sort(holed), w); np.searchsorted(edges, x, "up")
     np.digitize(x, edges[::-1]); np.interp(x, w[:9], u[:9]); np.interp(x, edges, edges * np.inf); np.interp(x, edges, w)

@@ -94,6 +94,7 @@ CALLS = {
     "hstack vstack dstack column_stack": "F([a, b]); F((v, i[0]))",
     "append": "F(v, 3); F(a, b, 1)",
     "roll": "F(a, 3); F(b, (1, -2), (0, 1))",
+    "fftshift ifftshift": "F(z); F(b, 1); F(cube, (0, -1))",
     "tile repeat": "F(a, 2); F(v[:3], 3)",
     "pad": "F(a, 2); F(i, ((1, 0), (2, 3)), constant_values=7); F(b, 2, 'symmetric'); F(v, 3, 'wrap')",
     "tril triu diag": "F(a); F(v)",

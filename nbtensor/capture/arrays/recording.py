@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -45,7 +44,7 @@ class Recording:
     ) -> None:
         """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
         self.launch, self.strict, self.fall_back = launch, strict, fall_back
-        self.routines: Counter[tuple[Hashable, str, str]] = Counter()  # calls, by place, function and who did the work
+        self.routines: dict[tuple[Hashable, str, str], None] = {}  # each one's place, function, and what did the work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
@@ -237,7 +236,7 @@ class Recording:
         for selection in self.memory.selections.values():
             if (array := selection.array()) is not None:
                 picked(self.whole_of(selection), selection.mask, array)
-                self.routines[selection.place, "subscript", NATIVE] += 1
+                self.routines[selection.place, "subscript", NATIVE] = None
 
     def whole_of(self, selection: Selection) -> Array:
         """An array that is right where the mask holds. A fault elsewhere must not reach it."""

@@ -25,7 +25,7 @@ LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a co
 class MatrixProduct(Defined):
     def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if recording.may_use_blas and not recording.defers_scalars and _suits_blas(recording, *args[:2]):
-            recording.routines[recording.place, self.function.__name__, "BLAS"] += 1
+            recording.routines[recording.place, self.function.__name__, "BLAS"] = None
             raise UnsupportedError("BLAS is faster at it", False)
         return super().run(recording, args, kwargs)
 

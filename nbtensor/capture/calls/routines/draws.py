@@ -92,6 +92,8 @@ def choice(recording: Recording, generator: Generator, a: Any, size: Any, replac
     items = None if type(a) in INTEGERS else filled(recording, a)
     if replace is not True or (items is not None and items.ndim != 1):
         raise NumpysTurnError
+    if p is None and recording.sizes.is_applied and _elements(size) < 2 * FEWEST_FOR_A_THREAD:
+        raise NumpysTurnError
     p = None if p is None else filled(recording, p, "f")
     if p is not None and p.size > _elements(size):
         raise NumpysTurnError

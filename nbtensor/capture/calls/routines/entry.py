@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.memory import Array, owner_of
 from nbtensor.capture.arrays.recording import Recording
@@ -17,7 +18,7 @@ from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import ENTRIES, Entry, Handler
 from nbtensor.capture.calls.pandas_columns import without_labels
 from nbtensor.capture.declined import UnfilledError
-from nbtensor.routines import NATIVE, NUMPYS
+from nbtensor.routines import NATIVE, NUMPYS, THREADS
 from nbtensor.table.definition import Decorated, Definition, Function
 from nbtensor.table.unsupported import UnsupportedError, attempt
 
@@ -79,15 +80,15 @@ class Routine(Handler):
             recording.sizes.left += 1
             raise TooSmallError
         try:
-            if recording.sizes.is_applied and size < self.fewest:
+            if recording.sizes.is_applied and (size < self.fewest or (self.how is THREADS and thread_limit() == 1)):
                 raise NumpysTurnError
             require_deferrable()
             result = super().run(recording, args, kwargs)
         except (NumpysTurnError, FloatingPointError):  # NumPy will warn of the fault, from the user's line
-            recording.routines[recording.place, self.name, NUMPYS] += 1
+            recording.routines[recording.place, self.name, NUMPYS] = None
             raise UnsupportedError("NumPy's own routine does it", False) from None
         recording.work += WORK * size
-        recording.routines[recording.place, self.name, self.how] += 1
+        recording.routines[recording.place, self.name, self.how] = None
         return result
 
 

@@ -52,7 +52,7 @@ def bincount(recording: Recording, x: Any, /, weights: Any = None, minlength: An
     return tally(places, max(highest + 1, int(minlength)), weights)
 
 
-@routine(np.histogram, limits="bins chosen by a named rule", fewest=1 << 14, unlabels=True)
+@routine(np.histogram, limits="bins chosen by a named rule", fewest=1 << 17, unlabels=True)
 def histogram(
     recording: Recording, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array]:

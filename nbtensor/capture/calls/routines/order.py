@@ -32,7 +32,7 @@ from nbtensor.table.unsupported import attempt
 def sort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
     if a.ndim > 1:
-        return along(partial(np.sort, axis=axis, stable=is_stable), a, axis)
+        return along(partial(_sorted, axis=axis, stable=is_stable), a, axis, takes_out=True)
     out: Array = a.copy()
     _sort_vector(out)
     return out
@@ -98,6 +98,13 @@ def _sortable(recording: Recording, a: Any, axis: Any, kind: Any, stable: Any) -
     if not is_usual or type(axis) not in INTEGERS or (a.ndim > 1 and not a.flags.c_contiguous):
         raise NumpysTurnError
     return a, attempt(normalize_axis_index, axis, a.ndim), bool(stable) or kind in ("stable", "mergesort")
+
+
+def _sorted(part: Array, out: Array | None = None, **options: Any) -> Array:
+    out = np.empty_like(part) if out is None else out
+    out[...] = part
+    out.sort(**options)
+    return out
 
 
 def _sort_vector(vector: Array) -> None:

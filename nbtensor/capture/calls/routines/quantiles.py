@@ -21,6 +21,8 @@ from nbtensor.routines.picking import picked
 from nbtensor.routines.ranks import ranked
 from nbtensor.table.unsupported import attempt
 
+MOST_QUANTILES = 1024
+
 Pick = Callable[[Sequence[int]], Array]  # gives the rows of those ranks
 Summary = Callable[[Pick, int, tuple[int, ...], np.dtype[Any]], Any]  # of rows of a shape, and so many of them
 
@@ -122,7 +124,7 @@ def _enter_quantiles(function: Any, plain: Any) -> None:
         recording: Recording, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
     ) -> Any:
         require_plain(method, filled(recording, q).ndim)
-        if np.ndim(q) > 1:
+        if np.ndim(q) > 1 or np.size(q) > MOST_QUANTILES:
             raise NumpysTurnError
         quietly(plain, np.ones(2), q, method=method)
         return _summarised(recording, partial(_quantiles, plain, q, method), function is not plain, a, axis, keepdims)

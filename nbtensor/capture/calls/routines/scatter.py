@@ -80,6 +80,8 @@ def put(recording: Recording, a: Any, ind: Any, v: Any, mode: Any = "raise") -> 
 
 @routine(np.put_along_axis, size=_indices)
 def put_along_axis(recording: Recording, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if _is_one_filled(recording, indices) and arr.ndim == 1:
+        raise NumpysTurnError
     if type(axis) not in INTEGERS or real(indices, "iu").ndim != arr.ndim:
         raise NumpysTurnError
     key = list(np.indices(arr.shape, sparse=True))

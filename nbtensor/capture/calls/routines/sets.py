@@ -48,7 +48,7 @@ def isin(
     require_plain(assume_unique, invert)
     element, members = real(element, "iuf"), filled(recording, test_elements, "iuf").ravel()
     common = np.result_type(element, members)
-    if assume_unique or (common.kind == "f" and "f" not in (element.dtype.kind, members.dtype.kind)):
+    if assume_unique or not element.ndim or (common.kind == "f" and element.dtype.kind != "f"):
         raise NumpysTurnError
     # The lengths are powers of two, so that other members seldom need another kernel.
     if common.kind == "i" and (ends := extremes(members))[1] - ends[0] < min(LONGEST_TABLE, 8 * element.size):

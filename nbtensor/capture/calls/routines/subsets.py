@@ -39,7 +39,7 @@ def getitem(recording: Recording, array: Any, mask: Any) -> Array:
     return picked(array, mask)
 
 
-@routine(np.compress)
+@routine(np.compress, fewest=1 << 18)
 def compress(recording: Recording, condition: Any, a: Any, axis: Any = None, **options: Any) -> Array:
     require_plain(axis)
     mask, a = _truths(recording, condition), filled(recording, a)
@@ -48,7 +48,7 @@ def compress(recording: Recording, condition: Any, a: Any, axis: Any = None, **o
     return getitem(recording, a.ravel() if axis is None else a, mask)
 
 
-@routine(np.extract)
+@routine(np.extract, fewest=1 << 18)
 def extract(recording: Recording, condition: Any, arr: Any) -> Array:
     return getitem(recording, filled(recording, arr).ravel(), _truths(recording, condition).ravel())
 
@@ -64,7 +64,7 @@ def nonzero(recording: Recording, a: Any, /) -> tuple[Array, ...]:
     return tuple(coordinates(_truths(recording, a)).T)
 
 
-@routine(np.argwhere)
+@routine(np.argwhere, fewest=1 << 18)
 def argwhere(recording: Recording, a: Any) -> Array:
     return coordinates(_truths(recording, a), by_axis=True).T
 
