@@ -13,13 +13,11 @@ _FOR_CODE = {
     r"\b(\w+) *= *np\.(append|concatenate|[vh]stack)\(\W*\1\b": "Collect the pieces in a list, and join them once.",
     r"\bnp\.(arg)?sort\(.*\)\[:\w+\]": "`np.partition` and `np.argpartition` find the first few without a whole sort.",
     r"\binv\(.*\) *@": "`np.linalg.solve` is quicker than multiplying by an inverse, and more accurate.",
-    r"\bnp\.(add|subtract)\.at\(": "`np.bincount` with `weights` adds up by index in one pass.",
     r"(?<![\w.])(sum|min|max|any|all)\(\w+\)": "On an array, use NumPy's method: Python's function takes each element.",
 }
 _FOR_REASONS = {
-    r"is a (memmap|matrix|recarray), not a plain array": "`np.asarray` gives a view of it that compiles.",
+    r"is a (memmap|matrix|recarray),": "`np.asarray` gives a view of it that compiles.",
     r"is a MaskedArray": "Keep `.data` and `.mask` as two plain arrays, and use `np.where` or `where=`.",
-    r"what a mask selects": "`np.where(mask, x, 0)` and `where=mask` keep the shape, and fuse.",
     r"of pandas|pandas has rules|a column of": "Take the columns with `.to_numpy()`, and compute on those.",
     r"np\.errstate": 'Under `np.errstate(all="warn")` or `"ignore"` the work compiles.',
     r"converting a long list": "Make the array once, in an earlier cell.",

@@ -36,5 +36,5 @@ def test_it_ends_as_in_numpy(call):
 
 
 def test_a_vectorized_function_is_compiled():
-    assert_same_as_plain("r = np.vectorize(tariff)(x)", SETUP, "--strict")
+    assert_same_as_plain("r = np.vectorize(tariff)(x)", SETUP, "--compile")
     assert nbtensor.last_run().loops

@@ -53,7 +53,7 @@ def test_the_obstacle_is_the_costliest_line_that_did_not_compile():
         ("out = np.append(a, y)", "", None),
         ("total = sum(x)", "", "NumPy's method"),
         ("total = np.sum(x)", "", None),
-        ("y = m * 2", "an operand is a memmap, not a plain array", "np.asarray"),
+        ("y = m * 2", "an operand is a matrix, not a plain array", "np.asarray"),
     ],
 )
 def test_advice_is_given_only_where_it_fits(code, reason, word):

@@ -20,7 +20,7 @@ from nbtensor.capture.calls.routines.entry import Routine
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.table.unsupported import UnsupportedError, attempt
 
-_MAPPED_AGAIN = "its result would be an np.memmap with no file"
+_MAPPED_AGAIN = "an operand is a memmap, and so would the result be"
 
 
 def run_on_mapped(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
