@@ -7,6 +7,7 @@ its own, so a pass whose check fails is simply dropped. Python then does that pa
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +33,8 @@ from nbtensor.runs.repeats.tracing import Traced, traced
 MOST_TRACES = 5  # of one loop
 MOST_FAILURES = 2
 SHORT_RUN = 3  # passes
+FEW_PASSES, UNCOUNTED_PASSES = 128, 16  # the second is a guess, as for `enumerate` or `zip`
+ELEMENTS_FOR_A_PASS = 8192  # a loop with so many for each of its passes loses little to recording
 PATIENCE = 3  # short runs in a row, before the pass is traced anew
 LONGEST_RUN = 1 << 14  # passes; then the variables are read again, as another thread may have set one
 
@@ -57,6 +60,9 @@ class Repeats:
         found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node))
         size = max([0, *(each.size for each in found if type(each) is np.ndarray)])
         if (offer.loop, size) not in self.loops and size <= SMALL and offer.work <= 2 * SMALL:
+            return None
+        left = length_hint(offer.items) or (math.inf if isinstance(offer.loop.node, ast.While) else UNCOUNTED_PASSES)
+        if left <= min(size / ELEMENTS_FOR_A_PASS, FEW_PASSES):  # recorded, they fuse, as the taps of a filter do
             return None
         loop = self.loops.setdefault((offer.loop, size), _Loop())
         if loop.failures >= MOST_FAILURES or filter_action() == "always" or not is_deferrable():
