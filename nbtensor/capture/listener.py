@@ -16,7 +16,7 @@ class Listener(Protocol):
     def fall_back(self, site: Site, reason: str) -> None: ...
 
     def fail(self, error: Exception) -> None:
-        """Takes note of a fault in nbtensor itself."""
+        """Takes note of a bug in nbtensor itself."""
 
     def strictly(self, call: Callable[[], Any]) -> Any:
         """Makes a call during which a fallback is an error."""

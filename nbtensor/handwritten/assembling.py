@@ -21,7 +21,7 @@ from nbtensor.ir.rewrite import rebuild
 from nbtensor.schedule.indexing import Index, offset_of
 
 TRUE = UOp.const(True, dtypes.bool_)
-NO_FAULT = UOp.const(0, dtypes.uint16)
+NO_OVERRUN = UOp.const(0, dtypes.uint16)
 MOST_BOXES = 256  # of one output, that are compared with one another
 
 _NOTHING = UOp(Ops.GROUP)
@@ -43,8 +43,8 @@ def both(first: UOp, second: UOp) -> UOp:
 
 
 def worse(first: UOp, second: UOp) -> UOp:
-    """Of two faults, the one that comes first in the program."""
-    return second if first is NO_FAULT else first if second is NO_FAULT else first.maximum(second)
+    """Of two overruns, the one that comes first in the program."""
+    return second if first is NO_OVERRUN else first if second is NO_OVERRUN else first.maximum(second)
 
 
 class Checks:
@@ -54,16 +54,16 @@ class Checks:
         self.messages: list[str] = []
 
     def access(self, what: str, index: Index, shape: Shape, known: Knowledge) -> tuple[Index, UOp, UOp]:
-        """The indices, whether they are all in range, and the fault if they are not."""
+        """The indices, whether they are all in range, and the overrun if they are not."""
         axes = [known.checked(integer, length) for integer, length in zip(index, shape, strict=True)]
-        is_valid, fault = TRUE, NO_FAULT
+        is_valid, overrun = TRUE, NO_OVERRUN
         for axis, (_, tests) in enumerate(axes):
             if tests:
-                code = NO_FAULT.like(max(NO_FAULT.dtype.limits[1] - len(self.messages), 1))
+                code = NO_OVERRUN.like(max(NO_OVERRUN.dtype.limits[1] - len(self.messages), 1))
                 self.messages.append(f"an index is out of range for axis {axis}, of length {shape[axis]}, {what}")
                 holds = reduce(both, tests)
-                is_valid, fault = both(is_valid, holds), worse(fault, holds.where(0, code))
-        return tuple(axis.at for axis in axes), is_valid, fault
+                is_valid, overrun = both(is_valid, holds), worse(overrun, holds.where(0, code))
+        return tuple(axis.at for axis in axes), is_valid, overrun
 
 
 def assemble(
@@ -71,16 +71,16 @@ def assemble(
     position: Index,
     outputs: Sequence[Output],
     effects: Sequence[UOp],
-    fault: UOp = NO_FAULT,
+    overrun: UOp = NO_OVERRUN,
     checks: Sequence[str] = (),
 ) -> Handwritten:
     """`position` has a counter for each axis of the workers' grid, or zero for an axis of length one."""
     workers = tuple(at for at in position if at.op is Ops.RANGE)
-    if fault is not NO_FAULT:
+    if overrun is not NO_OVERRUN:
         grid = tuple(int(at.highest) + 1 for at in position)
         effects, outputs = (
-            [*effects, store(len(outputs), position, fault, TRUE, ())],
-            [*outputs, Output(grid, fault.dtype)],
+            [*effects, store(len(outputs), position, overrun, TRUE, ())],
+            [*outputs, Output(grid, overrun.dtype)],
         )
     root = UOp.sink(*effects)
     stores = _Stores(root, workers, outputs)
@@ -92,7 +92,7 @@ def assemble(
         output._replace(is_covered=not stores.left_out(number), placement=placement)
         for number, (output, placement) in enumerate(zip(outputs, placements, strict=True))
     )
-    return Handwritten(name, workers, root.src, finished, tuple(checks) if fault is not NO_FAULT else ())
+    return Handwritten(name, workers, root.src, finished, tuple(checks) if overrun is not NO_OVERRUN else ())
 
 
 class _Place(NamedTuple):

@@ -23,11 +23,11 @@ _value = lru_cache(256)(Value)  # a flush remembers its graph by the identity of
 
 
 class Calls:
-    """The calls that make up one piece of work, with the faults that are still to be looked at."""
+    """The calls that make up one piece of work, with the overruns that are still to be looked at."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.faults: list[UOp] = []
+        self.overruns: list[UOp] = []
 
     def inputs(self, arrays: Sequence[Array]) -> list[UOp]:
         """All of them at once, because a flush for one would spoil the nodes of those before it."""
@@ -41,13 +41,13 @@ class Calls:
         outputs = siblings(UOp(Ops.CUSTOM_KERNEL, kernel.outputs[0].dtype, inputs, Custom(kernel, 0, gradient)))
         self.recorder.work += sum(output.size for output in outputs)
         if kernel.checks:
-            self.faults.append(outputs.pop())
+            self.overruns.append(outputs.pop())
         return outputs
 
     def check(self) -> None:
         """Runs only what the checks need, and leaves the rest pending."""
-        for fault in self.faults:
-            _raise_any(fault, self.recorder.compute(_value(fault)))
+        for overrun in self.overruns:
+            _raise_any(overrun, self.recorder.compute(_value(overrun)))
 
     def arrays_of(self, nodes: Sequence[UOp]) -> list[Array]:
         """They are left pending, unless there are checks: those cannot wait, and are best made in the same pass."""
@@ -55,17 +55,17 @@ class Calls:
         arrays = [recorder.array_of(_value(node)) for node in nodes]
         if recorder.defers_scalars:
             self.check()
-        elif self.faults:
-            found = [recorder.array_of(_value(fault)) for fault in self.faults]
+        elif self.overruns:
+            found = [recorder.array_of(_value(overrun)) for overrun in self.overruns]
             recorder.flush()
-            for fault, codes in zip(self.faults, found, strict=True):
-                _raise_any(fault, codes)
+            for overrun, codes in zip(self.overruns, found, strict=True):
+                _raise_any(overrun, codes)
         return arrays
 
 
-def _raise_any(fault: UOp, codes: Array) -> None:
+def _raise_any(overrun: UOp, codes: Array) -> None:
     if code := int(codes.max()):
-        kernel: Handwritten = fault.arg.kernel
+        kernel: Handwritten = overrun.arg.kernel
         worker = [int(at) for at in np.unravel_index(codes.argmax(), codes.shape)]
         message = kernel.checks[np.iinfo(codes.dtype).max - code]
         raise IndexError(f"{kernel.name}: {message}" + f", for the worker at {worker}" * bool(worker))

@@ -11,13 +11,13 @@ from string import Formatter
 from typing import NamedTuple
 
 from nbtensor.codegen.nest import CLOSERS, ungrouped
-from nbtensor.handwritten.assembling import NO_FAULT, TRUE, Checks, assemble, both, store, worse
+from nbtensor.handwritten.assembling import NO_OVERRUN, TRUE, Checks, assemble, both, store, worse
 from nbtensor.handwritten.bounds import LARGEST, Knowledge
 from nbtensor.ir import Axis, AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.args import Shape
 from nbtensor.ir.handwritten import Handwritten, Output
-from nbtensor.ir.own_graphs import ARITHMETIC, value_faults
-from nbtensor.ir.verify import Stage, VerificationError, faults_of, misplacement
+from nbtensor.ir.own_graphs import ARITHMETIC, value_complaints
+from nbtensor.ir.verify import Stage, VerificationError, complaints_about, misplacement
 
 _TEXT = (Ops.CUSTOM, Ops.CUSTOMI)
 _EFFECTS = (Ops.STORE, Ops.END, Ops.GROUP, Ops.CUSTOM)
@@ -50,8 +50,8 @@ def from_uops(name: str, body: UOp, tensors: tuple[UOp, ...]) -> Handwritten:
     effects = [effect for root in (body.src if body.op is Ops.SINK else [body]) for effect in ungrouped(root)]
     root = UOp(Ops.GROUP, src=effects)
     for node in root.toposort():
-        for fault in _faults(node, tensors):
-            raise VerificationError(f"{name}: {node!r} {fault}")
+        for complaint in _complaints(node, tensors):
+            raise VerificationError(f"{name}: {node!r} {complaint}")
     if root.ranges:
         left = ", ".join(sorted(counter.arg.name for counter in root.ranges))
         raise VerificationError(f"{name} leaves loops open: {left}; close each with `end` or `reduce`")
@@ -62,20 +62,20 @@ def from_uops(name: str, body: UOp, tensors: tuple[UOp, ...]) -> Handwritten:
     position = tuple(translation.counters[worker] for worker in workers)
     outputs = [Output(each.arg.shape, each.pointer.element) for each in tensors if each.arg.role == "output"]
     done = [translation.new[effect] for effect in effects]
-    return assemble(name, position, outputs, done, translation.fault, translation.checks.messages)
+    return assemble(name, position, outputs, done, translation.overrun, translation.checks.messages)
 
 
-def _faults(node: UOp, tensors: tuple[UOp, ...]) -> Iterator[str]:
+def _complaints(node: UOp, tensors: tuple[UOp, ...]) -> Iterator[str]:
     op, src = node.op, node.src
     if op not in _ALLOWED:
         yield misplacement(node, "is not something that a kernel of raw UOps can hold")
-    yield from value_faults(node)
+    yield from value_complaints(node)
     if op is Ops.INDEX:
-        yield from _address_faults(node)
+        yield from _address_complaints(node)
         return
     if op is Ops.STORE and not all(map(_is_value, src[1:])):
         yield "needs a value to store; `load` gives the one at an address"
-    yield from faults_of(node, Stage.KERNEL)
+    yield from complaints_about(node, Stage.KERNEL)
     if op is Ops.DEFINE_GLOBAL and node not in tensors:
         yield "is not a tensor of this call"
     if op in (Ops.LOAD, Ops.STORE) and src[0].src[0].arg.role != ("input" if op is Ops.LOAD else "output"):
@@ -91,7 +91,7 @@ def _faults(node: UOp, tensors: tuple[UOp, ...]) -> Iterator[str]:
     if op in (Ops.REDUCE, Ops.SCAN) and (node.dtype is not src[0].dtype or node.dtype is dtypes.float16):
         yield "needs a value of its own type, which cannot be float16"
     if op in _TEXT:
-        yield from _text_faults(node)
+        yield from _text_complaints(node)
 
 
 def _is_effect(node: UOp) -> bool:
@@ -102,7 +102,7 @@ def _is_value(node: UOp) -> bool:
     return node.dtype.kind in "biuf"
 
 
-def _address_faults(address: UOp) -> Iterator[str]:
+def _address_complaints(address: UOp) -> Iterator[str]:
     if not address.src or address.src[0].op is not Ops.DEFINE_GLOBAL or address.dtype != address.src[0].dtype:
         yield "needs one of the kernel's tensors as its first source; write x[i, j]"
     shape, (at, _) = address.src[0].arg.shape, _parts_of(address.src)
@@ -110,7 +110,7 @@ def _address_faults(address: UOp) -> Iterator[str]:
         yield f"needs an integer for each axis of the shape {shape}, and then perhaps a bool as its gate"
 
 
-def _text_faults(node: UOp) -> Iterator[str]:
+def _text_complaints(node: UOp) -> Iterator[str]:
     if not all(map(_is_value, node.src)):
         yield "needs values as its sources"
     try:
@@ -147,7 +147,7 @@ class _Translation:
         self.new: dict[UOp, UOp] = {}
         self.counters: dict[UOp, UOp] = {}  # outer before inner; a loop of one pass has zero
         self.accesses: dict[UOp, tuple[tuple[UOp, ...], UOp, UOp]] = {}  # the indices, the gate and the checks
-        self.checks, self.fault = Checks(), NO_FAULT
+        self.checks, self.overrun = Checks(), NO_OVERRUN
 
     def add(self, node: UOp) -> None:
         src = tuple(self.new[source] for source in node.src)
@@ -191,8 +191,8 @@ class _Translation:
         running = (self.new[loop] < self.new[loop.src[0]] for loop in self.counters if loop in address.ranges)
         known = Knowledge().assuming(reduce(both, running, gate))
         verb = "reading" if tensor.role == "input" else "writing"
-        at, is_valid, fault = self.checks.access(f"in {verb} {tensor}", index, tensor.shape, known)
+        at, is_valid, overrun = self.checks.access(f"in {verb} {tensor}", index, tensor.shape, known)
         self.accesses[address] = at, gate, is_valid
-        if fault is not NO_FAULT:
-            fault = fault if gate is TRUE else gate.where(fault, 0)
-            self.fault = worse(self.fault, fault.reduce(Ops.MAX, *self._own_loops(address)))
+        if overrun is not NO_OVERRUN:
+            overrun = overrun if gate is TRUE else gate.where(overrun, 0)
+            self.overrun = worse(self.overrun, overrun.reduce(Ops.MAX, *self._own_loops(address)))

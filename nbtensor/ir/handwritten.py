@@ -35,7 +35,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Handwritten:
-    """If it has checks, its last output holds each worker's first fault: zero, or 65535 less its number."""
+    """If it has checks, its last output holds each worker's first overrun: zero, or 65535 less its number."""
 
     name: str
     workers: tuple[UOp, ...]  # counters, whose passes are independent

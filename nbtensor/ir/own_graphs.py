@@ -22,7 +22,7 @@ _FUNCTIONS = {
 }
 
 
-def value_faults(node: UOp) -> Iterator[str]:
+def value_complaints(node: UOp) -> Iterator[str]:
     """What the verifier would let through, because the compiler itself never writes it."""
     if node.tag is not None and not (node.op is Ops.REDUCE_AXIS and isinstance(node.tag, InOrder)):
         yield "has a tag, which only the compiler may set"

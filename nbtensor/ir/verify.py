@@ -69,26 +69,26 @@ def checked(graph: UOp, stage: Stage) -> UOp:
 def verify(graph: UOp, stage: Stage) -> None:
     """Raises VerificationError, naming the first node that is wrong and why."""
     for node in graph.toposort():
-        for fault in faults_of(node, stage):
-            raise VerificationError(f"{node!r} {fault} (in the {stage.name.lower()} stage)")
+        for complaint in complaints_about(node, stage):
+            raise VerificationError(f"{node!r} {complaint} (in the {stage.name.lower()} stage)")
 
 
-def faults_of(node: UOp, stage: Stage) -> Iterator[str]:
+def complaints_about(node: UOp, stage: Stage) -> Iterator[str]:
     if node.op not in stage.value:
         yield misplacement(node, "is not allowed here")
     if len(node.src) != _ARITY.get(node.op, len(node.src)):
         yield f"needs {_ARITY[node.op]} sources, not {len(node.src)}"
     if node.op in POINTWISE:
-        yield from _arithmetic_faults(node)
+        yield from _arithmetic_complaints(node)
     elif stage is Stage.TENSOR:
-        yield from _tensor_faults(node)
+        yield from _tensor_complaints(node)
     elif stage is Stage.PLAN:
-        yield from _call_faults(node)
+        yield from _call_complaints(node)
     else:
-        yield from _kernel_faults(node)
+        yield from _kernel_complaints(node)
 
 
-def _arithmetic_faults(node: UOp) -> Iterator[str]:
+def _arithmetic_complaints(node: UOp) -> Iterator[str]:
     op, operands = node.op, node.src
     if any(source.shape not in ((), node.shape) for source in operands):
         yield "has sources of different shapes"
@@ -111,7 +111,7 @@ def _arithmetic_faults(node: UOp) -> Iterator[str]:
         yield f"is not defined for {wanted}"
 
 
-def _tensor_faults(node: UOp) -> Iterator[str]:
+def _tensor_complaints(node: UOp) -> Iterator[str]:
     source = node.src[0] if node.src else node
     if node.tag is not None and node.op is not Ops.REDUCE_AXIS:
         yield "still has a tag"
@@ -146,7 +146,7 @@ def _tensor_faults(node: UOp) -> Iterator[str]:
             yield "folds only with ADD, MUL or MAX"
 
 
-def _call_faults(node: UOp) -> Iterator[str]:
+def _call_complaints(node: UOp) -> Iterator[str]:
     if (
         node.op is Ops.BUFFER_VIEW
         and sum(node.arg) * node.dtype.itemsize > node.src[0].size * node.src[0].dtype.itemsize
@@ -164,7 +164,7 @@ def _call_faults(node: UOp) -> Iterator[str]:
                 yield "reads a temporary that no kernel has written"
 
 
-def _kernel_faults(node: UOp) -> Iterator[str]:
+def _kernel_complaints(node: UOp) -> Iterator[str]:
     src = node.src
     match node.op:
         case Ops.SINK if node.ranges:
@@ -186,10 +186,10 @@ def _kernel_faults(node: UOp) -> Iterator[str]:
         case Ops.REDUCE | Ops.SCAN if not Group.is_reduce(node.arg):
             yield "folds only with ADD, MUL or MAX"
         case Ops.LINEAR:
-            yield from _order_faults(src)
+            yield from _order_complaints(src)
 
 
-def _order_faults(instructions: tuple[UOp, ...]) -> Iterator[str]:
+def _order_complaints(instructions: tuple[UOp, ...]) -> Iterator[str]:
     scopes: list[set[UOp]] = [set()]
     for node in instructions:
         if node.op in (Ops.END, Ops.ENDIF):

@@ -282,7 +282,7 @@ class Takeover:
             history.obstacle = history.loop.place.line, str(error)
             return []
         except Exception as error:
-            history.obstacle = history.loop.place.line, "a fault in nbtensor"
+            history.obstacle = history.loop.place.line, "a bug in nbtensor"
             self.compiler.pending.recorder.place = self.site
             self.compiler.listener.fail(error)
             return []

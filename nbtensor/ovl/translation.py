@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from itertools import count
 
-from nbtensor.handwritten.assembling import NO_FAULT, TRUE, Checks, assemble, both, store, worse
+from nbtensor.handwritten.assembling import NO_OVERRUN, TRUE, Checks, assemble, both, store, worse
 from nbtensor.handwritten.bounds import Knowledge
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.args import row_major_strides
@@ -27,18 +27,18 @@ from nbtensor.schedule.indexing import Index, offset_of
 
 FEW_PASSES = 8  # a loop this short is not worth skipping or leaving early
 
-_FAULT = Storage("variable", -1, (), NO_FAULT.dtype)
+_OVERRUN = Storage("variable", -1, (), NO_OVERRUN.dtype)
 
 
 @lru_cache(256)
 def translate(traced: Traced) -> Handwritten:
     position = tuple(UOp.range(f"worker{axis}", n) if n > 1 else UOp.const(0) for axis, n in enumerate(traced.grid))
     translation = _Translation(traced, position)
-    context = _Context(Knowledge(), {_FAULT: NO_FAULT})
+    context = _Context(Knowledge(), {_OVERRUN: NO_OVERRUN})
     translation.run(traced.body, context)
     outputs = [Output(memory.shape, memory.dtype) for memory in traced.outputs]
     effects = [effect for effect in context.stretch.effects if effect in translation.write_outputs]
-    kernel = assemble(traced.name, position, outputs, effects, context.variables[_FAULT], translation.checks.messages)
+    kernel = assemble(traced.name, position, outputs, effects, context.variables[_OVERRUN], translation.checks.messages)
     for what, loops, at, gate, value in translation.output_stores if kernel.scatters else ():
         refuse_race(f"{traced.name}, in writing {what}", position, loops, at, gate, value)
     return kernel
@@ -70,13 +70,13 @@ class _Context:
         return replace(
             self,
             known=self.known.assuming(condition, holds),
-            variables=self.variables | {_FAULT: NO_FAULT},
+            variables=self.variables | {_OVERRUN: NO_OVERRUN},
             mask=both(self.mask, test),
             outermost=test if self.outermost is TRUE else self.outermost,
         )
 
-    def note(self, fault: UOp) -> None:
-        self.variables[_FAULT] = worse(self.variables[_FAULT], fault)
+    def note(self, overrun: UOp) -> None:
+        self.variables[_OVERRUN] = worse(self.variables[_OVERRUN], overrun)
 
 
 class _Translation:
@@ -119,7 +119,7 @@ class _Translation:
     def _register(self, memory: Storage, loops: Index) -> UOp:
         """Its sources say whose it is: there is one for each worker, and for each pass of the loops around it."""
         pointer = dtypes.pointer(memory.dtype, math.prod(memory.shape), Space.REG)
-        name = "fault" if memory is _FAULT else self.names.get(memory, memory.role)
+        name = "overrun" if memory is _OVERRUN else self.names.get(memory, memory.role)
         return UOp(Ops.DEFINE_REG, pointer, (*self.position, *loops), f"{name}#{next(self.serials)}")
 
     def _counter(self, extent: UOp | int) -> UOp:
@@ -134,8 +134,8 @@ class _Translation:
         memory, verb = access.storage, "reading" if isinstance(access, Load) else "writing"
         what = f"in {verb} {self.names.get(memory, f'a {memory.role} tensor')} at line {access.line}"
         index = tuple(map(self.value, access.index))
-        at, is_valid, fault = self.checks.access(what, index, memory.shape, context.known)
-        context.note(fault)
+        at, is_valid, overrun = self.checks.access(what, index, memory.shape, context.known)
+        context.note(overrun)
         return at, is_valid
 
     def _own_address(self, memory: Storage, at: Index, after: Index) -> UOp:
@@ -186,7 +186,7 @@ class _Translation:
             for memory in around.variables:
                 chosen, otherwise = inside.variables[memory], rest.variables[memory]
                 value = chosen if chosen is otherwise else condition.where(chosen, otherwise)
-                around.variables[memory] = worse(around.variables[memory], value) if memory is _FAULT else value
+                around.variables[memory] = worse(around.variables[memory], value) if memory is _OVERRUN else value
             rest = around
 
     def _loop(self, loop: Loop, context: _Context) -> None:
@@ -207,7 +207,7 @@ class _Translation:
         inner = _Stretch(
             (*outer.loops, counter), written=dict(written), read={each: outer.read.get(each, ()) for each in changed}
         )
-        variables = context.variables | before | {_FAULT: NO_FAULT}
+        variables = context.variables | before | {_OVERRUN: NO_OVERRUN}
         inside = _Context(
             passes.knowledge(counter, context.known), variables, inner, TRUE if is_skipped else context.mask
         )
@@ -215,12 +215,12 @@ class _Translation:
 
         after = {each: inside.variables[each] for each in registers}
         conditions = [*inner.conditions, *(_condition_of_change(before[each], after[each]) for each in registers)]
-        if (fault := inside.variables[_FAULT]) is not NO_FAULT:
-            registers[_FAULT] = self._register(_FAULT, outer.loops)
-            begun[_FAULT] = _start(registers[_FAULT], NO_FAULT, counter)
-            before[_FAULT] = begun[_FAULT].index(0).load()
-            after[_FAULT] = worse(before[_FAULT], fault)
-            conditions.append(_condition_of_change(NO_FAULT, fault))
+        if (overrun := inside.variables[_OVERRUN]) is not NO_OVERRUN:
+            registers[_OVERRUN] = self._register(_OVERRUN, outer.loops)
+            begun[_OVERRUN] = _start(registers[_OVERRUN], NO_OVERRUN, counter)
+            before[_OVERRUN] = begun[_OVERRUN].index(0).load()
+            after[_OVERRUN] = worse(before[_OVERRUN], overrun)
+            conditions.append(_condition_of_change(NO_OVERRUN, overrun))
         effects = [*inner.effects, *(begun[each].after(before[each]).index(0).store(after[each]) for each in after)]
         if not effects:
             return
@@ -235,7 +235,7 @@ class _Translation:
             self.write_outputs.add(end)
         for each, register in registers.items():
             last = register.after(end).index(0).load()
-            context.variables[each] = worse(context.variables[each], last) if each is _FAULT else last
+            context.variables[each] = worse(context.variables[each], last) if each is _OVERRUN else last
         for each, last_effects in inner.written.items():
             if last_effects != written.get(each):
                 outer.written[each], outer.read[each] = (end,), ()

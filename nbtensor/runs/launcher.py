@@ -136,7 +136,7 @@ class Launcher:
             self.complain(FallbackError(f"line {site.line}: {reason}"), cause=error)
         else:
             self.fall_back(site, reason)
-            message = f"{reason}, so line {site.line} ran in NumPy. This is a fault in nbtensor."
+            message = f"{reason}, so line {site.line} ran in NumPy. This is a bug in nbtensor."
             self.pending.when_free(partial(warnings.warn, message, RuntimeWarning))
 
     def strictly(self, call: Callable[[], Any]) -> Any:

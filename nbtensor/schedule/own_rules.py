@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nbtensor.ir import Ops, UOp, dtypes
-from nbtensor.ir.own_graphs import value_faults
+from nbtensor.ir.own_graphs import value_complaints
 from nbtensor.ir.rewrite import Rule, rewrite, traced
-from nbtensor.ir.verify import Stage, VerificationError, faults_of, misplacement
+from nbtensor.ir.verify import Stage, VerificationError, complaints_about, misplacement
 from nbtensor.schedule.plan import Launch
 
 _MAY_BE_NEW = Stage.TENSOR.value - {Ops.BUFFER, Ops.DEFINE_VAR, Ops.CUSTOM_KERNEL, Ops.PATCH, Ops.NOOP}
@@ -41,8 +41,8 @@ def _verified(rule: Rule) -> Rule:
             if not isinstance(new, UOp):
                 raise TypeError(f"a rule gives a UOp or None, not {type(new).__name__}")
             new = new if new.shape else new.expand(node.shape)
-            for fault in _faults(new, node):
-                raise VerificationError(fault)
+            for complaint in _complaints(new, node):
+                raise VerificationError(complaint)
             return new
         except Exception as error:
             error.add_note(f"(in {rule.name}, on {node!r})")
@@ -51,7 +51,7 @@ def _verified(rule: Rule) -> Rule:
     return replace(rule, replace=checked)
 
 
-def _faults(new: UOp, old: UOp) -> Iterator[str]:
+def _complaints(new: UOp, old: UOp) -> Iterator[str]:
     if (new.dtype, new.shape) != (old.dtype, old.shape):
         yield f"{new!r} has another type or shape than the node that it replaces"
     known = set(old.toposort())
@@ -60,7 +60,9 @@ def _faults(new: UOp, old: UOp) -> Iterator[str]:
         if node.op not in _MAY_BE_NEW or node.dtype not in dtypes.NUMERIC:
             yield misplacement(node, f"{node!r} is not something that a rule can add to a tensor graph")
         yield from (
-            f"{node!r} {fault}" for faults in (value_faults(node), faults_of(node, Stage.TENSOR)) for fault in faults
+            f"{node!r} {complaint}"
+            for complaints in (value_complaints(node), complaints_about(node, Stage.TENSOR))
+            for complaint in complaints
         )
 
 

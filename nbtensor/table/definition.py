@@ -24,10 +24,10 @@ TABLE: dict[int, Definition] = {}  # by the function's id, so that looking up a 
 
 
 class Guarded(NamedTuple):
-    """A result that stands only if `fault` is false throughout. Otherwise NumPy takes over."""
+    """A result that stands only if `refused` is false throughout. Otherwise NumPy takes over."""
 
     result: Value
-    fault: Value
+    refused: Value
     reason: str = ""  # why, if NumPy will not simply raise
 
 

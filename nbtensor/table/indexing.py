@@ -21,19 +21,21 @@ def gathered(table: Value, axes: Sequence[int], indices: Sequence[Value], place:
     if any(index.dtype.kind not in "iu" for index in indices):
         raise UnsupportedError("an index is not made of integers")
     shape = np.broadcast_shapes(*(index.shape for index in indices))
-    positions, faults = [], []
+    positions, refusals = [], []
     for axis, index in zip(axes, indices, strict=True):
         length, at = table.shape[axis], index.cast(np.int64)
         if mode == "raise":
-            faults.append(Value((at.node < -length) | (at.node >= length)) if _may_stray(at, length) else Scalar(False))
+            refusals.append(
+                Value((at.node < -length) | (at.node >= length)) if _may_stray(at, length) else Scalar(False)
+            )
             at = at if at.node.lowest >= 0 else (at < 0).where(at + length, at)
         positions.append((call(np.remainder, at, length) if mode == "wrap" else at).expand(shape).node)
     others = [axis for axis in range(table.ndim) if axis not in axes]
     taken = table.permute([*axes, *others]).map(lambda node: node.gather(*positions))
     rest = range(len(shape), taken.ndim)
     result = taken.permute([*rest[:place], *range(len(shape)), *rest[place:]])
-    faults = [fault for fault in faults if fault.node.highest]
-    return Guarded(result, reduce(operator.or_, faults)) if faults else result
+    refusals = [refused for refused in refusals if refused.node.highest]
+    return Guarded(result, reduce(operator.or_, refusals)) if refusals else result
 
 
 def _may_stray(index: Value, length: int) -> bool:

@@ -89,10 +89,10 @@ def _shaped(definition: Definition, built: Any, args: tuple[Any, ...], kwargs: d
 
 
 def _folded(guard: Guarded) -> Guarded | None:
-    """The guard with one bool as its fault, or None if bounds rule the fault out."""
-    if not guard.fault.node.highest:
+    """The guard with one bool for all its elements, or None if bounds show that none is refused."""
+    if not guard.refused.node.highest:
         return None
-    return guard._replace(fault=Value(guard.fault.flat().node.reduce_axis(Ops.MAX, [0]).reshape(())))
+    return guard._replace(refused=Value(guard.refused.flat().node.reduce_axis(Ops.MAX, [0]).reshape(())))
 
 
 def _like(answer: Any, value: Value) -> Result:

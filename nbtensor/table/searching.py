@@ -46,14 +46,14 @@ _DISORDERED = "the vector is out of order, or holds a NaN"
 def searchsorted(a: Value, v: Value, side: str = "left") -> Any:
     if side not in ("left", "right"):
         raise ValueError("there is no such side")
-    fault = _disorder(a, v)
-    return Guarded(rank_among(a, v, side), fault, _DISORDERED)
+    refused = _disorder(a, v)
+    return Guarded(rank_among(a, v, side), refused, _DISORDERED)
 
 
 @defines(np.digitize, asks_numpy=False, limits="bins that decrease")
 def digitize(x: Value, bins: Value, right: bool = False) -> Any:
-    fault = _disorder(bins, x)
-    return Guarded(rank_among(bins, x, "left" if right else "right"), fault, "the bins do not increase")
+    refused = _disorder(bins, x)
+    return Guarded(rank_among(bins, x, "left" if right else "right"), refused, "the bins do not increase")
 
 
 @defines(np.interp, asks_numpy=False, limits="`period`; complex or infinite values; points out of order")
@@ -71,7 +71,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value | None = None, right: Val
     runs, rises = (
         of.cut(0, 1, last + 1) - of.cut(0, 0, last) for of in (is_huge.where(0.0, xp), is_huge.where(0.0, fp))
     )
-    fault = disorder | is_huge.cut(0, 0, last) | is_huge.cut(0, 1, last + 1) | ((runs > 0) & (runs < 1 / _HUGE))
+    refused = disorder | is_huge.cut(0, 0, last) | is_huge.cut(0, 1, last + 1) | ((runs > 0) & (runs < 1 / _HUGE))
     slopes = (rises / (runs > 0).where(runs, 1.0)).map(lambda node: node.contiguous())
 
     within = (x < lowest).where(lowest, (x > highest).where(highest, x))
@@ -80,7 +80,7 @@ def interp(x: Value, xp: Value, fp: Value, left: Value | None = None, right: Val
     result = within.eq(start).where(value, element(slopes, piece) * (within - start) + value)
     result = (x > highest).where((right or last_value).cast(float), x.eq(highest).where(last_value, result))
     result = (x < lowest).where((left or first_value).cast(float), result)
-    return Guarded(result, fault, "the points are out of order, or not finite")
+    return Guarded(result, refused, "the points are out of order, or not finite")
 
 
 _HUGE = 1e150  # within this, no slope overflows. NumPy does not warn if one does.

@@ -100,10 +100,10 @@ class UfuncDefinition(Definition):
                 return result
             if ufunc.nout > 1:
                 raise UnsupportedError("`out` must be a tuple", False)
-            value, fault = result[:2] if isinstance(result, Guarded) else (result, None)
+            value, refused = result[:2] if isinstance(result, Guarded) else (result, None)
             value = value.cast(out.dtype).expand(out.shape)
             value = value if where is None else where.expand(out.shape).where(value, out)
-            return value if fault is None else Guarded(value, fault)
+            return value if refused is None else Guarded(value, refused)
 
         super().__init__(function, build, limits=limits)
         self.ufunc = ufunc

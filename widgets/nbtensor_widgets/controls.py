@@ -137,7 +137,7 @@ class Explorer(live.LiveCard):
         except (CannotMeasure, DeviceError, ScheduleError) as error:
             return [Finding(str(error), "bad")]
         except Exception as error:
-            return [Finding(f"This is a fault in nbtensor: {type(error).__name__}: {error}", "bad")]
+            return [Finding(f"This is a bug in nbtensor: {type(error).__name__}: {error}", "bad")]
 
     def _set_busy(self, *, is_busy: bool) -> None:
         self._show_progress(0.0, "waiting")

@@ -83,7 +83,7 @@ class Defined(Entry):
 def _check(recording: Recording, guard: Guarded, operands: tuple[Value, ...]) -> None:
     if recording.nodes and not recording.defers_scalars and any(map(is_worth_storing, operands)):
         raise UnfilledError
-    if recording.holds(guard.fault):
+    if recording.holds(guard.refused):
         raise UnsupportedError(guard.reason or "NumPy refuses one of the values", bool(guard.reason))
 
 

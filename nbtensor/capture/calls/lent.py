@@ -33,7 +33,7 @@ def _with_nan_for_empty_slices(function: Function) -> Entry:
         built: Value | Guarded = definition.build(*args, **kwargs)
         if isinstance(built, Value):
             return built
-        return built.fault.reshape(built.result.shape).where(math.nan, built.result)
+        return built.refused.reshape(built.result.shape).where(math.nan, built.result)
 
     return Defined(Definition(function, build, probe=definition.probe))
 
