@@ -62,8 +62,8 @@ class Repeats:
         if (offer.loop, size) not in self.loops and size <= SMALL and offer.work <= 2 * SMALL:
             return None
         left = length_hint(offer.items) or (math.inf if isinstance(offer.loop.node, ast.While) else UNCOUNTED_PASSES)
-        if left <= min(size / ELEMENTS_FOR_A_PASS, FEW_PASSES):  # recorded, they fuse, as the taps of a filter do
-            return None
+        if left <= min(size / ELEMENTS_FOR_A_PASS, (offer.work or size) / ELEMENTS_FOR_A_PASS, FEW_PASSES):
+            return None  # recorded, the passes fuse, as the taps of a filter do
         loop = self.loops.setdefault((offer.loop, size), _Loop())
         if loop.failures >= MOST_FAILURES or filter_action() == "always" or not is_deferrable():
             return None
