@@ -36,6 +36,7 @@ from nbtensor.gradients.markers import (
 from nbtensor.gradients.refusals import loses_gradient, lost_gradient
 from nbtensor.gradients.reverse import influenced
 from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
+from nbtensor.gradients.trees import leaves
 from nbtensor.ir import Ops, UOp
 from nbtensor.table.ufuncs import OPERATORS
 from nbtensor.table.unsupported import UnsupportedError
@@ -192,9 +193,13 @@ class Tape(Recorder):
         return own.entry if is_evident else None, own.args
 
     def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
-        """NumPy's random functions write to arguments, and take a stand-in for a list, whose rows are no views."""
+        """Some functions are given the values themselves, and not stand-ins.
+
+        NumPy's random ones write to arguments, and take a stand-in for a list, whose rows are no views. SciPy's would
+        stop at a stand-in before they raised their own error, such as that for a matrix that is not positive definite.
+        """
         is_random = type(function) in _COMPILED and str(function.__module__).startswith("numpy.random")
-        if is_random and Traced in map(type, (*args, *kwargs.values())):
+        if (is_random or call_of(function, args, kwargs)) and Traced in map(type, leaves((args, kwargs))):
             return lambda *args, **kwargs: self.call(function, args, kwargs)
         return function
 
