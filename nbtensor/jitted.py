@@ -20,10 +20,11 @@ from nbtensor.errors import hide_our_frames
 from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
-from nbtensor.runs.settings import Settings
+from nbtensor.runs.settings import Settings, State
 from nbtensor.runs.shortcuts import Shortcuts
 from nbtensor.runs.shortcuts.checks import UnrepeatableError
 from nbtensor.runs.shortcuts.shortcut import Shortcut
+from nbtensor.runs.shortcuts.small import sizes_of
 from nbtensor.runs.shortcuts.witness import Witness
 
 __tracebackhide__ = True
@@ -98,12 +99,20 @@ class Jitted(Capturable):
                 return result
             except UnrepeatableError:
                 del fitting
+        sizes = None if State.rules else sizes_of(self._function, args, kwargs)
+        if shortcuts.small.is_small(sizes):
+            State.last_run = shortcuts.small.run
+            return self._function(*args, **kwargs)
         shortcuts.misses += 1
-        if shortcuts.is_worth_watching:
-            return self._watched(Session(self._settings, self._place.source, variables, hooks=Witness), args, kwargs)
-        with Session(self._settings, self._place.source, variables) as session:
-            result = self._enter(session.hooks, self._place, args, kwargs)()
-        self._refuse_unknown_kernels(session.run)
+        hooks = Witness if shortcuts.is_worth_watching else Hooks
+        session = Session(self._settings, self._place.source, variables, hooks=hooks)
+        if hooks is Witness:
+            result = self._watched(session, args, kwargs)
+        else:
+            with session:
+                result = self._enter(session.hooks, self._place, args, kwargs)()
+            self._refuse_unknown_kernels(session.run)
+        shortcuts.small.note(sizes, session.run)
         return result
 
     def _watched(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

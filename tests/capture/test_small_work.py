@@ -74,3 +74,11 @@ def test_a_loop_that_repays_is_recorded_after_its_trial_and_a_break_ends_a_trial
     assert (bool(nbtensor.last_run().kernels), nbtensor.last_run().fallbacks) == (True, [])
     assert_same_as_plain("for _ in range(99):\n    break\ny = big * 2", SETUP)
     assert nbtensor.last_run().kernels
+
+
+def test_small_calls_of_a_jit_function_do_not_hide_a_large_one():
+    fast, compiled = nbtensor.jit(lambda x, n: (x[:, None] * x).sum() + np.ones(n).sum()), []
+    for length, n in [(50, 9), (20, 3), (30, 9), (200, 9), (20, 3), (20, 90_000)]:
+        assert fast(np.ones(length), n) == length**2 + n
+        compiled.append(bool(nbtensor.last_run().kernels))
+    assert compiled == [False, False, False, True, False, True]

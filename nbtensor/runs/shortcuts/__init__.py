@@ -10,6 +10,7 @@ from typing import Any
 
 from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.runs.shortcuts.shortcut import Shortcut
+from nbtensor.runs.shortcuts.small import SmallCalls
 
 MOST_KEPT = 4
 PATIENCE = 8  # misses in a row, after which only two calls in RETRY are watched
@@ -21,6 +22,7 @@ class Shortcuts:
 
     def __init__(self) -> None:
         self._kept: tuple[Shortcut, ...] = ()
+        self.small = SmallCalls()
         self.misses = 0  # the calls since one was last taken
 
     def find(self, roots: tuple[Any, ...]) -> tuple[Shortcut, list[Any]] | None:
