@@ -98,3 +98,12 @@ def test_for_export_every_tab_is_built_and_there_is_no_control(kernel):
     html = (found["display_data"] + found["update_display_data"])[-1]["data"]["text/html"]
     assert list(tabs(html)) == ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"]
     assert not parsed(html).select(".nbt-waiting, button, script")
+
+
+def test_one_click_compiles_a_cell_of_small_work(kernel):
+    kernel("small = np.arange(5.0)")
+    assert "too small to repay" in str(kernel("%%uop\ntwice = small * 2", is_watched=True)["display_data"])
+    click = "from nbtensor_widgets.live import open_cards\ndel twice\nopen_cards[-1].again.click()\nprint(twice)"
+    found = kernel(click)
+    assert found["stream"][0]["text"].strip() == "[0. 2. 4. 6. 8.]"
+    assert "1 kernel" in found["update_display_data"][-1]["data"]["text/plain"]

@@ -46,7 +46,7 @@ class LiveCard:
             open_cards[0].close()
 
     def fill_in(self, card: Card, controls: Sequence[Widget]) -> None:
-        """Comes once, and `update` from then on."""
+        """Comes when it is empty, and `update` from then on."""
         self.pieces = [made(HTML) for _ in card.pieces]
         self.update(card)
         hiding = made(HTML, HIDDEN, value=fill("live.html", name=self.name))
@@ -65,9 +65,13 @@ class LiveCard:
         return self in open_cards
 
     def close(self) -> None:
-        """Closing a widget does not close its parts."""
         open_cards.remove(self)
-        widgets = [self.box]
+        self.empty()
+        self.box.close()
+
+    def empty(self) -> None:
+        """Closing a widget does not close its parts."""
+        widgets = [*self.box.children]
         for widget in widgets:
             widgets += getattr(widget, "children", ())
             widget.close()

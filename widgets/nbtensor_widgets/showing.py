@@ -13,6 +13,7 @@ from nbtensor.runs.run import Run
 from nbtensor_widgets import idle, outputs, templating, view
 from nbtensor_widgets.controls import Explorer
 from nbtensor_widgets.detail import BRIEF, FULL
+from nbtensor_widgets.small_work import SmallWork, is_small_cell
 
 STOPPED = "Measuring was stopped. The cell itself had finished."
 
@@ -23,7 +24,8 @@ def show(run: Run, request: Request = NOTHING, *, is_fresh: bool = False) -> Non
     A fresh run is shown by its own cell, which pays for that.
     """
     tab = view.tab_for(request._replace(check=run.differences is not None)) or "Source" * outputs.is_exporting()
-    began, explorer, problems = perf_counter(), Explorer(run) if outputs.shows_controls() else None, [STOPPED]
+    kind = SmallWork if is_fresh and is_small_cell(run) else Explorer
+    began, explorer, problems = perf_counter(), kind(run) if outputs.shows_controls() else None, [STOPPED]
     output = explorer.output if explorer else outputs.Output()
     if is_fresh:
         run._view_seconds = perf_counter() - began
