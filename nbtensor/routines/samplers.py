@@ -1,4 +1,4 @@
-"""NumPy's uniform, normal and exponential values from PCG64, with the generator's state kept in registers.
+"""NumPy's uniform, normal and exponential values and its integers, with PCG64's state kept in registers.
 
 A ziggurat takes 99 values in 100 from one word and a table. For the others, NumPy's own function is called. The tables
 are measured on NumPy, and a sampler is used only after it has given NumPy's values in a trial.
@@ -15,9 +15,10 @@ import numpy as np
 from nbtensor.ir import UOp, dtypes
 from nbtensor.routines.native import Array, Tasks, native
 from nbtensor.routines.streams import MULTIPLIER, Generator, Sampler, in_state
-from nbtensor.routines.writing import Task, Variable, Vector, call, when
+from nbtensor.routines.writing import Task, Variable, Vector, block, call, when
 
 LAYERS = 256
+_HALF = (1 << 32) - 1
 _TRIAL = 4096  # values
 _STATE = np.random.PCG64(0).state
 
@@ -32,18 +33,34 @@ class _Ziggurat(NamedTuple):
 
 
 _ZIGGURATS = {"standard_normal": _Ziggurat(0, 9, 52, 8), "standard_exponential": _Ziggurat(3, 11, 53, None)}
-_SCALED = {"random": "uniform", "standard_normal": "normal", "standard_exponential": "exponential"}
 
 
-def sampler(name: str, offset: float | None = None, scale: float = 1.0) -> Sampler | None:
-    """For `offset + scale * value`, where the value is that of one of the three methods."""
-    return partial(_sample, name, offset, scale) if _is_faithful(name) else None
+def sampler(name: str, offset: float | None = None, scale: float = 1.0, is_exponent: bool = False) -> Sampler | None:
+    """For `offset + scale * value`, or its exponential, where the value is that of one of the three methods."""
+    if not _is_faithful(name) or (is_exponent and not _is_faithful("lognormal")):
+        return None
+    return partial(_sample, name, offset, scale, is_exponent)
 
 
-def _sample(name: str, offset: float | None, scale: float, generator: Generator, out: Array) -> None:
-    bits, shape = generator.bit_generator.ctypes, _ZIGGURATS.get(name)
-    rare = shape and (*_tables(name), _function(name), bits.bit_generator.value)
-    _fill(Tasks(out.size, max(out.size, 1)), _words_of(generator), rare, offset, scale, out, shape=shape)
+def integer_sampler(low: int, high: int) -> Sampler | None:
+    is_short = 1 < high - low < 1 << 32
+    return partial(_sample_integers, low, high) if is_short and _is_faithful("integers") else None
+
+
+def _sample(name: str, offset: float | None, scale: float, is_exponent: bool, generator: Generator, out: Array) -> None:
+    shape, tasks = _ZIGGURATS.get(name), Tasks(out.size, max(out.size, 1))
+    rare = shape and (*_tables(name), _function(name), generator.bit_generator.ctypes.bit_generator.value)
+    _fill(tasks, _words_of(generator), rare, offset, scale, out, shape=shape, is_exponent=is_exponent)
+
+
+def _sample_integers(low: int, high: int, generator: Generator, out: Array) -> None:
+    """Each takes half a word. NumPy draws the first and the last few, and so minds any half that is left over."""
+    done, span = np.zeros(1, np.intp), high - low
+    while done[0] < out.size and generator.bit_generator.state["has_uint32"]:
+        out[done[0]] = generator.integers(low, high)
+        done += 1
+    _fill_integers(Tasks(1), _words_of(generator), low, span, (1 << 32) % span, done, out)
+    out[done[0] :] = generator.integers(low, high, out.size - done[0], out.dtype)
 
 
 def _words_of(generator: Generator) -> Array:
@@ -63,11 +80,11 @@ def _is_faithful(name: str) -> bool:
     ours, theirs, numbers = in_state(_STATE), in_state(_STATE), _STATE["state"]
     if int.from_bytes(_words_of(ours).tobytes(), "little") != numbers["state"] | numbers["inc"] << 128:
         return False
-    if name in _ZIGGURATS and not _function(name):
+    if not all(map(_function, _ZIGGURATS)):
         return False
-    given = {"random": (0.25, 3.25), "standard_normal": (0.25, 3.0), "standard_exponential": (3.0,)}[name]
-    _sample(name, given[0] if len(given) > 1 else None, 3.0, ours, values := np.empty(_TRIAL))
-    expected = getattr(theirs, _SCALED[name])(*given, _TRIAL)
+    method, given, sample = _TRIALS[name]
+    expected = getattr(theirs, method)(*given, _TRIAL)
+    sample(ours, values := np.empty_like(expected))
     return np.array_equal(values, expected) and ours.bit_generator.state == theirs.bit_generator.state
 
 
@@ -87,6 +104,37 @@ def _tables(name: str) -> tuple[Array, Array]:
     return widths, np.array([int(guess) * probe(layer, int(guess))[1] for layer, guess in enumerate(guesses)])
 
 
+_TRIALS: dict[str, tuple[str, tuple[float, ...], Sampler]] = {
+    "random": ("uniform", (0.25, 3.25), partial(_sample, "random", 0.25, 3.0, False)),
+    "standard_normal": ("normal", (0.25, 3.0), partial(_sample, "standard_normal", 0.25, 3.0, False)),
+    "lognormal": ("lognormal", (0.25, 3.0), partial(_sample, "standard_normal", 0.25, 3.0, True)),
+    "standard_exponential": ("exponential", (3.0,), partial(_sample, "standard_exponential", None, 3.0, False)),
+    "integers": ("integers", (-5, 3 << 30), partial(_sample_integers, -5, 3 << 30)),
+}
+
+
+def _next_word(state: Variable, increment: UOp) -> UOp:
+    state.value = now = state.value * MULTIPLIER + increment
+    high = (now >> 64).cast(dtypes.uint64)
+    mixed, turn = high ^ now.cast(dtypes.uint64), high >> 58
+    return mixed >> turn | mixed << (-turn & 63)
+
+
+@native
+def _fill_integers(task: Task, words: Vector, low: UOp, span: UOp, least: UOp, done: Vector, out: Vector) -> None:
+    """Lemire's method: the top of a product, unless its bottom is among the few that would bias it."""
+    state, increment, at = Variable(words.read(0, dtypes.int128)), words.read(2, dtypes.int128), Variable(done[0])
+    with block(repeats=True) as leave_if:
+        leave_if(at.value + 4 > out.size)
+        word = _next_word(state, increment)
+        for half in (word & _HALF, word >> 32):
+            product = half * span.cast(dtypes.uint64)
+            out[at.value] = low + (product >> 32).cast(low.dtype)
+            at.value += ((product & _HALF) >= least.cast(dtypes.uint64)).cast(low.dtype)
+    words.write(0, state.value)
+    done[0] = at.value
+
+
 @native
 def _fill(
     task: Task,
@@ -96,14 +144,12 @@ def _fill(
     scale: UOp,
     out: Vector,
     shape: _Ziggurat | None,
+    is_exponent: bool,
 ) -> None:
     state, increment = Variable(words.read(0, dtypes.int128)), words.read(2, dtypes.int128)
     for i in task:
         before = state.value
-        state.value = now = before * MULTIPLIER + increment
-        high = (now >> 64).cast(dtypes.uint64)
-        mixed, turn = high ^ now.cast(dtypes.uint64), high >> 58
-        word = mixed >> turn | mixed << (-turn & 63)
+        word = _next_word(state, increment)
         if shape is None:
             value = Variable((word >> 11).cast(dtypes.int64).cast(float) * 2.0**-53)
         else:
@@ -118,3 +164,6 @@ def _fill(
                 state.value = words.read(0, dtypes.int128)
         out[i] = value.value * scale if offset is None else offset + value.value * scale
     words.write(0, state.value)
+    if is_exponent:
+        for i in task:
+            out[i] = call("exp", float, out[i])

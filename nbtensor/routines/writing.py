@@ -149,8 +149,8 @@ def block(repeats: bool = False) -> Iterator[Callable[[UOp], None]]:
         yield leave_if
 
 
-def call(address: UOp, dtype: DTypeLike, *arguments: UOp) -> UOp:
-    _draft.body.append(tree.Call((result := name(dtypes.of(dtype)),), address, arguments))
+def call(function: UOp | str, dtype: DTypeLike, *arguments: UOp) -> UOp:
+    _draft.body.append(tree.Call((result := name(dtypes.of(dtype)),), function, arguments))
     return result
 
 

@@ -57,7 +57,10 @@ OURS = {
     "compress extract": "F(mask, x); F(k % 2, f)",
     "nonzero flatnonzero where argwhere": "F(mask); F(holed > 3); F(cube > 0); F(k[1:].reshape(700, -1).T); F(x > 9)",
     "repeat": "F(x, k % 4); F(small[:999], k[:999]); F(grid, k[1:] % 2)",
-    "sort": "F(big); F(tied, kind='stable'); F(holed); F(wide); F(grid, 0); F(gappy, 1); F(grid, None)",
+    "sort": """
+        F(gappy, 0); F(holed[1:].reshape(-1, 5)); F(big); F(tied, kind='stable'); F(holed); F(wide)
+        F(grid, 0); F(gappy, 1); F(grid, None)
+    """,
     "ndarray.sort": "F(big); F(f)",
     "argsort": """
         F(x); F(wide); F(t, kind="stable"); F(holed, stable=True); F(zeros, kind="stable"); F(f, kind="mergesort")
@@ -82,6 +85,7 @@ OURS = {
         F(k); F(t, True, True, True); F(small, True, True, True); F(wide, return_counts=True); F(cube, False, True)
         F(k[2:].reshape(-1, 3) % 4, True, True, True, 0); F(wide.view("u8") >> 60 | 1 << 63, True, True)
     """,
+    "union1d intersect1d setdiff1d": "F(k, k[:9] * 3); F(grid, x[::2]); F(wide, wide[:1])",
     "isin": "F(k, [3, 7, -1]); F(small * 2, k[:9], invert=True); F(wide, wide[:99]); F(holed, holed[:50]); F(t, 2)",
     "linalg.inv linalg.det linalg.slogdet linalg.svd linalg.qr linalg.pinv linalg.svdvals": "F(grid.reshape(-1, 5, 5))",
     "linalg.eigh linalg.eigvalsh linalg.cholesky": "F(grid.reshape(-1, 7, 2, 2) + 20 * np.eye(2))",
@@ -112,7 +116,8 @@ NUMPYS = """
     np.linalg.inv(np.zeros((9000, 2, 2))); np.linalg.eigvals(cube[:, :9, :9]); np.fft.fft(x); np.fft.fft(grid, 0)
     np.searchsorted(x[:99], w); np.searchsorted(np.sort(holed), w); np.searchsorted(edges, x, "up")
     np.digitize(x, edges[::-1]); np.interp(x, w[:9], u[:9]); np.interp(x, edges, edges * np.inf); np.interp(x, edges, w)
-    rng.normal(0, -1, n); rng.integers(5, 5, n); rng.normal(x, 1, n); rng.integers(0, 9, n, "i1"); rng.random(-n)
+    rng.normal(0, -1, n); rng.integers(5, 5, n); rng.normal(x, 1); rng.normal(0, x); rng.integers(0, 9, n, "i1")
+    rng.random(-n); rng.normal(x, 1, n - 1); rng.normal(grid, 1, 100); rng.integers(0, 1 << 31, n, np.int16)
     rng.choice(3, n, p=[0.5, 0.2, 0.2]); rng.uniform(0, np.inf, n); rng.choice(n, 999, False); rng.random(n, size=n)
 """
 DRAWS = """
@@ -121,7 +126,9 @@ DRAWS = """
     integers(-1, 3 << 61, endpoint=True); standard_gamma(0.5); gamma(2, 3); poisson(3); poisson(200); poisson(0)
     chisquare(3); rayleigh(); weibull(2); pareto(2); power(2); standard_t(4); geometric(0.2); zipf(1.3); lognormal()
     beta(2, 0.5); binomial(100, 0.4); negative_binomial(3, 0.5); laplace(); logistic(); gumbel(); vonmises(0, 1)
-    wald(1, 2); f(3, 4); triangular(0, 1, 3); choice(7); choice(edges); choice([5, 6, 7, 8], p=[0.1, 0, 0.9, 0])
+    normal(edges[:3, None], 2); uniform(high=edges[:3, None]); exponential(edges[:3, None])
+    integers(7, dtype='i4'); integers(7, 8); wald(1, 2); f(3, 4); triangular(0, 1, 3); choice(7)
+    choice(edges); choice([5, 6, 7, 8], p=[0.1, 0, 0.9, 0])
 """
 
 

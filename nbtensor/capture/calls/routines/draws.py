@@ -1,6 +1,7 @@
 """Random arrays from a `Generator`, with NumPy's own stream. On the default PCG64, threads jump ahead and share it.
 
-The parameters must be numbers. Any other draw is NumPy's to make, and is no fallback.
+The parameters must be numbers, except for `normal`, `uniform` and `exponential`. Any other draw is NumPy's to make, and
+is no fallback.
 """
 
 from __future__ import annotations
@@ -13,9 +14,9 @@ import numpy as np
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, is_dtype
-from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled
+from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, largest, quietly
 from nbtensor.routines.picking import ranks_in_unit_interval, taken
-from nbtensor.routines.samplers import sampler
+from nbtensor.routines.samplers import integer_sampler, sampler
 from nbtensor.routines.streams import FEWEST_FOR_A_THREAD, Generator, Sampler, draw, in_state
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import UnsupportedError, attempt
@@ -34,6 +35,13 @@ _NATIVE: dict[str, Any] = {
     "uniform": lambda low=0.0, high=1.0: sampler("random", low, high - low),
     "normal": lambda loc=0.0, scale=1.0: sampler("standard_normal", loc, scale),
     "exponential": lambda scale=1.0: sampler("standard_exponential", None, scale),
+    "lognormal": lambda mean=0.0, sigma=1.0: sampler("standard_normal", mean, sigma, is_exponent=True),
+}
+# For parameters that are arrays: the plain method, and the offset and scale of its values.
+_SCALED: dict[str, Any] = {
+    "uniform": lambda low=0.0, high=1.0: ("random", low, np.subtract(high, low, dtype=float)),
+    "normal": lambda loc=0.0, scale=1.0: ("standard_normal", loc, scale),
+    "exponential": lambda scale=1.0: ("standard_exponential", 0.0, scale),
 }
 
 
@@ -44,7 +52,7 @@ def _elements(size: Any) -> int:
 
 class Draw(Routine):
     def __init__(self, name: str, parameters: int, handle: Any = None) -> None:
-        fewest = SHARE // 2 if name in _NATIVE or handle else 2 * FEWEST_FOR_A_THREAD
+        fewest = SHARE // 2 if name in (*_NATIVE, "integers", "choice") else 2 * FEWEST_FOR_A_THREAD
         super().__init__(getattr(Generator, name), handle or self.drawn, size=self.elements, fewest=fewest)
         self.parameters = parameters
 
@@ -56,15 +64,22 @@ class Draw(Routine):
         except UnsupportedError as error:
             raise UnsupportedError(error.args[0], False) from None
 
-    def elements(self, generator: Any = None, /, *args: Any, size: Any = None, **_: Any) -> int:
-        count = _elements(args[self.parameters] if len(args) > self.parameters else size)
+    def elements(self, generator: Any = None, /, *args: Any, size: Any = None, **options: Any) -> int:
+        size = args[self.parameters] if len(args) > self.parameters else size
+        count = largest(*args, *options.values()) if size is None and self.name in _SCALED else _elements(size)
         return count if type(generator) is Generator and type(generator.bit_generator) is np.random.PCG64 else 0
 
     def drawn(self, recording: Recording, generator: Generator, /, *args: Any, **options: Any) -> Array:
         if len(args) > self.parameters + ("size" not in options):
             raise NumpysTurnError
-        shape, args = args[-1] if "size" not in options else options.pop("size"), args[: self.parameters]
-        if not all(type(each) in NUMBERS or is_dtype(each) for each in (*args, *options.values())):
+        shape = args[self.parameters] if len(args) > self.parameters else options.pop("size", None)
+        args = args[: self.parameters]
+        if self.name in _SCALED and largest(*args, *options.values()):
+            named = {name: filled(recording, each) for name, each in options.items()}
+            return _scaled(
+                generator, shape, *quietly(_SCALED[self.name], *(filled(recording, a) for a in args), **named)
+            )
+        if not all(type(each) in (*NUMBERS, str) or is_dtype(each) for each in (*args, *options.values())):
             raise NumpysTurnError
         dtype = attempt(self.function, in_state(generator.bit_generator.state), *args, size=1, **options).dtype
         if dtype.itemsize < 4:  # these share a word, but only within one call
@@ -79,6 +94,8 @@ class Draw(Routine):
         ours = None
         if self.name in _NATIVE and dtype == np.float64 and "dtype" not in options:
             ours = _NATIVE[self.name](*map(float, args), **{name: float(each) for name, each in options.items()})
+        elif self.name == "integers" and options.keys() <= {"dtype"} and INTEGERS.issuperset(map(type, args)):
+            ours = integer_sampler(*map(int, (0, *args)[-2:]))
         return _drawn(generator, ours or numpys, shape, dtype)
 
 
@@ -88,11 +105,21 @@ def _drawn(generator: Generator, sample: Sampler, shape: Any, dtype: Any) -> Arr
     return out
 
 
+def _scaled(generator: Generator, shape: Any, name: str, offset: Any, scale: Any) -> Array:
+    spanned = attempt(np.broadcast_shapes, np.shape(offset), np.shape(scale), () if shape is None else shape)
+    is_usual = (shape is None or spanned == np.broadcast_shapes(shape)) and np.isfinite(scale).all()
+    if not is_usual or not spanned or np.signbit(scale).any() or (sample := sampler(name)) is None:
+        raise NumpysTurnError
+    out = _drawn(generator, sample, spanned, float)
+    with np.errstate(all="ignore"):
+        out *= scale
+        out += offset
+    return out
+
+
 def choice(recording: Recording, generator: Generator, a: Any, size: Any, replace: Any = True, p: Any = None) -> Array:
     items = None if type(a) in INTEGERS else filled(recording, a)
     if replace is not True or (items is not None and items.ndim != 1):
-        raise NumpysTurnError
-    if p is None and recording.sizes.is_applied and _elements(size) < 2 * FEWEST_FOR_A_THREAD:
         raise NumpysTurnError
     p = None if p is None else filled(recording, p, "f")
     if p is not None and p.size > _elements(size):

@@ -24,13 +24,20 @@ from nbtensor.capture.calls.routines.entry import (
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along
 from nbtensor.routines.ordering import has_negative_zero, only_order, sort_in_place, stable_order
+from nbtensor.routines.ranks import ranked
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import attempt
+
+SHORT_ROW = 32  # elements; a network sorts many such rows side by side
 
 
 @routine(np.sort, how=THREADS, fewest=2 * SHARE, unlabels=True)
 def sort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
+    length, is_outer = a.shape[axis], axis in (0, a.ndim - 1)
+    if is_outer and length <= SHORT_ROW <= a.size // length and a.dtype != bool and not has_negative_zero(a):
+        rows = ranked(a.reshape(-1, length).T if axis else a.reshape(length, -1), range(length))
+        return (rows.T.copy() if axis else rows).reshape(a.shape)
     if a.ndim > 1:
         return along(partial(_sorted, axis=axis, stable=is_stable), a, axis, takes_out=True)
     out: Array = a.copy()

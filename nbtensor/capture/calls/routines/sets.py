@@ -10,7 +10,8 @@ from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, filled, largest, real, require_plain, routine
 from nbtensor.routines.distinct import distinct, distinct_rows
-from nbtensor.routines.ordering import extremes, has_negative_zero
+from nbtensor.routines.ordering import extremes, has_negative_zero, sort_in_place
+from nbtensor.routines.picking import picked
 from nbtensor.table.searching import IN_A_TABLE, IN_ORDER
 
 LONGEST_TABLE = 1 << 24
@@ -39,6 +40,25 @@ def unique(
         raise NumpysTurnError
     extras = [extra for extra, is_wanted in zip((first, inverse, counts), wanted, strict=True) if is_wanted]
     return (values, *extras) if extras else values
+
+
+@routine(np.union1d, fewest=1 << 15)
+def union1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
+    return unique(recording, np.concatenate([filled(recording, ar1), filled(recording, ar2)], axis=None))
+
+
+@routine(np.intersect1d, limits="`assume_unique`; `return_indices`", fewest=1 << 15)
+def intersect1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
+    sort_in_place(both := np.concatenate([unique(recording, ar1), unique(recording, ar2)]))
+    return picked(both[1:], both[1:] == both[:-1])
+
+
+@routine(np.setdiff1d, limits="`assume_unique`", fewest=1 << 15)
+def setdiff1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
+    kept, dropped = unique(recording, ar1), unique(recording, ar2)
+    if kept.dtype != dropped.dtype:
+        raise NumpysTurnError
+    return picked(kept, dropped.take(dropped.searchsorted(kept), mode="clip") != kept)
 
 
 @routine(np.isin, limits="`kind`", size=lambda *args, **_: largest(*args[:1]), unlabels=True)
