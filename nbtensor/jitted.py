@@ -23,6 +23,7 @@ from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings, State
 from nbtensor.runs.shortcuts import Shortcuts
 from nbtensor.runs.shortcuts.checks import UnrepeatableError
+from nbtensor.runs.shortcuts.lengths import AnyLength, LengthWitness
 from nbtensor.runs.shortcuts.shortcut import Shortcut
 from nbtensor.runs.shortcuts.small import sizes_of
 from nbtensor.runs.shortcuts.witness import Witness
@@ -103,6 +104,13 @@ class Jitted(Capturable):
         if shortcuts.small.is_small(sizes):
             State.last_run = shortcuts.small.run
             return self._function(*args, **kwargs)
+        if objects := shortcuts.any_length.fit((self._function, args, kwargs)):
+            with suppress(UnrepeatableError), Launcher(self._settings, self._place.source, variables) as launcher:
+                return launcher.pending.with_recorder(self._place, shortcuts.any_length.take, objects, launcher)
+            del objects
+        if shortcuts.any_length.wants_to_watch((self._function, args, kwargs)):
+            session = Session(self._settings, self._place.source, variables, hooks=LengthWitness)
+            return self._watched(session, args, kwargs, shortcuts.any_length)
         shortcuts.misses += 1
         hooks = Witness if shortcuts.is_worth_watching else Hooks
         session = Session(self._settings, self._place.source, variables, hooks=hooks)
@@ -115,17 +123,21 @@ class Jitted(Capturable):
         shortcuts.small.note(sizes, session.run)
         return result
 
-    def _watched(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _watched(
+        self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any], lengths: AnyLength | None = None
+    ) -> Any:
         witness = cast(Witness, session.hooks)
         self._admit_own_package(witness)
-        args, kwargs = witness.begin(self._function, args, kwargs, self._shortcuts.floats_change)
+        args, kwargs = witness.begin(self._function, args, kwargs, (lengths or self._shortcuts).floats_change)
         try:
             with session:
                 result = self._enter(witness, self._place, args, kwargs)()
             self._refuse_unknown_kernels(session.run)
             if not session.run.fallbacks:
                 with suppress(UnrepeatableError):
-                    self._shortcuts.keep(witness.shortcut(result))
+                    self._shortcuts.keep(shortcut := witness.shortcut(result))
+                    if lengths:
+                        lengths.learn(shortcut, session.run)
             return result
         finally:
             witness.end()

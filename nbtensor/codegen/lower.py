@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from nbtensor.codegen import estimates, heuristics, maths
 from nbtensor.codegen.borders import parts_of, with_borders_apart
 from nbtensor.codegen.edges import ungate_edges
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.lengths import with_open_lengths
-from nbtensor.codegen.nest import Nest, bytes_in, size_of, value_of
+from nbtensor.codegen.nest import Nest, bytes_in
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
 from nbtensor.codegen.peeling import peel_edges
 from nbtensor.codegen.phases import bind_specials, separate_phases, skip_idle_items
 from nbtensor.codegen.prefetching import place_prefetches
-from nbtensor.codegen.program import Options, Phase, Program, ScheduleError, Target
+from nbtensor.codegen.program import Options, Program, ScheduleError, Target
 from nbtensor.codegen.short_sums import add_in_order
 from nbtensor.codegen.sinking import sink_results
+from nbtensor.codegen.sizing import OpenPhase, OpenProgram
 from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.tiles import form_tiles, hold_tiles_in_registers
 from nbtensor.codegen.transposing import transpose_in_registers
@@ -34,29 +33,6 @@ from nbtensor.ir.trace import active_trace, tracking, unwatched
 from nbtensor.ir.verify import Stage, checked
 
 
-class _OpenPhase(NamedTuple):
-    """A phase whose tasks and their cost may still depend on lengths."""
-
-    loops: UOp
-    instructions: UOp
-    tasks: UOp
-    group_size: int
-    scratch_bytes: int
-    work: Mapping[frozenset[UOp], float]
-
-    def at(self, lengths: Mapping[int, int]) -> Phase:
-        tasks = value_of(self.tasks, lengths)
-        cycles = sum(each * math.prod(value_of(e.src[0], lengths) for e in loops) for loops, each in self.work.items())
-        return Phase(self.loops, self.instructions, tasks, self.group_size, self.scratch_bytes, cycles / tasks)
-
-
-class _Lowered(NamedTuple):
-    schedule: str
-    phases: Sequence[_OpenPhase]
-    partials: Sequence[UOp]
-    origins: Mapping[UOp, UOp]
-
-
 def lower(body: UOp, target: Target, options: Options) -> Program:
     origins = _own_origins(body)
     with tracking(origins):
@@ -68,14 +44,12 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
     elif active_trace.get() is not None:  # someone wants to watch
         traced(plain, lambda _: opened, "open_lengths", "Takes long lengths out of the code, to be given at launch.")
         lowered = _lowered(opened, target, options, is_open=True)
-    phases = tuple(phase.at(lengths) for phase in lowered.phases)
-    partials = tuple(value_of(size_of(each), lengths) * each.pointer.element.itemsize for each in lowered.partials)
     origins = {node: origins[origin] for node, origin in lowered.origins.items() if origin in origins}
-    return Program(body, lowered.schedule, phases, partials, origins, lengths=lengths)
+    return Program(body, lowered.schedule, *lowered.sizes_at(lengths), origins, False, lengths, lowered.sizes_at)
 
 
 @lru_cache(256)
-def _for_any_length(opened: UOp, target: Target, options: Options) -> _Lowered | None:
+def _for_any_length(opened: UOp, target: Target, options: Options) -> OpenProgram | None:
     """None if the schedule needs to know a length, as one does that keeps a whole loop's values in scratch memory."""
     try:
         with unwatched():
@@ -84,7 +58,7 @@ def _for_any_length(opened: UOp, target: Target, options: Options) -> _Lowered |
         return None
 
 
-def _lowered(body: UOp, target: Target, options: Options, *, is_open: bool) -> _Lowered:
+def _lowered(body: UOp, target: Target, options: Options, *, is_open: bool) -> OpenProgram:
     origins, (interior, *borders) = _own_origins(body), (Schedule(part, target) for part in parts_of(body))
     with tracking(origins):
         if options.schedule is None:
@@ -95,14 +69,14 @@ def _lowered(body: UOp, target: Target, options: Options, *, is_open: bool) -> _
         with unwatched():
             nests += map(heuristics.threaded, borders)
         phases = [_phase(Nest(simplify(loops)), target, options) for loops in nests]
-    return _Lowered(str(interior), phases, partials, origins)
+    return OpenProgram(str(interior), phases, partials, origins)
 
 
 def _own_origins(body: UOp) -> dict[UOp, UOp]:
     return {node: node for node in body.toposort() if node.op not in (Ops.CONST, Ops.RANGE)}
 
 
-def _phase(nest: Nest, target: Target, options: Options) -> _OpenPhase:
+def _phase(nest: Nest, target: Target, options: Options) -> OpenPhase:
     tasks, group_size = Grid(nest, AxisKind.THREAD).count, Grid(nest, AxisKind.LOCAL).size
     if group_size > target.group_size:
         raise ScheduleError(f"it needs groups of {group_size:,} work-items, and this device has {target.group_size:,}")
@@ -126,7 +100,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> _OpenPhase:
     for lowering in lowerings:
         graph = checked(_run(lowering, graph), Stage.KERNEL)
     instructions = checked(_run(partial(linearise, fused=target.has_fma), graph), Stage.PROGRAM)
-    return _OpenPhase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.work(nest, target))
+    return OpenPhase(nest.body, instructions, tasks, group_size, scratch_bytes, estimates.work(nest, target))
 
 
 def _run(lowering: Callable[[UOp], UOp], graph: UOp) -> UOp:

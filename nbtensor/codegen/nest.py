@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from nbtensor.codegen.program import ScheduleError
@@ -17,14 +16,14 @@ CLOSERS = (Ops.END, Ops.REDUCE)
 FLATTENED = (AxisKind.UNROLL, AxisKind.UPCAST)  # kinds that leave no loop in the code
 
 _SUMS = (Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG)
-_ON_LENGTHS: dict[object, Callable[..., int]] = {
-    Ops.ADD: operator.add,
-    Ops.SUB: operator.sub,
-    Ops.MUL: operator.mul,
-    Ops.NEG: operator.neg,
-    Ops.IDIV: operator.floordiv,
-    Ops.MAX: max,
-    "minimum": min,
+ON_LENGTHS: dict[object, str] = {  # the arithmetic that a launch can do, as Python writes it
+    Ops.ADD: "({} + {})",
+    Ops.SUB: "({} - {})",
+    Ops.MUL: "({} * {})",
+    Ops.NEG: "(-{})",
+    Ops.IDIV: "({} // {})",
+    Ops.MAX: "max({}, {})",
+    "minimum": "min({}, {})",
 }
 
 
@@ -179,21 +178,12 @@ def is_known_at_launch(index: UOp) -> bool:
     """Whether it is made of constants and open lengths alone."""
     if not index.src:
         return index.op is Ops.CONST or index.tag == LENGTH
-    return (index.arg or index.op) in _ON_LENGTHS and all(map(is_known_at_launch, index.src))
+    return (index.arg or index.op) in ON_LENGTHS and all(map(is_known_at_launch, index.src))
 
 
 def length_of(counter: UOp) -> UOp:
     """The most passes that a loop makes in one launch."""
     return counter.src[0] if is_known_at_launch(counter.src[0]) else UOp.const(counter.extent)
-
-
-def value_of(index: UOp, lengths: Mapping[int, int]) -> int:
-    """With those lengths, by their slots, and in the first pass of every loop."""
-    if index.op is Ops.CONST:
-        return int(index.arg)
-    if index.op in (Ops.DEFINE_VAR, Ops.RANGE):
-        return lengths[index.slot] if index.op is Ops.DEFINE_VAR else 0
-    return _ON_LENGTHS[index.arg or index.op](*[value_of(source, lengths) for source in index.src])
 
 
 def is_sum(node: UOp) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from nbtensor.ir import UOp
@@ -70,6 +70,13 @@ class Program:
     origins: Mapping[UOp, UOp]  # for instructions, the node of `body` that each came from
     is_tuned: bool = False  # whether the schedule is one that tuning left on disk
     lengths: Mapping[int, int] = field(default_factory=dict)  # the values of the variables that follow the body's own
+    sizes_at: Callable[[Mapping[int, int]], tuple[tuple[Phase, ...], tuple[int, ...]]] | None = None  # phases, partials
+
+    def with_lengths(self, lengths: Mapping[int, int]) -> Program:
+        """The same code, with the tasks and the memory that other lengths take."""
+        assert self.sizes_at is not None
+        phases, partials = self.sizes_at(lengths)
+        return replace(self, phases=phases, partials=partials, lengths=lengths)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import struct
 from collections.abc import Sequence
@@ -75,7 +76,17 @@ class CpuExecutable:
         self._variables = sorted(variables)
         formats = (_SCALAR_FORMATS[f"{variables[slot].kind}{variables[slot].itemsize}"] for slot in self._variables)
         self._packer = struct.Struct(f"={plan.slots + 1}Q{''.join(formats)}")
+        self._lay_out()
 
+    def with_binaries(self, binaries: Sequence[CpuBinary]) -> CpuExecutable:
+        """For the same kernels at other lengths."""
+        other = copy.copy(self)
+        other.binaries = binaries
+        other._lay_out()
+        return other
+
+    def _lay_out(self) -> None:
+        binaries, plan = self.binaries, self.plan
         waves, self._arena_bytes = self._waves()
         first_time = FIRST_ARRAY + self._packer.size // 8
         bounds = list(accumulate((len(binary.program.phases) for binary in binaries), initial=first_time))

@@ -6,9 +6,11 @@ import ctypes
 import math
 import multiprocessing
 import os
+from array import array
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from string import Template
 from typing import Any, NamedTuple
 
@@ -50,12 +52,12 @@ class Wave(NamedTuple):
         grain = math.ceil(max(CYCLES_IN_A_CHUNK / max(self.task_cost, 1), self.tasks / MOST_CHUNKS))
         arguments = [*self.buffers, *self.scalars]
         head = [self.function, self.tasks, grain, self.useful_threads, len(self.buffers), len(arguments)]
-        return head + [word for argument in arguments for word in argument]
+        return [*head, *chain(*arguments)]
 
 
 def job_table(waves: Sequence[Wave], arrays: int, first_time: int, watched_flags: int) -> Words:
-    words = [arrays, first_time, len(waves), watched_flags, *(word for wave in waves for word in wave.words())]
-    return (ctypes.c_int64 * len(words))(*words)
+    words = [arrays, first_time, len(waves), watched_flags, *chain(*map(Wave.words, waves))]
+    return (ctypes.c_int64 * len(words)).from_buffer_copy(array("q", words))
 
 
 class Pool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from nbtensor.capture.arrays.error_state import is_deferrable
+from nbtensor.runs.shortcuts.lengths import AnyLength
 from nbtensor.runs.shortcuts.shortcut import Shortcut
 from nbtensor.runs.shortcuts.small import SmallCalls
 
@@ -23,6 +24,7 @@ class Shortcuts:
     def __init__(self) -> None:
         self._kept: tuple[Shortcut, ...] = ()
         self.small = SmallCalls()
+        self.any_length = AnyLength()
         self.misses = 0  # the calls since one was last taken
 
     def find(self, roots: tuple[Any, ...]) -> tuple[Shortcut, list[Any]] | None:

@@ -135,7 +135,7 @@ class Survey:
     def _describer(self, value: Any) -> Function:
         kind = type(value)
         if kind is np.ndarray:
-            return _form
+            return form_of
         if id(value) in self.free:
             return finite_float
         if kind in ATOMS or (kind is slice and is_inert(value)):
@@ -191,7 +191,7 @@ def finite_float(value: Any) -> Any:
     return type(value) in (float, np.float64, np.float32) and math.isfinite(value) and type(value)
 
 
-def _form(value: Any) -> Any:
+def form_of(value: Any) -> Any:
     return type(value) is np.ndarray and (value.shape, value.strides, value.dtype, value.flags.num)
 
 

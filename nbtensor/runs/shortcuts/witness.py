@@ -192,10 +192,13 @@ class Witness(Hooks):
         if kwargs or not all(type(arg) in NUMBERS for arg in args) or not safe.is_arithmetic(function):
             raise UnrepeatableError
         result = quietly(function, args)
-        if not isinstance(result, float | np.number) or any(result is arg for arg in args):
+        if not self.is_own_object(result) or any(result is arg for arg in args):
             raise UnrepeatableError
         self.note(Calculation(function, args, result))
         return result
+
+    def is_own_object(self, number: Any) -> bool:
+        return isinstance(number, float | np.number)
 
 
 def _unlisted(name: str) -> property:
