@@ -100,7 +100,7 @@ class Runner(Protocol):
     """Runs one executable again and again, at the least cost."""
 
     def launch(self, held: Sequence[Held], scalars: Sequence[Any]) -> int:
-        """As `Executable.run`. Gives the flags of the floating-point faults that there may have been."""
+        """As `Executable.run`. Gives the processor's flags for floating-point faults."""
 
     def events(self) -> Sequence[Event]:
         """Those of the latest launch."""
@@ -108,6 +108,9 @@ class Runner(Protocol):
 
 class Residence(Protocol):
     """Keeps arrays on a device from one launch to the next."""
+
+    has_flags: bool  # its launches tell of floating-point faults
+    launch_cost: int  # as the elements that NumPy would compute in that time
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> Held: ...
 
@@ -120,7 +123,8 @@ class Residence(Protocol):
     def fill(self, held: Held, contents: NDArray[Any]) -> None:
         """Comes after its `contents` have been changed."""
 
-    def runner(self, executable: Executable) -> Runner: ...
+    def runner(self, executable: Executable) -> Runner | None:
+        """None if another device has taken the work over."""
 
 
 class Device(Protocol):

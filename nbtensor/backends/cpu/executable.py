@@ -166,6 +166,7 @@ class CpuRunner:
 class CpuResidence:
     """Kernels reach an array where it lies."""
 
+    has_flags, launch_cost = True, 8_000
     arena: NDArray[np.uint8] = np.empty(0, np.uint8)  # its runners share one
 
     def reserve(self, size: int) -> None:

@@ -20,8 +20,12 @@ _FIRST_PROCESS = os.getpid()
 _PAUSE_SECONDS = 0.002
 
 
+def is_forked() -> bool:
+    return os.getpid() != _FIRST_PROCESS
+
+
 def refuse_a_fork(name: str) -> None:
-    if os.getpid() != _FIRST_PROCESS:
+    if is_forked():
         raise CannotRun(f"{name} cannot be used in a forked process, where its driver would hang")
 
 

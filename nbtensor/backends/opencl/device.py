@@ -15,9 +15,10 @@ from pyopencl.characterize import has_src_build_cache
 from nbtensor.backends import disk
 from nbtensor.backends.caching import CachingDevice
 from nbtensor.backends.device import CannotRun, Executable, Properties
-from nbtensor.backends.opencl.connection import Connection, refuse_a_fork
+from nbtensor.backends.opencl.connection import Connection, is_forked, refuse_a_fork
 from nbtensor.backends.opencl.executable import OpenclBinary, OpenclExecutable, buffer_sizes, code_of
 from nbtensor.backends.opencl.limits import Limits
+from nbtensor.backends.opencl.residence import OpenclResidence
 from nbtensor.codegen.program import Options, Program
 from nbtensor.codegen.render.opencl import render
 from nbtensor.ir import UOp
@@ -78,6 +79,9 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
     @cached_property
     def _connection(self) -> Connection:
         return Connection(self._device)
+
+    def residence(self) -> OpenclResidence | None:
+        return None if is_forked() else OpenclResidence(lambda: self._connection)
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         refuse_a_fork(self.name)

@@ -24,7 +24,7 @@ from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, only_read, par
 from nbtensor.ir import Ops
 from nbtensor.schedule.plan import Launch, Plan
 
-_OUT_OF_MEMORY = (
+OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.OUT_OF_HOST_MEMORY,
@@ -79,7 +79,7 @@ class OpenclExecutable:
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
         refuse_a_fork(self.name)
-        run = _Run(self, tuple(arrays), scalars)
+        run = OpenclRun(self, tuple(arrays), scalars)
         if self.is_long:
             run_interruptibly(run.perform, run.cancelled.set)
         else:
@@ -87,7 +87,7 @@ class OpenclExecutable:
         return run.events
 
 
-class _Run:
+class OpenclRun:
     def __init__(self, executable: OpenclExecutable, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> None:
         self.executable, self.arrays, self.scalars = executable, arrays, scalars
         self.limits, self.connection = executable.limits, executable.connection
@@ -109,14 +109,14 @@ class _Run:
             memory = self._place_temporaries()
             for stretch in placed:
                 self._place(stretch)
-            self._launch_all()
+            self.launch_all()
             for stretch in () if self.cancelled.is_set() else placed:
                 if stretch.is_written:
                     self._fetch(stretch)
             if memory is not None:
                 arena.give_back(memory)
         except cl.Error as error:
-            if error.code not in _OUT_OF_MEMORY or self.has_changed_an_input:
+            if error.code not in OUT_OF_MEMORY or self.has_changed_an_input:
                 raise
             needed = sum(executable.sizes.values())
             raise CannotRun(f"{executable.name} ran out of memory ({naturalsize(needed)} are needed)") from error
@@ -151,7 +151,7 @@ class _Run:
             self.connection.transfers.upload(memory, buffer)
             self._note("upload", stretch.slot, start, memory.size)
 
-    def _launch_all(self) -> None:
+    def launch_all(self) -> None:
         """Without a clock in the driver, the only way to time a launch is to wait for it."""
         keeps_time = self.connection.keeps_time
         for number in range(len(self.executable.binaries)):

@@ -56,9 +56,16 @@ class Outlook:
 
     @cached_property
     def hidden_fault(self) -> Question | None:
+        return _alarm(likely) if (likely := self._likely_hidden()) else None
+
+    @cached_property
+    def likely_fault(self) -> UOp:
+        """An int32 for the graph to store beside its results, where no processor's flags tell."""
+        return _sign([*self._likely_hidden(), *(node for node in self.results if node.dtype.is_float)])
+
+    def _likely_hidden(self) -> list[UOp]:
         """Sums and products are left out. They are everywhere, and one that overflows unseen is rare."""
-        likely = [node for node in self.hidden if node.op not in _ARITHMETIC and node.op is not Ops.REDUCE_AXIS]
-        return _alarm(likely) if likely else None
+        return [node for node in self.hidden if node.op not in _ARITHMETIC and node.op is not Ops.REDUCE_AXIS]
 
     @cached_property
     def unflagged_fault(self) -> Question | None:
@@ -69,9 +76,13 @@ outlook_of = lru_cache(256)(Outlook)
 
 
 def _alarm(nodes: Iterable[UOp]) -> Question:
-    """Its answer is 1 if a fault may have arisen at or before one of the nodes."""
+    return Question([_sign(nodes)], {})
+
+
+def _sign(nodes: Iterable[UOp]) -> UOp:
+    """It is 1 if a fault may have arisen at or before one of the nodes."""
     signs = (~is_finite(node) if node.dtype.is_float else next(faults_of(node))[1] for node in nodes)
-    return Question([largest_overall(sign.cast(dtypes.int32) for sign in signs)], {})
+    return largest_overall(sign.cast(dtypes.int32) for sign in signs)
 
 
 def _roots_tested_by(node: UOp) -> list[UOp]:

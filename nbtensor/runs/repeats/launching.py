@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.backends.device import Held, Residence
+from nbtensor.backends.device import Held, Residence, Runner
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.faults.outlook import outlook_of
+from nbtensor.capture.faults.questions import NOBODY
+from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.repeats.launches import Graph
@@ -31,27 +33,7 @@ class Launching:
         self.handling = np.geterr()
 
     def in_pass(self, graph: Graph) -> Callable[..., None]:
-        count, outlook = graph.buffers, outlook_of(graph.graph)
-        has_suspects, is_unflagged = bool(outlook.suspects), bool(outlook.unflagged)
-        part: Any = None
-        run: Any = None
-
-        def launch(residence: Residence, *arguments: Any) -> None:
-            nonlocal part, run
-            held, scalars = arguments[:count], arguments[count:]
-            if run is None:
-                part = self.part(self.batch(graph, held, scalars))
-                run = residence.runner(part.executable)
-            began = perf_counter()
-            flags = run.launch(held, scalars)
-            if not part.runs:
-                part.start, part.events = began - self.launcher.start, run.events()
-            part.runs += 1
-            part.seconds += perf_counter() - began
-            if has_suspects and (flags or is_unflagged):
-                self.look_for_faults(self.batch(graph, held, scalars), flags)
-
-        return launch
+        return _Launch(self, graph).__call__
 
     def on_leaving(self, graph: Graph) -> Callable[..., None]:
         """It is run too seldom to be compiled, unless the loop is inside another."""
@@ -71,13 +53,6 @@ class Launching:
 
         return launch
 
-    def part(self, batch: Batch) -> Part:
-        with np.errstate(**self.handling):
-            part = self.launcher.part_for(batch)
-        if part is None:
-            raise MismatchError
-        return part
-
     def batch(self, graph: Graph, held: Sequence[Held], scalars: Sequence[Any]) -> Batch:
         arrays = [*map(self.residence.contents, held)]
         return Batch(graph.graph, arrays, scalars, arrays, graph.fresh, graph.places)
@@ -88,3 +63,55 @@ class Launching:
             found = {*self.launcher.faults.during(batch, lambda: flags)}
         is_new, self.heard = not found <= self.heard, self.heard | found
         require(not is_new)
+
+
+class _Launch:
+    """One launch of a pass. It is compiled when it is first reached."""
+
+    part: Part
+    runner: Runner | None = None
+    pause = unheard = 0  # launches: one in so many is searched, while the alarm goes on ringing
+
+    def __init__(self, launching: Launching, graph: Graph) -> None:
+        outlook, residence = outlook_of(graph.graph), launching.residence
+        self.launching, self.graph, self.has_suspects = launching, graph, bool(outlook.suspects)
+        self.is_unflagged = residence.has_flags and bool(outlook.unflagged)
+        self.alarms: tuple[Held, ...] = ()  # one, if the graph itself must tell of faults
+
+    def __call__(self, residence: Residence, *arguments: Any) -> None:
+        held, scalars = arguments[: self.graph.buffers], arguments[self.graph.buffers :]
+        runner = self.runner or self.prepare(held, scalars)
+        part, began = self.part, perf_counter()
+        flags = runner.launch(held + self.alarms, scalars)
+        if not part.runs:
+            part.start, part.events = began - self.launching.launcher.start, runner.events()
+        part.runs += 1
+        part.seconds += perf_counter() - began
+        if self.has_suspects and (flags or self.is_unflagged or self.rings()):
+            self.launching.look_for_faults(self.launching.batch(self.graph, held, scalars), flags)
+
+    def rings(self) -> bool:
+        if not self.alarms or not self.launching.residence.contents(self.alarms[0]).any():
+            self.pause = self.unheard = 0
+            return False
+        self.unheard += 1
+        if self.unheard > self.pause:
+            self.pause, self.unheard = 2 * self.pause + 1, 0
+        return not self.unheard
+
+    def prepare(self, held: tuple[Held, ...], scalars: Sequence[Any]) -> Runner:
+        launching, graph, residence = self.launching, self.graph, self.launching.residence
+        if (
+            self.has_suspects
+            and not residence.has_flags
+            and (sign := outlook_of(graph.graph).likely_fault) is not NOBODY
+        ):
+            self.alarms = (residence.empty(1, np.dtype(np.int32)),)
+            whole = UOp.sink(*graph.graph.src, UOp.buffer(len(held), 1, sign.dtype).store(sign.reshape([1])))
+            graph = graph._replace(graph=whole, fresh=graph.fresh | {len(held)})
+        with np.errstate(**launching.handling):
+            part = launching.launcher.part_for(launching.batch(graph, held + self.alarms, scalars))
+        if part is None or (runner := residence.runner(part.executable)) is None:
+            raise MismatchError
+        self.part, self.runner = part, runner
+        return runner

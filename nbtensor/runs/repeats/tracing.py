@@ -75,7 +75,7 @@ def traced(offer: Offer, lessons: Lessons, pending: Pending, launching: Launchin
             if each.owner in operations.targets:
                 raise UntraceableError
             script.entry.append(Call(storage.admit, (script.residence, each.origin), each.storage))
-    if not _repays(launches, operations):
+    if not _repays(launches, operations) or arrays.work < len(launches.graphs) * launching.residence.launch_cost:
         raise UntraceableError
     calls = [call for segment in script.segments for call in segment]
     runners = map(runner_of, (script.entry, calls, script.effects, script.retiring, script.leaving))

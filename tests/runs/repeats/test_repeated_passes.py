@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.backends.opencl.residence import OpenclResidence
+from nbtensor.backends.opencl.transfers import Transfers
 from nbtensor.runs import repeats
 from tests.notebook import assert_same_as_plain, run
 
@@ -89,3 +91,12 @@ def test_a_jit_function_with_a_repeated_loop_sees_new_arguments(repeated):
             a = np.random.default_rng(seed).random(9000)
             assert np.array_equal(fast(a), smooth(a))
     assert repeated == [8] * 4
+
+
+def test_arrays_stay_on_an_opencl_device_and_its_faults_are_heard(repeated, monkeypatch):
+    monkeypatch.setattr(OpenclResidence, "launch_cost", 0)
+    uploads, upload = [], Transfers.upload
+    monkeypatch.setattr(Transfers, "upload", lambda *args: uploads.append(upload(*args)))
+    cell = "for i in range(40):\n    v[1:] = u[:-1] / (30.0 - i)\n    u, v = v, u"
+    assert_same_as_plain(cell, GRIDS, "--device opencl", action="default")
+    assert (repeated, len(uploads)) == ([30, 9], 4)
