@@ -6,30 +6,27 @@ The pass stores only what it, or the next, reads. The rest of what its variables
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any
 
 from nbtensor.capture.arrays.numbering import numbered, places_of
-from nbtensor.ir import UOp
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.arrays import Form, Stage
+from nbtensor.runs.repeats.hoisting import Graph, only_once, split, steady_values
 from nbtensor.runs.repeats.script import Call, Register, Script, read_by
-
-
-class Graph(NamedTuple):
-    graph: UOp
-    buffers: int  # of its call's arguments, those after the first that come before the scalars
-    fresh: frozenset[int]
-    places: Callable[[], Mapping[UOp, Hashable]]
-
 
 Launcher = Callable[[Graph], Callable[..., None]]
 
 
 class Launches:
-    def __init__(self, script: Script, stages: Sequence[Stage], in_pass: Launcher, on_leaving: Launcher) -> None:
-        self.script = script
+    def __init__(
+        self, script: Script, stages: Sequence[Stage], steady: set[Register], in_pass: Launcher, on_leaving: Launcher
+    ) -> None:
+        """`steady` holds the storage of the inputs that no pass changes."""
+        self.script, self.steady, self.in_pass = script, steady, in_pass
+        self.hoisted: dict[Hashable, list[Register]] = {}
         self.graphs: list[Graph] = []  # those of the pass
         self.forms: dict[Register, Form] = {}  # of what they store
         self.launches: list[Call] = []
@@ -38,14 +35,15 @@ class Launches:
         needed, self.lasting = self.by_python | {*script.moves.values()}, read_by(script.leaving)
         for segment, stage in reversed([*zip(script.segments, stages, strict=False)]):
             if late := [register for register in stage.stores if register in self.lasting - needed]:
-                graph, arguments = self.graph_of(stage, late)
+                graph = self.graph_of(stage, late)
                 made = [self.allocation(stage.stores[register][1], register) for register in late]
-                script.leaving[:0] = [*made, Call(on_leaving(graph), arguments, script.unused)]
-                self.lasting.update(arguments)
+                script.leaving[:0] = [*made, self.call(on_leaving(graph), graph)]
+                self.lasting.update(graph.buffers)
             if stored := [register for register in stage.stores if register in needed]:
-                graph, arguments = self.graph_of(stage, stored)
-                segment.append(Call(in_pass(graph), arguments, script.unused))
-                needed.update(arguments)
+                graph = self.graph_of(stage, stored)
+                needed.update(graph.buffers)
+                graph = self.hoisting(graph)
+                segment.append(self.call(in_pass(graph), graph))
                 self.graphs.append(graph)
                 self.launches.insert(0, segment[-1])
                 self.forms |= {register: stage.stores[register][1] for register in stored}
@@ -53,7 +51,7 @@ class Launches:
         self.read = needed | self.lasting
         self.give_storage()
 
-    def graph_of(self, stage: Stage, stored: Sequence[Register]) -> tuple[Graph, tuple[Register, ...]]:
+    def graph_of(self, stage: Stage, stored: Sequence[Register]) -> Graph:
         script, memory = self.script, stage.memory
         found = numbered(tuple((stage.stores[register][0], None) for register in stored), ())
 
@@ -64,11 +62,33 @@ class Launches:
             return script.add(script.entry, storage.admit, script.residence, constant)
 
         def scalar(slot: int, convert: Callable[[Any], Any]) -> Register:
-            return stage.numbers.get(id(memory.numbers[slot])) or script.new(convert(memory.numbers[slot]))
+            if (late := stage.numbers.get(id(memory.numbers[slot]))) is not None:
+                return late
+            self.steady.add(constant := script.new(convert(memory.numbers[slot])))
+            return constant
 
         places = partial(places_of, found, stage.history, len(stage.history), tuple)
-        arguments = (script.residence, *map(buffer, found.buffers), *(scalar(*each) for each in found.variables))
-        return Graph(found.graph, len(found.buffers), found.fresh, places), arguments
+        return Graph(found.graph, (*map(buffer, found.buffers),), (*starmap(scalar, found.variables),), places)
+
+    def call(self, launch: Callable[..., None], graph: Graph, *first: Register) -> Call:
+        return Call(launch, (*first, self.script.residence, *graph.buffers, *graph.scalars), self.script.unused)
+
+    def hoisting(self, graph: Graph) -> Graph:
+        """The first pass after each entry computes what is steady, so a fault in that fails a pass like any other."""
+        script, values = self.script, steady_values(graph, self.steady)
+        if not values:
+            return graph
+        once, _ = split(graph, values, [script.nothing] * len(values))
+        key = once.graph, once.buffers, *(repr(script.registers[each]) for each in once.scalars)
+        if is_new := key not in self.hoisted:  # the passes of an inner loop share theirs
+            self.hoisted[key] = [script.new() for _ in values]
+        once, rest = split(graph, values, self.hoisted[key])
+        if is_new:
+            for value, register in zip(values, self.hoisted[key], strict=True):
+                script.entry.append(self.allocation(Form((value.size,), (), value.dtype.numpy, 0, True), register))
+            done = script.add(script.entry, list)
+            script.segments[0].insert(0, self.call(partial(only_once, self.in_pass(once)), once, done))
+        return rest
 
     def allocation(self, form: Form, register: Register) -> Call:
         self.bytes += form.nbytes

@@ -15,7 +15,7 @@ from nbtensor.capture.faults.questions import NOBODY
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.runs.launcher import Launcher
-from nbtensor.runs.repeats.launches import Graph
+from nbtensor.runs.repeats.hoisting import Graph
 from nbtensor.runs.repeats.script import MismatchError, require
 from nbtensor.runs.run import Part
 
@@ -41,8 +41,8 @@ class Launching:
 
         def launch(residence: Residence, *arguments: Any) -> None:
             nonlocal evaluated
-            held, evaluated = arguments[: graph.buffers], evaluated + size
-            batch = self.batch(graph, held, arguments[graph.buffers :])
+            held, evaluated = arguments[: len(graph.buffers)], evaluated + size
+            batch = self.batch(graph, held, arguments[len(graph.buffers) :])
             with np.errstate(all="ignore"):
                 if evaluated > MOST_EVALUATED and (part := self.launcher.part_for(batch)):
                     self.launcher.timed(part, batch)
@@ -75,11 +75,12 @@ class _Launch:
     def __init__(self, launching: Launching, graph: Graph) -> None:
         outlook, residence = outlook_of(graph.graph), launching.residence
         self.launching, self.graph, self.has_suspects = launching, graph, bool(outlook.suspects)
+        self.buffers = len(graph.buffers)
         self.is_unflagged = residence.has_flags and bool(outlook.unflagged)
         self.alarms: tuple[Held, ...] = ()  # one, if the graph itself must tell of faults
 
     def __call__(self, residence: Residence, *arguments: Any) -> None:
-        held, scalars = arguments[: self.graph.buffers], arguments[self.graph.buffers :]
+        held, scalars = arguments[: self.buffers], arguments[self.buffers :]
         runner = self.runner or self.prepare(held, scalars)
         part, began = self.part, perf_counter()
         flags = runner.launch(held + self.alarms, scalars)
@@ -108,7 +109,7 @@ class _Launch:
         ):
             self.alarms = (residence.empty(1, np.dtype(np.int32)),)
             whole = UOp.sink(*graph.graph.src, UOp.buffer(len(held), 1, sign.dtype).store(sign.reshape([1])))
-            graph = graph._replace(graph=whole, fresh=graph.fresh | {len(held)})
+            graph = graph._replace(graph=whole)
         with np.errstate(**launching.handling):
             part = launching.launcher.part_for(launching.batch(graph, held + self.alarms, scalars))
         if part is None or (runner := residence.runner(part.executable)) is None:

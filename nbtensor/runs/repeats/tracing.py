@@ -69,7 +69,8 @@ def traced(offer: Offer, lessons: Lessons, pending: Pending, launching: Launchin
     if not arrays.is_large():
         raise UntraceableError
     closing.close()
-    launches = Launches(script, arrays.stages, launching.in_pass, launching.on_leaving)
+    steady = {each.storage for each in outside.inputs.values()}.difference(script.moves)
+    launches = Launches(script, arrays.stages, steady, launching.in_pass, launching.on_leaving)
     for each in outside.inputs.values():
         if each.storage in launches.read:
             if each.owner in operations.targets:

@@ -1,5 +1,7 @@
 """A loop over large arrays gives the plain cell's results, whether its passes are repeated by a script or not."""
 
+import os
+import random
 import signal
 import threading
 import tracemalloc
@@ -12,6 +14,7 @@ import pytest
 import nbtensor
 from nbtensor.backends.opencl.residence import OpenclResidence
 from nbtensor.backends.opencl.transfers import Transfers
+from nbtensor.ir import Ops
 from nbtensor.runs import repeats
 from tests.notebook import assert_same_as_plain, run
 
@@ -100,3 +103,51 @@ def test_arrays_stay_on_an_opencl_device_and_its_faults_are_heard(repeated, monk
     cell = "for i in range(40):\n    v[1:] = u[:-1] / (30.0 - i)\n    u, v = v, u"
     assert_same_as_plain(cell, GRIDS, "--device opencl", action="default")
     assert (repeated, len(uploads)) == ([30, 9], 4)
+
+
+def test_what_no_pass_changes_is_computed_once():
+    cell = "for t in range(300):\n    u = u * 0.5 + t * np.sqrt(v + 1)"
+    assert_same_as_plain(cell, GRIDS, action="default")
+    runs = {
+        part.runs: Ops.SQRT in {node.op for node in graph.toposort()}
+        for graph, part in nbtensor.last_run()._parts.items()
+    }
+    assert runs == {1: True, 300: False}
+
+
+STATEMENTS = """
+{a} = {b} * 0.5 + i
+{a} += {b} * 0.25
+{a}, {b} = {b}, {a}
+{a} = {b}
+{a} = {b}.copy()
+{a}[1:] = {b}[:-1] - {a}[1:] * 0.5
+{a}[::2] *= -0.5
+{a}[0] = {b}[-1] + s
+{a}[7] += s
+{a} = np.roll({b}, 2) / (steady + 1)
+{a} = np.where({b} > s, {a}, 0.5)
+{a}[{b} > 2] = 1
+{a} = {b} + rng.random(9000)
+{a} = {b} - table[i]
+table[i] = {b}
+row = {b}[5:]
+temporary = {a} - {b}
+s = min(abs({b}[3]), 2.0) + 0.5
+s = {b}.max() / 8
+log.append({b})
+log.append((s, {b}[1]))
+box["held"], {a} = {a}, box["held"]
+if i % 7 == 5: {a} = {b} + 1
+if {b}[0] > 50: break
+if i == 9: print({a}[2])
+""".strip().split("\n")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NBTENSOR_RANDOM_LOOPS", "12"))))
+def test_a_random_loop_does_what_it_does_without_the_magic(repeated, seed):
+    choose = random.Random(seed)
+    lines = [choose.choice(STATEMENTS).format(a=choose.choice("abc"), b=choose.choice("abc")) for _ in range(5)]
+    setup = "a, b, c, steady = (rng.random(9000) for _ in range(4)); s, log, table = 0.5, [], np.ones((14, 9000))"
+    setup += "\nbox = {'held': a + 1}; before = a, b, c[3:], box['held']"
+    assert_same_as_plain("\n    ".join(["for i in range(14):", *lines]), setup, action="default")
