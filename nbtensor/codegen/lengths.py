@@ -14,6 +14,7 @@ from nbtensor.codegen.nest import Nest, is_static, is_sum, memory_of, offset_of,
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import LENGTH, LOOSE
+from nbtensor.ir.ops import COMPARISONS
 from nbtensor.ir.rewrite import rebuild
 from nbtensor.schedule.costs import SHORT_AXIS, passes
 from nbtensor.schedule.fusion import LONGEST_ROW
@@ -27,7 +28,7 @@ FAR = 4096  # an offset beyond this is taken to follow from a length
 TYPICAL_PASSES = 1 << 22
 MOST_TILED = 4096  # multiplications for each row of a matrix product; a larger one has tiles that fit its sizes
 
-_TAKE_COUNTS = (Ops.ADD, Ops.SUB, Ops.CMPLT, Ops.CMPLE)
+_TAKE_COUNTS = COMPARISONS | {Ops.ADD, Ops.SUB}
 
 
 def with_open_lengths(body: UOp) -> tuple[UOp, dict[int, int]]:

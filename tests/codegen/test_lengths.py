@@ -34,6 +34,7 @@ FORMULAS = {
     "stencil": ((), stepped),
     "ends": ((), lambda x: (y := x * 3)[::-1] - y[-1] + np.roll(y, 2) * np.arange(len(x))),
     "joined": ((), lambda x: np.concatenate([x + 1, np.diff(x * x)])),
+    "spaced": ((), lambda x: np.linspace(0, 1, len(x)) * x),
     "running": ((), lambda x: np.cumsum(x * 2)),
     "gather": ((), lambda x: x[(x * (len(x) - 1)).astype(int)] + 1),
     "stacked": ((), lambda x: np.stack([x, x * x, 1 - x])),
