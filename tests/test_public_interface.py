@@ -168,7 +168,7 @@ def test_a_run_and_its_figures():
 def test_the_magics_and_their_flags():
     magics = notebook.shell().magics_manager.magics
     assert ({"uop", "uop_device"} <= magics["line"].keys(), "uop" in magics["cell"]) == (True, True)
-    wanted = "device quiet strict check bench schedule tune compare fastmath"
+    wanted = "device quiet strict compile check bench schedule tune compare fastmath"
     assert set(flags.FLAGS) == set(wanted.split())
     assert all(f"--{flag}" in magics["cell"]["uop"].__doc__ for flag in flags.FLAGS)
     line = "%uop --quiet --strict --device cpu --fastmath=reassoc,nnan,ninf,nsz,arcp,contract,afn np.arange(3) * 2"

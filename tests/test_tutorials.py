@@ -1,4 +1,4 @@
-"""Each tutorial runs, and its exported page works in a browser that can reach nothing."""
+"""Each tutorial runs, what it says of its output is so, and its exported page works in a browser that is offline."""
 
 import subprocess
 import sys
@@ -7,6 +7,8 @@ from pathlib import Path
 import nbformat
 import pytest
 from playwright.sync_api import expect
+
+from tests.claims import CLAIMS, NEXT, PRELUDE
 
 TUTORIALS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EVERY_TAB = {"Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"}
@@ -20,12 +22,29 @@ def test_there_are_eight_with_no_outputs_and_each_ends_with_something_to_try():
         assert cells[-1].source.startswith("## Try it"), path
 
 
+def with_checks(path, folder):
+    """A copy of the tutorial, with a cell for each claim."""
+    notebook, claims, due, cells = nbformat.read(path, 4), dict(CLAIMS[path.stem]), [PRELUDE], []
+    for cell in notebook.cells:
+        cells.append(cell)
+        if cell.cell_type == "code":
+            cells, due = [*cells, *map(nbformat.v4.new_code_cell, due)], []
+        for words in [words for words in claims if words.removeprefix(NEXT) in cell.source]:
+            check = f"assert {claims.pop(words)}, {words!r}"
+            due.append(check) if words.startswith(NEXT) else cells.append(nbformat.v4.new_code_cell(check))
+    assert not (claims or due), "these are no longer in the text"
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=notebook.metadata), folder / path.name)
+    return folder / path.name
+
+
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
-def test_the_exported_page_has_its_pictures_and_working_tabs(path, browser, tmp_path, monkeypatch):
+def test_its_claims_hold_and_the_exported_page_has_its_pictures_and_working_tabs(path, browser, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("NBTENSOR_CACHE_DIR", str(tmp_path / "cache"))  # one of them tunes
     out = tmp_path / "page.html"
-    subprocess.run([Path(sys.executable).with_name("nbtensor"), "export", path, "-o", out], check=True)
+    subprocess.run(
+        [Path(sys.executable).with_name("nbtensor"), "export", with_checks(path, tmp_path), "-o", out], check=True
+    )
     with browser.new_page(offline=True) as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
@@ -44,7 +63,7 @@ def test_the_exported_page_has_its_pictures_and_working_tabs(path, browser, tmp_
             panel = explorers.first.locator(".nbt-main > section:visible")
             expect(panel).to_have_count(1)
             if title in ("Graph", "Benchmark"):
-                expect(panel.locator("svg, img").first).to_be_visible()
+                expect(panel.locator("svg, img, .nbt-types").first).to_be_visible()
             if title == "Rewrites":
                 header = panel.locator("header:visible")
                 before = header.inner_text()

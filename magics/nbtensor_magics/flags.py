@@ -22,7 +22,7 @@ SWITCHES = ("quiet", "strict", "compile", "check", "bench")
 VALUED = {"device": "--device cpu", "schedule": '--schedule "TEXT"'}
 OPTIONAL = {"fastmath": "--fastmath=nnan,contract", "tune": "--tune=30", "compare": '--compare cpu "cpu lanes i 4"'}
 FLAGS = (*SWITCHES, *VALUED, *OPTIONAL)
-INSPECTING = ("compile", "bench", "tune", "compare")
+INSPECTING = ("compile", "tune", "compare")
 MOST_VARIANTS = 8
 
 # argparse would split the statement of `%uop` into words, so the flags are read off the front of the line instead.
@@ -94,7 +94,8 @@ def _settings(given: dict[str, str | None]) -> Settings:
     sections(given.get("schedule"))  # text that cannot be read is refused before the cell runs
     fastmath = parse_flags(given["fastmath"] or "fast") if "fastmath" in given else frozenset()
     options, is_inspected = Options(given.get("schedule"), fastmath), any(flag in given for flag in INSPECTING)
-    return Settings(given.get("device"), "strict" in given, "check" in given, options, is_inspected)
+    is_timed = "bench" in given or "compare" in given
+    return Settings(given.get("device"), "strict" in given, "check" in given, options, is_inspected, is_timed)
 
 
 def _request(given: dict[str, str | None], variants: list[str]) -> Request:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,10 +31,13 @@ from nbtensor.runs.session import Session
 from nbtensor_magics import auto, flags, obstacles
 from nbtensor_magics.awaiting import Awaiting
 from nbtensor_magics.cells import cell_of
+from nbtensor_magics.foresight import Foresight
 from nbtensor_magics.journal import Journal
 from nbtensor_widgets import outputs, picker, report, showing, templating
 
 __tracebackhide__ = True
+
+FOR_A_PAGE: dict[str, Any] = {"is_inspected": True, "is_timed": True}  # it has no button to compile or measure with
 
 
 @magics_class
@@ -177,8 +181,11 @@ class UopMagics(Magics):
 
     @contextmanager
     def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Iterator[Session]:
-        is_exported = outputs.is_exporting() and not given.quiet  # a page has no button to compile small work with
-        settings = replace(given.settings, is_inspected=True) if is_exported else given.settings
+        settings = (
+            replace(given.settings, **FOR_A_PAGE) if outputs.is_exporting() and not given.quiet else given.settings
+        )
+        if given.request.bench and _is_small(cell, names):  # otherwise the verdict is of the cell as it runs by default
+            settings = replace(settings, is_inspected=True)
         session = Session(settings, cell.source, partial(cell.variables, names), names)
         session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given):
@@ -196,6 +203,11 @@ class UopMagics(Magics):
             yield
         finally:
             inputs.let_go(keep_names=names is cast(Any, self.shell).user_ns)
+
+
+def _is_small(cell: Cell, names: dict[str, Any]) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        return cell.is_rewritten and Foresight(ast.parse(cell.source).body, names).is_small
 
 
 def _make_presentable(error: BaseException) -> None:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Literal
+
+from nbtensor.capture.syntax import this_thread
 
 Worker = Literal["Python", "library", "native", "nbtensor"]
 Account = tuple[int, Worker, str]  # a line, who works for it, and the reason if that is a fallback
@@ -16,7 +20,8 @@ class Clock:
 
     def __init__(self) -> None:
         self.seconds: dict[Account, float] = {}
-        self.account, self.since = OURS, perf_counter()
+        self.account = OURS
+        self.began = self.since = perf_counter()
 
     def charge(self, account: Account) -> Account:
         """From now on. Gives the account that it leaves."""
@@ -25,6 +30,22 @@ class Clock:
         self.account, self.since = account, now
         return left
 
+    def users_seconds(self) -> float:
+        """So far, in Python and in libraries."""
+        self.charge(self.account)
+        return self.since - self.began - self.seconds.get(OURS, 0.0)
+
     def blame(self, reason: str) -> None:
         if self.account is not OURS:
             self.charge((*self.account[:2], reason))
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """Decorates work on the user's syntax, which only a first run does, and which is no line's time."""
+    clock = this_thread.hooks.pending.clock if this_thread.hooks else Clock()
+    account = clock.charge(OURS)
+    try:
+        yield
+    finally:
+        clock.charge(account)

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 
+from nbtensor.capture.clock import rewriting
 from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import Literal, code_with_cells, placed, renamed, replaced
 
 
+@rewriting()
 def rewritten(
     name: str,
     source: str,

@@ -10,6 +10,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
+from nbtensor.capture.clock import rewriting
 from nbtensor.capture.sources import source_of
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import (
@@ -60,6 +61,7 @@ def is_recursive(code: CodeType) -> bool:
 
 
 @lru_cache(maxsize=1024)
+@rewriting()
 def _rewritten_in_file(code: CodeType, filename: str) -> CodeType | str:
     """Code objects are equal whatever their file, and a cell that runs again may get a new file name."""
     found = definition_of(code)

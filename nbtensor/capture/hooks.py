@@ -287,7 +287,7 @@ class Hooks:
                 return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
         elif is_recursive and self.loops.compiler.is_expected(function, args):
             return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
-        elif isinstance(twin := self.pending.with_recorder(None, functions.entered, function), str):
+        elif isinstance(twin := functions.entered(function), str):
             reason = twin
         else:
             self.beware_of((*args, *kwargs.values()))

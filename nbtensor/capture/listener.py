@@ -18,5 +18,8 @@ class Listener(Protocol):
     def fail(self, error: Exception) -> None:
         """Takes note of a bug in nbtensor itself."""
 
+    def compare(self, name: str, line: int, ours: list[Any], plain: list[Any]) -> None:
+        """Takes note of what a loop's native code left in a variable, and what Python did."""
+
     def strictly(self, call: Callable[[], Any]) -> Any:
         """Makes a call during which a fallback is an error."""

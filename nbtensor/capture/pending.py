@@ -11,6 +11,7 @@ from typing import Any
 
 from nbtensor.capture.clock import OURS, Clock
 from nbtensor.capture.declined import UnfilledError
+from nbtensor.capture.ledger import Ledger
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
 
@@ -27,7 +28,7 @@ class Pending:
 
     def __init__(self, recorder: Recorder, source: str, strict: bool) -> None:
         self.recorder, self.source, self.strict = recorder, source, strict
-        self.clock = Clock()
+        self.clock, self.ledger = Clock(), Ledger()
         self.postponed: list[Action] = []  # what may raise once it is not busy
         self.kept: list[object] = []  # objects that the user's code has dropped, and that may have finalisers
 

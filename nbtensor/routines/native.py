@@ -6,6 +6,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,8 @@ class Native:
     the keywords arrive as they are, and so does what the operands' types are: each combination is compiled once.
     """
 
+    compiling_seconds = 0.0  # of them all, so far
+
     def __init__(self, write: Callable[..., None]) -> None:
         self._write, self._library = write, cache(self._compiled)
 
@@ -66,6 +69,7 @@ class Native:
         return [kind for kind, flag in (("overflow", _OVERFLOW), ("invalid value", _INVALID)) if frame[FLAGS] & flag]
 
     def _compiled(self, form: tuple[Any, ...], **settings: Hashable) -> Library:
+        began = perf_counter()
         with drafting() as body:
             parameters = _, address, number = name(), name(), name()  # as the pool calls a kernel
             given = Vector.at(address, word(0), WORD)
@@ -75,7 +79,9 @@ class Native:
             self._write(task, *_stand_in(form, words), **settings)
         work = tree.Function("work", parameters, (), [*body, tree.Return(())], "apart")
         entry = tree.Function("run", parameters, (), [tree.Call((), "work", parameters), tree.Return(())], "entry")
-        return Library("\n".join(line for line, _ in render([work, entry])), Machine.host(), ["run"])
+        library = Library("\n".join(line for line, _ in render([work, entry])), Machine.host(), ["run"])
+        Native.compiling_seconds += perf_counter() - began
+        return library
 
 
 native = Native

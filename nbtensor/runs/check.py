@@ -84,6 +84,31 @@ def distance(got: Array, want: Array) -> tuple[float, float, bool]:
     return max(absolutes), max(ulps), all(agreements)
 
 
+def flat_distance(got: Sequence[Any], want: Sequence[Any]) -> tuple[float, float, bool]:
+    """The same for two lists of arrays, numbers and other things."""
+    if list(map(_form, got)) != list(map(_form, want)):
+        return np.inf, np.inf, False
+    found, floats = [(0.0, 0.0, True)], list[tuple[Any, Any]]()
+    for ours, theirs in zip(got, want, strict=True):
+        if isinstance(ours, np.ndarray) and ours.size and ours.dtype.kind in "biufc":
+            found.append(
+                distance(
+                    *(np.array([each.real, each.imag]) if each.dtype.kind == "c" else each for each in (ours, theirs))
+                )
+            )
+        elif isinstance(ours, float | complex | np.inexact):
+            floats += (ours.real, theirs.real), (ours.imag, theirs.imag)
+        elif not (ours.tobytes() == theirs.tobytes() if isinstance(ours, np.ndarray) else ours == theirs):
+            found.append((np.inf, np.inf, False))
+    found += [distance(*np.array(floats, float).T)] if floats else []
+    absolutes, ulps, agreements = zip(*found, strict=True)
+    return max(absolutes), max(ulps), all(agreements)
+
+
+def _form(thing: Any) -> object:
+    return (thing.shape, thing.dtype) if isinstance(thing, np.ndarray) else type(thing)
+
+
 def _distance(got: Array, want: Array, largest: Callable[[], float]) -> tuple[float, float, bool]:
     differs = (got != want) & ((got == got) | (want == want))
     if not differs.any():

@@ -32,6 +32,7 @@ from nbtensor.ir.simulation import TargetTextError
 from nbtensor.loops.takeover import LoopCompiler
 from nbtensor.runs import check
 from nbtensor.runs.naming import variables_of
+from nbtensor.runs.routine_times import RoutineTimes
 from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
 from nbtensor.runs.settings import Settings, State
 
@@ -65,7 +66,8 @@ class Launcher:
         if settings.check:
             self.run._differences = {}
         self.pending = Pending(Recorder(self.launch, settings.strict, self.fall_back), source, settings.strict)
-        self.pending.recorder.rehearse = self.rehearse
+        self.pending.recorder.rehearse, self.pending.recorder.timed = self.rehearse, RoutineTimes(self.run)
+        self.run._ledger, self.pending.ledger.is_audited = self.pending.ledger, settings.check or settings.is_timed
         self.faults = Faults(partial(_runner, self.device), _runner_on_host, self.fail, self.device_name == "cpu")
         self.interrupts = Interrupts(self.pending)
         self.adopt(settings)
@@ -78,7 +80,9 @@ class Launcher:
         recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
 
     def loop_compiler(self) -> LoopCompiler:
-        return LoopCompiler(self.pending, self, self.run._loops, self.settings.compiles_small_work)
+        return LoopCompiler(
+            self.pending, self, self.run._loops, self.settings.compiles_small_work or self.settings.is_timed
+        )
 
     def __enter__(self) -> Launcher:
         self.interrupts.install()
@@ -103,7 +107,8 @@ class Launcher:
         try:
             self.pending.flush()
         finally:
-            self.run._seconds = perf_counter() - self.start
+            self.run._seconds = perf_counter() - self.start - self.pending.ledger.auditing
+            self.run._compile_seconds += self.pending.ledger.compiling
             self.pending.clock.charge(OURS)
             self.run._recording_cost = self.pending.cost + LAUNCH_COST * self.launches
             self.run._accounts = self.pending.clock.seconds
@@ -138,6 +143,10 @@ class Launcher:
             self.fall_back(site, reason)
             message = f"{reason}, so line {site.line} ran in NumPy. This is a bug in nbtensor."
             self.pending.when_free(partial(warnings.warn, message, RuntimeWarning))
+
+    def compare(self, name: str, line: int, ours: list[Any], plain: list[Any]) -> None:
+        found, known = check.Difference(name, line, *check.flat_distance(ours, plain)), self.run._loop_differences
+        known[name, line] = found.worst_with(known.get((name, line), found))
 
     def strictly(self, call: Callable[[], Any]) -> Any:
         self.adopt(replace(before := self.settings, strict=True))

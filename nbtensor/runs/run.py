@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from nbtensor.backends.device import Binary, Device, Event, Executable
 from nbtensor.capture.clock import OURS, Account
+from nbtensor.capture.ledger import Ledger
 from nbtensor.capture.places import Site
 from nbtensor.codegen.addressing import kernel_names
 from nbtensor.codegen.program import Options, Source
@@ -157,6 +158,7 @@ class Run:
 
     _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
     _small_operations = 0  # that NumPy did, as they would not repay compiling
+    _ledger = Ledger()  # an empty one, until a launcher gives it its own
     _recording_cost = 0  # as the tally counts it
     _view_seconds = 0.0  # that the cell spent on showing it
     _origin: Literal["cell", "script", "call"] = "call"  # what was captured, of all that its source holds
@@ -172,6 +174,7 @@ class Run:
         self._routines: Iterable[tuple[Hashable, str, str]] = ()
         self._differences: dict[tuple[str | None, int | None], Difference] | None = None
         self._seconds = self._compile_seconds = 0.0
+        self._loop_differences: dict[tuple[str, int], Difference] = {}
         self._accounts: dict[Account, float] = {}
 
     @property
@@ -213,7 +216,7 @@ class Run:
 
     @property
     def _has_compiled_work(self) -> bool:
-        return bool(self._parts or self._fused_for_dask or self._routines)
+        return bool(self._parts or self._fused_for_dask or self._ledger.native or self._routines)
 
     @property
     def routines(self) -> list[Routine]:
@@ -235,7 +238,7 @@ class Run:
     @property
     def differences(self) -> list[Difference] | None:
         """Under `--check`, how far each result is from NumPy's. None if the run was not checked."""
-        return None if self._differences is None else list(self._differences.values())
+        return None if self._differences is None else [*self._differences.values(), *self._loop_differences.values()]
 
     @property
     def _other_seconds(self) -> float:

@@ -16,6 +16,7 @@ class Settings:
     check: bool = False
     options: Options = Options()  # noqa: RUF009 (it is frozen)
     is_inspected: bool = False  # the user asks to see or to time kernels
+    is_timed: bool = False  # against plain code
     least_size: int = 0  # elements in an operation, times the passes of its loops; smaller ones are left to NumPy
 
     @property

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbtensor.capture.clock import Worker
 from nbtensor.ir.ops import FUNCTIONS, Ops
+from nbtensor.routines import NUMPYS
 from nbtensor.runs import advice
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 NOTABLE_SHARE = 0.05
 NOTABLE_SECONDS = 1e-3
+_LIBRARIES = NUMPYS, "BLAS"
 _MATHS_FUNCTION = 8  # additions
 
 
@@ -42,12 +44,14 @@ def by_line(run: Run) -> list[Share]:
     for part in run._parts.values():
         for line, seconds in _kernels_by_line(part):
             spent[line]["native"] += seconds
+    for line, seconds in run._ledger.native.items():
+        spent[line]["native"] += seconds
     whole = max(run._seconds - run._compile_seconds, sum(sum(each.values()) for each in spent.values()), 1e-9)
     compiled = {line for line, each in spent.items() if "native" in each} - {line for line, _ in run.fallbacks}
     shares = []
     for line, each in sorted(spent.items()):
         seconds = sum(each.values())
-        is_native = line in compiled and seconds < NOTABLE_SECONDS  # the rest is only the way into the recorder
+        is_native = line in compiled and seconds < NOTABLE_SECONDS  # Python only leads there
         shares.append(Share(line, seconds, seconds / whole, "native" if is_native else max(each, key=each.__getitem__)))
     return shares
 
@@ -60,7 +64,14 @@ def costliest_obstacle(run: Run) -> Obstacle | None:
     reasons = (reason for line, reason in run.fallbacks if line == worst.line)
     reason = max(reasons, key=lambda reason: blamed.get(reason, 0.0), default=None)
     code = "".join(run._source.split("\n")[worst.line - 1 : worst.line])
-    reason = reason or advice.likely_reason(code, worst.ran)
+    exits = [why for loop in run.loops if loop.line == worst.line for (_, why), _ in loop.exits.most_common(1)]
+    reason = reason or (f"Python keeps taking over from its native code, for {exits[0]}" if exits else None)
+    called = [each.function for each in run.routines if each.line == worst.line and each.by in _LIBRARIES]
+    reason = (
+        reason
+        or (f"NumPy's own `{called[0]}` does it, as fast as any" if called else "")
+        or advice.likely_reason(code, worst.ran)
+    )
     return Obstacle(worst.line, worst.share, reason, advice.instead(code, reason))
 
 

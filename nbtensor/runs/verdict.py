@@ -24,14 +24,21 @@ class Finding(NamedTuple):
 def findings(run: Run) -> Iterator[Finding]:
     """The device first. Agreement and speed-up appear only once they have been measured."""
     yield Finding(run.device)
-    yield Finding(count(len(run.kernels), "kernel"))
+    if run.kernels or not run.loops:
+        yield Finding(count(len(run.kernels), "kernel"))
+    if run.loops:
+        yield Finding(count(len(run.loops), "native loop"))
     if run.routines:
         yield Finding(count(len(run.routines), "routine") + " on cpu" * (run.device != "cpu"))
     if run._fused_for_dask:
         yield Finding(f"{count(run._fused_for_dask, 'operation')} fused for Dask's workers")
-    if run._small_operations and not run.kernels:
+    if run._small_operations and not (run.kernels or run.loops):
         yield Finding(f"{count(run._small_operations, 'operation')} too small to repay compiling, left to NumPy")
-    compiling = f" ({duration(run._compile_seconds)} compiling)" if run.compiles else ""
+    compiling = (
+        f" ({duration(run._compile_seconds)} compiling)"
+        if run.compiles or any(loop._is_new for loop in run.loops)
+        else ""
+    )
     yield Finding(duration(run._seconds) + compiling)
     yield Finding(count(len(run.fallbacks), "fallback"), "warn" if run.fallbacks else "plain")
     if run._options.fastmath:
@@ -48,7 +55,7 @@ def line(run: Run) -> str:
 
 def details(run: Run) -> Iterator[str]:
     yield from run._remarks
-    if run._small_operations and not run.kernels:
+    if run._small_operations and not (run.kernels or run.loops):
         yield "--compile, or jit's strict=True, compiles them all the same"
     yield from map(str, (*run.routines, *run.fallbacks))
     if benchmark := run.benchmark:
@@ -87,12 +94,12 @@ def agreement(differences: Sequence[Difference]) -> Finding:
 
 def cell_speed(benchmark: Benchmark) -> Finding:
     """What a stopwatch would say of the whole cell."""
-    times, about = benchmark.cell_speedup, "about " * benchmark.is_rough
+    times, about = benchmark.cell_speedup, f"{benchmark.doubt} ".lstrip()
     rival = "an imitation in NumPy" if benchmark.caveat else "plain NumPy"
     if 1 / LEVEL < times < LEVEL:
         return Finding(f"{about}{ratio(times)} as fast as {rival}")
     if times < 1:
-        return Finding(f"{about}{ratio(1 / times)} slower than {rival}", "warn")
+        return Finding(f"{about.replace('least', 'most')}{ratio(1 / times)} slower than {rival}", "warn")
     return Finding(f"{about}{ratio(times)} faster than {rival}", "plain" if benchmark.caveat else "good")
 
 

@@ -31,7 +31,7 @@ def all_captured(monkeypatch):
 
 def both_ways(cell, setup=""):
     """All the facts about the plain cell, and about the same under `%uop_auto on`."""
-    return [notebook.observed(cell, f"{setup}\n%uop_auto {word}") for word in ("off", "on")]
+    return [notebook.observed(cell, f"{setup}\n%uop_auto {word}", "default") for word in ("off", "on")]
 
 
 def assert_same(cell, setup=""):

@@ -171,6 +171,16 @@ def test_the_report_lists_the_cells_that_auto_captured_and_opens_their_explorers
     expect(opened.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
 
 
+def test_in_colab_no_output_hides_another_and_a_button_needs_no_thread(notebook):
+    notebook.enter("import sys; sys.modules['google.colab'] = sys")
+    cell = notebook.enter(f"%%uop\n{SOFTMAX}")
+    press(cell, "Check")
+    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
+    expect(cell.locator(".nbt-saved .nbt-verdict")).to_be_visible()
+    expect(cell.locator(".nbt-editor")).to_be_visible()
+    notebook.enter("del sys.modules['google.colab']")
+
+
 def every_tab_opens(cell):
     expect(cell.locator(".nbt-verdict")).to_contain_text("cpu 1 kernel")
     expect(panel(cell)).to_have_count(0)

@@ -51,7 +51,7 @@ class Explorer(live.LiveCard):
     def open(self, tab: str, notes: Sequence[Finding]) -> None:
         if self.is_open:
             self.tab = tab
-            self.fill_in(self._card(notes), self._bar() if self.run.kernels else [])
+            self.fill_in(self._card(notes), self._bar() if self.run.kernels or self.run._ledger.native else [])
             idle.on_interrupt(_stop_all)
 
     def close(self) -> None:
@@ -84,6 +84,8 @@ class Explorer(live.LiveCard):
         self.working = made(HBox, HIDDEN, children=[stop, self.meter, self.status])
         editor = made(HBox, "nbt-editor", children=[self.schedule, apply])
         for control in (editor, self.device, *studies) if self.run._inputs is None else ():
+            control.add_class(HIDDEN)
+        for control in () if self.run.kernels else (editor, self.device, studies[-1]):
             control.add_class(HIDDEN)
         return [editor, made(HBox, children=[self.device, *studies, *self.builds]), self.working]
 

@@ -1,7 +1,8 @@
 """A card with controls, as two outputs: plain HTML, and a widget that hides it and shows the same.
 
 Neither would do alone. A notebook that is opened without its kernel has lost its widgets, and a page that is reloaded
-beside its kernel has lost the means to update a plain output.
+beside its kernel has lost the means to update a plain output. In Colab the widget is only the controls, since the
+styles of one output do not reach another there.
 """
 
 from __future__ import annotations
@@ -47,16 +48,17 @@ class LiveCard:
 
     def fill_in(self, card: Card, controls: Sequence[Widget]) -> None:
         """Comes when it is empty, and `update` from then on."""
-        self.pieces = [made(HTML) for _ in card.pieces]
+        self.pieces = [] if outputs.is_colab() else [made(HTML) for _ in card.pieces]
         self.update(card)
-        hiding = made(HTML, HIDDEN, value=fill("live.html", name=self.name))
+        hiding = made(HTML, HIDDEN, value=fill("live.html", name=self.name if self.pieces else ""))
+        copy = [made(Box, "nbt", children=self.pieces)] if self.pieces else []
         bar = [made(Box, "nbt-controls", children=controls)] if controls else []
-        self.box.children = [hiding, made(Box, "nbt", children=self.pieces), *bar]
+        self.box.children = [hiding, *copy, *bar]
 
     def update(self, card: Card, kept: int | None = None) -> None:
         """The piece at `kept` is not sent, and so stays as the user has left it."""
         self.output.show(card.text, card.html(self.name))
-        for position, (widget, piece) in enumerate(zip(self.pieces, card.second_copy(), strict=True)):
+        for position, (widget, piece) in enumerate(zip(self.pieces, card.second_copy(), strict=False)):
             if position != kept:
                 widget.value = piece
 

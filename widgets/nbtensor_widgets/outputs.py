@@ -40,7 +40,11 @@ def shows_controls() -> bool:
 
 def hears_between_requests() -> bool:
     """Whether the front end shows what the kernel sends while it handles no cell and no click. Colab does not."""
-    return "google.colab" not in sys.modules
+    return not is_colab()
+
+
+def is_colab() -> bool:
+    return "google.colab" in sys.modules
 
 
 class Output:

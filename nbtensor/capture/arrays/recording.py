@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class Recording:
         """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
         self.launch, self.strict, self.fall_back = launch, strict, fall_back
         self.routines: dict[tuple[Hashable, str, str], None] = {}  # each one's place, function, and what did the work
+        self.timed: Callable[..., Any] = lambda _, work, *call, **more: work()  # does a routine's work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.place: Hashable = None
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
@@ -235,7 +237,9 @@ class Recording:
         """Comes before the launch that may overwrite what they are selected from."""
         for selection in self.memory.selections.values():
             if (array := selection.array()) is not None:
-                picked(self.whole_of(selection), selection.mask, array)
+                self.place, place, operands = selection.place, self.place, (self.whole_of(selection), selection.mask)
+                self.timed(self, partial(picked, *operands, array), operator.getitem, operands, {}, are_filled=True)
+                self.place = place
                 self.routines[selection.place, "subscript", NATIVE] = None
 
     def whole_of(self, selection: Selection) -> Array:

@@ -37,7 +37,7 @@ class Benchmark(NamedTuple):
     uncompiled_seconds: float  # Python and libraries, which both sides pay for
     overhead_seconds: float  # recording, and the view
     caveat: str | None = None
-    is_rough: bool = False  # some inputs were gone, and samples of them stood in
+    doubt: str = ""  # "about" or "at least", if some of NumPy's time was estimated or is not known
 
     @property
     def speedup(self) -> float:
@@ -78,16 +78,29 @@ class Comparison(NamedTuple):
 
 
 def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:
-    run = work.run
-    with explained():
-        trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
-        ours, numpy = side_by_side(trials, seconds, progress)
+    run, ledger = work.run, work.run._ledger
+    ours = numpy = Timing((0.0,))
+    if work.cases:
+        with explained():
+            trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
+            ours, numpy = side_by_side(trials, seconds, progress)
     shared = run._uncompiled_seconds
-    recording = warm = max(run._other_seconds - shared, 0.0)
+    recording = warm = max(run._other_seconds - shared - sum(ledger.native.values()), 0.0)
     if run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
         warm = min(recording, run._recording_cost * _SECONDS_OF_A_COST)
     once, overhead = run._compile_seconds + recording - warm, warm + run._view_seconds
-    return Benchmark(run.device, ours, numpy, once, shared, overhead, _caveat(work), work.has_stand_ins)
+    notable = (numpy.median + ledger.plain + shared) / 10
+    doubt = "about" if work.has_stand_ins or ledger.estimated > notable else ""
+    return Benchmark(
+        run.device,
+        ours.plus(ledger.warm + 1e-9),
+        numpy.plus(ledger.plain),
+        once,
+        max(shared - ledger.warming_up, 0.0),
+        overhead,
+        _caveat(work),
+        "at least" if ledger.unknown > notable / 2 and ledger.estimated < notable else doubt,
+    )
 
 
 def _caveat(work: Workload) -> str | None:

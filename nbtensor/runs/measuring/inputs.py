@@ -161,7 +161,7 @@ class Inputs:
         """
         taken, self._taken = self._taken, {}
         parts = [part for part in run._parts.values() if part.runs and part.graph in self._launches]
-        if not parts:
+        if not parts and not run._ledger.native:
             raise CannotMeasure("No kernel ran, so there is nothing to measure.")
         arrays, cases = dict(_arrays_among(self._variables())), dict[UOp, Case]()
         results: dict[UOp, list[Array]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +27,16 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     device, options = find(variant.device), replace(work.run._options, schedule=variant.schedule)
     run, cases = Run(device, options, work.run._source), list[Case]()
     run._fallbacks, run._seconds = dict(work.run._fallbacks), work.run._other_seconds
-    for name in ("_accounts", "_origin", "_view_seconds", "_recording_cost"):
+    for name in (
+        "_accounts",
+        "_origin",
+        "_view_seconds",
+        "_recording_cost",
+        "_ledger",
+        "_loops",
+        "_loop_differences",
+        "_routines",
+    ):
         setattr(run, name, getattr(work.run, name))
     for case in work.cases:
         old, began = case.part, perf_counter()
@@ -96,8 +106,9 @@ def _charges(work: Workload) -> list[dict[UOp, int]]:
     """For each graph, how often the plain cell does each node's work.
 
     To learn a scalar, or to check an index, capture launches work that a later graph does again. NumPy does it once.
+    The work of a routine that NumPy itself was timed on counts there.
     """
-    charges, later = list[dict[UOp, int]](), Counter[int]()
+    charges, later = list[dict[UOp, int]](), Counter(dict.fromkeys(map(id, work.run._ledger.timed_calls), sys.maxsize))
     for case in reversed(work.cases):
         calls, runs = {node: id(site) for node, site in case.part.sites.items()}, case.part.runs
         charges.append({node: max(runs - later[call], 0) for node, call in calls.items()})

@@ -12,6 +12,7 @@ from nbtensor.runs.measuring import comparing, roofs, sweeping, tuning
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.workload import CannotMeasure, Variant, Workload
 
+ONLY_AS_THEY_RUN = "A loop changes its variables as it goes, so it is checked only as it runs. Use `--check`."
 GLANCE_SECONDS = 0.15
 MOST_SECONDS_TO_UNSCHEDULE = 0.02  # without a schedule, a kernel can take a hundred times as long
 
@@ -31,6 +32,8 @@ NOTHING = Request()
 def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]:
     """Gives the reasons why any figures could not be had. The others are measured all the same."""
     studies: list[tuple[float, Callable[[Workload, Progress], None]]] = []  # each with the seconds that it may take
+    if not work.cases:
+        return _without_graphs(request, work, progress)
     if request.check:
         studies.append((0.5, _check))
     if request.tune is not None:
@@ -55,8 +58,22 @@ def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]
     return list(dict.fromkeys(problems))
 
 
+def _without_graphs(request: Request, work: Workload, progress: Progress) -> list[str]:
+    """Loops and routines were measured as they ran, if at all."""
+    run = work.run
+    if request.bench or request.gain or request.glance:
+        _benchmark(work, progress)
+    if (request.check or request.glance) and run._loop_differences:
+        run._differences = {}
+    elif request.check:
+        return [ONLY_AS_THEY_RUN]
+    return ["Only kernels have schedules to tune, and none ran."] if request.tune is not None else []
+
+
 def _check(work: Workload, progress: Progress) -> None:
     work.run._differences = comparing.checked(work, progress)._differences
+    if work.run.loops and not work.run._ledger.is_audited:
+        raise CannotMeasure(ONLY_AS_THEY_RUN)
 
 
 def _tune(seconds: float, work: Workload, progress: Progress) -> None:

@@ -21,6 +21,9 @@ class Timing(NamedTuple):
 
     samples: tuple[float, ...]
 
+    def plus(self, seconds: float) -> Timing:
+        return Timing(tuple(sample + seconds for sample in self.samples))
+
     @property
     def median(self) -> float:
         return float(np.median(self.samples))

@@ -37,7 +37,7 @@ _STYLE = {
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
 }
-_ROUGH = "Some inputs were gone, so samples of their values stood in. --bench times the real ones."
+_ROUGH = "Loops, routines and inputs that are gone can only be timed while the cell runs: use --bench."
 _DURATIONS = FuncFormatter(lambda seconds, _: duration(seconds) if seconds else "0")
 
 
@@ -53,7 +53,7 @@ def plots(run: Run) -> list[Plot]:
     if benchmark := run.benchmark:
         caption = (
             "The compiled work was timed on both sides. Python and libraries ran once, and count for both. "
-            f"Compiling, {duration(benchmark.compile_seconds)}, counts for neither. {_ROUGH * benchmark.is_rough}"
+            f"Compiling, {duration(benchmark.compile_seconds)}, counts for neither. {_ROUGH * bool(benchmark.doubt)}"
         )
         found.append(Plot("The whole cell", caption, _drawn(_cells, benchmark, (4.5, 1.4)), is_wide=True))
         caption = (
@@ -83,7 +83,7 @@ def _drawn(draw: Callable[[Axes, Any], None], data: object, inches: tuple[float,
 
 def _cells(axes: Axes, benchmark: Benchmark) -> None:
     parts = [
-        ("array work", _ACCENT, [benchmark.numpy.median, benchmark.ours.median]),
+        ("compiled work", _ACCENT, [benchmark.numpy.median, benchmark.ours.median]),
         ("Python and libraries", _SOFT, [benchmark.uncompiled_seconds] * 2),
         ("recording and view", _COLOURS["k5"], [0, benchmark.overhead_seconds]),
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,9 @@ class Routine(Handler):
             if recording.sizes.is_applied and (size < self.fewest or (self.how is THREADS and thread_limit() == 1)):
                 raise NumpysTurnError
             require_deferrable()
-            result = super().run(recording, args, kwargs)
+            result = recording.timed(
+                recording, partial(super().run, recording, args, kwargs), self.function, args, kwargs
+            )
         except (NumpysTurnError, FloatingPointError):  # NumPy will warn of the fault, from the user's line
             recording.routines[recording.place, self.name, NUMPYS] = None
             raise UnsupportedError("NumPy's own routine does it", False) from None
