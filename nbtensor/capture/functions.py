@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -23,6 +22,7 @@ from nbtensor.capture.syntax import (
     renamed,
     replaced,
     this_thread,
+    unheard,
 )
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -89,7 +89,7 @@ def _found(code: CodeType, source: str) -> Found | str:
 
 @lru_cache(maxsize=16)
 def _parsed(source: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    with unheard():
         return ast.parse(source)
 
 

@@ -11,6 +11,7 @@ import copy
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -99,8 +100,19 @@ def compiled(tree: ast.Module | ast.Expression, filename: str, flags: int = 0) -
 
 def compiled_again(tree: ast.Module, filename: str, flags: int) -> CodeType:
     """Compiles source whose SyntaxWarnings the user has already seen."""
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+    with unheard():
         return compiled(tree, filename, flags)
+
+
+@contextmanager
+def unheard() -> Iterator[None]:
+    """Drops warnings. Unlike `catch_warnings`, it does not make Python forget which ones it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignoring := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters.remove(ignoring)
 
 
 def finished(code: CodeType, filename: str, constants: Mapping[str, object]) -> CodeType:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import reduce, update_wrapper
+from functools import lru_cache, reduce, update_wrapper
 from itertools import count
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, SupportsInt, TypeVar, cast
 
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir import statements as tree
@@ -49,6 +49,7 @@ class Module:
         self.offsets: dict[Hashable, int] = {}  # in the context
         self.size = 0  # of the context
         self.held: list[Any] = []  # the Python objects that the code mentions
+        self.layouts: dict[Hashable, Any] = {}
         self.serials = count()
         self.is_stale = False  # it rests on something that has since proved too narrow
 
@@ -57,7 +58,7 @@ class Module:
         token = _module.set(self)
         try:
             yield
-            while self.postponed:
+            while self.postponed and not self.is_stale:
                 self.postponed.pop()()
         finally:
             _module.reset(token)
@@ -75,8 +76,11 @@ def number_of(key: Hashable) -> int:
 # Expressions. Bounds decide many conditions, and then no code is written for them.
 
 
+constant = lru_cache(maxsize=4096)(UOp.const)  # only for integers, since 0.0 equals -0.0
+
+
 def word(value: Int) -> UOp:
-    return value.cast(WORD) if isinstance(value, UOp) else UOp.const(value, WORD)
+    return value.cast(WORD) if isinstance(value, UOp) else constant(value, WORD)
 
 
 def unsigned(value: UOp) -> UOp:
@@ -122,8 +126,13 @@ def choose(condition: UOp, chosen: Int, otherwise: Int) -> UOp:
     )
 
 
+def times(first: UOp, second: UOp) -> UOp:
+    result = second if fixed(first) == 1 else first if fixed(second) == 1 else first * second
+    return result if (known := fixed(result)) is None else word(known)
+
+
 def product(factors: Iterable[UOp]) -> UOp:
-    return reduce(UOp.__mul__, factors, word(1))
+    return reduce(times, factors, word(1))
 
 
 def overflows(operation: str, first: UOp, second: UOp) -> UOp:
@@ -135,7 +144,10 @@ def is_finite(value: UOp) -> UOp:
 
 
 def fresh(dtype: DType, bounds: tuple[int, int] | None = None) -> UOp:
-    return UOp.variable(next(module().serials), dtype, bounds)
+    return _name(next(module().serials), dtype, bounds)
+
+
+_name = lru_cache(maxsize=1 << 15)(UOp.variable)
 
 
 def symbol(name: str, address: int | None = None) -> UOp:
@@ -189,13 +201,14 @@ def store(value: Int, address: UOp, offset: Int, region: Hashable) -> None:
     emit(tree.Store(value, tree.Storage("region", number_of(region), (), value.dtype), (address, word(offset))))
 
 
-def on_stack(size: int) -> UOp:
-    return UOp(Ops.DEFINE_REG, WORD, arg=(next(module().serials), max(size, 8)))
+def on_stack(size: SupportsInt) -> UOp:
+    """The size is asked for only when the function has been written."""
+    return UOp(Ops.DEFINE_REG, WORD, arg=(next(module().serials), size))
 
 
 def stacked(*values: Int) -> UOp:
     """The address of the values, a word for each."""
-    address = on_stack(8 * len(values))
+    address = on_stack(8 * len(values) or 8)
     for number, value in enumerate(values):
         store(value, address, 8 * number, "stack")
     return address
@@ -206,7 +219,7 @@ def in_context(key: Hashable, size: int = 8) -> UOp:
     made = module()
     if key not in made.offsets:
         made.offsets[key], made.size = made.size, made.size + size + -size % 8
-    return made.writer.context + made.offsets[key]
+    return made.writer.context + word(made.offsets[key])
 
 
 @dataclass(frozen=True)
@@ -346,15 +359,18 @@ class Packable:
 class Routine(Generic[Arguments, Result]):
     """A native function, written once for each set of types that it is called with. Other arguments are fixed in it."""
 
-    def __init__(self, write: Callable[Arguments, Result], use: str) -> None:
-        self.write, self.use = cast(Callable[..., Result], write), use
+    def __init__(self, write: Callable[Arguments, Result], use: str, gives: Callable[..., object] | None) -> None:
+        """`gives` says what its result is like. Then it is written last, and only if the module is not stale."""
+        self.write, self.use, self.gives = cast(Callable[..., Result], write), use, gives
         update_wrapper(self, write)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         routines, key = module().routines, self.key(args)
         if key not in routines:
             name = self.new_name()
-            routines[key] = name, self.define(name, args)
+            routines[key] = name, self.gives(*args) if self.gives else self.define(name, args)
+            if self.gives:
+                module().postponed.append(lambda: self.define(name, args))
         name, result = routines[key]
         parts = call_own((part.dtype for part in _packed(result)), name, *_packed(args))
         return cast(Result, _unpacked(result, iter(parts)))
@@ -369,7 +385,7 @@ class Routine(Generic[Arguments, Result]):
         return symbol(made.routines[key][0])
 
     def key(self, args: Sequence[object]) -> Hashable:
-        return self, *(arg.dtype if isinstance(arg, UOp) else arg for arg in args)
+        return self, _typed(tuple(args))
 
     def new_name(self) -> str:
         return f"{self.write.__name__.strip('_')}.{next(module().serials)}"
@@ -382,17 +398,33 @@ class Routine(Generic[Arguments, Result]):
         return result
 
 
-def routine(use: str) -> Callable[[Callable[Arguments, Result]], Routine[Arguments, Result]]:
-    return lambda write: Routine(write, use)
+def routine(
+    use: str, gives: Callable[..., object] | None = None
+) -> Callable[[Callable[Arguments, Result]], Routine[Arguments, Result]]:
+    return lambda write: Routine(write, use, gives)
+
+
+def a_word(*_: object) -> UOp:
+    return NULL
+
+
+def nothing(*_: object) -> None:
+    pass
+
+
+def _typed(item: Any) -> Hashable:
+    return (
+        tuple(map(_typed, item)) if type(item) is tuple else item.dtype if isinstance(item, UOp) else (type(item), item)
+    )
 
 
 def _packed(item: object) -> list[UOp]:
-    if isinstance(item, tuple):
+    if type(item) is tuple:
         return [part for each in item for part in _packed(each)]
     return [item] if isinstance(item, UOp) else item.packed() if isinstance(item, Packable) else []
 
 
 def _unpacked(like: Any, parts: Iterator[UOp]) -> Any:
-    if isinstance(like, tuple):
+    if type(like) is tuple:
         return tuple(_unpacked(each, parts) for each in like)
     return next(parts) if isinstance(like, UOp) else like.unpacked(parts) if isinstance(like, Packable) else like

@@ -26,7 +26,6 @@ ARRAY_NDIM, ARRAY_FLAGS = Member(HEAD + 8, OBJECTS, INT), Member(HEAD + 48, OBJE
 DTYPE_TYPE, DTYPE_BYTE_ORDER = Member(HEAD, OBJECTS), Member(HEAD + 10, OBJECTS, dtypes.uint8)
 C_ORDER, OWNS_DATA, ALIGNED, WRITABLE = 0x1, 0x4, 0x100, 0x400
 
-HELD = Word("held")  # a list: this entry's counterpart of each object that the code mentions
 KEPT = Word("kept")  # a list of what must live until the exit
 GARBAGE = Word("garbage")  # at most so many bytes would be freed by an exit
 
@@ -67,8 +66,13 @@ def index_of(thing: Any) -> int:
     return index
 
 
+def place_of(index: int) -> Word:
+    return Word(("held", index))
+
+
 def held(thing: Any) -> UOp:
-    return code.load(WORD, LIST_ITEMS[HELD.get()], 8 * index_of(thing), OBJECTS)
+    """The address of its counterpart in this entry."""
+    return place_of(index_of(thing)).get()
 
 
 def is_a(pointer: UOp, cls: type) -> UOp:
@@ -119,7 +123,7 @@ def new_int(value: Int) -> UOp:
     return api("PyLong_FromLongLong", value)
 
 
-@routine("apart")
+@routine("cold")
 def keep(pointer: UOp, size: UOp) -> None:
     api("PyList_Append", KEPT.get(), pointer, result=INT)
     GARBAGE.set(GARBAGE.get() + size + 64)

@@ -6,7 +6,7 @@ import ast
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import CodeType
 
 from nbtensor.capture import functions
@@ -32,10 +32,6 @@ class Definition:
     own: dict[str, None]  # its local variables
     args: ast.arguments | None = None
     loop: ast.For | ast.While | None = None  # if it is the root: then the body is one pass
-
-    @cached_property
-    def has_loop(self) -> bool:
-        return any(isinstance(node, ast.For | ast.While | ast.comprehension) for node in names.in_scope(self.body))
 
 
 def items_name(loop: ast.AST) -> str:

@@ -7,7 +7,6 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from signal import SIGINT
 from time import perf_counter
@@ -16,10 +15,12 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from nbtensor.capture import sources
+from nbtensor.capture.arrays import error_state
 from nbtensor.loops import cpython, homes
 from nbtensor.loops.checks import TO_MUTE
 from nbtensor.loops.code import Word
 from nbtensor.loops.homes import NOTHING
+from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, frame, functions
 from nbtensor.loops.translation.unit import Point
 from nbtensor.loops.values import arrays, heap
@@ -52,8 +53,10 @@ class Entry:
     results: tuple[Any, ...] = ()  # what a library call gave, if that was unexpected
 
     def __init__(self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int]) -> None:
-        self.version, self.context = version, version.context()
+        self.version, self.context = version, version.context.from_buffer_copy(version.first_context)
+        self.fetched = 0
         self.held: list[Any] = [owner, [items], *version.held[2:]]
+        self[cpython.place_of(0)] = id(owner)
         self.kept: list[Any] = []
         self.callers: list[FunctionType] = []
         self.signals: list[int] = []
@@ -71,7 +74,7 @@ class Entry:
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results = list[Any](), list[Any]()
-        objects = {cpython.HELD: self.held, cpython.KEPT: self.kept, frame.FRAMES: frames, frame.RESULT: results}
+        objects = {cpython.KEPT: self.kept, frame.FRAMES: frames, frame.RESULT: results}
         objects |= {calls.CALLERS: self.callers, arrays.POOL: [None] * arrays.POOL_SIZE}
         others: dict[Word, Any] = {
             heap.COPIES: {},
@@ -84,6 +87,8 @@ class Entry:
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, sys.maxsize
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
+        if faults.RAISES in self.version.words:
+            self[faults.RAISES] = not error_state.is_deferrable()
         self.is_watched = self.version.has_containers and _others_run_users_code()
         self.handler = _signal.getsignal(SIGINT)
         is_heard = callable(self.handler) and threading.current_thread() is threading.main_thread()
@@ -139,11 +144,20 @@ class Entry:
             self.began = self.glanced = perf_counter()
             self.core_seconds = self.began - self.core_seconds if number == functions.ENDING else self.began
             return None
+        for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
+            try:
+                found = fetch(self.held[holder], *keys)
+            except Exception:
+                return _Misfit
+            if (
+                index is not None and found is not self.held[index]
+            ):  # such inputs are checked here, before the next other
+                self.match(index, found)
+                if found is not self.held[index]:
+                    return _Misfit
+        self.fetched = number + 1
         if number == len(self.version.inputs):
             return None if self.is_arranged_as_before() else _Misfit
-        fetch, holder, keys = self.version.inputs[number]
-        with suppress(Exception):
-            found = fetch(self.held[holder], *keys)
         self.kept.append(found)
         return found
 
@@ -161,8 +175,8 @@ class Entry:
 
     def match(self, index: int, thing: Any) -> None:
         is_free = self.held[index] is None and not any(each is thing for each in self.held)
-        if is_free and likeness(thing) == self.version.likenesses[index]:
-            self.held[index] = thing
+        if is_free and index in self.version.likenesses and likeness(thing) == self.version.likenesses[index]:
+            self.held[index], self[cpython.place_of(index)] = thing, id(thing)
 
     def poll(self) -> bool:
         if (now := perf_counter()) - self.glanced > _GLANCE_SECONDS:

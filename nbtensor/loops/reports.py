@@ -29,7 +29,7 @@ class Loop:
         """Its code as "llvm" or "asm"."""
         if form not in ("llvm", "asm"):
             raise ValueError(f'a loop can be shown as "llvm" or "asm", not as {form!r}')
-        return self._version.assembly() if form == "asm" else "\n".join(line for line, _ in self._version.lines)
+        return self._version.assembly() if form == "asm" else self._version.text
 
     def __repr__(self) -> str:
         return f"<Loop, line {self.line}>"

@@ -49,6 +49,11 @@ class Scope(Protocol):
     def within(self, key: Hashable, work: Callable[[], Made]) -> Made:
         """Makes one place in the source count as several."""
 
+    def compute_waiting(self, all_of_them: bool = False) -> None:
+        """Computes the formulas that wait for this operation to end, or all, with its own operands."""
+
+    def note_array_work(self) -> None: ...
+
     def note_narrow(self) -> None:
         """An exit from here may mean that the statement needs 128 bits."""
 

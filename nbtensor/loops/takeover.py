@@ -14,6 +14,7 @@ from operator import length_hint
 from time import perf_counter
 from types import FrameType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -41,6 +42,7 @@ __tracebackhide__ = True
 _CHUNK_SECONDS = 0.001
 _MEASURABLE = 0.0003  # seconds; a shorter time says little about the passes to come
 _HEAVY = 0.002  # seconds for one pass, which hooks then hardly slow down
+_WORTH_COMPILING_TWICE = 0.2  # seconds
 _NO_ITEM = object()
 _runs = count()
 
@@ -54,10 +56,12 @@ class LoopCompiler:
 
     def __init__(self, pending: Pending, listener: Listener, reports: dict[Hashable, Loop], is_eager: bool) -> None:
         self.is_eager = is_eager
+        self.undecided: WeakSet[Takeover] = WeakSet()  # those whose passes are being recorded
         self.pending, self.listener, self.reports, self.run = pending, listener, reports, next(_runs)
 
     def begin(self, loop: Written, scope: FunctionType, items: Iterator[Any]) -> Takeover:
-        return Takeover(self, history_of(loop), scope, items)
+        self.undecided.add(takeover := Takeover(self, history_of(loop), scope, items))
+        return takeover
 
     def end_while(self) -> None:
         assert self.chunk is not None
@@ -109,6 +113,10 @@ class Takeover:
             if type(value) in KINDS:
                 history.lessons.classes[name] = type(value)
 
+    @property
+    def is_new(self) -> bool:
+        return self.length - length_hint(self.items) < 4
+
     def is_expected(self) -> bool:
         return bool(self.history.versions) and self.shapes in self.history.unrecorded_with
 
@@ -121,6 +129,7 @@ class Takeover:
 
     def rest(self, site: Site, reason: str | None, was_recorded: bool) -> Iterable[Any]:
         self.site = site
+        self.compiler.undecided.discard(self)
         if not was_recorded:
             self.history.unrecorded_with.add(self.shapes)
         return chain.from_iterable(self.chunks(reason))
@@ -263,6 +272,10 @@ class Takeover:
             self.seconds_a_pass * length_hint(self.items) if isinstance(history.loop.node, ast.For) else self.seconds
         )
         may_stop = any(isinstance(each, ast.Break | ast.Return) for each in names.in_scope(history.loop.node.body))
+        if history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and any(
+            each.length > 8 and each.is_new for each in self.compiler.undecided
+        ):
+            return False  # the loop around it is about to be compiled, with this one in it
         is_timed = self.seconds_a_pass > _HEAVY
         return history.is_worth_compiling(
             min(to_come, 4 * self.seconds) if may_stop and not is_timed else to_come, self.compiler.run

@@ -9,13 +9,14 @@ from typing import Any
 
 from nbtensor.backends.cpu import compiler
 from nbtensor.backends.cpu.machine import Machine
-from nbtensor.codegen.render.llvm_statements import render
-from nbtensor.loops import code
+from nbtensor.codegen.render.llvm_statements import render_apart
+from nbtensor.loops import code, cpython
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
 from nbtensor.loops.translation.unit import Lessons, Unit
-from nbtensor.loops.values.known import is_users
+from nbtensor.loops.values.base import Fact
+from nbtensor.loops.values.known import Known, is_users
 from nbtensor.loops.values.records import UsedAsTableError
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 
@@ -50,23 +51,25 @@ class Translation:
 class Version:
     def __init__(self, translation: Translation) -> None:
         module, unit = translation.module, translation.unit
-        self.lines = render(module.functions)
+        self.lines, cold_lines = render_apart(module.functions)
+        self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.library = compiler.Library(
-            "\n".join(line for line, _ in self.lines), Machine.host(), [functions.ENTRY], module.symbols
+            self.text, Machine.host(), [functions.ENTRY], module.symbols, cold_text=cold_text
         )
         self.enter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
         self.context = ctypes.c_int64 * (module.size // 8)
         self.words = {key: offset // 8 for key, offset in module.offsets.items() if isinstance(key, code.Word)}
-        self.mutes = {
-            key: offset for key, offset in module.offsets.items() if isinstance(key, tuple) and key[0] == "muted"
-        }
         self.likenesses = {
             index: likeness(thing) for index, thing in enumerate(module.held) if index and is_users(thing)
         }
         self.held = [
             None if index < 2 or index in self.likenesses else thing for index, thing in enumerate(module.held)
         ]
-        self.inputs = [given for given, _ in unit.inputs.values()]
+        self.inputs = [(given, _index_if_known(fact, module)) for given, fact in unit.inputs.values()]
+        self.first_context = self.context()
+        for index, thing in enumerate(self.held):
+            if (at := self.words.get(cpython.place_of(index))) is not None:
+                self.first_context[at] = id(thing)
         self.points, self.step_lines = unit.points, list(unit.step_lines)
         self.routes, outers = list(unit.routes), list(unit.routes.values())
         self.sharing = [outers.index(outer) for outer in outers]
@@ -76,7 +79,12 @@ class Version:
         self.kinds = {line: dict(kinds) for line, kinds in unit.kinds.items()}
 
     def assembly(self) -> str:
-        return compiler.assembly("\n".join(line for line, _ in self.lines), Machine.host())
+        return compiler.assembly(self.text, Machine.host())
+
+
+def _index_if_known(fact: Fact, module: code.Module) -> int | None:
+    with module.open():
+        return cpython.index_of(fact.kind.thing) if isinstance(fact.kind, Known) else None
 
 
 def likeness(thing: Any) -> Hashable:

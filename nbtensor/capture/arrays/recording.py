@@ -49,6 +49,7 @@ class Recording:
         self.timed: Callable[..., Any] = lambda _, work, *call, **more: work()  # does a routine's work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.place: Hashable = None
+        self.noted = 0  # operations recorded in all
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
         self.effort = 0  # what a flush would cost, in additions
@@ -93,6 +94,7 @@ class Recording:
 
     def note(self, value: Value) -> None:
         self.nodes += 1
+        self.noted += 1
         self.history.append((value, self.place))
 
     def write(self, target: Array, value: Value) -> None:

@@ -68,7 +68,7 @@ class Passes:
         self.offers = OFFERS if type(self) is Passes and length_hint(items, OFFERS) >= OFFERS else 0
         self.first = self.last = self.loops.tally()
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
-        self.first_nodes, self.first_launches = self.earlier_nodes, loops.listener.launches
+        self.first_noted = self.pending.recorder.noted
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
         self.repeats = loops.repeats
@@ -189,7 +189,7 @@ class Passes:
         return self.takeover.can_do_without_numpy()
 
     def has_recorded(self) -> bool:
-        return self.pending.recorder.nodes != self.first_nodes or self.loops.listener.launches > self.first_launches
+        return self.pending.recorder.noted > self.first_noted
 
     def hand_back(self, reason: str) -> None:
         was_recorded = self.has_recorded()

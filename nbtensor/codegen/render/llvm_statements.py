@@ -6,7 +6,7 @@ some bytes on the stack. An expression is written where it is first needed, so o
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from nbtensor.codegen.render.llvm_arithmetic import arithmetic
@@ -17,33 +17,44 @@ from nbtensor.ir import statements as tree
 
 PLAIN_LOOPS = "; plain loops, for LLVM to vectorise"
 
-_COLD = "noinline optnone"
-_USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": _COLD, "entry": _COLD}
+_USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": "", "entry": ""}
+_POINTER = dtypes.pointer(dtypes.uint8, 0)
 _ATTRIBUTES = 'nounwind "no-builtins"'
 _UNROLL_SPARINGLY = '!2 = !{!"llvm.loop.unroll.runtime.disable"}'
 
 
-def render(functions: Sequence[tree.Function]) -> list[tuple[str, int | None]]:
-    """The lines of a module, each with the line of the user's code whose work it does."""
-    module = _Module(functions)
-    for function in functions:
-        _Function(module, function).write()
-    data = (f'@"{name}" = external global i8' for name in module.addressed if name not in module.defined)
-    regions = (f'!{n} = !{{!{n + 1}, !{n + 1}, i64 0}}\n!{n + 1} = !{{!"{n}", !1}}' for n in module.regions.values())
-    ending = [*module.text.declarations, *data, RARELY_METADATA, '!1 = !{!"memory"}', _UNROLL_SPARINGLY]
-    rest = "\n".join([*ending, *regions, *module.loops]).split("\n")
-    return [(PLAIN_LOOPS, None), *module.lines, *((line, None) for line in rest)]
+Lines = list[tuple[str, int | None]]  # each with the line of the user's code whose work it does
+
+
+def render(functions: Sequence[tree.Function]) -> Lines:
+    entries = [function.name for function in functions if function.use == "entry"]
+    return [(PLAIN_LOOPS, None), *_Module(functions, entries).lines]
+
+
+def render_apart(functions: Sequence[tree.Function]) -> tuple[Lines, Lines]:
+    """Two modules: the functions that are worth optimising, and the cold ones."""
+    cold = _Module([function for function in functions if function.use in ("cold", "entry")], None)
+    hot = _Module([function for function in functions if function.name not in cold.defined], cold.mentioned)
+    return [(PLAIN_LOOPS, None), *hot.lines], cold.lines
 
 
 class _Module:
-    def __init__(self, functions: Sequence[tree.Function]) -> None:
-        self.text = Text()
-        self.lines: list[tuple[str, int | None]] = []
+    def __init__(self, functions: Sequence[tree.Function], exported: Container[str] | None) -> None:
+        """With None, it exports all."""
+        self.text, self.exported = Text(), exported
+        self.lines: Lines = []
         self.defined = {function.name for function in functions}
-        self.addressed: dict[str, None] = {}
+        self.mentioned: dict[str, bool] = {}  # the symbols, and whether each is called
         self.regions: dict[int, int] = {}  # the number of each one's metadata
         self.loops: list[str] = []
         self.metadata = 3
+        for function in functions:
+            _Function(self, function).write()
+        unknown = (name for name, is_called in self.mentioned.items() if not is_called and name not in self.defined)
+        data = (f'@"{name}" = external global i8' for name in unknown)
+        regions = (f'!{n} = !{{!{n + 1}, !{n + 1}, i64 0}}\n!{n + 1} = !{{!"{n}", !1}}' for n in self.regions.values())
+        ending = [*self.text.declarations, *data, RARELY_METADATA, '!1 = !{!"memory"}', _UNROLL_SPARINGLY]
+        self.lines += ((line, None) for line in "\n".join([*ending, *regions, *self.loops]).split("\n"))
 
     def region(self, number: int) -> int:
         if number not in self.regions:
@@ -66,6 +77,7 @@ class _Function:
         self.exits: dict[int, tuple[str, tree.Body]] = {}
         self.lines: list[tuple[str, int | None]] = []
         self.line: int | None = None
+        self.has_ended = False  # so that nothing is written until the next label
 
     def write(self) -> None:
         text, function = self.text, self.function
@@ -75,9 +87,9 @@ class _Function:
         for label, body in self.exits.values():
             self.end("unreachable", label)
             self.body(body)
-        text.write("unreachable")
+        self.end("unreachable")
         self.collect()
-        linkage = "" if function.use == "entry" else "internal "
+        linkage = "" if self.module.exported is None or function.name in self.module.exported else "internal "
         parameters = ", ".join(str(self.names[name]) for name in function.parameters)
         signature = f'{linkage}{_result_type(function.results)} @"{function.name}"({parameters})'
         opening = [f"define {signature} {_USES[function.use]} {_ATTRIBUTES} {{", *text.allocations]
@@ -92,8 +104,11 @@ class _Function:
         return f"{stem}{next(self.text.numbers)}"
 
     def end(self, instruction: str, next_label: str = "") -> None:
-        self.text.write(instruction)
-        self.text.label(next_label or self.label("dead"))
+        if not self.has_ended:
+            self.text.write(instruction)
+        self.has_ended = not next_label
+        if next_label:
+            self.text.label(next_label)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -109,6 +124,9 @@ class _Function:
 
     def statement(self, statement: tree.Statement) -> None:
         text = self.text
+        if self.has_ended:
+            self.text.label(self.label("dead"))  # it may name values that other dead code uses
+            self.has_ended = False
         match statement:
             case tree.Load(result, storage, index):
                 self.names[result] = self.load(storage, index)
@@ -125,7 +143,7 @@ class _Function:
                 label, _ = self.exits.setdefault(id(body), (self.label("exit"), body))
                 stay = self.label("stay")
                 choice = "" if condition.lowest else f", label %{stay}{RARELY}"
-                self.end(f"br {choice and f'{self.value(condition)}, '}label %{label}{choice}", stay)
+                self.end(f"br {choice and f'{self.value(condition)}, '}label %{label}{choice}", choice and stay)
             case tree.Branch(arms):
                 self.branch(arms)
             case tree.Block():
@@ -143,21 +161,21 @@ class _Function:
                     packed = text.assign(dtypes.void, f"insertvalue {result_type} {packed}, {each}, {number}").name
                 self.end(f"ret {result_type} {packed}" if len(results) > 1 else f"ret {(*results, 'void')[0]}")
 
-    def branch(self, arms: Iterable[tree.Arm]) -> None:
+    def branch(self, arms: Sequence[tree.Arm]) -> None:
         after = self.label("after")
         for arm in arms:
-            otherwise = self.label("else")
+            otherwise = after if arm is arms[-1] else self.label("else")
             if arm.condition is not None:
                 then, odds = self.label("then"), RARELY if arm.is_rare else ""
                 self.end(f"br {self.value(arm.condition)}, label %{then}, label %{otherwise}{odds}", then)
             self.body(arm.body)
             self.end(f"br label %{after}", otherwise)
-        self.end(f"br label %{after}", after)
 
     def block(self, block: tree.Block) -> None:
         start, end = self.label("repeat" if block.repeats else "block"), self.label("end")
         self.ends[block] = end
-        self.end(f"br label %{start}", start)
+        if block.repeats:
+            self.end(f"br label %{start}", start)
         self.body(block.body)
         self.end(f"br label %{start}, !llvm.loop !{self.module.loop()}" if block.repeats else f"br label %{end}", end)
 
@@ -182,6 +200,7 @@ class _Function:
             function = text.assign(dtypes.void, f"inttoptr {self.value(call.function)} to ptr").name
         else:
             function = f'@"{call.function}"'
+            self.module.mentioned[call.function] = True
             if call.function not in self.module.defined:
                 types = ", ".join(type_name(argument.dtype) for argument in arguments)
                 purity = " willreturn memory(none)" * call.is_pure
@@ -213,16 +232,20 @@ class _Function:
                 self.variables[storage] = name = f"%{self.label('variable')}"
                 self.text.allocations.append(f"  {name} = alloca {type_name(storage.dtype)}")
             return f"ptr {self.variables[storage]}"
-        if index[0].op is Ops.DEFINE_REG:  # which LLVM can then keep in registers
-            base = self.stack_memory(index[0])
+        base, offset = index
+        while base.op is Ops.ADD and Ops.CONST is base.src[1].op is offset.op:
+            base, offset = base.src[0], offset.like(offset.arg + base.src[1].arg)
+        if base.op is Ops.DEFINE_REG:  # which LLVM can then keep in registers
+            address = self.stack_memory(base)
         else:
-            base = self.text.assign(dtypes.void, f"inttoptr {self.value(index[0])} to ptr").name
-        address = self.text.assign(dtypes.void, f"getelementptr i8, ptr {base}, {self.value(index[1])}").name
+            address = self.value(UOp(Ops.BITCAST, _POINTER, (base,))).name
+        if offset.op is not Ops.CONST or offset.arg:
+            address = self.text.assign(dtypes.void, f"getelementptr i8, ptr {address}, {self.value(offset)}").name
         return f"ptr {address}, align {min(storage.dtype.itemsize, 8)}, !tbaa !{self.module.region(storage.number)}"
 
     def stack_memory(self, node: UOp) -> str:
         if node not in self.names:
-            self.names[node] = Value(node.dtype, self.text.allocate(dtypes.uint8, node.arg[1]))
+            self.names[node] = Value(node.dtype, self.text.allocate(dtypes.uint8, int(node.arg[1])))
         return self.names[node].name
 
     # Expressions
@@ -241,8 +264,10 @@ class _Function:
             case Ops.DEFINE_VAR:
                 return self.names[node]
             case Ops.DEFINE_GLOBAL:
-                self.module.addressed[node.arg] = None
+                self.module.mentioned.setdefault(node.arg, False)
                 return Value(node.dtype, f'ptrtoint (ptr @"{node.arg}" to i64)')
+            case Ops.BITCAST if node.dtype == _POINTER:
+                return self.text.assign(node.dtype, f"inttoptr {self.expressions[node.src[0]]} to ptr")
             case Ops.DEFINE_REG:
                 return self.text.assign(node.dtype, f"ptrtoint ptr {self.stack_memory(node)} to i64")
         return arithmetic(self.text, node, [self.expressions[source] for source in node.src])

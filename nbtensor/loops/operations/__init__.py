@@ -2,12 +2,12 @@
 
 from nbtensor.loops.operations import (  # noqa: F401
     arithmetic,
+    arrays,
     building,
     complex_numbers,
     conversions,
     draws,
     heaps,
-    indexing,
     mappings,
     maths,
     sequences,

@@ -55,6 +55,8 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return known(holder.dtype)
         case Array(), "T":
             return holder.view(0, holder.shape[::-1], holder.strides[::-1])
+        case Array(Complex()), "real" | "imag":
+            return holder.component(name == "imag")
         case Complex(), "real" | "imag":
             return number(holder.components[name == "imag"], holder.is_numpy)
         case Number(), "real" | "imag" if not holder.dtype.is_bool:
@@ -171,7 +173,16 @@ def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> 
         return new_tuple(*_fields_given(cls, cls._fields, args, kwargs).values(), maker=cls)  # type: ignore[attr-defined]
     if not is_plain_class(cls) or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         raise UnsupportedError(f"making a {cls.__name__}")
-    record, (sort, initialiser) = Record(here().form(cls)), _in_class(cls, "__init__")
+    form = here().form(cls)
+    was_being_made, form.is_being_made = form.is_being_made, True
+    try:
+        return _instance(Record(form), args, kwargs)
+    finally:
+        form.is_being_made = was_being_made
+
+
+def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    sort, initialiser = _in_class(cls := record.cls, "__init__")
     names = here().fetched(_dataclass_fields, cls)
     if isinstance(names, Known) and names.thing:
         values = {

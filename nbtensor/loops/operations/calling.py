@@ -10,6 +10,7 @@ from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known, is_users, known
 from nbtensor.loops.values.tuples import Lambda, Made
 
@@ -19,6 +20,14 @@ def do(function: Any, *args: Value) -> Value:
 
 
 def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if any(isinstance(arg, Formula) for arg in args):
+        args = [arg.computed() if isinstance(arg, Formula) and arg.result else arg for arg in args]
+        found = (
+            by_rule(function.thing, args, kwargs)
+            if isinstance(function, Known) and any(isinstance(arg, Formula) for arg in args)
+            else None
+        )
+        return found or apply(function, [arg.computed() for arg in args], kwargs)
     match function:
         case Mixed():
             return split(function, lambda option: apply(option, args, kwargs))

@@ -14,7 +14,7 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, routine, when, word
-from nbtensor.loops.operations.indexing import is_integer, parts_of
+from nbtensor.loops.operations.arrays.indexing import is_integer, parts_of
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
 from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does

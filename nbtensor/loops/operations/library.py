@@ -10,12 +10,12 @@ import math
 import operator
 import random
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
+from nbtensor.capture.syntax import unheard
 from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Sizes, Value
@@ -131,7 +131,7 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
     )
     for sizes in _attempts([length for length in lengths if length is not None]):
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with unheard(), np.errstate(all="ignore"):
                 result = function.example(sizes)(
                     *(arg.example(sizes) for arg in args),
                     **{name: value.example(sizes) for name, value in kwargs.items()},

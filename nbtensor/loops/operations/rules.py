@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops.values.formulas import Formula
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 
@@ -69,11 +70,16 @@ def _bound(
         return None
     for name, value in arguments.items():
         if name != "function" and not all(
-            isinstance(each, hints[name])
+            _fits(each, hints[name])
             for each in (value if type(value) is tuple else value.values() if type(value) is dict else [value])
         ):
             return None
     return partial(rule, *given, **kwargs)
+
+
+def _fits(value: Value, hint: Any) -> bool:
+    """Only a rule that names formulas takes them."""
+    return isinstance(value, hint) and (not isinstance(value, Formula) or Formula in get_args(hint))
 
 
 @cache

@@ -17,7 +17,7 @@ from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, erased, references, unbox
+from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.tuples import Lambda, new_tuple
 
 CALLERS = Word("callers")  # a list of Python functions, each of which makes its call as if from one of the user's lines
@@ -41,7 +41,6 @@ Compile = Callable[[Unit, Definition, Any, Mapping[str, Value], str, Traits], No
 class Calls(Frame):
     compile_function: Compile
     is_ending = False  # the operation is the last that the statement does
-    operands_before = 0  # how many were waiting before those of `node`
 
     def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
         if isinstance(function, Lambda):
@@ -53,6 +52,7 @@ class Calls(Frame):
         return self.enter(definition, function, bound, instead)
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
+        self.compute_waiting()
         self.checks.settle()
         unit, kinds = self.unit, tuple((name, value.mapped(_canonical)) for name, value in arguments.items())
         key: Hashable = definition, id(owner), kinds
@@ -95,6 +95,8 @@ class Calls(Frame):
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], kind: Value, is_final: bool = True
     ) -> Value:
         """One that is not final must have no effect."""
+        if is_final:
+            self.compute_waiting()
         self.checks.settle()
         samples = self.unit.lessons.results.get(self.node, []) if is_final else []
         fact = self.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
@@ -153,7 +155,7 @@ def _default_of(function: Any, name: str) -> Any:
     return defaults[name]
 
 
-@routine("apart")
+@routine("cold", code.a_word)
 def _call_from(line: UOp, keywords: UOp, keyword_count: int, *values: Value) -> UOp:
     objects = [box(value) for value in values]
     if any(map(heap.holds_containers, values)):
@@ -174,7 +176,7 @@ class _Expected:
     is_final: bool
 
 
-@routine("apart")
+@routine("cold", lambda expected, _: (TRUE, build(expected.kind, lambda _, dtype: code.constant(0, dtype))))
 def _take_result(expected: _Expected, result: UOp) -> tuple[UOp, Value]:
     succeeded, taken = code.Slot(code.FALSE), Register()
     with when(result.ne(0)):

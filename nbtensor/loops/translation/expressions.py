@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from nbtensor.capture.expressions import OPERATORS
 from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.loops.names import Comprehension
@@ -25,11 +27,16 @@ from nbtensor.loops.values.numbers import KINDS, literal, number
 from nbtensor.loops.values.tuples import Lambda, Made, new_tuple
 
 _READ_ALL = (tuple, sorted, dict)  # these use a generator up before they do anything else
+_TAKE_ROWS = (np.array, np.asarray, np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack)
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
 
 class Expressions(Calls):
     def evaluate(self, node: ast.expr) -> Value:
+        return self.lazily(node).computed()
+
+    def lazily(self, node: ast.expr) -> Value:
+        """It may give a formula."""
         with self.at(node):
             value = self.value_of(node)
         return self.finished(node, value)
@@ -52,7 +59,7 @@ class Expressions(Calls):
         return value
 
     def value_of(self, node: ast.expr) -> Value:
-        evaluate = self.evaluate
+        evaluate, lazily = self.evaluate, self.lazily
         match node:
             case ast.Constant(thing):
                 return (
@@ -65,11 +72,13 @@ class Expressions(Calls):
             case ast.Name(name):
                 return self.variables.read(name)
             case ast.BinOp(left, op, right):
-                return do(OPERATORS[type(op)], evaluate(left), evaluate(right))
+                return do(OPERATORS[type(op)], lazily(left), lazily(right))
             case ast.UnaryOp(ast.Not()):
                 return number(self.test_of(node))
             case ast.UnaryOp(op, operand):
-                return do(OPERATORS[type(op)], evaluate(operand))
+                return do(OPERATORS[type(op)], lazily(operand))
+            case ast.Compare(left, [relation], [right]) if type(relation) in OPERATORS:
+                return do(OPERATORS[type(relation)], lazily(left), lazily(right))
             case ast.Compare(left, ops, others):
                 return self.chain(evaluate(left), ops, others)
             case ast.Subscript(holder, key):
@@ -144,7 +153,7 @@ class Expressions(Calls):
                 return code.not_(self.test(operand))
             case ast.BoolOp(op, values):
                 return self.test_in_turn(isinstance(op, ast.Or), values)
-        value = self.value_of(node)
+        value = self.value_of(node).computed()
         del self.operands[self.operands_before :]
         return logic.truth(self.finished(node, value))
 
@@ -196,6 +205,7 @@ class Expressions(Calls):
         reads_all = (isinstance(function, Known) and function.thing in _READ_ALL) or attributes.is_method(
             function, "join"
         )
+        takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
         args: list[Value] = []
         for arg in node.args:
             if isinstance(arg, ast.GeneratorExp) and reads_all and len(node.args) == 1:
@@ -203,7 +213,11 @@ class Expressions(Calls):
                     items = self.comprehension(arg, "list", lambda: NONE)
                 args.append(self.finished(arg, items))
             else:
-                args += [self.function_of(arg)] if isinstance(arg, ast.Lambda) else self.spread([arg])
+                args += (
+                    self.spread([arg])
+                    if isinstance(arg, ast.Starred)
+                    else [self.argument(arg, takes_rows and not args)]
+                )
         kwargs: dict[str, Value] = {}
         for keyword in node.keywords:
             value = (
@@ -214,6 +228,17 @@ class Expressions(Calls):
             kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
         self.checks.settle()
         return operations.apply(function, args, kwargs)
+
+    def argument(self, node: ast.expr, is_rows: bool) -> Value:
+        if (
+            is_rows
+            and isinstance(node, ast.List | ast.Tuple)
+            and not any(isinstance(each, ast.Starred) for each in node.elts)
+        ):
+            with self.at(node):  # no list need be made
+                rows = new_tuple(*[self.argument(each, is_rows).computed() for each in node.elts])
+            return self.finished(node, rows)
+        return self.function_of(node) if isinstance(node, ast.Lambda) else self.lazily(node)
 
     def function_of(self, node: ast.Lambda) -> Value:
         """Only as an argument: then the variables that it reads cannot change while it is in use."""

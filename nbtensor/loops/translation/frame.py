@@ -30,6 +30,7 @@ Made = TypeVar("Made")
 
 FRAMES = Word("frames")  # a list that gains, for each function that exits, its point, waiting values and variables
 POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
+_WAITING = Word("waiting")
 FULL_TANK = 1 << 16
 
 
@@ -45,6 +46,7 @@ class Frame:
     statement: ast.stmt
     node: ast.AST  # the one whose own operation is being compiled
     way: Way | None = None  # none from an effect until its expression has a value
+    operands_before = 0  # how many were waiting before those of `node`
     width = 0
     spendings = 0
     inner_key: Hashable = None
@@ -54,9 +56,9 @@ class Frame:
         self.variables = Variables(unit, definition, owner, in_registers)
         self.checks = Checks(self.leave_if)
         self.operands: list[tuple[ast.AST, Value]] = []
-        self.temporaries: list[Slot] = []  # all of the function's
-        self.owned: list[Slot] = []  # those of this statement
-        self.point_slot, self.waiting_slot = Slot(WORD), Slot(WORD)
+        self.temporaries: list[int] = []  # the offsets in the shadow of all of the function's
+        self.owned: list[int] = []  # those of this statement
+        self.point_slot = Slot(WORD)
         self.leaving = tree.Block([])
         self.has_effects = self.had_effect_in_arm = False
 
@@ -69,7 +71,7 @@ class Frame:
     def way_with(self, operands: Sequence[tuple[ast.AST, Value]], **details: Any) -> Way:
         done = tuple(node for node, _ in operands)
         point = Point(self.definition, cpython.index_of(self.owner), self.statement, done, **details)
-        return Way(point, [value for _, value in operands])
+        return Way(point, [value.computed() for _, value in operands])
 
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
         if not (way or (self.way and not self.had_effect_in_arm)):
@@ -85,11 +87,17 @@ class Frame:
         way.point.variables = tuple(self.variables.registers)
         with code.into(way.code):
             self.point_slot.set(len(self.unit.points))
-            self.waiting_slot.set(boxed_together(*map(erased, way.waiting)) if way.waiting else 0)
+            if way.waiting:
+                _note_waiting(*map(erased, way.waiting))
             code.jump(self.leaving)
         self.unit.points.append(way.point)
 
+    def compute_waiting(self, all_of_them: bool = False) -> None:
+        for _, value in self.operands[: None if all_of_them else self.operands_before]:
+            value.computed()
+
     def effect(self) -> None:
+        self.compute_waiting()
         self.checks.settle()
         self.has_effects, self.way = True, None
 
@@ -118,6 +126,7 @@ class Frame:
 
     def branch(self, condition: UOp, *arms: Callable[[], None]) -> None:
         """Takes the code for when it holds, and for when it does not."""
+        self.compute_waiting(all_of_them=True)
         self.checks.settle()
         if (decided := code.fixed(condition)) is not None:
             arms[1 - decided]()
@@ -134,27 +143,28 @@ class Frame:
 
     def spill(self) -> None:
         """The code that all exits share. A function with no effects tells nothing, and is called again by Python."""
-        values = self.variables.at_any_exit()
-        if self.has_effects:
-            _add_frame(self.point_slot.get(), self.waiting_slot.get(), boxed_together(*values))
-        for value in values:
-            arrays.release(value)
-        for slot in self.temporaries:
-            arrays.release_reference(slot.get())
+        variables = self.variables
+        is_counting = any(
+            getattr(leaf, "is_counted", False) for kind in variables.ever.values() for leaf in kind.leaves()
+        )
+        if self.has_effects or self.temporaries or is_counting:
+            _leave(self, variables.shadow.address, self.point_slot.get())
 
     # Resources
 
     def own(self, array: UOp) -> None:
+        shadow = self.variables.shadow
+        self.owned.append(offset := shadow.offset(len(self.temporaries), WORD))
+        self.temporaries.append(offset)
         with code.into(code.module().writer.prologue):
-            slot = Slot(0)
-        slot.set(array)
-        self.owned.append(slot)
-        self.temporaries.append(slot)
+            code.store(0, shadow.address, offset, shadow)
+        code.store(array, shadow.address, offset, shadow)
 
     def release_temporaries(self) -> None:
-        for slot in self.owned:
-            arrays.release_reference(slot.get())
-            slot.set(0)
+        shadow = self.variables.shadow
+        for offset in self.owned:
+            arrays.release_reference(code.load(WORD, shadow.address, offset, shadow))
+            code.store(0, shadow.address, offset, shadow)
         self.owned = []
 
     def spend(self, work: UOp | int) -> None:
@@ -177,6 +187,9 @@ class Frame:
             return work()
         finally:
             self.inner_key = outer
+
+    def note_array_work(self) -> None:
+        self.unit.has_array_work = True
 
     def note_narrow(self) -> None:
         if self.way:
@@ -206,22 +219,39 @@ def _second(holder: object, key: object) -> object:
     return key
 
 
-@routine("cold")
+@routine("cold", code.a_word)
 def boxed_together(*values: Value) -> UOp:
     return cpython.new_tuple(*map(box, values))
 
 
+@routine("cold", code.nothing)
+def _note_waiting(*values: Value) -> None:
+    _WAITING.set(boxed_together(*values))
+
+
+@routine("cold", code.nothing)
+def _leave(frame: Frame, address: UOp, point: UOp) -> None:
+    shadow = frame.variables.shadow
+    values = [shadow.read(address, name, kind) for name, kind in frame.variables.ever.items()]
+    if frame.has_effects:
+        _add_frame(point, cpython.new_tuple(*map(box, values)))
+    for value in values:
+        arrays.release(value)
+    for offset in frame.temporaries:
+        arrays.release_reference(code.load(WORD, address, offset, shadow))
+
+
 @routine("cold")
-def _add_frame(point: UOp, waiting: UOp, variables: UOp) -> None:
-    values = Slot(waiting)
-    with when(waiting.eq(0)):
-        values.set(cpython.new_tuple())
-    frame = cpython.new_tuple(cpython.new_int(point), values.get(), variables)
+def _add_frame(point: UOp, variables: UOp) -> None:
+    with when(_WAITING.get().eq(0)):
+        _WAITING.set(cpython.new_tuple())
+    frame = cpython.new_tuple(cpython.new_int(point), _WAITING.get(), variables)
+    _WAITING.set(0)
     cpython.api("PyList_Append", FRAMES.get(), frame, result=INT)
     cpython.decref(frame)
 
 
-@routine("cold")
+@routine("cold", lambda: TRUE)
 def _must_exit() -> UOp:
     FUEL.set(FULL_TANK)
     cpython.decref(answer := cpython.call_python(POLL.get()))

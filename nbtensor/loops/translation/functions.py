@@ -21,7 +21,7 @@ from nbtensor.loops.translation.statements import Loop, Statements, unpacked
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
-from nbtensor.loops.values.known import NONE, known
+from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.tuples import holds_lambda
 
 FETCH = Word("fetch")  # a function from the number of an input to its object
@@ -81,7 +81,7 @@ class _Function(_Body):
         self.result.set(value)
         self.release_temporaries()
         for name in self.variables.registers:
-            arrays.release(self.variables.peek(name))
+            arrays.release(self.variables.dropping(name))
         if self.traits.is_recursive:
             DEPTH_LEFT.set(DEPTH_LEFT.get() + 1)
         self.has_returned.set(TRUE)
@@ -94,7 +94,7 @@ class _Root(_Body):
     def write(self, outers: Mapping[str, Outer], iterator: Any) -> None:
         definition, node = self.definition, self.definition.loop
         assert node is not None
-        self.has_effects, passes = True, Slot(0)
+        self.has_effects = True
         with self.current():
             facts = self.facts_of(node) | {
                 name: self.unit.remembered((node, name), Fact) for name in (*definition.own, *_hidden(definition))
@@ -112,14 +112,13 @@ class _Root(_Body):
 
             def begin_pass(index: UOp) -> None:
                 pairs = unpacked(node.target, items.at(index)) if isinstance(node, ast.For) else []
-                if definition.has_loop:
+                if any(isinstance(each, ast.comprehension) for each in names.in_scope(definition.body)):
                     self.leave_if(IS_DUE.get().ne(0))
                 self.bind(pairs)
-                passes.set(index + 1)
+                PASSES.set(index + 1)
 
             self.loop(node, definition.body, items, begin_pass, facts)
             self.give(known(Outcome.NEXT))
-        PASSES.set(passes.get())
 
     def next_strip(self, index: UOp, count: UOp | None) -> UOp:
         self.leave_if(IS_DUE.get().ne(0))
@@ -156,8 +155,19 @@ def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> lis
         outers = {name: outer for name, outer in outers.items() if not outer.is_shared}
         _Root(unit, definition, unit.owner, [*outers, *definition.own, *_hidden(definition)]).write(outers, iterator)
     shared = [outer for outer in unit.inputs if isinstance(outer, Outer) and outer.is_shared]
+    for _, fact in unit.inputs.values():
+        if isinstance(fact.kind, Known):
+            cpython.index_of(fact.kind.thing)
+    if not code.module().is_stale:
+        _write_entry(unit, shared)
+    return shared
+
+
+def _write_entry(unit: Unit, shared: list[Outer]) -> None:
     with code.function(ENTRY, [], "entry"), code.block() as done:
         for number, (key, (_, fact)) in enumerate([*unit.inputs.items(), (None, (None, Fact(NONE)))]):
+            if key and isinstance(fact.kind, Known):
+                continue
             code.jump(done, (pointer := _fetch(word(number))).eq(0))
             fits, value = unbox(fact.kind, pointer)
             code.jump(done, ~(fits & heap.work_off_queue() if heap.holds_containers(value) else fits))
@@ -170,9 +180,12 @@ def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> lis
         values = boxed_together(*(erased(read_input(outer, outer.fact)) for outer in shared))
         cpython.api("PyList_Append", FRAMES.get(), values, result=code.INT)
         cpython.decref(values)
-        if code.module().postponed:  # the routines of containers
+        if (
+            heap.is_used()
+            or any(heap.holds_containers(fact.kind) for _, fact in unit.inputs.values())
+            or unit.step_lines
+        ):
             heap.update_all()
-    return shared
 
 
 @code.routine("cold")

@@ -73,8 +73,8 @@ class Statements(Expressions):
                 self.evaluate(value)
                 self.checks.settle()
             case ast.Assign([ast.Subscript(holder, key)], value):
-                stored = self.evaluate(value)
-                self.end_with(operator.setitem, self.evaluate(holder), self.evaluate(key), stored)
+                stored = self.lazily(value)
+                self.end_with(operator.setitem, self.evaluate(holder), self.lazily(key), stored)
             case ast.Assign([ast.Attribute(holder, name)], value):
                 stored = self.evaluate(value)
                 attributes.put(self.evaluate(holder), name, stored)
@@ -139,12 +139,17 @@ class Statements(Expressions):
                     else attributes.get(parts[0], target.attr)
                 )
         self.finished(target, old)
-        new = self.finished(node, do(IN_PLACE[type(node.op)], old, self.evaluate(node.value)))
+        waiting = len(self.operands)
+        new = do(IN_PLACE[type(node.op)], old, self.lazily(node.value)).computed()
+        del self.operands[waiting:]
+        self.finished(node, new)
         if isinstance(target, ast.Name):
             self.bind([(target.id, new)])
         elif isinstance(target, ast.Attribute):
             attributes.put(parts[0], target.attr, new)
-        elif not (isinstance(old, Array) and isinstance(parts[0], Array) and old.owner is parts[0].owner):  # a view
+        elif not (
+            isinstance(old, Array) and isinstance(parts[0], Array) and old.owner is parts[0].owner and new is old
+        ):  # a view
             self.end_with(operator.setitem, *parts, new)
 
     def end_with(self, function: Callable[..., Any], *operands: Value) -> None:
@@ -206,6 +211,7 @@ class Statements(Expressions):
         """The passes come in strips, so that the innermost loop holds no call to look at interrupts."""
         variables, ended = self.variables, list[State]()
         variables.open_loop(dict(facts))
+        is_outer = any(isinstance(each, ast.For | ast.While) for each in names.in_scope(body))
         is_short = items.count is not None and items.count.highest <= _FEW
         index = Slot(word(0), (0, int(items.count.highest) if items.count is not None else 1 << 62))
         with code.block() as after:
@@ -215,10 +221,10 @@ class Statements(Expressions):
                 if items.count is not None:
                     code.jump(finished, index.get() >= items.count)
                     ended.append(dict(variables.state))
-                stop = (
-                    items.count if is_short and items.count is not None else self.next_strip(index.get(), items.count)
-                )
-                with code.block(repeats=True) as strip, self.arm():
+                if is_outer:
+                    self.next_strip(word(0), word(1))
+                stop = items.count if is_short or is_outer else self.next_strip(index.get(), items.count)
+                with code.block(repeats=not is_outer) as strip, self.arm():
                     at = index.get()
                     if items.count is not None:
                         at = code.bounded(at, 0, int(items.count.highest) - 1)
@@ -230,7 +236,7 @@ class Statements(Expressions):
                     self.unit.completes_passes |= node is self.definition.loop
                     variables.close_loop(dict(facts))
                     index.set(at + 1)
-                    code.jump(strip, at + 1 >= stop)
+                    code.jump(strip, code.TRUE if is_outer or stop is None else at + 1 >= stop)
             self.had_effect_in_arm = False
             with self.arm():
                 variables.state = merged(ended)
@@ -242,7 +248,8 @@ class Statements(Expressions):
         if count is None:
             self.burn(code.choose(index.eq(0), 4 * _FEW, STRIP))
             return index + STRIP
-        self.burn((length := (count - index).minimum(STRIP)) + _FEW)
+        length = (count - index).minimum(STRIP)
+        self.burn(length + (_FEW if code.fixed(length) is None else 0))
         return index + length
 
     def run_pass(self, loop: Loop, body: Sequence[ast.stmt], begin_pass: Callable[[], None]) -> None:

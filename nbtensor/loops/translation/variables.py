@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from nbtensor.loops import code
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
+from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays
-from nbtensor.loops.values.base import Fact, Mixed, Register, Value, erased, join, lasting
+from nbtensor.loops.values.base import Fact, Mixed, Register, Value, build, erased, flatten, join, lasting, references
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.tuples import is_used_up_by_reading
 
@@ -42,12 +43,22 @@ class Variables:
         self.registers = {name: Register() for name in in_registers}
         self.ever: dict[str, Value] = dict.fromkeys(self.registers, UNSET)
         self.state: State = dict.fromkeys(self.registers, Held(UNSET, True))
-        for register in self.registers.values():
+        self.shadow = Shadow()
+        for name, register in self.registers.items():
             register.set(UNSET)
+            self.shadow.write(name, UNSET, {})
 
     def peek(self, name: str) -> Value:
         value, is_current = self.state[name]
-        return value if is_current else self.registers[name].get(value)
+        if not is_current:
+            self.state[name] = Held(value := self.registers[name].get(value), True)
+        return value
+
+    def dropping(self, name: str) -> Value:
+        """Its value, with no more of its parts loaded than it takes to release it."""
+        value, is_current = self.state[name]
+        is_loaded = is_current or references(vague := build(value, lambda _, dtype: code.fresh(dtype)))
+        return self.peek(name) if is_loaded else vague
 
     def outer(self, name: str, owner: Any = None) -> Outer:
         outer = self.unit.outer(owner or self.owner, name)
@@ -75,7 +86,9 @@ class Variables:
             raise UnsupportedError(f"`{name}`, which has no value")
         if isinstance(value, Mixed) and UNSET in value.among:
             require(~value.holds(UNSET))
-            return value.without(UNSET)
+            value = value.without(UNSET)
+            if name in self.registers and not owner:
+                self.state[name] = Held(value, True)
         return value
 
     def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
@@ -84,7 +97,8 @@ class Variables:
         for name, value in pairs:
             if name in self.registers:
                 arrays.retain(value)
-                dropped.append(self.peek(name))
+                dropped.append(old := self.dropping(name))
+                self.shadow.write(name, value, {} if isinstance(old, Mixed) else flatten(old))
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
@@ -105,9 +119,6 @@ class Variables:
     def close_loop(self, facts: dict[str, Fact]) -> None:
         for name, fact in facts.items():
             fact.widen(self.state[name].value)
-
-    def at_any_exit(self) -> list[Value]:
-        return [register.get(self.ever[name]) for name, register in self.registers.items()]
 
 
 def nameable(value: Value) -> Value:

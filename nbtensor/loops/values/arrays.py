@@ -69,6 +69,10 @@ class Array(Value):
         changes: dict[str, Any] = {"data": self.data + offset, "shape": tuple(shape), "strides": tuple(strides)}
         return replace(self, lengths=fixed_lengths(shape), is_dense=is_dense, is_whole=FALSE, **changes)
 
+    def component(self, index: int) -> Array:
+        """The real or the imaginary parts of a complex array."""
+        return replace(self, element=KINDS[np.float64]).view(8 * index, self.shape, self.strides)
+
     def read(self, offset: code.Int) -> Scalar:
         element = self.element
         within = range(0, self.dtype.itemsize, element.dtype.itemsize)
@@ -111,7 +115,9 @@ class Array(Value):
         return type(self)(self.element, lengths, is_dense, is_writable, self.is_counted or other.is_counted)
 
     def of_any_shape(self) -> Array:
-        return replace(self, lengths=(None,) * self.ndim)
+        return replace(
+            self, lengths=(None,) * (self.ndim - 1) + (1 if self.ndim > 1 and self.lengths[-1] == 1 else None,)
+        )
 
     def erased(self) -> Value:
         return replace(self, lengths=(None,) * self.ndim, is_dense=False, is_writable=False)
@@ -159,17 +165,22 @@ def fixed_lengths(shape: Sequence[UOp]) -> tuple[int | None, ...]:
     return tuple(code.fixed(length) if length.highest <= TINY else None for length in shape)
 
 
+def c_strides(dtype: np.dtype[Any], shape: Sequence[UOp]) -> tuple[UOp, ...]:
+    strides = [word(dtype.itemsize)]
+    for length in reversed(shape[1:]):
+        strides.insert(0, code.times(strides[0], length))
+    return tuple(strides)
+
+
 def new_array(dtype: np.dtype[Any], shape: Sequence[UOp]) -> Array:
     """An unfilled one in C order, which lives at least until the end of the statement."""
     here().checks.settle()
     pointer = _pooled_or_new(dtype, *shape)
     require(pointer.ne(0))
     here().own(pointer)
-    strides = [word(dtype.itemsize)]
-    for length in reversed(shape[1:]):
-        strides.insert(0, strides[0] * length)
+    here().note_array_work()
     array = Array(KINDS[dtype.type], fixed_lengths(shape), owner=pointer, counted=pointer, is_whole=TRUE)
-    return replace(array, data=cpython.ARRAY_DATA[pointer], shape=tuple(shape), strides=tuple(strides))
+    return replace(array, data=cpython.ARRAY_DATA[pointer], shape=tuple(shape), strides=c_strides(dtype, shape))
 
 
 def _new(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: UOp, flags: UOp) -> UOp:
@@ -177,7 +188,7 @@ def _new(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: UOp, fl
     return api("PyArray_NewFromDescr", held(np.ndarray), cpython.increfed(held(dtype)), *arguments)
 
 
-@routine("apart")
+@routine("apart", code.a_word)
 def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
     with code.block() as done:
@@ -202,7 +213,7 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
 _POOLED, _EVICTED = Word("pooled"), Word("evicted")
 
 
-@routine("apart")
+@routine("inline")
 def _drop(pointer: UOp) -> None:
     """For the last reference to any object."""
     with code.block() as done:
@@ -238,7 +249,7 @@ def _has_odd_strides(pointer: UOp) -> UOp:
     return is_odd.get()
 
 
-@routine("hot")
+@routine("apart", code.nothing)
 def release_reference(pointer: UOp) -> None:
     with when(pointer.ne(0)):
         count = REFERENCES[pointer]
@@ -255,7 +266,7 @@ def _retain_reference(pointer: UOp) -> None:
         REFERENCES[pointer] = REFERENCES[pointer] + 1
 
 
-@routine("apart")
+@routine("cold", code.nothing)
 def _keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)):
         cpython.keep(pointer, size)

@@ -69,6 +69,10 @@ class Value(code.Packable):
         """With a change made to each value in it that holds no others."""
         return change(self)
 
+    def computed(self) -> Value:
+        """Only a formula is not that already."""
+        return self
+
     def leaves(self) -> list[Value]:
         found: list[Value] = []
 
@@ -189,7 +193,7 @@ def flatten(value: Value) -> dict[Path, UOp]:
 
 
 def _tag(value: Value) -> UOp:
-    return UOp.const(code.number_of(value.family), INT)
+    return code.constant(code.number_of(value.family), INT)
 
 
 def build(kind: Value, read: Read) -> Value:
@@ -202,7 +206,8 @@ def under(read: Read, key: Hashable) -> Read:
 
 
 def references(value: Value) -> list[UOp]:
-    return [each for path, each in flatten(value).items() if path[-1] == COUNTED and each is not NULL]
+    parts = flatten(value).items() if any(getattr(leaf, "is_counted", False) for leaf in value.leaves()) else ()
+    return [each for path, each in parts if path[-1] == COUNTED and each is not NULL]
 
 
 class Register:
@@ -244,15 +249,19 @@ class Layout:
     """The parts that a kind leaves open, side by side."""
 
     def __init__(self, kind: Value) -> None:
-        self.kind, self.size = kind, 0
+        self.kind, self.size, known = kind, 0, code.module().layouts
         self.places: dict[Path, tuple[DType, int]] = {}
-        build(kind, self._note)
-        if len(self.places) == 1:
-            self.size = next(iter(self.places.values()))[0].itemsize
+        if kind not in known:
+            build(kind, self._note)
+            known[kind] = (
+                self.places,
+                next(iter(self.places.values()))[0].itemsize if len(self.places) == 1 else self.size,
+            )
+        self.places, self.size = known[kind]
 
     def _note(self, path: Path, dtype: DType) -> UOp:
         self.places[path], self.size = (dtype, self.size), self.size + max(dtype.itemsize, 8)
-        return UOp.const(0, dtype)
+        return code.constant(0, dtype)
 
     @property
     def dtypes(self) -> list[DType]:
@@ -260,7 +269,7 @@ class Layout:
 
     def packed(self, value: Value) -> list[UOp]:
         parts = flatten(value)
-        return [parts[path] if path in parts else UOp.const(0, dtype) for path, (dtype, _) in self.places.items()]
+        return [parts[path] if path in parts else code.constant(0, dtype) for path, (dtype, _) in self.places.items()]
 
     def unpacked(self, parts: Iterator[UOp]) -> Value:
         return build(self.kind, lambda path, dtype: next(parts))
@@ -312,12 +321,13 @@ def split(value: Value, work: Callable[[Value], Value]) -> Value:
     """Does the work for whichever option the value holds. Only that arm exits, if Python must do it."""
     if not isinstance(value, Mixed):
         return work(value)
+    here().compute_waiting(all_of_them=True)
     here().checks.settle()
     result = Merge()
     with code.block() as done:
         for option in value.among:
             with when(TRUE if option is value.among[-1] else value.holds(option)), here().arm():
-                given = work(option)
+                given = work(option).computed()
                 here().checks.settle()
                 result.put(given)
                 code.jump(done)
@@ -352,7 +362,7 @@ def box(value: Value) -> UOp:
     return _box(erased(value))
 
 
-@routine("cold")
+@routine("cold", code.a_word)
 def _box(value: Value) -> UOp:
     result = Slot(value.boxed())
     with when(result.get().eq(0)):
@@ -370,7 +380,7 @@ class _Wanted:
     kind: Value  # which a routine would take for a value
 
 
-@routine("cold")
+@routine("cold", lambda wanted, _: (FALSE, build(wanted.kind, lambda _, dtype: code.constant(0, dtype))))
 def _unbox(wanted: _Wanted, pointer: UOp) -> tuple[UOp, Value]:
     fits, result = Slot(FALSE), Register()
     with code.block() as done:

@@ -151,7 +151,7 @@ class Container(Value):
         return replace(self, address=address.get())
 
 
-@routine("apart")
+@routine("cold")
 def _mirror(container: Container, task: UOp) -> UOp:
     succeeded, address = Slot(TRUE), container.address
     with when(task.eq(MAKE)):
@@ -191,7 +191,7 @@ def _object_of(address: UOp) -> UOp:
     return cpython.increfed(OBJECT[address])
 
 
-@routine("cold")
+@routine("cold", lambda: TRUE)
 def work_off_queue() -> UOp:
     """Whether every load succeeded. A copy that failed to load is forgotten, so that it never updates its object."""
     succeeded, finished = Slot(TRUE), Slot(0)
@@ -212,13 +212,17 @@ def work_off_queue() -> UOp:
     return succeeded.get()
 
 
-@routine("cold")
+@routine("cold", code.nothing)
 def update_all() -> None:
     position, key, value = code.stacked(0), code.on_stack(8), code.on_stack(8)
     with code.block(repeats=True) as walking:
         code.jump(walking, api("PyDict_Next", COPIES.get(), position, key, value, result=INT).eq(0))
         _enqueue(api("PyLong_AsLongLong", code.load(WORD, value, 0, "stack")), word(UPDATE))
     work_off_queue()
+
+
+def is_used() -> bool:
+    return any(name.startswith("mirror.") for name, _ in code.module().routines.values())
 
 
 def holds_containers(kind: Value) -> bool:

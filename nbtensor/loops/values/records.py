@@ -28,6 +28,8 @@ class Form:
     samples: dict[int, Any] = field(default_factory=dict)
     fields: dict[str, Fact] = field(default_factory=dict)
     written: dict[str, None] = field(default_factory=dict)  # in the order of the first stores
+    initial: dict[str, None] = field(default_factory=dict)  # those that making an instance stores, in that order
+    is_being_made: bool = False
     is_table: bool = False  # such dicts have turned out to be used in other ways too
 
     def add_samples(self, things: Sequence[Any]) -> None:
@@ -88,6 +90,8 @@ class Record(heap.Container):
     def admitted(self, name: str, value: Value) -> Value:
         code.module().is_stale |= name not in self.group.written
         self.group.written[name] = None
+        if self.group.is_being_made:
+            self.group.initial[name] = None
         return storable(value, self.group.fact(name))
 
     def write(self, name: str, value: Value) -> None:
@@ -136,7 +140,7 @@ class Record(heap.Container):
                 self.put(name, value)
 
     def update(self, pointer: UOp) -> None:
-        for name in self.group.written | dict.fromkeys(self.group.fields):
+        for name in self.group.initial | self.group.written | dict.fromkeys(self.group.fields):
             is_written = name in self.group.written
             if is_written or heap.holds_containers(self.group.fields[name].kind):
                 with when(self.is_set(name)):

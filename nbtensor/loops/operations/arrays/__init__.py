@@ -1,0 +1,11 @@
+"""Operations on whole arrays. They give NumPy's bits: by exact arithmetic, fused, or else by NumPy's own inner loops."""
+
+from nbtensor.loops.operations.arrays import (  # noqa: F401
+    creation,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    selections,
+    stores,
+)

@@ -1,0 +1,317 @@
+"""Writes random loop programs, rich in overflows, bad indices, changes of type, aliasing and early exits.
+
+`python -m tests.loops.random_programs FIRST COUNT` tries many of them.
+"""
+
+import random
+import sys
+import textwrap
+
+from tests.loops.exact import assert_exact
+
+SETUP = """
+rng = np.random.default_rng({seed})
+special = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 1e308, 1e-320, np.inf, -np.inf, np.nan, 2.0**53, 1e19]
+def floats(*shape): return np.where(rng.random(shape) < {odds}, rng.choice(special, shape), rng.normal(size=shape) * 3)
+def ints(n, low, high): return np.where(rng.random(n) < {odds}, rng.choice([low, high, 0], n), rng.integers(max(low, -5), 9, n))
+with np.errstate(all="ignore"):
+    f8, f4, m, q = floats(12), floats(12).astype(np.float32), floats(4, 12), floats(3, 3)
+    c16 = floats(12) + 1j * rng.normal(size=12)
+i8, i4 = ints(12, -2**63, 2**63 - 1), ints(12, -2**31, 2**31 - 1).astype(np.int32)
+u1, u8, flags = ints(12, 0, 255).astype(np.uint8), ints(12, 0, 2**62).astype(np.uint64) * 3, rng.random(12) < 0.5
+back, column, v3 = f8[::-1], m[:, 3], floats(3)
+whole, real = ints(12, -2**62, 2**62).tolist(), floats(12).tolist()
+alias, nested, queue, heap = whole, [[1, 2], [3], []], deque([1, 2], 5), []
+table, counts, seen, log, text = {{1: 0.5, 2: 1.5}}, defaultdict(int), {{3}}, [], "ACGTTGCAAGCT"
+class Box:
+    scale = 2
+    def __init__(self, n): self.n, self.x = n, 0.5
+    def bump(self, by):
+        self.n += 1
+        self.x = self.x * 0.5 + by
+        return self.n
+    @property
+    def twice(self): return self.n * self.scale
+box, calls = Box(3), 0
+a, b, c, x, y, z = 1, 2, -3, 0.5, -1.5, 2.0
+"""
+ERRORS = "(ArithmeticError, LookupError, TypeError, ValueError)"
+
+
+class Writer:
+    def __init__(self, seed, with_arrays):
+        self.random, self.with_arrays = random.Random(seed), with_arrays
+        self.counters, self.functions, self.loops, self.is_in_function = ["i"], [], 1, False
+
+    def pick(self, *options):
+        """One of the templates, with each {name} filled in by that method."""
+        return self.random.choice(options).format_map(_Parts(self))
+
+    depth = 0
+
+    def nested(self, leaves, branches):
+        self.depth += 1
+        try:
+            return self.pick(*(leaves if self.random.random() < 0.25 * self.depth else branches))
+        finally:
+            self.depth -= 1
+
+    def counter(self):
+        return self.random.choice(self.counters)
+
+    def small(self):
+        return self.pick("0", "1", "2", "3", "-1", "-2", "7", "{counter}", "{counter}")
+
+    def index(self):
+        return self.pick(
+            "{counter} % 12", "{counter} % 12", "({counter} + 5) % 12", "{small}", "{counter} - 9", "{int} % 12"
+        )
+
+    def factor(self):
+        return self.pick("{small}", "{small}", "2**31", "6364136223846793005", "i8[{index}]", "whole[{index}]", "255")
+
+    def int(self):
+        leaves = ("a", "b", "c", "a", "b", "{small}", "{factor}", "i4[{index}]", "u1[{index}]", "box.n", "len(whole)")
+        return self.nested(
+            leaves,
+            (
+                *("({int} + {int})", "({int} - {int})", "({int} * {factor})", "({int} // {int})", "({int} % {int})"),
+                *("({int} & {int})", "({int} | {int})", "({int} ^ {int})", "({int} >> {small})", "({int} << {small})"),
+                *("(-{int})", "(~{int})", "abs({int})", "min({int}, {int})", "max({int}, {int})", "int({float})"),
+                *("({int} * {factor} % 1000003)", "(({int} * {factor} + 1) & 0xFFFFFFFFFFFFFFFF)", "({small}) ** 3"),
+                *("({int} if {test} else {int})", "round({float})", "math.floor({float})", "counts[{small}]", "{call}"),
+                *(
+                    "box.twice",
+                    "box.bump({float})",
+                    "ord(text[{index}])",
+                    "({test})",
+                    "({int} or {int})",
+                    "u8[{index}]",
+                ),
+                *("sum(k * {small} for k in range({small}))", "random.randint(0, {small})", "rng.integers({small})"),
+                *("len([k for k in whole if k > {small}])", "int({int})", "divmod({int}, {int})[1]", "(w := {int})"),
+            ),
+        )
+
+    def float(self):
+        leaves = ("x", "y", "z", "x", "0.5", "2.0", "1e300", "f8[{index}]", "back[{index}]", "real[{index}]", "box.x")
+        more = (
+            "{vector}.sum()",
+            "({vector} @ v3)",
+            "{vector}[{small}]",
+            "np.max({vector})",
+            "np.mean({row})",
+        ) * self.with_arrays
+        return self.nested(
+            (*leaves, "f4[{index}]", "m[{small}, {index}]", "m[{counter} % 4][{index}]"),
+            (
+                *("({float} + {float})", "({float} - {number})", "({number} * {float})", "({number} / {number})"),
+                *("({float} + {float})", "({float} * {float})", "({float} // {number})", "({number} % {float})"),
+                *("({float}) ** 2", "({float}) ** 3", "abs({float}) ** 0.5", "abs({float}) ** {float}", "(-{float})"),
+                *("math.sqrt({number})", "math.exp({float})", "math.log({number})", "math.hypot({float}, {float})"),
+                *("np.sqrt({float})", "np.exp({float})", "np.log({number})", "np.tanh({float})", "np.sign({float})"),
+                *("np.maximum({float}, {float})", "max({number}, {number})", "min({float}, {float}, {float})"),
+                *("float({number})", "({number} if {test} else {float})", "table.get({small}, 0)", "table[{small}]"),
+                *(
+                    "abs({complex})",
+                    "({complex}).real",
+                    "rng.normal()",
+                    "np.random.randn()",
+                    "random.random()",
+                    "{call}",
+                ),
+                *("np.clip({float}, -1.0, 1.0)", "np.float32({number})", *more, *more),
+            ),
+        )
+
+    def complex(self):
+        branches = (
+            "({complex} * {complex})",
+            "({complex} + {float})",
+            "({number} * {complex})",
+            "({complex} / {complex})",
+        )
+        return self.nested(("c16[{index}]", "1j", "complex(x, 2)"), (*branches, "({complex}) ** 2"))
+
+    def number(self):
+        return self.pick("{int}", "{float}", "{float}")
+
+    def test(self):
+        return self.nested(
+            ("flags[{index}]", "{counter} % 3 == 0", "x < y", "a > b", 'text[{index}] == "A"', "{small} in seen"),
+            (
+                *("{number} < {number}", "{number} == {number}", "{int} >= {int}", "0 <= {int} < {number}"),
+                *(
+                    "({test} and {test})",
+                    "({test} or {test})",
+                    "(not {test})",
+                    "{small} in whole",
+                    "{small} not in table",
+                ),
+                *("({int}, {small}) < ({int}, 2)", "math.isnan({float})", "isinstance({number}, float)"),
+            ),
+        )
+
+    def vector(self):
+        """An array of three elements."""
+        leaves = (
+            "v3",
+            "f8[2:5]",
+            "back[:3]",
+            "q[{small}]",
+            "q[:, 1]",
+            "i8[3:6]",
+            "f4[:3]",
+            "m[0, {small}:{small} + 3]",
+        )
+        branches = ("({vector} + {vector})", "({vector} * {number})", "({number} - {vector})", "({vector} / {vector})")
+        calls = ("np.sqrt({vector})", "np.exp({vector})", "(q @ {vector})", "np.array([{float}, {number}, 1.0])")
+        others = ("np.where({vector} > 0, {vector}, {float})", "({vector}) ** 2", "{vector}.copy()", "np.zeros(3)")
+        return self.nested(leaves, (*branches, *branches, *calls, *others, "np.abs({vector})", "q.sum(axis=0)"))
+
+    def row(self):
+        """An array of twelve."""
+        branches = ("({row} + {row})", "({row} * {number})", "({row} - {row})", "np.minimum({row}, {row})", "(-{row})")
+        return self.nested(("f8", "back", "m[{small}]", "i4", "u1", "flags", "f4"), (*branches, "{row}[i4 % 12]"))
+
+    def call(self):
+        return self.pick(f"{self.random.choice(self.functions)}({{int}}, {{float}})" if self.functions else "calls")
+
+    def simple(self):
+        on_arrays = (
+            *("v3 = {vector}", "v3 += {vector}", "f8[1:4] = {vector}", "q[{small}] -= {vector}", "back[:] = {row}"),
+            *("f8[1:] += f8[:-1] * {float}", "m[{small}, ::-1] = {row}", "log.append({vector})", "i4[:3] = {number}"),
+            *("q = q @ q.T / 9 + np.outer({vector}, v3)", "f8[{row} > 1] = {float}", "m[:, :3] *= {vector}"),
+        )
+        return self.pick(
+            *("a = {int}", "b = {int}", "c = {number}", "x = {float}", "y = {float}", "z = {number}", "x += {float}"),
+            *("a += {int}", "b -= {int}", "a, b = b, {int}", "x, f8[{index}] = f8[{index}], x", "calls += 1"),
+            *("f8[{index}] = {number}", "i8[{index}] += {int}", "u1[{index}] = {number}", "f4[{index}] *= {float}"),
+            *(
+                "i4[{index}] = {int}",
+                "flags[{index}] = {number}",
+                "c16[{index}] = {complex}",
+                "column[{small}] = {float}",
+            ),
+            *(
+                "alias[{index}] = {int}",
+                "real[{index}] += {float}",
+                "whole.append({int})",
+                "log.append(({counter}, {number}))",
+            ),
+            *(
+                "nested[{small}].append({int})",
+                "nested.append(nested[0])",
+                "a = nested[0].pop()",
+                "queue.append({int})",
+            ),
+            *("b = queue.popleft()", "table[{small}] = {float}", "counts[{small}, {test}] += 1", "seen.add({int})"),
+            *("seen.discard({small})", "table.pop({small}, None)", "heapq.heappush(heap, ({int}, {counter}))"),
+            *(
+                "c = heapq.heappop(heap)[0]",
+                "box.x = {float}",
+                "box.n += {call}",
+                "print({counter}, {number})",
+                "{call}",
+            ),
+            *(
+                "log.append(f'{{ {float} :.3g}}')",
+                "box = Box({int})",
+                "assert {test}, 'no'",
+                "z = None if {test} else 1.0",
+            ),
+            *on_arrays * (3 * self.with_arrays),
+        )
+
+    def block(self, depth, length=None):
+        lines = [self.statement(depth) for _ in range(length or self.random.randint(1, 3))]
+        return textwrap.indent("\n".join(lines), "    ")
+
+    def statement(self, depth):
+        kind = self.random.random() if depth < 3 else 1
+        if kind < 0.12:
+            return f"if {self.test()}:\n{self.block(depth + 1)}" + self.otherwise(depth)
+        if kind < 0.2:
+            ways = [
+                *["break", "continue"] * (self.loops > 1),
+                *["continue"] * (self.loops == 1),
+                *["return a"] * self.is_in_function,
+            ]
+            return f"if {self.test()}: {self.random.choice(ways)}"
+        if kind < 0.3:
+            return self.loop(depth)
+        return self.guarded(self.simple()) if self.random.random() < 0.7 else self.simple()
+
+    def guarded(self, text):
+        return f"try:\n{textwrap.indent(text, '    ')}\nexcept {ERRORS} as error:\n    errors.append(repr(error))"
+
+    def otherwise(self, depth):
+        return f"\nelse:\n{self.block(depth + 1)}" * (self.random.random() < 0.4)
+
+    def loop(self, depth):
+        name = f"j{depth}"
+        head = self.pick(
+            *(f"for {name} in range({{small}} % 5):", f"for {name} in range(4, {{small}} % 3, -1):"),
+            *(f"for {name}, y in enumerate(real[:3]):", f"for {name}, x in zip((2, 0, 5), back):"),
+            *(f"{name} = 0\nwhile ({name} := {name} + 1) < 4 and {{test}}:", f"for {name} in reversed(range(3)):"),
+            *(f"for {name} in list(table)[:3]:", f"for {name}, z in table.items():"),
+        )
+        self.counters, self.loops = [*self.counters, name], self.loops + 1
+        body = self.block(depth + 1)
+        self.counters, self.loops = self.counters[:-1], self.loops - 1
+        return f"{head}\n{body}{self.otherwise(depth)}"
+
+    def function(self, name):
+        self.is_in_function, self.loops, self.counters = True, 0, ["calls"]
+        text = f"def {name}(a, x, b=2):\n    global calls, z, box, v3, q\n    c, y = a, x\n{self.block(2)}\n    return {self.number()}\n"
+        self.is_in_function, self.loops, self.counters = False, 1, ["i"]
+        self.functions.append(name)
+        return text
+
+    def program(self):
+        functions = "".join(self.function(f"f{n}") for n in range(self.random.choice((0, 0, 1, 2))))
+        tame = "".join(f"    if type({name}) is int and not -2**100 < {name} < 2**100: {name} = 5\n" for name in "abc")
+        body = textwrap.dedent(self.block(1, self.random.randint(2, 5)))
+        body = textwrap.indent(self.guarded(body) if self.random.random() < 0.85 else body, "    ")
+        head = self.pick(
+            "for i in range(24):",
+            "for i in range(24):",
+            "i = -1\nwhile (i := i + 1) < 24:",
+            "for i, y in enumerate(real * 2):",
+        )
+        loop = f"{head}\n{tame}{body}\n    if i > 20 and {self.test()}: break\nelse:\n    finished = True\n"
+        if self.random.random() < 0.3:
+            inner = textwrap.indent(loop, "    ")
+            loop = f"def main(a, b, c, x, y):\n    global calls, z, box, v3, q\n{inner}    return a, b, c, x, y\nout = main(a, b, c, x, y)\n"
+        return f"errors = []\n{functions}{loop}"
+
+
+class _Parts:
+    def __init__(self, writer):
+        self.writer = writer
+
+    def __getitem__(self, name):
+        return getattr(self.writer, name)()
+
+
+def try_program(seed, data_sets=2):
+    """Each set of data runs through the same machine code, where its types allow."""
+    program = Writer(seed, with_arrays=seed % 3 == 0).program()
+    setups = [SETUP.format(seed=(seed, n), odds=(0.02, 0.2)[n % 2]) for n in range(data_sets)]
+    try:
+        return assert_exact(
+            program, setups, forces_exits=seed % 4 == 1, action="default" if seed % 5 == 2 else "always"
+        )
+    except AssertionError as error:
+        error.add_note(program)
+        raise
+
+
+if __name__ == "__main__":
+    first, count, *data_sets = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
+        try:
+            passes = sum(loop.passes for loop in try_program(seed, *data_sets).loops)
+            print(seed, "agrees, with", passes, "native passes", flush=True)
+        except AssertionError as error:
+            print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)
