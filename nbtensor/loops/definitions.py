@@ -33,6 +33,12 @@ class Definition:
     args: ast.arguments | None = None
     loop: ast.For | ast.While | None = None  # if it is the root: then the body is one pass
 
+    def is_assigned_once(self, name: str) -> bool:
+        loops = [node for node in names.in_scope(self.body) if isinstance(node, ast.For | ast.While)]
+        stores = (each for each in names.in_scope(self.body) if isinstance(each, ast.Name | ast.FunctionDef) and name in names.assigned([each]))
+        is_given = self.args is not None and name in names.parameters(self.args)
+        return name not in names.assigned(loops) and sum(1 for _ in stores) + is_given <= 1
+
 
 def items_name(loop: ast.AST) -> str:
     return f"{PRIVATE}items {_position(loop)}"
@@ -73,7 +79,7 @@ def _of_function(node: ast.FunctionDef | ast.Lambda, source: str) -> Definition:
     return Definition(name, source, body, own, node.args)
 
 
-def of_lambda(node: ast.Lambda, source: str, captured: tuple[str, ...]) -> Definition:
+def of_closure(node: ast.Lambda | ast.FunctionDef, source: str, captured: tuple[str, ...]) -> Definition:
     return _capturing(_of_function(node, source), captured)
 
 

@@ -30,7 +30,7 @@ from nbtensor.loops.versions import Version, likeness
 __tracebackhide__ = True
 
 _GLANCE_SECONDS = 0.02  # between two looks at what other threads are doing
-_LONGEST_STAY = 1.0  # seconds; then it exits between two passes, since a signal's handler may have changed an input
+_LONGEST_STAY = 0.25  # seconds; then it exits between two passes, so that a progress bar moves
 
 
 class Stop(NamedTuple):
@@ -47,6 +47,7 @@ class _Misfit:
 
 
 class Entry:
+    loading_seconds = 0.0
     core_seconds = 0.0  # spent in the loop, without the copying before and after
     stops: list[Stop]  # innermost first; none if the inputs did not fit
     error: BaseException | None = None
@@ -54,7 +55,7 @@ class Entry:
 
     def __init__(self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int]) -> None:
         self.version, self.context = version, version.context.from_buffer_copy(version.first_context)
-        self.fetched = 0
+        self.fetched, self.began = 0, perf_counter()
         self.held: list[Any] = [owner, [items], *version.held[2:]]
         self[cpython.place_of(0)] = id(owner)
         self.kept: list[Any] = []
@@ -141,8 +142,9 @@ class Entry:
     def fetch(self, number: int) -> Any:
         found: Any = _Misfit
         if number < 0:
-            self.began = self.glanced = perf_counter()
-            self.core_seconds = self.began - self.core_seconds if number == functions.ENDING else self.began
+            elapsed, self.began = (now := perf_counter()) - self.began, now
+            self.glanced = now
+            self.loading_seconds, self.core_seconds = (elapsed, 0.0) if number == functions.BEGINNING else (self.loading_seconds, elapsed)
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
             try:
@@ -183,7 +185,7 @@ class Entry:
             self.glanced = now
             if self.is_watched or _others_run_users_code():
                 return True
-            if now - self.began > _LONGEST_STAY and not self.version.has_containers:
+            if now - self.began > max(_LONGEST_STAY, 50 * self.loading_seconds):
                 self[cpython.IS_DUE] = 1
         return bool(self.signals)
 

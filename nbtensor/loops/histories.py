@@ -5,6 +5,7 @@ Native code gives the same bits as Python, so here the clock may decide.
 
 from __future__ import annotations
 
+import ast
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ from nbtensor.loops.values.arrays import TINY
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-WORTH_JOINING = 0.001  # the same, when a cell runs again and its other loops are native already
+_WORTH_COMPILING_ASIDE = 0.002  # the same, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _PENALTY = 20  # seconds in Python for each that was lost beyond that
@@ -37,7 +38,6 @@ class History:
     surprises: Counter[Point] = field(default_factory=Counter)
     unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording found nothing to do
     obstacle: tuple[int, str] | None = None
-    first_run: int | None = None
     attempts: int = 0
     is_outdated: bool = False  # it has learnt something since it was last compiled
     seconds_in_python: float = 0.0  # since the last attempt
@@ -53,10 +53,26 @@ class History:
     def mentioned(self) -> list[str]:
         return list(names.mentioned([self.loop.node]))
 
-    def is_worth_compiling(self, seconds_to_come: float, run: int) -> bool:
-        is_joining = not self.attempts and run != self.first_run and self.loop.place.source in _compiled_sources
-        limit = WORTH_JOINING if is_joining else WORTH_COMPILING * 2 ** max(self.attempts - 1, 0)
-        return self.seconds_in_python + (0 if self.obstacle else seconds_to_come) >= limit * (8 if self.obstacle else 1)
+    @cached_property
+    def may_stop_early(self) -> bool:
+        return any(isinstance(each, ast.Break | ast.Return) for each in names.in_scope(self.loop.node.body))
+
+    @cached_property
+    def may_reach_loops(self) -> bool:
+        leading_on = ast.For | ast.While | ast.comprehension | ast.Call
+        node = self.loop.node
+        return any(isinstance(each, leading_on) for each in names.in_scope(node.body)) and not names.needs_frame([node])
+
+    def is_worth_compiling(self, seconds_to_come: float) -> bool:
+        limit = WORTH_COMPILING * 2 ** max(self.attempts - 1, 0)
+        return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
+
+    def is_worth_compiling_aside(self, seconds_to_come: float) -> bool:
+        is_in_slow_cell = self.loop.place.source in _compiled_sources
+        return is_in_slow_cell and not self.attempts and self.seconds_in_python + seconds_to_come > _WORTH_COMPILING_ASIDE
+
+    def note_start(self, classes: dict[str, type]) -> None:
+        self.lessons.classes |= classes
 
     def note_attempt(self) -> None:
         self.attempts, self.seconds_in_python, self.is_outdated = self.attempts + 1, 0.0, False

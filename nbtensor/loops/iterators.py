@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import combinations, combinations_with_replacement, islice, permutations, product
 from operator import length_hint
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
+
+from nbtensor.capture.loops.names import PRIVATE
 
 __tracebackhide__ = True
 
@@ -41,7 +44,8 @@ def walking(table: Any, view: str, index: int, length: int) -> Iterator[Any]:
 
 
 WRAPPERS = (enumerate, zip)
-STATEFUL = (onwards, backwards, walking, *WRAPPERS)
+STATEFUL = (onwards, backwards, walking, *WRAPPERS, product, combinations)
+PURE = (product, combinations, combinations_with_replacement, permutations, np.ndindex)  # stepping runs no code
 
 _RANGE = type(iter(range(0)))
 _ONWARDS = {type(iter(each)) for each in ([0], (0,), "", "é", b"", np.empty(0))}
@@ -57,6 +61,9 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
         return cls, thing.start, thing.stop, thing.step
     if cls is MethodType or cls is BuiltinFunctionType:
         return getattr, thing.__self__, Name(thing.__name__)
+    if shows_progress(thing):  # its items are those of the iterator that it is looping over
+        inner = [each for each in gc.get_referents(thing) if isinstance(each, Iterator)]
+        return taken_apart(inner[-1]) if inner else (None,)
     if cls in _VIEWS:
         table = next((each for each in gc.get_referents(thing) if isinstance(each, dict | set | deque)), None)
         left = length_hint(thing)
@@ -73,6 +80,31 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
     return (None,)
 
 
+def shows_progress(thing: Any) -> bool:
+    frame = thing.gi_frame if type(thing) is GeneratorType else None
+    return frame is not None and frame.f_code.co_name == "__iter__" and frame.f_globals["__name__"].startswith("tqdm.")
+
+
+def items_left(iterator: Any) -> int:
+    """Zero if there is no telling."""
+    if type(iterator) not in (*WRAPPERS, GeneratorType):
+        return length_hint(iterator)
+    maker, *pieces = taken_apart(iterator)
+    if maker in WRAPPERS:
+        return min((items_left(piece) for piece in pieces if not isinstance(piece, int)), default=0)
+    return len(range(*pieces)) if maker is range else len(pieces[0]) - pieces[1] if maker is onwards else 0
+
+
+def is_private(iterator: Iterator[Any], written: ast.expr) -> bool:
+    """Whether it may be replaced, since each `enumerate` and `zip` in it was made by the loop's own header."""
+    maker, *pieces = taken_apart(iterator)
+    if maker not in WRAPPERS:
+        return maker is not None or not isinstance(written, ast.Name)
+    if not (isinstance(written, ast.Call) and getattr(written.func, "id", "") == maker.__name__):
+        return isinstance(written, ast.Name) and written.id.startswith(PRIVATE)
+    return all(isinstance(piece, int) or is_private(piece, arg) for piece, arg in zip(pieces, written.args, strict=False))
+
+
 class Name(str):
     """The name of an attribute, which native code is compiled for. Equal ones are one object."""
 
@@ -86,7 +118,9 @@ def advanced(iterable: Iterable[Any], count: int, is_private: bool = True) -> It
     """The items after that many. Only an iterator that nobody else holds may be replaced by another."""
     iterator: Any = iter(iterable)
     maker, *pieces = taken_apart(iterator) if count else (None,)
-    if maker is range:
+    if shows_progress(iterator):
+        next(islice(iterator, count, count), None)
+    elif maker is range:
         iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
     elif maker is onwards or maker is backwards:
         iterator.__setstate__(pieces[1] + (count if maker is onwards else -count))

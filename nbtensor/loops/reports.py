@@ -25,6 +25,9 @@ class Loop:
     def line(self) -> int:
         return self._site.line
 
+    def _note_compiling(self, seconds: float, is_new: bool) -> None:
+        self._compile_seconds, self._is_new = self._compile_seconds + seconds, self._is_new or is_new
+
     def render(self, form: str = "llvm") -> str:
         """Its code as "llvm" or "asm"."""
         if form not in ("llvm", "asm"):

@@ -73,6 +73,9 @@ class Scope(Protocol):
     def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
         """Calls a function of the user's, whose result is that of the expression unless another is given."""
 
+    def call_model(self, model: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+        """None if the model does not take such arguments, or would need Python."""
+
     def step(
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], kind: Value, is_final: bool = True
     ) -> Value:

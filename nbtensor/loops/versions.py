@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
@@ -49,14 +50,13 @@ class Translation:
 
 
 class Version:
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.library = compiler.Library(
-            self.text, Machine.host(), [functions.ENTRY], module.symbols, cold_text=cold_text
+            self.text, Machine.host(), [functions.ENTRY], module.symbols, cold_text=cold_text, aside=aside
         )
-        self.enter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
         self.context = ctypes.c_int64 * (module.size // 8)
         self.words = {key: offset // 8 for key, offset in module.offsets.items() if isinstance(key, code.Word)}
         self.likenesses = {
@@ -77,6 +77,13 @@ class Version:
         self.deletable = {name for (owner, name), outer in unit.routes.items() if not owner and outer.is_input}
         self.has_containers = unit.scanner.has_seen_containers
         self.kinds = {line: dict(kinds) for line, kinds in unit.kinds.items()}
+
+    def is_ready(self) -> bool:
+        return self.library.is_compiled
+
+    @cached_property
+    def enter(self) -> Callable[[Any], None]:
+        return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
 
     def assembly(self) -> str:
         return compiler.assembly(self.text, Machine.host())

@@ -17,7 +17,7 @@ import pytest
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.cell import compile_cell
-from nbtensor.loops import code, entries, histories
+from nbtensor.loops import code, entries, histories, takeover
 from nbtensor.loops.translation import frame
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
@@ -48,7 +48,8 @@ def compiled_at_once(*, forces_exits=False):
         run(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(histories.History, "is_worth_compiling", lambda history, *_: history.attempts < 3)
+        patch.setattr(histories.History, "is_worth_compiling", lambda history, _: history.attempts < 3)
+        patch.setattr(takeover, "_WORTH_COMPILING_TWICE", 0)
         patch.setattr(histories, "_PENALTY", 0)
         patch.setattr(sizes, "SMALL", 1 << 13)
         if forces_exits:

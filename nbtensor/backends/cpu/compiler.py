@@ -45,12 +45,15 @@ class Library:
         symbols: Mapping[str, int] | None = None,
         *,
         aside: bool = False,
+        cold_text: str = "",
     ) -> None:
         """`symbols` has the addresses of what the text names, other than the C library's functions.
 
         With `aside` another thread compiles it, so that the caller can write the next kernel meanwhile.
+        `cold_text` is a second module, for code that runs too seldom to be worth optimising.
         """
         self._text, self._machine, self._functions, self._symbols = text, machine, functions, symbols or {}
+        self._cold_text = cold_text
         self._key = disk.key_of(repr((machine, _SPEED_LEVEL, llvmlite.__version__, llvm.llvm_version_info)), text)
         self._code, self._tracker = disk.load(self._key), None
         self.is_new = self._code is None
@@ -69,6 +72,19 @@ class Library:
                 disk.save(self._key, self._code)
             return self._code
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._code is not None
+
+    @cached_property
+    def _cold_code(self) -> bytes:
+        key = disk.key_of(repr((self._machine, 0, llvmlite.__version__, llvm.llvm_version_info)), self._cold_text)
+        if (code := disk.load(key)) is None:
+            with _parsed(self._cold_text) as module:
+                module.verify()
+                disk.save(key, code := bytes(_target_machine(self._machine, 0).emit_object(module)))
+        return code
+
     @cached_property
     def addresses(self) -> list[int]:
         return [self._linked()[name] for name in self._functions]
@@ -83,7 +99,7 @@ class Library:
             usual = sys.getswitchinterval()
             sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
             try:
-                _ = self.code
+                _ = self._cold_text and self._cold_code, self.code
             finally:
                 sys.setswitchinterval(usual)
 
@@ -91,7 +107,10 @@ class Library:
         with _using_llvm:
             if self._tracker is None:
                 builder = llvm.JITLibraryBuilder().add_object_img(self.code).add_current_process()
-                for name, address in {**system.c_functions(_DECLARED.findall(self._text)), **self._symbols}.items():
+                if self._cold_text:
+                    builder.add_object_img(self._cold_code)
+                declared = _DECLARED.findall(self._text + self._cold_text)
+                for name, address in {**system.c_functions(declared), **self._symbols}.items():
                     builder.import_symbol(name, address)
                 for name in self._functions:
                     builder.export_symbol(name)
@@ -147,11 +166,11 @@ def _lane_by_lane(splat: re.Match[str]) -> str:
 
 
 @cache
-def _target_machine(machine: Machine) -> Any:
+def _target_machine(machine: Machine, speed_level: int = _SPEED_LEVEL) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, ",".join(machine.features), opt=2, reloc=system.RELOCATION, codemodel=system.CODE_MODEL
+        machine.cpu, ",".join(machine.features), opt=speed_level, reloc=system.RELOCATION, codemodel=system.CODE_MODEL
     )
 
 

@@ -38,7 +38,6 @@ class Takeover(Protocol):
 
 class Compiler(Protocol):
     ending: Any  # how the latest loop ended, if not by running out: a `Broke`, a `Returned` or an error
-    is_eager: bool  # the user has asked to see code, however little it gains
 
     def begin(self, loop: Written, scope: FunctionType, items: Iterator[Any]) -> Takeover:
         """The scope is a function that sees the loop's variables."""

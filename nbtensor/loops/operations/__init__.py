@@ -4,6 +4,7 @@ from nbtensor.loops.operations import (  # noqa: F401
     arithmetic,
     arrays,
     building,
+    combinations,
     complex_numbers,
     conversions,
     draws,
@@ -11,6 +12,7 @@ from nbtensor.loops.operations import (  # noqa: F401
     mappings,
     maths,
     sequences,
+    sorting,
     strings,
 )
 from nbtensor.loops.operations.calling import apply, do

@@ -30,6 +30,23 @@ def new_list(values: Sequence[Value], cls: type = list) -> List:
     return made
 
 
+def list_of(iterable: Value) -> List:
+    """For a part of another operation."""
+    items, made = iteration.items_of(iterable), new_list([])
+    made = made.joined(iterable) if isinstance(iterable, List) else made
+    index = code.Slot(0, code.LENGTHS)
+    made.reserve(iterable.length if isinstance(iterable, List | Table) else code.NULL if items.count is None else items.count)
+    with code.block(repeats=True) as copying:
+        code.jump(copying, code.FALSE if items.count is None else index.get() >= items.count)
+        code.jump(copying, code.not_(items.more(index.get())) if items.more else code.FALSE)
+        item = made.admitted(items.at(index.get()))
+        made.reserve(1)
+        made.append(item)
+        index.set(index.get() + 1)
+    here().spend(index.get())
+    return made
+
+
 def new_table(cls: type, factory: Any = None) -> Table:
     return Table((cls, factory), keys=here().remembered("keys", Fact), values=here().remembered("values", Fact)).new()
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nbtensor.loops.models import MODELS
 from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.scope import here
@@ -51,4 +52,6 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             found = attributes.by_special_method(operator.call, [function, *args], kwargs)
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
+    for model in MODELS.get(function.thing, ()) if isinstance(function, Known) and function.thing.__hash__ else ():
+        found = found or here().call_model(model, args, kwargs)
     return found or library.step(function, args, kwargs)

@@ -14,7 +14,8 @@ from nbtensor.loops.operations.promotion import converted, integer
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, number
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, literal, number
+from nbtensor.loops.values.text import Text
 
 _ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", round: "rint", int: None, math.trunc: None}
 
@@ -44,6 +45,13 @@ def _rounded(function: Any, value: Number) -> Value:
     if function is not int and value.origin is not Origin.PYTHON:
         raise UnsupportedError("rounding one of NumPy's integers")
     return integer(value.value)
+
+
+@does(float)
+def _float_of_text(text: Text) -> Value:
+    if text.literal not in ("inf", "-inf", "+inf", "Inf", "-Inf", "infinity", "nan"):
+        raise UnsupportedError("float")
+    return literal(float(text.literal))
 
 
 @does(float)

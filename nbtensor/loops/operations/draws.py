@@ -216,6 +216,28 @@ def _choice(source: Generator, a: Array | List) -> Value:
     return item.whose(TRUE)
 
 
+@does(New.choice, Old.choice)
+def _weighted_choice(source: Generator, a: Number | Array, *, p: Array | None = None) -> Value:
+    if (isinstance(a, Array) and a.ndim > 1) or (p and (p.ndim > 1 or p.dtype != np.float64)):
+        raise UnsupportedError("this choice")
+    count = a.shape[0] if isinstance(a, Array) else as_index(a)
+    if not p:
+        draw = _below(source, NULL, count)
+        here().effect()
+        return number(draw())
+    total, is_valid = Slot(ZERO.value), Slot(p.shape[0].eq(count))
+    with code.counting(p.shape[0]) as index:
+        total.set(total.get() + (odds := p.read(index * p.strides[0]).components[0]))
+        is_valid.set(is_valid.get() & (odds >= 0))
+    require(is_valid.get() & (abs(total.get() - 1) < 1e-9))
+    here().effect()
+    luck, running, chosen = _uniform(source), Slot(ZERO.value), Slot(0)
+    with code.counting(count - 1) as index:
+        running.set(running.get() + p.read(index * p.strides[0]).components[0])
+        chosen.set(chosen.get() + word(running.get() / total.get() <= luck))
+    return item_of(a, chosen.get()) if isinstance(a, Array) else number(code.bounded(chosen.get(), *code.LENGTHS))
+
+
 # Python's own
 
 

@@ -18,7 +18,7 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Merge, Mixed, Value, split
-from nbtensor.loops.values.known import Known, known
+from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.records import refuse_as_record
@@ -28,6 +28,7 @@ from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 Sequence = List | Tuple | Text | Array
 VIEWS = {dict.keys: "keys", dict.values: "values", dict.items: "items"}
+ITEMS_OF_MADE: dict[object, Callable[[Made], Items]] = {}  # by maker, for those that other modules define
 _FAR = 1 << 61  # a range within this cannot overflow
 
 
@@ -96,6 +97,8 @@ def items_of(value: Value) -> Items:
             items, first_count = items_of(inner), _near(as_index(start))
             at = lambda index: new_tuple(number(first_count + index), items.at(index))  # noqa: E731
             return replace(items, iterable=Made((items.iterable, start), enumerate), at=at)
+        case Made(_, maker) if maker in ITEMS_OF_MADE:
+            return ITEMS_OF_MADE[maker](value)
         case Made(parts, maker) if maker is zip and parts:
             return _zipped([items_of(part) for part in parts])
     for leaf in value.leaves():
@@ -197,6 +200,17 @@ def every_item(value: Value, count: int | None = None) -> list[Value]:
     return [item_of(value, word(index)) for index in range(count)]
 
 
+def fixed_count(value: Value) -> int | None:
+    """How many items it has, if its kind says."""
+    if isinstance(value, Made) and value.maker in iterators.WRAPPERS:
+        counts = [fixed_count(part) for part in value.items[: 1 if value.maker is enumerate else None]]
+        return None if None in counts else min(count or 0 for count in counts)
+    if isinstance(value, Made) and value.maker is range:
+        bounds = [getattr(part, "literal", None) for part in value.items]
+        return None if None in bounds else len(range(*bounds))  # type: ignore[arg-type]
+    return code.fixed(length_of(value)) if isinstance(value, Tuple | Array) else None
+
+
 def position_of(sequence: Sequence, wanted: Value) -> UOp:
     """That of the first equal item, or -1."""
     result = Slot(-1)
@@ -209,6 +223,11 @@ def position_of(sequence: Sequence, wanted: Value) -> UOp:
         code.jump(done)
     here().spend(length_of(sequence))
     return result.get()
+
+
+@does(slice)
+def _slice(first: Number | Known, second: Number | Known | None = None, third: Number | Known = NONE) -> Value:
+    return Made((first, second, third) if second else (NONE, first, third), slice)
 
 
 @does(range)

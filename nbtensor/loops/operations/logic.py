@@ -6,6 +6,8 @@ import ast
 import operator
 from typing import Any
 
+import numpy as np
+
 from nbtensor.capture.expressions import OPERATORS
 from nbtensor.ir import UOp
 from nbtensor.loops import code
@@ -159,6 +161,20 @@ def _contains(items: Tuple | List | Array, wanted: Value) -> Value:
     if isinstance(items, Tuple):
         return number(any_of(*(comparing.holds(operator.eq, item, wanted) for item in items.items)))
     return number(iteration.position_of(items, wanted) >= 0)
+
+
+@does(operator.eq, operator.ne)
+def _between_types(function: Any, first: Known, second: Known) -> Value:
+    if not (isinstance(first.thing, np.dtype) and isinstance(second.thing, np.dtype | type)):
+        raise UnsupportedError("==")
+    return number(TRUE if function(first.thing, second.thing) else FALSE)
+
+
+@does(min, max)
+def _extreme_item(function: Any, items: Tuple, /) -> Value:
+    if len(items.items) < 2:
+        raise UnsupportedError("too few items")
+    return _extreme(function, *items.items)
 
 
 @does(min, max)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_type_hints
 
+import numpy as np
+
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.base import Mixed, Value, split
 from nbtensor.loops.values.formulas import Formula
@@ -31,7 +33,7 @@ def does(*functions: object) -> Callable[[Rule], Rule]:
 
 def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
     rules = _RULES.get(function, []) if function.__hash__ else []
-    for rule in (*rules, *_RULES.get(type(function), ())):
+    for rule in (*rules, *(_RULES[np.ufunc] if type(function) is np.ufunc else ())):
         if bound := _bound(rule, function, args, kwargs):
             with suppress(UnsupportedError):
                 return bound()

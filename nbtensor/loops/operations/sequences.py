@@ -9,17 +9,16 @@ from typing import Any
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, choose, word
-from nbtensor.loops.operations import slices
+from nbtensor.loops.operations import building, slices
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of, position_of, range_parts
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values import comparing, heap
+from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.known import NONE, known
+from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
-from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
@@ -256,19 +255,20 @@ def _reverse(items: List) -> Value:
     return NONE
 
 
-@does(sorted, list.sort)
-def _sorted(function: Any, items: List | Table, *, reverse: Number | None = None) -> Value:
-    if not items.is_inert:
-        raise UnsupportedError("sorting these items")
-    kind, kwargs = (
-        List(list, items=items.items if isinstance(items, List) else items.keys),
-        {"reverse": reverse} if reverse else {},
-    )
-    result = here().step(known(sorted), [items], kwargs, kind, is_final=function is sorted)
-    if function is sorted:
-        return result
-    assert isinstance(items, List) and isinstance(result, List)
+@does(operator.setitem)
+def _set_slice(items: List, key: Made, values: Sequence | Made) -> Value:
+    _only_lists(items)
+    first, count, step = slices.resolved(key, items.length)
+    if code.fixed(step) != 1:
+        raise UnsupportedError("a store to a slice with a step")
+    new = building.list_of(values).joined(items)
+    growth = new.length - count
+    items.reserve(growth.maximum(0))
     here().effect()
-    heap.copy(items.get("data"), result.get("data"), items.length * items.layout.size)
-    items.touch()
+    with code.when(growth.ne(0)):
+        items.move(first + new.length, first + count, items.length - first - count)
+        items.set("length", items.length + growth)
+    with code.counting(new.length) as index:
+        items.write(first + index, new.read(index))
+    items.touch(first)
     return NONE

@@ -45,11 +45,24 @@ class Calls(Frame):
     def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
         if isinstance(function, Lambda):
             captured = dict(zip(function.captured, function.items, strict=True))
-            definition = definitions.of_lambda(function.maker, function.source, function.captured)
+            captured |= {function.maker.name: function} if isinstance(function.maker, ast.FunctionDef) else {}
+            definition = definitions.of_closure(function.maker, function.source, tuple(captured))
             return self.enter(definition, function.owner.thing, _bound(definition, args, kwargs, None) | captured)
         definition = definitions.of_function(function.__code__)
         bound = _bound(definition, args, kwargs, lambda name: self.fetched(_default_of, function, name))
         return self.enter(definition, function, bound, instead)
+
+    def call_model(self, model: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+        unit, key = self.unit, (model, *map(str, (*args, *kwargs, *kwargs.values())))
+        if key in unit.unfit_models:
+            return None
+        outer, unit.model = unit.model, key
+        try:
+            return self.call(model, args, kwargs)
+        except UnsupportedError:
+            return None
+        finally:
+            unit.model = outer
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
         self.compute_waiting()
@@ -67,7 +80,9 @@ class Calls(Frame):
         symbol, is_finished = unit.functions[key]
         if not (is_finished or traits.is_recursive):
             traits.is_recursive = code.module().is_stale = True
-        layout = Layout(traits.result.kind)
+        layout, has_effects = Layout(traits.result.kind), traits.has_effects
+        if has_effects:
+            unit.note_unfit()
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
         self.leave_if(
@@ -98,6 +113,7 @@ class Calls(Frame):
         if is_final:
             self.compute_waiting()
         self.checks.settle()
+        self.unit.note_unfit()
         samples = self.unit.lessons.results.get(self.node, []) if is_final else []
         fact = self.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
         fact.widen(kind)
@@ -139,7 +155,7 @@ def _bound(
         raise UnsupportedError(f"these arguments of {definition.name}()")
     given |= kwargs
     if default is None and len(given) < len(names.parameters(spec)):
-        raise UnsupportedError("a lambda with defaults")
+        raise UnsupportedError("these arguments")
     return {
         name: nameable(given[name] if name in given or not default else default(name))
         for name in names.parameters(spec)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -24,10 +26,10 @@ from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Merge, Value, references
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.numbers import KINDS, literal, number
-from nbtensor.loops.values.tuples import Lambda, Made, new_tuple
+from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, new_tuple
 
-_READ_ALL = (tuple, sorted, dict)  # these use a generator up before they do anything else
-_TAKE_ROWS = (np.array, np.asarray, np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack)
+_READ_ALL = (tuple, sorted, min, max, sum, math.fsum, math.prod, random.choice)  # these use a generator up before they do anything else
+_TAKE_ROWS = (np.array, np.asarray, np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack, np.min, np.max, np.sum, np.mean, np.argmin, np.argmax, np.linalg.norm)
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
 
@@ -113,9 +115,31 @@ class Expressions(Calls):
                 self.effect()
                 self.variables.assign([(target.id, value)])
                 return value
+            case ast.Lambda():
+                return self.closure(node, is_brief=False)
             case ast.ListComp() | ast.SetComp() | ast.DictComp():
                 return self.comprehension(node, "", lambda: NONE)
         raise UnsupportedError(_CONSTRUCTS.get(type(node), "this expression"))
+
+    def only_read(self, node: ast.expr) -> Value:
+        """For a value that nothing can keep or change, so that a list that is written out can be a tuple."""
+        if not isinstance(node, ast.List) or len(node.elts) > LONGEST or any(isinstance(each, ast.Starred) for each in node.elts):
+            return self.evaluate(node)
+        with self.at(node):
+            items = new_tuple(*self.spread(node.elts))
+        return self.finished(node, items)
+
+    def read_whole(self, node: ast.expr) -> Value:
+        """For an iterable that is used up at once. It becomes a tuple if its length is fixed."""
+        if not isinstance(node, ast.ListComp | ast.GeneratorExp):
+            return self.only_read(node)
+        with self.at(node):
+            items = self.comprehension(node, "list", lambda: NONE)
+            first, *others = node.generators
+            iterable = next(value for part, value in self.operands if part is first.iter) if not isinstance(first.iter, ast.Constant) else NONE
+        self.finished(node, items)
+        count = None if others or first.ifs else iteration.fixed_count(iterable)
+        return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
 
     def spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
         values: list[Value] = []
@@ -123,7 +147,7 @@ class Expressions(Calls):
             if not isinstance(node, ast.Starred):
                 values.append(self.evaluate(node))
             else:
-                values += iteration.every_item(self.evaluate(node.value))
+                values += iteration.every_item(self.read_whole(node.value))
         return values
 
     def pattern_of(self, node: ast.JoinedStr) -> tuple[str, list[Value]]:
@@ -190,7 +214,7 @@ class Expressions(Calls):
         return self.one_of(logic.truth(value), *((decided, rest) if is_or else (rest, decided)), nodes[0])
 
     def chain(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
-        right = self.evaluate(others[0])
+        right = self.only_read(others[0]) if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1 else self.evaluate(others[0])
         answer = logic.compared(ops[0], left, right, is_last=len(ops) == 1)
         if len(ops) == 1:
             return answer
@@ -208,10 +232,8 @@ class Expressions(Calls):
         takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
         args: list[Value] = []
         for arg in node.args:
-            if isinstance(arg, ast.GeneratorExp) and reads_all and len(node.args) == 1:
-                with self.at(arg):
-                    items = self.comprehension(arg, "list", lambda: NONE)
-                args.append(self.finished(arg, items))
+            if reads_all and len(node.args) == 1 and not isinstance(arg, ast.Starred):
+                args.append(self.read_whole(arg))
             else:
                 args += (
                     self.spread([arg])
@@ -241,13 +263,17 @@ class Expressions(Calls):
         return self.function_of(node) if isinstance(node, ast.Lambda) else self.lazily(node)
 
     def function_of(self, node: ast.Lambda) -> Value:
-        """Only as an argument: then the variables that it reads cannot change while it is in use."""
-        captured = self.captured_by(node)
-        values = tuple(map(self.variables.read, captured))
-        return Lambda(values, node, self.definition.source, captured, known(self.owner))
+        return self.closure(node, is_brief=True)
 
-    def captured_by(self, node: ast.AST) -> tuple[str, ...]:
-        return tuple(name for name in names.mentioned([node]) if name in self.variables.registers)
+    def closure(self, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
+        """It is given the values of our variables, so they must not change while it lives. A brief one is an argument."""
+        seen = [name for name in names.mentioned([node]) if name in self.variables.registers and name != getattr(node, "name", "")]
+        captured = tuple(name for name in seen if is_brief or name in self.definition.own)
+        if node.args.defaults or any(node.args.kw_defaults) or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node)):
+            raise UnsupportedError("an inner function with defaults or `nonlocal`")
+        if not (is_brief or all(map(self.definition.is_assigned_once, captured))):
+            raise UnsupportedError("an inner function whose variables change")
+        return Lambda(tuple(map(self.variables.read, captured)), node, self.definition.source, captured, known(self.owner))
 
     def consumed(self, function: Any, node: ast.Call) -> Value | None:
         """For `sum` and its kin over a generator expression, or over any items with a key."""
@@ -275,7 +301,7 @@ class Expressions(Calls):
     def comprehension(self, node: Comprehension, consumer: str, extra: Callable[[], Value]) -> Value:
         if not comprehensions.can_spell_out(node):
             raise UnsupportedError("this comprehension")
-        arguments = {comprehensions.ITEMS: self.evaluate(node.generators[0].iter), comprehensions.EXTRA: extra()}
+        arguments = {comprehensions.ITEMS: self.only_read(node.generators[0].iter), comprehensions.EXTRA: extra()}
         body = comprehensions.spelt_out(node, consumer)
         captured = tuple(
             n
@@ -293,7 +319,6 @@ def _each_of(items: ast.expr) -> ast.GeneratorExp:
 
 
 _CONSTRUCTS: dict[type, str] = {
-    ast.Lambda: "a lambda that is kept for later",
     ast.GeneratorExp: "a generator that is not used up on the spot",
     ast.Dict: "`**` in a dict",
     ast.Set: "a set of constants",

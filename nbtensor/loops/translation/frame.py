@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
-from nbtensor.loops import code, cpython
+from nbtensor.loops import code, cpython, models
 from nbtensor.loops.checks import Checks
 from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, routine, when
 from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
@@ -120,6 +120,7 @@ class Frame:
             yield
         except UnsupportedError as error:
             assert self.way is not None, error
+            self.unit.note_unfit()
             self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
             self.checks = Checks(self.leave_if)
             raise UnreachedError from None
@@ -147,6 +148,7 @@ class Frame:
         is_counting = any(
             getattr(leaf, "is_counted", False) for kind in variables.ever.values() for leaf in kind.leaves()
         )
+        self.has_effects &= self.owner.__globals__ is not vars(models)  # a model changes only what it has made
         if self.has_effects or self.temporaries or is_counting:
             _leave(self, variables.shadow.address, self.point_slot.get())
 

@@ -79,7 +79,8 @@ class Statements(Expressions):
                 stored = self.evaluate(value)
                 attributes.put(self.evaluate(holder), name, stored)
             case ast.Assign(targets, value):
-                stored = self.evaluate(value)
+                is_unpacked = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
+                stored = self.read_whole(value) if is_unpacked else self.evaluate(value)
                 self.bind([pair for target in targets for pair in unpacked(target, stored)])
             case ast.AugAssign():
                 self.augmented(node)
@@ -93,7 +94,9 @@ class Statements(Expressions):
                 condition = self.decided(test)
                 self.branch(condition, lambda: self.block(body), lambda: self.block(orelse))
             case ast.Assert(test):
-                require(self.test(test))
+                if not (condition := self.test(test)).highest:
+                    raise UnsupportedError("an assertion that fails")
+                require(condition)
                 self.checks.settle()
             case ast.For():
                 self.for_loop(node)
@@ -106,6 +109,8 @@ class Statements(Expressions):
                 self.checks.settle()
                 self.give(result)
                 raise UnreachedError
+            case ast.FunctionDef(name) if self.definition.loop is None and not node.decorator_list and self.definition.is_assigned_once(name):
+                self.bind([(name, self.closure(node, is_brief=False))])
             case ast.Break() | ast.Continue():
                 self.skip(self.loops[-1], isinstance(node, ast.Break))
                 raise UnreachedError
@@ -163,7 +168,7 @@ class Statements(Expressions):
         code.jump(loop.after if is_break else loop.one_pass)
 
     def for_loop(self, node: ast.For) -> None:
-        iterable = self.evaluate(node.iter)
+        iterable = self.only_read(node.iter)
         self.checks.settle()
         items = iteration.items_of(iterable)
         self.variables.assign([(items_name(node), items.iterable), (count_name(node), number(0))])

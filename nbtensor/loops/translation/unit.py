@@ -76,6 +76,8 @@ class Unit:
         self.owner, self.lessons = owner, lessons
         self.scanner = Scanner(lessons.fixes_lengths, lessons.tables)
         self.memory: dict[Hashable, Any] = {}
+        self.model: Hashable = None  # the one that is being compiled, with the kinds of its arguments
+        self.unfit_models: set[Hashable] = set()
         self.outers: dict[Hashable, Outer] = {}
 
     def begin_round(self) -> None:
@@ -87,6 +89,12 @@ class Unit:
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.has_array_work = self.completes_passes = False
         cpython.index_of(self.owner)
+
+    def note_unfit(self) -> None:
+        """Comes before anything that a model must not do: need Python, or have an effect through the user's code."""
+        if self.model:
+            self.unfit_models.add(self.model)
+            code.module().is_stale = True
 
     def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
         if key not in self.memory:

@@ -13,7 +13,7 @@ from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays
 from nbtensor.loops.values.base import Fact, Mixed, Register, Value, build, erased, flatten, join, lasting, references
 from nbtensor.loops.values.known import UNSET
-from nbtensor.loops.values.tuples import is_used_up_by_reading
+from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 
 
 class Held(NamedTuple):
@@ -102,6 +102,8 @@ class Variables:
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
+                if holds_lambda(value) and getattr(value, "items", True):
+                    raise UnsupportedError("a lambda that is kept for later")
                 (outer := self.outer(name)).learn("is_assigned")
                 self.unit.need(outer, self.owner, name)
                 outer.fact.widen(value := lasting(value))

@@ -12,7 +12,8 @@ from nbtensor.loops.code import INT, LENGTHS, WORD, Member, Slot, routine, when,
 from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, lasting, unbox
+from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, lasting
+from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 
 _MEMBERS = ("length", "data", "capacity", "clean", "front", "limit")
@@ -125,9 +126,7 @@ class List(heap.Container):
         self.reserve(length := cpython.SIZE[pointer], require)
         with code.counting(length) as index:
             item = code.load(WORD, cpython.LIST_ITEMS[pointer], index * 8, cpython.OBJECTS)
-            fits, value = unbox(self.items.kind, item)
-            require(fits)
-            self.write(index, value)
+            self.write(index, self.items.kind.unboxed(item, require))
         self.set("length", length)
         self.set("clean", length)
 
@@ -140,7 +139,7 @@ class List(heap.Container):
                 cpython.decref(cpython.call_python(deque.clear, pointer))
                 clean.set(0)
         with code.counting(self.length, 0 if heap.holds_containers(self.items.kind) else clean.get()) as index:
-            item = box(self.read(index))
+            item = value.boxed() if isinstance(value := self.read(index), Scalar) else box(value)
             with when(index >= clean.get()):
                 if self.cls is list:
                     api("PyList_Append", pointer, item, result=INT)

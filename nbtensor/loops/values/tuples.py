@@ -122,7 +122,7 @@ class Made(Row):
 
 @dataclass(frozen=True)
 class Lambda(Row):
-    """A lambda that is an argument. Its maker is its syntax, and its items are the variables that it captures."""
+    """A lambda or an inner function. Its maker is its syntax, and its items are the variables that it captures."""
 
     source: str
     captured: tuple[str, ...]

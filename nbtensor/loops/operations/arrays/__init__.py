@@ -4,6 +4,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    order,
     products,
     reductions,
     selections,

@@ -118,7 +118,7 @@ def _array_kind(leaves: list[Value]) -> Scalar:
 
 
 @does(np.array, np.asarray)
-def _from_rows(rows: Tuple | List, /, dtype: Value | None = None) -> Value:
+def from_rows(rows: Tuple | List, /, dtype: Value | None = None) -> Value:
     """A list that is written out in the call arrives as a tuple."""
     if isinstance(rows, List):
         return _from_list(rows, dtype)
@@ -207,6 +207,18 @@ def _reshape(function: Any, array: Array, *shape: Number | Tuple) -> Value:
     lengths = [code.bounded(rest if code.fixed(length) == -1 else length, *LENGTHS) for length in lengths]
     require(equal(code.product(lengths), array.size))
     return array.view(0, lengths, c_strides(array.dtype, lengths))
+
+
+@does(np.trace, np.ndarray.trace)
+def _trace(a: Array, /) -> Value:
+    if a.ndim != 2:
+        raise UnsupportedError("trace")
+    return natively(np.sum, a.view(0, [a.shape[0].minimum(a.shape[1])], [a.strides[0] + a.strides[1]]))
+
+
+@does(np.sum, np.mean, np.min, np.max, np.amin, np.amax, np.argmin, np.argmax, np.prod, np.std, np.var, np.median, np.linalg.norm)
+def _of_rows(function: Any, rows: Tuple | List, /) -> Value:
+    return natively(function, from_rows(rows))
 
 
 @does(np.diff)

@@ -16,7 +16,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling
 from nbtensor.loops.operations.arrays.filling import Operand, formula, kind_of, shape_of
 from nbtensor.loops.operations.conversions import as_element
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, new_array
 from nbtensor.loops.values.base import Value
@@ -83,7 +83,7 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
         if (
             exponent.literal in _SIMPLE_POWERS
             and type(exponent.literal) is (float if exponent.literal == 0.5 else int)
-            and (is_float or (exponent.literal == 2 and base.element.dtype.is_int))
+            and (is_float or (exponent.literal == 2 and not base.element.dtype.is_bool))
         ):
             return applied(_SIMPLE_POWERS[exponent.literal], [base])
         if exponent.literal is None or exponent.literal in (
@@ -182,6 +182,13 @@ def _widened(operand: Array | Formula, kind: Scalar) -> Array | Formula:
         for index, part in enumerate(parts):
             filling.fill(target.component(index), formula(None, real, [part], [DOUBLE], operand.shape))
     return target
+
+
+@does(np.round, np.around, np.ndarray.round)
+def _round(a: Array | Formula | Number, /) -> Value:
+    if not kind_of(a).dtype.is_float:
+        raise UnsupportedError("round")
+    return natively(np.rint, a)
 
 
 @does(np.where)

@@ -54,7 +54,7 @@ def located(array: Array, key: Value) -> tuple[UOp, list[UOp], list[UOp]]:
             is_simple = code.fixed(step) == 1
             offset += (first if is_simple else code.choose(count > 0, first, 0)) * stride
             shape.append(count)
-            strides.append(stride if is_simple else code.choose(count > 0, step, 1) * stride)
+            strides.append(code.times(step, stride))
     return offset, shape, strides
 
 

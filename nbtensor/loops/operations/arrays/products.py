@@ -75,6 +75,14 @@ def _dot(function: Any, first: Array, second: Array) -> Value:
         or any(each.ndim > 1 and not each.is_dense for each in (first, second))
     ):
         raise UnsupportedError("this product")
+    if first.ndim == second.ndim == 1:
+        require(all_of(first.strides[0] > 0, second.strides[0] > 0))
+        total = product(first, second)
+        assert isinstance(total, Number)
+        found = code.Slot(total.value)
+        with code.when(equal(first.shape[0], 1) if function is not np.vdot else code.FALSE):  # which keeps the sign of a zero
+            found.set(first.read(0).components[0] * second.read(0).components[0])
+        return number(found.get(), code.TRUE)
     for each in (first, second):
         require(
             all_of(

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import BOOL, Slot, choose, equal, routine, unsigned, word
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import creation, filling
 from nbtensor.loops.operations.conversions import as_element
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, new_array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Scalar
 
 
@@ -70,8 +72,23 @@ def _move(array: Array, key: Array, rows: Array, gathers: bool) -> None:
             taken.set(row + 1)
 
 
+def _flattened(array: Array, mask: Array) -> tuple[Array, Array]:
+    """For a mask with as many axes as the array."""
+    if mask.ndim == 1 or mask.ndim != array.ndim or mask.element.dtype is not BOOL or not (array.is_dense and array.is_whole.highest):
+        return array, mask
+    require(code.all_of(filling.is_contiguous(array), *map(equal, array.shape, mask.shape)))
+    flat, flat_mask = (each.view(0, [each.size], each.strides[-1:]) for each in (array, filling.in_c_order(mask)))
+    return flat, flat_mask
+
+
+@does(operator.getitem, operator.setitem)
+def _by_list(function: Any, array: Array, key: List, *value: Array | Scalar) -> Value:
+    return natively(function, array, creation.from_rows(key), *value)
+
+
 @does(operator.getitem)
 def _gather(array: Array, key: Array) -> Value:
+    array, key = _flattened(array, key)
     if array.ndim > 2 or (array.ndim == 2 and not array.is_dense):
         raise UnsupportedError("this order of axes")
     result = new_array(array.dtype, [_count(array, key), *array.shape[1:]])
@@ -82,6 +99,7 @@ def _gather(array: Array, key: Array) -> Value:
 
 @does(operator.setitem)
 def _scatter(array: Array, key: Array, value: Array | Scalar) -> Value:
+    array, key = _flattened(array, key)
     if not array.is_writable or (
         isinstance(value, Array) and (value.element != array.element or value.ndim != array.ndim)
     ):

@@ -1,0 +1,149 @@
+"""The native passes of one execution of a loop: compiles it, enters it, and has Python finish what an exit leaves."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from nbtensor.capture.arrays import error_state
+from nbtensor.capture.loops.written import Returned
+from nbtensor.capture.places import Site
+from nbtensor.loops import iterators, resuming
+from nbtensor.loops.definitions import Outcome
+from nbtensor.loops.entries import Entry
+from nbtensor.loops.histories import History
+from nbtensor.loops.reports import Loop
+from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.shared import Shared
+from nbtensor.loops.translation.functions import PASSES
+from nbtensor.loops.versions import Translation, Version
+
+__tracebackhide__ = True
+
+
+class Native:
+    site: Site
+    own: tuple[str, ...] = ()  # the variables that are local to the loop's function
+    has_run = False
+    must_wait = False  # Python must take the next item, if only to find that there is none
+
+    def __init__(self, shared: Shared, history: History, scope: FunctionType, items: Iterator[Any], unrecorded: Callable[..., Any]) -> None:
+        """`unrecorded` makes a call under hooks that record nothing."""
+        self.unrecorded = unrecorded
+        self.shared, self.history, self.scope, self.items = shared, history, scope, items
+        self.muted: dict[Version, set[int]] = {}
+        self.misfits: set[Version] = set()
+
+    @property
+    def fitting(self) -> list[Version]:
+        return [version for version in self.history.versions if version not in self.misfits]
+
+    def translation(self) -> Translation:
+        return Translation(self.history.definition, self.scope, self.items, self.history.lessons)
+
+    def compile(self, *, aside: bool) -> None:
+        """Aside, it is ready for a later run."""
+        history, began = self.history, perf_counter()
+        history.lessons.fixes_lengths &= not self.misfits
+        history.note_attempt()
+        try:
+            translation = self.translation()
+            if translation.obstacles and not translation.unit.completes_passes:
+                history.obstacle = translation.obstacles[0]
+            else:
+                history.add(version := Version(translation, aside))
+                if not aside:
+                    self.report_for(version)._note_compiling(perf_counter() - began, version.library.is_new)
+        except UnsupportedError as error:
+            history.obstacle = history.loop.place.line, str(error)
+        except Exception as error:
+            history.obstacle = history.loop.place.line, "a bug in nbtensor"
+            self.shared.pending.recorder.place = self.site
+            self.shared.listener.fail(error)
+        self.shared.spent = self.shared.spent.plus(compiling=perf_counter() - began)
+
+    def run(self) -> Any:
+        """The outcome of the last pass that it began, or None if Python should do the next."""
+        must_wait, self.must_wait = self.must_wait, False
+        if must_wait or self.history.debt or not (fitting := self.fitting) or np.geterr()["under"] != "ignore":
+            return None
+        for version in filter(Version.is_ready, fitting):
+            began = perf_counter()
+            entry = Entry(version, self.scope, self.items, self.muted.setdefault(version, set()))
+            entry.run(self.skip)
+            if entry.stops:
+                return self.after(entry, began)
+            if entry.error:
+                raise entry.error
+            self.misfits.add(version)
+        return None
+
+    def skip(self, passes: int) -> None:
+        if isinstance(node := self.history.loop.node, ast.For):
+            self.items = iterators.advanced(self.items, passes, iterators.is_private(self.items, node.iter))
+
+    def after(self, entry: Entry, began: float) -> Any:
+        shared, history, passes, point = self.shared, self.history, entry[PASSES], entry.stops[0].point
+        shared.spent, report, self.has_run = shared.spent.plus(natively=entry.core_seconds), self.report_for(entry.version), True
+        report.passes += passes
+        report.seconds += entry.core_seconds
+        if (offset := entry.to_mute) is None:
+            history.learn(point, entry.results)
+        elif error_state.is_deferrable() and error_state.filter_action() != "always":
+            self.muted[entry.version].add(offset)
+        is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
+        if not (point.is_return or is_between_passes):
+            report.exits[point.statement.lineno, point.reason or _reason(entry)] += 1
+        before = shared.spent
+        outcome = Outcome.NEXT if is_between_passes else self.finish_pass(entry)
+        self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
+        history.note_entry(perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, passes)
+        return outcome
+
+    def finish_pass(self, entry: Entry) -> Any:
+        *inner, root = entry.stops
+        results, error = entry.results, entry.error
+        for point, owner, waiting, variables in inner:
+            try:
+                results = (self.unrecorded(resuming.resume, point, owner, waiting + results, variables, error),)
+                error = None
+            except BaseException as raised:
+                results, error = (), raised
+        if not root.point.is_return:
+            return self.as_loops_own(resuming.resume, root.point, root.owner, root.waiting + results, root.variables, error)
+        if error:
+            raise error
+        return _as_outcome(root.waiting[0])
+
+    def as_loops_own(self, work: Callable[..., Any], *args: Any) -> Any:
+        """For part of a pass, which sees the local variables of the loop's function as outer ones."""
+        try:
+            return _as_outcome(self.unrecorded(work, *args))
+        except NameError as error:
+            if error.name not in self.own or "free variable" not in str(error):
+                raise
+            message = f"cannot access local variable {error.name!r} where it is not associated with a value"
+            raise UnboundLocalError(message).with_traceback(error.__traceback__) from error.__context__
+
+    def report_for(self, version: Version) -> Loop:
+        reports, key = self.shared.reports, self.history.loop
+        report = reports[key] = reports.get(key) or Loop(self.site, version)
+        report._version = version
+        return report
+
+
+def _as_outcome(result: Any) -> Any:
+    return result if isinstance(result, Outcome) else Returned(result)
+
+
+def _reason(entry: Entry) -> str:
+    if entry.error:
+        return type(entry.error).__name__
+    if entry.to_mute is not None:
+        return "a warning"
+    return "a result of another type" if entry.results else "a check failed"

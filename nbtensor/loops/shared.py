@@ -1,0 +1,35 @@
+"""What the loops of one capture share: where their time has gone, and what is to be told of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nbtensor.capture.listener import Listener
+from nbtensor.capture.pending import Pending
+from nbtensor.loops.reports import Loop
+
+
+class Spent(NamedTuple):
+    """Seconds."""
+
+    in_python: float = 0.0
+    natively: float = 0.0
+    compiling: float = 0.0
+
+    def since(self, before: Spent) -> Spent:
+        return Spent(*(now - then for now, then in zip(self, before, strict=True)))
+
+    def plus(self, in_python: float = 0.0, natively: float = 0.0, compiling: float = 0.0) -> Spent:
+        return Spent(self.in_python + in_python, self.natively + natively, self.compiling + compiling)
+
+
+@dataclass(eq=False)
+class Shared:
+    pending: Pending
+    listener: Listener
+    reports: dict[Hashable, Loop]
+    is_eager: bool  # the user has asked to see code, however little it gains
+    spent: Spent = field(default_factory=Spent)
+    chunk: list[tuple[()]] = field(default_factory=list)  # the passes that a `while` loop was last given
