@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import gc
 import linecache
 import marshal
@@ -13,6 +14,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from nbtensor.capture.libraries import is_users_file as is_users_file
 from nbtensor.capture.syntax import nested_code, renamed
 
+_IS_IMMUTABLE, _IS_HEAP_TYPE = 1 << 8, 1 << 9
 _adopted: dict[bytes, str] = {}
 
 
@@ -27,7 +29,9 @@ def is_users_module(module: ModuleType | None) -> bool:
 
 
 def is_users_class(cls: type) -> bool:
-    return cls.__module__ not in sys.modules or is_users_module(sys.modules[cls.__module__])
+    if cls.__module__ == "builtins":  # as is that of a class from a namespace with no name
+        return bool(cls.__flags__ & _IS_HEAP_TYPE) and not cls.__flags__ & _IS_IMMUTABLE and not hasattr(builtins, cls.__name__)
+    return cls.__module__ == "__main__" or cls.__module__ not in sys.modules or is_users_module(sys.modules[cls.__module__])
 
 
 def source_of(code: CodeType) -> str:

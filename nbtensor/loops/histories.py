@@ -21,6 +21,7 @@ from nbtensor.loops import definitions
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.translation.unit import Lessons, Point
 from nbtensor.loops.values.arrays import TINY
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
@@ -71,8 +72,8 @@ class History:
         is_in_slow_cell = self.loop.place.source in _compiled_sources
         return is_in_slow_cell and not self.attempts and self.seconds_in_python + seconds_to_come > _WORTH_COMPILING_ASIDE
 
-    def note_start(self, classes: dict[str, type]) -> None:
-        self.lessons.classes |= classes
+    def note_start(self, kinds: dict[str, Value]) -> None:
+        self.lessons.first_kinds |= kinds
 
     def note_attempt(self) -> None:
         self.attempts, self.seconds_in_python, self.is_outdated = self.attempts + 1, 0.0, False
@@ -87,7 +88,7 @@ class History:
         self.debt = max(self.debt - seconds, 0.0)
 
     def note_entry(self, seconds: float, core_seconds: float, passes: int) -> None:
-        self.credit = min(self.credit + max(passes * self.seconds_a_pass, 3 * core_seconds) - seconds, _MOST_CREDIT)
+        self.credit = min(self.credit + max(passes * self.seconds_a_pass, 8 * core_seconds) - seconds, _MOST_CREDIT)
         if self.credit < 0:
             self.debt, self.credit = -self.credit * _PENALTY, 0.0
 

@@ -26,11 +26,12 @@ from nbtensor.capture.places import Site
 from nbtensor.capture.syntax import this_thread
 from nbtensor.loops import calls_as_loops, homes, iterators, resuming
 from nbtensor.loops.definitions import Outcome
-from nbtensor.loops.histories import history_of
+from nbtensor.loops.histories import WORTH_COMPILING, history_of
 from nbtensor.loops.native import Native
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
+from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.numbers import KINDS
 
 __tracebackhide__ = True
@@ -99,7 +100,7 @@ class Takeover:
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
         self.shapes = _large_shapes(values.values())
-        self.history.note_start({name: type(v) for name, v in values.items() if type(v) in KINDS})
+        self.history.note_start({name: KINDS.get(type(v), UNSET) for name, v in values.items() if type(v) in KINDS or v is UNSET.thing})
 
     @property
     def passes_done(self) -> int:
@@ -127,6 +128,7 @@ class Takeover:
         self.look_at(sys._getframe(1))
         spent, size = self.shared.spent.since(self.at_start), 1
         self.seconds_a_pass = spent.in_python / max(self.passes_done, 1)
+        self.history.seconds_a_pass = self.seconds_a_pass or self.history.seconds_a_pass
         is_heavy = spent.natively > 0 or self.seconds_a_pass > _HEAVY
         try:
             while True:
@@ -204,7 +206,7 @@ class Takeover:
         native, history = self.native, self.history
         if not self.can_compile:
             return None
-        if native.misfits and self.passes < _SETTLING and self.seconds < _HEAVY:
+        if native.misfits and self.passes < _SETTLING and self.seconds < (WORTH_COMPILING if self.passes < 4 else _HEAVY):
             if self.passes >= self.retry_at:
                 native.misfits, self.retry_at = set(), 2 * self.passes + 1
         elif history.is_outdated or not native.fitting:

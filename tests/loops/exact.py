@@ -30,13 +30,13 @@ import numpy as np
 rng = np.random.default_rng(0); np.random.seed(0); random.seed(0)
 """
 COUNTDOWN = code.Word("countdown")
-_serials = itertools.count()
+_serials, _distances = itertools.count(), itertools.count()
 
 
 @contextlib.contextmanager
 def compiled_at_once(*, forces_exits=False):
     """With forced exits, each entry leaves at another of the points where Python can take over."""
-    mark, run, distances = frame.Frame.mark, entries.Entry.run, itertools.count(1)
+    mark, run = frame.Frame.mark, entries.Entry.run
 
     def mark_and_count(self):
         mark(self)
@@ -44,7 +44,7 @@ def compiled_at_once(*, forces_exits=False):
         self.leave_if(left.eq(0))
 
     def run_a_little(self, *args):
-        self[COUNTDOWN] = next(distances) % 97 + 1
+        self[COUNTDOWN] = next(_distances) * 37 % 97 + 1
         run(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -149,7 +149,7 @@ def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping
 
 def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
     """An operator on an instance, where Python would ask one method only."""
-    if not (function.__hash__ and function in _SPECIAL and any(map(has_users_class, args))) or any(
+    if not (isinstance(function, Hashable) and function in _SPECIAL and any(map(has_users_class, args))) or any(
         isinstance(arg, Mixed) for arg in args
     ):
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from nbtensor.loops.models import MODELS
@@ -52,6 +52,6 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             found = attributes.by_special_method(operator.call, [function, *args], kwargs)
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
-    for model in MODELS.get(function.thing, ()) if isinstance(function, Known) and function.thing.__hash__ else ():
+    for model in MODELS.get(function.thing, ()) if isinstance(function, Known) and isinstance(function.thing, Hashable) else ():
         found = found or here().call_model(model, args, kwargs)
     return found or library.step(function, args, kwargs)

@@ -285,7 +285,7 @@ def _consumed(function: Any, items: Sequence | Table | Made, start: Value | None
     is_set_of_table = (
         function is set and isinstance(items, Table | Made) and (isinstance(items, Table) or items.maker in VIEWS)
     )  # Python sizes it first
-    if not _is_iterable(items) or (start and function is not sum) or is_set_of_table:
+    if not _is_iterable(items) or (start and function is not sum) or is_set_of_table or fixed_count(items) == 0:
         raise UnsupportedError("these arguments")
     return here().consume(function.__name__, items, start or number(0))
 

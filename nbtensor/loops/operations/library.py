@@ -10,7 +10,7 @@ import math
 import operator
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
 
 def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
     match function:
-        case Known(thing) if thing.__hash__ and thing in _ON_ARRAYS:
+        case Known(thing) if isinstance(thing, Hashable) and thing in _ON_ARRAYS:
             return isinstance(args[0], Array | Scalar | Text | Tuple)
         case Known(thing):
             module = ".".join(str(getattr(thing, "__module__", "")).split(".")[:2])
@@ -93,7 +93,7 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
                 or is_plain
                 or (is_numpy and "O->" not in "".join(getattr(thing, "types", ())[:1]))
                 or thing is print
-                or (thing.__hash__ and thing in _FUNCTIONS)
+                or (isinstance(thing, Hashable) and thing in _FUNCTIONS)
             )
         case Made((holder, Known(name))) if function.maker is getattr and not name.startswith("_"):
             if isinstance(holder, Generator):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -32,7 +32,7 @@ def does(*functions: object) -> Callable[[Rule], Rule]:
 
 
 def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
-    rules = _RULES.get(function, []) if function.__hash__ else []
+    rules = _RULES.get(function, []) if isinstance(function, Hashable) else []
     for rule in (*rules, *(_RULES[np.ufunc] if type(function) is np.ufunc else ())):
         if bound := _bound(rule, function, args, kwargs):
             with suppress(UnsupportedError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,9 +87,9 @@ class Calls(Frame):
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
         self.leave_if(
-            TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if traits.has_effects else None
+            TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None
         )
-        if traits.has_effects:
+        if has_effects:
             self.effect()
         if layout.kind == NEVER:
             raise UnreachedError

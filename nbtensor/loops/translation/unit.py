@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 from nbtensor.loops import code, cpython, homes
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.values.base import Fact, Layout, Value
-from nbtensor.loops.values.numbers import KINDS
 from nbtensor.loops.values.scanning import Scanner
 
 Made = TypeVar("Made")
@@ -22,7 +21,7 @@ class Lessons:
 
     wide: set[ast.stmt] = field(default_factory=set)  # statements whose integers passed 64 bits
     results: dict[ast.AST, list[Any]] = field(default_factory=dict)  # miniatures of what library calls gave
-    classes: dict[str, type] = field(default_factory=dict)  # those of the numbers that variables held on entry
+    first_kinds: dict[str, Value] = field(default_factory=dict)  # of numbers and unset variables, before the first pass
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
 
@@ -113,8 +112,8 @@ class Unit:
         if not outer.is_input:
             outer.learn("is_input")
             outer.fact.widen(self.scanner.kind_of([fetch(owner, name)]))
-            if owner is self.owner and outer.is_assigned and name in self.lessons.classes:
-                outer.fact.widen(KINDS[self.lessons.classes[name]])
+            if owner is self.owner and outer.is_assigned and name in self.lessons.first_kinds:
+                outer.fact.widen(self.lessons.first_kinds[name])
         self.inputs.setdefault(outer, (Input(fetch, cpython.index_of(owner), (name,)), outer.fact))
 
     def fetched(self, fetch: Callable[..., Any], holder: object, keys: tuple[Hashable, ...], scan: Any = None) -> Value:

@@ -20,7 +20,7 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, new_array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE, Known
-from nbtensor.loops.values.numbers import Complex, Number
+from nbtensor.loops.values.numbers import Complex, Number, number
 
 LINALG: Any = np.linalg._umath_linalg  # type: ignore[attr-defined]
 FLOAT = np.dtype(np.float64)

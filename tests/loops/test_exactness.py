@@ -1,0 +1,38 @@
+"""A compiled loop does what CPython does, also if Python must take over at any point of it."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.loops.exact import assert_exact
+from tests.loops.random_programs import try_program
+
+
+def cases(filename):
+    for text in f"\n{(Path(__file__).parent / filename).read_text()}".split("\n# %% ")[1:]:
+        name, _, body = text.partition("\n")
+        setup, _, cell = f"\n{body}".partition("\n# --\n")
+        yield pytest.param(name, setup, cell, id=name)
+
+
+@pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))
+def test_construct_is_compiled_and_exact(name, setup, cell):
+    run = assert_exact(cell, [setup] * 2)
+    assert sum(loop.passes for loop in run.loops) >= 7
+    assert sum(count for loop in run.loops for count in loop.exits.values()) <= 2
+
+
+@pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))
+def test_python_can_take_over_at_every_point(name, setup, cell):
+    run = assert_exact(cell, [setup] * 6, forces_exits=True)
+    assert run.loops
+
+
+@pytest.mark.parametrize(("name", "setup", "cell"), list(cases("long.cells")))
+def test_long_loop_keeps_its_meaning(name, setup, cell):
+    assert assert_exact(cell, [setup], action="default").loops
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_program_agrees_with_cpython(seed):
+    try_program(seed)
