@@ -79,4 +79,7 @@ class Bystander(Hooks):
 
 @lru_cache(maxsize=1024)
 def _has_loop(code: CodeType) -> bool:
-    return any(functions.is_recursive(inner) or any("BACKWARD" in each.opname for each in dis.get_instructions(inner)) for inner in nested_code(code))
+    return any(
+        functions.is_recursive(inner) or any("BACKWARD" in each.opname for each in dis.get_instructions(inner))
+        for inner in nested_code(code)
+    )

@@ -30,8 +30,16 @@ def is_users_module(module: ModuleType | None) -> bool:
 
 def is_users_class(cls: type) -> bool:
     if cls.__module__ == "builtins":  # as is that of a class from a namespace with no name
-        return bool(cls.__flags__ & _IS_HEAP_TYPE) and not cls.__flags__ & _IS_IMMUTABLE and not hasattr(builtins, cls.__name__)
-    return cls.__module__ == "__main__" or cls.__module__ not in sys.modules or is_users_module(sys.modules[cls.__module__])
+        return (
+            bool(cls.__flags__ & _IS_HEAP_TYPE)
+            and not cls.__flags__ & _IS_IMMUTABLE
+            and not hasattr(builtins, cls.__name__)
+        )
+    return (
+        cls.__module__ == "__main__"
+        or cls.__module__ not in sys.modules
+        or is_users_module(sys.modules[cls.__module__])
+    )
 
 
 def source_of(code: CodeType) -> str:

@@ -203,7 +203,7 @@ def store(value: Int, address: UOp, offset: Int, region: Hashable) -> None:
 
 def on_stack(size: SupportsInt) -> UOp:
     """The size is asked for only when the function has been written."""
-    return UOp(Ops.DEFINE_REG, WORD, arg=(next(module().serials), size))
+    return UOp(Ops.DEFINE_REG, WORD, arg=(next(module().serials), cast(Hashable, size)))
 
 
 def stacked(*values: Int) -> UOp:
@@ -277,7 +277,9 @@ def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
 def when(condition: UOp, *, is_rare: bool = False) -> Iterator[None]:
     with into([]) as body:
         yield
-    if condition.highest:
+    if condition.lowest:
+        emit(tree.Inserted(body))
+    elif condition.highest:
         emit(tree.Branch((tree.Arm((), condition, body, is_rare),)))
 
 
@@ -412,7 +414,7 @@ def nothing(*_: object) -> None:
     pass
 
 
-def _typed(item: Any) -> Hashable:
+def _typed(item: Any) -> Any:
     return (
         tuple(map(_typed, item)) if type(item) is tuple else item.dtype if isinstance(item, UOp) else (type(item), item)
     )

@@ -35,7 +35,11 @@ class Definition:
 
     def is_assigned_once(self, name: str) -> bool:
         loops = [node for node in names.in_scope(self.body) if isinstance(node, ast.For | ast.While)]
-        stores = (each for each in names.in_scope(self.body) if isinstance(each, ast.Name | ast.FunctionDef) and name in names.assigned([each]))
+        stores = (
+            each
+            for each in names.in_scope(self.body)
+            if isinstance(each, ast.Name | ast.FunctionDef) and name in names.assigned([each])
+        )
         is_given = self.args is not None and name in names.parameters(self.args)
         return name not in names.assigned(loops) and sum(1 for _ in stores) + is_given <= 1
 

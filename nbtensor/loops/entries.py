@@ -144,7 +144,9 @@ class Entry:
         if number < 0:
             elapsed, self.began = (now := perf_counter()) - self.began, now
             self.glanced = now
-            self.loading_seconds, self.core_seconds = (elapsed, 0.0) if number == functions.BEGINNING else (self.loading_seconds, elapsed)
+            self.loading_seconds, self.core_seconds = (
+                (elapsed, 0.0) if number == functions.BEGINNING else (self.loading_seconds, elapsed)
+            )
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
             try:

@@ -65,12 +65,14 @@ class History:
         return any(isinstance(each, leading_on) for each in names.in_scope(node.body)) and not names.needs_frame([node])
 
     def is_worth_compiling(self, seconds_to_come: float) -> bool:
-        limit = WORTH_COMPILING * 2 ** max(self.attempts - 1, 0)
+        limit = WORTH_COMPILING * 2.0 ** max(self.attempts - 1, 0)
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
 
     def is_worth_compiling_aside(self, seconds_to_come: float) -> bool:
         is_in_slow_cell = self.loop.place.source in _compiled_sources
-        return is_in_slow_cell and not self.attempts and self.seconds_in_python + seconds_to_come > _WORTH_COMPILING_ASIDE
+        return (
+            is_in_slow_cell and not self.attempts and self.seconds_in_python + seconds_to_come > _WORTH_COMPILING_ASIDE
+        )
 
     def note_start(self, kinds: dict[str, Value]) -> None:
         self.lessons.first_kinds |= kinds

@@ -99,10 +99,12 @@ def is_private(iterator: Iterator[Any], written: ast.expr) -> bool:
     """Whether it may be replaced, since each `enumerate` and `zip` in it was made by the loop's own header."""
     maker, *pieces = taken_apart(iterator)
     if maker not in WRAPPERS:
-        return maker is not None or not isinstance(written, ast.Name)
+        return True
     if not (isinstance(written, ast.Call) and getattr(written.func, "id", "") == maker.__name__):
         return isinstance(written, ast.Name) and written.id.startswith(PRIVATE)
-    return all(isinstance(piece, int) or is_private(piece, arg) for piece, arg in zip(pieces, written.args, strict=False))
+    return all(
+        isinstance(piece, int) or is_private(piece, arg) for piece, arg in zip(pieces, written.args, strict=False)
+    )
 
 
 class Name(str):

@@ -12,7 +12,9 @@ from nbtensor.capture.detached import cells_of
 from nbtensor.capture.syntax import code_with_cells, placed
 
 
-def made(node: ast.Lambda | ast.FunctionDef, captured: tuple[str, ...], owner: FunctionType, values: tuple[Any, ...]) -> FunctionType:
+def made(
+    node: ast.Lambda | ast.FunctionDef, captured: tuple[str, ...], owner: FunctionType, values: tuple[Any, ...]
+) -> FunctionType:
     itself = {node.name: CellType()} if isinstance(node, ast.FunctionDef) else {}
     cells = {**cells_of(owner), **dict(zip(captured, map(CellType, values), strict=True)), **itself}
     code = _code(node, tuple(cells), owner.__code__.co_filename, owner.__qualname__)

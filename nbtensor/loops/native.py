@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from functools import partial
 from time import perf_counter
 from types import FunctionType
 from typing import Any
@@ -32,7 +33,14 @@ class Native:
     has_run = False
     must_wait = False  # Python must take the next item, if only to find that there is none
 
-    def __init__(self, shared: Shared, history: History, scope: FunctionType, items: Iterator[Any], unrecorded: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        history: History,
+        scope: FunctionType,
+        items: Iterator[Any],
+        unrecorded: Callable[..., Any],
+    ) -> None:
         """`unrecorded` makes a call under hooks that record nothing."""
         self.unrecorded = unrecorded
         self.shared, self.history, self.scope, self.items = shared, history, scope, items
@@ -72,10 +80,11 @@ class Native:
         must_wait, self.must_wait = self.must_wait, False
         if must_wait or self.history.debt or not (fitting := self.fitting) or np.geterr()["under"] != "ignore":
             return None
+        node = self.history.loop.node
         for version in filter(Version.is_ready, fitting):
             began = perf_counter()
             entry = Entry(version, self.scope, self.items, self.muted.setdefault(version, set()))
-            entry.run(self.skip)
+            entry.run(partial(self.skip, isinstance(node, ast.For) and iterators.is_private(self.items, node.iter)))
             if entry.stops:
                 return self.after(entry, began)
             if entry.error:
@@ -83,13 +92,17 @@ class Native:
             self.misfits.add(version)
         return None
 
-    def skip(self, passes: int) -> None:
-        if isinstance(node := self.history.loop.node, ast.For):
-            self.items = iterators.advanced(self.items, passes, iterators.is_private(self.items, node.iter))
+    def skip(self, is_private: bool, passes: int) -> None:
+        if isinstance(self.history.loop.node, ast.For):
+            self.items = iterators.advanced(self.items, passes, is_private)
 
     def after(self, entry: Entry, began: float) -> Any:
         shared, history, passes, point = self.shared, self.history, entry[PASSES], entry.stops[0].point
-        shared.spent, report, self.has_run = shared.spent.plus(natively=entry.core_seconds), self.report_for(entry.version), True
+        shared.spent, report, self.has_run = (
+            shared.spent.plus(natively=entry.core_seconds),
+            self.report_for(entry.version),
+            True,
+        )
         report.passes += passes
         report.seconds += entry.core_seconds
         if (offset := entry.to_mute) is None:
@@ -115,7 +128,9 @@ class Native:
             except BaseException as raised:
                 results, error = (), raised
         if not root.point.is_return:
-            return self.as_loops_own(resuming.resume, root.point, root.owner, root.waiting + results, root.variables, error)
+            return self.as_loops_own(
+                resuming.resume, root.point, root.owner, root.waiting + results, root.variables, error
+            )
         if error:
             raise error
         return _as_outcome(root.waiting[0])

@@ -100,7 +100,9 @@ class Takeover:
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
         self.shapes = _large_shapes(values.values())
-        self.history.note_start({name: KINDS.get(type(v), UNSET) for name, v in values.items() if type(v) in KINDS or v is UNSET.thing})
+        self.history.note_start(
+            {name: KINDS.get(type(v), UNSET) for name, v in values.items() if type(v) in KINDS or v is UNSET.thing}
+        )
 
     @property
     def passes_done(self) -> int:
@@ -142,9 +144,19 @@ class Takeover:
                     finally:
                         self.note_python(seconds := perf_counter() - began, size)
                     is_heavy = size == 1 and seconds > _HEAVY
-                    size = size * 4 if seconds < _CHUNK_SECONDS else max(size // 2, 1) if seconds > 8 * _CHUNK_SECONDS else size
+                    size = (
+                        size * 4
+                        if seconds < _CHUNK_SECONDS
+                        else max(size // 2, 1)
+                        if seconds > 8 * _CHUNK_SECONDS
+                        else size
+                    )
                 if outcome is not Outcome.NEXT and not (outcome is Outcome.ENDED and self.next_batch()):
-                    self.compiler.ending = {Outcome.BROKE: Broke, Outcome.ENDED: None}[outcome] if isinstance(outcome, Outcome) else outcome
+                    self.compiler.ending = (
+                        {Outcome.BROKE: Broke, Outcome.ENDED: None}[outcome]
+                        if isinstance(outcome, Outcome)
+                        else outcome
+                    )
                     return
         except StopIteration as error:  # the user's own, which must not end the loop in silence
             self.compiler.ending = error
@@ -206,7 +218,11 @@ class Takeover:
         native, history = self.native, self.history
         if not self.can_compile:
             return None
-        if native.misfits and self.passes < _SETTLING and self.seconds < (WORTH_COMPILING if self.passes < 4 else _HEAVY):
+        if (
+            native.misfits
+            and self.passes < _SETTLING
+            and self.seconds < (WORTH_COMPILING if self.passes < 4 else _HEAVY)
+        ):
             if self.passes >= self.retry_at:
                 native.misfits, self.retry_at = set(), 2 * self.passes + 1
         elif history.is_outdated or not native.fitting:
@@ -235,7 +251,9 @@ class Takeover:
         if native.has_run or self.shared.pending.strict:
             return
         if obstacle and self.seconds > _HEAVY:
-            self.shared.listener.fall_back(native.site, f"the loop ran in Python, because of {obstacle[1]} in line {obstacle[0]}")
+            self.shared.listener.fall_back(
+                native.site, f"the loop ran in Python, because of {obstacle[1]} in line {obstacle[0]}"
+            )
         elif reason:
             self.shared.listener.fall_back(native.site, f"the rest of the loop ran in NumPy: {reason}")
 

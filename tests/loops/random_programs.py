@@ -13,7 +13,8 @@ SETUP = """
 rng = np.random.default_rng({seed})
 special = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 1e308, 1e-320, np.inf, -np.inf, np.nan, 2.0**53, 1e19]
 def floats(*shape): return np.where(rng.random(shape) < {odds}, rng.choice(special, shape), rng.normal(size=shape) * 3)
-def ints(n, low, high): return np.where(rng.random(n) < {odds}, rng.choice([low, high, 0], n), rng.integers(max(low, -5), 9, n))
+def ints(n, low, high):
+    return np.where(rng.random(n) < {odds}, rng.choice([low, high, 0], n), rng.integers(max(low, -5), 9, n))
 with np.errstate(all="ignore"):
     f8, f4, m, q = floats(12), floats(12).astype(np.float32), floats(4, 12), floats(3, 3)
     c16 = floats(12) + 1j * rng.normal(size=12)
@@ -35,6 +36,7 @@ class Box:
 box, calls = Box(3), 0
 a, b, c, x, y, z = 1, 2, -3, 0.5, -1.5, 2.0
 """
+LOCALS, GLOBALS = "a, b, c, x, y", "    global calls, z, box, v3, q\n"
 ERRORS = "(ArithmeticError, LookupError, TypeError, ValueError)"
 
 
@@ -263,7 +265,7 @@ class Writer:
 
     def function(self, name):
         self.is_in_function, self.loops, self.counters = True, 0, ["calls"]
-        text = f"def {name}(a, x, b=2):\n    global calls, z, box, v3, q\n    c, y = a, x\n{self.block(2)}\n    return {self.number()}\n"
+        text = f"def {name}(a, x, b=2):\n{GLOBALS}    c, y = a, x\n{self.block(2)}\n    return {self.number()}\n"
         self.is_in_function, self.loops, self.counters = False, 1, ["i"]
         self.functions.append(name)
         return text
@@ -282,7 +284,7 @@ class Writer:
         loop = f"{head}\n{tame}{body}\n    if i > 20 and {self.test()}: break\nelse:\n    finished = True\n"
         if self.random.random() < 0.3:
             inner = textwrap.indent(loop, "    ")
-            loop = f"def main(a, b, c, x, y):\n    global calls, z, box, v3, q\n{inner}    return a, b, c, x, y\nout = main(a, b, c, x, y)\n"
+            loop = f"def main({LOCALS}):\n{GLOBALS}{inner}    return {LOCALS}\nout = main({LOCALS})\n"
         return f"errors = []\n{functions}{loop}"
 
 

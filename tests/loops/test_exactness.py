@@ -1,5 +1,6 @@
 """A compiled loop does what CPython does, also if Python must take over at any point of it."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,8 +19,9 @@ def cases(filename):
 @pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))
 def test_construct_is_compiled_and_exact(name, setup, cell):
     run = assert_exact(cell, [setup] * 2)
-    assert sum(loop.passes for loop in run.loops) >= 7
-    assert sum(count for loop in run.loops for count in loop.exits.values()) <= 2
+    assert sum(loop.passes for loop in run.loops) >= 7, run.fallbacks
+    exits = sum((loop.exits for loop in run.loops), Counter())
+    assert exits.total() <= 2, exits
 
 
 @pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))

@@ -35,7 +35,9 @@ def list_of(iterable: Value) -> List:
     items, made = iteration.items_of(iterable), new_list([])
     made = made.joined(iterable) if isinstance(iterable, List) else made
     index = code.Slot(0, code.LENGTHS)
-    made.reserve(iterable.length if isinstance(iterable, List | Table) else code.NULL if items.count is None else items.count)
+    made.reserve(
+        iterable.length if isinstance(iterable, List | Table) else code.NULL if items.count is None else items.count
+    )
     with code.block(repeats=True) as copying:
         code.jump(copying, code.FALSE if items.count is None else index.get() >= items.count)
         code.jump(copying, code.not_(items.more(index.get())) if items.more else code.FALSE)

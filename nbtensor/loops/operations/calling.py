@@ -52,6 +52,8 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             found = attributes.by_special_method(operator.call, [function, *args], kwargs)
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
-    for model in MODELS.get(function.thing, ()) if isinstance(function, Known) and isinstance(function.thing, Hashable) else ():
+    for model in (
+        MODELS.get(function.thing, ()) if isinstance(function, Known) and isinstance(function.thing, Hashable) else ()
+    ):
         found = found or here().call_model(model, args, kwargs)
     return found or library.step(function, args, kwargs)

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from nbtensor.capture.syntax import unheard
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, all_of, any_of, not_
@@ -18,7 +21,8 @@ from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin, Scalar, n
 @cache
 def _result_class(function: Callable[..., Any], *classes: type) -> type | None:
     try:
-        return type(function(*(cls(1) for cls in classes)))
+        with np.errstate(all="ignore"), unheard():
+            return type(function(*(cls(1) for cls in classes)))
     except TypeError:
         return None
 

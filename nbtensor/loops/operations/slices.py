@@ -9,11 +9,24 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.numbers import Number
 from nbtensor.loops.values.tuples import Made
 
 
 def is_slice(value: Value) -> bool:
     return isinstance(value, Made) and value.maker is slice
+
+
+def is_of_one(key: Value) -> bool:
+    """Whether it is written as `i:i + 1`, `:1` or `-1:`."""
+    if (
+        not isinstance(key, Made)
+        or key.items[2] != NONE
+        or not all(isinstance(each, Number) or each == NONE for each in key.items)
+    ):
+        return False
+    start, stop = (each.value if isinstance(each, Number) else word(0) for each in key.items[:2])
+    return start.dtype is stop.dtype and (stop is start + 1 or code.fixed(stop - start) == 1)
 
 
 def checked(index: UOp, length: UOp) -> UOp:

@@ -86,9 +86,7 @@ class Calls(Frame):
             unit.note_unfit()
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
-        self.leave_if(
-            TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None
-        )
+        self.leave_if(TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None)
         if has_effects:
             self.effect()
         if layout.kind == NEVER:

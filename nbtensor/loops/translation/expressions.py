@@ -28,8 +28,32 @@ from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.numbers import KINDS, literal, number
 from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, new_tuple
 
-_READ_ALL = (tuple, sorted, min, max, sum, math.fsum, math.prod, random.choice)  # these use a generator up before they do anything else
-_TAKE_ROWS = (np.array, np.asarray, np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack, np.min, np.max, np.sum, np.mean, np.argmin, np.argmax, np.linalg.norm)
+_READ_ALL = (
+    tuple,
+    sorted,
+    min,
+    max,
+    sum,
+    math.fsum,
+    math.prod,
+    random.choice,
+)  # these use a generator up before they do anything else
+_TAKE_ROWS = (
+    np.array,
+    np.asarray,
+    np.concatenate,
+    np.stack,
+    np.vstack,
+    np.hstack,
+    np.column_stack,
+    np.min,
+    np.max,
+    np.sum,
+    np.mean,
+    np.argmin,
+    np.argmax,
+    np.linalg.norm,
+)
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
 
@@ -123,7 +147,11 @@ class Expressions(Calls):
 
     def only_read(self, node: ast.expr) -> Value:
         """For a value that nothing can keep or change, so that a list that is written out can be a tuple."""
-        if not isinstance(node, ast.List) or len(node.elts) > LONGEST or any(isinstance(each, ast.Starred) for each in node.elts):
+        if (
+            not isinstance(node, ast.List)
+            or len(node.elts) > LONGEST
+            or any(isinstance(each, ast.Starred) for each in node.elts)
+        ):
             return self.evaluate(node)
         with self.at(node):
             items = new_tuple(*self.spread(node.elts))
@@ -136,7 +164,11 @@ class Expressions(Calls):
         with self.at(node):
             items = self.comprehension(node, "list", lambda: NONE)
             first, *others = node.generators
-            iterable = next(value for part, value in self.operands if part is first.iter) if not isinstance(first.iter, ast.Constant) else NONE
+            iterable = (
+                next(value for part, value in self.operands if part is first.iter)
+                if not isinstance(first.iter, ast.Constant)
+                else NONE
+            )
         self.finished(node, items)
         count = None if others or first.ifs else iteration.fixed_count(iterable)
         return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
@@ -214,7 +246,11 @@ class Expressions(Calls):
         return self.one_of(logic.truth(value), *((decided, rest) if is_or else (rest, decided)), nodes[0])
 
     def chain(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
-        right = self.only_read(others[0]) if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1 else self.evaluate(others[0])
+        right = (
+            self.only_read(others[0])
+            if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
+            else self.evaluate(others[0])
+        )
         answer = logic.compared(ops[0], left, right, is_last=len(ops) == 1)
         if len(ops) == 1:
             return answer
@@ -266,14 +302,24 @@ class Expressions(Calls):
         return self.closure(node, is_brief=True)
 
     def closure(self, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
-        """It is given the values of our variables, so they must not change while it lives. A brief one is an argument."""
-        seen = [name for name in names.mentioned([node]) if name in self.variables.registers and name != getattr(node, "name", "")]
+        """It copies our variables, so they must not change while it lives. A brief one is an argument."""
+        seen = [
+            name
+            for name in names.mentioned([node])
+            if name in self.variables.registers and name != getattr(node, "name", "")
+        ]
         captured = tuple(name for name in seen if is_brief or name in self.definition.own)
-        if node.args.defaults or any(node.args.kw_defaults) or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node)):
+        if (
+            node.args.defaults
+            or any(node.args.kw_defaults)
+            or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node))
+        ):
             raise UnsupportedError("an inner function with defaults or `nonlocal`")
         if not (is_brief or all(map(self.definition.is_assigned_once, captured))):
             raise UnsupportedError("an inner function whose variables change")
-        return Lambda(tuple(map(self.variables.read, captured)), node, self.definition.source, captured, known(self.owner))
+        return Lambda(
+            tuple(map(self.variables.read, captured)), node, self.definition.source, captured, known(self.owner)
+        )
 
     def consumed(self, function: Any, node: ast.Call) -> Value | None:
         """For `sum` and its kin over a generator expression, or over any items with a key."""

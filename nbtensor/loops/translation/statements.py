@@ -109,7 +109,9 @@ class Statements(Expressions):
                 self.checks.settle()
                 self.give(result)
                 raise UnreachedError
-            case ast.FunctionDef(name) if self.definition.loop is None and not node.decorator_list and self.definition.is_assigned_once(name):
+            case ast.FunctionDef(name) if (
+                self.definition.loop is None and not node.decorator_list and self.definition.is_assigned_once(name)
+            ):
                 self.bind([(name, self.closure(node, is_brief=False))])
             case ast.Break() | ast.Continue():
                 self.skip(self.loops[-1], isinstance(node, ast.Break))

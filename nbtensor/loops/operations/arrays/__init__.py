@@ -1,4 +1,4 @@
-"""Operations on whole arrays. They give NumPy's bits: by exact arithmetic, fused, or else by NumPy's own inner loops."""
+"""Operations on whole arrays. They give NumPy's bits, by exact arithmetic or by NumPy's own inner loops."""
 
 from nbtensor.loops.operations.arrays import (  # noqa: F401
     creation,

@@ -27,7 +27,14 @@ from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Scalar, number
 from nbtensor.loops.values.tuples import Made, Tuple
 
 FLOAT = known(float)
-_FILLERS = {np.zeros: 0, np.ones: 1, np.empty: None, np.zeros_like: 0, np.ones_like: 1, np.empty_like: None}
+_FILLERS: dict[Any, int | None] = {
+    np.zeros: 0,
+    np.ones: 1,
+    np.empty: None,
+    np.zeros_like: 0,
+    np.ones_like: 1,
+    np.empty_like: None,
+}
 _LAZILY_ZEROED = 1 << 27  # bytes, beyond which NumPy's untouched pages may be what makes the array fit
 
 
@@ -122,14 +129,15 @@ def from_rows(rows: Tuple | List, /, dtype: Value | None = None) -> Value:
     """A list that is written out in the call arrives as a tuple."""
     if isinstance(rows, List):
         return _from_list(rows, dtype)
-    shape, level = [], [rows]
+    shape: list[UOp] = []
+    level: list[Any] = [rows]
     while (
         all(isinstance(each, Tuple) for each in level)
         and len(lengths := {len(each.items) for each in level}) == 1
         and lengths != {0}
     ):
         shape.append(word(lengths.pop()))
-        level = [item for each in level for item in each.items]  # type: ignore[misc]
+        level = [item for each in level for item in each.items]
     kind, first = kind_named(dtype) if dtype else _array_kind(list(level)), level[0]
     inner = first.shape if isinstance(first, Array) else ()
     if not all(
@@ -216,7 +224,21 @@ def _trace(a: Array, /) -> Value:
     return natively(np.sum, a.view(0, [a.shape[0].minimum(a.shape[1])], [a.strides[0] + a.strides[1]]))
 
 
-@does(np.sum, np.mean, np.min, np.max, np.amin, np.amax, np.argmin, np.argmax, np.prod, np.std, np.var, np.median, np.linalg.norm)
+@does(
+    np.sum,
+    np.mean,
+    np.min,
+    np.max,
+    np.amin,
+    np.amax,
+    np.argmin,
+    np.argmax,
+    np.prod,
+    np.std,
+    np.var,
+    np.median,
+    np.linalg.norm,
+)
 def _of_rows(function: Any, rows: Tuple | List, /) -> Value:
     return natively(function, from_rows(rows))
 

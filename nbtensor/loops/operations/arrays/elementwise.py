@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,25 +25,48 @@ from nbtensor.loops.values.known import Known
 from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Origin, Scalar
 
 UFUNCS: dict[Any, Any] = {
-    **{operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.truediv: np.divide},
-    **{operator.floordiv: np.floor_divide, operator.mod: np.remainder, operator.pow: np.power, abs: np.absolute},
-    **{operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor},
-    **{operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.invert: np.invert},
-    **{operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal},
-    **{operator.eq: np.equal, operator.ne: np.not_equal, operator.neg: np.negative, operator.pos: np.positive},
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    abs: np.absolute,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.invert: np.invert,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
 }
-_ON_ALL: dict[str, Callable[..., UOp]] = {
-    **{"less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge},
-    **{"equal": UOp.eq, "not_equal": UOp.ne, "positive": lambda x: x, "logical_not": lambda x: ~x.cast(BOOL)},
-    **{"logical_and": lambda x, y: x.cast(BOOL) & y.cast(BOOL), "logical_or": lambda x, y: x.cast(BOOL) | y.cast(BOOL)},
+_ON_ALL: dict[str, Any] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": UOp.eq,
+    "not_equal": UOp.ne,
+    "positive": lambda x: x,
+    "logical_not": lambda x: ~x.cast(BOOL),
+    "logical_and": lambda x, y: x.cast(BOOL) & y.cast(BOOL),
+    "logical_or": lambda x, y: x.cast(BOOL) | y.cast(BOOL),
 }
-_ON_BITS = {
+_ON_BITS: dict[str, Any] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
     "invert": operator.invert,
 }
-_EXACT: dict[str, dict[str, Callable[..., UOp]]] = {
+_EXACT: dict[str, dict[str, Any]] = {
     "f": _ON_ALL | maths.EXACT | {"maximum": UOp.maximum, "minimum": UOp.minimum, "reciprocal": lambda x: 1 / x},
     "i": _ON_ALL | _ON_BITS | maths.ON_INTEGERS,
     "u": _ON_ALL
@@ -118,9 +141,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Array | Formula:
     dtypes = maths.resolved(ufunc, [kind_of(each) for each in operands])
     *kinds, result = (KINDS[dtype.type] for dtype in dtypes)
     operands = [as_kind(operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
-    function = (
-        _EXACT.get(dtypes[0].kind, {}).get(ufunc.__name__) if getattr(np, ufunc.__name__, None) is ufunc else None
-    )
+    function = _EXACT.get(dtypes[0].kind, {}).get(ufunc.__name__) if vars(np).get(ufunc.__name__) == ufunc else None
     divisor = operands[-1]
     if (
         ufunc in (np.floor_divide, np.remainder)

@@ -244,7 +244,7 @@ def _fill(term: Term | int, shape: tuple[code.Int, ...], target: Any, leaves: tu
             return part.function(*map(value, part.operands))
         if isinstance(leaf := leaves[part], tuple):
             return code.load(leaf[0], leaf[1], offset_of(index, leaf[2]), ELEMENTS)
-        return next(iter(leaf)) if isinstance(leaf, _Literal) else leaf  # type: ignore[no-any-return]
+        return next(iter(leaf)) if isinstance(leaf, _Literal) else leaf
 
     with every_index(shape) as index:
         code.store(value(term), target[1], offset_of(index, target[2]), "target")

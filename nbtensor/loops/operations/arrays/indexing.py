@@ -11,7 +11,7 @@ from nbtensor.loops.operations import slices
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
-from nbtensor.loops.scope import UnsupportedError, here
+from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE, known
@@ -51,6 +51,9 @@ def located(array: Array, key: Value) -> tuple[UOp, list[UOp], list[UOp]]:
                 offset += slices.checked(as_index(part), length) * stride
                 continue
             first, count, step = (NULL, length, word(1)) if part == ELLIPSIS else slices.resolved(part, length)
+            if shape and slices.is_of_one(part):  # which may then stretch along the last axis
+                require(code.equal(count, 1))
+                count = word(1)
             is_simple = code.fixed(step) == 1
             offset += (first if is_simple else code.choose(count > 0, first, 0)) * stride
             shape.append(count)

@@ -22,7 +22,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import Complex, Number, number
 
-LINALG: Any = np.linalg._umath_linalg  # type: ignore[attr-defined]
+LINALG: Any = np.linalg._umath_linalg
 FLOAT = np.dtype(np.float64)
 
 
@@ -80,7 +80,9 @@ def _dot(function: Any, first: Array, second: Array) -> Value:
         total = product(first, second)
         assert isinstance(total, Number)
         found = code.Slot(total.value)
-        with code.when(equal(first.shape[0], 1) if function is not np.vdot else code.FALSE):  # which keeps the sign of a zero
+        with code.when(
+            equal(first.shape[0], 1) if function is not np.vdot else code.FALSE
+        ):  # which keeps the sign of a zero
             found.set(first.read(0).components[0] * second.read(0).components[0])
         return number(found.get(), code.TRUE)
     for each in (first, second):

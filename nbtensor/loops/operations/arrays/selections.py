@@ -74,7 +74,12 @@ def _move(array: Array, key: Array, rows: Array, gathers: bool) -> None:
 
 def _flattened(array: Array, mask: Array) -> tuple[Array, Array]:
     """For a mask with as many axes as the array."""
-    if mask.ndim == 1 or mask.ndim != array.ndim or mask.element.dtype is not BOOL or not (array.is_dense and array.is_whole.highest):
+    if (
+        mask.ndim == 1
+        or mask.ndim != array.ndim
+        or mask.element.dtype is not BOOL
+        or not (array.is_dense and array.is_whole.highest)
+    ):
         return array, mask
     require(code.all_of(filling.is_contiguous(array), *map(equal, array.shape, mask.shape)))
     flat, flat_mask = (each.view(0, [each.size], each.strides[-1:]) for each in (array, filling.in_c_order(mask)))

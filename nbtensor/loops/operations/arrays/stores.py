@@ -14,6 +14,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import BOOL, Slot, all_of, any_of, equal
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing
 from nbtensor.loops.operations.arrays.filling import Operand, formula, kind_of, shape_of
+from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, new_array
@@ -109,7 +110,7 @@ def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
     ):
         raise UnsupportedError("this store")
     require(equal(shape[0], len(values.items)))
-    elements = [elementwise.as_element(each, array.element) for each in values.items]
+    elements = [as_element(each, array.element) for each in values.items]
     here().effect()
     for index, components in enumerate(elements):
         array.write(offset + strides[0] * index, components)

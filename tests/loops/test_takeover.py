@@ -1,0 +1,114 @@
+"""When a loop is compiled, what the user is told of it, and how it gets on with interrupts and threads."""
+
+import _thread
+import threading
+
+import numpy as np
+import pytest
+
+import nbtensor
+from nbtensor.loops import histories
+from tests.loops.exact import assert_exact, compiled_at_once
+from tests.notebook import run, run_next
+
+pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
+
+
+def test_a_short_loop_is_not_compiled():
+    assert run("%%uop --quiet\ns = 0\nfor i in range(50):\n    s += i * i").names["s"] == 40425
+    assert (nbtensor.last_run().loops, nbtensor.last_run().fallbacks) == ([], [])
+
+
+def test_a_long_loop_is_compiled_once_and_then_entered_at_its_first_pass():
+    cell = "%%uop --quiet\ns = 0\nfor i in range(n):\n    s += i % 7"
+    assert run(cell, "n = 70_000_000").names["s"] == 210_000_000
+    assert run(cell, "n = 7_000").names["s"] == 21_000
+    (loop,) = nbtensor.last_run().loops
+    assert (loop.line, loop.passes, loop._compile_seconds) == (3, 7_000, 0)
+    assert "srem" in loop.render("llvm")
+
+
+def test_a_jit_function_compiles_its_loops_also_under_strict():
+    @nbtensor.jit(strict=True)
+    def digits(n):
+        total = 0
+        for k in range(n):
+            total += k % 10
+        return total
+
+    assert digits(1000) == 4500
+    assert nbtensor.last_run().loops[0].passes > 990
+
+
+def test_recursion_is_compiled_with_no_loop_around_it():
+    assert assert_exact("def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)\nx = fib(20)").loops
+
+
+def test_endless_recursion_raises():
+    with compiled_at_once():
+        cell = "def f(log):\n    log.append(1)\n    f(log)\nlog = []\nfor i in range(9):\n    if i == 8: f(log)"
+        outcome = run(f"%%uop --quiet\n{cell}")
+    assert isinstance(outcome.error, RecursionError)
+    assert len(outcome.names["log"]) < 3000
+
+
+def test_a_loop_that_stays_in_python_is_listed_with_its_construct():
+    with compiled_at_once():
+        run(
+            "%%uop --quiet\nfor i in range(50_000):\n    x = i\n    with lock: pass",
+            "import threading; lock = threading.Lock()",
+        )
+    assert list(map(str, nbtensor.last_run().fallbacks)) == [
+        "line 2: the loop ran in Python, because of `with` in line 4"
+    ]
+
+
+def test_inner_loops_are_compiled_where_the_outer_one_cannot_be():
+    cell = (
+        "for i in range(9):\n    with np.errstate(all='ignore'):\n        for j in range(3000):\n            s = i * j"
+    )
+    assert [(loop.line, loop.passes > 20_000) for loop in assert_exact(cell).loops] == [(3, True)]
+
+
+def test_a_progress_bar_counts_every_native_pass():
+    cell = "bar = tqdm(range(5000), file=io.StringIO())\nfor i in bar:\n    if i == 4000: break\nn = bar.n\ndel bar"
+    assert assert_exact(cell, ["import io; from tqdm import tqdm"]).loops[0].passes > 3900
+
+
+def test_garbage_is_freed_by_exits_that_nobody_sees():
+    (loop,) = assert_exact("for i in range(600_000):\n    pair = [i, i + 1]").loops
+    assert (loop.passes > 599_000, loop.exits) == (True, {})
+
+
+def test_a_changed_function_or_class_is_not_mistaken_for_the_old_one():
+    definitions = "class A:\n    k = {}\n    def f(self, i): return i {} self.k\ndef g(i, d={}): return i + d\na = A()"
+    setups = [definitions.format(*each) for each in ((2, "*", 1), (3, "*", 2), (3, "-", 0.5))]
+    assert assert_exact("out = []\nfor i in range(99):\n    out.append(g(a.f(i)))", setups).loops
+
+
+def test_an_interrupt_leaves_every_variable_whole(monkeypatch):
+    monkeypatch.setattr(histories, "WORTH_COMPILING", 0.01)
+    setup = "n = 0; log = []; x = np.zeros(1)"
+    cell = "%%uop --quiet\nwhile True:\n    n += 1\n    x[0] += 1\n    if n % 100_000 == 0:\n        log.append(n)"
+
+    def interrupt_when_native(x):
+        while x[0] < 5e7:
+            threading.Event().wait(0.01)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt_when_native, args=[run("", setup).names["x"]]).start()
+    outcome = run_next(cell)
+    n, log, x = (outcome.names[name] for name in ("n", "log", "x"))
+    assert isinstance(outcome.error, KeyboardInterrupt)
+    assert nbtensor.last_run().loops
+    assert n - x[0] in (0, 1)
+    np.testing.assert_array_equal(log[: n // 100_000 - 1], np.arange(100_000, n - 99_999, 100_000))
+
+
+def test_another_thread_can_stop_a_loop_through_a_variable():
+    setup = "import threading, time\nstop, n = False, 0\n"
+    setup += "def watch():\n    global stop\n    while n < 30_000_000: time.sleep(0.01)\n    stop = True"
+    with compiled_at_once():
+        outcome = run("%%uop --quiet\nthreading.Thread(target=watch).start()\nwhile not stop:\n    n += 1", setup)
+    assert outcome.names["n"] >= 30_000_000
+    assert nbtensor.last_run().loops[0].passes > 1_000_000
