@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import perf_counter
 from types import FunctionType
@@ -54,26 +56,38 @@ class Native:
     def translation(self) -> Translation:
         return Translation(self.history.definition, self.scope, self.items, self.history.lessons)
 
+    def can_do_without_numpy(self) -> bool:
+        with _leaving_no_cycles(), suppress(UnsupportedError):
+            return self.translation().needs_no_numpy
+        return False
+
     def compile(self, *, aside: bool) -> None:
         """Aside, it is ready for a later run."""
         history, began = self.history, perf_counter()
         history.lessons.fixes_lengths &= not self.misfits
         history.note_attempt()
+        with _leaving_no_cycles():
+            version = self.new_version(aside)
+        if version:
+            history.add(version)
+        if version and not aside:
+            self.report_for(version)._note_compiling(perf_counter() - began, version.library.is_new)
+        self.shared.spent = self.shared.spent.plus(compiling=perf_counter() - began)
+
+    def new_version(self, aside: bool) -> Version | None:
+        history = self.history
         try:
             translation = self.translation()
-            if translation.obstacles and not translation.unit.completes_passes:
-                history.obstacle = translation.obstacles[0]
-            else:
-                history.add(version := Version(translation, aside))
-                if not aside:
-                    self.report_for(version)._note_compiling(perf_counter() - began, version.library.is_new)
+            if translation.unit.completes_passes or not translation.obstacles:
+                return Version(translation, aside)
+            history.obstacle = translation.obstacles[0]
         except UnsupportedError as error:
             history.obstacle = history.loop.place.line, str(error)
         except Exception as error:
             history.obstacle = history.loop.place.line, "a bug in nbtensor"
             self.shared.pending.recorder.place = self.site
             self.shared.listener.fail(error)
-        self.shared.spent = self.shared.spent.plus(compiling=perf_counter() - began)
+        return None
 
     def run(self) -> Any:
         """The outcome of the last pass that it began, or None if Python should do the next."""
@@ -150,6 +164,19 @@ class Native:
         report = reports[key] = reports.get(key) or Loop(self.site, version)
         report._version = version
         return report
+
+
+@contextmanager
+def _leaving_no_cycles() -> Iterator[None]:
+    """A translation is full of cycles, which would keep the user's objects alive. So they stay young, and are freed."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if was_enabled:
+            gc.enable()
 
 
 def _as_outcome(result: Any) -> Any:

@@ -29,7 +29,6 @@ from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.histories import WORTH_COMPILING, history_of
 from nbtensor.loops.native import Native
 from nbtensor.loops.reports import Loop
-from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.numbers import KINDS
@@ -112,11 +111,7 @@ class Takeover:
         return bool(self.history.versions) and self.shapes in self.history.unrecorded_with
 
     def can_do_without_numpy(self) -> bool:
-        try:
-            translation = self.native.translation()
-        except UnsupportedError:
-            return False
-        return not (translation.unit.has_array_work or translation.obstacles)
+        return self.native.can_do_without_numpy()
 
     def rest(self, site: Site, reason: str | None, was_recorded: bool) -> Iterable[Any]:
         self.native.site = site

@@ -44,6 +44,10 @@ class Translation:
         raise UnsupportedError("variables whose types keep changing")
 
     @property
+    def needs_no_numpy(self) -> bool:
+        return not (self.unit.has_array_work or self.obstacles)
+
+    @property
     def obstacles(self) -> list[tuple[int, str]]:
         """The statements that Python must do, by line."""
         return [(point.statement.lineno, point.reason) for point in self.unit.points if point.reason]
