@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from nbtensor.backends.cpu.pool import thread_limit
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.routines.native import Array, Tasks, native, packed
 from nbtensor.routines.picking import picked
 from nbtensor.routines.threads import SHARE, for_each, shares
@@ -104,48 +104,59 @@ def _through_a_network(columns: Array, ranks: Sequence[int], out: Array) -> None
     length, count = columns.shape
     is_across = not columns.T.flags.c_contiguous
     source, pairs = packed(columns if is_across else columns.T), _network(length)
-    tasks = Tasks(count, 32 * _LANES, pairs.size / 2)
+    tasks = Tasks(count, 32 * _LANES, pairs.size / 4)
     _sort_columns(tasks, source, length, count, pairs, np.array(ranks), out, is_across=is_across)
 
 
 @cache
 def _network(length: int) -> Array:
-    """The pairs that Batcher's merge exchange compares."""
+    """The places in a tile that Batcher's merge exchange compares.
+
+    Each pair comes twice, to read and to write. If LLVM saw that they are one, it would use slow masked stores.
+    """
     pairs, top = [], 1 << max(length - 1, 1).bit_length() - 1
     for bit in (top >> shift for shift in range(top.bit_length())):
         reach, wanted, distance = top, 0, bit
         while distance:
             pairs += [(i, i + distance) for i in range(length - distance) if i & bit == wanted]
             reach, wanted, distance = reach >> 1, bit, reach - bit
-    return np.array(pairs, np.intp)
+    return np.array([pair * 2 for pair in pairs], np.intp) * _LANES
 
 
 @native
 def _sort_columns(
-    task: Task, source: Vector, length: UOp, count: UOp, pairs: Vector, ranks: Vector, out: Vector, is_across: bool
+    task: Task,
+    source: Vector,
+    length: UOp,
+    count: UOp,
+    pairs: Vector,
+    ranks: Vector,
+    out: Vector,
+    is_across: bool,
 ) -> None:
-    """A NaN goes through as an infinity, and is put back at the end."""
-    dtype = source.dtype
-    tile, numbers = Vector.on_the_stack(LONGEST_NETWORK * _LANES, dtype), Vector.on_the_stack(_LANES, dtype)
+    """Floats go through as integers of the same order, with every NaN as the highest."""
+    dtype, vector = source.dtype, source.dtype.vector(_LANES)
+    keys = dtypes.of(f"i{dtype.itemsize}").vector(_LANES) if dtype.is_float else vector
+
+    def flipped(bits: UOp) -> UOp:
+        return bits ^ bits >> dtype.bits - 1 & int(keys.limits[1])
+
+    tile = Vector.on_the_stack(LONGEST_NETWORK * _LANES, dtype)
     for start in loop(task.start, task.stop, _LANES):
-        first = start.minimum(count - _LANES)  # the last tile is a whole one too, and repeats some columns
-        for lane in loop(0, _LANES):
-            numbers[lane] = 0
-        for row in loop(0, length):
+        first = start.minimum(count - _LANES)  # the last tile is a whole one too, and writes some columns again
+        if not is_across:
             for lane in loop(0, _LANES):
-                value = source[row * count + first + lane if is_across else (first + lane) * length + row]
-                tile[row * _LANES + lane] = value.eq(value).where(value, np.inf) if dtype.is_float else value
-                if dtype.is_float:
-                    numbers[lane] += value.eq(value).where(value.like(1), 0)
-        vector = dtype.vector(_LANES)
-        for pair in loop(0, pairs.size, 2):
-            places = pairs[pair] * _LANES, pairs[pair + 1] * _LANES
-            a, b = (tile.read(place, vector) for place in places)
-            tile.write(places[0], (a < b).where(a, b))
-            tile.write(places[1], (a > b).where(a, b))
+                for row in loop(0, length):
+                    tile[row * _LANES + lane] = source[(first + lane) * length + row]
+        for row in loop(0, length):
+            value = source.read(row * count + first, vector) if is_across else tile.read(row * _LANES, vector)
+            key = value.eq(value).where(flipped(value.bitcast(keys)), int(keys.limits[1])) if dtype.is_float else value
+            tile.write(row * _LANES, key)
+        for pair in loop(0, pairs.size, 4):
+            first_in, second_in, low, high = (pairs[pair + each] for each in range(4))
+            a, b = tile.read(first_in, keys), tile.read(second_in, keys)
+            tile.write(low, a.minimum(b))
+            tile.write(high, a.maximum(b))
         for number in loop(0, ranks.size):
-            rank = ranks[number]
-            for lane in loop(start - first, _LANES):
-                value = tile[rank * _LANES + lane]
-                is_number = rank.cast(dtype) < numbers[lane]
-                out[number * count + first + lane] = is_number.where(value, np.nan) if dtype.is_float else value
+            key = tile.read(ranks[number] * _LANES, keys)
+            out.write(number * count + first, flipped(key) if dtype.is_float else key)
