@@ -105,7 +105,7 @@ def _form(operand: Any, words: list[int]) -> Any:
         return float
     if operand is None:
         return None
-    words.append(int(operand))
+    words.append(ctypes.c_int64(operand).value)  # an unsigned one wraps
     return int
 
 

@@ -73,7 +73,7 @@ OURS = {
     "partition argpartition": "F(grid, 7); F(gappy, [2, -1], 1)",
     "median nanmedian": """
         F(x); F(holed); F(big); F(tied); F(k); F(f[1:]); F(cube, 0); F(gappy, 0); F(grid, 0); F(grid, 1, keepdims=True)
-        F(cube, (0, 2)); F(grid.T, 1); F(np.where(big > 3, np.nan, big)); F(k[1:].reshape(-1, 4), -1)
+        F(cube, (0, 2)); F(grid.T, 1); F(np.where(big > 3, np.nan, big)); F(x[1:].reshape(-1, 4), -1)
     """,
     "percentile nanpercentile": """
         F(x, 30); F(big, [0, 1, 50, 99.99]); F(tied, range(0, 101, 5)); F(f, 12.5); F(f, [12.5]); F(holed, [5, 95])

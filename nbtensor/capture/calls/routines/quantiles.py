@@ -68,6 +68,8 @@ def _summarised(recording: Recording, summary: Summary, skips_nan: bool, a: Any,
     shape = tuple(length for each, length in enumerate(a.shape) if each not in axes)
     if not axes or (len(shape) > 1 and not a.flags.c_contiguous):  # NumPy's result would be in another order
         raise NumpysTurnError
+    if skips_nan and shape and a.dtype.kind != "f":  # likewise
+        raise NumpysTurnError
     columns = np.moveaxis(a, axes, range(len(axes))).reshape(-1, math.prod(shape)) if shape else a.ravel("K")[:, None]
 
     def pick(ranks: Sequence[int], of: Array = columns) -> Array:
