@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench lab screenshot
+.PHONY: demo test check matrix bench lab screenshot
 
 demo: .venv/with-lab
 	$(BIN)/ipython examples/demo.ipy
@@ -17,6 +17,9 @@ check: .venv/with-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+matrix: .venv/with-test
+	$(BIN)/python -m tools.matrix $(ARGS)
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

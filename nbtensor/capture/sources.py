@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 from nbtensor.capture.libraries import is_users_file as is_users_file
 from nbtensor.capture.syntax import nested_code, renamed
@@ -85,4 +86,11 @@ def adopt(texts: Mapping[bytes, str]) -> None:
 
 def _key(code: CodeType) -> bytes:
     """cloudpickle drops the file's name. Later versions of marshal's format depend on reference counts."""
-    return marshal.dumps(renamed(code, ""), 2)
+    return marshal.dumps(_without_slices(renamed(code, "")), 2)
+
+
+def _without_slices(constant: Any) -> Any:
+    """From Python 3.14 a slice can be a constant, which that format cannot hold."""
+    if type(constant) is CodeType:
+        return constant.replace(co_consts=tuple(map(_without_slices, constant.co_consts)))
+    return repr(constant) if type(constant) is slice else constant
