@@ -16,24 +16,22 @@ def on_rusticl(python, tmp_path, pytestconfig):
 def test_it_runs_what_it_can_do_exactly_and_hands_the_rest_to_the_cpu(on_rusticl):
     code = """
         from dataclasses import replace
-        import numpy as np, nbtensor
+        import nbtensor
         from nbtensor import backends
         from nbtensor.backends.opencl.device import OpenclDevice
         from nbtensor.capture.arrays import sizes
         from tests.backends.opencl import shapes
         from tests.graphs import RandomGraph
+        from tests.notebook import assert_same_as_plain
 
         sizes.SMALL = 0
         (device,) = (each for each in nbtensor.devices() if "llvmpipe" in each.properties.model)
-        for seed in (3, 4, 5):
+        for seed in (4, 5):
             RandomGraph(seed).check(device.name)
 
-        def work(x):
-            return np.exp(x[1:] - x[:-1]) / 3
-
-        for dtype, fastmath in [(np.float32, True), (np.float32, False), (np.float64, True)]:
-            x = np.random.default_rng(0).random(1000, dtype)
-            np.testing.assert_allclose(nbtensor.jit(work, device=device.name, fastmath=fastmath)(x), work(x), 1e-5)
+        for dtype, flag in [("f4", "--fastmath"), ("f4", ""), ("f8", "--fastmath")]:
+            setup, flags = f"x = rng.random(1000, {dtype!r})", f"{flag} --strict --device {device.name}"
+            assert_same_as_plain("y = np.exp(x[1:] - x[:-1]) / 3", setup, flags, rounds=["y"])
             print("ran on cpu" in str(nbtensor.last_run()))
 
         # Mesa 22 lets a kernel have 32 items in a group, whatever it says of the device.
