@@ -1,5 +1,6 @@
 import re
 import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -25,6 +26,13 @@ def test_the_verdict_claims_nothing_that_was_not_measured():
     assert re.fullmatch(r"cpu · 1 kernel · [\d.]+ (µ|m)?s( \(.* compiling\))? · 1 fallback", verdict)
     assert fallback.startswith("  line 4: ")
     assert "NumPy" not in parsed(output["text/html"]).select_one(".nbt-verdict").text
+
+
+def test_without_the_libraries_of_graphviz_only_the_graph_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    panels = view("y = x * 2")
+    assert "libglib" in panels["Graph"].text
+    assert "map_1" in panels["Kernels"].text
 
 
 def test_source_marks_each_line_with_its_kernel_or_its_fallback():

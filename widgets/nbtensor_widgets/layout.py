@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import pygraphviz
-
 POINTS_PER_INCH = 72
 GROUP_MARGIN = 22
 
@@ -32,6 +30,8 @@ def arrange(
     sizes: Sequence[tuple[float, float]], edges: Iterable[tuple[int, int]], groups: Mapping[int, Sequence[int]]
 ) -> Layout:
     """Nodes go by their position in `sizes`. Lengths are in pixels, from the top left."""
+    import pygraphviz  # late, as on Linux it needs system libraries that a server may lack
+
     statements = ['ranksep=0.2 nodesep=0.2 node[label="" shape=box fixedsize=true] edge[arrowsize=0.5]']
     for number, (width, height) in enumerate(sizes):
         statements.append(f"{number}[width={width / POINTS_PER_INCH:.3f} height={height / POINTS_PER_INCH:.3f}]")

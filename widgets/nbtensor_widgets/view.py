@@ -32,13 +32,18 @@ def whole(
         plots = benchmark.plots(run)
     titles = _titles(run, can_measure=run._inputs is not None and (has_controls or not detail.is_full))
     listings = kernels.listings(run, detail)
+    try:
+        drawings, graphviz_failure = graph.drawings(run, detail), ""
+    except ImportError as error:
+        drawings, graphviz_failure = [], str(error)
     panels = fill(
         "panels.html",
         run=run,
         titles=titles,
         obstacle=shares.costliest_obstacle(run),
         rows=source.rows(run, detail),
-        drawings=graph.drawings(run, detail),
+        drawings=drawings,
+        graphviz_failure=graphviz_failure,
         timeline=schedule.timeline(run, detail.events),
         cards=schedule.cards(run, detail.kernels),
         manual=schedule.step_manual(),
