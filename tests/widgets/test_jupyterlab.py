@@ -197,7 +197,7 @@ def lines_and_code_are_linked(cell):
     lines.filter(has_text="np.exp").hover()
     expect(exponential).to_have_css("--lit", "1")
     expect(division).to_have_css("--lit", "0")
-    division.hover()
+    division.hover(position={"x": 60, "y": 8})  # the middle of a long line is out of sight
     expect(lines.filter(has_text="e.sum")).to_have_css("--lit", "1")
     expect(lines.filter(has_text="np.exp")).to_have_css("--lit", "0")
 

@@ -6,12 +6,14 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.harmless import class_attribute
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
@@ -232,7 +234,7 @@ def _arrays_among(variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str
     values = [(name, value) for name, value in variables if not _is_history(name)]
     yield from ((name, value) for name, value in values if type(value) is np.ndarray)
     for name, value in values:
-        for step, item in islice(_items_of(value), MOST_ITEMS):
+        for step, item in _items_of(value):
             if type(item) is np.ndarray:
                 yield name + step, item
 
@@ -245,12 +247,18 @@ def _is_history(name: str) -> bool:
 def _items_of(value: Any) -> Iterator[tuple[str, object]]:
     if issubclass(type(value), list | tuple):
         items = (list if issubclass(type(value), list) else tuple).__iter__(value)
-        return ((f"[{position}]", item) for position, item in enumerate(items))
+        return ((f"[{position}]", item) for position, item in enumerate(islice(items, MOST_ITEMS)))
     if type(value) is dict:
-        return ((f"[{key!r}]", item) for key, item in value.items() if type(key) in (str, int))
+        return ((f"[{key!r}]", item) for key, item in _first(value) if type(key) in (str, int))
     kind: Any = type(value)
-    is_plain_object = kind.__dictoffset__ and kind.__getattribute__ is object.__getattribute__
-    return ((f".{name}", item) for name, item in vars(value).items()) if is_plain_object else iter(())
+    has_own_dict = type(class_attribute(kind, "__dict__")) in (GetSetDescriptorType, MemberDescriptorType)
+    is_plain_object = has_own_dict and kind.__getattribute__ is object.__getattribute__
+    return ((f".{name}", item) for name, item in _first(vars(value))) if is_plain_object else iter(())
+
+
+def _first(table: dict[Any, object]) -> list[tuple[Any, object]]:
+    """In one step, as another thread may be changing it."""
+    return list(islice(dict.items(table), MOST_ITEMS))
 
 
 def _checksum(array: Array) -> int:

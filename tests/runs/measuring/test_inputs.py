@@ -87,3 +87,9 @@ def test_a_view_keeps_no_large_array_alive(cell):
     finally:
         tracemalloc.stop()
     assert kept.kernels
+
+
+def test_seeking_names_runs_no_code_of_the_users_and_passes_objects_with_no_dict():
+    setup = "import asyncio\nclass Odd:\n    __dict__ = property(lambda _: 1 / 0)\n"
+    setup += f"loop = asyncio.new_event_loop(); odd, future = Odd(), loop.create_future(); loop.close()\n{SETUP}"
+    assert notebook.run("%%uop\ny = x * 2", setup).error is None
