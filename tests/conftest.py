@@ -11,10 +11,12 @@ import pytest
 from nbtensor.capture.arrays import sizes
 from nbtensor.ir import verify
 from nbtensor.ir.evaluate import evaluate
+from nbtensor.loops import auditing
 from nbtensor.runs.launcher import Launcher
 from tools import jupyterlab
 
 verify.enabled = True
+auditing.SAMPLE_SECONDS = 0  # or Python would do all the passes of a short loop, to be timed
 SMALL, sizes.SMALL = sizes.SMALL, 0  # tests are quick on small arrays, and are there to try the compiler
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero

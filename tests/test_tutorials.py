@@ -14,8 +14,8 @@ TUTORIALS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EVERY_TAB = {"Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"}
 
 
-def test_there_are_eight_with_no_outputs_and_each_ends_with_something_to_try():
-    assert len(TUTORIALS) == 8
+def test_there_are_nine_with_no_outputs_and_each_ends_with_something_to_try():
+    assert len(TUTORIALS) == 9
     for path in TUTORIALS:
         cells = nbformat.read(path, 4).cells
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells), path

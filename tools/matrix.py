@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 COLAB = ["ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "llvmlite==0.44.0", "numpy==2.1.*"]
+COLAB += ["jupyterlab_widgets<2"]  # a front end for those widgets, which the browser tests need
 ENVIRONMENTS = {
     "oldest": ("3.11", [each.replace(">=", "==") for each in PROJECT["dependencies"]]),
     "colab": ("3.12", COLAB),

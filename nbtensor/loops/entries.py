@@ -50,6 +50,7 @@ class Entry:
     loading_seconds = 0.0
     core_seconds = 0.0  # spent in the loop, without the copying before and after
     stops: list[Stop]  # innermost first; none if the inputs did not fit
+    most_passes = sys.maxsize
     error: BaseException | None = None
     results: tuple[Any, ...] = ()  # what a library call gave, if that was unexpected
 
@@ -85,6 +86,7 @@ class Entry:
         }
         for word, thing in (objects | others).items():
             self[word] = id(thing)
+        self[functions.MOST_PASSES] = self.most_passes
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, sys.maxsize
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))

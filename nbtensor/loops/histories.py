@@ -43,6 +43,9 @@ class History:
     is_outdated: bool = False  # it has learnt something since it was last compiled
     seconds_in_python: float = 0.0  # since the last attempt
     seconds_a_pass: float = 0.0  # in Python
+    plain: tuple[float, int] = 0.0, 0  # seconds and passes with no inner loop native; this and `gain` are only shown
+    samples: int = 0  # chunks that Python was given only to be timed
+    gain: float = 0.0  # Python's time over native code's, if a flag has measured that
     credit: float = _FIRST_CREDIT
     debt: float = 0.0  # seconds that it must spend in Python before it is entered again
 
@@ -88,6 +91,9 @@ class History:
     def note_python(self, seconds: float) -> None:
         self.seconds_in_python += seconds
         self.debt = max(self.debt - seconds, 0.0)
+
+    def note_plain(self, seconds: float, passes: int) -> None:
+        self.plain = self.plain[0] + seconds, self.plain[1] + passes
 
     def note_entry(self, seconds: float, core_seconds: float, passes: int) -> None:
         self.credit = min(self.credit + max(passes * self.seconds_a_pass, 8 * core_seconds) - seconds, _MOST_CREDIT)

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays import error_state
+from nbtensor.capture.clock import OURS
 from nbtensor.capture.loops.written import Returned
 from nbtensor.capture.places import Site
 from nbtensor.loops import iterators, resuming
+from nbtensor.loops.auditing import Books
 from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
@@ -48,6 +50,7 @@ class Native:
         self.shared, self.history, self.scope, self.items = shared, history, scope, items
         self.muted: dict[Version, set[int]] = {}
         self.misfits: set[Version] = set()
+        self.books = Books(shared, history)
 
     @property
     def fitting(self) -> list[Version]:
@@ -63,7 +66,8 @@ class Native:
 
     def compile(self, *, aside: bool) -> None:
         """Aside, it is ready for a later run."""
-        history, began = self.history, perf_counter()
+        history, began, pending = self.history, perf_counter(), self.shared.pending
+        account = pending.clock.charge(OURS)
         history.lessons.fixes_lengths &= not self.misfits
         history.note_attempt()
         with _leaving_no_cycles():
@@ -71,8 +75,10 @@ class Native:
         if version:
             history.add(version)
         if version and not aside:
-            self.report_for(version)._note_compiling(perf_counter() - began, version.library.is_new)
-        self.shared.spent = self.shared.spent.plus(compiling=perf_counter() - began)
+            self.report_for(version)._is_new |= version.library.is_new
+        self.shared.spent = self.shared.spent.plus(compiling=(seconds := perf_counter() - began))
+        pending.ledger.compiling += seconds
+        pending.clock.charge(account)
 
     def new_version(self, aside: bool) -> Version | None:
         history = self.history
@@ -96,9 +102,16 @@ class Native:
             return None
         node = self.history.loop.node
         for version in filter(Version.is_ready, fitting):
-            began = perf_counter()
+            if self.books.rehearse(self, version) or self.books.lacks_sample():
+                return None
+            began, clock = perf_counter(), self.shared.pending.clock
             entry = Entry(version, self.scope, self.items, self.muted.setdefault(version, set()))
-            entry.run(partial(self.skip, isinstance(node, ast.For) and iterators.is_private(self.items, node.iter)))
+            is_private = isinstance(node, ast.For) and iterators.is_private(self.items, node.iter)
+            account = clock.charge(OURS)
+            try:
+                entry.run(partial(self.skip, is_private))
+            finally:
+                clock.charge(account)
             if entry.stops:
                 return self.after(entry, began)
             if entry.error:
@@ -117,15 +130,14 @@ class Native:
             self.report_for(entry.version),
             True,
         )
-        report.passes += passes
-        report.seconds += entry.core_seconds
+        self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
         if (offset := entry.to_mute) is None:
             history.learn(point, entry.results)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.muted[entry.version].add(offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
         if not (point.is_return or is_between_passes):
-            report.exits[point.statement.lineno, point.reason or _reason(entry)] += 1
+            report._exits[point.definition.source, point.statement.lineno, point.reason or _reason(entry)] += 1
         before = shared.spent
         outcome = Outcome.NEXT if is_between_passes else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)

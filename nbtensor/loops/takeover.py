@@ -66,15 +66,21 @@ class LoopCompiler:
         loop = calls_as_loops.loop_for(function.__code__, len(args), tuple(kwargs))
         scope = calls_as_loops.scope_for(loop, function, (*args, *kwargs.values()))
         takeover = Takeover(self, loop, scope, iter(range(1)))
-        takeover.native.site = site
+        takeover.native.site, books = site, takeover.native.books
+        books.is_call = True
         takeover.history.unrecorded_with.add(_large_shapes(args))
         if isinstance(outcome := takeover.natively(), Returned):
             return outcome.value
+        if books.rehearsal:
+            with books.following(takeover.native) as rehearsal:
+                rehearsal.returned = [function(*args, **kwargs)]
+                return rehearsal.returned[0]
         began = perf_counter()
         try:
             return function(*args, **kwargs)
         finally:
             takeover.note_python(perf_counter() - began, 1)
+            takeover.history.note_plain(takeover.seconds, 1)
 
     def unrecorded(self, work: Callable[..., Any], *args: Any) -> Any:
         hooks, this_thread.hooks = this_thread.hooks, Bystander(self.shared.pending, self.shared.listener, self)
@@ -123,14 +129,18 @@ class Takeover:
     def chunks(self, reason: str | None) -> Iterator[Iterable[Any]]:
         """Each is some items for the loop as written."""
         self.look_at(sys._getframe(1))
-        spent, size = self.shared.spent.since(self.at_start), 1
+        spent, size, books = self.shared.spent.since(self.at_start), 1, self.native.books
         self.seconds_a_pass = spent.in_python / max(self.passes_done, 1)
         self.history.seconds_a_pass = self.seconds_a_pass or self.history.seconds_a_pass
         is_heavy = spent.natively > 0 or self.seconds_a_pass > _HEAVY
         try:
             while True:
+                self.shared.pending.reach(self.native.site.place)
                 outcome = self.natively()
-                if outcome is None and is_heavy and self.may_be_heavy():
+                if books.rehearsal:
+                    with books.following(self.native) as rehearsal:
+                        outcome = yield from self.as_written(rehearsal.passes)
+                if outcome is None and is_heavy and not books.is_sampling and self.may_be_heavy():
                     outcome = self.heavy_pass()
                 if outcome is None:
                     began = perf_counter()
@@ -138,6 +148,8 @@ class Takeover:
                         outcome = yield from self.as_written(size)
                     finally:
                         self.note_python(seconds := perf_counter() - began, size)
+                    if outcome is Outcome.NEXT and (not self.length or iterators.items_left(self.native.items)):
+                        self.history.note_plain(seconds, size)  # it was a whole chunk
                     is_heavy = size == 1 and seconds > _HEAVY
                     size = (
                         size * 4
@@ -156,6 +168,7 @@ class Takeover:
         except StopIteration as error:  # the user's own, which must not end the loop in silence
             self.compiler.ending = error
         finally:
+            books.close()
             self.report(reason)
 
     def look_at(self, frame: FrameType) -> None:
@@ -222,6 +235,10 @@ class Takeover:
                 native.misfits, self.retry_at = set(), 2 * self.passes + 1
         elif history.is_outdated or not native.fitting:
             self.consider_compiling()
+        if not native.has_run:
+            early = self.passes_done if self.length and not self.source else self.passes
+            native.books.early = early if self.shapes in history.unrecorded_with else 0
+        native.books.is_sampling = False
         return native.run()
 
     def consider_compiling(self) -> None:

@@ -81,6 +81,7 @@ class Version:
         self.deletable = {name for (owner, name), outer in unit.routes.items() if not owner and outer.is_input}
         self.has_containers = unit.scanner.has_seen_containers
         self.kinds = {line: dict(kinds) for line, kinds in unit.kinds.items()}
+        self.sources, self.checks = list(unit.sources), unit.checks
 
     def is_ready(self) -> bool:
         return self.library.is_compiled
@@ -88,9 +89,6 @@ class Version:
     @cached_property
     def enter(self) -> Callable[[Any], None]:
         return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
-
-    def assembly(self) -> str:
-        return compiler.assembly(self.text, Machine.host())
 
 
 def _index_if_known(fact: Fact, module: code.Module) -> int | None:

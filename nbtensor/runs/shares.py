@@ -48,10 +48,11 @@ def by_line(run: Run) -> list[Share]:
         spent[line]["native"] += seconds
     whole = max(run._seconds - run._compile_seconds, sum(sum(each.values()) for each in spent.values()), 1e-9)
     compiled = {line for line, each in spent.items() if "native" in each} - {line for line, _ in run.fallbacks}
+    looping = {loop.line for loop in run.loops if loop.plain_seconds > spent[loop.line]["Python"]}  # mostly natively
     shares = []
     for line, each in sorted(spent.items()):
         seconds = sum(each.values())
-        is_native = line in compiled and seconds < NOTABLE_SECONDS  # Python only leads there
+        is_native = line in looping or (line in compiled and seconds < NOTABLE_SECONDS)  # Python only leads there
         shares.append(Share(line, seconds, seconds / whole, "native" if is_native else max(each, key=each.__getitem__)))
     return shares
 

@@ -57,7 +57,7 @@ def details(run: Run) -> Iterator[str]:
     yield from run._remarks
     if run._small_operations and not (run.kernels or run.loops):
         yield "--compile, or jit's strict=True, compiles them all the same"
-    yield from map(str, (*run.routines, *run.fallbacks))
+    yield from map(str, (*run.loops, *run.routines, *run.fallbacks))
     if benchmark := run.benchmark:
         yield f"the cell takes {duration(benchmark.cell_seconds)}, and {duration(benchmark.plain_seconds)} plain"
         yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"

@@ -19,7 +19,7 @@ def test_jupyterlab_opens_on_a_copy_of_the_first_tutorial(given, folder, launche
     assert main(["lab", *given, "--port", "8899"]) == 0
     assert launches == [(tmp_path / folder, ["--LabApp.default_url=/lab/tree/1-first-cell.ipynb", "--port", "8899"])]
     copies = sorted((tmp_path / folder).glob("*.ipynb"))
-    assert len(copies) == 8
+    assert len(copies) == 9
     assert [copy.read_bytes() for copy in copies] == [original.read_bytes() for original in lab.tutorials()]
 
 

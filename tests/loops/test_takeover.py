@@ -24,7 +24,7 @@ def test_a_long_loop_is_compiled_once_and_then_entered_at_its_first_pass():
     assert run(cell, "n = 70_000_000").names["s"] == 210_000_000
     assert run(cell, "n = 7_000").names["s"] == 21_000
     (loop,) = nbtensor.last_run().loops
-    assert (loop.line, loop.passes, loop._compile_seconds) == (3, 7_000, 0)
+    assert (loop.line, loop.passes, nbtensor.last_run()._compile_seconds) == (3, 7_000, 0)
     assert "srem" in loop.render("llvm")
 
 

@@ -171,6 +171,26 @@ def test_the_report_lists_the_cells_that_auto_captured_and_opens_their_explorers
     expect(opened.locator(".nbt-verdict")).to_contain_text(re.compile("(agrees with|equal to) NumPy"))
 
 
+def test_a_native_loop_shows_its_types_exits_and_assembly(notebook):
+    loop = "t = 0.0\nfor i in range(90_000):\n    h = x[0, i % 200] * 2.5\n    t += h\n    if i == 80_000: os.getpid()"
+    cell = live(notebook.enter(f"%%uop --compile\nimport os\n{loop}"))
+    expect(cell.locator(".nbt-verdict")).to_contain_text("1 native loop")
+    open_tab(cell, "Source")
+    expect(panel(cell)).to_contain_text("Python took over 1 time")
+    panel(cell).locator(".nbt-line", has_text="h = x").hover()
+    expect(panel(cell).locator(".nbt-types:visible")).to_have_text("h: float64")
+    open_tab(cell, "Schedule")
+    expect(panel(cell)).to_contain_text("The loop in line 4 has no vectors")
+    open_tab(cell, "Kernels")
+    open_tab(cell, "Assembly")
+    panel(cell).locator(".nbt-line", has_text="h = x").hover()
+    expect(panel(cell).locator(".nbt-code:visible > .L5").first).to_have_css("--lit", "1")
+    press(cell, "Check")
+    expect(cell.get_by_role("status")).to_contain_text("it is checked only as it runs")
+    press(cell, "Benchmark")
+    expect(cell.locator(".nbt-verdict")).to_contain_text("plain NumPy")
+
+
 def test_in_colab_no_output_hides_another_and_a_button_needs_no_thread(notebook):
     notebook.enter("import sys; sys.modules['google.colab'] = sys")
     cell = notebook.enter(f"%%uop\n{SOFTMAX}")

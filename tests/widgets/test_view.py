@@ -189,3 +189,25 @@ def test_shards_are_not_joined_by_a_number_that_each_uses():
         None,
         None,
     ]
+
+
+def test_a_native_loop_is_in_every_tab_with_the_lines_of_its_own_functions(tmp_path):
+    setup = "import os; a = np.ones(300, np.int64)\nSECRET = 'hunter2'\ndef twice(v):\n    return v * 2.5"
+    cell = """%%uop --quiet --check --bench
+t = 0.0
+for i in range(300):
+    h = twice(a[i])
+    t += h
+    if i == 200:
+        os.getpid()"""
+    notebook.run(cell, setup)
+    found = tabs(html := saved(nbtensor.last_run(), tmp_path))
+    assert list(found) == ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"]
+    assert [line.small.text for line in found["Source"].select('[title="h: float64"]')] == ["4"]
+    assert "return v * 2.5" in found["Graph"].text and "hunter2" not in html
+    for words in ("In line 7, Python took over 1 time", "Line 4 checks that a[i] exists", "line 3 has no vectors"):
+        assert words in found["Schedule"].text
+    (link,) = (line["class"][1] for line in found["Kernels"].select(".nbt-line") if "return v" in line.text)
+    assert "mul" in "".join(span.text for span in found["Kernels"].select(f'[aria-label="Assembly"] .{link}'))
+    assert "measured on" in found["Compare"].text
+    assert {"t", "h"} <= {name.text for name in found["Check"].select("code")}

@@ -14,6 +14,8 @@ from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, Text
 
+from nbtensor.loops.translation.unit import LINES_OF_A_SOURCE
+
 LONGEST_LINE = 400
 
 _TAGS = {Comment: "i", Keyword.Type: "em", Keyword: "b", Operator.Word: "b", Number: "u", String: "q"}
@@ -69,7 +71,7 @@ def block(lines: Sequence[Line], form: str, most_bytes: int) -> Markup:
         coloured.append(line._replace(text=tagged))
     pieces = []
     for (link, mark), group in groupby(coloured, lambda line: line[1:]):
-        attributes = f' class="{mark}"' if mark else f" class=L{link} data-l={link}" if link else ""
+        attributes = f' class="{mark}"' if mark else f" class=L{link} data-l={link % LINES_OF_A_SOURCE}" if link else ""
         pieces.append(f"<span{attributes}>{''.join(line.text + chr(10) for line in group)}</span>")
     return Markup("".join(pieces))
 

@@ -8,7 +8,7 @@ from nbtensor.runs import shares, verdict
 from nbtensor.runs.measuring import Request
 from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
-from nbtensor_widgets.tabs import compare, graph, kernels, rewrites, schedule, source
+from nbtensor_widgets.tabs import compare, graph, kernels, loops, rewrites, schedule, source
 from nbtensor_widgets.templating import Card, fill
 
 ROW_OF_TABS = 1  # its place among the card's pieces
@@ -31,7 +31,8 @@ def whole(
 
         plots = benchmark.plots(run)
     titles = _titles(run, can_measure=run._inputs is not None and (has_controls or not detail.is_full))
-    listings = kernels.listings(run, detail)
+    listings, native = kernels.listings(run, detail), loops.shown(run, detail)
+    steppers = {each.name: loops.steps(each) for each in native} | rewrites.steppers(run) if detail.is_full else None
     try:
         drawings, graphviz_failure = graph.drawings(run, detail), ""
     except ImportError as error:
@@ -41,14 +42,15 @@ def whole(
         run=run,
         titles=titles,
         obstacle=shares.costliest_obstacle(run),
-        rows=source.rows(run, detail),
+        rows=source.rows(run, detail, native),
         drawings=drawings,
         graphviz_failure=graphviz_failure,
         timeline=schedule.timeline(run, detail.events),
         cards=schedule.cards(run, detail.kernels),
         manual=schedule.step_manual(),
         listings=listings,
-        steppers=rewrites.steppers(run) if detail.is_full else None,
+        steppers=steppers,
+        native=native,
         columns=compare.columns(run.comparison) if run.comparison else None,
         plots=plots,
     )
@@ -64,8 +66,12 @@ def tab_for(request: Request) -> str:
 
 
 def _titles(run: Run, *, can_measure: bool) -> list[str]:
-    if not run.kernels:
-        return ["Source"]
-    measured = {"Compare": run.comparison or run.tunings, "Benchmark": run.benchmark, "Check": run.differences}
+    if not (run.kernels or run.loops):
+        return ["Source", *(["Benchmark"] if run._ledger.native and (can_measure or run.benchmark) else [])]
+    measured = {
+        "Compare": run.comparison or run.tunings or run.loops or None,
+        "Benchmark": run.benchmark,
+        "Check": run.differences,
+    }
     studies = (title for title, figures in measured.items() if can_measure or figures is not None)
     return ["Source", "Graph", "Schedule", "Kernels", "Rewrites", *studies]

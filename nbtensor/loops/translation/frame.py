@@ -32,6 +32,7 @@ FRAMES = Word("frames")  # a list that gains, for each function that exits, its 
 POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
 _WAITING = Word("waiting")
 FULL_TANK = 1 << 16
+_ARITHMETIC = ast.Pass()  # in the place of the node that a check is for
 
 
 class Way:
@@ -54,7 +55,7 @@ class Frame:
     def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
         self.unit, self.definition, self.owner = unit, definition, owner
         self.variables = Variables(unit, definition, owner, in_registers)
-        self.checks = Checks(self.leave_if)
+        self.checks = Checks(self.leave_on_fault)
         self.operands: list[tuple[ast.AST, Value]] = []
         self.temporaries: list[int] = []  # the offsets in the shadow of all of the function's
         self.owned: list[int] = []  # those of this statement
@@ -76,12 +77,24 @@ class Frame:
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
         if not (way or (self.way and not self.had_effect_in_arm)):
             raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")
+        if way is None:
+            self.note_check(condition, self.node)
         way = way or self.way
         assert way is not None
         if condition.highest:
             if not way.code:
                 self.pave(way)
             code.emit(tree.Exit(condition, way.code))
+
+    def leave_on_fault(self, condition: UOp) -> None:
+        node, self.node = self.node, _ARITHMETIC
+        self.leave_if(condition)
+        self.node = node
+
+    def note_check(self, condition: UOp, node: ast.AST) -> None:
+        if condition.highest and not isinstance(node, ast.Continue):  # which stands for a loop's head
+            checks = self.unit.checks.setdefault(self.unit.line_of(self.definition, self.statement), {})
+            checks[None if node is _ARITHMETIC else node] = None
 
     def pave(self, way: Way) -> None:
         way.point.variables = tuple(self.variables.registers)
@@ -122,7 +135,7 @@ class Frame:
             assert self.way is not None, error
             self.unit.note_unfit()
             self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
-            self.checks = Checks(self.leave_if)
+            self.checks = Checks(self.leave_on_fault)
             raise UnreachedError from None
 
     def branch(self, condition: UOp, *arms: Callable[[], None]) -> None:
@@ -176,7 +189,7 @@ class Frame:
     def burn(self, work: UOp | int) -> None:
         FUEL.set(left := FUEL.get() - work)
         with when(left < 0, is_rare=True):
-            self.leave_if(_must_exit())
+            self.leave_if(_must_exit(), None if self.had_effect_in_arm else self.way)
 
     # What the unit knows
 

@@ -26,6 +26,7 @@ from nbtensor.loops.values.tuples import holds_lambda
 
 FETCH = Word("fetch")  # a function from the number of an input to its object
 PASSES = Word("passes")  # that have begun
+MOST_PASSES = Word("most passes")  # after which it exits, unless the loop is known to be short
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
 ENTRY = "enter"
 BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
@@ -122,7 +123,10 @@ class _Root(_Body):
 
     def next_strip(self, index: UOp, count: UOp | None) -> UOp:
         self.leave_if(IS_DUE.get().ne(0))
-        return super().next_strip(index, count)
+        if self.loops:
+            return super().next_strip(index, count)
+        self.leave_if(PASSES.get() >= MOST_PASSES.get())
+        return super().next_strip(index, count).minimum(MOST_PASSES.get())
 
     def skip(self, loop: Loop, is_break: bool) -> None:
         self.give(known(Outcome.BROKE)) if is_break and loop is self.loops[0] else super().skip(loop, is_break)

@@ -51,7 +51,7 @@ class Statements(Expressions):
         spendings = self.spendings
         for node in body:
             lines: code.Statements = []
-            code.emit(tree.Inserted(lines, node.lineno))
+            code.emit(tree.Inserted(lines, self.unit.line_of(self.definition, node)))
             with code.into(lines), self.exiting_if_unsupported():
                 self.begin(node)
                 if spendings != (spendings := self.spendings):
@@ -129,7 +129,7 @@ class Statements(Expressions):
         self.checks.settle()
         self.has_effects |= any(name not in self.definition.own for name, _ in pairs)
         self.variables.assign(pairs)
-        kinds = self.unit.kinds.setdefault(self.statement.lineno, {})
+        kinds = self.unit.kinds.setdefault(self.unit.line_of(self.definition, self.statement), {})
         kinds |= {name: str(value) for name, value in pairs if name.isidentifier() and value != UNSET}
 
     def augmented(self, node: ast.AugAssign) -> None:

@@ -14,6 +14,8 @@ from nbtensor.loops.values.scanning import Scanner
 
 Made = TypeVar("Made")
 
+LINES_OF_A_SOURCE = 1_000_000
+
 
 @dataclass
 class Lessons:
@@ -77,6 +79,7 @@ class Unit:
         self.memory: dict[Hashable, Any] = {}
         self.model: Hashable = None  # the one that is being compiled, with the kinds of its arguments
         self.unfit_models: set[Hashable] = set()
+        self.sources: dict[str, int] = {}
         self.outers: dict[Hashable, Outer] = {}
 
     def begin_round(self) -> None:
@@ -86,6 +89,7 @@ class Unit:
         self.functions: dict[Hashable, Any] = {}
         self.step_lines: dict[tuple[int, str, int], int] = {}  # by owner, function name and line
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
+        self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.has_array_work = self.completes_passes = False
         cpython.index_of(self.owner)
 
@@ -94,6 +98,12 @@ class Unit:
         if self.model:
             self.unfit_models.add(self.model)
             code.module().is_stale = True
+
+    def line_of(self, definition: Definition, node: ast.stmt) -> int:
+        """A number for a line of any of the cells and files that the loop reaches. The loop's own comes first."""
+        if self.model:  # which is no code of the user's
+            return 0
+        return self.sources.setdefault(definition.source, len(self.sources)) * LINES_OF_A_SOURCE + node.lineno
 
     def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
         if key not in self.memory:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -14,6 +14,7 @@ from nbtensor.runs.run import Part, Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.excerpts import showable
 from nbtensor_widgets.highlighting import python_lines
+from nbtensor_widgets.tabs import loops
 
 SHORT_SOURCE = 40  # lines; of a longer one, only those near the work are shown
 NEAR = 2
@@ -36,9 +37,11 @@ class Row(NamedTuple):
     savings: list[Saving]
     follows_gap: bool
     time: shares.Share | None
+    in_loops: list[tuple[loops.Shown, loops.Row]]
+    routines: list[str]
 
 
-def rows(run: Run, detail: Detail) -> list[Row]:
+def rows(run: Run, detail: Detail, native: Sequence[loops.Shown]) -> list[Row]:
     kernels, fallbacks, savings = defaultdict(list), defaultdict(list), defaultdict(list)
     for number, kernel in enumerate(run.kernels):
         for line in kernel.lines:
@@ -49,9 +52,15 @@ def rows(run: Run, detail: Detail) -> list[Row]:
         for line, saving in _savings(run, part) if part.runs == 1 else ():
             savings[line].append(saving)
 
+    in_loops, routines = defaultdict(list), defaultdict(list)
+    for each in native:
+        for row in each.rows:
+            in_loops[row.link if row.line.source is run._source else each.loop.line].append((each, row))
+    for routine in run.routines:
+        routines[routine.line].append(f"`{routine.function}`, by {routine.by}")
     times = {each.line: each for each in run.times}
     slowest = sorted(filter(shares.is_notable, times.values()), key=lambda each: -each.seconds)
-    wanted = [*(each.line for each in slowest), *fallbacks, *kernels]  # in this order, if there is no room for all
+    wanted = [*(each.line for each in slowest), *fallbacks, *kernels, *in_loops, *routines]  # by priority
     texts = showable(run, wanted)
     wanted += [line + step for line in wanted for step in range(-NEAR, NEAR + 1)]
     wanted += texts if len(texts) <= SHORT_SOURCE else ()
@@ -70,6 +79,8 @@ def rows(run: Run, detail: Detail) -> list[Row]:
             savings[line][:MOST_NOTES],
             line > before + 1,
             times.get(line),
+            in_loops[line],
+            routines[line][:MOST_NOTES],
         )
         for line, before, code in zip(numbers, [0, *numbers], codes, strict=False)
     ]

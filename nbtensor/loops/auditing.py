@@ -1,0 +1,226 @@
+"""What a loop gains, and whether its native code is right. The user's Python still runs just once.
+
+Under a flag, native code rehearses some passes. All that it changed is put back, and then Python does the same passes.
+Otherwise, Python's time is estimated from the passes that it did before the loop was compiled.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from types import FunctionType, ModuleType
+from typing import Any, Protocol
+
+from nbtensor.capture.clock import OURS
+from nbtensor.loops import homes, snapshots
+from nbtensor.loops.entries import Entry
+from nbtensor.loops.histories import History
+from nbtensor.loops.reports import Loop
+from nbtensor.loops.shared import Shared
+from nbtensor.loops.translation.functions import PASSES
+from nbtensor.loops.versions import Version
+
+__tracebackhide__ = True
+
+AUDIT_SECONDS = 3.0  # for each loop; its remaining passes are taken to gain as these did
+_GROWTH = 16
+_MOST_SAMPLES = 32
+SAMPLE_SECONDS = 0.002  # that Python must have spent on a loop, once, for an estimate
+_MEASURABLE = 2e-4  # seconds of native code
+
+
+class Execution(Protocol):
+    """Of one loop."""
+
+    scope: FunctionType
+    items: Iterator[Any]
+    muted: dict[Version, set[int]]
+    has_run: bool
+
+    def report_for(self, version: Version) -> Loop: ...
+
+
+class Rehearsal(Entry):
+    """An entry that leaves no trace, but for `left`: what each variable held when it stopped."""
+
+    passes = 0  # that it finished
+    is_whole = is_refused = False  # it stopped between passes; it could not begin
+    seconds = 0.0  # with the copying before and after
+
+    def __init__(
+        self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int], most_passes: int
+    ) -> None:
+        super().__init__(version, owner, items, set(muted))
+        self.most_passes = most_passes
+        self.undoing: list[Callable[[], object]] = []
+        self.watched: dict[str, homes.Home] = {}
+        self.left: dict[str, list[Any]] = {}
+        self.returned: list[Any] = []  # by a recursive function
+        self.saving = 0.0
+
+    def is_arranged_as_before(self) -> bool:
+        began, fits = perf_counter(), super().is_arranged_as_before()
+        if fits:
+            values = [home.get() for home in self.homes]
+            try:
+                self.undoing = snapshots.saved([*self.kept, *self.held, *values])
+            except (snapshots.CannotSaveError, MemoryError):
+                self.is_refused = True
+                return False
+            self.undoing += map(_restorer, self.homes, values)
+            self.watched = {home.name: home for home in self.homes if re.fullmatch(r"(?!given\d|turn$)\w+", home.name)}
+            self.callers[:] = [_silently] * len(self.callers)  # type: ignore[list-item]
+        self.saving = perf_counter() - began
+        return fits
+
+    def rehearse(self, last: object, is_call: bool) -> None:
+        """`last` is the statement that stands between two passes."""
+        began = perf_counter()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.run(lambda _: None)
+            self.seconds = perf_counter() - began - self.saving
+            if self.stops and not self.error:
+                point = self.stops[0].point
+                self.is_whole = len(self.stops) == 1 and (point.is_return or point.statement is last)
+                self.passes = self[PASSES] - (not self.is_whole)
+                self.returned = list(self.stops[0].waiting) if self.is_whole and is_call else []
+                self.left, self.returned = self.contents() if self.is_whole else {}, []
+        finally:
+            for step in self.undoing:
+                step()
+            self.undoing = []
+        if self.error and not isinstance(self.error, Exception):  # an interrupt
+            raise self.error
+
+    def contents(self) -> dict[str, list[Any]]:
+        values = {name: home.get() for name, home in self.watched.items()} | dict(
+            zip(["the result"], self.returned, strict=False)
+        )
+        return {
+            name: snapshots.content_of(value)
+            for name, value in values.items()
+            if not callable(value) and type(value) is not ModuleType
+        }
+
+
+def _restorer(home: homes.Home, value: Any) -> Callable[[], None]:
+    return lambda: home.set(value)
+
+
+def _silently(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """These are the only calls of native code that reach beyond the data."""
+    if getattr(function, "__module__", "") == "time":
+        raise ValueError("Python would read another time")  # which ends the rehearsal
+    is_seen = function is print or type(getattr(function, "__self__", None)).__module__.startswith("tqdm.")
+    return None if is_seen else function(*args, **kwargs)
+
+
+class Books:
+    """Keeps the account of one execution of a loop."""
+
+    rehearsal: Rehearsal | None = None  # whose passes Python must do next
+    stretch = 1  # passes to rehearse
+    early = 0  # passes before it went native, if a later run will do them natively
+    passes, plain, native = 0, 0.0, 0.0  # since then
+    is_call = has_begun = is_refused = is_sampling = False
+
+    def __init__(self, shared: Shared, history: History) -> None:
+        self.shared, self.history = shared, history
+        self.clock, self.ledger = shared.pending.clock, (ledger := shared.pending.ledger)
+        self.at_start = ledger.plain, ledger.warm, ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
+
+    def rehearse(self, native: Execution, version: Version) -> bool:
+        """Whether there is now a rehearsal for Python to follow."""
+        if not self.ledger.is_audited or self.is_refused:
+            return False
+        if (report := self.shared.reports.get(self.history.loop)) and report._audit_seconds > AUDIT_SECONDS:
+            return False
+        account, began, most = self.clock.charge(OURS), perf_counter(), self.stretch
+        try:
+            while most and not self.rehearsal:
+                rehearsal = Rehearsal(version, native.scope, native.items, native.muted.get(version, set()), most)
+                rehearsal.rehearse(self.history.definition.body[-1], self.is_call)
+                if rehearsal.passes and rehearsal.is_whole:
+                    self.rehearsal, self.stretch = rehearsal, most * _GROWTH if most == self.stretch else self.stretch
+                self.is_refused = rehearsal.is_refused
+                most = min(rehearsal.passes, most - 1)  # up to the pass that has an exit
+        except MemoryError:
+            self.is_refused = True
+        finally:
+            self.ledger.auditing += (seconds := perf_counter() - began)
+            self.clock.charge(account)
+        if report or self.rehearsal:
+            native.report_for(version)._audit_seconds += seconds
+        return self.rehearsal is not None
+
+    @contextmanager
+    def following(self, native: Execution) -> Iterator[Rehearsal]:
+        """Surrounds Python's doing of the passes that were rehearsed."""
+        rehearsal, self.rehearsal, history, is_first = self.rehearsal, None, self.history, not self.has_begun
+        assert rehearsal is not None
+        self.begin()
+        account, began = self.clock.charge(OURS), perf_counter()
+        try:
+            yield rehearsal
+        finally:
+            plain, report, core = perf_counter() - began, native.report_for(rehearsal.version), rehearsal.core_seconds
+            for name, content in rehearsal.contents().items():
+                self.shared.listener.compare(name, report.line, rehearsal.left.get(name, []), content)
+            seconds = rehearsal.seconds if is_first else core  # one entry would have done for them all
+            self.enter(report, rehearsal.passes, seconds, plain)
+            history.note_plain(plain, rehearsal.passes)
+            history.note_entry(core, core, rehearsal.passes)
+            report._audited = report._audited[0] + core, report._audited[1] + plain
+            if report._audited[0] > _MEASURABLE:
+                history.gain = report._audited[1] / report._audited[0]
+            if plain > AUDIT_SECONDS / _GROWTH:
+                self.stretch = 2 * rehearsal.passes
+            native.has_run = True
+            report.audited_passes += rehearsal.passes
+            report._audit_seconds += perf_counter() - began
+            self.ledger.auditing += perf_counter() - began - seconds
+            self.clock.charge(account)
+
+    def lacks_sample(self) -> bool:
+        """Whether Python should do a few more passes. Long ones are estimated from their inner loops instead."""
+        history, is_hurried = self.history, self.shared.is_eager and not self.ledger.is_audited
+        if history.plain[0] < SAMPLE_SECONDS and not (self.has_begun or is_hurried or self.is_call):
+            history.samples += 1
+            is_light = (
+                self.ledger.plain - self.at_start[0] <= SAMPLE_SECONDS and history.seconds_a_pass < 4 * SAMPLE_SECONDS
+            )
+            self.is_sampling = is_light and history.samples < _MOST_SAMPLES
+        return self.is_sampling
+
+    def begin(self) -> None:
+        """A later run will begin with native code, so the passes until now were only warming up."""
+        if self.early and not self.has_begun:
+            ledger, (plain, warm, warming_up, users, in_python) = self.ledger, self.at_start
+            if self.history.plain[0] < SAMPLE_SECONDS < ledger.plain - plain:
+                self.history.note_plain(ledger.plain - plain + self.shared.spent.in_python - in_python, self.early)
+            ledger.plain, ledger.warm, ledger.warming_up = plain, warm, warming_up + self.clock.users_seconds() - users
+        self.has_begun = True
+
+    def note_entry(self, report: Loop, passes: int, seconds: float, core_seconds: float) -> None:
+        self.begin()
+        gain, (sampled, sampled_passes) = self.history.gain, self.history.plain
+        plain = (core_seconds * gain or passes * sampled / max(sampled_passes, 1)) or seconds
+        self.ledger.estimated += 0 if self.ledger.is_audited and gain else plain
+        self.enter(report, passes, seconds, plain)
+
+    def enter(self, report: Loop, passes: int, native: float, plain: float) -> None:
+        self.ledger.enter(report.line, native, plain)
+        report.passes += passes
+        report.seconds += native
+        report.plain_seconds += plain
+        self.passes, self.native, self.plain = self.passes + passes, self.native + native, self.plain + plain
+
+    def close(self) -> None:
+        """The early passes are taken to be like the others."""
+        if self.passes:
+            self.ledger.plain += self.plain * self.early / self.passes
+            self.ledger.warm += self.native * self.early / self.passes
