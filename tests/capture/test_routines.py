@@ -1,14 +1,17 @@
 """Scatter, selection, order, quantiles, sets, draws and library calls give NumPy's bits, errors and warnings."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import nbtensor
+from benchmarks.table import call_of
 from nbtensor.capture.calls.routines.entry import ROUTINES
 from tests.notebook import assert_same_as_plain, run
+from tools.list_coverage import entries
 
 # With several tasks, and enough elements for threads. `x` has no ties; `t` has little else.
 SETUP = """
@@ -227,3 +230,14 @@ c = np.min(m, 1), np.median(m)
     assert_same_as_plain(
         "r = m.copy(), m.astype(float), np.sort(m), m.cumsum(0), np.median(m, 0), m.T, m.round()", setup
     )
+
+
+def test_searches_and_long_filters_are_kernels_on_every_device(device):
+    cell = "r = np.searchsorted(edges, x), np.interp(x, edges, edges * 2); c = np.convolve(x, edges), np.cov(x, w)"
+    assert_same_as_plain(cell, SETUP, f"--strict --device {device}", rounds=["c"])
+    assert nbtensor.last_run().routines == []
+
+
+def test_the_benchmark_of_the_table_has_a_call_for_every_entry():
+    with warnings.catch_warnings(action="ignore"):
+        assert [name for name, entry in entries().items() if call_of(name, entry.function) is None] == []
