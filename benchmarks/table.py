@@ -60,7 +60,7 @@ OWN_CALLS = {  # where the first would be no fair use
     "F(x, 'real')": "getattr",
     "F(x, (2, -1))": "reshape",
     "F(x, (2, n))": "broadcast_to",
-    "F(x, 1)": "expand_dims",
+    "F(x, 1)": "expand_dims roll",
     "F(cube, 2)": "split array_split hsplit vsplit dsplit",
     "F(x, 0.3)": "percentile quantile nanpercentile nanquantile",
     "F(m)": "diag tril triu fft2 ifft2 rfft2 irfft2",

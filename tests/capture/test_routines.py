@@ -241,3 +241,12 @@ def test_searches_and_long_filters_are_kernels_on_every_device(device):
 def test_the_benchmark_of_the_table_has_a_call_for_every_entry():
     with warnings.catch_warnings(action="ignore"):
         assert [name for name, entry in entries().items() if call_of(name, entry.function) is None] == []
+
+
+@pytest.mark.usefixtures("small_work_left_to_numpy")
+def test_small_work_beside_a_routine_does_not_make_a_jit_call_small():
+    fast, runs = nbtensor.jit(lambda x, y: (np.median(x), y * 2)), set()
+    for _ in range(4):
+        fast(np.arange(70_000.0), np.ones(3))
+        runs.add(nbtensor.last_run())
+    assert len(runs) == 4

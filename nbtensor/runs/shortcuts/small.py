@@ -15,6 +15,7 @@ from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.run import Run
 
 MOST_IN_A_ROW = 32  # then one is captured, as a float or an element may decide a size
+_MODULES = frozenset(("numpy", "math", "operator", "scipy", "scipy.special"))
 
 
 class Sizes(NamedTuple):
@@ -37,7 +38,7 @@ class SmallCalls:
 
     def note(self, sizes: Sizes | None, run: Run) -> None:
         known = self.largest
-        if not run._small_operations or run._parts or run._fallbacks or sizes is None:
+        if not run._small_operations or run._has_compiled_work or run._fallbacks or sizes is None:
             self.largest = None
         elif known is None or known.kinds != sizes.kinds or any(map(operator.gt, sizes.amounts, known.amounts)):
             self.largest, self.run = sizes, run
@@ -58,7 +59,7 @@ def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Si
             amounts += value.shape
         elif kind in NUMBERS:
             amounts += [abs(int(value))] if issubclass(kind, int | np.integer) else ()
-        elif value is not None and not (kind is ModuleType and value.__name__ in ("numpy", "math", "scipy.special")):
+        elif value is not None and not (kind is ModuleType and value.__name__ in _MODULES):
             return None
     return Sizes(kinds, amounts)
 
