@@ -31,7 +31,7 @@ from nbtensor.runs.repeats.script import FAILURES, Lessons, MismatchError
 from nbtensor.runs.repeats.tracing import Traced, traced
 
 MOST_TRACES = 5  # of one loop
-MOST_FAILURES = 2
+MOST_FAILURES = 3
 SHORT_RUN = 3  # passes
 FEW_PASSES, UNCOUNTED_PASSES = 128, 16  # the second is a guess, as for `enumerate` or `zip`
 ELEMENTS_FOR_A_PASS = 8192  # a loop with so many for each of its passes loses little to recording

@@ -15,6 +15,7 @@ from nbtensor.capture.arrays.memory import Array, owner_of
 from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.arrays import Form, Owner
+from nbtensor.runs.repeats.masks import Selected
 from nbtensor.runs.repeats.operations import Operations
 from nbtensor.runs.repeats.outside import OVERLAPS, Outer, Variable, attribute, content
 from nbtensor.runs.repeats.script import Call, Late, Register, UntraceableError, listed, packed, require
@@ -27,19 +28,34 @@ class Closing:
         self.variables = [*self.outside.variables.values()]
         self.assigned = [variable for variable in self.variables if variable.is_assigned]
         self.successors: dict[Owner, Owner] = {}  # for each input, the array that takes its place in the next pass
+        self.replaced_tuples: set[Register] = set()
         self.built: dict[int, Register] = {}
 
     def learn(self) -> None:
         """Finds what was taken for a constant and is none. If there is any, the pass must be traced again."""
-        for variable in self.assigned:
+        replaced = [*self.assigned]
+        for variable in replaced:
             if type(variable.first) in NUMBERS:
                 self.varying.add(variable.path)
-        moved = {self.arrays.owner(each.first) for each in self.assigned if type(each.first) is np.ndarray}
+            if type(variable.first) is Outer and type(variable.first.thing) is tuple is type(variable.last):
+                replaced += self.items_replaced_with(variable)
+        moved = {self.arrays.owner(each.first) for each in replaced if type(each.first) is np.ndarray}
         for each in self.outside.inputs.values():
             self.arrays.stored(each.array)
         for owner, path in self.operations.tables.items():
             if owner.is_written or owner in moved or owner in self.operations.targets:
                 self.varying.add(("table", path))
+
+    def items_replaced_with(self, whole: Variable) -> list[Variable]:
+        """For a variable that gets a new tuple in each pass."""
+        old, new = whole.first, whole.last
+        if self.outside.length(old) != len(new) or sum(each.first is old for each in self.variables) > 1:
+            raise UntraceableError
+        self.replaced_tuples.add(old.register)
+        items = [each for each in self.variables if each.holder is old and each.fetch is operator.getitem]
+        for item in items:
+            item.last = new[item.key]
+        return items
 
     def close(self) -> None:
         script, outside = self.script, self.outside
@@ -52,6 +68,8 @@ class Closing:
         for method, _, item in self.operations.appended:
             script.effects.append(Call(operator.call, (method.register, self.build(item, True)), script.unused))
         values = [self.build(variable.last, False) for variable in self.assigned]
+        if self.replaced_tuples & self.operations.handled:
+            raise UntraceableError
         self.arrays.cut()
         self.keep_inputs()
         for variable, value in zip(self.assigned, values, strict=True):
@@ -87,7 +105,7 @@ class Closing:
         elif type(first) is Late and type(last.example if type(last) is Late else last) in NUMBERS:
             assert first.register is not None
             self.script.moves[first.register] = self.operations.register(last)[0]
-        elif first is not last:
+        elif first is not last and not (type(first) is Outer and first.register in self.replaced_tuples):
             raise UntraceableError
 
     def build(self, value: Any, in_pass: bool) -> Register:
@@ -99,6 +117,9 @@ class Closing:
             calls = script.segments[-1] if in_pass else script.leaving
             if kind is np.ndarray:
                 self.built[id(value)] = self.array(value, calls)
+            elif kind is Selected:
+                whole, mask = self.build(value.whole, in_pass), self.build(value.mask, in_pass)
+                self.built[id(value)] = script.add(calls, operator.getitem, whole, mask)
             elif kind in (tuple, list):
                 parts = [self.build(part, in_pass) for part in value]
                 self.built[id(value)] = script.add(calls, packed if kind is tuple else listed, *parts)

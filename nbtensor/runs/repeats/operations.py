@@ -15,8 +15,9 @@ from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.ufuncs import InPlace
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import NUMBERS
-from nbtensor.runs.repeats import late, storage
+from nbtensor.runs.repeats import late, masks, storage
 from nbtensor.runs.repeats.arrays import ArrayTrace, Form, Owner, arrays_in
+from nbtensor.runs.repeats.masks import Selected
 from nbtensor.runs.repeats.outside import Outer, Outside, element
 from nbtensor.runs.repeats.script import (
     Call,
@@ -35,6 +36,7 @@ MOST_UNROLLED = 1000  # items of an inner loop
 LARGEST_TABLE = 256  # elements of an array of integers whose entries are taken as constants
 
 PLAIN_FORM = {function: OPERATORS[kind] for kind, function in IN_PLACE.items()}
+_ELEMENTWISE = {*OPERATORS.values(), *IN_PLACE.values(), abs} - {operator.matmul, operator.imatmul}
 _BUILDERS: dict[type, Callable[..., Any]] = {slice: slice, tuple: packed, list: listed}
 _EXACT = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
 _DRAWS = """
@@ -55,6 +57,7 @@ class Operations:
         self.generators: dict[Register, None] = {}
         self.appended: list[tuple[Outer, Outer, Any]] = []  # the method, the list and the item
         self.searched: set[Register] = set()  # the lists that Python subscripts
+        self.handled: set[Register] = set()  # the user's objects that the script itself passes on
         self.indexed: set[Owner] = set()  # the user's arrays that Python subscripts
         self.targets: set[Owner] = set()  # those of them that it stores to
         self.tables: dict[Owner, Hashable] = {}  # those whose elements are constants, with their paths
@@ -66,6 +69,10 @@ class Operations:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if type(function) is Outer:
             return self.method(function, args, kwargs)
+        if Selected in map(type, args) and not kwargs:
+            return masks.applied(self.on_arrays, function, args, function in _ELEMENTWISE)
+        if function is len and len(args) == 1 and self.grows(args[0]):
+            return self.in_python(lambda items, more: len(items) + more, args[0], len(self.appended_to(args[0])))
         if function is len and len(args) == 1 and type(args[0]) in (Outer, tuple, list):
             return self.outside.length(args[0]) if type(args[0]) is Outer else len(args[0])
         if function in (enumerate, zip, reversed, list, tuple):
@@ -121,6 +128,7 @@ class Operations:
         holder, name = (self.outside.read(method, getattr, field) for field in ("__self__", "__name__"))
         if name == "append" and len(args) == 1 and not kwargs:
             self.appended.append((method, holder, args[0]))
+            self.lessons.varying.add(("grows", holder.path))
             return None
         if name not in _DRAWS.split() or "out" in kwargs:
             raise UntraceableError
@@ -131,6 +139,20 @@ class Operations:
         with late.undoing_draws([holder.thing]):
             drawn = self.in_python(draw, method, *given, may_be_array=True)
         return self.entering(drawn, is_own=True) if type(drawn.example) is np.ndarray else drawn
+
+    def grows(self, value: Any) -> bool:
+        return type(value) is Outer and ("grows", value.path) in self.lessons.varying
+
+    def appended_to(self, holder: Outer) -> list[Any]:
+        return [item for _, other, item in self.appended if other is holder]
+
+    def item_of_growing(self, holder: Outer, key: Any) -> Any:
+        """The items of earlier passes are in the list, and those of this one are not yet."""
+        if type(key) is not int:
+            raise UntraceableError
+        if -len(new := self.appended_to(holder)) <= key < 0:
+            return new[key]
+        return self.number_from(self.in_python(operator.getitem, holder, key + len(new) * (key < 0)))
 
     # In Python
 
@@ -151,7 +173,10 @@ class Operations:
     def register(self, value: Any) -> tuple[Register, int]:
         kind = type(value)
         if kind is Outer:
+            self.handled.add(value.register)
             return value.register, 0
+        if kind is Selected:
+            raise UntraceableError
         if kind is Late:
             if value.register is None:
                 as_scalar = np.ndarray.item if type(value.example) in (int, bool) else operator.itemgetter(())
@@ -215,6 +240,8 @@ class Operations:
         """What to record in place of a value. Each late number adds an example."""
         if type(value) in (tuple, list):
             return type(value)(self.operand(each, is_narrow, examples) for each in value)
+        if type(value) is Selected:
+            raise UntraceableError
         if type(value) is not Late:
             return value
         if type(value.example) is np.ndarray:
@@ -265,6 +292,10 @@ class Operations:
 
     def subscript(self, holder: Any, key: Any) -> Any:
         key = self.opened(key)
+        if self.grows(holder):
+            return self.item_of_growing(holder, key)
+        if masks.is_mask_of(holder, key):
+            return masks.selected(self.on_arrays, self.arrays, holder, key)
         if type(holder) is Outer:
             if has(lates_in([key])) and type(holder.thing) in (list, tuple):
                 self.outside.length(holder)
@@ -314,6 +345,8 @@ class Operations:
             self.outside.assign(holder, *self.outside.subscript(holder, key), value)
         elif type(holder) is list and type(key) is int:
             holder[key] = value
+        elif type(value) is Selected:
+            masks.store(self.on_arrays, self.arrays, holder, key, value)
         elif type(holder) is Late or has(lates_in([key])):
             self.store_late(self.in_users_memory(holder), key, self.opened(value))
         elif type(holder) is np.ndarray:
@@ -353,7 +386,7 @@ def _example_of(value: Any) -> Any:
         return kind(map(_example_of, value))
     if kind is slice:
         return slice(*_example_of((value.start, value.stop, value.step)))
-    if kind is np.ndarray:
+    if kind in (np.ndarray, Selected):
         raise UntraceableError
     return value.example if kind is Late else value.thing if kind is Outer else value
 

@@ -177,6 +177,11 @@ def attribute(holder: Any, name: str) -> Any:
     return getattr(holder, name)
 
 
+def property_of(holder: Any, name: str) -> Any:
+    require(harmless.has_generic_lookup(holder))
+    return harmless.class_attribute(type(holder), name)
+
+
 def length_of(holder: Any, _: None) -> int:
     return len(holder)
 

@@ -7,20 +7,20 @@ import inspect
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture import functions, sources
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
-from nbtensor.capture.harmless import ABSENT
+from nbtensor.capture.harmless import ABSENT, class_attribute
 from nbtensor.capture.hooks import LARGEST_GRAPH
 from nbtensor.capture.loops.names import PRIVATE
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.statements import label_of
 from nbtensor.runs.repeats.operations import PLAIN_FORM, Operations, lates_in
-from nbtensor.runs.repeats.outside import Fetch, Outer, Outside, attribute, content, entry
+from nbtensor.runs.repeats.outside import Fetch, Outer, Outside, attribute, content, entry, property_of
 from nbtensor.runs.repeats.script import Late, UntraceableError
 
 MOST_NODES = 40_000  # of syntax, visited in one pass
@@ -208,15 +208,14 @@ class Walker:
             case ast.Subscript(holder, key):
                 operands = self.value(holder), self.value(key)
                 return self.at(node, name).subscript(*operands)
-            case ast.Attribute(holder, field):
-                found = self.value(holder)
-                return self.at(node, name).attribute(found, _public(field))
+            case ast.Attribute(holder):
+                return self.attribute(node, self.value(holder), name)
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self.value(part) for part in (lower, upper, step)))
             case ast.Tuple(items):
-                return tuple(map(self.value, items))
+                return tuple(self.values(items))
             case ast.List(items):
-                return list(map(self.value, items))
+                return self.values(items)
             case ast.IfExp(test, body, orelse):
                 return self.value(body if self.test(test, None) else orelse, name)
             case ast.ListComp(element, loops):
@@ -225,6 +224,23 @@ class Walker:
                 return self.call(node, name)
         raise UntraceableError
 
+    def values(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        found: list[Any] = []
+        for node in nodes:
+            found += (
+                self.operations.items(self.value(node.value)) if isinstance(node, ast.Starred) else [self.value(node)]
+            )
+        return found
+
+    def attribute(self, node: ast.Attribute, holder: Any, name: str | None) -> Any:
+        operations = self.at(node, name)
+        if type(holder) is Outer and type(found := class_attribute(type(holder.thing), node.attr)) is property:
+            outside = operations.outside
+            getter = outside.read(outside.read(holder, property_of, node.attr), getattr, "fget")
+            if type(found.fget) is FunctionType:
+                return self.enter(getter, (holder,), {})
+        return operations.attribute(holder, _public(node.attr))
+
     def test(self, node: ast.expr, guess: bool | None) -> bool:
         """The way that a branch is taken to go. The script checks it."""
         match node:
@@ -232,6 +248,15 @@ class Walker:
                 return (all if isinstance(op, ast.And) else any)(self.test(part, guess) for part in parts)
             case ast.UnaryOp(ast.Not(), operand):
                 return not self.test(operand, None if guess is None else not guess)
+            case ast.Compare(left, ops, [_, _, *_] as others) if all(type(op) in OPERATORS for op in ops):
+                before = self.value(left)
+                for comparison, other in zip(ops, others, strict=True):
+                    operands = before, (before := self.value(other))
+                    if not self.operations.truth(
+                        self.at(node).call(OPERATORS[type(comparison)], operands, {}), other, guess
+                    ):
+                        return False
+                return True
         return self.operations.truth(self.value(node), node, guess)
 
     def elements(self, element: ast.expr, loops: Sequence[ast.comprehension]) -> Iterator[Any]:
@@ -251,7 +276,7 @@ class Walker:
         if function is sum and len(node.args) == 1 and isinstance(terms := node.args[0], ast.GeneratorExp):
             args: tuple[Any, ...] = ([*self.elements(terms.elt, terms.generators)],)
         else:
-            args = tuple(map(self.value, node.args))
+            args = tuple(self.values(node.args))
         kwargs = {_public(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
         operations = self.at(node, name)
         outside = operations.outside
@@ -275,23 +300,35 @@ class Walker:
             or isinstance(found := functions.definition_of(code), str)
         ):
             raise UntraceableError
-        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
+        if code.co_flags & inspect.CO_VARKEYWORDS:
             raise UntraceableError
-        parameters = code.co_varnames[: code.co_argcount]
-        arguments = dict(zip(parameters[: len(args)], args, strict=True))
-        if not kwargs.keys() <= {*parameters[max(len(args), code.co_posonlyargcount) :]}:
-            raise UntraceableError
-        for index, parameter in enumerate(parameters[len(args) :], len(args) - len(parameters)):
-            if parameter not in kwargs:
-                defaults = outside.present(outside.read(function, getattr, "__defaults__") or ABSENT)
-                arguments[parameter] = outside.item(defaults, index)
+        arguments = _bound(outside, function, code, args, kwargs)
         source, tree = found.source, found.node
         outer = self.names, self.place, self.hidden
-        self.names, self.hidden = Names(outside, function, arguments | kwargs), {}
+        self.names, self.hidden = Names(outside, function, arguments), {}
         self.place, self.depth = Place(source, 0, None, code.co_name), self.depth + 1
         ending = Exit(ast.Pass(), self.value(tree.body)) if isinstance(tree, ast.Lambda) else self.block(tree.body)
         (self.names, self.place, self.hidden), self.depth = outer, self.depth - 1
         return ending and ending.value
+
+
+def _bound(
+    outside: Outside, function: Outer, code: CodeType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    count = code.co_argcount
+    positional, names = code.co_varnames[:count], code.co_varnames[: count + code.co_kwonlyargcount]
+    bound = dict(zip(positional, args, strict=False))
+    if code.co_flags & inspect.CO_VARARGS:
+        bound[code.co_varnames[len(names)]] = args[count:]
+    elif args[count:]:
+        raise UntraceableError
+    if not kwargs.keys() <= {*names[max(min(len(args), count), code.co_posonlyargcount) :]}:
+        raise UntraceableError
+    for index, name in enumerate(names):
+        if name not in bound and name not in kwargs:
+            field, key = ("__defaults__", index - count) if index < count else ("__kwdefaults__", name)
+            bound[name] = outside.item(outside.present(outside.read(function, getattr, field) or ABSENT), key)
+    return bound | kwargs
 
 
 def _public(name: str | None) -> str:
