@@ -29,6 +29,7 @@ NUMBERS: frozenset[type] = frozenset(
 )
 ATOMS: frozenset[type] = NUMBERS | {str, bytes, range, type(None), type(...)}
 CONTAINERS: frozenset[type] = frozenset({list, tuple, dict})
+_BOUNDS = frozenset((int, type(None)))
 FEW = 16  # larger containers are not searched
 ABSENT = object()
 
@@ -67,6 +68,22 @@ def is_inert(value: object, depth: int = 3) -> bool:
     if type(value) is tuple or type(value) is list:
         return depth > 0 and len(value) <= FEW and all(is_inert(item, depth - 1) for item in value)
     return False
+
+
+def is_slicing(key: Any) -> bool:
+    """Whether it gives a view of any array, and so reads no element."""
+    has_slice = False
+    for item in key if type(key) is tuple else (key,):
+        if (
+            type(item) is slice
+            and type(item.start) in _BOUNDS
+            and type(item.stop) in _BOUNDS
+            and type(item.step) in _BOUNDS
+        ):
+            has_slice = True
+        elif type(item) not in _BOUNDS:
+            return False
+    return has_slice
 
 
 def can_unpack(value: Any, depth: int = 1) -> bool:

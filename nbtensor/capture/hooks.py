@@ -72,6 +72,12 @@ class Hooks:
                 return self.plainly(function, *operands)
             if first in PYTHONS_OWN and last in PYTHONS_OWN:  # to Python's operators, a list of arrays is no array
                 return self.foreign(function, *operands)
+        elif (
+            function is operator.getitem
+            and harmless.is_slicing(operands[1])
+            and not self.pending.recorder.defers_scalars
+        ):
+            return self.plainly(function, *operands)
         return self.record(place, function, operands, NO_KEYWORDS)
 
     def attribute(self, place: Place, holder: Any, name: str) -> Action:

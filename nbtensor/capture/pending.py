@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from nbtensor.capture.clock import OURS, Clock
@@ -18,6 +19,8 @@ from nbtensor.capture.recorder import Recorder
 __tracebackhide__ = True
 
 Action = Callable[[], Any]
+
+_site = partial(tuple.__new__, Site)  # in a third of the time that `Site(...)` takes
 
 
 class Pending:
@@ -84,4 +87,4 @@ class Pending:
     def site(self, place: Place) -> Site:
         if place.source is self.source:
             self.line = place.line
-        return Site(self.line, place)
+        return _site((self.line, place))
