@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import IPython
 from IPython.core.error import UsageError
 from IPython.core.magic import (
     Magics,
@@ -214,6 +216,10 @@ def _make_presentable(error: BaseException) -> None:
     if isinstance(error, DeviceError | ScheduleError):
         raise UsageError(str(error)) from None
     hide_our_frames(error)
+    if IPython.version_info < (8, 12):  # such as Colab's, whose tracebacks leave notes out
+        for note in getattr(error, "__notes__", ()):
+            if note.startswith("nbtensor"):
+                print(note, file=sys.stderr)
 
 
 def _report(run: Run, given: flags.Flags) -> None:
