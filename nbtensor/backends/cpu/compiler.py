@@ -153,9 +153,9 @@ def _optimised(text: str, machine: Machine) -> Any:
 def _parsed(text: str) -> Any:
     if llvm.llvm_version_info[0] > 15:
         return llvm.parse_assembly(text, llvm.create_context())
-    # Colab has llvmlite 0.44, whose LLVM knows no `splat`, and reads `ptr` only if asked to.
+    # Colab has llvmlite 0.44, whose LLVM knows no `splat` or `memory`, and reads `ptr` only if asked to.
     context = llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
-    return llvm.parse_assembly(_SPLAT.sub(_lane_by_lane, text), context)
+    return llvm.parse_assembly(_SPLAT.sub(_lane_by_lane, text).replace(" memory(none)", " readnone"), context)
 
 
 def _lane_by_lane(splat: re.Match[str]) -> str:
