@@ -7,7 +7,7 @@ import pytest
 import nbtensor
 from nbtensor import backends
 from nbtensor.backends.opencl import device as opencl
-from nbtensor.runs import session
+from nbtensor.runs import launcher
 
 GPU = "opencl:as-gpu"
 
@@ -22,5 +22,5 @@ def limited(**changes):
 
 def run_on(device, function, *arguments):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(session, "find", lambda name: device if name == "opencl" else backends.find(name))
+        patch.setattr(launcher, "find", lambda name: device if name == "opencl" else backends.find(name))
         return nbtensor.jit(function, device="opencl", strict=True)(*arguments), nbtensor.last_run()
