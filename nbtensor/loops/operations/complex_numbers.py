@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from typing import Any
 
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, all_of, choose, is_finite, not_
+from nbtensor.loops.code import DOUBLE, all_of, choose, is_finite
 from nbtensor.loops.operations.promotion import by_origin, converted, promoted
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -18,6 +19,7 @@ from nbtensor.loops.values.numbers import Complex, Number, Origin, Scalar, compl
 Pair = tuple[UOp, UOp]
 
 ZERO = UOp.const(0, DOUBLE)
+_MAGNITUDE = "magnitude"
 _KEEPS_REALS_REAL = sys.version_info >= (3, 14)  # before, a real operand is given an imaginary zero
 
 
@@ -104,8 +106,27 @@ def _unary(function: Any, value: Complex) -> Value:
 
 @does(abs)
 def _magnitude(value: Complex) -> Value:
-    result = code.call(DOUBLE, "hypot", *value.components, is_pure=True)
-    return number(here().checks.suspect(result, value.components, value.is_numpy, not_(value.is_numpy)), value.is_numpy)
+    real, imaginary = value.components
+    result = code.call(DOUBLE, "hypot", real, imaginary, is_pure=True)
+    with code.when(~((square := real * real + imaginary * imaginary) < math.inf), is_rare=True):
+        require(all_of(*(~(is_finite(each) & (abs(each) > 1e307)) for each in value.components)))  # or it may overflow
+    code.module().writer.known[_MAGNITUDE, result] = value.components, square
+    return number(result, value.is_numpy)
+
+
+def compared_by_square(relation: Any, first: UOp, second: UOp) -> UOp | None:
+    """For `abs(z) > bound`. The squares nearly always decide it, and then the slow `hypot` is never called."""
+    if (
+        (found := code.module().writer.known.get((_MAGNITUDE, first))) is None
+        or second.op is not Ops.CONST
+        or not 1e-100 < second.arg < 1e100
+    ):
+        return None
+    (real, imaginary), square = found
+    answer = code.Slot(relation(square, square.like(second.arg**2)))
+    with code.when(~(abs(square - second.arg**2) > 1e-14 * second.arg**2), is_rare=True):
+        answer.set(relation(code.call(DOUBLE, "hypot", real, imaginary, is_pure=True), second.cast(DOUBLE)))
+    return answer.get()
 
 
 @does(complex)

@@ -14,6 +14,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, TRUE, any_of, choose, equal, not_
 from nbtensor.loops.operations import attributes, iteration
 from nbtensor.loops.operations.calling import do
+from nbtensor.loops.operations.complex_numbers import compared_by_square
 from nbtensor.loops.operations.promotion import by_origin, promoted
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -99,7 +100,9 @@ def _between_scalars(function: Any, first: Scalar, second: Scalar) -> Value:
                 require(
                     any_of(other.is_numpy, ~(abs(other.value) > 3e38), abs(other.value).eq(float("inf")))
                 )  # or NumPy warns
-        return number(comparing.holds(function, a, b), kind.is_numpy)
+        is_ordering = function not in (operator.eq, operator.ne) and isinstance(b, Number)
+        answer = compared_by_square(function, a.components[0], b.components[0]) if is_ordering else None
+        return number(comparing.holds(function, a, b) if answer is None else answer, kind.is_numpy)
 
     return promoted(function, (first, second), work)
 
