@@ -55,7 +55,7 @@ class Bystander(Hooks):
         takeover = self.loops.compiler.begin(
             loop, scope, repeat(()) if isinstance(loop.node, ast.While) else iter(iterable)
         )
-        self.loops.remaining = takeover.rest(self.pending.site(loop.place), None, was_recorded=True)
+        self.loops.remaining = takeover.rest(self.pending.site(loop.place), None, has_own_bits=True)
         return iter(())
 
     def keep(self, value: object) -> None:

@@ -10,6 +10,7 @@ from nbtensor.capture.places import Site
 
 class Listener(Protocol):
     launches: int
+    rounded_launches: int  # those whose last bits may not be NumPy's
     graphs: int  # distinct ones
     device_name: str
 

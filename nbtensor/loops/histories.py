@@ -25,7 +25,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-_WORTH_COMPILING_ASIDE = 0.002  # the same, for the next run of a cell whose other loops are native already
+_WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _PENALTY = 20  # seconds in Python for each that was lost beyond that
@@ -37,7 +37,7 @@ class History:
     versions: list[Version] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
-    unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording found nothing to do
+    unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording changed nothing
     obstacle: tuple[int, str] | None = None
     attempts: int = 0
     is_outdated: bool = False  # it has learnt something since it was last compiled
@@ -71,11 +71,8 @@ class History:
         limit = WORTH_COMPILING * 2.0 ** max(self.attempts - 1, 0)
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
 
-    def is_worth_compiling_aside(self, seconds_to_come: float) -> bool:
-        is_in_slow_cell = self.loop.place.source in _compiled_sources
-        return (
-            is_in_slow_cell and not self.attempts and self.seconds_in_python + seconds_to_come > _WORTH_COMPILING_ASIDE
-        )
+    def is_worth_compiling_aside(self, seconds: float) -> bool:
+        return self.loop.place.source in _compiled_sources and not self.attempts and seconds > _WORTH_COMPILING_ASIDE
 
     def note_start(self, kinds: dict[str, Value]) -> None:
         self.lessons.first_kinds |= kinds

@@ -119,10 +119,10 @@ class Takeover:
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
 
-    def rest(self, site: Site, reason: str | None, was_recorded: bool) -> Iterable[Any]:
+    def rest(self, site: Site, reason: str | None, has_own_bits: bool) -> Iterable[Any]:
         self.native.site = site
         self.compiler.undecided.discard(self)
-        if not was_recorded:
+        if not has_own_bits:
             self.history.unrecorded_with.add(self.shapes)
         return chain.from_iterable(self.chunks(reason))
 
@@ -252,7 +252,7 @@ class Takeover:
             pass  # which is about to be compiled, with this one in it
         elif history.is_worth_compiling(to_come):
             self.native.compile(aside=False)
-        elif history.is_worth_compiling_aside(to_come):
+        elif history.is_worth_compiling_aside(self.seconds + to_come):
             self.native.compile(aside=True)
 
     def is_in_a_new_loop(self) -> bool:

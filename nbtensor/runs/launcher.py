@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from time import perf_counter
 from types import TracebackType
 from typing import Any, NoReturn
@@ -26,8 +26,9 @@ from nbtensor.capture.recorder import Recorder
 from nbtensor.capture.tally import LAUNCH_COST
 from nbtensor.codegen.program import Options, ScheduleError
 from nbtensor.errors import FallbackError, clear_our_frames
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import evaluate
+from nbtensor.ir.ops import FUNCTIONS
 from nbtensor.ir.simulation import TargetTextError
 from nbtensor.loops.takeover import LoopCompiler
 from nbtensor.runs import check
@@ -38,13 +39,15 @@ from nbtensor.runs.settings import Settings, State
 
 __tracebackhide__ = True
 
+_ROUNDING = frozenset((*FUNCTIONS, Ops.MATH, Ops.PATCH, Ops.MUL, Ops.MULACC, Ops.REDUCE_AXIS, Ops.SCAN_AXIS))
+
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
 
 class Launcher:
     """While it is open, it launches what its recorder flushes. On closing, it fills what is still pending."""
 
-    launches = graphs = 0
+    launches = rounded_launches = graphs = 0
     is_last_run, is_closing = True, False
     observer: Callable[[Batch], None] | None = None  # sees each graph just before its first launch
     uncompilable: frozenset[object] = frozenset()
@@ -164,6 +167,7 @@ class Launcher:
     def launch(self, batch: Batch) -> None:
         """Fills the batch's arrays one way or another. Only an interrupt, or a lack of memory, leaves them unfilled."""
         self.launches += 1
+        self.rounded_launches += _may_round_otherwise(batch.graph)
         interrupts = self.interrupts
         interrupts.may_stop_launch = batch.may_stop and not self.is_closing
         try:
@@ -264,6 +268,12 @@ class Launcher:
         if overwritten := names_of(stored - batch.fresh):
             message += f" Perhaps partly overwritten: {', '.join(overwritten)}."
         return f"{message} Any other array that this work was to fill or change cannot be trusted."
+
+
+@lru_cache(maxsize=MOST_GRAPHS)
+def _may_round_otherwise(graph: UOp) -> bool:
+    """Whether a kernel could differ from NumPy in a last bit. Complex arithmetic, which can, has products."""
+    return any(node.dtype.is_float and node.op in _ROUNDING for node in graph.toposort())
 
 
 def _runner(device: Device, graph: UOp) -> Runner:

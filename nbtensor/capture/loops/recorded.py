@@ -68,7 +68,7 @@ class Passes:
         self.offers = OFFERS if type(self) is Passes and length_hint(items, OFFERS) >= OFFERS else 0
         self.first = self.last = self.loops.tally()
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
-        self.first_noted = self.pending.recorder.noted
+        self.first_noted, self.first_rounded = self.pending.recorder.noted, loops.listener.rounded_launches
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
         self.repeats = loops.repeats
@@ -192,13 +192,13 @@ class Passes:
         return self.pending.recorder.noted > self.first_noted
 
     def hand_back(self, reason: str) -> None:
-        was_recorded = self.has_recorded()
         self.pending.flush()
+        has_own_bits = self.has_recorded() and self.loops.listener.rounded_launches > self.first_rounded
         self.loops.hand_backs += 1
         self.loops.worthwhile.discard(self.place)
         has_array_work = self.pending.recorder.work > self.first.work
         self.loops.remaining = self.takeover.rest(
-            self.pending.site(self.place), reason if has_array_work else None, was_recorded
+            self.pending.site(self.place), reason if has_array_work else None, has_own_bits
         )
 
 

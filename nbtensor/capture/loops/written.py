@@ -32,8 +32,11 @@ class Takeover(Protocol):
 
     def can_do_without_numpy(self) -> bool: ...
 
-    def rest(self, site: Site, reason: str | None, was_recorded: bool) -> Iterable[Any]:
-        """The items for the loop as written. It does passes of its own between them."""
+    def rest(self, site: Site, reason: str | None, has_own_bits: bool) -> Iterable[Any]:
+        """The items for the loop as written. It does passes of its own between them.
+
+        Unless the recorded passes had bits of their own, a later run may skip them.
+        """
 
 
 class Compiler(Protocol):

@@ -180,7 +180,7 @@ def _on_python_integers(function: Any, a: UOp, b: UOp) -> Number:
     x, y = a.cast(dtype), b.cast(dtype)
     if function is operator.lshift:
         require(all_of(y >= 0, y < dtype.bits))
-        most = 1 << int(min(y.highest, dtype.bits))
+        most = 1 << int(min(max(y.highest, 0), dtype.bits))
         is_safe = dtype.limits[0] <= x.lowest * most and x.highest * most <= dtype.limits[1]
         result = code.bounded(x << y, min(x.lowest * most, 0), max(x.highest * most, 0)) if is_safe else x << y
         doubts += [] if is_safe else [(result >> y).ne(x)]
