@@ -8,6 +8,7 @@ from traceback import walk_tb
 from types import TracebackType
 
 STANDS_IN = "Finishes a pass of its caller's loop."  # the docstring of such code
+PASSES_ON = "Makes its caller's call."  # likewise
 _PACKAGE = Path(__file__).parent
 
 
@@ -19,8 +20,9 @@ def hide_our_frames(error: BaseException) -> None:
     """Drops the frames that only stand between one piece of the user's code and the next. Their modules say so."""
     traceback, kept = error.__traceback__, list[TracebackType]()
     while traceback is not None:
-        if not traceback.tb_frame.f_globals.get("__tracebackhide__"):
-            if kept and traceback.tb_frame.f_code.co_consts[:1] == (STANDS_IN,):
+        docstring = traceback.tb_frame.f_code.co_consts[:1]
+        if not traceback.tb_frame.f_globals.get("__tracebackhide__") and docstring != (PASSES_ON,):
+            if kept and docstring == (STANDS_IN,):
                 kept.pop()
             kept.append(traceback)
         traceback = traceback.tb_next

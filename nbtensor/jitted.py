@@ -160,6 +160,11 @@ class Jitted(Capturable):
             return partial(hooks.listener.strictly, lambda: self._enter(hooks, place, args, kwargs)())
         return self._enter(hooks, place, args, kwargs)
 
+    @property
+    def inner(self) -> Any:
+        is_plain = self._settings.device in (None, "cpu") and self._settings.options.schedule is None
+        return self._function if is_plain and not self._settings.strict else None
+
     def _enter(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         self._admit_own_package(hooks)
         return hooks.call(place, self._function, *args, **kwargs)

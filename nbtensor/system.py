@@ -10,6 +10,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 
+SPARE_STACK_BYTES = 2_000_000 if sys.platform == "linux" else 400_000  # elsewhere a thread may have half a megabyte
+
 if sys.platform == "win32":
     # LLVM's linker for Windows puts each section wherever there is room, so code must reach any address. This model
     # does, and has llvmlite write ELF objects: COFF's tables for unwinding need their sections in order.

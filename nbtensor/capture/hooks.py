@@ -44,6 +44,10 @@ class Capturable:
 
     depends_on: tuple[str, ...] = ()  # the attributes that decide what `join` does, if that can be said
 
+    @property
+    def inner(self) -> Any:
+        """The function that a compiled loop may call in its place, if there is one."""
+
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         raise NotImplementedError
 

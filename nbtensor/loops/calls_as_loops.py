@@ -24,6 +24,10 @@ def loop_for(code: CodeType, count: int, keywords: tuple[str, ...]) -> Written:
     return Written(place, (code.co_firstlineno, -1), node)
 
 
+def is_call(loop: Written) -> bool:
+    return loop.position[1] < 0
+
+
 def scope_for(loop: Written, function: FunctionType, values: Sequence[Any]) -> FunctionType:
     cells = {"turn": CellType(), "function": CellType(function)}
     cells |= {f"given{number}": CellType(value) for number, value in enumerate(values)}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import BOOL, FALSE, Word, all_of, any_of, is_finite, not_, routine, when
+from nbtensor.loops.code import BOOL, FALSE, Slot, Word, all_of, any_of, is_finite, not_, routine, when
 
 TO_MUTE = Word("to mute")  # the address of the byte that mutes the fault behind this exit
 
@@ -30,6 +30,9 @@ class _Suspect:
 class Checks:
     def __init__(self, leave_if: Callable[[UOp], None]) -> None:
         self.leave_if = leave_if
+        self.postponed: Slot | None = (
+            None  # if faults that only warn are to be looked for later: whether there may be one
+        )
         self.suspects: list[_Suspect] = []
         self.doubts: list[tuple[UOp, list[UOp]]] = []  # integers, and the conditions on which each has wrapped
 
@@ -40,6 +43,13 @@ class Checks:
                 earlier.is_covered |= earlier.result in operands[:spreads]
             self.suspects.append(_Suspect(result, tuple(operands), warns, raises))
         return result
+
+    def cover(self, result: UOp) -> bool:
+        """For a result that will be looked at later anyway. Whether it was a suspect."""
+        found = [each for each in self.suspects if each.result is result]
+        for each in found:
+            each.is_covered = True
+        return bool(found)
 
     def doubt(self, result: UOp, conditions: Sequence[UOp]) -> UOp:
         if open_ones := [condition for condition in conditions if condition.highest]:
@@ -63,7 +73,13 @@ class Checks:
         for _, conditions in doubts:
             for condition in conditions:
                 self.leave_if(condition)
-        if suspects:
+        if self.postponed:
+            for each in suspects:
+                if not (each.is_covered or each.raises.highest):
+                    self.postponed.set(self.postponed.get() | ~is_finite(each.result))
+                elif each.raises.highest:
+                    self.leave_if(~is_finite(each.result))
+        elif suspects:
             results = [each.result for each in suspects if not each.is_covered]
             with when(not_(all_of(*map(is_finite, results))), is_rare=True):
                 found = (_is_at_fault(flags(), s.result, s.warns, s.raises, *s.operands) for s in suspects)

@@ -35,6 +35,7 @@ class Writer:
     prologue: Statements
     body: Statements
     known: dict[Hashable, Any] = field(default_factory=dict)  # what the prologue has worked out
+    from_prologue: set[int] = field(default_factory=set)  # the serial numbers of its names
 
 
 class Module:
@@ -50,6 +51,7 @@ class Module:
         self.size = 0  # of the context
         self.held: list[Any] = []  # the Python objects that the code mentions
         self.layouts: dict[Hashable, Any] = {}
+        self.renamed: dict[UOp, UOp] = {}  # what each name that only adds bounds stands for
         self.serials = count()
         self.is_stale = False  # it rests on something that has since proved too narrow
 
@@ -140,7 +142,7 @@ def overflows(operation: str, first: UOp, second: UOp) -> UOp:
 
 
 def is_finite(value: UOp) -> UOp:
-    return abs(value) < float("inf")
+    return (zero := value - value).eq(zero)  # fewer instructions than a test of the exponent
 
 
 def fresh(dtype: DType, bounds: tuple[int, int] | None = None) -> UOp:
@@ -182,11 +184,11 @@ class Slot:
 
 def bounded(value: UOp, lowest: float, highest: float) -> UOp:
     """The value, under a name that says what a check has shown."""
-    return (
-        Slot(value, (int(max(lowest, value.lowest)), int(min(highest, value.highest)))).get()
-        if lowest <= highest and fixed(value) is None
-        else value
-    )
+    if lowest > highest or fixed(value) is not None or (lowest <= value.lowest and value.highest <= highest):
+        return value
+    name = Slot(value, (int(max(lowest, value.lowest)), int(min(highest, value.highest)))).get()
+    module().renamed[name] = value
+    return name
 
 
 def load(dtype: DType, address: UOp, offset: Int, region: Hashable, bounds: tuple[int, int] | None = None) -> UOp:
@@ -268,8 +270,10 @@ def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
     """For what cannot change while the function runs. It is worked out at the start."""
     writer = module().writer
     if key not in writer.known:
+        first = next(module().serials)
         with into(writer.prologue):
             writer.known[key] = work_out()
+        writer.from_prologue.update(range(first, next(module().serials)))
     return cast(Result, writer.known[key])
 
 

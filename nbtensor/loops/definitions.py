@@ -13,7 +13,10 @@ from nbtensor.capture import functions
 from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.loops.names import PRIVATE
 from nbtensor.capture.syntax import Literal, changed, placed
+from nbtensor.errors import PASSES_ON, STANDS_IN
 from nbtensor.loops.scope import UnsupportedError
+
+ITEMS = f"{PRIVATE}items"
 
 
 class Outcome(enum.Enum):
@@ -32,6 +35,7 @@ class Definition:
     own: dict[str, None]  # its local variables
     args: ast.arguments | None = None
     loop: ast.For | ast.While | None = None  # if it is the root: then the body is one pass
+    role: str = ""  # says what a traceback should make of the frame in which Python finishes it
 
     def is_assigned_once(self, name: str) -> bool:
         loops = [node for node in names.in_scope(self.body) if isinstance(node, ast.For | ast.While)]
@@ -45,7 +49,7 @@ class Definition:
 
 
 def items_name(loop: ast.AST) -> str:
-    return f"{PRIVATE}items {_position(loop)}"
+    return f"{ITEMS} {_position(loop)}"
 
 
 def count_name(loop: ast.AST) -> str:
@@ -56,7 +60,7 @@ def _position(node: ast.AST) -> str:
     return f"{getattr(node, 'lineno', 0)}:{getattr(node, 'col_offset', 0)}"
 
 
-def of_loop(loop: ast.For | ast.While, source: str, function: str | None) -> Definition:
+def of_loop(loop: ast.For | ast.While, source: str, function: str | None, is_call: bool = False) -> Definition:
     _refuse_what_needs_the_frame([loop])
     body = _Preparer().block(loop.body)
     if isinstance(loop, ast.While):
@@ -64,7 +68,7 @@ def of_loop(loop: ast.For | ast.While, source: str, function: str | None) -> Def
         body = [placed(ast.If(loop.test, body, [ending]), loop)]
     body.append(placed(ast.Continue(), loop))
     own = {name: None for name in names.assigned(body) if name.startswith(PRIVATE)}
-    return Definition(function or "<module>", source, body, own, loop=loop)
+    return Definition(function or "<module>", source, body, own, loop=loop, role=PASSES_ON if is_call else STANDS_IN)
 
 
 def of_function(code: CodeType) -> Definition:

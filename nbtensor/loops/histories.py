@@ -17,7 +17,7 @@ import numpy as np
 
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.written import Written
-from nbtensor.loops import definitions
+from nbtensor.loops import calls_as_loops, definitions
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.translation.unit import Lessons, Point
 from nbtensor.loops.values.arrays import TINY
@@ -51,7 +51,7 @@ class History:
 
     @cached_property
     def definition(self) -> Definition:
-        return definitions.of_loop(self.loop.node, self.loop.place.source, self.loop.place.function)
+        return definitions.of_loop(self.loop.node, self.loop.place.source, self.loop.place.function, calls_as_loops.is_call(self.loop))
 
     @cached_property
     def mentioned(self) -> list[str]:
@@ -98,7 +98,10 @@ class History:
             self.debt, self.credit = -self.credit * _PENALTY, 0.0
 
     def learn(self, point: Point, results: tuple[Any, ...]) -> None:
-        if results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
+        if point.bet_of:
+            self.lessons.lost_bets.add(point.bet_of)
+            self.is_outdated = True
+        elif results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
             samples.append(_miniature(results[0]))
             self.is_outdated = True
         elif point.may_overflow and point.statement not in self.lessons.wide:

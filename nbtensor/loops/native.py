@@ -131,7 +131,7 @@ class Native:
             True,
         )
         self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
-        if (offset := entry.to_mute) is None:
+        if (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.muted[entry.version].add(offset)

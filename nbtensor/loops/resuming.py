@@ -16,7 +16,6 @@ from nbtensor.capture import detached
 from nbtensor.capture.loops.names import PRIVATE, in_scope
 from nbtensor.capture.loops.written import Once
 from nbtensor.capture.syntax import Literal, changed, placed, replaced
-from nbtensor.errors import STANDS_IN
 from nbtensor.loops import iterators
 from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
 from nbtensor.loops.homes import NOTHING
@@ -81,7 +80,7 @@ def _compiled(
         )
         body = [_once(body, [next_pass], loop), broke]
     return detached.rewritten(
-        definition.name, definition.source, parameters, body, definition.own, cells, STANDS_IN if loop else ""
+        definition.name, definition.source, parameters, body, definition.own, cells, definition.role
     )
 
 

@@ -34,6 +34,12 @@ class Scope(Protocol):
     def effect(self) -> None:
         """Comes before anything that must not be done twice. No exit may follow within the same operation."""
 
+    def repeatable_effect(self) -> None:
+        """Comes before a store to an element of an array."""
+
+    def checked_ahead(self, index: UOp, length: UOp) -> UOp | None:
+        """The index counted from the start, if the loop can check it for many passes at once."""
+
     def arm(self) -> AbstractContextManager[None]:
         """Surrounds code that runs on a condition. If Python must do that code, only this arm exits."""
 

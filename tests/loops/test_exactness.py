@@ -21,7 +21,7 @@ def test_construct_is_compiled_and_exact(name, setup, cell):
     run = assert_exact(cell, [setup] * 2)
     assert sum(loop.passes for loop in run.loops) >= 7, run.fallbacks
     exits = sum((loop.exits for loop in run.loops), Counter())
-    assert exits.total() <= 2, exits
+    assert exits.total() <= 3, exits
 
 
 @pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))

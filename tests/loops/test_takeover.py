@@ -44,6 +44,16 @@ def test_recursion_is_compiled_with_no_loop_around_it():
     assert assert_exact("def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)\nx = fib(20)").loops
 
 
+def test_an_error_in_native_recursion_has_the_plain_traceback():
+    assert assert_exact("def f(n):\n    return 1 // (n - 60) + f(n + 1)\nf(0)", ["", ""]).loops
+
+
+def test_a_jit_function_is_compiled_into_the_loop_that_calls_it():
+    setup = "import nbtensor\ndef half(x): return x / 2\nfast = [nbtensor.jit(half)]"
+    (loop,) = assert_exact("s = 0\nfor i in range(99):\n    s += fast[0](i)\ndel fast", [setup]).loops
+    assert (loop.passes > 90, loop.exits) == (True, {})
+
+
 def test_endless_recursion_raises():
     with compiled_at_once():
         cell = "def f(log):\n    log.append(1)\n    f(log)\nlog = []\nfor i in range(9):\n    if i == 8: f(log)"

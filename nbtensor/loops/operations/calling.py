@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
+from nbtensor.capture.hooks import Capturable
 from nbtensor.loops.models import MODELS
 from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.rules import by_rule, split_up
@@ -46,6 +48,8 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
                 if isinstance(thing, type)
                 else here().call(thing, args, kwargs)
             )
+        case Known(Capturable(inner=FunctionType()) as wrapper):
+            return apply(here().fetched(getattr, wrapper, "inner"), args, kwargs)
         case Known(thing):
             found = by_rule(thing, args, kwargs) or attributes.by_special_method(thing, args, kwargs)
         case _:

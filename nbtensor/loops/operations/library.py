@@ -35,6 +35,7 @@ _FUNCTIONS = {
     *(operator.getitem, operator.contains, time.time, time.perf_counter, time.monotonic, math.prod),
     *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
     *(np.indices, np.tri, np.triu_indices, np.tril_indices, np.diag_indices, np.fromiter, np.isscalar),
+    *(np.random.default_rng, np.random.RandomState, random.Random),
     *(np.hanning, np.hamming, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}

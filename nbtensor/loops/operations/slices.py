@@ -6,7 +6,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, Slot, all_of, choose, equal, not_, unsigned, word
 from nbtensor.loops.operations.promotion import as_index
-from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.numbers import Number
@@ -31,6 +31,8 @@ def is_of_one(key: Value) -> bool:
 
 def checked(index: UOp, length: UOp) -> UOp:
     """Counted from the start, and in range."""
+    if (sure := here().checked_ahead(index, length)) is not None:
+        return sure
     if index.highest < 0:
         index += length
     elif index.lowest < 0:  # a branch, so that the usual index does not wait for the test

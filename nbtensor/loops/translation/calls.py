@@ -68,6 +68,8 @@ class Calls(Frame):
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
         self.compute_waiting()
         self.checks.settle()
+        if self.strip and self.strip.has_stores:  # it may read what they write
+            self.refuse_to_repeat()
         unit, kinds = self.unit, tuple((name, value.mapped(_canonical)) for name, value in arguments.items())
         key: Hashable = definition, id(owner), kinds
         traits = unit.remembered(key, Traits)

@@ -20,6 +20,7 @@ from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, routine, when
 from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Point, Unit
 from nbtensor.loops.translation.variables import State, Variables, merged
 from nbtensor.loops.values import arrays
@@ -48,7 +49,10 @@ class Frame:
     node: ast.AST  # the one whose own operation is being compiled
     way: Way | None = None  # none from an effect until its expression has a value
     operands_before = 0  # how many were waiting before those of `node`
+    strip: Strip | None = None
+    depth = 0  # of the arms around the code under way
     width = 0
+    bet: Way  # to the start of the strip
     spendings = 0
     inner_key: Hashable = None
 
@@ -75,6 +79,10 @@ class Frame:
         return Way(point, [value.computed() for _, value in operands])
 
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
+        if self.strip and self.strip.is_repeatable and way is not self.bet:
+            if way:
+                self.refuse_to_repeat()
+            way = self.bet
         if not (way or (self.way and not self.had_effect_in_arm)):
             raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")
         if way is None:
@@ -109,7 +117,19 @@ class Frame:
         for _, value in self.operands[: None if all_of_them else self.operands_before]:
             value.computed()
 
+    def refuse_to_repeat(self) -> None:
+        if self.strip and self.strip.is_repeatable:
+            self.unit.unrepeatable.add(self.strip.loop)
+            code.module().is_stale = True
+
+    def checked_ahead(self, index: UOp, length: UOp) -> UOp | None:
+        return self.strip.checked(index, length) if self.strip and self.strip.depth == self.depth else None
+
     def effect(self) -> None:
+        self.refuse_to_repeat()
+        self.repeatable_effect()
+
+    def repeatable_effect(self) -> None:
         self.compute_waiting()
         self.checks.settle()
         self.has_effects, self.way = True, None
@@ -118,12 +138,14 @@ class Frame:
     def arm(self) -> Iterator[None]:
         way, had_effect, self.had_effect_in_arm = self.way, self.had_effect_in_arm, False
         operands, place = list(self.operands), (self.statement, self.node, self.width)
+        self.depth += 1
         try:
             with self.exiting_if_unsupported():
                 yield
             had_effect |= self.had_effect_in_arm or self.way is not way
         except UnreachedError:
             pass
+        self.depth -= 1
         self.way, self.had_effect_in_arm, self.operands = way, had_effect, operands
         self.statement, self.node, self.width = place
 
@@ -135,7 +157,7 @@ class Frame:
             assert self.way is not None, error
             self.unit.note_unfit()
             self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
-            self.checks = Checks(self.leave_on_fault)
+            self.checks.suspects, self.checks.doubts = [], []
             raise UnreachedError from None
 
     def branch(self, condition: UOp, *arms: Callable[[], None]) -> None:
@@ -168,6 +190,7 @@ class Frame:
     # Resources
 
     def own(self, array: UOp) -> None:
+        self.refuse_to_repeat()
         shadow = self.variables.shadow
         self.owned.append(offset := shadow.offset(len(self.temporaries), WORD))
         self.temporaries.append(offset)
@@ -183,6 +206,7 @@ class Frame:
         self.owned = []
 
     def spend(self, work: UOp | int) -> None:
+        self.refuse_to_repeat()
         FUEL.set(FUEL.get() - work)
         self.spendings += 1
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from nbtensor import system
 from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, scope
@@ -14,10 +15,13 @@ from nbtensor.loops.code import FALSE, TRUE, Slot, Word, word
 from nbtensor.loops.cpython import GARBAGE_LIMIT, IS_DUE
 from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
 from nbtensor.loops.operations import iteration
+from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
 from nbtensor.loops.translation.calls import Traits
 from nbtensor.loops.translation.frame import FRAMES, boxed_together
-from nbtensor.loops.translation.statements import Loop, Statements, unpacked
+from nbtensor.loops.translation.loops import Loops
+from nbtensor.loops.translation.statements import unpacked
+from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
@@ -30,11 +34,10 @@ MOST_PASSES = Word("most passes")  # after which it exits, unless the loop is kn
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
 ENTRY = "enter"
 BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
-_STACK_BYTES = 400_000  # a thread has half a megabyte on some systems
 _LEAST_GARBAGE = 1 << 25
 
 
-class _Body(Statements):
+class _Body(Loops):
     @contextmanager
     def current(self) -> Iterator[None]:
         token = scope.current.set(self)
@@ -116,20 +119,25 @@ class _Root(_Body):
                 if any(isinstance(each, ast.comprehension) for each in names.in_scope(definition.body)):
                     self.leave_if(IS_DUE.get().ne(0))
                 self.bind(pairs)
-                PASSES.set(index + 1)
+                if self.variables.keeps_record:
+                    PASSES.set(index + 1)
 
             self.loop(node, definition.body, items, begin_pass, facts)
             self.give(known(Outcome.NEXT))
 
-    def next_strip(self, index: UOp, count: UOp | None) -> UOp:
-        self.leave_if(IS_DUE.get().ne(0))
+    def next_strip(self, first: UOp, count: UOp | int | None) -> UOp:
         if self.loops:
-            return super().next_strip(index, count)
-        self.leave_if(PASSES.get() >= MOST_PASSES.get())
-        return super().next_strip(index, count).minimum(MOST_PASSES.get())
+            return super().next_strip(first, count)
+        self.leave_if(IS_DUE.get().ne(0) | (PASSES.get() >= MOST_PASSES.get()))
+        return super().next_strip(first, count).minimum(MOST_PASSES.get())
 
-    def skip(self, loop: Loop, is_break: bool) -> None:
-        self.give(known(Outcome.BROKE)) if is_break and loop is self.loops[0] else super().skip(loop, is_break)
+    def settle_bets(self, strip: Strip, facts: dict[str, Fact], stop: UOp) -> None:
+        super().settle_bets(strip, facts, stop)
+        if not self.loops:
+            PASSES.set(stop)
+
+    def skip(self, is_break: bool) -> None:
+        self.give(known(Outcome.BROKE)) if is_break and len(self.loops) == 1 else super().skip(is_break)
 
     def give(self, value: Value) -> None:
         self.unit.completes_passes |= value not in (known(Outcome.NEXT), known(Outcome.ENDED))
@@ -176,7 +184,8 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             fits, value = unbox(fact.kind, pointer)
             code.jump(done, ~(fits & heap.work_off_queue() if heap.holds_containers(value) else fits))
             write_input(key, fact, value)
-        STACK_END.set(code.on_stack(8) - _STACK_BYTES)
+        faults.clear()
+        STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
         GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 3 + _LEAST_GARBAGE)
         _fetch(word(BEGINNING))
         code.call_own([], "loop")

@@ -1,11 +1,10 @@
-"""Statements and loops."""
+"""Statements, other than loops."""
 
 from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbtensor.capture.expressions import IN_PLACE
@@ -13,35 +12,25 @@ from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code
-from nbtensor.loops.code import Slot, word
-from nbtensor.loops.definitions import count_name, items_name
 from nbtensor.loops.operations import attributes, do, iteration
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
 from nbtensor.loops.translation.expressions import Expressions
-from nbtensor.loops.translation.variables import State, merged, nameable
+from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Fact, Value
+from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.known import NONE, UNSET
-from nbtensor.loops.values.numbers import number
-
-STRIP = 2048  # passes between two looks at the fuel
-_FEW = 16  # passes, which are not worth counting
-
-
-@dataclass
-class Loop:
-    after: tree.Block
-    one_pass: tree.Block
-    breaks: list[State] = field(default_factory=list)
-    continues: list[State] = field(default_factory=list)
+from nbtensor.loops.values.numbers import Number
 
 
 class Statements(Expressions):
-    key: Hashable = None  # which version of the function this is
+    def for_loop(self, node: ast.For) -> None:
+        raise NotImplementedError
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.loops: list[Loop] = []
+    def while_loop(self, node: ast.While) -> None:
+        raise NotImplementedError
+
+    def skip(self, is_break: bool) -> None:
+        raise NotImplementedError
 
     def give(self, value: Value) -> None:
         """Returns from the function."""
@@ -114,7 +103,7 @@ class Statements(Expressions):
             ):
                 self.bind([(name, self.closure(node, is_brief=False))])
             case ast.Break() | ast.Continue():
-                self.skip(self.loops[-1], isinstance(node, ast.Break))
+                self.skip(isinstance(node, ast.Break))
                 raise UnreachedError
             case _:
                 raise UnsupportedError(_CONSTRUCTS.get(type(node), "this statement"))
@@ -128,6 +117,8 @@ class Statements(Expressions):
     def bind(self, pairs: Sequence[tuple[str, Value]]) -> None:
         self.checks.settle()
         self.has_effects |= any(name not in self.definition.own for name, _ in pairs)
+        if any(name not in self.variables.registers or references(value) for name, value in pairs):
+            self.refuse_to_repeat()
         self.variables.assign(pairs)
         kinds = self.unit.kinds.setdefault(self.unit.line_of(self.definition, self.statement), {})
         kinds |= {name: str(value) for name, value in pairs if name.isidentifier() and value != UNSET}
@@ -151,6 +142,15 @@ class Statements(Expressions):
         del self.operands[waiting:]
         self.finished(node, new)
         if isinstance(target, ast.Name):
+            strip, is_sum = self.strip, isinstance(node.op, ast.Add | ast.Sub)
+            if (
+                strip
+                and is_sum
+                and strip.can_total(target)
+                and isinstance(new, Number)
+                and self.checks.cover(new.value)
+            ):
+                strip.totals.append(target.id)
             self.bind([(target.id, new)])
         elif isinstance(target, ast.Attribute):
             attributes.put(parts[0], target.attr, new)
@@ -162,109 +162,6 @@ class Statements(Expressions):
     def end_with(self, function: Callable[..., Any], *operands: Value) -> None:
         self.is_ending = True
         do(function, *operands)
-
-    # Loops
-
-    def skip(self, loop: Loop, is_break: bool) -> None:
-        (loop.breaks if is_break else loop.continues).append(self.variables.state)
-        code.jump(loop.after if is_break else loop.one_pass)
-
-    def for_loop(self, node: ast.For) -> None:
-        iterable = self.only_read(node.iter)
-        self.checks.settle()
-        items = iteration.items_of(iterable)
-        self.variables.assign([(items_name(node), items.iterable), (count_name(node), number(0))])
-        self.release_temporaries()
-
-        def begin_pass(index: UOp) -> None:
-            self.bind([*unpacked(node.target, items.at(index)), (count_name(node), number(index + 1))])
-
-        self.loop(node, node.body, items, begin_pass, self.facts_of(node, count_name(node)), node.orelse)
-        self.variables.assign([(items_name(node), UNSET)])
-
-    def while_loop(self, node: ast.While) -> None:
-        def has_more(index: UOp) -> UOp:
-            self.begin(node)
-            return self.decided(node.test)
-
-        self.loop(
-            node,
-            node.body,
-            iteration.Items(NONE, lambda _: NONE, more=has_more),
-            lambda _: None,
-            self.facts_of(node),
-            node.orelse,
-        )
-
-    def facts_of(self, node: ast.stmt, *more: str) -> dict[str, Fact]:
-        inner = (
-            name
-            for each in names.in_scope([node])
-            if isinstance(each, ast.For) and each is not node
-            for name in (items_name(each), count_name(each))
-        )
-        changing = (name for name in (*names.assigned([node]), *more, *inner) if name in self.variables.registers)
-        return {name: self.unit.remembered((self.key, node, name), Fact) for name in changing}
-
-    def loop(
-        self,
-        node: ast.stmt,
-        body: Sequence[ast.stmt],
-        items: iteration.Items,
-        begin_pass: Callable[[UOp], None],
-        facts: Mapping[str, Fact],
-        orelse: Sequence[ast.stmt] = (),
-    ) -> None:
-        """The passes come in strips, so that the innermost loop holds no call to look at interrupts."""
-        variables, ended = self.variables, list[State]()
-        variables.open_loop(dict(facts))
-        is_outer = any(isinstance(each, ast.For | ast.While) for each in names.in_scope(body))
-        is_short = items.count is not None and items.count.highest <= _FEW
-        index = Slot(word(0), (0, int(items.count.highest) if items.count is not None else 1 << 62))
-        with code.block() as after:
-            loop = Loop(after, tree.Block([]))
-            with code.block() as finished, code.block(repeats=True):
-                self.begin(body[-1])
-                if items.count is not None:
-                    code.jump(finished, index.get() >= items.count)
-                    ended.append(dict(variables.state))
-                if is_outer:
-                    self.next_strip(word(0), word(1))
-                stop = items.count if is_short or is_outer else self.next_strip(index.get(), items.count)
-                with code.block(repeats=not is_outer) as strip, self.arm():
-                    at = index.get()
-                    if items.count is not None:
-                        at = code.bounded(at, 0, int(items.count.highest) - 1)
-                    if items.more:
-                        code.jump(finished, code.not_(more := items.more(at)))
-                        ended += [] if more.lowest else [dict(variables.state)]
-                    self.run_pass(loop, body, lambda: begin_pass(at))
-                    variables.state = merged(loop.continues)
-                    self.unit.completes_passes |= node is self.definition.loop
-                    variables.close_loop(dict(facts))
-                    index.set(at + 1)
-                    code.jump(strip, code.TRUE if is_outer or stop is None else at + 1 >= stop)
-            self.had_effect_in_arm = False
-            with self.arm():
-                variables.state = merged(ended)
-                self.block(orelse)
-                loop.breaks.append(variables.state)
-        variables.state = merged(loop.breaks)
-
-    def next_strip(self, index: UOp, count: UOp | None) -> UOp:
-        if count is None:
-            self.burn(code.choose(index.eq(0), 4 * _FEW, STRIP))
-            return index + STRIP
-        length = (count - index).minimum(STRIP)
-        self.burn(length + (_FEW if code.fixed(length) is None else 0))
-        return index + length
-
-    def run_pass(self, loop: Loop, body: Sequence[ast.stmt], begin_pass: Callable[[], None]) -> None:
-        self.loops.append(loop)
-        with code.block() as loop.one_pass, self.arm():
-            begin_pass()
-            self.block(body)
-        self.loops.pop()
 
 
 def unpacked(target: ast.expr, value: Value) -> list[tuple[str, Value]]:

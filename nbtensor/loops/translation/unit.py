@@ -24,6 +24,7 @@ class Lessons:
     wide: set[ast.stmt] = field(default_factory=set)  # statements whose integers passed 64 bits
     results: dict[ast.AST, list[Any]] = field(default_factory=dict)  # miniatures of what library calls gave
     first_kinds: dict[str, Value] = field(default_factory=dict)  # of numbers and unset variables, before the first pass
+    lost_bets: set[ast.AST] = field(default_factory=set)  # loops that are to check each pass on its own
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
 
@@ -42,6 +43,7 @@ class Point:
     is_return: bool = False  # of the loop itself, whose outcome is the one value
     variables: tuple[str, ...] = ()
     may_overflow: bool = False
+    bet_of: ast.AST | None = None  # the loop whose bet is lost by leaving here
 
 
 @dataclass(eq=False)
@@ -78,6 +80,7 @@ class Unit:
         self.scanner = Scanner(lessons.fixes_lengths, lessons.tables)
         self.memory: dict[Hashable, Any] = {}
         self.model: Hashable = None  # the one that is being compiled, with the kinds of its arguments
+        self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
         self.unfit_models: set[Hashable] = set()
         self.sources: dict[str, int] = {}
         self.outers: dict[Hashable, Outer] = {}

@@ -5,13 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.definitions import Definition
+from nbtensor.loops.definitions import ITEMS, Definition
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays
-from nbtensor.loops.values.base import Fact, Mixed, Register, Value, build, erased, flatten, join, lasting, references
+from nbtensor.loops.values.base import (
+    TAG,
+    Fact,
+    Mixed,
+    Path,
+    Register,
+    Value,
+    build,
+    erased,
+    flatten,
+    join,
+    lasting,
+    references,
+)
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 
@@ -38,6 +52,8 @@ def merged(states: Sequence[State]) -> State:
 
 
 class Variables:
+    keeps_record = True  # of each assignment, in the shadow
+
     def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
         self.unit, self.definition, self.owner = unit, definition, owner
         self.registers = {name: Register() for name in in_registers}
@@ -91,6 +107,17 @@ class Variables:
                 self.state[name] = Held(value, True)
         return value
 
+    def as_it_is(self, name: str) -> Value:
+        """With no check that it is set."""
+        if name in self.registers:
+            return self.peek(name)
+        self.unit.need(outer := self.outer(name), self.owner, name)
+        return (
+            read_input(outer, outer.fact)
+            if outer.is_assigned
+            else code.once(outer, lambda: read_input(outer, outer.fact))
+        )
+
     def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
         """All at once, so that no array is dropped in the middle of a swap."""
         dropped = []
@@ -98,7 +125,8 @@ class Variables:
             if name in self.registers:
                 arrays.retain(value)
                 dropped.append(old := self.dropping(name))
-                self.shadow.write(name, value, {} if isinstance(old, Mixed) else flatten(old))
+                if self.keeps_record:
+                    self.shadow.write(name, value, self.recorded(name, value, old))
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
@@ -110,6 +138,21 @@ class Variables:
                 write_input(outer, outer.fact, value)
         for value in dropped:
             arrays.release(value)
+
+    def recorded(self, name: str, value: Value, old: Value) -> dict[Path, UOp]:
+        """The parts that the shadow holds already. The constants of a loop's iterable are written only once."""
+        if not name.startswith(ITEMS):
+            return {} if isinstance(old, Mixed) else flatten(old)
+        constants = {path: part for path, part in flatten(value).items() if part.op is Ops.CONST and path != TAG}
+        with code.into(code.module().writer.prologue):
+            self.shadow.write(
+                name, value, {path: part for path, part in flatten(value).items() if path not in constants}
+            )
+        return constants
+
+    def record(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.shadow.write(name, self.peek(name), {})
 
     def open_loop(self, facts: dict[str, Fact]) -> None:
         """The facts cover what the variables that a loop assigns hold at its head."""

@@ -19,14 +19,18 @@ _ALL = UOp.const(sum(system.FAULT_FLAGS), INT)
 def watched(*, may_mute: bool = True) -> Iterator[None]:
     here().checks.settle()
     here().note_array_work()
-    _clear()
+    clear()
     yield
     with when((raised := code.call(INT, "fetestexcept", _ALL)).ne(0), is_rare=True):
         here().leave_if(_is_heard(checks.flags(), raised) if may_mute else TRUE)
 
 
+def has_any() -> UOp:
+    return code.call(INT, "fetestexcept", _ALL).ne(0)
+
+
 @routine("apart", code.nothing)
-def _clear() -> None:
+def clear() -> None:
     with when(code.call(INT, "fetestexcept", _ALL).ne(0), is_rare=True):  # testing is much faster than clearing
         code.call(INT, "feclearexcept", _ALL)
 

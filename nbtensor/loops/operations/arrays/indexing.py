@@ -72,6 +72,6 @@ def _set(array: Array, key: Value, value: Scalar) -> Value:
     if not array.is_writable or len(parts_of(key)) != array.ndim or not all(map(is_integer, parts_of(key))):
         raise UnsupportedError("this store")
     offset, components = located(array, key)[0], as_element(value, array.element)
-    here().effect()
+    here().repeatable_effect()
     array.write(offset, components)
     return NONE
