@@ -51,7 +51,9 @@ class History:
 
     @cached_property
     def definition(self) -> Definition:
-        return definitions.of_loop(self.loop.node, self.loop.place.source, self.loop.place.function, calls_as_loops.is_call(self.loop))
+        return definitions.of_loop(
+            self.loop.node, self.loop.place.source, self.loop.place.function, calls_as_loops.is_call(self.loop)
+        )
 
     @cached_property
     def mentioned(self) -> list[str]:

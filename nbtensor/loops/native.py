@@ -17,7 +17,7 @@ from nbtensor.capture.arrays import error_state
 from nbtensor.capture.clock import OURS
 from nbtensor.capture.loops.written import Returned
 from nbtensor.capture.places import Site
-from nbtensor.loops import iterators, resuming
+from nbtensor.loops import calls_as_loops, iterators, resuming
 from nbtensor.loops.auditing import Books
 from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.entries import Entry
@@ -139,7 +139,11 @@ class Native:
         if not (point.is_return or is_between_passes):
             report._exits[point.definition.source, point.statement.lineno, point.reason or _reason(entry)] += 1
         before = shared.spent
-        outcome = Outcome.NEXT if is_between_passes else self.finish_pass(entry)
+        # A call that has had no effect is simply made again, by whoever asked for it.
+        is_undone = (
+            calls_as_loops.is_call(history.loop) and len(entry.stops) == 1 and not (point.is_return or entry.error)
+        )
+        outcome = Outcome.NEXT if is_between_passes or is_undone else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
         history.note_entry(perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, passes)
         return outcome
