@@ -69,7 +69,10 @@ class Operations:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if type(function) is Outer:
             return self.method(function, args, kwargs)
-        if Selected in map(type, args) and not kwargs:
+        kinds = {*map(type, args)}
+        if function in _ELEMENTWISE and kinds - NUMBERS == {np.ndarray} and not (kwargs or self.targets):
+            return _as_numpy_gives(self.arrays.traced(function, args, kwargs, self.place), self.arrays.scalars)
+        if Selected in kinds and not kwargs:
             return masks.applied(self.on_arrays, function, args, function in _ELEMENTWISE)
         if function is len and len(args) == 1 and self.grows(args[0]):
             return self.in_python(lambda items, more: len(items) + more, args[0], len(self.appended_to(args[0])))
@@ -291,6 +294,8 @@ class Operations:
         return getattr(holder, name)
 
     def subscript(self, holder: Any, key: Any) -> Any:
+        if type(holder) is np.ndarray and harmless.is_slicing(key):
+            return holder[key]
         key = self.opened(key)
         if self.grows(holder):
             return self.item_of_growing(holder, key)
