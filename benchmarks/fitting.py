@@ -9,6 +9,7 @@ import os
 import statistics
 import tempfile
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +18,10 @@ import scipy.special
 
 from benchmarks.__main__ import CACHES, HANDICAPS
 
-ROUNDS, CALLS = 5, 15
+ROUNDS, CALLS = 3, 11
 
 
-def counts_model(xp, sp, rows=100_000, columns=4, groups=30):
+def counts_model(xp, sp, rows, columns=4, groups=30):
     """A negative-binomial regression with group effects, which has 35 parameters."""
     rng = np.random.default_rng(0)
     x, group = rng.normal(size=(rows, columns)), rng.integers(groups, size=rows)
@@ -36,7 +37,7 @@ def counts_model(xp, sp, rows=100_000, columns=4, groups=30):
     return loss, rng.normal(0, 0.1, columns + groups + 1)
 
 
-def process_model(xp, sp, points=500):
+def process_model(xp, sp, points):
     """The marginal likelihood of a Gaussian process, with a length for each of three axes."""
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 5, (points, 3))
@@ -52,9 +53,9 @@ def process_model(xp, sp, points=500):
 
 
 JOBS = {
-    "Negative binomial, value and gradient": (counts_model, "value_and_grad"),
-    "Gaussian process, value and gradient": (process_model, "value_and_grad"),
-    "Negative binomial, 35 x 35 Hessian": (counts_model, "hessian"),
+    **{f"Regression, {n:,} rows": (partial(counts_model, rows=n), "value_and_grad") for n in (2000, 20_000, 200_000)},
+    "Its Hessian, 20,000 rows": (partial(counts_model, rows=20_000), "hessian"),
+    **{f"Gaussian process, {n} points": (partial(process_model, points=n), "value_and_grad") for n in (50, 200, 500)},
 }
 
 

@@ -83,7 +83,23 @@ def test_case(name):
 
 def test_special_points():
     assert_holds_to_second_order(lambda x: weighted(*at_zero(x)), 0 * X[:2])
-    assert grad(grad(np.sinc))(1e-9) == pytest.approx(-(np.pi**2) / 3, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "slope", "curvature"),
+    [
+        (np.sinc, 0.0, 0, -(np.pi**2) / 3),
+        (np.sinc, 1e-9, -1e-9 * np.pi**2 / 3, -(np.pi**2) / 3),
+        (lambda y: special.xlogy(0, y), 0.0, 0, 0),
+        (lambda mean: stats.poisson.logpmf(0, mean), 0.0, -1, 0),
+        (lambda p: stats.binom.logpmf(0, 4, p), 0.0, -4, -4),
+        (lambda p: stats.nbinom.logpmf(0, 3, p), 1.0, 3, -3),
+        (lambda a: special.betaln(a, 1), 1.0, -1, 1),
+        (lambda x: special.logsumexp([x, 0.0, -np.inf]), 0.0, 0.5, 0.25),
+    ],
+)
+def test_edges_and_ties(function, x, slope, curvature):
+    assert (grad(function)(x), grad(grad(function))(x)) == pytest.approx((slope, curvature), rel=1e-13, abs=0)
 
 
 def test_cancelling_terms_keep_their_digits():
