@@ -1,12 +1,13 @@
 """Time the value and gradient of two likelihoods, and one Hessian, as an optimiser calls them: beside JAX, by turns.
 
-    python -m benchmarks.fitting
+    python -m benchmarks.fitting [--processor-time]
 
 It needs JAX in the same environment. Both get NumPy parameters and give NumPy results, and the results are compared.
 """
 
 import os
 import statistics
+import sys
 import tempfile
 import time
 from functools import partial
@@ -19,6 +20,7 @@ import scipy.special
 from benchmarks.__main__ import CACHES, HANDICAPS
 
 ROUNDS, CALLS = 3, 11
+CLOCK = time.process_time if "--processor-time" in sys.argv else time.perf_counter  # for one core of a busy machine
 
 
 def counts_model(xp, sp, rows, columns=4, groups=30):
@@ -73,9 +75,9 @@ def calls_for(model, derivative):
 
 
 def timed(call, p):
-    began = time.perf_counter()
+    began = CLOCK()
     result = call(p)
-    return SimpleNamespace(ms=1000 * (time.perf_counter() - began), result=result)
+    return SimpleNamespace(ms=1000 * (CLOCK() - began), result=result)
 
 
 def main():

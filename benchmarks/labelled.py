@@ -1,6 +1,6 @@
 """Time formulas on xarray's objects and on their bare arrays, with and without `jit`, by turns.
 
-    python -m benchmarks.labelled [DAYS]
+    python -m benchmarks.labelled [DAYS] [--processor-time]
 
 A gain is the plain time over the compiled one. Results are compared with xarray's.
 """
@@ -14,6 +14,7 @@ import xarray as xr
 import nbtensor
 
 GRID, ROUNDS = (180, 360), 5
+CLOCK = time.process_time if "--processor-time" in sys.argv else time.perf_counter  # for one core of a busy machine
 
 
 def humidex(t, q, p):
@@ -44,9 +45,9 @@ def dataset(days):
 
 
 def milliseconds(function, arguments):
-    began = time.perf_counter()
+    began = CLOCK()
     function(*arguments)
-    return 1000 * (time.perf_counter() - began)
+    return 1000 * (CLOCK() - began)
 
 
 def main(days=120):
@@ -62,4 +63,4 @@ def main(days=120):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, filter(str.isdigit, sys.argv[1:])))
