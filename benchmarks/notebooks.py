@@ -12,7 +12,7 @@ from typing import Any
 
 from jupyter_client.manager import run_kernel
 
-ROUNDS = 7
+ROUNDS = 5
 PRELUDE = """%load_ext nbtensor
 import numpy as np, pandas as pd
 rng = np.random.default_rng(0)
@@ -53,16 +53,20 @@ def small_cells(client: Any) -> Iterator[float]:
     seconds(client, ["%uop_auto off"])
 
 
-def closed_view(client: Any) -> Iterator[float]:
-    for _ in range(3 * ROUNDS):
-        sleep(0.2)  # the tabs of the last view are drawn meanwhile
-        quiet = seconds(client, [f"%%uop --quiet\n{VIEWED}"])
+def closed_view(client: Any) -> float:
+    """It is timed in the kernel, as `%%time` would. The tabs of each view are drawn in the pause that follows it."""
+    seconds(client, ["from time import perf_counter\ntimes = {'': [], '--quiet': []}"])
+    for flags in ("", "--quiet") * 6 * ROUNDS:
+        magic = f"get_ipython().run_cell_magic('uop', {flags!r}, {VIEWED!r})"
+        seconds(client, [f"began = perf_counter()\n{magic}\ntimes[{flags!r}].append(perf_counter() - began)"])
         sleep(0.2)
-        yield seconds(client, [f"%%uop\n{VIEWED}"]) - quiet
+    wanted = {"cost": "float(np.median(times['']) - np.median(times['--quiet']))"}
+    reply = client.execute_interactive("", user_expressions=wanted)
+    return float(reply["content"]["user_expressions"]["cost"]["data"]["text/plain"])
 
 
 if __name__ == "__main__":
     with run_kernel() as kernel:
         seconds(kernel, [PRELUDE, f"%%uop\n{VIEWED}"])
         print(f"200 small cells under %uop_auto: {median(small_cells(kernel)):.2f} times as long")
-        print(f"a closed view: {1e3 * median(closed_view(kernel)):.1f} ms")
+        print(f"a closed view: {1e3 * closed_view(kernel):.1f} ms")

@@ -213,7 +213,7 @@ def every_tab_opens(cell):
 def lines_and_code_are_linked(cell):
     open_tab(cell, "Kernels")
     code, lines = panel(cell).locator(".nbt-code:visible > span"), panel(cell).locator(".nbt-line")
-    exponential, division = code.filter(has_text="exp(").first, code.filter(has_text=" / ").first
+    exponential, division = code.filter(has_text="exp(").first, code.filter(has_text="/ total").first
     lines.filter(has_text="np.exp").hover()
     expect(exponential).to_have_css("--lit", "1")
     expect(division).to_have_css("--lit", "0")
