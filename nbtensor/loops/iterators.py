@@ -7,6 +7,7 @@ import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import combinations, combinations_with_replacement, islice, permutations, product
+from itertools import count as count_up
 from operator import length_hint
 from types import BuiltinFunctionType, GeneratorType, MethodType
 from typing import Any
@@ -45,7 +46,14 @@ def walking(table: Any, view: str, index: int, length: int) -> Iterator[Any]:
 
 WRAPPERS = (enumerate, zip)
 STATEFUL = (onwards, backwards, walking, *WRAPPERS, product, combinations)
-PURE = (product, combinations, combinations_with_replacement, permutations, np.ndindex)  # stepping runs no code
+PURE = (
+    product,
+    combinations,
+    combinations_with_replacement,
+    permutations,
+    np.ndindex,
+    count_up,
+)  # stepping runs no code
 
 _RANGE = type(iter(range(0)))
 _ONWARDS = {type(iter(each)) for each in ([0], (0,), "", "é", b"", np.empty(0))}

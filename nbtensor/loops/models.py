@@ -72,3 +72,80 @@ def _evenly_spaced(start: Any, stop: Any, num: Any = 50) -> Any:
     values = np.arange(num) * step + start
     values[-1] = stop
     return values
+
+
+@models(np.real)
+def _real(value: Any, /) -> Any:
+    return value.real
+
+
+@models(np.imag)
+def _imaginary(value: Any, /) -> Any:
+    return value.imag
+
+
+@models(np.angle)
+def _angle(z: Any, /) -> Any:
+    assert isinstance(z, complex) or z.dtype == np.complex128
+    return np.arctan2(z.imag, z.real)
+
+
+@models(np.shape)
+def _shape(a: Any, /) -> Any:
+    return a.shape
+
+
+@models(np.ravel)
+def _ravel(a: Any, /) -> Any:
+    return a.ravel()
+
+
+@models(np.reshape)
+def _reshape(a: Any, shape: Any, /) -> Any:
+    return a.reshape(shape)
+
+
+@models(np.flip)
+def _flip(a: Any, /) -> Any:
+    assert a.ndim == 1
+    return a[::-1]
+
+
+@models(np.full_like)
+def _full_like(a: Any, value: Any, /) -> Any:
+    assert a.dtype == np.float64
+    result = np.empty_like(a)
+    result.fill(value)
+    return result
+
+
+@models(np.append)
+def _append(a: Any, value: Any, /) -> Any:
+    assert a.ndim == 1
+    return np.concatenate((a, np.array([value]).ravel()))
+
+
+@models(np.hstack)
+def _side_by_side(parts: Any, /) -> Any:
+    return np.concatenate(parts)
+
+
+@models(np.vstack)
+def _as_rows(parts: Any, /) -> Any:
+    assert parts[0].ndim == 1
+    return np.array(parts)
+
+
+@models(np.clip)
+def _clip_one_side(a: Any, low: Any, high: Any, /) -> Any:
+    assert a.dtype == np.float64 and (low is None) != (high is None)
+    return np.maximum(a, low) if high is None else np.minimum(a, high)
+
+
+@models(np.diag)
+def _diagonal_matrix(v: Any, /) -> Any:
+    assert v.ndim == 1
+    result = np.zeros((len(v), len(v)), v.dtype)
+    for index in range(len(v)):
+        result[index, index] = v[index]
+    return result

@@ -64,6 +64,7 @@ _FORMS = {
     "sum": _SUM if sys.version_info < (3, 12) else _COMPENSATED_SUM,
     "any": "--\nif TERM:\n    return True\n--\nreturn False",
     "all": "--\nif not TERM:\n    return False\n--\nreturn True",
+    "next": "--\nreturn TERM\n--\nreturn _extra",
     "min": _EXTREME.format("<", "min"),
     "max": _EXTREME.format(">", "max"),
     "min by key": _EXTREME_BY_KEY.format("<", "min"),

@@ -9,6 +9,7 @@ import numpy as np
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, WORD, all_of
+from nbtensor.loops.iterators import onwards
 from nbtensor.loops.operations import building, iteration
 from nbtensor.loops.operations.arrays.indexing import parts_of
 from nbtensor.loops.operations.iteration import ITEMS_OF_MADE, Items, items_of
@@ -16,7 +17,7 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.numbers import Number, Origin, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
@@ -43,6 +44,13 @@ def _product(*parts: Value, repeat: Number | None = None) -> Value:
     if type(times) is not int or not 0 < len(parts) * times <= 3:
         raise UnsupportedError("this product")
     return Made(tuple(map(_unchanging, parts, itertools.count())) * times, itertools.product)
+
+
+@does(itertools.count)
+def _count(start: Number | None = None) -> Value:
+    if start and (start.origin is not Origin.PYTHON or not start.dtype.is_int):
+        raise UnsupportedError("count")
+    return Made((natively(range, start or number(0), number(1 << 60)), number(0)), onwards)
 
 
 @does(np.ndindex)

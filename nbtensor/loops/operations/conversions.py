@@ -42,7 +42,7 @@ def _rounded(function: Any, value: Number) -> Value:
     if value.dtype.is_float and (function is not math.trunc or value.dtype is DOUBLE):
         rounding = _ROUNDINGS[function]
         return number(truncated(value.value.math(rounding) if rounding else value.value.alu(Ops.TRUNC), WORD))
-    if function is not int and value.origin is not Origin.PYTHON:
+    if function is not int and value.origin is not Origin.PYTHON and not (function is round and value.dtype.is_int):
         raise UnsupportedError("rounding one of NumPy's integers")
     return integer(value.value)
 

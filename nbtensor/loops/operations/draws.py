@@ -14,6 +14,7 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, routine, when, word
+from nbtensor.loops.operations.arrays import creation
 from nbtensor.loops.operations.arrays.indexing import is_integer, parts_of
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
 from nbtensor.loops.operations.promotion import as_index, converted
@@ -236,6 +237,30 @@ def _weighted_choice(source: Generator, a: Number | Array, *, p: Array | None = 
         running.set(running.get() + p.read(index * p.strides[0]).components[0])
         chosen.set(chosen.get() + word(running.get() / total.get() <= luck))
     return item_of(a, chosen.get()) if isinstance(a, Array) else number(code.bounded(chosen.get(), *code.LENGTHS))
+
+
+@does(New.choice, Old.choice)
+def _choice_from_lists(function: Any, source: Generator, a: Number | Array | List, *, p: Array | List) -> Value:
+    pool, odds = (creation.from_rows(each) if isinstance(each, List) else each for each in (a, p))
+    assert isinstance(pool, Number | Array) and isinstance(odds, Array)
+    return _weighted_choice(source, pool, p=odds)
+
+
+@does(New.choice, Old.choice)
+def _choices(source: Generator, a: Array | List, size: Value, replace: Number | None = None) -> Value:
+    pool = creation.from_rows(a) if isinstance(a, List) else a
+    is_sized = parts_of(size) and all(map(is_integer, parts_of(size)))
+    if not isinstance(pool, Array) or pool.ndim > 1 or not is_sized or (replace and not replace.literal):
+        raise UnsupportedError("this choice")
+    draw, result = (
+        _below(source, NULL, pool.shape[0]),
+        new_array(pool.dtype, [as_index(each) for each in parts_of(size)]),
+    )
+    here().effect()
+    with code.counting(result.size) as index:
+        result.write(index * pool.dtype.itemsize, pool.read(draw() * pool.strides[0]).components)
+    here().spend(result.size)
+    return result
 
 
 # Python's own

@@ -8,19 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 from nbtensor.ir import UOp
+from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, Slot, when
-from nbtensor.loops.operations.iteration import VIEWS
+from nbtensor.loops.operations.iteration import VIEWS, item_of, length_of
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Merge, Value
 from nbtensor.loops.values.known import NONE
-from nbtensor.loops.values.lists import storable
+from nbtensor.loops.values.lists import List, storable
 from nbtensor.loops.values.numbers import literal, number
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made
+from nbtensor.loops.values.tuples import Made, Tuple
 
 
 def _found(table: Table, key: Value) -> UOp:
@@ -117,6 +118,22 @@ def _remove(function: Any, table: Table, key: Value, default: Value | None = Non
     with when(entry.ne(0)):
         table.remove(entry)
     return result
+
+
+@does(dict.clear, set.clear)
+def _clear(table: Table) -> Value:
+    here().effect()
+    table.clear()
+    return NONE
+
+
+@does(set.update)
+def _update(table: Table, more: List | Tuple) -> Value:
+    with code.counting(length_of(more)) as index:
+        entry_for(table, item_of(more, index), lambda: NONE)
+    here().effect()
+    here().spend(length_of(more))
+    return NONE
 
 
 @does(*VIEWS)

@@ -217,6 +217,11 @@ def _ufunc(function: Any, *values: Scalar) -> Value:
     flat = [component for operand in operands for component in operand]
     is_own, is_real = getattr(np, name, None) is function, not any(isinstance(kind, Complex) for kind in kinds)
     if not kinds[0].dtype.is_float:
+        if function in (np.remainder, np.floor_divide) and kinds[0].dtype.is_int:
+            require(flat[1] > 0)
+            return natively(
+                operator.mod if function is np.remainder else operator.floordiv, *(number(each, TRUE) for each in flat)
+            )
         if not (is_own and name in ON_INTEGERS and kinds[0].dtype.is_int):
             raise UnsupportedError(name)
         return number(ON_INTEGERS[name](*flat), TRUE)

@@ -213,6 +213,11 @@ def _delete(items: List, index: Number) -> Value:
     return NONE
 
 
+@does(operator.delitem)
+def _delete_slice(items: List, key: Made) -> Value:
+    return _set_slice(items, key, Tuple(()))
+
+
 @does(list.index, deque.index, tuple.index)
 def _index(items: List | Tuple, wanted: Value) -> Value:
     require(comparing.is_itself(wanted))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, definitions
@@ -17,7 +19,6 @@ from nbtensor.loops.translation.frame import RESULT, Frame, Way, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.tuples import Lambda, new_tuple
 
@@ -126,7 +127,7 @@ class Calls(Frame):
         self.own(result)
         self.spend(_STEP_WORK)
         self.unit.has_array_work |= any(
-            isinstance(leaf, Array) for each in (kind, function, *args) for leaf in each.leaves()
+            leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()
         )
         fits, value = _take_result(_Expected(kind, is_final), result)
         self.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)

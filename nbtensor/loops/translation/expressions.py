@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.expressions import OPERATORS
+from nbtensor.capture.expressions import OPERATORS, are_plain
 from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.loops.names import Comprehension
 from nbtensor.ir import UOp
@@ -324,6 +324,20 @@ class Expressions(Calls):
     def consumed(self, function: Any, node: ast.Call) -> Value | None:
         """For `sum` and its kin over a generator expression, or over any items with a key."""
         name = getattr(function, "__name__", "")
+        match node.args:
+            case [ast.GeneratorExp() as terms, default] if (
+                function is next and not node.keywords and are_plain([default])
+            ):
+                return self.comprehension(terms, name, lambda: self.evaluate(default))
+            case [ast.Call(ast.Name("map") as mapper, [ast.Name() as each, items], [])] if (
+                comprehensions.CONSUMERS.get(name) is function
+            ):
+                if (
+                    not node.keywords
+                    and not isinstance(items, ast.Starred)
+                    and self.variables.read(mapper.id) == known(map)
+                ):
+                    return self.comprehension(_each_of(items, each), name, lambda: number(0))
         if comprehensions.CONSUMERS.get(name) is not function:
             return None
         match node.args, node.keywords:
@@ -359,9 +373,10 @@ class Expressions(Calls):
 
 
 @lru_cache(maxsize=1024)
-def _each_of(items: ast.expr) -> ast.GeneratorExp:
+def _each_of(items: ast.expr, function: ast.expr | None = None) -> ast.GeneratorExp:
     item, target = (ast.copy_location(ast.Name(".item", context), items) for context in (ast.Load(), ast.Store()))
-    return ast.copy_location(ast.GeneratorExp(item, [ast.comprehension(target, items, [], 0)]), items)
+    term = ast.copy_location(ast.Call(function, [item], []), items) if function else item
+    return ast.copy_location(ast.GeneratorExp(term, [ast.comprehension(target, items, [], 0)]), items)
 
 
 _CONSTRUCTS: dict[type, str] = {

@@ -18,9 +18,11 @@ from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slo
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, api, held
 from nbtensor.loops.scope import here, require
 from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part, references
+from nbtensor.loops.values.known import Opaque
 from nbtensor.loops.values.numbers import KINDS, Scalar
 
 ELEMENTS = "elements"  # one region for all arrays, as any two may overlap
+NUMERIC = "biufc"
 TINY = 8  # lengths up to this are part of an array's kind
 POOL = Word("pool")  # a list, with None in the free places
 POOL_SIZE = 24
@@ -280,3 +282,23 @@ def retain(value: Value) -> None:
 def release(value: Value) -> None:
     for pointer in references(value):
         release_reference(pointer)
+
+
+@dataclass(frozen=True)
+class OtherArray(Opaque):
+    """An array of numbers that only NumPy can work on, such as one with no axes."""
+
+    of: type = np.ndarray
+
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        require(cpython.is_a(pointer, np.ndarray))
+        letter = cpython.DTYPE_KIND[cpython.ARRAY_DTYPE[pointer]]
+        require(code.any_of(*(letter.eq(ord(each)) for each in NUMERIC)))
+        return super().unboxed(pointer, require)
+
+    def example(self, sizes: Sizes) -> Any:
+        return np.array(1.0)
+
+    @property
+    def is_inert(self) -> bool:
+        return True

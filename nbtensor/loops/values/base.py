@@ -38,6 +38,8 @@ def part(default: Any = NULL) -> Any:
 
 @dataclass(frozen=True)
 class Value(code.Packable):
+    is_last_resort = False  # it would also take objects that other kinds hold better
+
     @property
     def family(self) -> Hashable:
         """Values of one family have the same parts, and differ in what is known of them."""
@@ -179,7 +181,7 @@ def _join(first: Value, second: Value) -> Value:
     for option in second.options:
         found[option.family] = found[option.family].joined(option) if option.family in found else option
     options = tuple(found.values())
-    return options[0] if len(options) == 1 else Mixed(options)
+    return options[0] if len(options) == 1 else Mixed(tuple(sorted(options, key=lambda option: option.is_last_resort)))
 
 
 def flatten(value: Value) -> dict[Path, UOp]:

@@ -78,7 +78,7 @@ def _between_numbers(relation: Relation, first: Number, second: Number) -> UOp:
             if (
                 other.dtype.is_float
                 and other.literal is not None
-                and np.finfo(np.float32).max < abs(other.literal) < np.inf
+                and float(np.finfo(np.float32).max) < abs(other.literal) < np.inf
             ):
                 raise UnsupportedError("a constant that is too large for float32")
             weak = compare(*(each.cast(DOUBLE).cast(dtypes.float32) for each in (a, b)))

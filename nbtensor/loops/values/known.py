@@ -77,6 +77,7 @@ def is_counterpart(pointer: UOp, thing: object) -> UOp:
 class Opaque(Value):
     of: type
     pointer: UOp = part()
+    is_last_resort = True
 
     @property
     def family(self) -> Hashable:

@@ -98,6 +98,10 @@ class Scalar(Value):
 @dataclass(frozen=True)
 class Number(Scalar):
     @property
+    def is_last_resort(self) -> bool:  # type: ignore[override]
+        return self.dtype is WIDE
+
+    @property
     def value(self) -> UOp:
         return self.components[0]
 

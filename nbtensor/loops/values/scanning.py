@@ -16,7 +16,7 @@ from nbtensor.loops import code, iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import comparing, heap, tables, tuples
-from nbtensor.loops.values.arrays import TINY, Array
+from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray
 from nbtensor.loops.values.base import Value, build, join
 from nbtensor.loops.values.generators import Generator, is_native
 from nbtensor.loops.values.known import UNSET, Opaque, is_users, known
@@ -101,7 +101,7 @@ class Scanner:
 
     def of_array(self, array: Any) -> Value:
         if not (array.dtype.type in KINDS and array.ndim and array.dtype.isnative and array.flags.aligned):
-            return Opaque(np.ndarray)
+            return OtherArray() if array.dtype.kind in NUMERIC else Opaque(np.ndarray)
         lengths = tuple(length if self.fixes_lengths and length <= TINY else None for length in array.shape)
         return Array(
             KINDS[array.dtype.type], lengths, array.strides[-1] == array.itemsize, array.flags.writeable, False

@@ -119,6 +119,14 @@ class Table(heap.Container):
         self.set("used", used + 1)
         self.set("length", self.length - 1)
 
+    def clear(self) -> None:
+        """Its object is cleared at once, and so has had no entry."""
+        with when((pointer := heap.OBJECT[self.address]).ne(0)):
+            api("PySet_Clear" if self.cls is set else "PyDict_Clear", pointer, result=None)
+        heap.clear(self.get("index"), self.get("capacity") * 8)
+        for name in ("used", "length", "logged", "clean"):
+            self.set(name, 0)
+
     def link(self, stamp: UOp, number: UOp) -> None:
         index, mask = self.get("index"), self.get("mask")
         place = Slot(stamp >> 2 & mask)

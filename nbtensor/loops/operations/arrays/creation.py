@@ -217,6 +217,11 @@ def _reshape(function: Any, array: Array, *shape: Number | Tuple) -> Value:
     return array.view(0, lengths, c_strides(array.dtype, lengths))
 
 
+@does(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(a: Array) -> Value:
+    return applied(np.conjugate, [a]) if a.dtype.kind == "c" else a
+
+
 @does(np.trace, np.ndarray.trace)
 def _trace(a: Array, /) -> Value:
     if a.ndim != 2:

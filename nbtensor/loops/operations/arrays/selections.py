@@ -10,7 +10,8 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import BOOL, Slot, choose, equal, routine, unsigned, word
-from nbtensor.loops.operations.arrays import creation, filling
+from nbtensor.loops.operations import slices
+from nbtensor.loops.operations.arrays import creation, filling, indexing
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -19,6 +20,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Scalar
+from nbtensor.loops.values.tuples import Made, Tuple
 
 
 def _is_index(key: Array) -> bool:
@@ -70,6 +72,22 @@ def _move(array: Array, key: Array, rows: Array, gathers: bool) -> None:
                     far, rows.read(near).components
                 )
             taken.set(row + 1)
+
+
+@does(operator.getitem, operator.setitem)
+def _beside_basic_indices(function: Any, array: Array, key: Tuple, *value: Array | Scalar) -> Value:
+    """For `a[rows, :]`, `a[i, rows]` and `a[rows, j]`, where the picked axis comes first in the result."""
+    arrays = [at for at, part in enumerate(key.items) if isinstance(part, Array)]
+    whole = Made((NONE,) * 3, slice)
+    before, picks, after = (
+        (key.items[: arrays[0]], key.items[arrays[0]], key.items[arrays[0] + 1 :]) if arrays else ((), NONE, ())
+    )
+    is_simple = all(map(indexing.is_integer, before)) and (
+        all(map(indexing.is_integer, after)) or all(map(slices.is_slice, after))
+    )
+    if len(arrays) != 1 or not is_simple or not isinstance(picks, Array) or picks.ndim > 1:
+        raise UnsupportedError("this index")
+    return natively(function, natively(operator.getitem, array, Tuple((*before, whole, *after))), picks, *value)
 
 
 def _flattened(array: Array, mask: Array) -> tuple[Array, Array]:

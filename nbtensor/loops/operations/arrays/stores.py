@@ -12,7 +12,7 @@ from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import BOOL, Slot, all_of, any_of, equal
-from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing
+from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing
 from nbtensor.loops.operations.arrays.filling import Operand, formula, kind_of, shape_of
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
@@ -21,6 +21,7 @@ from nbtensor.loops.values.arrays import Array, new_array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Complex, Number, Scalar
 from nbtensor.loops.values.tuples import Tuple
 
@@ -114,6 +115,23 @@ def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
     here().effect()
     for index, components in enumerate(elements):
         array.write(offset + strides[0] * index, components)
+    return NONE
+
+
+@does(operator.setitem)
+def _set_from_list(array: Array, key: Value, values: List) -> Value:
+    rows = creation.from_rows(values)
+    assert isinstance(rows, Array)
+    if rows.element != array.element:
+        raise UnsupportedError("this store")
+    return _set(array, key, rows)
+
+
+@does(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: Number, /) -> Value:
+    if a.ndim != 2:
+        raise UnsupportedError("fill_diagonal")
+    write(a.view(0, [a.shape[0].minimum(a.shape[1])], [a.strides[0] + a.strides[1]]), val)
     return NONE
 
 
