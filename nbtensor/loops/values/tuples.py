@@ -9,6 +9,7 @@ from typing import Any, Self
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, iterators, lambdas
 from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import Parts, Read, Require, Sizes, Value, box, build, flatten, join, unbox, under
 from nbtensor.loops.values.known import Known, is_counterpart
 
@@ -102,7 +103,10 @@ class Made(Row):
         return str(self.maker.__name__)
 
     def boxed(self) -> UOp:
-        return cpython.call_consuming(self.maker, *map(box, self.items))
+        items = [box(item) for item in self.items]
+        if self.maker in iterators.STATEFUL and heap.holds_containers(self):  # an iterator looks at its container
+            heap.work_off_queue()
+        return cpython.call_consuming(self.maker, *items)
 
     def unboxed(self, pointer: UOp, require: Require) -> Value:
         pieces = cpython.call_python(iterators.taken_apart, pointer)
