@@ -76,14 +76,14 @@ def test_the_cpu_starts_no_driver_and_a_missing_one_is_explained(python, tmp_pat
         import os, sys, numpy as np, nbtensor
         def work(x):
             return x * 2 + 1
-        nbtensor.jit(work)(np.ones(4))
+        nbtensor.jit(work, strict=True)(np.ones(4))
         assert "__kernel" in nbtensor.last_run().kernels[0].render("opencl")
         assert "pyopencl" not in sys.modules
         import pyopencl
         os.environ["PYOPENCL_HOME"] = os.environ["OCL_ICD_VENDORS"]  # or it finds the driver that pip installed
         print([device.name for device in nbtensor.devices()])
         try:
-            nbtensor.jit(work, device="opencl")(np.ones(4))
+            nbtensor.jit(work, device="opencl", strict=True)(np.ones(4))
         except ValueError as error:
             print(error)
     """
@@ -173,7 +173,7 @@ def test_a_drivers_times_are_shown_only_if_its_clock_keeps_up_with_the_hosts(rat
 def test_built_programs_are_found_again_by_another_process_and_a_fork_uses_the_cpu(python):
     code = """
         import os, numpy as np, nbtensor
-        @nbtensor.jit(device="opencl")
+        @nbtensor.jit(device="opencl", strict=True)
         def work(x):
             return x * x - 7
         assert work(np.arange(3.0)).tolist() == [-7, -6, -3]
