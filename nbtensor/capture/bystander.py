@@ -12,7 +12,7 @@ from typing import Any
 
 from nbtensor.capture import functions
 from nbtensor.capture.hooks import Hooks
-from nbtensor.capture.loops.written import Written
+from nbtensor.capture.loops.written import HandBack, Written
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.capture.syntax import nested_code
@@ -55,7 +55,7 @@ class Bystander(Hooks):
         takeover = self.loops.compiler.begin(
             loop, scope, repeat(()) if isinstance(loop.node, ast.While) else iter(iterable)
         )
-        self.loops.remaining = takeover.rest(self.pending.site(loop.place), None, has_own_bits=True)
+        self.loops.remaining = takeover.rest(HandBack(self.pending.site(loop.place)))
         return iter(())
 
     def keep(self, value: object) -> None:

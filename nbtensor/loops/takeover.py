@@ -20,7 +20,7 @@ import numpy as np
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.bystander import Bystander
 from nbtensor.capture.listener import Listener
-from nbtensor.capture.loops.written import Broke, Returned, Written
+from nbtensor.capture.loops.written import Broke, HandBack, Returned, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Site
 from nbtensor.capture.syntax import this_thread
@@ -96,6 +96,7 @@ class Takeover:
     retry_at = 1  # the pass at which code that did not fit is tried again
     heavy_losses = 0  # passes under hooks that gained nothing by it
     can_compile = True
+    is_mostly_numpy = False
     source: Iterator[Any] | None = None  # where the items come from, if native code is given them in batches
     batch = _FIRST_BATCH
 
@@ -119,12 +120,12 @@ class Takeover:
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
 
-    def rest(self, site: Site, reason: str | None, has_own_bits: bool) -> Iterable[Any]:
-        self.native.site = site
+    def rest(self, handed: HandBack) -> Iterable[Any]:
+        self.native.site, self.is_mostly_numpy = handed.site, handed.is_mostly_numpy
         self.compiler.undecided.discard(self)
-        if not has_own_bits:
+        if not handed.has_own_bits:
             self.history.unrecorded_with.add(self.shapes)
-        return chain.from_iterable(self.chunks(reason))
+        return chain.from_iterable(self.chunks(handed.reason))
 
     def chunks(self, reason: str | None) -> Iterator[Iterable[Any]]:
         """Each is some items for the loop as written."""
@@ -250,8 +251,8 @@ class Takeover:
             self.native.compile(aside=False)
         elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.is_in_a_new_loop():
             pass  # which is about to be compiled, with this one in it
-        elif history.is_worth_compiling(to_come):
-            self.native.compile(aside=False)
+        elif history.is_worth_compiling(to_come / 3 if self.is_mostly_numpy else to_come):
+            self.native.compile(aside=self.is_mostly_numpy)  # NumPy goes on meanwhile, and lets go of Python's lock
         elif history.is_worth_compiling_aside(self.seconds + to_come):
             self.native.compile(aside=True)
 

@@ -17,7 +17,7 @@ from typing import Any
 from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
-from nbtensor.capture.loops.written import END, Compiler, Offer, Repeat, Written
+from nbtensor.capture.loops.written import END, Compiler, HandBack, Offer, Repeat, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.tally import OPERATION_COST, Tally
@@ -196,10 +196,9 @@ class Passes:
         has_own_bits = self.has_recorded() and self.loops.listener.rounded_launches > self.first_rounded
         self.loops.hand_backs += 1
         self.loops.worthwhile.discard(self.place)
-        has_array_work = self.pending.recorder.work > self.first.work
-        self.loops.remaining = self.takeover.rest(
-            self.pending.site(self.place), reason if has_array_work else None, has_own_bits
-        )
+        work, cost = self.pending.recorder.work - self.first.work, self.pending.cost - self.first.cost
+        handed = HandBack(self.pending.site(self.place), reason if work else None, has_own_bits, work > cost / 8)
+        self.loops.remaining = self.takeover.rest(handed)
 
 
 class ForeignPasses(Passes):

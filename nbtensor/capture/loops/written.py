@@ -24,6 +24,13 @@ class Once(ast.For):
     """Runs its body one time, so that `break` and `continue` in it have something to leave."""
 
 
+class HandBack(NamedTuple):
+    site: Site
+    reason: str | None = None  # why its array work is not recorded, if it has any
+    has_own_bits: bool = True  # the recorded passes may differ from NumPy, so a later run must record them too
+    is_mostly_numpy: bool = False  # its arrays are so large that native code can gain little
+
+
 class Takeover(Protocol):
     """One execution of a loop. It is told of it at the start, and is given the passes that are not recorded."""
 
@@ -32,11 +39,8 @@ class Takeover(Protocol):
 
     def can_do_without_numpy(self) -> bool: ...
 
-    def rest(self, site: Site, reason: str | None, has_own_bits: bool) -> Iterable[Any]:
-        """The items for the loop as written. It does passes of its own between them.
-
-        Unless the recorded passes had bits of their own, a later run may skip them.
-        """
+    def rest(self, handed: HandBack) -> Iterable[Any]:
+        """The items for the loop as written. It does passes of its own between them."""
 
 
 class Compiler(Protocol):
