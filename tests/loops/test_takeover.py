@@ -122,3 +122,18 @@ def test_another_thread_can_stop_a_loop_through_a_variable():
         outcome = run("%%uop --quiet\nthreading.Thread(target=watch).start()\nwhile not stop:\n    n += 1", setup)
     assert outcome.names["n"] >= 30_000_000
     assert nbtensor.last_run().loops[0].passes > 1_000_000
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "for i in range(20):\n    register(lambda: i)\nlate = [f() for f in kept]",
+        "for i in range(20):\n    register_all(i)\nlate = [f() for f in kept]",
+        "for i in range(20):\n    d = defaultdict(int)\n    n = d[frozenset((i, 1))] + len(d)",
+        "for i in np.arange(20, dtype=np.uint64):\n    a = np.arange(i)",
+    ],
+)
+def test_what_is_left_to_python_has_its_whole_effect(cell):
+    setup = "kept, calls = [], [0]\ndef register(f):\n    calls[0] += 1\n    if calls[0] == 15: kept.append(f)\n"
+    setup += "def register_all(n):\n    for k in (n, n + 1):\n        register(lambda: k)"
+    assert_exact(cell, [setup] * 2)

@@ -67,7 +67,7 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         if isinstance(function, Made) and isinstance(function.items[-1], Known)
         else str(function)
     )
-    if not (_is_allowed(function, args) and all(value.is_inert for value in values)):
+    if _may_add_a_key(function, args) or not (_is_allowed(function, args) and all(value.is_inert for value in values)):
         raise UnsupportedError(f"{name}({', '.join(map(str, values))})")
     is_silent = (isinstance(function, Known) and function.thing is print) or _is_progress_bar(function)
     key = (
@@ -78,6 +78,14 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
     return here().step(function, args, kwargs, kind)
+
+
+def _may_add_a_key(function: Value, args: Sequence[Value]) -> bool:
+    """Merely reading a `defaultdict` can."""
+    match function:
+        case Known(operator.getitem | operator.mod | operator.imod) | Made((_, Known("format_map"))):
+            return any(isinstance(arg, Table) and arg.cls is collections.defaultdict for arg in args)
+    return False
 
 
 def _is_allowed(function: Value, args: Sequence[Value]) -> bool:

@@ -36,7 +36,7 @@ def _only_dicts(table: Table) -> None:
 
 
 def entry_for(table: Table, key: Value, default: Callable[[], Value]) -> UOp:
-    """Adds the key if it is new. That counts as no effect, since doing it twice changes nothing."""
+    """Adds the key if it is new. The caller notes the effect afterwards, since doing it twice changes nothing."""
     entry = Slot(_found(table, key))
     key = storable(key, table.keys)
     with when(entry.get().eq(0)):
@@ -63,9 +63,9 @@ def _value_or(table: Table, entry: UOp, default: Value) -> Value:
 def _get(table: Table, key: Value) -> Value:
     _only_dicts(table)
     if table.cls is defaultdict and (factory := table.group[1]):
-        return table.value_at(
-            entry_for(table, key, lambda: literal(factory()) if factory in (int, float) else natively(factory))
-        )
+        entry = entry_for(table, key, lambda: literal(factory()) if factory in (int, float) else natively(factory))
+        here().effect()
+        return table.value_at(entry)
     entry = _found(table, key)
     if table.cls is Counter:
         return _value_or(table, entry, number(0))

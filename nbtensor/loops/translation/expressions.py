@@ -299,7 +299,7 @@ class Expressions(Calls):
         return self.function_of(node) if isinstance(node, ast.Lambda) else self.lazily(node)
 
     def function_of(self, node: ast.Lambda) -> Value:
-        return self.closure(node, is_brief=True)
+        return self.closure(node, is_brief=node not in self.unit.escaping)
 
     def closure(self, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
         """It copies our variables, so they must not change while it lives. A brief one is an argument."""

@@ -26,6 +26,7 @@ from nbtensor.loops.translation.variables import State, Variables, merged
 from nbtensor.loops.values import arrays
 from nbtensor.loops.values.base import Value, box, erased
 from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import lambdas_in
 
 Made = TypeVar("Made")
 
@@ -156,9 +157,17 @@ class Frame:
         except UnsupportedError as error:
             assert self.way is not None, error
             self.unit.note_unfit()
+            self.note_escapes()
             self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
             self.checks.suspects, self.checks.doubts = [], []
             raise UnreachedError from None
+
+    def note_escapes(self) -> None:
+        """Python is to go on from here, and may keep a lambda while the variables that it has copied change."""
+        held = {each.maker for kind in self.variables.ever.values() for each in lambdas_in(kind) if each.captured}
+        if not (isinstance(self.statement, ast.Raise) or held <= self.unit.escaping):
+            self.unit.escaping |= held
+            code.module().is_stale = True
 
     def branch(self, condition: UOp, *arms: Callable[[], None]) -> None:
         """Takes the code for when it holds, and for when it does not."""

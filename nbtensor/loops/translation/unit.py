@@ -81,6 +81,7 @@ class Unit:
         self.memory: dict[Hashable, Any] = {}
         self.model: Hashable = None  # the one that is being compiled, with the kinds of its arguments
         self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
+        self.escaping: set[object] = set()  # the lambdas that Python may come to keep
         self.unfit_models: set[Hashable] = set()
         self.sources: dict[str, int] = {}
         self.outers: dict[Hashable, Outer] = {}

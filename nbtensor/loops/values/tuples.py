@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -145,9 +145,17 @@ class Lambda(Row):
         return False
 
 
+def lambdas_in(value: Value) -> Iterator[Lambda]:
+    for option in value.options:
+        if isinstance(option, Lambda):
+            yield option
+        for item in option.items if isinstance(option, Row) else ():
+            yield from lambdas_in(item)
+
+
 def holds_lambda(value: Value) -> bool:
     """Such a value may only be passed on, since what it captured could change later."""
-    return any(isinstance(o, Lambda) or (isinstance(o, Row) and any(map(holds_lambda, o.items))) for o in value.options)
+    return next(lambdas_in(value), None) is not None
 
 
 def is_used_up_by_reading(value: Value) -> bool:

@@ -89,6 +89,8 @@ def _eye(length: Number, /) -> Value:
 
 @does(np.arange)
 def _arange(*bounds: Number) -> Value:
+    if any(bound.cls is np.uint64 for bound in bounds):  # which gives floats
+        raise UnsupportedError("arange of uint64")
     steps = natively(range, *bounds)
     assert isinstance(steps, Made)
     start, count, step = iteration.range_parts(steps)
