@@ -115,6 +115,14 @@ def is_private(iterator: Iterator[Any], written: ast.expr) -> bool:
     )
 
 
+def can_read_ahead(iterator: Iterator[Any], written: ast.expr) -> bool:
+    """Whether nothing could tell, since stepping runs no code and the loop's own header made it."""
+    match written:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+            return type(iterator) in PURE and name == type(iterator).__name__
+    return False
+
+
 class Name(str):
     """The name of an attribute, which native code is compiled for. Equal ones are one object."""
 

@@ -176,7 +176,7 @@ class Takeover:
         native, node = self.native, self.history.loop.node
         native.own = frame.f_code.co_cellvars
         self.can_compile = bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED) or frame.f_locals is frame.f_globals
-        if type(native.items) in iterators.PURE and isinstance(node, ast.For) and isinstance(node.iter, ast.Call):
+        if isinstance(node, ast.For) and iterators.can_read_ahead(native.items, node.iter):
             self.source = native.items
             self.next_batch()
 

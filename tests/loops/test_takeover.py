@@ -130,6 +130,7 @@ def test_another_thread_can_stop_a_loop_through_a_variable():
         "for i in range(20):\n    register(lambda: i)\nlate = [f() for f in kept]",
         "for i in range(20):\n    register_all(i)\nlate = [f() for f in kept]",
         "for i in range(20):\n    d = defaultdict(int)\n    n = d[frozenset((i, 1))] + len(d)",
+        "it = itertools.product(range(6), range(5))\nfor a, b in iter(it):\n    if a == 4: break\nrest = list(it)",
         "for i in np.arange(20, dtype=np.uint64):\n    a = np.arange(i)",
     ],
 )
