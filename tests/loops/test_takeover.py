@@ -138,3 +138,8 @@ def test_what_is_left_to_python_has_its_whole_effect(cell):
     setup = "kept, calls = [], [0]\ndef register(f):\n    calls[0] += 1\n    if calls[0] == 15: kept.append(f)\n"
     setup += "def register_all(n):\n    for k in (n, n + 1):\n        register(lambda: k)"
     assert_exact(cell, [setup] * 2)
+
+
+def test_an_instance_whose_dict_is_held_elsewhere_is_not_copied():
+    setup = "class A: pass\no = A(); o.x = 0; alias = vars(o)"
+    assert_exact("seen = []\nfor i in range(20):\n    o.x += 1\n    seen.append(alias['x'])", [setup])

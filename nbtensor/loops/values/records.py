@@ -122,6 +122,9 @@ class Record(heap.Container):
     def load_from(self, pointer: UOp, require: Require) -> None:
         if self.cls is dict:
             require(api("PyObject_Size", pointer).eq(len(self.group.keys)))
+        elif self.cls.__dictoffset__:  # whoever else held that dict would not see the copy
+            cpython.decref(attributes := api("PyObject_GetAttr", pointer, held("__dict__")))
+            require(cpython.REFERENCES[attributes].eq(1))
         for name, fact in list(self.group.fields.items()):
             found = Slot(WORD)
             if self.cls is dict:

@@ -88,7 +88,9 @@ class Scanner:
             return self.of_lists(cls, things)
         if cls is tuple or is_named_tuple(cls):
             return join(*(self.of_tuples(cls, group) for group in _grouped(things, map(len, things))))
-        if cls in tables.CLASSES:
+        if cls in tables.CLASSES and not any(
+            "__builtins__" in thing for thing in things
+        ):  # a namespace has other readers
             return join(*(self.of_tables(cls, group) for group in _grouped(things, map(self.use_of, things))))
         if cls is range or cls is slice or all(map(_is_bound, things)):
             return join(*map(self.of_pieces, things[:MOST_KNOWN]))
