@@ -11,7 +11,7 @@ PRELUDE = """
 import re as _re, bs4 as _bs4, nbtensor as _nbtensor
 from nbtensor_magics import magics as _magics
 from nbtensor_widgets import view as _view, detail as _detail
-_magics.FOR_A_PAGE["is_inspected"] = False
+del _magics.FOR_A_PAGE["is_inspected"]
 _run = _nbtensor.last_run
 _loops = lambda: _run().kernels[0].render("loops")
 _ops = lambda: [node.op.name for node in _run().graph.toposort()]

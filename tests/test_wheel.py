@@ -44,5 +44,5 @@ def test_it_holds_the_templates_the_pool_and_the_command(site):
 def test_it_runs_a_cell_and_finds_its_tutorials(site, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "IPYTHONDIR": str(tmp_path)}
     paths = subprocess.check_output([sys.executable, "-c", FIRST_STEPS], cwd=tmp_path, env=environment, text=True)
-    assert [Path(path).is_relative_to(site) for path in paths.splitlines()] == [True] * (2 + 8)
+    assert [Path(path).is_relative_to(site) for path in paths.splitlines()] == [True] * (2 + 9)
     assert "map_1" in (tmp_path / "run.html").read_text()

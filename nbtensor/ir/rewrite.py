@@ -12,7 +12,7 @@ from nbtensor.ir.uop import UOp
 
 Replacer = Callable[[UOp], UOp | None]
 
-MOST_FIRINGS_IN_A_ROW = 1000
+MOST_FIRINGS_IN_A_ROW = 5000  # more than a graph has operations, each of which may only pass a value on
 
 
 class RewriteError(RuntimeError):

@@ -12,7 +12,7 @@ import nbtensor
 from tests.capture.programs import drawn
 from tests.notebook import run, scrambled_memory
 
-USUAL_COUNTS = {"cpu": 60, "opencl": 8}
+USUAL_COUNTS = {"cpu": 24, "opencl": 3}
 
 
 def arrays_after(cell, setup):

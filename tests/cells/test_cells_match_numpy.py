@@ -16,7 +16,7 @@ import pytest
 import nbtensor
 from tests.notebook import assert_same_as_plain
 
-OPENCL_SHARE = 10
+OPENCL_SHARE = 23
 
 
 def cases():

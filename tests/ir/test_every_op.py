@@ -43,7 +43,7 @@ CELLS = [
     ("", "y = nbtensor.ovl.evaluate(EXAMPLES['bisection'][0](*EXAMPLES['bisection'][1]))"),
     ("--device opencl:as-gpu", "y = x + 1"),
     ("--device cpu,opencl", "y = x.cumsum()[:-1] + x[1:]"),
-    ("--device opencl:as-gpu", "y = square.sum(axis=1)"),
+    ("--device opencl:as-gpu", "y = square.reshape(4, -1).sum(axis=1)"),
     ("--device cpu,opencl", "y = square - square.sum(axis=0)"),
 ]
 

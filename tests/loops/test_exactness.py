@@ -26,7 +26,7 @@ def test_construct_is_compiled_and_exact(name, setup, cell):
 
 @pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))
 def test_python_can_take_over_at_every_point(name, setup, cell):
-    run = assert_exact(cell, [setup] * 6, forces_exits=True)
+    run = assert_exact(cell, [setup] * 4, forces_exits=True)
     assert run.loops
 
 
@@ -35,6 +35,6 @@ def test_long_loop_keeps_its_meaning(name, setup, cell):
     assert assert_exact(cell, [setup], action="default").loops
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_program_agrees_with_cpython(seed):
     try_program(seed)

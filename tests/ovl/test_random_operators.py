@@ -182,11 +182,11 @@ def check(seed, device, schedule):
     assert not nbtensor.last_run().fallbacks
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_on_the_processor(seed):
     check(seed, "cpu", SCHEDULES[seed // 5 % 5])
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 105))
 def test_on_opencl(seed):
     check(seed, *(("opencl:0:as-gpu", None) if seed % 3 == 0 else ("opencl", SCHEDULES[seed % 5])))

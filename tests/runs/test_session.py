@@ -34,8 +34,9 @@ def test_numpy_takes_over_from_a_failing_compiler_unless_strict(monkeypatch, sta
 
 
 @pytest.mark.parametrize("statement", ["x = x + 3", "x += 3"])
-def test_a_long_cell_is_cut_into_graphs_that_repeat(statement):
-    assert_same_as_plain("\n".join([statement] * 1700), "x = np.arange(1000)", "--strict")
+def test_a_long_cell_is_cut_into_graphs_that_repeat(statement, monkeypatch):
+    monkeypatch.setattr("nbtensor.capture.hooks.LARGEST_GRAPH", 50)
+    assert_same_as_plain("\n".join([statement] * 430), "x = np.arange(1000)", "--strict")
     graphs = nbtensor.last_run().graph.src
     assert 1 < len(graphs) <= 3
 
