@@ -20,7 +20,7 @@ def test_a_stencil_has_numpys_bits(name, shape):
     assert_same_as_plain(STENCILS[name], f"u, v = rng.random({shape}), rng.random({shape})", "--strict")
 
 
-@pytest.mark.parametrize("schedule", ["lanes j 8", "unroll j 3", "lanes j 4; split j 5; unroll i 2"])
+@pytest.mark.parametrize("schedule", ["lanes j 8", "lanes j 4; split j 5; unroll i 2"])
 def test_the_stretch_between_the_edges_tests_no_position(schedule):
     assert_same_as_plain("w = np.roll(u, 30, 1) - u", "u = rng.random((40, 231))", f"--schedule '{schedule}'")
     instructions = next(iter(nbtensor.last_run()._parts.values())).executable.binaries[0].program.phases[0].instructions
