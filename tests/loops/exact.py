@@ -48,7 +48,7 @@ def compiled_at_once(*, forces_exits=False):
         run(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(histories.History, "is_worth_compiling", lambda history, _: history.attempts < 3)
+        patch.setattr(histories.History, "is_worth_compiling", lambda history, *_: history.attempts < 3)
         patch.setattr(takeover, "_WORTH_COMPILING_TWICE", 0)
         patch.setattr(histories, "_FIRST_CREDIT", 0.5)  # so that a few exits never send a loop back to Python
         patch.setattr(histories, "_MOST_CREDIT", 0.5)
