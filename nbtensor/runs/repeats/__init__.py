@@ -21,6 +21,7 @@ from nbtensor.backends.device import Residence
 from nbtensor.capture.arrays.error_state import filter_action, is_deferrable
 from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import SMALL
+from nbtensor.capture.loops import names
 from nbtensor.capture.loops.recorded import LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
 from nbtensor.loops.homes import own_value
@@ -57,6 +58,8 @@ class Repeats:
         self.loops: dict[Hashable, _Loop] = {}
 
     def repeat(self, offer: Offer) -> Repeated | None:
+        if _has_growing_slices(offer.loop.node):
+            return None
         found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node))
         size = max([0, *(each.size for each in found if type(each) is np.ndarray)])
         if (offer.loop, size) not in self.loops and size <= SMALL and offer.work <= 2 * SMALL:
@@ -133,3 +136,11 @@ class Repeats:
 @lru_cache(256)
 def _names_in(loop: ast.stmt) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(loop) if isinstance(node, ast.Name))
+
+
+@lru_cache(256)
+def _has_growing_slices(loop: ast.For | ast.While) -> bool:
+    """Whether its counter moves just one end of a slice, so that each pass would need kernels of its own."""
+    counters = names.assigned([loop.target] if isinstance(loop, ast.For) else []).keys()
+    ends = ((node.lower, node.upper) for node in names.in_scope(loop.body) if isinstance(node, ast.Slice))
+    return any(sum(bool(end and counters & names.mentioned([end]).keys()) for end in pair) == 1 for pair in ends)
