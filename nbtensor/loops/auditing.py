@@ -20,7 +20,7 @@ from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.shared import Shared
-from nbtensor.loops.translation.functions import PASSES
+from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.versions import Version
 
 __tracebackhide__ = True

@@ -161,3 +161,10 @@ class _Preparer:
 
 def _is_item(target: ast.expr) -> bool:
     return any(isinstance(node, ast.Attribute | ast.Subscript) for node in ast.walk(target))
+
+
+@lru_cache(maxsize=1024)
+def each_of(items: ast.expr, function: ast.expr | None = None) -> ast.GeneratorExp:
+    item, target = (ast.copy_location(ast.Name(".item", context), items) for context in (ast.Load(), ast.Store()))
+    term = ast.copy_location(ast.Call(function, [item], []), items) if function else item
+    return ast.copy_location(ast.GeneratorExp(term, [ast.comprehension(target, items, [], 0)]), items)

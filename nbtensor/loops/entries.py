@@ -21,7 +21,7 @@ from nbtensor.loops.checks import TO_MUTE
 from nbtensor.loops.code import Word
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.translation import calls, frame, functions
+from nbtensor.loops.translation import calls, frame, functions, loops
 from nbtensor.loops.translation.unit import Point
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.known import MATCHER
@@ -86,7 +86,7 @@ class Entry:
         }
         for word, thing in (objects | others).items():
             self[word] = id(thing)
-        self[functions.MOST_PASSES] = self.most_passes
+        self[loops.MOST_PASSES] = self.most_passes
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, sys.maxsize
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
@@ -100,7 +100,7 @@ class Entry:
         try:
             self.version.enter(self.context)
             self.stops = self.give_back(frames) if frames else []
-            after(self[functions.PASSES])
+            after(self[loops.PASSES])
         finally:
             if is_heard:
                 _signal.signal(SIGINT, self.handler)

@@ -25,7 +25,7 @@ from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
-from nbtensor.loops.translation.functions import PASSES
+from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.versions import Translation, Version
 
 __tracebackhide__ = True

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from nbtensor.ir import UOp
-
-if TYPE_CHECKING:
-    from nbtensor.loops.checks import Checks
-    from nbtensor.loops.values.base import Value
+from nbtensor.loops.checks import Checks
 
 Made = TypeVar("Made")
 
@@ -65,28 +62,6 @@ class Scope(Protocol):
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any: ...
 
-    def consume(self, consumer: str, items: Value, extra: Value) -> Value:
-        """Gives the expression its value, which is what `sum` or one of its kin makes of the items."""
-
-    def constant(self, thing: object) -> Value:
-        """A Python object that never changes."""
-
-    def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
-        """What `fetch(holder, *keys)` gives on entry."""
-
-    def kind_of(self, things: Sequence[Any]) -> Value: ...
-
-    def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
-        """Calls a function of the user's, whose result is that of the expression unless another is given."""
-
-    def call_model(self, model: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
-        """None if the model does not take such arguments, or would need Python."""
-
-    def step(
-        self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], kind: Value, is_final: bool = True
-    ) -> Value:
-        """Has Python make a call that gives the expression its value, which is probably of that kind."""
-
 
 current: ContextVar[Scope] = ContextVar("scope")
 here = current.get
@@ -95,3 +70,12 @@ here = current.get
 def require(condition: UOp) -> None:
     if not condition.lowest:
         here().leave_if(~condition if condition.highest else condition.like(True))
+
+
+@contextmanager
+def set_to(variable: ContextVar[Made], value: Made) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -16,6 +16,7 @@ from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.loops import code
 from nbtensor.loops.iterators import Name
 from nbtensor.loops.operations import library
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
@@ -42,7 +43,7 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return read_variable(name, module)
         case Known(thing), _ if isinstance(thing, ModuleType | type | np.dtype) and hasattr(thing, name):
             is_constant = getattr(thing, "__name__", "") in _OF_CONSTANTS and type(getattr(thing, name)) in KINDS
-            return literal(getattr(thing, name)) if is_constant else here().fetched(getattr, thing, name)
+            return literal(getattr(thing, name)) if is_constant else caller().fetched(getattr, thing, name)
         case Tuple(), _ if name in getattr(holder.maker, "_fields", ()):
             return holder.items[int(holder.maker._fields.index(name))]
         case _ if has_users_class(holder):
@@ -82,7 +83,7 @@ def defines(cls: type, *names: str) -> bool:
 
 def _in_class(cls: type, name: str) -> tuple[str, Any]:
     """What sort of thing the class has by that name, and the thing."""
-    found = here().fetched(_look_in_class, cls, name)
+    found = caller().fetched(_look_in_class, cls, name)
     assert isinstance(found, Tuple) and isinstance(found.items[0], Known)
     return found.items[0].thing, found.items[1]
 
@@ -105,7 +106,7 @@ def _look_in_class(cls: type, name: str) -> tuple[Name, Any]:
 def _of_instance(holder: Value, name: str) -> Value:
     sort, found = _in_class(holder.cls, name)
     if sort == "property":
-        return here().call(found.thing, [holder], {})
+        return caller().call(found.thing, [holder], {})
     if sort == "method" and not (isinstance(holder, Record) and holder.group.may_have(name)):
         return Made((holder, known(Name(name))), getattr)
     if sort not in ("nothing", "value") or not isinstance(holder, Record):
@@ -144,7 +145,7 @@ def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping
     sort, found = _in_class(holder.cls, name)
     if sort != "method":
         raise UnsupportedError(f"{holder.cls.__name__}.{name}()")
-    return here().call(found.thing, [holder, *args], kwargs)
+    return caller().call(found.thing, [holder, *args], kwargs)
 
 
 def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
@@ -165,7 +166,7 @@ def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str,
     sort, found = _in_class(holder.cls, name)
     if sort != "method" or function is len or "NotImplemented" in found.thing.__code__.co_names:
         return None
-    return here().call(found.thing, [holder, *others], kwargs)
+    return caller().call(found.thing, [holder, *others], kwargs)
 
 
 def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
@@ -183,7 +184,7 @@ def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> 
 
 def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     sort, initialiser = _in_class(cls := record.cls, "__init__")
-    names = here().fetched(_dataclass_fields, cls)
+    names = caller().fetched(_dataclass_fields, cls)
     if isinstance(names, Known) and names.thing:
         values = {
             name: record.admitted(name, value)
@@ -193,13 +194,13 @@ def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]
         for name, value in values.items():
             record.write(name, value)
         if _in_class(cls, "__post_init__")[0] == "method":
-            here().call(_in_class(cls, "__post_init__")[1].thing, [record], {}, instead=record)
+            caller().call(_in_class(cls, "__post_init__")[1].thing, [record], {}, instead=record)
         return record
     if sort != "method" and (sort != "nothing" or args or kwargs):
         raise UnsupportedError(f"making a {cls.__name__}")
     record = record.new()
     if sort == "method":
-        here().call(initialiser.thing, [record, *args], kwargs, instead=record)
+        caller().call(initialiser.thing, [record, *args], kwargs, instead=record)
     return record
 
 
@@ -227,7 +228,7 @@ def _fields_given(
 
 
 def _default(cls: type, name: str) -> Value:
-    found = here().fetched(_look_for_default, cls, name)
+    found = caller().fetched(_look_for_default, cls, name)
     assert isinstance(found, Tuple)
     factory, value = found.items
     return value if factory == NONE else here().within(name, lambda: natively(factory.thing))  # type: ignore[attr-defined]

@@ -10,8 +10,8 @@ from typing import Any
 from nbtensor.capture.hooks import Capturable
 from nbtensor.loops.models import MODELS
 from nbtensor.loops.operations import attributes, library
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
-from nbtensor.loops.scope import here
 from nbtensor.loops.values.base import Mixed, Value, split
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known, is_users, known
@@ -35,7 +35,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
         case Mixed():
             return split(function, lambda option: apply(option, args, kwargs))
         case Lambda():
-            return here().call(function, args, kwargs)
+            return caller().call(function, args, kwargs)
         case Made((Mixed() as holder, name)) if function.maker is getattr:
             return split(holder, lambda option: apply(Made((option, name), getattr), args, kwargs))
         case Made((holder, Known(name))) if function.maker is getattr:
@@ -46,10 +46,10 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             return (
                 attributes.construct(thing, args, kwargs)
                 if isinstance(thing, type)
-                else here().call(thing, args, kwargs)
+                else caller().call(thing, args, kwargs)
             )
         case Known(Capturable(inner=FunctionType()) as wrapper):
-            return apply(here().fetched(getattr, wrapper, "inner"), args, kwargs)
+            return apply(caller().fetched(getattr, wrapper, "inner"), args, kwargs)
         case Known(thing):
             found = by_rule(thing, args, kwargs) or attributes.by_special_method(thing, args, kwargs)
         case _:
@@ -59,5 +59,5 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     for model in (
         MODELS.get(function.thing, ()) if isinstance(function, Known) and isinstance(function.thing, Hashable) else ()
     ):
-        found = found or here().call_model(model, args, kwargs)
+        found = found or caller().call_model(model, args, kwargs)
     return found or library.step(function, args, kwargs)

@@ -12,6 +12,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code, iterators
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, choose, equal, word
 from nbtensor.loops.iterators import Name, backwards, onwards, walking
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -125,7 +126,7 @@ def _onwards(sequence: Sequence, first: UOp) -> Items:
 def _walking(iterable: Value, table: Table | List, view: str, first: UOp, length: UOp) -> Items:
     row: Table | List = table
     if isinstance(table, Table) and table.cls is set:  # only Python knows the order
-        found = here().step(known(list), [table], {}, List(list, items=table.keys), is_final=False)
+        found = caller().step(known(list), [table], {}, List(list, items=table.keys), is_final=False)
         assert isinstance(found, List)
         row = found
     elif isinstance(table, Table):
@@ -287,7 +288,7 @@ def _consumed(function: Any, items: Sequence | Table | Made, start: Value | None
     )  # Python sizes it first
     if not _is_iterable(items) or (start and function is not sum) or is_set_of_table or fixed_count(items) == 0:
         raise UnsupportedError("these arguments")
-    return here().consume(function.__name__, items, start or number(0))
+    return caller().consume(function.__name__, items, start or number(0))
 
 
 @does(tuple)

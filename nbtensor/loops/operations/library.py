@@ -16,6 +16,7 @@ import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.syntax import unheard
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Sizes, Value
@@ -77,7 +78,7 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         *(each.literal for each in values if isinstance(each, Scalar | Text) and hasattr(each, "literal")),
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
-    return here().step(function, args, kwargs, kind)
+    return caller().step(function, args, kwargs, kind)
 
 
 def _may_add_a_key(function: Value, args: Sequence[Value]) -> bool:
@@ -147,7 +148,7 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
                 )
         except Exception:
             continue
-        kind = here().kind_of([result])
+        kind = caller().kind_of([result])
         return kind.mapped(lambda leaf: leaf.of_any_shape() if isinstance(leaf, Array) else leaf) if is_open else kind
     return NEVER
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.loops import names
+from nbtensor.capture.loops import comprehensions, names
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, definitions
 from nbtensor.loops.code import BOOL, INT, TRUE, Word, routine, when
@@ -40,9 +40,25 @@ class Traits:
 Compile = Callable[[Unit, Definition, Any, Mapping[str, Value], str, Traits], None]
 
 
-class Calls(Frame):
-    compile_function: Compile
-    is_ending = False  # the operation is the last that the statement does
+class Calls:
+    """Those that one frame makes."""
+
+    def __init__(self, frame: Frame, compile_function: Compile) -> None:
+        self.frame, self.unit, self.compile_function = frame, frame.unit, compile_function
+
+    def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
+        return self.unit.fetched(fetch, holder, keys)
+
+    def kind_of(self, things: Sequence[Any]) -> Value:
+        return self.unit.scanner.kind_of(things)
+
+    def consume(self, consumer: str, items: Value, extra: Value) -> Value:
+        frame = self.frame
+        assert isinstance(frame.node, ast.expr)
+        definition = definitions.of_comprehension(
+            definitions.each_of(frame.node), consumer, frame.definition.source, ()
+        )
+        return self.enter(definition, frame.owner, {comprehensions.ITEMS: items, comprehensions.EXTRA: extra})
 
     def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
         if isinstance(function, Lambda):
@@ -67,10 +83,11 @@ class Calls(Frame):
             unit.model = outer
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
-        self.compute_waiting()
-        self.checks.settle()
-        if self.strip and self.strip.has_stores:  # it may read what they write
-            self.refuse_to_repeat()
+        frame = self.frame
+        frame.compute_waiting()
+        frame.checks.settle()
+        if frame.strip and frame.strip.has_stores:  # it may read what they write
+            frame.refuse_to_repeat()
         unit, kinds = self.unit, tuple((name, value.mapped(_canonical)) for name, value in arguments.items())
         key: Hashable = definition, id(owner), kinds
         traits = unit.remembered(key, Traits)
@@ -79,7 +96,7 @@ class Calls(Frame):
                 raise UnsupportedError(f"{definition.name}(), which is called with too many different types")
             symbol = f"{definition.name.encode('ascii', 'replace').decode()}.f{len(unit.functions)}"
             unit.functions[key] = symbol, False
-            type(self).compile_function(unit, definition, owner, dict(kinds), symbol, traits)
+            self.compile_function(unit, definition, owner, dict(kinds), symbol, traits)
             unit.functions[key] = symbol, True
         symbol, is_finished = unit.functions[key]
         if not (is_finished or traits.is_recursive):
@@ -89,50 +106,52 @@ class Calls(Frame):
             unit.note_unfit()
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
-        self.leave_if(TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None)
+        frame.leave_if(TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None)
         if has_effects:
-            self.effect()
+            frame.effect()
         if layout.kind == NEVER:
             raise UnreachedError
         result = layout.unpacked(iter(parts))
         for reference in references(result):
-            self.own(reference)
+            frame.own(reference)
         return result
 
     def awaiting(self, instead: Value | None = None) -> Way:
         """Leaves with the call under way, for Python to finish."""
-        if self.is_ending:
-            return self.way_with([], awaited=self.node, is_result_unused=True)
-        waiting = self.operands if self.node is self.statement else self.operands[: self.operands_before]
+        frame = self.frame
+        if frame.is_ending:
+            return frame.way_with([], awaited=frame.node, is_result_unused=True)
+        waiting = frame.operands if frame.node is frame.statement else frame.operands[: frame.operands_before]
         if instead is None:
-            return self.way_with(waiting, awaited=self.node)
-        return self.way_with([*waiting, (self.node, instead)], awaited=self.node, is_result_unused=True)
+            return frame.way_with(waiting, awaited=frame.node)
+        return frame.way_with([*waiting, (frame.node, instead)], awaited=frame.node, is_result_unused=True)
 
     def step(
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], kind: Value, is_final: bool = True
     ) -> Value:
         """One that is not final must have no effect."""
+        frame = self.frame
         if is_final:
-            self.compute_waiting()
-        self.checks.settle()
+            frame.compute_waiting()
+        frame.checks.settle()
         self.unit.note_unfit()
-        samples = self.unit.lessons.results.get(self.node, []) if is_final else []
-        fact = self.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
+        samples = self.unit.lessons.results.get(frame.node, []) if is_final else []
+        fact = frame.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
         fact.widen(kind)
         kind = fact.kind.mapped(lambda each: each.counted_by_holder())
-        place = cpython.index_of(self.owner), self.definition.name, getattr(self.node, "lineno", 1)
+        place = cpython.index_of(frame.owner), frame.definition.name, getattr(frame.node, "lineno", 1)
         line = self.unit.step_lines.setdefault(place, len(self.unit.step_lines))
         keywords = cpython.held(tuple(kwargs)) if kwargs else code.NULL
         result = _call_from(code.word(line), keywords, len(kwargs), *map(erased, (function, *args, *kwargs.values())))
-        self.own(result)
-        self.spend(_STEP_WORK)
+        frame.own(result)
+        frame.spend(_STEP_WORK)
         self.unit.has_array_work |= any(
             leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()
         )
         fits, value = _take_result(_Expected(kind, is_final), result)
-        self.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
+        frame.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
         if is_final:
-            self.effect()
+            frame.effect()
         if kind == NEVER:
             raise UnreachedError
         return value

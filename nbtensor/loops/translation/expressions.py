@@ -6,9 +6,7 @@ import ast
 import math
 import operator
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +18,9 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, definitions, operations
 from nbtensor.loops.code import FALSE, TRUE
 from nbtensor.loops.operations import attributes, building, do, iteration, logic
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.translation.calls import Calls
+from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Merge, Value, references
 from nbtensor.loops.values.known import NONE, Known, known
@@ -57,326 +56,324 @@ _TAKE_ROWS = (
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
 
-class Expressions(Calls):
-    def evaluate(self, node: ast.expr) -> Value:
-        return self.lazily(node).computed()
+def evaluate(frame: Frame, node: ast.expr) -> Value:
+    return lazily(frame, node).computed()
 
-    def lazily(self, node: ast.expr) -> Value:
-        """It may give a formula."""
-        with self.at(node):
-            value = self.value_of(node)
-        return self.finished(node, value)
 
-    @contextmanager
-    def at(self, node: ast.AST) -> Iterator[None]:
-        outer = self.node, self.operands_before, self.width
-        self.node, self.operands_before = node, len(self.operands)
-        if self.width < 2:
-            self.width = isinstance(node, ast.BinOp) and (self.width or isinstance(node.op, ast.Mod | ast.BitAnd))
-        yield
-        del self.operands[self.operands_before :]
-        self.node, self.operands_before, self.width = outer
+def lazily(frame: Frame, node: ast.expr) -> Value:
+    """It may give a formula."""
+    with frame.at(node):
+        value = _value_of(frame, node)
+    return frame.finished(node, value)
 
-    def finished(self, node: ast.AST, value: Value) -> Value:
-        if not isinstance(node, ast.Constant):
-            self.operands.append((node, value))
-        if self.way is None or self.had_effect_in_arm:
-            self.mark()
-        return value
 
-    def value_of(self, node: ast.expr) -> Value:
-        evaluate, lazily = self.evaluate, self.lazily
-        match node:
-            case ast.Constant(thing):
-                return (
-                    literal(thing)
-                    if type(thing) in KINDS
-                    else self.constant(thing)
-                    if isinstance(thing, str | bytes)
-                    else known(thing)
-                )
-            case ast.Name(name):
-                return self.variables.read(name)
-            case ast.BinOp(left, op, right):
-                return do(OPERATORS[type(op)], lazily(left), lazily(right))
-            case ast.UnaryOp(ast.Not()):
-                return number(self.test_of(node))
-            case ast.UnaryOp(op, operand):
-                return do(OPERATORS[type(op)], lazily(operand))
-            case ast.Compare(left, [relation], [right]) if type(relation) in OPERATORS:
-                return do(OPERATORS[type(relation)], lazily(left), lazily(right))
-            case ast.Compare(left, ops, others):
-                return self.chain(evaluate(left), ops, others)
-            case ast.Subscript(holder, key):
-                return do(operator.getitem, evaluate(holder), evaluate(key))
-            case ast.Slice(lower, upper, step):
-                return Made(tuple(evaluate(each) if each else NONE for each in (lower, upper, step)), slice)
-            case ast.Attribute(holder, name):
-                return attributes.get(evaluate(holder), name, self.variables.read)
-            case ast.Call():
-                return self.call_of(node)
-            case ast.BoolOp(op, values):
-                return self.first_decisive(isinstance(op, ast.Or), values)
-            case ast.IfExp(test, body, orelse):
-                return self.one_of(self.test(test), lambda: evaluate(body), lambda: evaluate(orelse), test)
-            case ast.Tuple(items):
-                return new_tuple(*self.spread(items))
-            case ast.List(items):
-                return building.new_list(self.spread(items))
-            case ast.Set(items) if not all(isinstance(item, ast.Constant) for item in items) or len(items) < 3:
-                return building.new_set(self.spread(items))  # Python makes a longer constant one in another order
-            case ast.Dict(keys, values) if None not in keys:
-                return building.new_dict(
-                    [(evaluate(key), evaluate(value)) for key, value in zip(keys, values, strict=True) if key]
-                )
-            case ast.JoinedStr():
-                pattern, shown = self.pattern_of(node)
-                return do(str.format, self.constant(pattern), *shown)
-            case ast.NamedExpr(target, inner):
-                value = nameable(evaluate(inner))
-                if references(value):
-                    raise UnsupportedError("`:=` of an array")
-                self.effect()
-                self.variables.assign([(target.id, value)])
-                return value
-            case ast.Lambda():
-                return self.closure(node, is_brief=False)
-            case ast.ListComp() | ast.SetComp() | ast.DictComp():
-                return self.comprehension(node, "", lambda: NONE)
-        raise UnsupportedError(_CONSTRUCTS.get(type(node), "this expression"))
-
-    def only_read(self, node: ast.expr) -> Value:
-        """For a value that nothing can keep or change, so that a list that is written out can be a tuple."""
-        if (
-            not isinstance(node, ast.List)
-            or len(node.elts) > LONGEST
-            or any(isinstance(each, ast.Starred) for each in node.elts)
-        ):
-            return self.evaluate(node)
-        with self.at(node):
-            items = new_tuple(*self.spread(node.elts))
-        return self.finished(node, items)
-
-    def read_whole(self, node: ast.expr) -> Value:
-        """For an iterable that is used up at once. It becomes a tuple if its length is fixed."""
-        if not isinstance(node, ast.ListComp | ast.GeneratorExp):
-            return self.only_read(node)
-        with self.at(node):
-            items = self.comprehension(node, "list", lambda: NONE)
-            first, *others = node.generators
-            iterable = (
-                next(value for part, value in self.operands if part is first.iter)
-                if not isinstance(first.iter, ast.Constant)
-                else NONE
+def _value_of(frame: Frame, node: ast.expr) -> Value:
+    match node:
+        case ast.Constant(thing):
+            return (
+                literal(thing)
+                if type(thing) in KINDS
+                else frame.unit.constant(thing)
+                if isinstance(thing, str | bytes)
+                else known(thing)
             )
-        self.finished(node, items)
-        count = None if others or first.ifs else iteration.fixed_count(iterable)
-        return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
-
-    def spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
-        values: list[Value] = []
-        for node in nodes:
-            if not isinstance(node, ast.Starred):
-                values.append(self.evaluate(node))
-            else:
-                values += iteration.every_item(self.read_whole(node.value))
-        return values
-
-    def pattern_of(self, node: ast.JoinedStr) -> tuple[str, list[Value]]:
-        pattern, values = "", []
-        for part in node.values:
-            if isinstance(part, ast.FormattedValue):
-                values.append(self.evaluate(part.value))
-                spec, inner = (
-                    self.pattern_of(part.format_spec) if isinstance(part.format_spec, ast.JoinedStr) else ("", [])
-                )
-                pattern, values = f"{pattern}{{{_CONVERSIONS[part.conversion]}:{spec}}}", values + inner
-            elif isinstance(part, ast.Constant):
-                pattern += str(part.value).replace("{", "{{").replace("}", "}}")
-        return pattern, values
-
-    # Conditions
-
-    def test(self, node: ast.expr) -> UOp:
-        with self.at(node):
-            answer = self.test_of(node)
-        self.finished(node, number(answer))
-        return answer
-
-    def test_of(self, node: ast.expr) -> UOp:
-        match node:
-            case ast.UnaryOp(ast.Not(), operand):
-                return code.not_(self.test(operand))
-            case ast.BoolOp(op, values):
-                return self.test_in_turn(isinstance(op, ast.Or), values)
-        value = self.value_of(node).computed()
-        del self.operands[self.operands_before :]
-        return logic.truth(self.finished(node, value))
-
-    def test_in_turn(self, is_or: bool, nodes: Sequence[ast.expr]) -> UOp:
-        answer = self.test(nodes[0])
-        if len(nodes) == 1:
-            return answer
-        decided, rest = lambda: number(TRUE if is_or else FALSE), lambda: number(self.test_in_turn(is_or, nodes[1:]))
-        return logic.truth(self.one_of(answer, *((decided, rest) if is_or else (rest, decided))))
-
-    def one_of(
-        self, condition: UOp, chosen: Callable[[], Value], otherwise: Callable[[], Value], tested: ast.AST | None = None
-    ) -> Value:
-        """The tested node is not asked again after an exit, when an effect may have changed its truth."""
-        result = Merge()
-
-        def arm(truth: UOp, write: Callable[[], Value]) -> Callable[[], None]:
-            def write_arm() -> None:
-                self.operands = [(node, number(truth) if node is tested else value) for node, value in self.operands]
-                value = write()
-                self.checks.settle()
-                result.put(value)
-
-            return write_arm
-
-        self.branch(condition, arm(TRUE, chosen), arm(FALSE, otherwise))
-        return result.get()
-
-    def first_decisive(self, is_or: bool, nodes: Sequence[ast.expr]) -> Value:
-        value = self.evaluate(nodes[0])
-        if len(nodes) == 1:
+        case ast.Name(name):
+            return frame.variables.read(name)
+        case ast.BinOp(left, op, right):
+            return do(OPERATORS[type(op)], lazily(frame, left), lazily(frame, right))
+        case ast.UnaryOp(ast.Not()):
+            return number(_condition(frame, node))
+        case ast.UnaryOp(op, operand):
+            return do(OPERATORS[type(op)], lazily(frame, operand))
+        case ast.Compare(left, [relation], [right]) if type(relation) in OPERATORS:
+            return do(OPERATORS[type(relation)], lazily(frame, left), lazily(frame, right))
+        case ast.Compare(left, ops, others):
+            return _chain(frame, evaluate(frame, left), ops, others)
+        case ast.Subscript(holder, key):
+            return do(operator.getitem, evaluate(frame, holder), evaluate(frame, key))
+        case ast.Slice(lower, upper, step):
+            return Made(tuple(evaluate(frame, each) if each else NONE for each in (lower, upper, step)), slice)
+        case ast.Attribute(holder, name):
+            return attributes.get(evaluate(frame, holder), name, frame.variables.read)
+        case ast.Call():
+            return _call_of(frame, node)
+        case ast.BoolOp(op, values):
+            return _first_decisive(frame, isinstance(op, ast.Or), values)
+        case ast.IfExp(test, body, orelse):
+            return _one_of(
+                frame, condition_of(frame, test), lambda: evaluate(frame, body), lambda: evaluate(frame, orelse), test
+            )
+        case ast.Tuple(items):
+            return new_tuple(*_spread(frame, items))
+        case ast.List(items):
+            return building.new_list(_spread(frame, items))
+        case ast.Set(items) if not all(isinstance(item, ast.Constant) for item in items) or len(items) < 3:
+            return building.new_set(_spread(frame, items))  # Python makes a longer constant one in another order
+        case ast.Dict(keys, values) if None not in keys:
+            return building.new_dict(
+                [(evaluate(frame, key), evaluate(frame, value)) for key, value in zip(keys, values, strict=True) if key]
+            )
+        case ast.JoinedStr():
+            pattern, shown = _pattern_of(frame, node)
+            return do(str.format, frame.unit.constant(pattern), *shown)
+        case ast.NamedExpr(target, inner):
+            value = nameable(evaluate(frame, inner))
+            if references(value):
+                raise UnsupportedError("`:=` of an array")
+            frame.effect()
+            frame.variables.assign([(target.id, value)])
             return value
-        decided, rest = lambda: value, lambda: self.first_decisive(is_or, nodes[1:])
-        return self.one_of(logic.truth(value), *((decided, rest) if is_or else (rest, decided)), nodes[0])
+        case ast.Lambda():
+            return closure(frame, node, is_brief=False)
+        case ast.ListComp() | ast.SetComp() | ast.DictComp():
+            return _comprehension(frame, node, "", lambda: NONE)
+    raise UnsupportedError(_CONSTRUCTS.get(type(node), "this expression"))
 
-    def chain(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
-        right = (
-            self.only_read(others[0])
-            if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
-            else self.evaluate(others[0])
+
+def only_read(frame: Frame, node: ast.expr) -> Value:
+    """For a value that nothing can keep or change, so that a list that is written out can be a tuple."""
+    if (
+        not isinstance(node, ast.List)
+        or len(node.elts) > LONGEST
+        or any(isinstance(each, ast.Starred) for each in node.elts)
+    ):
+        return evaluate(frame, node)
+    with frame.at(node):
+        items = new_tuple(*_spread(frame, node.elts))
+    return frame.finished(node, items)
+
+
+def read_whole(frame: Frame, node: ast.expr) -> Value:
+    """For an iterable that is used up at once. It becomes a tuple if its length is fixed."""
+    if not isinstance(node, ast.ListComp | ast.GeneratorExp):
+        return only_read(frame, node)
+    with frame.at(node):
+        items = _comprehension(frame, node, "list", lambda: NONE)
+        first, *others = node.generators
+        iterable = (
+            next(value for part, value in frame.operands if part is first.iter)
+            if not isinstance(first.iter, ast.Constant)
+            else NONE
         )
-        answer = logic.compared(ops[0], left, right, is_last=len(ops) == 1)
-        if len(ops) == 1:
-            return answer
-        return self.one_of(logic.truth(answer), lambda: self.chain(right, ops[1:], others[1:]), lambda: answer)
+    frame.finished(node, items)
+    count = None if others or first.ifs else iteration.fixed_count(iterable)
+    return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
 
-    # Calls
 
-    def call_of(self, node: ast.Call) -> Value:
-        function = self.evaluate(node.func)
-        if isinstance(function, Known) and (consumed := self.consumed(function.thing, node)) is not None:
-            return consumed
-        reads_all = (isinstance(function, Known) and function.thing in _READ_ALL) or attributes.is_method(
-            function, "join"
-        )
-        takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
-        args: list[Value] = []
-        for arg in node.args:
-            if reads_all and len(node.args) == 1 and not isinstance(arg, ast.Starred):
-                args.append(self.read_whole(arg))
-            else:
-                args += (
-                    self.spread([arg])
-                    if isinstance(arg, ast.Starred)
-                    else [self.argument(arg, takes_rows and not args)]
-                )
-        kwargs: dict[str, Value] = {}
-        for keyword in node.keywords:
-            value = (
-                self.function_of(keyword.value)
-                if isinstance(keyword.value, ast.Lambda)
-                else self.evaluate(keyword.value)
+def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
+    values: list[Value] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(evaluate(frame, node))
+        else:
+            values += iteration.every_item(read_whole(frame, node.value))
+    return values
+
+
+def _pattern_of(frame: Frame, node: ast.JoinedStr) -> tuple[str, list[Value]]:
+    pattern, values = "", []
+    for part in node.values:
+        if isinstance(part, ast.FormattedValue):
+            values.append(evaluate(frame, part.value))
+            spec, inner = (
+                _pattern_of(frame, part.format_spec) if isinstance(part.format_spec, ast.JoinedStr) else ("", [])
             )
-            kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
-        self.checks.settle()
-        return operations.apply(function, args, kwargs)
+            pattern, values = f"{pattern}{{{_CONVERSIONS[part.conversion]}:{spec}}}", values + inner
+        elif isinstance(part, ast.Constant):
+            pattern += str(part.value).replace("{", "{{").replace("}", "}}")
+    return pattern, values
 
-    def argument(self, node: ast.expr, is_rows: bool) -> Value:
-        if (
-            is_rows
-            and isinstance(node, ast.List | ast.Tuple)
-            and not any(isinstance(each, ast.Starred) for each in node.elts)
-        ):
-            with self.at(node):  # no list need be made
-                rows = new_tuple(*[self.argument(each, is_rows).computed() for each in node.elts])
-            return self.finished(node, rows)
-        return self.function_of(node) if isinstance(node, ast.Lambda) else self.lazily(node)
 
-    def function_of(self, node: ast.Lambda) -> Value:
-        return self.closure(node, is_brief=node not in self.unit.escaping)
+# Conditions
 
-    def closure(self, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
-        """It copies our variables, so they must not change while it lives. A brief one is an argument."""
-        seen = [
-            name
-            for name in names.mentioned([node])
-            if name in self.variables.registers and name != getattr(node, "name", "")
-        ]
-        captured = tuple(name for name in seen if is_brief or name in self.definition.own)
-        if (
-            node.args.defaults
-            or any(node.args.kw_defaults)
-            or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node))
-        ):
-            raise UnsupportedError("an inner function with defaults or `nonlocal`")
-        if not (is_brief or all(map(self.definition.is_assigned_once, captured))):
-            raise UnsupportedError("an inner function whose variables change")
-        return Lambda(
-            tuple(map(self.variables.read, captured)), node, self.definition.source, captured, known(self.owner)
+
+def condition_of(frame: Frame, node: ast.expr) -> UOp:
+    with frame.at(node):
+        answer = _condition(frame, node)
+    frame.finished(node, number(answer))
+    return answer
+
+
+def decided(frame: Frame, test: ast.expr) -> UOp:
+    condition = condition_of(frame, test)
+    frame.checks.settle()
+    frame.release_temporaries()
+    return condition
+
+
+def _condition(frame: Frame, node: ast.expr) -> UOp:
+    match node:
+        case ast.UnaryOp(ast.Not(), operand):
+            return code.not_(condition_of(frame, operand))
+        case ast.BoolOp(op, values):
+            return _in_turn(frame, isinstance(op, ast.Or), values)
+    value = _value_of(frame, node).computed()
+    del frame.operands[frame.operands_before :]
+    return logic.truth(frame.finished(node, value))
+
+
+def _in_turn(frame: Frame, is_or: bool, nodes: Sequence[ast.expr]) -> UOp:
+    answer = condition_of(frame, nodes[0])
+    if len(nodes) == 1:
+        return answer
+    decided, rest = lambda: number(TRUE if is_or else FALSE), lambda: number(_in_turn(frame, is_or, nodes[1:]))
+    return logic.truth(_one_of(frame, answer, *((decided, rest) if is_or else (rest, decided))))
+
+
+def _one_of(
+    frame: Frame,
+    condition: UOp,
+    chosen: Callable[[], Value],
+    otherwise: Callable[[], Value],
+    tested: ast.AST | None = None,
+) -> Value:
+    """The tested node is not asked again after an exit, when an effect may have changed its truth."""
+    result = Merge()
+
+    def arm(truth: UOp, write: Callable[[], Value]) -> Callable[[], None]:
+        def write_arm() -> None:
+            frame.operands = [(node, number(truth) if node is tested else value) for node, value in frame.operands]
+            value = write()
+            frame.checks.settle()
+            result.put(value)
+
+        return write_arm
+
+    frame.branch(condition, arm(TRUE, chosen), arm(FALSE, otherwise))
+    return result.get()
+
+
+def _first_decisive(frame: Frame, is_or: bool, nodes: Sequence[ast.expr]) -> Value:
+    value = evaluate(frame, nodes[0])
+    if len(nodes) == 1:
+        return value
+    decided, rest = lambda: value, lambda: _first_decisive(frame, is_or, nodes[1:])
+    return _one_of(frame, logic.truth(value), *((decided, rest) if is_or else (rest, decided)), nodes[0])
+
+
+def _chain(frame: Frame, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
+    right = (
+        only_read(frame, others[0])
+        if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
+        else evaluate(frame, others[0])
+    )
+    answer = logic.compared(ops[0], left, right, is_last=len(ops) == 1)
+    if len(ops) == 1:
+        return answer
+    return _one_of(frame, logic.truth(answer), lambda: _chain(frame, right, ops[1:], others[1:]), lambda: answer)
+
+
+# Calls
+
+
+def _call_of(frame: Frame, node: ast.Call) -> Value:
+    function = evaluate(frame, node.func)
+    if isinstance(function, Known) and (consumed := _consumed(frame, function.thing, node)) is not None:
+        return consumed
+    reads_all = (isinstance(function, Known) and function.thing in _READ_ALL) or attributes.is_method(function, "join")
+    takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
+    args: list[Value] = []
+    for arg in node.args:
+        if reads_all and len(node.args) == 1 and not isinstance(arg, ast.Starred):
+            args.append(read_whole(frame, arg))
+        else:
+            args += (
+                _spread(frame, [arg])
+                if isinstance(arg, ast.Starred)
+                else [_argument(frame, arg, takes_rows and not args)]
+            )
+    kwargs: dict[str, Value] = {}
+    for keyword in node.keywords:
+        value = (
+            _function_of(frame, keyword.value)
+            if isinstance(keyword.value, ast.Lambda)
+            else evaluate(frame, keyword.value)
         )
+        kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
+    frame.checks.settle()
+    return operations.apply(function, args, kwargs)
 
-    def consumed(self, function: Any, node: ast.Call) -> Value | None:
-        """For `sum` and its kin over a generator expression, or over any items with a key."""
-        name = getattr(function, "__name__", "")
-        match node.args:
-            case [ast.GeneratorExp() as terms, default] if (
-                function is next and not node.keywords and are_plain([default])
+
+def _argument(frame: Frame, node: ast.expr, is_rows: bool) -> Value:
+    if (
+        is_rows
+        and isinstance(node, ast.List | ast.Tuple)
+        and not any(isinstance(each, ast.Starred) for each in node.elts)
+    ):
+        with frame.at(node):  # no list need be made
+            rows = new_tuple(*[_argument(frame, each, is_rows).computed() for each in node.elts])
+        return frame.finished(node, rows)
+    return _function_of(frame, node) if isinstance(node, ast.Lambda) else lazily(frame, node)
+
+
+def _function_of(frame: Frame, node: ast.Lambda) -> Value:
+    return closure(frame, node, is_brief=node not in frame.unit.escaping)
+
+
+def closure(frame: Frame, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
+    """It copies our variables, so they must not change while it lives. A brief one is an argument."""
+    seen = [
+        name
+        for name in names.mentioned([node])
+        if name in frame.variables.registers and name != getattr(node, "name", "")
+    ]
+    captured = tuple(name for name in seen if is_brief or name in frame.definition.own)
+    if (
+        node.args.defaults
+        or any(node.args.kw_defaults)
+        or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node))
+    ):
+        raise UnsupportedError("an inner function with defaults or `nonlocal`")
+    if not (is_brief or all(map(frame.definition.is_assigned_once, captured))):
+        raise UnsupportedError("an inner function whose variables change")
+    return Lambda(
+        tuple(map(frame.variables.read, captured)), node, frame.definition.source, captured, known(frame.owner)
+    )
+
+
+def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
+    """For `sum` and its kin over a generator expression, or over any items with a key."""
+    name = getattr(function, "__name__", "")
+    match node.args:
+        case [ast.GeneratorExp() as terms, default] if function is next and not node.keywords and are_plain([default]):
+            return _comprehension(frame, terms, name, lambda: evaluate(frame, default))
+        case [ast.Call(ast.Name("map") as mapper, [ast.Name() as each, items], [])] if (
+            comprehensions.CONSUMERS.get(name) is function
+        ):
+            if (
+                not node.keywords
+                and not isinstance(items, ast.Starred)
+                and frame.variables.read(mapper.id) == known(map)
             ):
-                return self.comprehension(terms, name, lambda: self.evaluate(default))
-            case [ast.Call(ast.Name("map") as mapper, [ast.Name() as each, items], [])] if (
-                comprehensions.CONSUMERS.get(name) is function
-            ):
-                if (
-                    not node.keywords
-                    and not isinstance(items, ast.Starred)
-                    and self.variables.read(mapper.id) == known(map)
-                ):
-                    return self.comprehension(_each_of(items, each), name, lambda: number(0))
-        if comprehensions.CONSUMERS.get(name) is not function:
-            return None
-        match node.args, node.keywords:
-            case [ast.GeneratorExp() as terms], []:
-                return self.comprehension(terms, name, lambda: number(0))
-            case [ast.GeneratorExp() as terms, start], [] if function is sum:
-                return self.comprehension(terms, name, lambda: self.evaluate(start))
-            case [items], [ast.keyword("key", key)] if function in (min, max) and not isinstance(items, ast.Starred):
-                terms = items if isinstance(items, ast.GeneratorExp) else _each_of(items)
-                scorer = (
-                    (lambda: self.function_of(key)) if isinstance(key, ast.Lambda) else (lambda: self.evaluate(key))
-                )
-                return self.comprehension(terms, f"{name} by key", scorer)
+                return _comprehension(frame, definitions.each_of(items, each), name, lambda: number(0))
+    if comprehensions.CONSUMERS.get(name) is not function:
         return None
-
-    def consume(self, consumer: str, items: Value, extra: Value) -> Value:
-        assert isinstance(self.node, ast.expr)
-        definition = definitions.of_comprehension(_each_of(self.node), consumer, self.definition.source, ())
-        return self.enter(definition, self.owner, {comprehensions.ITEMS: items, comprehensions.EXTRA: extra})
-
-    def comprehension(self, node: Comprehension, consumer: str, extra: Callable[[], Value]) -> Value:
-        if not comprehensions.can_spell_out(node):
-            raise UnsupportedError("this comprehension")
-        arguments = {comprehensions.ITEMS: self.only_read(node.generators[0].iter), comprehensions.EXTRA: extra()}
-        body = comprehensions.spelt_out(node, consumer)
-        captured = tuple(
-            n
-            for n in names.mentioned(body)
-            if n in self.variables.registers and n not in names.assigned(body) and n not in arguments
-        )
-        definition = definitions.of_comprehension(node, consumer, self.definition.source, captured)
-        return self.enter(definition, self.owner, arguments | {name: self.variables.read(name) for name in captured})
+    match node.args, node.keywords:
+        case [ast.GeneratorExp() as terms], []:
+            return _comprehension(frame, terms, name, lambda: number(0))
+        case [ast.GeneratorExp() as terms, start], [] if function is sum:
+            return _comprehension(frame, terms, name, lambda: evaluate(frame, start))
+        case [items], [ast.keyword("key", key)] if function in (min, max) and not isinstance(items, ast.Starred):
+            terms = items if isinstance(items, ast.GeneratorExp) else definitions.each_of(items)
+            scorer = (
+                (lambda: _function_of(frame, key)) if isinstance(key, ast.Lambda) else (lambda: evaluate(frame, key))
+            )
+            return _comprehension(frame, terms, f"{name} by key", scorer)
+    return None
 
 
-@lru_cache(maxsize=1024)
-def _each_of(items: ast.expr, function: ast.expr | None = None) -> ast.GeneratorExp:
-    item, target = (ast.copy_location(ast.Name(".item", context), items) for context in (ast.Load(), ast.Store()))
-    term = ast.copy_location(ast.Call(function, [item], []), items) if function else item
-    return ast.copy_location(ast.GeneratorExp(term, [ast.comprehension(target, items, [], 0)]), items)
+def _comprehension(frame: Frame, node: Comprehension, consumer: str, extra: Callable[[], Value]) -> Value:
+    if not comprehensions.can_spell_out(node):
+        raise UnsupportedError("this comprehension")
+    arguments = {comprehensions.ITEMS: only_read(frame, node.generators[0].iter), comprehensions.EXTRA: extra()}
+    body = comprehensions.spelt_out(node, consumer)
+    captured = tuple(
+        n
+        for n in names.mentioned(body)
+        if n in frame.variables.registers and n not in names.assigned(body) and n not in arguments
+    )
+    definition = definitions.of_comprehension(node, consumer, frame.definition.source, captured)
+    return caller().enter(definition, frame.owner, arguments | {name: frame.variables.read(name) for name in captured})
 
 
 _CONSTRUCTS: dict[type, str] = {

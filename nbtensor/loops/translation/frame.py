@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from nbtensor.ir import UOp
@@ -24,8 +24,8 @@ from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Point, Unit
 from nbtensor.loops.translation.variables import State, Variables, merged
 from nbtensor.loops.values import arrays
-from nbtensor.loops.values.base import Value, box, erased
-from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.base import Value, box, erased, references
+from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.tuples import lambdas_in
 
 Made = TypeVar("Made")
@@ -45,6 +45,14 @@ class Way:
         self.code: code.Statements = []
 
 
+@dataclass
+class Loop:
+    after: tree.Block
+    one_pass: tree.Block
+    breaks: list[State] = field(default_factory=list)
+    continues: list[State] = field(default_factory=list)
+
+
 class Frame:
     statement: ast.stmt
     node: ast.AST  # the one whose own operation is being compiled
@@ -56,6 +64,9 @@ class Frame:
     bet: Way  # to the start of the strip
     spendings = 0
     inner_key: Hashable = None
+    key: Hashable = None  # which version of the function this is
+    is_ending = False  # the operation is the last that the statement does
+    give: Callable[[Value], None]  # returns from the function
 
     def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
         self.unit, self.definition, self.owner = unit, definition, owner
@@ -66,7 +77,42 @@ class Frame:
         self.owned: list[int] = []  # those of this statement
         self.point_slot = Slot(WORD)
         self.leaving = tree.Block([])
+        self.loops: list[Loop] = []
         self.has_effects = self.had_effect_in_arm = False
+
+    # Statements and expressions
+
+    def begin(self, node: ast.stmt) -> None:
+        self.statement = self.node = node
+        self.operands, self.operands_before, self.owned = [], 0, []
+        self.is_ending, self.width = False, 2 * (node in self.unit.lessons.wide)
+        self.mark()
+
+    def bind(self, pairs: Sequence[tuple[str, Value]]) -> None:
+        self.checks.settle()
+        self.has_effects |= any(name not in self.definition.own for name, _ in pairs)
+        if any(name not in self.variables.registers or references(value) for name, value in pairs):
+            self.refuse_to_repeat()
+        self.variables.assign(pairs)
+        kinds = self.unit.kinds.setdefault(self.unit.line_of(self.definition, self.statement), {})
+        kinds |= {name: str(value) for name, value in pairs if name.isidentifier() and value != UNSET}
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        outer = self.node, self.operands_before, self.width
+        self.node, self.operands_before = node, len(self.operands)
+        if self.width < 2:
+            self.width = isinstance(node, ast.BinOp) and (self.width or isinstance(node.op, ast.Mod | ast.BitAnd))
+        yield
+        del self.operands[self.operands_before :]
+        self.node, self.operands_before, self.width = outer
+
+    def finished(self, node: ast.AST, value: Value) -> Value:
+        if not isinstance(node, ast.Constant):
+            self.operands.append((node, value))
+        if self.way is None or self.had_effect_in_arm:
+            self.mark()
+        return value
 
     # Exits
 
@@ -245,26 +291,6 @@ class Frame:
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any:
         return self.unit.scanner.form(cls, keys)
-
-    def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
-        return self.unit.fetched(fetch, holder, keys)
-
-    def constant(self, thing: object) -> Value:
-        if isinstance(thing, str | bytes):
-            kind = Text(type(thing), len(thing) == 1, thing)
-            return self.unit.fetched(_second, None, (thing,), lambda _: kind)
-        return self.unit.fetched(_first, thing, ())
-
-    def kind_of(self, things: Sequence[Any]) -> Value:
-        return self.unit.scanner.kind_of(things)
-
-
-def _first(holder: object) -> object:
-    return holder
-
-
-def _second(holder: object, key: object) -> object:
-    return key
 
 
 @routine("cold", code.a_word)

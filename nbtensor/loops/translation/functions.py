@@ -14,134 +14,105 @@ from nbtensor.loops import code, cpython, scope
 from nbtensor.loops.code import FALSE, TRUE, Slot, Word, word
 from nbtensor.loops.cpython import GARBAGE_LIMIT, IS_DUE
 from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
-from nbtensor.loops.operations import iteration
+from nbtensor.loops.operations import caller, iteration
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
-from nbtensor.loops.translation.calls import Traits
-from nbtensor.loops.translation.frame import FRAMES, boxed_together
-from nbtensor.loops.translation.loops import Loops
-from nbtensor.loops.translation.statements import unpacked
-from nbtensor.loops.translation.strips import Strip
+from nbtensor.loops.translation import loops
+from nbtensor.loops.translation.calls import Calls, Traits
+from nbtensor.loops.translation.frame import FRAMES, Frame, boxed_together
+from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
+from nbtensor.loops.translation.variables import unpacked
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.tuples import holds_lambda
 
 FETCH = Word("fetch")  # a function from the number of an input to its object
-PASSES = Word("passes")  # that have begun
-MOST_PASSES = Word("most passes")  # after which it exits, unless the loop is known to be short
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
 ENTRY = "enter"
 BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
 _LEAST_GARBAGE = 1 << 25
 
 
-class _Body(Loops):
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token = scope.current.set(self)
-        try:
-            with code.block() as self.leaving, suppress(UnreachedError):
-                yield
-            self.spill()
-        finally:
-            scope.current.reset(token)
-
-    @staticmethod
-    def compile_function(
-        unit: Unit, definition: Definition, owner: Any, kinds: Mapping[str, Value], symbol: str, traits: Traits
-    ) -> None:
-        parameters = [code.fresh(dtype) for kind in kinds.values() for dtype in Layout(kind).dtypes]
-        with code.function(symbol, parameters, "hot") as results:
-            function = _Function(unit, definition, owner, [*definition.own, *_hidden(definition)])
-            function.key, function.traits, given = id(traits), traits, iter(parameters)
-            results += function.write([(name, kind.unpacked(given)) for name, kind in kinds.items()])
+@contextmanager
+def _writing(frame: Frame) -> Iterator[None]:
+    with scope.set_to(scope.current, frame), scope.set_to(caller.current, Calls(frame, _write_function)):
+        with code.block() as frame.leaving, suppress(UnreachedError):
+            yield
+        frame.spill()
 
 
-class _Function(_Body):
-    traits: Traits
+def _write_function(
+    unit: Unit, definition: Definition, owner: Any, kinds: Mapping[str, Value], symbol: str, traits: Traits
+) -> None:
+    parameters = [code.fresh(dtype) for kind in kinds.values() for dtype in Layout(kind).dtypes]
 
-    def write(self, arguments: list[tuple[str, Value]]) -> list[UOp]:
-        self.result, self.has_returned, traits = Register(), Slot(FALSE), self.traits
-        with code.block() as self.done, self.current():
-            self.variables.assign(arguments)
-            if traits.is_recursive:
-                self.begin(self.definition.body[0])
-                DEPTH_LEFT.set(left := DEPTH_LEFT.get() - 1)
-                self.leave_if((left < 0) | (code.on_stack(8) < STACK_END.get()))
-                self.burn(4)
-            self.block(self.definition.body)
-        if self.has_effects and not traits.has_effects:
-            traits.has_effects = True
-            code.module().is_stale |= traits.is_recursive
-        return [self.has_returned.get(), *self.result.get(traits.result.kind).packed()]
-
-    def give(self, value: Value) -> None:
+    def give(value: Value) -> None:
         if holds_lambda(value):
             raise UnsupportedError("a lambda that is kept for later")
-        self.traits.result.widen(value)
+        traits.result.widen(value)
         arrays.retain(value)
-        self.result.set(value)
-        self.release_temporaries()
-        for name in self.variables.registers:
-            arrays.release(self.variables.dropping(name))
-        if self.traits.is_recursive:
+        result.set(value)
+        frame.release_temporaries()
+        for name in frame.variables.registers:
+            arrays.release(frame.variables.dropping(name))
+        if traits.is_recursive:
             DEPTH_LEFT.set(DEPTH_LEFT.get() + 1)
-        self.has_returned.set(TRUE)
-        code.jump(self.done)
+        has_returned.set(TRUE)
+        code.jump(done)
+
+    with code.function(symbol, parameters, "hot") as results:
+        frame = Frame(unit, definition, owner, [*definition.own, *_hidden(definition)])
+        frame.key, frame.give, given = id(traits), give, iter(parameters)
+        result, has_returned = Register(), Slot(FALSE)
+        with code.block() as done, _writing(frame):
+            frame.variables.assign([(name, kind.unpacked(given)) for name, kind in kinds.items()])
+            if traits.is_recursive:
+                frame.begin(definition.body[0])
+                DEPTH_LEFT.set(left := DEPTH_LEFT.get() - 1)
+                frame.leave_if((left < 0) | (code.on_stack(8) < STACK_END.get()))
+                frame.burn(4)
+            block(frame, definition.body)
+        if frame.has_effects and not traits.has_effects:
+            traits.has_effects = True
+            code.module().is_stale |= traits.is_recursive
+        results += [has_returned.get(), *result.get(traits.result.kind).packed()]
 
 
-class _Root(_Body):
+def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer], iterator: Any) -> None:
     """It always ends by an exit, which hands all its variables to Python."""
+    node, own = definition.loop, [*definition.own, *_hidden(definition)]
+    assert node is not None
 
-    def write(self, outers: Mapping[str, Outer], iterator: Any) -> None:
-        definition, node = self.definition, self.definition.loop
-        assert node is not None
-        self.has_effects = True
-        with self.current():
-            facts = self.facts_of(node) | {
-                name: self.unit.remembered((node, name), Fact) for name in (*definition.own, *_hidden(definition))
-            }
-            for name, outer in outers.items():
-                if outer.is_input:
-                    self.unit.need(outer, self.owner, name)
-                    self.variables.assign([(name, read_input(outer, outer.fact))])
-                    facts[name] = outer.fact
-            self.begin(definition.body[-1])
-            items = iteration.Items(NONE, lambda _: NONE, more=lambda _: TRUE)
-            if isinstance(node, ast.For):
-                with self.exiting_if_unsupported():
-                    items = iteration.items_of(self.unit.fetched(_item, iterator, (), self.unit.scanner.of_pieces))
+    def give(value: Value) -> None:
+        unit.completes_passes |= value not in (known(Outcome.NEXT), known(Outcome.ENDED))
+        frame.leave_if(TRUE, frame.way_with([(frame.statement, value)], is_return=True))
 
-            def begin_pass(index: UOp) -> None:
-                pairs = unpacked(node.target, items.at(index)) if isinstance(node, ast.For) else []
-                if any(isinstance(each, ast.comprehension) for each in names.in_scope(definition.body)):
-                    self.leave_if(IS_DUE.get().ne(0))
-                self.bind(pairs)
-                if self.variables.keeps_record:
-                    PASSES.set(index + 1)
+    def begin_pass(index: UOp) -> None:
+        pairs = unpacked(node.target, items.at(index)) if isinstance(node, ast.For) else []
+        if any(isinstance(each, ast.comprehension) for each in names.in_scope(definition.body)):
+            frame.leave_if(IS_DUE.get().ne(0))
+        frame.bind(pairs)
+        if frame.variables.keeps_record:
+            loops.PASSES.set(index + 1)
 
-            self.loop(node, definition.body, items, begin_pass, facts)
-            self.give(known(Outcome.NEXT))
-
-    def next_strip(self, first: UOp, count: UOp | int | None) -> UOp:
-        if self.loops:
-            return super().next_strip(first, count)
-        self.leave_if(IS_DUE.get().ne(0) | (PASSES.get() >= MOST_PASSES.get()))
-        return super().next_strip(first, count).minimum(MOST_PASSES.get())
-
-    def settle_bets(self, strip: Strip, facts: dict[str, Fact], stop: UOp) -> None:
-        super().settle_bets(strip, facts, stop)
-        if not self.loops:
-            PASSES.set(stop)
-
-    def skip(self, is_break: bool) -> None:
-        self.give(known(Outcome.BROKE)) if is_break and len(self.loops) == 1 else super().skip(is_break)
-
-    def give(self, value: Value) -> None:
-        self.unit.completes_passes |= value not in (known(Outcome.NEXT), known(Outcome.ENDED))
-        self.leave_if(TRUE, self.way_with([(self.statement, value)], is_return=True))
+    frame = Frame(unit, definition, unit.owner, [*outers, *own])
+    frame.give, frame.has_effects = give, True
+    with _writing(frame):
+        facts = loops.facts_of(frame, node) | {name: unit.remembered((node, name), Fact) for name in own}
+        for name, outer in outers.items():
+            if outer.is_input:
+                unit.need(outer, unit.owner, name)
+                frame.variables.assign([(name, read_input(outer, outer.fact))])
+                facts[name] = outer.fact
+        frame.begin(definition.body[-1])
+        items = iteration.Items(NONE, lambda _: NONE, more=lambda _: TRUE)
+        if isinstance(node, ast.For):
+            with frame.exiting_if_unsupported():
+                items = iteration.items_of(unit.fetched(_item, iterator, (), unit.scanner.of_pieces))
+        loops.write_loop(frame, block, node, definition.body, items, begin_pass, facts)
+        give(known(Outcome.NEXT))
 
 
 def _item(holder: list[Any]) -> Any:
@@ -165,7 +136,7 @@ def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> lis
         for outer in outers.values():
             outer.is_assigned = True
         outers = {name: outer for name, outer in outers.items() if not outer.is_shared}
-        _Root(unit, definition, unit.owner, [*outers, *definition.own, *_hidden(definition)]).write(outers, iterator)
+        _write_root(unit, definition, outers, iterator)
     shared = [outer for outer in unit.inputs if isinstance(outer, Outer) and outer.is_shared]
     for _, fact in unit.inputs.values():
         if isinstance(fact.kind, Known):

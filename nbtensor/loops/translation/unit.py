@@ -11,6 +11,7 @@ from nbtensor.loops import code, cpython, homes
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.values.base import Fact, Layout, Value
 from nbtensor.loops.values.scanning import Scanner
+from nbtensor.loops.values.text import Text
 
 Made = TypeVar("Made")
 
@@ -136,6 +137,13 @@ class Unit:
         _, fact = self.remembered(key, lambda: (holder, Fact(kind_of(fetch(holder, *keys)))))
         self.inputs.setdefault(key, (Input(fetch, cpython.index_of(holder), keys), fact))
         return code.once(key, lambda: read_input(key, fact))
+
+    def constant(self, text: str | bytes) -> Value:
+        return self.fetched(_second, None, (text,), lambda _: Text(type(text), len(text) == 1, text))
+
+
+def _second(holder: object, key: object) -> object:
+    return key
 
 
 def read_input(key: Hashable, fact: Fact) -> Value:

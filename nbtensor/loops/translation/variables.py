@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.definitions import ITEMS, Definition
+from nbtensor.loops.operations import iteration
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
@@ -170,3 +172,12 @@ def nameable(value: Value) -> Value:
     if is_used_up_by_reading(value):
         raise UnsupportedError("an iterator that is kept for later")
     return value
+
+
+def unpacked(target: ast.expr, value: Value) -> list[tuple[str, Value]]:
+    if isinstance(target, ast.Name):
+        return [(target.id, nameable(value))]
+    if not isinstance(target, ast.Tuple | ast.List) or any(isinstance(each, ast.Starred) for each in target.elts):
+        raise UnsupportedError("this target of an assignment")
+    items = iteration.every_item(value, len(target.elts))
+    return [pair for inner, item in zip(target.elts, items, strict=True) for pair in unpacked(inner, item)]

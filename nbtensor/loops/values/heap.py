@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
@@ -149,6 +149,35 @@ class Container(Value):
                 _pair(new, pointer)
                 _enqueue(new, word(LOAD))
         return replace(self, address=address.get())
+
+
+@dataclass(frozen=True)
+class Collection(Container):
+    """Its header goes on with a word for each of its members. They are counts, but for those that are addresses."""
+
+    members: ClassVar[tuple[str, ...]]
+
+    @property
+    def region(self) -> Hashable:
+        raise NotImplementedError
+
+    @property
+    def header_size(self) -> int:
+        return HEADER_SIZE + 8 * len(self.members)
+
+    def member(self, name: str) -> Member:
+        bounds = None if name in ("data", "entries", "index") else code.LENGTHS
+        return Member(HEADER_SIZE + 8 * self.members.index(name), (self.region, name), WORD, bounds)
+
+    def get(self, name: str) -> UOp:
+        return self.member(name)[self.address]
+
+    def set(self, name: str, value: code.Int) -> None:
+        self.member(name)[self.address] = value
+
+    @property
+    def length(self) -> UOp:
+        return self.get("length")
 
 
 @routine("cold")

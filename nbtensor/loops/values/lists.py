@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, LENGTHS, WORD, Member, Slot, routine, when, word
+from nbtensor.loops.code import INT, LENGTHS, WORD, Slot, routine, when, word
 from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
@@ -16,15 +16,15 @@ from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box,
 from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 
-_MEMBERS = ("length", "data", "capacity", "clean", "front", "limit")
 NO_LIMIT = LENGTHS[1]
 
 
 @dataclass(frozen=True)
-class List(heap.Container):
+class List(heap.Collection):
     """`clean` counts the first items that its object has too, and `front` the free places before the data."""
 
     items: Fact = field(default_factory=Fact)
+    members = ("length", "data", "capacity", "clean", "front", "limit")
 
     @property
     def cls(self) -> type:
@@ -40,19 +40,9 @@ class List(heap.Container):
     def canonical(self) -> Self:
         return replace(self, items=self.items.root)
 
-    def member(self, name: str) -> Member:
-        bounds = None if name == "data" else LENGTHS
-        return Member(heap.HEADER_SIZE + 8 * _MEMBERS.index(name), (self.items.root, name), WORD, bounds)
-
-    def get(self, name: str) -> UOp:
-        return self.member(name)[self.address]
-
-    def set(self, name: str, value: code.Int) -> None:
-        self.member(name)[self.address] = value
-
     @property
-    def length(self) -> UOp:
-        return self.get("length")
+    def region(self) -> Fact:
+        return self.items.root
 
     @property
     def layout(self) -> Layout:
@@ -103,12 +93,8 @@ class List(heap.Container):
 
     # Its object
 
-    @property
-    def header_size(self) -> int:
-        return heap.HEADER_SIZE + 8 * len(_MEMBERS)
-
     def clear_header(self) -> None:
-        for name in _MEMBERS:
+        for name in self.members:
             self.set(name, NO_LIMIT if name == "limit" else 0)
 
     def make_object(self) -> UOp:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, LENGTHS, WORD, Member, Slot, routine, when, word
+from nbtensor.loops.code import INT, WORD, Member, Slot, routine, when, word
 from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import require
 from nbtensor.loops.values import comparing, heap
@@ -23,17 +23,17 @@ from nbtensor.loops.values.lists import is_inert
 
 CLASSES = (dict, set, defaultdict, Counter)
 FACTORIES = (None, int, float, list, set)
-_MEMBERS = ("used", "entries", "capacity", "index", "mask", "length", "logged", "clean")
 _LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the rest are its hash
 
 
 @dataclass(frozen=True)
-class Table(heap.Container):
+class Table(heap.Collection):
     """Its group is its class and its factory. The object has had `logged` entries, and has `clean` ones' values."""
 
     group: tuple[type, Any]
     keys: Fact = field(default_factory=Fact)
     values: Fact = field(default_factory=Fact)
+    members = ("used", "entries", "capacity", "index", "mask", "length", "logged", "clean")
 
     @property
     def cls(self) -> type:
@@ -47,19 +47,9 @@ class Table(heap.Container):
     def canonical(self) -> Self:
         return replace(self, keys=self.keys.root, values=self.values.root)
 
-    def member(self, name: str) -> Member:
-        bounds = None if name in ("entries", "index") else LENGTHS
-        return Member(heap.HEADER_SIZE + 8 * _MEMBERS.index(name), (self.keys.root, name), WORD, bounds)
-
-    def get(self, name: str) -> UOp:
-        return self.member(name)[self.address]
-
-    def set(self, name: str, value: code.Int) -> None:
-        self.member(name)[self.address] = value
-
     @property
-    def length(self) -> UOp:
-        return self.get("length")
+    def region(self) -> Fact:
+        return self.keys.root
 
     # Entries
 
@@ -137,12 +127,8 @@ class Table(heap.Container):
 
     # Its object
 
-    @property
-    def header_size(self) -> int:
-        return heap.HEADER_SIZE + 8 * len(_MEMBERS)
-
     def clear_header(self) -> None:
-        for name in _MEMBERS:
+        for name in self.members:
             self.set(name, code.in_context("empty index") if name == "index" else 0)
 
     def make_object(self) -> UOp:

@@ -15,6 +15,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling
 from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.filling import as_array, cast
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import ELEMENTS, Array, new_array
@@ -121,7 +122,7 @@ def _whole(ufunc: Any, loop: maths.InnerLoop, array: Array, is_ordered: bool) ->
             result.put(natively_reduced(flat))
         with scattered:  # NumPy's order then depends on its buffers
             result.put(
-                here().step(known(np.sum if ufunc is np.add else np.prod), [array], {}, array.element, is_final=False)
+                caller().step(known(np.sum if ufunc is np.add else np.prod), [array], {}, array.element, is_final=False)
             )
     return result.get()
 
