@@ -15,7 +15,8 @@ from IPython.utils.text import DollarFormatter
 from nbtensor.codegen.addressing import sections
 from nbtensor.codegen.maths import parse_flags
 from nbtensor.codegen.program import Options
-from nbtensor.runs.measuring import Request, Variant, tuning
+from nbtensor.runs.figures import Variant
+from nbtensor.runs.measuring import Request, tuning
 from nbtensor.runs.settings import Settings
 
 SWITCHES = ("quiet", "strict", "compile", "check", "bench")

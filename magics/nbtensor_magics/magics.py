@@ -27,7 +27,7 @@ from nbtensor.capture.cell import Cell
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
-from nbtensor.runs.measuring import NOTHING, Inputs, progress
+from nbtensor.runs.measuring import INPUTS, NOTHING, Inputs, progress
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
 from nbtensor_magics import auto, flags, obstacles
@@ -201,7 +201,7 @@ class UopMagics(Magics):
         takes = given.request != NOTHING or outputs.is_exporting()
         others = {} if given.quiet and not takes else names  # a small cell would feel the search of all of them
         inputs = Inputs(session.run, partial(cell.variables, names), others, take=takes, sums=not given.quiet)
-        session.run._inputs, session.launcher.observer = inputs, inputs.observe
+        INPUTS[session.run], session.launcher.observer = inputs, inputs.observe
         try:
             yield
         finally:

@@ -85,7 +85,7 @@ class Hooks:
         return self.record(place, function, operands, NO_KEYWORDS)
 
     def attribute(self, place: Place, holder: Any, name: str) -> Action:
-        if type(holder) is np.ndarray or type(holder) is self.pending.recorder.stand_in:
+        if type(holder) is np.ndarray or type(holder) is self.pending.dispatcher.stand_in:
             return self.record(place, getattr, (holder, name), NO_KEYWORDS)
         if (type(holder) is ModuleType and name in holder.__dict__) or harmless.can_get(holder, name):
             return self.plainly(getattr, holder, name)
@@ -99,7 +99,7 @@ class Hooks:
 
     def call(self, place: Place, function: Any, /, *args: Any, **kwargs: Any) -> Action:
         kind = type(function)
-        if kind is MethodType and not self.pending.recorder.knows(function):
+        if kind is MethodType and not self.pending.dispatcher.knows(function):
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
         if kind is FunctionType and self.is_users(function):
             return self.enter(place, function, args, kwargs)
@@ -146,7 +146,7 @@ class Hooks:
             return [result].pop
         if result is TOO_SMALL:
             return self.leave_to_numpy(place, function, args, kwargs)
-        action = self.foreign(self.pending.recorder.unrecorded(function, args, kwargs), *args, **kwargs)
+        action = self.foreign(self.pending.dispatcher.unrecorded(function, args, kwargs), *args, **kwargs)
         if self.on_dask and "dask.array" in sys.modules:
             result = self.on_dask(function, args, kwargs, result)
             if type(result) is not Declined:
@@ -164,7 +164,7 @@ class Hooks:
 
     def apply(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return self.pending.recorder.apply(function, args, kwargs)
+            return self.pending.dispatcher.apply(function, args, kwargs)
         except MemoryError:
             raise
         except Exception as error:

@@ -12,6 +12,7 @@ from typing import Any
 
 from nbtensor.capture.clock import OURS, Clock
 from nbtensor.capture.declined import UnfilledError
+from nbtensor.capture.dispatch import Dispatcher
 from nbtensor.capture.ledger import Ledger
 from nbtensor.capture.places import Place, Site
 from nbtensor.capture.recorder import Recorder
@@ -31,7 +32,7 @@ class Pending:
 
     def __init__(self, recorder: Recorder, source: str, strict: bool) -> None:
         self.recorder, self.source, self.strict = recorder, source, strict
-        self.clock, self.ledger = Clock(), Ledger()
+        self.dispatcher, self.clock, self.ledger = Dispatcher(recorder), Clock(), Ledger()
         self.postponed: list[Action] = []  # what may raise once it is not busy
         self.kept: list[object] = []  # objects that the user's code has dropped, and that may have finalisers
 

@@ -19,6 +19,7 @@ from nbtensor.capture.syntax import this_thread
 from nbtensor.errors import FallbackError
 from nbtensor.gradients.backward import backward
 from nbtensor.gradients.columns import Column
+from nbtensor.gradients.dispatch import TapeDispatcher
 from nbtensor.gradients.tape import Tape
 from nbtensor.gradients.traced import Traced
 from nbtensor.gradients.trees import mapped
@@ -142,16 +143,16 @@ class ValueAndGradient(Gradient):
 @contextmanager
 def _taping(hooks: Hooks, place: Place) -> Iterator[Tape]:
     """Puts a tape in the recorder's place. Every loop and call is then recorded, however little work it does."""
-    hooks.pending.flush()
-    recorder, strict = hooks.pending.recorder, hooks.pending.strict
-    recorder.place = hooks.pending.site(place)
-    tape = hooks.pending.recorder = Tape(recorder, hooks.on_host)
-    hooks.pending.strict = True
+    pending = hooks.pending
+    pending.flush()
+    pending.recorder.place = pending.site(place)
+    tape, outer = Tape(pending.recorder, hooks.on_host), (pending.recorder, pending.dispatcher, pending.strict)
+    pending.recorder, pending.dispatcher, pending.strict = tape, TapeDispatcher(tape), True
     try:
         yield tape
     finally:
-        hooks.pending.recorder, hooks.pending.strict = recorder, strict
-        hooks.pending.with_recorder(None, tape.close)
+        pending.recorder, pending.dispatcher, pending.strict = outer
+        pending.with_recorder(None, tape.close)
 
 
 def _watched(tape: Tape, leaf: Any) -> Any:

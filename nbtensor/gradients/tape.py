@@ -5,11 +5,10 @@ It never cuts its graph. Its arrays are reached only through `Traced`, so none n
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import BuiltinFunctionType, MethodDescriptorType
+from types import MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,10 @@ import numpy as np
 from nbtensor.capture.arrays.layout import layout_of
 from nbtensor.capture.arrays.memory import Array, Block, Span, address, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
-from nbtensor.capture.calls.entry import Entry
-from nbtensor.capture.calls.pandas_columns import involves_pandas, is_column, without_labels
-from nbtensor.capture.declined import Declined
+from nbtensor.capture.calls.pandas_columns import is_column
 from nbtensor.capture.places import Site
-from nbtensor.capture.recorder import Recorder, unbound
+from nbtensor.capture.recorder import Recorder
 from nbtensor.gradients.columns import Column
-from nbtensor.gradients.library import call_of
 from nbtensor.gradients.markers import (
     Routine,
     marked,
@@ -33,12 +29,9 @@ from nbtensor.gradients.markers import (
     stored_both_ways,
     value_of_node,
 )
-from nbtensor.gradients.refusals import loses_gradient, lost_gradient
 from nbtensor.gradients.reverse import influenced
-from nbtensor.gradients.traced import FORWARDED, Function, Traced, exported
-from nbtensor.gradients.trees import leaves
+from nbtensor.gradients.traced import Function, Traced
 from nbtensor.ir import Ops, UOp
-from nbtensor.table.ufuncs import OPERATORS
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import PART_TYPES, Value
 
@@ -47,21 +40,12 @@ Order = tuple[int, ...] | None
 CHECKPOINT = 24  # operations; after so many, what is alive is stored, so that a loop's passes share kernels
 LARGEST_KEPT = 1 << 26  # elements; a larger array may well be one that only fusion can afford
 _WITH_THE_WAY_BACK = 3  # times the effort of a function
-_HANDLES = ("flat", "data", "ctypes")  # attributes that reach an array's memory
-_COMPILED = (BuiltinFunctionType, type(np.random.Generator.shuffle))
-
-# `total += x` gives a number a new value, and leaves the old one to its other names.
-_REBINDING = {
-    id(in_place): getattr(operator, name)
-    for name in OPERATORS
-    if (in_place := getattr(operator, f"i{name.rstrip('_')}", None))
-}
 
 
 class Tape(Recorder):
     """It takes over the memory of a recorder that has nothing pending, and gives it back on closing."""
 
-    stand_in = Traced
+    call_while_open: Function  # its dispatcher's
 
     def __init__(self, outer: Recorder, on_host: Callable[[Function, list[Array]], list[Array]]) -> None:
         super().__init__(outer.launch, outer.strict, outer.fall_back)
@@ -102,7 +86,7 @@ class Tape(Recorder):
             outer.note(value)
         outer.nodes = min(outer.nodes, CHECKPOINT)  # the update that follows a gradient should fuse with it
         self.forget()
-        del self._on_host  # a stand-in that is kept must not keep the capture alive
+        del self._on_host, self.call_while_open  # a stand-in that is kept must not keep the capture alive
         for kept in (self._copies, self._arrays, self.rules):
             kept.clear()
 
@@ -171,110 +155,10 @@ class Tape(Recorder):
             return Traced(self.array_of(self.value_of(result), result.strides), self)
         return result
 
-    # Operations
-
-    def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
-        if function is getattr and type(args[0]) is Traced and id(getattr(Traced, str(args[1]), None)) in FORWARDED:
-            return getattr(*args)  # a method of the array itself would reach its memory
-        if (translate := FORWARDED.get(id(function))) is not None:
-            function, args = translate(*args)
-        seen: list[Array] = []
-        result = self._recorded(function, args, kwargs or {}, seen)
-        # The call as it was written comes back by way of `call`, if it needs the values of traced arrays at all.
-        return result._replace(is_fallback=False) if seen and type(result) is Declined else result
-
-    def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
-        if (translate := FORWARDED.get(id(function))) is not None:
-            function, args = translate(*args)
-        if (own := call_of(*unbound(function, args), {})) is None:
-            return super().entry_of(function, args)
-        given = (item for arg in args for item in (arg, *(arg if type(arg) is tuple else ())))
-        is_evident = not own.kwargs and set(map(id, own.args)) <= set(map(id, given))  # and not found inside an object
-        return own.entry if is_evident else None, own.args
-
-    def unrecorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Function:
-        """Some functions are given the values themselves, and not stand-ins.
-
-        NumPy's random ones write to arguments, and take a stand-in for a list, whose rows are no views. SciPy's would
-        stop at a stand-in before they raised their own error, such as that for a matrix that is not positive definite.
-        """
-        is_random = type(function) in _COMPILED and str(function.__module__).startswith("numpy.random")
-        if (is_random or call_of(function, args, kwargs)) and Traced in map(type, leaves((args, kwargs))):
-            return lambda *args, **kwargs: self.call(function, args, kwargs)
-        return function
-
-    def invoke(self, record: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        def bare(item: Any) -> Any:
-            return self.unwrapped(item) if type(item) is Traced else item
-
-        named = {name: bare(item) for name, item in kwargs.items()}
-        return self.wrapped(record(self, *map(bare, args), **named), args)
-
     def call(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """An operation that a traced array was asked for, by code that may change any real array next."""
-        if not self.is_open:
-            return self._plainly(function, args, kwargs)
-        seen: list[Array] = []
-        result = self._recorded(function, args, kwargs, seen)
-        self.flush()
-        if type(result) is Declined:
-            result = self._in_numpy(function, args, kwargs, seen, result)
-        return result
+        return (self.call_while_open if self.is_open else self.plainly)(function, args, kwargs)
 
-    def _recorded(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], seen: list[Array]) -> Any:
-        if args and type(args[0]) is Column and id(function) in _REBINDING:
-            if type(result := self._recorded(_REBINDING[id(function)], args, kwargs, seen)) is not Column:
-                return Declined("it is not compiled for this column")
-            args[0].values = result.values
-            return args[0]
-        if own := call_of(*unbound(function, args), kwargs):
-            args, kwargs = own.args, own.kwargs
-        bare, named = self.unwrapped(args, seen), kwargs and self.unwrapped(kwargs, seen)
-        if own and seen:
-            result = self._run(own.entry, bare, named)
-        elif own or (not seen and involves_pandas(bare)):
-            return Declined("no gradient passes through it", False)
-        else:
-            if seen and args and type(args[0]) is Traced and not seen[0].ndim:
-                function = _REBINDING.get(id(function), function)
-            result = super().apply(function, bare, named)
-        return self.wrapped(result, (*bare, *named.values()))
-
-    def _run(self, entry: Entry, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        try:
-            return entry.run(self, without_labels(args), {name: without_labels(item) for name, item in kwargs.items()})
-        except UnsupportedError as error:
-            return Declined(*error.args)
-        except np.linalg.LinAlgError as error:  # the library is left to raise it, from the user's own call
-            return Declined(str(error), False)
-
-    def _in_numpy(
-        self,
-        function: Function,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        seen: list[Array],
-        declined: Declined,
-    ) -> Any:
-        """Makes the call on the arrays' values. That is an error if a gradient would have had to pass through it."""
-        owners = {id(owner): owner for owner in map(owner_of, seen)}.values()
-        blocks = [(block, owner) for owner in owners if (block := self.memory.block_of(owner)) is not None]
-        fixed = [(block, owner) for block, owner in blocks if not self.carries_gradient(block.value)]
-        stale = [(block, owner) for block, owner in blocks if not block.is_current]
-        for (_, owner), filled in zip(stale, self._computed(*(block.value for block, _ in stale)), strict=True):
-            owner[...] = filled
-        result = self._plainly(function, args, kwargs)
-        if len(fixed) < len(blocks) and loses_gradient(result):
-            raise lost_gradient(function, declined.reason)
-        for block, owner in fixed:  # the call may have written to them
-            block.value, block.is_current = self.value_of(owner.copy("K")), True
-            if function is getattr and args[1] in _HANDLES:  # writes may come at any time, so it becomes a plain input
-                del self.memory.blocks[id(owner)]
-        if declined.is_fallback and function is not exported and type(result) is not str:
-            self.fall_back(self.site, declined.reason)
-        return self.wrapped(result, (*args, *kwargs.values()))
-
-    def _plainly(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def plainly(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         as_numbers = type(function) is not MethodDescriptorType
         return function(*self.unwrapped(args, as_numbers=as_numbers), **self.unwrapped(kwargs, as_numbers=as_numbers))
 
@@ -298,10 +182,10 @@ class Tape(Recorder):
         return False
 
     def compute(self, value: Value) -> Array:
-        return self._computed(value)[0].copy()
+        return self.computed(value)[0].copy()
 
     def holds(self, fault: Value) -> bool:
-        return bool(self._on_host(_something_if, self._computed(fault)))
+        return bool(self._on_host(_something_if, self.computed(fault)))
 
     def contents(self, nodes: Sequence[UOp]) -> list[Array]:
         """Filled arrays, which must not be written to."""
@@ -311,7 +195,7 @@ class Tape(Recorder):
         """A transpose of what has been computed is not computed again. It comes as that, with its order of axes."""
         bare = [node.src[0] if node.op is Ops.DETACH else node for node in nodes]
         bases = [node.src[0] if node.op is Ops.PERMUTE and node.src[0] in self._arrays else node for node in bare]
-        self._computed(*(value_of_node(node) for node in bases if node not in self._arrays))
+        self.computed(*(value_of_node(node) for node in bases if node not in self._arrays))
         orders = [None if node is base else node.arg for node, base in zip(bare, bases, strict=True)]
         return [self._arrays[base] for base in bases], orders
 
@@ -338,7 +222,7 @@ class Tape(Recorder):
         if not value.is_complex:
             self._arrays[value.node] = array
 
-    def _computed(self, *values: Value) -> list[Array]:
+    def computed(self, *values: Value) -> list[Array]:
         """The live arrays that lie on the way are kept too, so that no later look starts from the beginning."""
         if not values:
             return []

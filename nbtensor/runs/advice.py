@@ -1,11 +1,16 @@
-"""Why a slow line did not compile, where no fallback says so, and what to write instead."""
+"""The costliest line that did not compile, why it did not, and what to write instead."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from nbtensor.capture.clock import Worker
+from nbtensor.routines import NUMPYS
+from nbtensor.runs.run import Run
+from nbtensor.runs.shares import is_notable
 
+_LIBRARIES = NUMPYS, "BLAS"
 _FOR_CODE = {
     r"\b(vectorize|frompyfunc)\(": "Call the function on the whole array, with `np.where` in place of each `if`.",
     r"\bapply_along_axis\(": "Write the function for the whole array, and give its reductions an `axis`.",
@@ -27,6 +32,36 @@ _FOR_REASONS = {
     r"keep changing shape": "Keep the shapes fixed, and mask what is not wanted with `np.where`.",
     r"too little work|loop ran in Python": "Give each pass more to do: make the innermost loop an operation on arrays.",
 }
+
+
+class Obstacle(NamedTuple):
+    line: int
+    share: float
+    reason: str
+    advice: str  # what to write instead; often there is nothing
+
+    def __str__(self) -> str:
+        text = f"Line {self.line} takes {self.share:.0%} of the time and did not compile: {self.reason}. {self.advice}"
+        return text.rstrip()
+
+
+def costliest_obstacle(run: Run) -> Obstacle | None:
+    slow = (each for each in run.times if each.ran != "native" and is_notable(each))
+    if (worst := max(slow, key=lambda each: each.seconds, default=None)) is None:
+        return None
+    blamed = {reason: seconds for (line, _, reason), seconds in run._accounts.items() if line == worst.line}
+    reasons = (reason for line, reason in run.fallbacks if line == worst.line)
+    reason = max(reasons, key=lambda reason: blamed.get(reason, 0.0), default=None)
+    code = "".join(run._source.split("\n")[worst.line - 1 : worst.line])
+    exits = [why for loop in run.loops if loop.line == worst.line for (_, why), _ in loop.exits.most_common(1)]
+    reason = reason or (f"Python keeps taking over from its native code, for {exits[0]}" if exits else None)
+    called = [each.function for each in run.routines if each.line == worst.line and each.by in _LIBRARIES]
+    reason = (
+        reason
+        or (f"NumPy's own `{called[0]}` does it, as fast as any" if called else "")
+        or likely_reason(code, worst.ran)
+    )
+    return Obstacle(worst.line, worst.share, reason, instead(code, reason))
 
 
 def likely_reason(code: str, ran: Worker) -> str:

@@ -44,7 +44,7 @@ class Fusing(Capturable, Generic[Parameters, Result]):
 
     def join(self, hooks: Hooks, place: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         hooks.pending.cost += OPERATION_COST
-        return [hooks.pending.with_recorder(place, hooks.pending.recorder.invoke, self.record, args, kwargs)].pop
+        return [hooks.pending.with_recorder(place, hooks.pending.dispatcher.invoke, self.record, args, kwargs)].pop
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -33,8 +33,9 @@ from nbtensor.ir.simulation import TargetTextError
 from nbtensor.loops.takeover import LoopCompiler
 from nbtensor.runs import check
 from nbtensor.runs.naming import variables_of
+from nbtensor.runs.parts import Part
 from nbtensor.runs.routine_times import RoutineTimes
-from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Part, Run
+from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Run
 from nbtensor.runs.settings import Settings, State
 
 __tracebackhide__ = True

@@ -10,9 +10,9 @@ from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.places import Site
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.native import Native
 from nbtensor.runs.run import Run
 
@@ -28,7 +28,7 @@ class RoutineTimes:
 
     def __call__(
         self,
-        recording: Recording,
+        recorder: Recorder,
         work: Callable[[], Any],
         function: Any,
         args: Any,
@@ -37,9 +37,9 @@ class RoutineTimes:
         are_filled: bool = False,
     ) -> Any:
         """`work` does what `function(*args, **kwargs)` would."""
-        ledger, site, copies = self.run._ledger, recording.place, None
+        ledger, site, copies = self.run._ledger, recorder.place, None
         if ledger.is_audited and self.audits[key := (site, function)] < MOST_AUDITS:
-            if recording.nodes and not are_filled:
+            if recorder.nodes and not are_filled:
                 raise UnfilledError
             copies = self.copied(args, kwargs)
         began, before = perf_counter(), self.spent_elsewhere()

@@ -6,36 +6,28 @@ It holds no array, and stays small however long a loop goes on.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from nbtensor.backends.device import Binary, Device, Event, Executable
+from nbtensor.backends.device import Device
 from nbtensor.capture.clock import OURS, Account
 from nbtensor.capture.ledger import Ledger
 from nbtensor.capture.places import Site
 from nbtensor.codegen.addressing import kernel_names
-from nbtensor.codegen.program import Options, Source
-from nbtensor.ir import Ops, UOp
+from nbtensor.codegen.program import Options
+from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
-from nbtensor.ir.ops import VIEWS
-from nbtensor.ir.trace import Rewrite
 from nbtensor.loops.reports import Loop
 from nbtensor.runs import check, notebook, shares, verdict
 from nbtensor.runs.check import Difference
-from nbtensor.runs.listings import compiled_form, handed_down, listing, lowering_rewrites
-from nbtensor.runs.naming import Within
-from nbtensor.schedule.plan import Launch
-
-if TYPE_CHECKING:
-    from nbtensor.runs import measuring
+from nbtensor.runs.figures import Benchmark, Point, Roofline, Timing, Tuning, Variant
+from nbtensor.runs.parts import Kernel, Part
+from nbtensor.runs.verdict import Finding, count, duration, ratio
 
 MOST_GRAPHS = 256
 MOST_FALLBACKS = 1000
 MOST_REMARKS = 8
-
-_SHARED = VIEWS | {Ops.BUFFER, Ops.CONST, Ops.COPY}
 
 
 class Fallback(NamedTuple):
@@ -59,104 +51,30 @@ class Routine(NamedTuple):
         return f"line {self.line}: {self.function}, by {self.by}"
 
 
-@dataclass(eq=False)
-class Part:
-    """One distinct graph of a run, and what became of it."""
-
-    graph: UOp
-    executable: Executable
-    places: Callable[[], Mapping[UOp, Hashable]]
-    variables: Mapping[int, Within]  # for slots that were read: the variable that held the array at the first launch
-    start: float = 0.0  # of the first launch, in seconds from the start of the run
-    events: Sequence[Event] = ()  # of the first launch, in seconds from `start`
-    runs: int = 0
-    seconds: float = 0.0  # of all the launches
-
-    @cached_property
-    def sites(self) -> dict[UOp, Site]:
-        """Where the graph's nodes were written."""
-        sites = {node: site for node, site in self.places().items() if isinstance(site, Site)}
-        return {piece: sites[node] for piece, node in self.executable.plan.stands_for.items() if node in sites} | sites
-
-    @cached_property
-    def stored(self) -> dict[int, Site]:
-        """For each slot that is stored to, the latest operation that its value passed through."""
-        found = {}
-        for store in self.graph.src:
-            written = (node for node in reversed(store.src[1].toposort()) if node in self.sites)
-            if (node := next(written, None)) is not None:
-                found[store.src[0].slot] = self.sites[node]
-        return found
-
-    @cached_property
-    def names(self) -> dict[int, str]:
-        """What the user calls the array in each slot, as far as that is known."""
-        assigned = {slot: site.place.name for slot, site in self.stored.items() if site.place.name}
-        return assigned | {slot: variable.name for slot, variable in self.variables.items()}
-
-    def lines_of(self, launch: Launch) -> dict[UOp, int]:
-        """For the nodes that do its work. Inputs and their views are shared by all the lines that read them."""
-        work = [*(node for node in launch.nodes if node.op not in _SHARED), *launch.stored]
-        return {node: self.sites[node].line for node in work if node in self.sites}
+class Outcome(NamedTuple):
+    variant: Variant
+    timing: Timing | None
+    differences: list[Difference]
+    run: Run | None
+    error: str | None = None
 
 
-@dataclass(eq=False, repr=False)
-class Kernel:
-    """One compiled kernel, as it ran."""
-
-    name: str
-    _options: Options
-    _binary: Binary
-    _uses: list[tuple[Part, Launch]] = field(default_factory=list)
-
-    @property
-    def lines(self) -> tuple[int, ...]:
-        """The lines whose work it does."""
-        return tuple(sorted({line for part, launch in self._uses for line in part.lines_of(launch).values()}))
-
-    @property
-    def source(self) -> str:
-        """What the device compiled. OpenCL C has the user's names put in: a driver gets none, to build it once."""
-        return self.render(compiled_form(self._binary))
-
-    def render(self, form: str = "loops") -> str:
-        """The kernel as "loops", "llvm", "asm", "opencl" or "mlir"."""
-        return self._listing(form).text
-
-    def _listing(self, form: str) -> Source:
-        part, launch = self._uses[0]
-        known = {slot: Within(name) for slot, name in part.names.items()} | dict(part.variables)
-        names = {number: known[slot] for number, slot in enumerate(launch.buffers) if slot in known}
-        sites = {node: part.sites[origin] for node, origin in launch.origins.items() if origin in part.sites}
-        return listing(form, self._binary, self._options, names, sites)
-
-    def _linked(self, source: Source) -> list[tuple[str, int | None]]:
-        """Each line of a listing, with the line of the cell whose work it does."""
-        part, launch = self._uses[0]
-        lines = part.lines_of(launch)
-        known = {node: lines[origin] for node, origin in launch.origins.items() if origin in lines}
-        found = handed_down(known, launch.body.toposort())
-        pairs = zip(source.text.split("\n"), source.origins, strict=False)
-        return [(text, None if origin is None else found.get(origin)) for text, origin in pairs]
-
-    def _rewrites(self) -> list[Rewrite]:
-        return lowering_rewrites(self._binary, self._options)
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self.name}, lines {', '.join(map(str, self.lines))}>"
+class Comparison(NamedTuple):
+    numpy: Timing
+    outcomes: list[Outcome]
+    caveat: str | None = None
 
 
 class Run:
     """What `%%uop` or a `jit` function did. Lines count as the editor's do: in a cell, `%%uop` is line 1."""
 
     # The figures behind the explorer's plots and tables. Each is None until a flag or a button has measured it.
-    benchmark: measuring.Benchmark | None = None
-    sweep: list[measuring.Point] | None = None
-    roofline: measuring.Roofline | None = None
-    comparison: measuring.Comparison | None = None
-    tunings: list[measuring.Tuning] | None = None
+    benchmark: Benchmark | None = None
+    sweep: list[Point] | None = None
+    roofline: Roofline | None = None
+    comparison: Comparison | None = None
+    tunings: list[Tuning] | None = None
 
-    _inputs: measuring.Inputs | None = None  # how to find the inputs again, if they were noted
     _small_operations = 0  # that NumPy did, as they would not repay compiling
     _ledger = Ledger()  # an empty one, until a launcher gives it its own
     _recording_cost = 0  # as the tally counts it
@@ -207,7 +125,9 @@ class Run:
     @property
     def times(self) -> list[shares.Share]:
         """Where the time went, by line. Compiling and recording belong to no line."""
-        return shares.by_line(self)
+        native = [*self._ledger.native.items(), *(each for part in self._parts.values() for each in shares.of(part))]
+        slow = {line for line, _ in self._fallbacks}
+        return shares.by_line(self._accounts, native, self._seconds - self._compile_seconds, slow, self.loops)
 
     @property
     def _uncompiled_seconds(self) -> float:
@@ -257,11 +177,66 @@ class Run:
         """Writes the explorer as one HTML page, which needs no kernel, script or network."""
         notebook.save(self, path)
 
+    def _findings(self) -> Iterator[Finding]:
+        """The device first. Agreement and speed-up appear only once they have been measured."""
+        yield Finding(self.device)
+        if self.kernels or not self.loops:
+            yield Finding(count(len(self.kernels), "kernel"))
+        if self.loops:
+            yield Finding(count(len(self.loops), "native loop"))
+        if self.routines:
+            yield Finding(count(len(self.routines), "routine") + " on cpu" * (self.device != "cpu"))
+        if self._fused_for_dask:
+            yield Finding(f"{count(self._fused_for_dask, 'operation')} fused for Dask's workers")
+        if self._small_operations and not (self.kernels or self.loops):
+            yield Finding(f"{count(self._small_operations, 'operation')} too small to repay compiling, left to NumPy")
+        compiling = (
+            f" ({duration(self._compile_seconds)} compiling)"
+            if self.compiles or any(loop._is_new for loop in self.loops)
+            else ""
+        )
+        yield Finding(duration(self._seconds) + compiling)
+        yield Finding(count(len(self.fallbacks), "fallback"), "warn" if self.fallbacks else "plain")
+        if self._options.fastmath:
+            yield Finding(f"fastmath on ({', '.join(sorted(self._options.fastmath))})", "warn")
+        if self.differences is not None:
+            yield verdict.agreement(self.differences)
+        if self.benchmark is not None:
+            yield from verdict.speed(self.benchmark)
+
+    def _line(self) -> str:
+        return " · ".join(finding.text for finding in self._findings())
+
+    def _details(self) -> Iterator[str]:
+        yield from self._remarks
+        if self._small_operations and not (self.kernels or self.loops):
+            yield "--compile, or jit's strict=True, compiles them all the same"
+        yield from map(str, (*self.loops, *self.routines, *self.fallbacks))
+        if benchmark := self.benchmark:
+            yield f"the cell takes {duration(benchmark.cell_seconds)}, and {duration(benchmark.plain_seconds)} plain"
+            yield f"the compiled work takes {duration(benchmark.ours.median)}, NumPy {duration(benchmark.numpy.median)}"
+            yield from filter(None, [benchmark.caveat])
+        if comparison := self.comparison:
+            yield f"NumPy: {duration(comparison.numpy.median)}"
+            for outcome in comparison.outcomes:
+                if outcome.timing is None:
+                    yield f"{outcome.variant}: {outcome.error}"
+                else:
+                    agreement = verdict.agreement(outcome.differences).text
+                    yield f"{outcome.variant}: {duration(outcome.timing.median)}, {agreement}"
+                yield from (f"{outcome.variant}: {remark}" for remark in (outcome.run._remarks if outcome.run else ()))
+        for tuning in self.tunings or ():
+            tried = count(len(tuning.candidates), "schedule")
+            if tuning.best == tuning.default:
+                yield f"{tuning.kernel}: of {tried}, none was clearly faster than the default"
+            else:
+                yield f"{tuning.kernel}: of {tried}, `{tuning.best.schedule}` won, {ratio(tuning.speedup)} as fast"
+
     def __str__(self) -> str:
-        return "\n".join([verdict.line(self), *(f"  {detail}" for detail in verdict.details(self))])
+        return "\n".join([self._line(), *(f"  {detail}" for detail in self._details())])
 
     def __repr__(self) -> str:
-        return f"<Run {verdict.line(self)}>"
+        return f"<Run {self._line()}>"
 
     def _ipython_display_(self) -> None:
         notebook.show(self)

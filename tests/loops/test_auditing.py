@@ -5,7 +5,7 @@ import pytest
 import nbtensor
 from nbtensor.loops import auditing
 from nbtensor.runs import verdict
-from nbtensor.runs.measuring import comparing, progress
+from nbtensor.runs.measuring import INPUTS, comparing, progress
 from tests import notebook
 
 SETUP = """import os, random, collections
@@ -82,6 +82,6 @@ def test_with_no_flag_python_is_timed_on_some_passes_and_the_verdict_says_about(
     monkeypatch.setattr(auditing, "SAMPLE_SECONDS", 0.002)
     notebook.run("%%uop\nt = 0\nfor i in range(3_000_000):\n    t += i % 7")
     (loop,) = (run := nbtensor.last_run()).loops
-    found = comparing.benchmark(run._inputs.workload(run), progress.silent)
+    found = comparing.benchmark(INPUTS[run].workload(run), progress.silent)
     assert (loop.audited_passes, found.doubt) == (0, "about")
     assert loop.plain_seconds != loop.seconds

@@ -1,7 +1,8 @@
 import pytest
 from IPython.core.error import UsageError
 
-from nbtensor.runs.measuring import NOTHING, Request, Variant
+from nbtensor.runs.figures import Variant
+from nbtensor.runs.measuring import NOTHING, Request
 from nbtensor_magics.flags import parse
 from tests import notebook
 

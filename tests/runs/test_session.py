@@ -9,7 +9,7 @@ import pytest
 
 import nbtensor
 from nbtensor.backends.cpu.device import CpuDevice
-from nbtensor.capture.recorder import Recorder
+from nbtensor.capture.dispatch import Dispatcher
 from tests.notebook import assert_close, assert_same_as_plain, run, shell
 
 SETUP = "x = np.arange(1000.0)"
@@ -20,7 +20,7 @@ def broken(*_):
     raise AssertionError("a fault of ours")
 
 
-@pytest.mark.parametrize(("stage", "method"), [(CpuDevice, "prepare"), (Recorder, "apply")])
+@pytest.mark.parametrize(("stage", "method"), [(CpuDevice, "prepare"), (Dispatcher, "apply")])
 def test_numpy_takes_over_from_a_failing_compiler_unless_strict(monkeypatch, stage, method):
     want = run(CELL, SETUP).names
     monkeypatch.setattr(stage, method, broken)

@@ -3,7 +3,7 @@
 import pytest
 
 import nbtensor
-from nbtensor.runs import advice, shares
+from nbtensor.runs import advice
 from tests import notebook
 
 SETUP = """from time import sleep, perf_counter
@@ -42,7 +42,7 @@ def test_a_function_of_the_cell_has_its_own_lines_and_another_is_its_callers():
 
 def test_the_obstacle_is_the_costliest_line_that_did_not_compile():
     timed("y = x * 2\ns = np.vectorize(sleep, otypes=[object])(np.ma.array([0.3])), np.ma.array(x) + 1")
-    found = shares.costliest_obstacle(nbtensor.last_run())
+    found = advice.costliest_obstacle(nbtensor.last_run())
     assert (found.line, "np.where" in found.advice) == (3, True)
 
 

@@ -10,7 +10,8 @@ from ipywidgets import Button, Dropdown, FloatProgress, HBox, Label, Textarea, W
 
 from nbtensor.backends import DeviceError, available, find
 from nbtensor.codegen.program import ScheduleError
-from nbtensor.runs.measuring import CannotMeasure, Request, Variant, Workload, carry_out, rerun, tuning
+from nbtensor.runs.figures import Variant
+from nbtensor.runs.measuring import INPUTS, CannotMeasure, Request, Workload, carry_out, rerun, tuning
 from nbtensor.runs.run import Run
 from nbtensor.runs.settings import State
 from nbtensor.runs.verdict import Finding
@@ -83,7 +84,7 @@ class Explorer(live.LiveCard):
         stop.on_click(lambda _: self.stopping.set())
         self.working = made(HBox, HIDDEN, children=[stop, self.meter, self.status])
         editor = made(HBox, "nbt-editor", children=[self.schedule, apply])
-        for control in (editor, self.device, *studies) if self.run._inputs is None else ():
+        for control in (editor, self.device, *studies) if self.run not in INPUTS else ():
             control.add_class(HIDDEN)
         for control in () if self.run.kernels else (editor, self.device, studies[-1]):
             control.add_class(HIDDEN)
@@ -158,8 +159,7 @@ class Explorer(live.LiveCard):
     # The jobs
 
     def _workload(self, *, for_timing: bool = False) -> Workload:
-        assert self.original._inputs is not None
-        return self.original._inputs.workload(self.run, for_timing=for_timing)
+        return INPUTS[self.original].workload(self.run, for_timing=for_timing)
 
     def _study(self, request: Request) -> list[Finding]:
         work = self._workload(for_timing=request.bench)
@@ -195,7 +195,7 @@ class Explorer(live.LiveCard):
     def _switch(self, variant: Variant) -> None:
         is_original = variant == Variant(self.original.device, self.original._options.schedule)
         shown = self.original if is_original else rerun(self._workload(), variant)
-        shown._inputs = self.original._inputs
+        INPUTS[shown] = INPUTS[self.original]
         if State.last_run is self.run:
             State.last_run = shown
         self.run = shown

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbtensor.runs import shares, verdict
-from nbtensor.runs.measuring import CannotMeasure, Progress, Request, carry_out
+from nbtensor.runs import advice, verdict
+from nbtensor.runs.measuring import INPUTS, CannotMeasure, Progress, Request, carry_out
 from nbtensor.runs.measuring.progress import within
 from nbtensor.runs.run import Run
 from nbtensor_widgets import outputs, templating, view
@@ -61,10 +61,10 @@ def _opened(ranked: Sequence[Entry]) -> list[Entry]:
 def _measure(ranked: Sequence[Entry], progress: Progress) -> None:
     opened = _opened(ranked)
     for number, (name, _, _, run) in enumerate(opened):
-        if run and run._inputs and run._has_compiled_work and run.benchmark is None:
+        if run and run in INPUTS and run._has_compiled_work and run.benchmark is None:
             share = within(progress, number / len(opened), (number + 1) / len(opened), name)
             with suppress(CannotMeasure):
-                carry_out(Request(gain=True), run._inputs.workload(run, for_timing=True), share)
+                carry_out(Request(gain=True), INPUTS[run].workload(run, for_timing=True), share)
 
 
 def _card(ranked: Sequence[Entry], hint: str) -> Card:
@@ -87,6 +87,6 @@ def _row(entry: Entry, *, is_opened: bool) -> Row:
         gain = verdict.cell_speed(run.benchmark)
     else:
         gain = verdict.Finding("not measured" if run._has_compiled_work else "nothing compiled")
-    obstacle = verdict.obstacle(found) if (found := shares.costliest_obstacle(run)) else ""
+    obstacle = str(advice.costliest_obstacle(run) or "")
     pieces = view.whole(run, BRIEF, tab="Source").pieces if is_opened else ()
     return Row(entry, gain, obstacle, Markup("".join(pieces)))

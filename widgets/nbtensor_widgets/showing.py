@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter
 
 from nbtensor.runs import verdict
-from nbtensor.runs.measuring import NOTHING, CannotMeasure, Progress, Request, carry_out
+from nbtensor.runs.measuring import INPUTS, NOTHING, CannotMeasure, Progress, Request, carry_out
 from nbtensor.runs.run import Run
 from nbtensor_widgets import idle, outputs, templating, view
 from nbtensor_widgets.controls import Explorer
@@ -47,10 +47,10 @@ def show(run: Run, request: Request = NOTHING, *, is_fresh: bool = False) -> Non
 
 def measure(run: Run, request: Request, progress: Progress) -> list[str]:
     """Gives the reasons why anything could not be measured."""
-    if request == NOTHING or run._inputs is None:
+    if request == NOTHING or run not in INPUTS:
         return []
     try:
-        return carry_out(request, run._inputs.workload(run), progress)
+        return carry_out(request, INPUTS[run].workload(run), progress)
     except CannotMeasure as error:
         return [] if request == Request(glance=True) else [str(error)]
     except KeyboardInterrupt as interrupt:
@@ -59,4 +59,4 @@ def measure(run: Run, request: Request, progress: Progress) -> list[str]:
 
 
 def save(run: Run, path: str | os.PathLike[str]) -> None:
-    templating.save_page(Path(path), verdict.line(run), view.whole(run, FULL, tab="Source").html())
+    templating.save_page(Path(path), run._line(), view.whole(run, FULL, tab="Source").html())

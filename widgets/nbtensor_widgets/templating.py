@@ -92,7 +92,6 @@ def _templates() -> jinja2.Environment:
         "duration": verdict.duration,
         "ratio": verdict.ratio,
         "counted": verdict.count,
-        "obstacle": verdict.obstacle,
         "agreement": verdict.agreement,
         "bytes": humanize.naturalsize,
         "metric": partial(humanize.metric, precision=3),

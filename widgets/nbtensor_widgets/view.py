@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbtensor.runs import shares, verdict
-from nbtensor.runs.measuring import Request
+from nbtensor.runs import advice, verdict
+from nbtensor.runs.measuring import INPUTS, Request
 from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.tabs import compare, graph, kernels, loops, rewrites, schedule, source
@@ -18,7 +18,7 @@ def line(run: Run, notes: Sequence[verdict.Finding] = ()) -> Card:
     """The verdict, with no tabs."""
     text = "\n".join([str(run), *(f"  {note.text}" for note in notes)])
     notes = [*notes, *(verdict.Finding(remark, "warn") for remark in run._remarks)]
-    return Card(text, [fill("verdict.html", findings=verdict.findings(run), notes=notes)])
+    return Card(text, [fill("verdict.html", findings=run._findings(), notes=notes)])
 
 
 def whole(
@@ -30,7 +30,7 @@ def whole(
         from nbtensor_widgets.tabs import benchmark  # late, as matplotlib is slow to import
 
         plots = benchmark.plots(run)
-    titles = _titles(run, can_measure=run._inputs is not None and (has_controls or not detail.is_full))
+    titles = _titles(run, can_measure=run in INPUTS and (has_controls or not detail.is_full))
     listings, native = kernels.listings(run, detail), loops.shown(run, detail)
     steppers = {each.name: loops.steps(each) for each in native} | rewrites.steppers(run) if detail.is_full else None
     try:
@@ -41,7 +41,7 @@ def whole(
         "panels.html",
         run=run,
         titles=titles,
-        obstacle=shares.costliest_obstacle(run),
+        obstacle=advice.costliest_obstacle(run),
         rows=source.rows(run, detail, native),
         drawings=drawings,
         graphviz_failure=graphviz_failure,

@@ -12,10 +12,10 @@ import numpy as np
 from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED, layout_of
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, is_plain
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import handler, record
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.creation import COUNTING, RAMP, SPACED, filled
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import PART_TYPES, Scalar, Value
@@ -33,23 +33,23 @@ def _allocated(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
 
 
 @handler(np.empty)
-def empty(recording: Recording, *args: Any, **kwargs: Any) -> Array:
+def empty(recorder: Recorder, *args: Any, **kwargs: Any) -> Array:
     return _allocated(np.empty, args, kwargs)
 
 
 @handler(np.zeros)
-def zeros(recording: Recording, *args: Any, **kwargs: Any) -> Array:
+def zeros(recorder: Recorder, *args: Any, **kwargs: Any) -> Array:
     """The system hands out zeroed pages for nothing, so most of these are never stored unless they are written to."""
-    array = _allocated(np.empty, args, kwargs) if recording.nodes else None
+    array = _allocated(np.empty, args, kwargs) if recorder.nodes else None
     is_late = array is not None and array.nbytes in _CLEARED_BY_HAND and array.dtype in PART_TYPES
     if array is None or not is_late:
         array = _allocated(np.zeros, args, kwargs)
-    if array.size > 1 and array.dtype in PART_TYPES and (recording.nodes or is_deferrable()):
-        if recording.sizes.is_small(array.size):
+    if array.size > 1 and array.dtype in PART_TYPES and (recorder.nodes or is_deferrable()):
+        if recorder.sizes.is_small(array.size):
             return array
         value = zeros_value(array)
-        recording.note(value)
-        recording.memory.adopt(array, value).is_current = not is_late
+        recorder.note(value)
+        recorder.memory.adopt(array, value).is_current = not is_late
     return array
 
 
@@ -63,15 +63,15 @@ def _zeros(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any
 
 
 @handler(np.zeros_like)
-def zeros_like(recording: Recording, a: Any, *args: Any, **kwargs: Any) -> Any:
+def zeros_like(recorder: Recorder, a: Any, *args: Any, **kwargs: Any) -> Any:
     like = _allocated(np.empty_like, (a, *args), kwargs)
     if like.flags.c_contiguous:
-        return zeros(recording, like.shape, like.dtype)
-    return record(recording, np.full_like, like, 0)
+        return zeros(recorder, like.shape, like.dtype)
+    return record(recorder, np.full_like, like, 0)
 
 
 @handler(np.arange, limits="float16 and complex numbers")
-def arange(recording: Recording, *span: Any, dtype: Any = None, **named: Any) -> Any:
+def arange(recorder: Recorder, *span: Any, dtype: Any = None, **named: Any) -> Any:
     if named:  # `stop` and `step` may go by name, and so may `start` along with `stop`
         given = dict(
             zip(("start", "stop", "step") if len(span) > 1 or "stop" in named else ("stop",), span, strict=False)
@@ -91,14 +91,14 @@ def arange(recording: Recording, *span: Any, dtype: Any = None, **named: Any) ->
     if length < 2:
         raise UnsupportedError("it has at most one element", False)
     if type(start) is int and (start, step) == (0, 1):
-        return _COUNTING.run(recording, (length, dtype), {})
+        return _COUNTING.run(recorder, (length, dtype), {})
     with np.errstate(all="ignore"):
-        return _RAMP.run(recording, (length, first, second, second - first), {})
+        return _RAMP.run(recorder, (length, first, second, second - first), {})
 
 
 @handler(np.linspace, limits="arrays or complex numbers as ends")
 def linspace(
-    recording: Recording,
+    recorder: Recorder,
     start: Any,
     stop: Any,
     num: Any = 50,
@@ -118,22 +118,22 @@ def linspace(
         start, stop = attempt(working.type, start), attempt(working.type, stop)
         if num < 2 or not 0 < abs(step := (stop - start) / (int(num) - bool(endpoint))) < math.inf:
             raise UnsupportedError("it has no finite step", False)
-    points = _SPACED.run(recording, (int(num), start, step, stop if endpoint else None, dtype), {})
+    points = _SPACED.run(recorder, (int(num), start, step, stop if endpoint else None, dtype), {})
     return (points, step) if retstep else points
 
 
 @handler(np.logspace, limits="as for `linspace`; `dtype`")
-def logspace(recording: Recording, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
+def logspace(recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0) -> Any:
     if type(base) not in _REALS:
         raise UnsupportedError("it is compiled for one base")
-    return record(recording, np.power, base, linspace(recording, start, stop, num, endpoint))
+    return record(recorder, np.power, base, linspace(recorder, start, stop, num, endpoint))
 
 
 @handler(np.meshgrid)
-def meshgrid(recording: Recording, *vectors: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+def meshgrid(recorder: Recorder, *vectors: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     vectors = tuple(attempt(np.array, v) if type(v) in (list, range) and is_plain(v) else v for v in vectors)
     is_usual = type(copy) is type(sparse) is bool and type(indexing) is str and (copy or sparse)
     if not (is_usual and all(type(vector) is np.ndarray and vector.ndim == 1 for vector in vectors)):
         raise UnsupportedError("it is compiled for vectors, and with `copy` or `sparse`")
     views = attempt(np.meshgrid, *vectors, copy=False, sparse=sparse, indexing=indexing)
-    return tuple(record(recording, np.ndarray.copy, view) for view in views) if copy else views
+    return tuple(record(recorder, np.ndarray.copy, view) for view in views) if copy else views

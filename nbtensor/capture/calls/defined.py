@@ -12,11 +12,11 @@ from nbtensor.capture.arrays.cost import effort_of, is_worth_storing, work_of
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.scalars import computed_now
 from nbtensor.capture.calls.arguments import Reader, holds_array, operand, reader_for, setting, thawed
 from nbtensor.capture.calls.entry import Entry, leave_long_lists, without_arrays
+from nbtensor.capture.calls.scalars import computed_now
 from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Definition, Guarded
 from nbtensor.table.recipe import Recipe, recipe_of
 from nbtensor.table.unsupported import UnsupportedError, attempt
@@ -38,35 +38,35 @@ class Defined(Entry):
             repeats = {"KEYWORD_ONLY": 0, "VAR_POSITIONAL": _MOST_ARGUMENTS}.get(parameter.kind.name, 1)
             self.positional += [reader] * repeats
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.needs_arrays and not (args and type(args[0]) is np.ndarray) and not holds_array(args):
-            return without_arrays(recording, self.function, args, kwargs)
+            return without_arrays(recorder, self.function, args, kwargs)
         if list in map(type, args) or tuple in map(type, args):
-            leave_long_lists(recording, args)
-        recipe, work, effort, size = self.recipe(recording, args, kwargs)
-        recording.work += work
+            leave_long_lists(recorder, args)
+        recipe, work, effort, size = self.recipe(recorder, args, kwargs)
+        recorder.work += work
         if size:
-            recording.sizes.admit(size, not recipe.results[0].value.shape)
-        recording.effort += effort
+            recorder.sizes.admit(size, not recipe.results[0].value.shape)
+        recorder.effort += effort
         if recipe.is_simple:
-            return recording.array_of(*recipe.results[0][:2])
+            return recorder.array_of(*recipe.results[0][:2])
         if not recipe.results:
             return attempt(self.function, *args, **kwargs)
         if recipe.guard is not None:
-            _check(recording, recipe.guard, recipe.operands)
+            _check(recorder, recipe.guard, recipe.operands)
         if (out := kwargs.get("out")) is not None:
-            return _written(recording, out, recipe.results[0].value)
-        results = _made(recording, recipe)
+            return _written(recorder, out, recipe.results[0].value)
+        results = _made(recorder, recipe)
         return results[0] if len(results) == 1 else tuple(results)
 
     def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
         """NumPy's time that compiling might save."""
         return work_of(results, operands)
 
-    def recipe(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Weighed:
-        if not recording.nodes:  # whatever changes the error state is a foreign call, and so follows a flush
+    def recipe(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Weighed:
+        if not recorder.nodes:  # whatever changes the error state is a foreign call, and so follows a flush
             require_deferrable()
-        memory, readers = recording.memory, self.positional
+        memory, readers = recorder.memory, self.positional
         if len(args) == 2 <= len(readers):
             read: tuple[Hashable, ...] = readers[0](memory, args[0]), readers[1](memory, args[1])
         elif len(args) <= len(readers):
@@ -80,24 +80,24 @@ class Defined(Entry):
         return found
 
 
-def _check(recording: Recording, guard: Guarded, operands: tuple[Value, ...]) -> None:
-    if recording.nodes and not recording.defers_scalars and any(map(is_worth_storing, operands)):
+def _check(recorder: Recorder, guard: Guarded, operands: tuple[Value, ...]) -> None:
+    if recorder.nodes and not recorder.defers_scalars and any(map(is_worth_storing, operands)):
         raise UnfilledError
-    if recording.holds(guard.refused):
+    if recorder.holds(guard.refused):
         raise UnsupportedError(guard.reason or "NumPy refuses one of the values", bool(guard.reason))
 
 
-def _written(recording: Recording, out: Any, value: Value) -> Array:
+def _written(recorder: Recorder, out: Any, value: Value) -> Array:
     if type(out) is not np.ndarray or not out.flags.writeable:
         raise UnsupportedError("`out` is not a writable array", False)
-    recording.write(out, value)
+    recorder.write(out, value)
     return out
 
 
-def _made(recording: Recording, recipe: Recipe) -> list[Any]:
-    if recipe.results[0].value.shape or recording.defers_scalars:
-        return [recording.pending_result(result) for result in recipe.results]
-    arrays = computed_now(recording, [result.value for result in recipe.results], recipe.operands)
+def _made(recorder: Recorder, recipe: Recipe) -> list[Any]:
+    if recipe.results[0].value.shape or recorder.defers_scalars:
+        return [recorder.pending_result(result) for result in recipe.results]
+    arrays = computed_now(recorder, [result.value for result in recipe.results], recipe.operands)
     return [
         result.scalar(array) if result.scalar else array for array, result in zip(arrays, recipe.results, strict=True)
     ]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array, address
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, holds_array, is_plain
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import handler, leave_long_lists, record
 from nbtensor.capture.calls.selections import selected, whole_behind
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.indexing import ASSIGN, GATHER
 from nbtensor.table.unsupported import UnsupportedError, attempt
 
@@ -49,29 +49,29 @@ def _view(array: Array, key: Any) -> Array:
 
 
 @handler(operator.getitem)
-def getitem(recording: Recording, array: Any, key: Any) -> Any:
+def getitem(recorder: Recorder, array: Any, key: Any) -> Any:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
     if type(key) is str:
         return attempt(array.__getitem__, key)
     if masked := _led_by_mask(array, key):
         array, mask = masked
-        if not recording.defers_scalars:
-            return selected(recording, array, mask)
-        key = np.nonzero(recording.contents_of(mask))  # a gradient needs the elements themselves
+        if not recorder.defers_scalars:
+            return selected(recorder, array, mask)
+        key = np.nonzero(recorder.contents_of(mask))  # a gradient needs the elements themselves
     if not is_basic(key):
-        leave_long_lists(recording, key if type(key) is tuple else (key,))
+        leave_long_lists(recorder, key if type(key) is tuple else (key,))
         view, indices = split(array, key)
         if any(index is not None and np.asarray(index).dtype.kind == "b" for index in indices):
             raise UnsupportedError("the size of what a mask selects depends on its values")
-        return _GATHER.run(recording, (view, indices), {})
+        return _GATHER.run(recorder, (view, indices), {})
     picked = attempt(array.__getitem__, key)
     if type(picked) is np.ndarray:
         return picked
-    if recording.memory.is_filled(array):
+    if recorder.memory.is_filled(array):
         return picked
-    if recording.defers_scalars:
-        return record(recording, np.ndarray.copy, _view(array, key))
+    if recorder.defers_scalars:
+        return record(recorder, np.ndarray.copy, _view(array, key))
     raise UnsupportedError("an element is needed now", False)
 
 
@@ -107,40 +107,40 @@ def _index(item: Any) -> Any:
 
 
 @handler(operator.setitem)
-def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
+def setitem(recorder: Recorder, array: Any, key: Any, source: Any) -> None:
     if type(array) is not np.ndarray:
         raise UnsupportedError("it is not a plain array", False)
-    leave_long_lists(recording, (*key, source) if type(key) is tuple else (key, source))
+    leave_long_lists(recorder, (*key, source) if type(key) is tuple else (key, source))
     if type(key) is str:
-        _assign(recording, attempt(array.__getitem__, key), source)
+        _assign(recorder, attempt(array.__getitem__, key), source)
     elif is_basic(key):
         target = _view(array, key)
         if not target.ndim and type(source) not in NUMBERS and (type(source) is not np.ndarray or source.ndim):
             raise UnsupportedError("one element is given a sequence", False)
-        _assign(recording, target, source)
+        _assign(recorder, target, source)
     elif type(source) is np.ndarray and source.ndim and (masked := _led_by_mask(array, key)):
         target, mask = masked
         where = mask[(..., *[None] * (target.ndim - mask.ndim))]
-        _assign(recording, target, _spread_over(recording, target, mask, source), where)
+        _assign(recorder, target, _spread_over(recorder, target, mask, source), where)
     else:
-        _assign_through_mask(recording, *split(array, key), source)
+        _assign_through_mask(recorder, *split(array, key), source)
 
 
-def _spread_over(recording: Recording, array: Array, mask: Array, source: Array) -> Any:
+def _spread_over(recorder: Recorder, array: Array, mask: Array, source: Array) -> Any:
     """An array that broadcasts to the whole target, and has the source's values where the mask holds."""
     row_axes = array.ndim - mask.ndim
     if source.ndim <= row_axes:
         return source
-    if source.ndim == row_axes + 1 and (whole := whole_behind(recording, source, mask)) is not None:
+    if source.ndim == row_axes + 1 and (whole := whole_behind(recorder, source, mask)) is not None:
         return whole
-    if recording.defers_scalars and source.ndim == row_axes + 1:
-        ranks = np.cumsum(recording.contents_of(mask)).reshape(mask.shape)
+    if recorder.defers_scalars and source.ndim == row_axes + 1:
+        ranks = np.cumsum(recorder.contents_of(mask)).reshape(mask.shape)
         if ranks.flat[-1] == len(source):
-            return record(recording, np.take, source, ranks - 1, 0, mode="clip")
+            return record(recorder, np.take, source, ranks - 1, 0, mode="clip")
     raise UnsupportedError("assignment through a mask is compiled for values that the same mask selected")
 
 
-def _assign_through_mask(recording: Recording, view: Array, indices: list[Any], source: Any) -> None:
+def _assign_through_mask(recorder: Recorder, view: Array, indices: list[Any], source: Any) -> None:
     (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if type(index) is np.ndarray]
     if mask.dtype.kind != "b" or others:
         raise UnsupportedError("assignment through an array of integers is not compiled")
@@ -152,10 +152,10 @@ def _assign_through_mask(recording: Recording, view: Array, indices: list[Any], 
     target = _view(view, tuple(key))
     if target.shape[axis : axis + mask.ndim] != mask.shape:
         raise UnsupportedError("the mask does not fit the array", False)
-    _assign(recording, target, source, mask[(..., *[None] * (target.ndim - axis - mask.ndim))])
+    _assign(recorder, target, source, mask[(..., *[None] * (target.ndim - axis - mask.ndim))])
 
 
-def _assign(recording: Recording, target: Array, source: Any, where: Any = None) -> None:
+def _assign(recorder: Recorder, target: Array, source: Any, where: Any = None) -> None:
     if not target.flags.writeable:
         raise UnsupportedError("the target is read-only", False)
     if type(source) is np.ndarray:
@@ -166,9 +166,9 @@ def _assign(recording: Recording, target: Array, source: Any, where: Any = None)
             raise UnsupportedError("NumPy does not buffer a copy between overlapping vectors of unequal strides")
     elif type(source) in NUMBERS or (is_plain([source]) and not holds_array([source])):
         source = converted(source, target.dtype)
-    if where is None and recording.is_plain_copy(target, source):
+    if where is None and recorder.is_plain_copy(target, source):
         raise UnsupportedError("a copy computes nothing", False)
-    _ASSIGN.run(recording, (source, where), {"out": target})
+    _ASSIGN.run(recorder, (source, where), {"out": target})
 
 
 def _form(array: Array) -> tuple[Any, ...]:
@@ -188,23 +188,23 @@ def converted(source: Any, dtype: np.dtype[Any]) -> Any:
 
 
 @handler(np.ndarray.fill)
-def fill(recording: Recording, array: Any, value: Any) -> None:
+def fill(recorder: Recorder, array: Any, value: Any) -> None:
     if type(array) is not np.ndarray or type(value) not in NUMBERS:
         raise UnsupportedError("it is compiled for a plain array and a number")
-    _assign(recording, array, value)
+    _assign(recorder, array, value)
 
 
 @handler(np.fill_diagonal, limits="several values; `wrap`; other than two axes")
-def fill_diagonal(recording: Recording, a: Any, val: Any) -> None:
+def fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
     if type(a) is not np.ndarray or a.ndim != 2 or type(val) not in NUMBERS:
         raise UnsupportedError("it is compiled for a matrix and a number")
-    if recording.memory.is_filled(a) and not recording.defers_scalars:
+    if recorder.memory.is_filled(a) and not recorder.defers_scalars:
         raise UnsupportedError("a copy computes nothing", False)
-    _assign(recording, a, val, record(recording, np.eye, *a.shape, dtype=bool))
+    _assign(recorder, a, val, record(recorder, np.eye, *a.shape, dtype=bool))
 
 
 @handler(np.copyto)
-def copyto(recording: Recording, dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
+def copyto(recorder: Recorder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
     is_masked = type(where) is np.ndarray and where.dtype.kind == "b"
     if type(dst) is not np.ndarray or type(src) not in (np.ndarray, *NUMBERS) or not (is_masked or where is None):
         raise UnsupportedError("it is compiled for plain arrays and numbers")
@@ -213,4 +213,4 @@ def copyto(recording: Recording, dst: Any, src: Any, casting: Any = "same_kind",
         if np.iscomplexobj(example) and dst.dtype.kind != "c":
             raise UnsupportedError("the cast discards imaginary parts")
         attempt(np.copyto, np.empty(1, dst.dtype), example, casting)
-    _assign(recording, dst, src, where)
+    _assign(recorder, dst, src, where)

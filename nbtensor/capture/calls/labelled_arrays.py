@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.error_state import require_deferrable
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, is_plain, is_short
 from nbtensor.capture.calls.entry import Entry, record
@@ -25,6 +24,7 @@ from nbtensor.capture.calls.lent import Lent, Loan, bare
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.labelled import is_index, is_labelled, is_loaded, variables_of
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Function
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import PART_TYPES
@@ -42,16 +42,16 @@ class OnLabelled(Entry):
         super().__init__(function, __name__)
         self.entry_for, self.selects = entry_for, selects
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         given, bare_entry = (*args, *kwargs.values()), self.entry_for(self.function)
-        if recording.defers_scalars:
+        if recorder.defers_scalars:
             raise UnsupportedError("xarray is not differentiated", not self.selects)
-        if self.selects and not recording.nodes:
+        if self.selects and not recorder.nodes:
             raise UnsupportedError("nothing is pending", False)
         if self.function is operator.getitem and type(args[1]) is str:
             return _given_up_at_errors(self.function, args, kwargs)
-        if not self.selects and recording.sizes.is_small(_size_together(given)):
-            recording.sizes.left += 1
+        if not self.selects and recorder.sizes.is_small(_size_together(given)):
+            recorder.sizes.left += 1
             raise TooSmallError
         if not all(map(_is_option, given[1:] if self.selects else filterfalse(_is_operand, given))):
             raise UnsupportedError("an argument is not a plain array, number or label", not self.selects)
@@ -60,13 +60,13 @@ class OnLabelled(Entry):
         if is_in_place := isinstance(bare_entry, InPlace) and type(args[0]) not in NUMBERS:
             _require_same_labels_afterwards(*args)
         for item in filter(is_labelled, given):
-            _require_plain_data(recording, item, may_load=not (self.selects or is_in_place))
+            _require_plain_data(recorder, item, may_load=not (self.selects or is_in_place))
         if self.function in (np.where, np.clip):  # NumPy drops the labels, and `clip` gives the first one's back
-            values = record(recording, self.function, *map(_data, args), **{key: _data(kwargs[key]) for key in kwargs})
+            values = record(recorder, self.function, *map(_data, args), **{key: _data(kwargs[key]) for key in kwargs})
             is_wrapped = self.function is np.clip and is_labelled(args[0])
             return _given_up_at_errors(args[0].__array_wrap__, [values], {}) if is_wrapped else values
         require_deferrable()
-        with Loan(recording, self.entry_for) as loan:
+        with Loan(recorder, self.entry_for) as loan:
             lent, named = [_lent(loan, each) for each in args], {key: _lent(loan, kwargs[key]) for key in kwargs}
             result = _given_up_at_errors(self.function, lent, named)
             return args[0] if result is lent[0] else _taken_back(result)
@@ -107,7 +107,7 @@ def _data(item: Any) -> Any:
     return item.data if type(item) is sys.modules["xarray"].DataArray else item
 
 
-def _require_plain_data(recording: Recording, item: Any, may_load: bool) -> None:
+def _require_plain_data(recorder: Recorder, item: Any, may_load: bool) -> None:
     """xarray looks at the elements of coordinates, so those must be filled."""
     for variable in variables_of(item).values():
         if variable.chunks is not None or not (may_load or is_loaded(variable)):
@@ -115,7 +115,7 @@ def _require_plain_data(recording: Recording, item: Any, may_load: bool) -> None
         data = _given_up_at_errors(getattr, (variable, "data"), {})
         if type(data) is not np.ndarray or data.dtype not in PART_TYPES:
             raise UnsupportedError("its data is not a plain array of numbers", may_load)
-    if recording.nodes and not all(map(recording.memory.is_filled, _coordinates(item))):
+    if recorder.nodes and not all(map(recorder.memory.is_filled, _coordinates(item))):
         raise UnfilledError
 
 

@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import SEQUENCES, holds_array
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import Entry, at_site
 from nbtensor.capture.places import SilentSite, Site
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import TABLE, Definition, Function, Guarded
 from nbtensor.table.ufuncs import OPERATORS
 from nbtensor.table.unsupported import UnsupportedError
@@ -47,8 +47,8 @@ _QUIET = {
 class Loan:
     """Leaving it takes the arrays back, so that a cycle among the library's objects keeps no temporary alive."""
 
-    def __init__(self, recording: Recording, entry_for: Callable[[object], Entry | None]) -> None:
-        self.recording, self.entry_for = recording, entry_for
+    def __init__(self, recorder: Recorder, entry_for: Callable[[object], Entry | None]) -> None:
+        self.recorder, self.entry_for = recorder, entry_for
         self.users_handling: Any = np.geterr()
         self.stand_ins: list[Lent] = []
 
@@ -73,8 +73,8 @@ class Loan:
             raise UnsupportedError(f"`{function.__name__}` is not among the compiled functions", holds_array(args))
         is_silent = id(function) in _QUIET or np.geterr() != self.users_handling
         # Earlier work may be launched from here, and its faults are the user's to hear of.
-        with at_site(self.recording, SilentSite if is_silent else Site), np.errstate(**self.users_handling):
-            return self.lent(entry.run(self.recording, args, named))
+        with at_site(self.recorder, SilentSite if is_silent else Site), np.errstate(**self.users_handling):
+            return self.lent(entry.run(self.recorder, args, named))
 
 
 def bare(item: Any) -> Any:

@@ -11,19 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import NUMBERS, is_plain
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import Entry, View
 from nbtensor.capture.calls.indexing import is_basic
 from nbtensor.capture.calls.routines.entry import Routine
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
+from nbtensor.capture.recorder import Recorder
+from nbtensor.table.definition import Function
 from nbtensor.table.unsupported import UnsupportedError, attempt
 
 _MAPPED_AGAIN = "an operand is a memmap, and so would the result be"
 
 
-def run_on_mapped(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def run_on_mapped(
+    entry: Entry, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any], apply: Function
+) -> Any:
     function, plain = entry.function, tuple(map(_plain, args))
     if isinstance(entry, View) or (function is operator.getitem and is_basic(args[1])):
         if type(args[0]) is not np.memmap or not is_plain((*args[1:], *kwargs.values())):
@@ -32,13 +35,13 @@ def run_on_mapped(entry: Entry, recording: Recording, args: tuple[Any, ...], kwa
     if "out" in kwargs or (isinstance(entry, Ufunc) and len(args) > entry.ufunc.nin):
         raise UnsupportedError("`out` is not compiled beside an np.memmap")
     if isinstance(entry, InPlace):
-        result = entry.run(recording, plain, kwargs)
+        result = entry.run(recorder, plain, kwargs)
         return args[0] if result is plain[0] else result
     if function in (operator.getitem, operator.setitem) or isinstance(entry, Ufunc):
-        return recording.apply(function, plain, kwargs)  # type: ignore[attr-defined]
+        return apply(function, plain, kwargs)
     if not isinstance(entry, Defined) or not _gives_plain_arrays(entry, args, kwargs):
         raise UnsupportedError(_MAPPED_AGAIN, isinstance(entry, Defined | Routine))
-    return entry.run(recording, plain, kwargs)
+    return entry.run(recorder, plain, kwargs)
 
 
 def _plain(item: Any) -> Any:

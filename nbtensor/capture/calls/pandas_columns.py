@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES
 from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.pieces import MOST_PIECES
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import PART_TYPES
@@ -65,7 +65,7 @@ def without_labels(item: Any, depth: int = 2) -> Any:
     return _values(item) if is_column(item) else item
 
 
-def run_on_columns(entry: Entry, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def run_on_columns(entry: Entry, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     pandas, function = sys.modules["pandas"], entry.function
     if function is operator.getitem and type(args[0]) is pandas.DataFrame and type(args[1]) is str:
         return attempt(operator.getitem, *args)
@@ -73,41 +73,41 @@ def run_on_columns(entry: Entry, recording: Recording, args: tuple[Any, ...], kw
     if (
         (function in _ON_VALUES and len(args) > 1)
         or is_subscript
-        or (id(function) in _BLIND and recording.defers_scalars)
+        or (id(function) in _BLIND and recorder.defers_scalars)
     ):
-        return entry.run(recording, without_labels(args), {key: without_labels(item) for key, item in kwargs.items()})
-    if recording.defers_scalars and not kwargs and (result := _for_gradient(entry, recording, *args)) is not None:
+        return entry.run(recorder, without_labels(args), {key: without_labels(item) for key, item in kwargs.items()})
+    if recorder.defers_scalars and not kwargs and (result := _for_gradient(entry, recorder, *args)) is not None:
         return result
     columns = [arg for arg in args if is_column(arg)]
     if not isinstance(entry, Ufunc) or kwargs or not columns or len(args) != entry.ufunc.nin:
         raise UnsupportedError("of pandas, only arithmetic on columns is compiled", isinstance(entry, Ufunc))
-    index, name = _shared_index(recording, columns), columns[0].name
+    index, name = _shared_index(recorder, columns), columns[0].name
     if any(column.attrs or type(column.name) not in (str, int, type(None)) for column in columns):
         raise UnsupportedError("a column has attributes, or a name that is not plain")
     operands = without_labels(args)
     _require_numpys_meaning(entry.ufunc, operands, len(index))
-    values = entry.run(recording, operands, kwargs)
+    values = entry.run(recorder, operands, kwargs)
     name = name if all(column.name == name for column in columns) else None
     return pandas.Series(values, index=index, name=name, copy=False)
 
 
-def _for_gradient(entry: Entry, recording: Recording, first: Any = None, second: Any = None, *others: Any) -> Any:
+def _for_gradient(entry: Entry, recorder: Recorder, first: Any = None, second: Any = None, *others: Any) -> Any:
     """What else a gradient passes through. Nothing that pandas looks at is pending then. None if it is not here."""
     pandas, function = sys.modules["pandas"], entry.function
     columns = [each for each in (first, second) if is_column(each)]
     if function in (operator.matmul, np.matmul) and type(first) is pandas.DataFrame and np.ndim(second) == 1:
         if not columns and all(isinstance(dtype, np.dtype) for dtype in first.dtypes):
-            return pandas.Series(entry.run(recording, (first.to_numpy(), second), {}), first.index, copy=False)
+            return pandas.Series(entry.run(recorder, (first.to_numpy(), second), {}), first.index, copy=False)
     elif function in (operator.matmul, np.matmul) and columns:
-        _shared_index(recording, columns)
-        return entry.run(recording, without_labels((first, second)), {})
+        _shared_index(recorder, columns)
+        return entry.run(recorder, without_labels((first, second)), {})
     elif isinstance(entry, InPlace) and type(first) in NUMBERS:
-        return run_on_columns(ENTRIES[id(entry.plain)], recording, (first, second), {})
+        return run_on_columns(ENTRIES[id(entry.plain)], recorder, (first, second), {})
     elif isinstance(entry, InPlace) and type(first) is np.ndarray and columns and first.shape == second.shape:
-        return pandas.Series(entry.run(recording, (first, _values(second)), {}), second.index, None, second.name, False)
+        return pandas.Series(entry.run(recorder, (first, _values(second)), {}), second.index, None, second.name, False)
     elif function is operator.getitem and is_column(first) and _is_mask(mask := without_labels(second)):
-        index = attempt(_shared_index(recording, columns).__getitem__, recording.contents_of(mask))
-        return pandas.Series(entry.run(recording, (_values(first), mask), {}), index, None, first.name, False)
+        index = attempt(_shared_index(recorder, columns).__getitem__, recorder.contents_of(mask))
+        return pandas.Series(entry.run(recorder, (_values(first), mask), {}), index, None, first.name, False)
     return None
 
 
@@ -115,10 +115,10 @@ def _is_mask(key: Any) -> bool:
     return type(key) is np.ndarray and key.dtype.kind == "b"
 
 
-def _shared_index(recording: Recording, columns: list[Any]) -> Any:
+def _shared_index(recorder: Recorder, columns: list[Any]) -> Any:
     index, *others = (column.index for column in columns)
     for other in others:
-        if not (other.is_(index) or _same_range(other, index) or (recording.defers_scalars and other.equals(index))):
+        if not (other.is_(index) or _same_range(other, index) or (recorder.defers_scalars and other.equals(index))):
             raise UnsupportedError("the columns do not share one index")
     return index
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import address
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import handler, record
 from nbtensor.capture.calls.ufuncs import InPlace
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Value
 
@@ -23,18 +23,18 @@ LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a co
 
 
 class MatrixProduct(Defined):
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if recording.may_use_blas and not recording.defers_scalars and _suits_blas(recording, *args[:2]):
-            recording.routines[recording.place, self.function.__name__, "BLAS"] = None
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if recorder.may_use_blas and not recorder.defers_scalars and _suits_blas(recorder, *args[:2]):
+            recorder.routines[recorder.place, self.function.__name__, "BLAS"] = None
             raise UnsupportedError("BLAS is faster at it", False)
-        return super().run(recording, args, kwargs)
+        return super().run(recorder, args, kwargs)
 
     def work(self, results: Sequence[Value], operands: Sequence[Value]) -> int:
         """BLAS is as fast as a kernel, so only the store can be saved. A loop needs other work to repay recording."""
         return results[0].size if results[0].dtype.char in "fdFD" else super().work(results, operands)
 
 
-def _suits_blas(recording: Recording, a: object = None, b: object = None) -> bool:
+def _suits_blas(recorder: Recorder, a: object = None, b: object = None) -> bool:
     if type(a) is not np.ndarray or type(b) is not np.ndarray or not 0 < a.ndim <= 2 or not 0 < b.ndim <= 2:
         return False
     if a.dtype != b.dtype or a.dtype.char not in "fdFD" or not (a.flags.forc and b.flags.forc):
@@ -42,7 +42,7 @@ def _suits_blas(recording: Recording, a: object = None, b: object = None) -> boo
     if 1 in (a.ndim, b.ndim):  # ours is level along rows, and slower down long columns
         matrix = a.T if b.ndim == 1 else b
         is_large = matrix.ndim == 2 and matrix.shape[1] >= NARROWEST and matrix.size >= LARGEST_IN_CACHE
-        return is_large and matrix.flags.c_contiguous and recording.memory.is_filled(matrix)
+        return is_large and matrix.flags.c_contiguous and recorder.memory.is_filled(matrix)
     (rows, length), columns = a.shape, b.shape[1]
     if min(rows, columns) < NARROWEST or rows * length * columns < FEWEST_PRODUCTS:
         return False
@@ -51,10 +51,10 @@ def _suits_blas(recording: Recording, a: object = None, b: object = None) -> boo
 
 
 @handler(np.trace, np.ndarray.trace)
-def trace(recording: Recording, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+def trace(recorder: Recorder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     if type(a) is not np.ndarray:
         raise UnsupportedError("it is compiled for a plain array")
-    return record(recording, np.sum, record(recording, np.diagonal, a, offset, axis1, axis2), -1)
+    return record(recorder, np.sum, record(recorder, np.diagonal, a, offset, axis1, axis2), -1)
 
 
 InPlace(operator.imatmul, operator.matmul, np.matmul).register()

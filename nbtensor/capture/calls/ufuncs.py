@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, exponent
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site, without_arrays
 from nbtensor.capture.places import SilentSite
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Function
 from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
 from nbtensor.table.unsupported import UnsupportedError
@@ -25,7 +25,7 @@ class Ufunc(Defined):
         if self.ufunc in POWERS:
             self.positional[1] = exponent
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         is_foreign_operator = self.function is not self.ufunc and np.ndarray not in map(type, args)
         if is_foreign_operator and any(type(arg) in SEQUENCES for arg in args):
             raise UnsupportedError("a list's operators are not NumPy's", False)
@@ -35,29 +35,29 @@ class Ufunc(Defined):
             args, kwargs = args[:count], {**kwargs, "out": args[count:]}
         if kwargs and type(out := kwargs.get("out")) is tuple:
             if len(out) != 1:
-                return self._into_both(recording, args, **kwargs)
+                return self._into_both(recorder, args, **kwargs)
             kwargs = {**kwargs, "out": out[0]}
-        return Defined.run(self, recording, args, kwargs)
+        return Defined.run(self, recorder, args, kwargs)
 
-    def _into_both(self, recording: Recording, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
+    def _into_both(self, recorder: Recorder, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
         def form(array: Any) -> Any:
             is_whole = type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
             return is_whole and (array.shape, array.dtype)
 
-        results: Any = Defined.run(self, recording, args, others) if len(out) == self.ufunc.nout else [None]
+        results: Any = Defined.run(self, recorder, args, others) if len(out) == self.ufunc.nout else [None]
         if [*map(form, results)] != [*map(form, out)] or not all(map(form, out)) or out[0] is out[1]:
             raise UnsupportedError("`out` is compiled for whole arrays of the results' shapes and dtypes")
         for target, result in zip(out, results, strict=True):
-            recording.write(target, recording.value_of(result))
+            recorder.write(target, recorder.value_of(result))
         return out
 
 
 class SilentUfunc(Ufunc):
     """One of SciPy's, which give no floating-point warnings."""
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        with at_site(recording, SilentSite):
-            return super().run(recording, args, kwargs)
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        with at_site(recorder, SilentSite):
+            return super().run(recorder, args, kwargs)
 
 
 class InPlace(Entry):
@@ -67,14 +67,14 @@ class InPlace(Entry):
         super().__init__(function, __name__)
         self.plain, self.ufunc = plain, ufunc
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if type(args[0]) is np.ndarray:
-            return ENTRIES[id(self.ufunc)].run(recording, args, {"out": args[0]})
+            return ENTRIES[id(self.ufunc)].run(recorder, args, {"out": args[0]})
         if type(args[0]) in NUMBERS:
-            return ENTRIES[id(self.plain)].run(recording, args, kwargs)
+            return ENTRIES[id(self.plain)].run(recorder, args, kwargs)
         if type(args[0]) in (list, tuple, str):
             raise UnsupportedError("the target is not an array", False)
-        return without_arrays(recording, self.function, args, kwargs)
+        return without_arrays(recorder, self.function, args, kwargs)
 
 
 for _name, _ufunc in OPERATORS.items():

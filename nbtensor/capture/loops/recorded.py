@@ -14,12 +14,12 @@ from operator import length_hint
 from types import FrameType, FunctionType
 from typing import Any
 
-from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import Trial
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops.written import END, Compiler, HandBack, Offer, Repeat, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
+from nbtensor.capture.recorder import LONGEST
 from nbtensor.capture.tally import OPERATION_COST, Tally
 
 __tracebackhide__ = True

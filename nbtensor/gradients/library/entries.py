@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.defined import Defined, Weighed
 from nbtensor.capture.calls.entry import Entry, at_site
 from nbtensor.capture.places import SilentSite
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Decorated, Definition, Function
 
 
@@ -37,14 +37,14 @@ class Formula(Defined):
         super().__init__(Definition(build, build, asks_numpy=False, needs_arrays=False))
         self.finish = finish
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        with at_site(recording, SilentSite):
-            return self.finish(super().run(recording, args, kwargs), args, kwargs)
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        with at_site(recorder, SilentSite):
+            return self.finish(super().run(recorder, args, kwargs), args, kwargs)
 
-    def recipe(self, recording: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Weighed:
-        weighed = super().recipe(recording, args, kwargs)
+    def recipe(self, recorder: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Weighed:
+        weighed = super().recipe(recorder, args, kwargs)
         values = tuple(result.value for result in weighed[0].results)
-        recording.run_routines(values)  # now, so that errors come from this line
+        recorder.run_routines(values)  # now, so that errors come from this line
         return weighed
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, SEQUENCES, is_plain
 from nbtensor.capture.calls.entry import Handler
+from nbtensor.capture.recorder import Recorder
 from nbtensor.gradients.library.entries import Call, Formula, finds
 from nbtensor.handwritten.scattering import scatter_add
 from nbtensor.table.definition import Decorated
@@ -49,16 +49,16 @@ def _is_index(item: Any) -> bool:
     return type(item) not in INTEGERS and getattr(getattr(item, "dtype", None), "kind", "f") in "iu"
 
 
-def _contents(recording: Recording, item: Any) -> Any:
+def _contents(recorder: Recorder, item: Any) -> Any:
     if type(item) in SEQUENCES:
-        return type(item)(_contents(recording, member) for member in item)
-    return recording.contents_of(item) if type(item) is np.ndarray else item
+        return type(item)(_contents(recorder, member) for member in item)
+    return recorder.contents_of(item) if type(item) is np.ndarray else item
 
 
-def _positions(recording: Recording, target: Array, key: Any) -> Array:
+def _positions(recorder: Recorder, target: Array, key: Any) -> Array:
     if not target.flags.writeable:
         raise UnsupportedError("the target is read-only", False)
-    return np.asarray(attempt(np.arange(target.size).reshape(target.shape).__getitem__, _contents(recording, key)))
+    return np.asarray(attempt(np.arange(target.size).reshape(target.shape).__getitem__, _contents(recorder, key)))
 
 
 def _flat(terms: Value, like: Value, shape: tuple[int, ...]) -> Value:
@@ -77,29 +77,29 @@ def _summed(terms: Value, positions: Value, old: Value, sign: int) -> Value:
 
 
 @_handles("operator:setitem", lambda target=None, key=None, *_: _is_real(target) and _has_integers(key))
-def setitem(recording: Recording, target: Array, key: Any, source: Any) -> None:
+def setitem(recorder: Recorder, target: Array, key: Any, source: Any) -> None:
     """Of several values for one element, the last one stays."""
-    if (positions := _positions(recording, target, key)).size:
+    if (positions := _positions(recorder, target, key)).size:
         turns = np.full(target.shape, -1)
         turns.reshape(-1)[positions.reshape(-1)] = np.arange(positions.size)
-        recording.write(
-            target, recording.value_of(_overwritten.run(recording, (target, source, turns, positions.shape), {}))
+        recorder.write(
+            target, recorder.value_of(_overwritten.run(recorder, (target, source, turns, positions.shape), {}))
         )
 
 
 @_handles("numpy:ufunc.at", lambda ufunc, target=None, *_: ufunc in (np.add, np.subtract) and _is_real(target))
-def at(recording: Recording, ufunc: np.ufunc, target: Array, key: Any, terms: Any) -> None:
-    if (positions := _positions(recording, target, key)).size:
-        total = _summed.run(recording, (terms, positions, target, 1 if ufunc is np.add else -1), {})
-        recording.write(target, recording.value_of(total))
+def at(recorder: Recorder, ufunc: np.ufunc, target: Array, key: Any, terms: Any) -> None:
+    if (positions := _positions(recorder, target, key)).size:
+        total = _summed.run(recorder, (terms, positions, target, 1 if ufunc is np.add else -1), {})
+        recorder.write(target, recorder.value_of(total))
 
 
 @_handles("numpy:bincount", lambda x=None, weights=None, *_, **__: weights is not None)
-def bincount(recording: Recording, x: Any, weights: Any, minlength: int = 0) -> Any:
-    bins = np.array(_contents(recording, x))
+def bincount(recorder: Recorder, x: Any, weights: Any, minlength: int = 0) -> Any:
+    bins = np.array(_contents(recorder, x))
     if type(weights) is not np.ndarray or weights.shape != bins.shape or weights.dtype.kind == "c":
         raise UnsupportedError("the weights are not a real array as long as the bins", False)
-    return _summed.run(recording, (weights, bins, np.zeros(attempt(np.bincount, bins, None, minlength).size), 1), {})
+    return _summed.run(recorder, (weights, bins, np.zeros(attempt(np.bincount, bins, None, minlength).size), 1), {})
 
 
 @Formula
@@ -112,9 +112,9 @@ def _interpolated(x: Value, xp: Value, fp: Value, below: Value, left: Value | No
 
 
 @_handles("numpy:interp", lambda *args, **kwargs: True)
-def interp(recording: Recording, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(recorder: Recorder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     """At a knot the slope is that of the piece to its right, or of the last piece."""
-    points, knots = (attempt(np.asarray, _contents(recording, each), float) for each in (x, xp))
+    points, knots = (attempt(np.asarray, _contents(recorder, each), float) for each in (x, xp))
     if (
         knots.ndim != 1
         or not knots.size
@@ -122,4 +122,4 @@ def interp(recording: Recording, x: Any, xp: Any, fp: Any, left: Any = None, rig
     ):
         raise UnsupportedError("the knots and their values do not fit", False)
     below = np.asarray(np.clip(np.searchsorted(knots, points, "right") - 1, 0, max(knots.size - 2, 0)))
-    return _interpolated.run(recording, (x, xp, fp, below, left, right), {})
+    return _interpolated.run(recorder, (x, xp, fp, below, left, right), {})

@@ -11,6 +11,7 @@ from dask.base import tokenize
 
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.declined import Declined
+from nbtensor.capture.dispatch import Dispatcher
 from nbtensor.capture.recorder import Recorder
 from nbtensor.runs.cluster.formula import Formula, Named, Operation
 from nbtensor.runs.settings import Settings
@@ -72,7 +73,7 @@ def applied(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Expressi
 def compiled(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Expression:
     """The same for a function of the table. The recorder is asked for its dtype, and whether it can be compiled."""
     small = [np.ones((2,) * len(arg.shape), arg.dtype) if type(arg) is Expression else arg for arg in args]
-    answer = Recorder(_fill_with_zeros).apply(function, tuple(small), kwargs)
+    answer = Dispatcher(Recorder(_fill_with_zeros)).apply(function, tuple(small), kwargs)
     if type(answer) is not np.ndarray:
         raise UnsupportedError(*(answer if type(answer) is Declined else ["its result is not one array"]))
     return applied(function, *args, **kwargs)._replace(dtype=answer.dtype)

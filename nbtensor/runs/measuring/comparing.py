@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from nbtensor.backends import DeviceError
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.runs.baseline import Baseline
-from nbtensor.runs.check import Difference
+from nbtensor.runs.figures import Benchmark, Timing, Variant
 from nbtensor.runs.measuring import replay
 from nbtensor.runs.measuring.progress import Progress, within
-from nbtensor.runs.measuring.timing import Timing, side_by_side
-from nbtensor.runs.measuring.workload import Variant, Workload, explained
-from nbtensor.runs.run import Run
+from nbtensor.runs.measuring.timing import side_by_side
+from nbtensor.runs.measuring.workload import Workload, explained
+from nbtensor.runs.run import Comparison, Outcome, Run
 
 SECONDS_EACH = 0.9
 
@@ -25,56 +23,6 @@ _IMITATED = (
     "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
     "function that it lacks), so your own NumPy code may be faster than this."
 )
-
-
-class Benchmark(NamedTuple):
-    """The compiled work is timed on both sides. The rest of the cell ran once, and was timed then."""
-
-    device: str
-    ours: Timing
-    numpy: Timing
-    compile_seconds: float  # what only a first run spends: mostly on its kernels, from a cache or from nothing
-    uncompiled_seconds: float  # Python and libraries, which both sides pay for
-    overhead_seconds: float  # recording, and the view
-    caveat: str | None = None
-    doubt: str = ""  # "about" or "at least", if some of NumPy's time was estimated or is not known
-
-    @property
-    def speedup(self) -> float:
-        """Of the compiled work alone."""
-        return self.numpy.median / self.ours.median
-
-    @property
-    def cell_seconds(self) -> float:
-        return self.ours.median + self.uncompiled_seconds + self.overhead_seconds
-
-    @property
-    def plain_seconds(self) -> float:
-        return self.numpy.median + self.uncompiled_seconds
-
-    @property
-    def cell_speedup(self) -> float:
-        return self.plain_seconds / self.cell_seconds
-
-    @property
-    def repaid_after(self) -> int | None:
-        """The runs after which the time that the cell saves outweighs compiling. None if it saves none."""
-        saved = self.plain_seconds - self.cell_seconds
-        return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
-
-
-class Outcome(NamedTuple):
-    variant: Variant
-    timing: Timing | None
-    differences: list[Difference]
-    run: Run | None
-    error: str | None = None
-
-
-class Comparison(NamedTuple):
-    numpy: Timing
-    outcomes: list[Outcome]
-    caveat: str | None = None
 
 
 def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:

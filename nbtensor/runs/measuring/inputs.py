@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,7 +18,8 @@ from nbtensor.capture.harmless import class_attribute
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
@@ -27,6 +29,7 @@ SAMPLED = 1024  # elements of any other, from which to make a stand-in for timin
 MOST_SUMMED_BYTES = 1 << 20  # a checksum of more would slow the cell, which only a flag may do
 MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
 
+INPUTS: WeakKeyDictionary[Run, Inputs] = WeakKeyDictionary()  # of each run that can be measured
 _USE_A_FLAG = "Run the cell again with --bench, --check or --compare, which take its inputs as it runs."
 
 

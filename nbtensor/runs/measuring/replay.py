@@ -16,9 +16,11 @@ from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs import check
 from nbtensor.runs.baseline import Baseline
+from nbtensor.runs.figures import Variant
 from nbtensor.runs.measuring.timing import Trial
-from nbtensor.runs.measuring.workload import Case, Variant, Workload, explained
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.measuring.workload import Case, Workload, explained
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 
 
 def compiled(work: Workload, variant: Variant | None = None) -> Workload:

@@ -6,7 +6,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from nbtensor.codegen.nest import Nest, memory_of, spanned
 from nbtensor.codegen.program import Options
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.ops import POINTWISE
+from nbtensor.runs.figures import Load, Roofline
 from nbtensor.runs.measuring import replay
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.timing import side_by_side
@@ -30,34 +30,6 @@ CHAIN_ELEMENTS = 1 << 21
 SECONDS_EACH = 0.3
 
 _NOT_ARITHMETIC = frozenset((Ops.CAST, Ops.BITCAST, Ops.WHERE, Ops.PATCH, Ops.NEG))
-
-
-class Load(NamedTuple):
-    """One launch of a kernel."""
-
-    name: str
-    flops: int
-    bytes: int
-    seconds: float
-    dtype: str  # the type that most of its arithmetic is in
-
-    @property
-    def intensity(self) -> float:
-        """Flops for each byte."""
-        return self.flops / self.bytes
-
-    @property
-    def flops_per_second(self) -> float:
-        return self.flops / self.seconds
-
-
-class Roofline(NamedTuple):
-    """A kernel whose arrays stay in cache can stand above the slope, which is that of main memory."""
-
-    device: str
-    bytes_per_second: float
-    flops_per_second: dict[str, float]
-    kernels: list[Load]
 
 
 def flops_and_bytes(launch: Launch) -> tuple[int, int]:

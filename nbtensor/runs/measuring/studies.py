@@ -8,9 +8,10 @@ from functools import partial
 from typing import NamedTuple
 
 from nbtensor.backends import available
+from nbtensor.runs.figures import Variant
 from nbtensor.runs.measuring import comparing, roofs, sweeping, tuning
 from nbtensor.runs.measuring.progress import Progress, within
-from nbtensor.runs.measuring.workload import CannotMeasure, Variant, Workload
+from nbtensor.runs.measuring.workload import CannotMeasure, Workload
 
 ONLY_AS_THEY_RUN = "A loop changes its variables as it goes, so it is checked only as it runs. Use `--check`."
 GLANCE_SECONDS = 0.15

@@ -5,29 +5,23 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import Array
+from nbtensor.runs.figures import Point
 from nbtensor.runs.measuring import replay
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.resizing import Stretch, resized
-from nbtensor.runs.measuring.timing import Timing, side_by_side
+from nbtensor.runs.measuring.timing import side_by_side
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
 
 POINTS = 6
 SMALLEST = 1000  # elements of the largest array
 LARGEST = 4_000_000  # elements of the largest value, intermediates included, unless the cell's own is larger
 SECONDS_EACH = 0.15
-
-
-class Point(NamedTuple):
-    elements: int  # of the largest input or result that changes size
-    ours: Timing
-    numpy: Timing
 
 
 def sweep(work: Workload, progress: Progress) -> list[Point]:

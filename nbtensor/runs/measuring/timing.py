@@ -4,37 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import NamedTuple
 
-import numpy as np
-
+from nbtensor.runs.figures import Timing
 from nbtensor.runs.measuring.progress import Progress
 
 Trial = Callable[[], float]  # does the work once, and gives the seconds that count
 
 TURNS = 3
 MOST_SAMPLES_IN_A_TURN = 20
-
-
-class Timing(NamedTuple):
-    """Seconds. The spread is from the lower quartile to the upper."""
-
-    samples: tuple[float, ...]
-
-    def plus(self, seconds: float) -> Timing:
-        return Timing(tuple(sample + seconds for sample in self.samples))
-
-    @property
-    def median(self) -> float:
-        return float(np.median(self.samples))
-
-    @property
-    def low(self) -> float:
-        return float(np.quantile(self.samples, 0.25))
-
-    @property
-    def high(self) -> float:
-        return float(np.quantile(self.samples, 0.75))
 
 
 def side_by_side(trials: Sequence[tuple[str, Trial]], seconds: float, progress: Progress) -> list[Timing]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 from time import perf_counter
-from typing import NamedTuple
 
 from nbtensor.backends import CannotRun
 from nbtensor.backends.caching import CachingDevice
@@ -24,12 +23,13 @@ from nbtensor.codegen.short_sums import keeps_order
 from nbtensor.codegen.steps import Schedule
 from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.runs import check
+from nbtensor.runs.figures import Candidate, Timing, Tuning, Variant
 from nbtensor.runs.measuring import replay
 from nbtensor.runs.measuring.mutations import Steps, followed, mutated, neighbours
 from nbtensor.runs.measuring.progress import Progress, within
-from nbtensor.runs.measuring.timing import Timing, side_by_side
-from nbtensor.runs.measuring.workload import CannotMeasure, Variant, Workload, explained
-from nbtensor.runs.run import Kernel
+from nbtensor.runs.measuring.timing import side_by_side
+from nbtensor.runs.measuring.workload import CannotMeasure, Workload, explained
+from nbtensor.runs.parts import Kernel
 
 SECONDS = 20.0
 SEARCH_SHARE = 0.85  # of a kernel's time; the rest is for the final
@@ -40,25 +40,6 @@ SHORT_SUM = 128  # additions in a row that lose no more than NumPy's own blocks 
 MOST_REPEATS = 300  # the search ends early once it has met this many known schedules in a row
 MOST_TURNS = 20
 FINALISTS = 3
-
-
-class Candidate(NamedTuple):
-    schedule: str
-    seconds: float | None  # for one launch
-    problem: str | None = None
-
-
-class Tuning(NamedTuple):
-    """The times of `default` and `best` were taken side by side. They are one and the same if nothing was faster."""
-
-    kernel: str
-    default: Candidate
-    best: Candidate
-    candidates: list[Candidate]  # in the order in which they were tried
-
-    @property
-    def speedup(self) -> float:
-        return self.default.seconds / self.best.seconds if self.default.seconds and self.best.seconds else 1.0
 
 
 def tune(work: Workload, seconds: float, progress: Progress) -> list[Tuning]:

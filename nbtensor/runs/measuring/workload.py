@@ -11,7 +11,9 @@ import numpy as np
 from nbtensor.backends import CannotRun
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.check import spared
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.figures import Variant
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 
 
 class CannotMeasure(Exception):  # noqa: N818
@@ -27,22 +29,6 @@ def explained() -> Iterator[None]:
         raise CannotMeasure(f"There is not enough memory to replay this cell. {error}") from None
     except (CannotRun, NotImplementedError, IndexError) as error:
         raise CannotMeasure(f"This cell cannot be replayed: {error}") from None
-
-
-class Variant(NamedTuple):
-    """A device, perhaps with a schedule."""
-
-    device: str
-    schedule: str | None = None
-
-    @staticmethod
-    def parse(text: str) -> Variant:
-        """The first word is the device, and any others are the schedule."""
-        device, *schedule = text.split(maxsplit=1) or [""]
-        return Variant(device, schedule[0].strip() if schedule else None)
-
-    def __str__(self) -> str:
-        return self.device if self.schedule is None else f"{self.device} {self.schedule}"
 
 
 class Case(NamedTuple):

@@ -19,11 +19,11 @@ import numpy as np
 
 from nbtensor.backends.device import Residence
 from nbtensor.capture.arrays.error_state import filter_action, is_deferrable
-from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.recorded import LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
+from nbtensor.capture.recorder import LONGEST
 from nbtensor.loops.homes import own_value
 from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.repeats import late

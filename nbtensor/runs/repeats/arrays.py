@@ -17,6 +17,7 @@ from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.calls.creation import zeros_value
 from nbtensor.capture.declined import Declined
+from nbtensor.capture.dispatch import Dispatcher
 from nbtensor.capture.recorder import Recorder
 from nbtensor.runs.repeats.script import Register, Script, UntraceableError
 from nbtensor.runs.shortcuts import safe
@@ -127,14 +128,14 @@ class ArrayTrace(Recorder):
         return array
 
     def traced(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], place: Hashable) -> Any:
-        entry, given = self.entry_of(function, args)
+        entry, given = Dispatcher(self).entry_of(function, args)
         if entry is None or not (safe.tells_form(entry) or safe.is_blind(entry, given)):
             raise UntraceableError
         operands = [*arrays_in((*given, *kwargs.values()))]
         for array in operands:
             self.open(self.owner(array))
         self.place, self.scalars, self.faults, work = place, {}, [], self.work
-        result = self.apply(function, args, kwargs)
+        result = Dispatcher(self).apply(function, args, kwargs)
         if type(result) is Declined or self.memory.has_refusals:
             raise UntraceableError
         if self.work > work:

@@ -15,9 +15,9 @@ from nbtensor.capture.faults.questions import NOBODY
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.runs.launcher import Launcher
+from nbtensor.runs.parts import Part
 from nbtensor.runs.repeats.hoisting import Graph
 from nbtensor.runs.repeats.script import MismatchError, require
-from nbtensor.runs.run import Part
 
 MOST_EVALUATED = 30_000_000  # elements that NumPy computes for one graph, before that is worth compiling
 

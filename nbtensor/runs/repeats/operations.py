@@ -13,6 +13,7 @@ from nbtensor.capture import harmless
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.ufuncs import InPlace
+from nbtensor.capture.dispatch import Dispatcher
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.repeats import late, masks, storage
@@ -228,7 +229,7 @@ class Operations:
         self.refuse_stale([self.arrays.owner(each) for each in arrays_in(args)] if self.targets else (), lates)
         result = self.arrays.traced(function, args, kwargs, self.place)
         if examples:  # each must have become a variable, and nothing else
-            is_table = isinstance(self.arrays.entry_of(function, args)[0], Defined | InPlace)
+            is_table = isinstance(Dispatcher(self.arrays).entry_of(function, args)[0], Defined | InPlace)
             variables = set(map(id, self.arrays.memory.numbers))
             if not (is_table or function is operator.setitem) or not variables.issuperset(map(id, examples)):
                 raise UntraceableError

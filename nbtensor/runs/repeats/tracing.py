@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import LONGEST
 from nbtensor.capture.harmless import NUMBERS
 from nbtensor.capture.loops.names import assigned
 from nbtensor.capture.loops.written import Offer
 from nbtensor.capture.pending import Pending
+from nbtensor.capture.recorder import LONGEST
 from nbtensor.ir import Ops
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.runs.repeats import storage

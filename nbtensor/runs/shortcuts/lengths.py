@@ -25,7 +25,8 @@ from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.codegen.lengths import FEWEST_ELEMENTS
 from nbtensor.runs.launcher import Launcher
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 from nbtensor.runs.shortcuts.checks import Checks, UnrepeatableError, form_of
 from nbtensor.runs.shortcuts.shortcut import Arithmetic, Launch, Shortcut
 from nbtensor.runs.shortcuts.witness import Witness
@@ -51,7 +52,7 @@ class LengthWitness(Witness):
     def record(
         self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action:
-        entry, _ = self.pending.recorder.entry_of(function, args)
+        entry, _ = self.pending.dispatcher.entry_of(function, args)
         name = args[1] if function is getattr else "size" if function is len else None
         if name in _LENGTH_FROM and type(args[0]) is np.ndarray and args[0].ndim == 1:
             result = super().record(place, function, args, kwargs)()

@@ -148,7 +148,7 @@ class Witness(Hooks):
     ) -> Action:
         if not self.survey:
             return super().record(place, function, args, kwargs)
-        entry, given = self.pending.recorder.entry_of(function, args)
+        entry, given = self.pending.dispatcher.entry_of(function, args)
         entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
         self.require(entry is not None and self.is_recordable(entry, given, kwargs))
         before, action = len(self.events), super().record(place, function, args, kwargs)

@@ -9,7 +9,7 @@ import pytest
 import nbtensor
 from nbtensor.runs.baseline import Baseline
 from nbtensor.runs.baseline import replay as baseline
-from nbtensor.runs.measuring import replay
+from nbtensor.runs.measuring import INPUTS, replay
 from tests import notebook
 
 SETUP = "x = rng.random((300, 400)); at = rng.integers(-300, 300, 500)"
@@ -18,7 +18,7 @@ SETUP = "x = rng.random((300, 400)); at = rng.integers(-300, 300, 500)"
 def workload(cell):
     names = notebook.run(f"%%uop\n{cell}", SETUP).names
     run = nbtensor.last_run()
-    return run._inputs.workload(run), names
+    return INPUTS[run].workload(run), names
 
 
 def peak_bytes(action):

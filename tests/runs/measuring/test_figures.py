@@ -5,9 +5,10 @@ import pytest
 
 import nbtensor
 from nbtensor.runs import verdict
-from nbtensor.runs.measuring import Benchmark, comparing, flops_and_bytes, progress, replay, sweeping
+from nbtensor.runs.figures import Benchmark, Timing
+from nbtensor.runs.measuring import INPUTS, comparing, flops_and_bytes, progress, replay, sweeping
 from nbtensor.runs.measuring.resizing import Stretch
-from nbtensor.runs.measuring.timing import Timing, side_by_side
+from nbtensor.runs.measuring.timing import side_by_side
 from tests import notebook
 from tests.widgets.viewing import shown, tabs
 
@@ -15,7 +16,7 @@ from tests.widgets.viewing import shown, tabs
 def workload(cell, setup):
     notebook.run(f"%%uop\n{cell}", setup)
     run = nbtensor.last_run()
-    return run._inputs.workload(run)
+    return INPUTS[run].workload(run)
 
 
 def test_bench_leaves_its_figures_on_the_run_and_plots_them():
@@ -37,7 +38,7 @@ def test_bench_leaves_its_figures_on_the_run_and_plots_them():
 def test_an_imitation_is_not_passed_off_as_numpy():
     work = workload("y = nbtensor.random.uniform(1, 99) * x", "import nbtensor.random; x = np.ones(99)")
     work.run.benchmark = comparing.benchmark(work, progress.silent, seconds=0)
-    assert "than an imitation in NumPy" in verdict.line(work.run)
+    assert "than an imitation in NumPy" in work.run._line()
 
 
 def test_a_matrix_product_counts_as_the_textbook_has_it():
@@ -88,7 +89,7 @@ def test_contenders_take_turns_and_their_warm_up_does_not_count():
 def test_the_verdict_is_the_whole_cells(ours, numpy, uncompiled, overhead, words):
     run = workload("y = x * 2", "x = np.ones(4)").run
     run.benchmark = Benchmark("cpu", Timing((ours,)), Timing((numpy,)), 0.11, uncompiled, overhead)
-    line = verdict.line(run).replace("\N{MULTIPLICATION SIGN}", "X")
+    line = run._line().replace("\N{MULTIPLICATION SIGN}", "X")
     assert line.endswith(f"no fallbacks · {words} on the compiled work alone")
 
 
@@ -101,7 +102,7 @@ def test_both_sides_pay_for_the_cells_python_which_runs_once():
 
 def test_an_input_that_is_gone_is_timed_on_its_own_values_and_the_verdict_says_about():
     notebook.run("%%uop\ny = np.array(x.tolist()) * 2", "x = rng.integers(5, 9, 20_000)")
-    work = (run := nbtensor.last_run())._inputs.workload(run, for_timing=True)
+    work = INPUTS[run := nbtensor.last_run()].workload(run, for_timing=True)
     (stand_in,) = (each for each in work.cases[0].inputs if each is not None)
     assert (stand_in.size, set(stand_in)) == (20_000, {5, 6, 7, 8})
     assert verdict.cell_speed(comparing.benchmark(work, progress.silent, seconds=0)).text.startswith("about ")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nbtensor
-from nbtensor.runs.measuring import CannotMeasure, replay
+from nbtensor.runs.measuring import INPUTS, CannotMeasure, replay
 from tests import notebook
 
 SETUP = "x = rng.random((100, 200))"
@@ -16,7 +16,7 @@ SETUP = "x = rng.random((100, 200))"
 def replayed():
     """What the latest run's last graph gives when it is launched again."""
     run = nbtensor.last_run()
-    case = run._inputs.workload(run).cases[-1]
+    case = INPUTS[run].workload(run).cases[-1]
     return replay.launch(case)[0][case.part.graph.src[-1].src[0].slot]
 
 

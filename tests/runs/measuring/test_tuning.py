@@ -5,8 +5,8 @@ import pytest
 
 import nbtensor
 from nbtensor.backends import find
+from nbtensor.runs.figures import Timing
 from nbtensor.runs.measuring import tuning
-from nbtensor.runs.measuring.timing import Timing
 from tests import notebook
 from tests.widgets.viewing import shown, tabs
 

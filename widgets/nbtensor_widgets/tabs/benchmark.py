@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from nbtensor.runs.measuring import Benchmark, Point, Roofline
+from nbtensor.runs.figures import Benchmark, Point, Roofline
 from nbtensor.runs.run import Run
 from nbtensor.runs.verdict import duration, ratio
 

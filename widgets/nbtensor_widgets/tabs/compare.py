@@ -8,8 +8,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from nbtensor.runs.listings import compiled_form
-from nbtensor.runs.measuring import Comparison
-from nbtensor.runs.run import Kernel
+from nbtensor.runs.parts import Kernel
+from nbtensor.runs.run import Comparison
 from nbtensor_widgets.differences import marked
 from nbtensor_widgets.highlighting import Line, block
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.ops import VIEWS
 from nbtensor.ir.printing import argument_text, describe, type_text
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.measuring import INPUTS
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.layout import Layout, arrange
 
@@ -45,7 +47,7 @@ class Drawing(NamedTuple):
 def drawings(run: Run, detail: Detail) -> list[Drawing]:
     parts = list(run._parts.values())[: detail.graphs]
     numbers = {launch.body: number for number, kernel in enumerate(run.kernels) for _, launch in kernel._uses}
-    graphs = (_Graph(part, numbers, run._inputs.numbers(part.graph) if run._inputs else ()) for part in parts)
+    graphs = (_Graph(part, numbers, INPUTS[run].numbers(part.graph) if run in INPUTS else ()) for part in parts)
     return [graph.drawn(detail.nodes // len(parts)) for graph in graphs]
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from nbtensor.runs.listings import FORMS, compiled_form
-from nbtensor.runs.run import Kernel, Run
+from nbtensor.runs.parts import Kernel
+from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.highlighting import Line, block
 

@@ -11,7 +11,8 @@ from nbtensor.codegen.steps import TRANSFORMS
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.printing import type_text
 from nbtensor.runs.measuring import flops_and_bytes
-from nbtensor.runs.run import Kernel, Part, Run
+from nbtensor.runs.parts import Kernel, Part
+from nbtensor.runs.run import Run
 
 
 class Bar(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from nbtensor.runs import shares
-from nbtensor.runs.run import Part, Run
+from nbtensor.runs.parts import Part
+from nbtensor.runs.run import Run
 from nbtensor_widgets.detail import Detail
 from nbtensor_widgets.excerpts import showable
 from nbtensor_widgets.highlighting import python_lines

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, is_dtype
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, largest, quietly
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.picking import ranks_in_unit_interval, taken
 from nbtensor.routines.samplers import integer_sampler, sampler
 from nbtensor.routines.streams import FEWEST_FOR_A_THREAD, Generator, Sampler, draw, in_state
@@ -56,11 +56,11 @@ class Draw(Routine):
         super().__init__(getattr(Generator, name), handle or self.drawn, size=self.elements, fewest=fewest)
         self.parameters = parameters
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Any) -> Any:
-        if recording.defers_scalars or recording.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Any) -> Any:
+        if recorder.defers_scalars or recorder.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
             raise UnsupportedError("NumPy draws it", False)
         try:
-            return super().run(recording, args, kwargs)
+            return super().run(recorder, args, kwargs)
         except UnsupportedError as error:
             raise UnsupportedError(error.args[0], False) from None
 
@@ -69,15 +69,15 @@ class Draw(Routine):
         count = largest(*args, *options.values()) if size is None and self.name in _SCALED else _elements(size)
         return count if type(generator) is Generator and type(generator.bit_generator) is np.random.PCG64 else 0
 
-    def drawn(self, recording: Recording, generator: Generator, /, *args: Any, **options: Any) -> Array:
+    def drawn(self, recorder: Recorder, generator: Generator, /, *args: Any, **options: Any) -> Array:
         if len(args) > self.parameters + ("size" not in options):
             raise NumpysTurnError
         shape = args[self.parameters] if len(args) > self.parameters else options.pop("size", None)
         args = args[: self.parameters]
         if self.name in _SCALED and largest(*args, *options.values()):
-            named = {name: filled(recording, each) for name, each in options.items()}
+            named = {name: filled(recorder, each) for name, each in options.items()}
             return _scaled(
-                generator, shape, *quietly(_SCALED[self.name], *(filled(recording, a) for a in args), **named)
+                generator, shape, *quietly(_SCALED[self.name], *(filled(recorder, a) for a in args), **named)
             )
         if not all(type(each) in (*NUMBERS, str) or is_dtype(each) for each in (*args, *options.values())):
             raise NumpysTurnError
@@ -117,16 +117,16 @@ def _scaled(generator: Generator, shape: Any, name: str, offset: Any, scale: Any
     return out
 
 
-def choice(recording: Recording, generator: Generator, a: Any, size: Any, replace: Any = True, p: Any = None) -> Array:
-    items = None if type(a) in INTEGERS else filled(recording, a)
+def choice(recorder: Recorder, generator: Generator, a: Any, size: Any, replace: Any = True, p: Any = None) -> Array:
+    items = None if type(a) in INTEGERS else filled(recorder, a)
     if replace is not True or (items is not None and items.ndim != 1):
         raise NumpysTurnError
-    p = None if p is None else filled(recording, p, "f")
+    p = None if p is None else filled(recorder, p, "f")
     if p is not None and p.size > _elements(size):
         raise NumpysTurnError
     attempt(in_state(generator.bit_generator.state).choice, a, 1, p=p)
     if p is None:
-        places = _INTEGERS.drawn(recording, generator, 0, a if items is None else items.size, size)
+        places = _INTEGERS.drawn(recorder, generator, 0, a if items is None else items.size, size)
     elif (uniform := sampler("random")) is None:
         raise NumpysTurnError
     else:

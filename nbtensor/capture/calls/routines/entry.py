@@ -11,14 +11,14 @@ import numpy as np
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.memory import Array, owner_of
-from nbtensor.capture.arrays.recording import Recording
-from nbtensor.capture.arrays.scalars import computed_now
 from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls.arguments import SEQUENCES, holds_array, is_plain
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import ENTRIES, Entry, Handler
 from nbtensor.capture.calls.pandas_columns import without_labels
+from nbtensor.capture.calls.scalars import computed_now
 from nbtensor.capture.declined import UnfilledError
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import NATIVE, NUMPYS, THREADS
 from nbtensor.table.definition import Decorated, Definition, Function
 from nbtensor.table.unsupported import UnsupportedError, attempt
@@ -67,7 +67,7 @@ class Routine(Handler):
         ROUTINES[id(self.function)] = self
         ENTRIES.setdefault(id(self.function), self)
 
-    def run(self, recording: Recording, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.unlabels:
             args, kwargs = without_labels(args, 1), {name: without_labels(item, 0) for name, item in kwargs.items()}
         if self.unlabels and self.function is not np.sort and np.memmap in map(type, args):
@@ -75,23 +75,21 @@ class Routine(Handler):
         if not (size := self.size(*args, **kwargs)):
             is_other = not all(type(arg) is np.ndarray for arg in args if holds_array([arg]))
             raise UnsupportedError("no operand is a plain array with elements", is_other)
-        if recording.defers_scalars:
+        if recorder.defers_scalars:
             raise UnsupportedError("it is not among the compiled functions", holds_array(args))
-        if recording.sizes.is_small(size):
-            recording.sizes.left += 1
+        if recorder.sizes.is_small(size):
+            recorder.sizes.left += 1
             raise TooSmallError
         try:
-            if recording.sizes.is_applied and (size < self.fewest or (self.how is THREADS and thread_limit() == 1)):
+            if recorder.sizes.is_applied and (size < self.fewest or (self.how is THREADS and thread_limit() == 1)):
                 raise NumpysTurnError
             require_deferrable()
-            result = recording.timed(
-                recording, partial(super().run, recording, args, kwargs), self.function, args, kwargs
-            )
+            result = recorder.timed(recorder, partial(super().run, recorder, args, kwargs), self.function, args, kwargs)
         except (NumpysTurnError, FloatingPointError):  # NumPy will warn of the fault, from the user's line
-            recording.routines[recording.place, self.name, NUMPYS] = None
+            recorder.routines[recorder.place, self.name, NUMPYS] = None
             raise UnsupportedError("NumPy's own routine does it", False) from None
-        recording.work += WORK * size
-        recording.routines[recording.place, self.name, self.how] = None
+        recorder.work += WORK * size
+        recorder.routines[recorder.place, self.name, self.how] = None
         return result
 
 
@@ -123,14 +121,14 @@ def real(item: Any, kinds: str = "biuf") -> Array:
     return item  # type: ignore[no-any-return]
 
 
-def filled(recording: Recording, item: Any, kinds: str = "biuf") -> Array:
+def filled(recorder: Recorder, item: Any, kinds: str = "biuf") -> Array:
     array = real(item, kinds)
-    require_filled(recording, array)
+    require_filled(recorder, array)
     return array
 
 
-def require_filled(recording: Recording, *arrays: Array) -> None:
-    if recording.nodes and not all(map(recording.memory.is_filled, arrays)):
+def require_filled(recorder: Recorder, *arrays: Array) -> None:
+    if recorder.nodes and not all(map(recorder.memory.is_filled, arrays)):
         raise UnfilledError
 
 
@@ -139,15 +137,15 @@ def require_plain(*options: Any) -> None:
         raise UnsupportedError("an option is not a plain number or text")
 
 
-def take_over(recording: Recording, target: Array) -> None:
+def take_over(recorder: Recorder, target: Array) -> None:
     """Comes before a routine writes to the array. No pending work may then read it, or stand for it."""
     if not target.flags.writeable:
         raise UnsupportedError("the target is read-only", False)
-    if recording.nodes:
-        memory = recording.memory
+    if recorder.nodes:
+        memory = recorder.memory
         if memory.selections or any(np.may_share_memory(target, span.array) for span in memory.spans):
             raise UnfilledError
-        require_filled(recording, target)
+        require_filled(recorder, target)
         memory.blocks.pop(id(owner_of(target)), None)
 
 
@@ -158,16 +156,16 @@ def quietly(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Kernels:
-    """Decorates a definition on values. Calling it on a recording gives filled arrays, fused with what is pending."""
+    """Decorates a definition on values. Calling it on a recorder gives filled arrays, fused with what is pending."""
 
     def __init__(self, build: Function) -> None:
         self.entry = Defined(Definition(build, build, asks_numpy=False, needs_arrays=False))
 
-    def __call__(self, recording: Recording, *args: Any) -> list[Array]:
-        recipe, _, effort, size = self.entry.recipe(recording, args, {})
-        recording.sizes.admit(size, gives_number=True)
-        recording.effort += effort
-        return computed_now(recording, [result.value for result in recipe.results], recipe.operands)
+    def __call__(self, recorder: Recorder, *args: Any) -> list[Array]:
+        recipe, _, effort, size = self.entry.recipe(recorder, args, {})
+        recorder.sizes.admit(size, gives_number=True)
+        recorder.effort += effort
+        return computed_now(recorder, [result.value for result in recipe.results], recipe.operands)
 
 
 kernels = Kernels

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, SEQUENCES, is_plain
 from nbtensor.capture.calls.routines.entry import (
     NumpysTurnError,
@@ -22,6 +21,7 @@ from nbtensor.capture.calls.routines.entry import (
     routine,
 )
 from nbtensor.capture.calls.selections import wholes_of
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.ordering import extremes
 from nbtensor.routines.scattering import tally
 from nbtensor.table.reductions import reduced
@@ -33,17 +33,17 @@ LARGEST_EXACT = 2.0**52  # up to here, integers compare with float edges as they
 
 
 @routine(np.bincount, fewest=1 << 18, unlabels=True)
-def bincount(recording: Recording, x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
+def bincount(recorder: Recorder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     x, weights = real(x, "biu"), weights if weights is None else real(weights)
     is_usual = x.ndim == 1 and x.dtype != np.uint64 and type(minlength) in INTEGERS and minlength >= 0
     if not is_usual or (weights is not None and weights.shape != x.shape):
         raise NumpysTurnError
     if weights is not None and weights.dtype.kind != "f":
-        weights = _floats(recording, weights)[0]
+        weights = _floats(recorder, weights)[0]
     elif weights is not None:
-        weights = recording.contents_of(weights)
+        weights = recorder.contents_of(weights)
     for dtype in map(np.dtype, ("u2", "u4")[minlength >= 1 << 16 :]):
-        places = x if recording.memory.is_filled(x) and x.dtype.kind != "b" else _narrowed(recording, x, dtype)[0]
+        places = x if recorder.memory.is_filled(x) and x.dtype.kind != "b" else _narrowed(recorder, x, dtype)[0]
         lowest, highest = extremes(places)
         if places is x or highest < np.iinfo(dtype).max:
             break
@@ -54,17 +54,17 @@ def bincount(recording: Recording, x: Any, /, weights: Any = None, minlength: An
 
 @routine(np.histogram, limits="bins chosen by a named rule", fewest=1 << 17, unlabels=True)
 def histogram(
-    recording: Recording, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    recorder: Recorder, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array]:
     require_plain(range, density)
-    bins, a = _bins(recording, bins), real(a, "iuf")
+    bins, a = _bins(recorder, bins), real(a, "iuf")
     weights = _weights([a], weights)
     is_counted = not np.ndim(bins)
-    ends = _ends(recording, a) if is_counted and range is None else np.zeros(2, a.dtype)
+    ends = _ends(recorder, a) if is_counted and range is None else np.zeros(2, a.dtype)
     edges = quietly(np.histogram_bin_edges, ends, bins, range)
     if is_counted and _scale(edges) is None:  # NumPy's own guess at a bin may then be wrong, and stand
         raise NumpysTurnError
-    counts = _counted(recording, [a], [edges], weights, may_regroup=True)
+    counts = _counted(recorder, [a], [edges], weights, may_regroup=True)
     if weights is not None:
         if not np.isfinite(counts[:-1]).all():  # in NumPy, such a weight may spoil other bins too
             raise NumpysTurnError
@@ -75,43 +75,43 @@ def histogram(
 
 @routine(np.histogram2d, fewest=1 << 13, unlabels=True)
 def histogram2d(
-    recording: Recording, x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    recorder: Recorder, x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, ...]:
     def empty(ends: Sequence[Array], bins: Any) -> tuple[Array, list[Array]]:
         counts, *edges = np.histogram2d(ends[0], ends[1], bins, range)
         return counts, edges
 
-    counts, edges = _in_cells(recording, [x, y], empty, bins, range, density, weights)
+    counts, edges = _in_cells(recorder, [x, y], empty, bins, range, density, weights)
     return counts, *edges
 
 
 @routine(np.histogramdd, limits="over 8 axes", fewest=1 << 13)
 def histogramdd(
-    recording: Recording, sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    recorder: Recorder, sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, list[Array]]:
     if type(sample) is np.ndarray and sample.ndim in (1, 2):
         sample = [sample] if sample.ndim == 1 else list(sample.T[:9])
     if type(sample) not in SEQUENCES or len(sample) > 8:
         raise UnsupportedError("it is compiled for up to 8 vectors, or the columns of a matrix")
     return _in_cells(
-        recording, sample, lambda ends, bins: np.histogramdd(ends, bins, range), bins, range, density, weights
+        recorder, sample, lambda ends, bins: np.histogramdd(ends, bins, range), bins, range, density, weights
     )
 
 
 def _in_cells(
-    recording: Recording, sample: Sequence[Any], empty: Any, bins: Any, range: Any, density: Any, weights: Any
+    recorder: Recorder, sample: Sequence[Any], empty: Any, bins: Any, range: Any, density: Any, weights: Any
 ) -> tuple[Array, list[Array]]:
     """NumPy's histogram of the extremes alone has the edges, and an array for the counts."""
     require_plain(range, density)
     vectors = [real(vector, "iuf") for vector in sample]
     if vectors[0].ndim != 1:
         raise NumpysTurnError
-    bins, common = _bins(recording, bins), np.result_type(*vectors)
+    bins, common = _bins(recorder, bins), np.result_type(*vectors)
     weights = _weights(vectors, weights)
     is_given = type(range) in SEQUENCES and all(each is not None for each in range)
-    ends = [np.zeros(2, common) if is_given else _ends(recording, vector).astype(common) for vector in vectors]
+    ends = [np.zeros(2, common) if is_given else _ends(recorder, vector).astype(common) for vector in vectors]
     counts, edges = quietly(empty, ends, bins)
-    counts[...] = _counted(recording, vectors, edges, weights)[:-2].reshape(counts.shape)
+    counts[...] = _counted(recorder, vectors, edges, weights)[:-2].reshape(counts.shape)
     return quietly(_density, counts, edges) if density else counts, edges
 
 
@@ -122,10 +122,10 @@ def _density(counts: Array, edges: Sequence[Array]) -> Array:
     return np.asarray(counts / total)
 
 
-def _bins(recording: Recording, bins: Any) -> Any:
+def _bins(recorder: Recorder, bins: Any) -> Any:
     for item in bins if type(bins) in SEQUENCES else [bins]:
         if type(item) is np.ndarray:
-            require_filled(recording, real(item, "iuf"))
+            require_filled(recorder, real(item, "iuf"))
         elif type(item) is str or not is_plain([item]):
             raise UnsupportedError("it is compiled for a number of bins, or their edges")
     return bins
@@ -138,9 +138,9 @@ def _weights(samples: Sequence[Array], weights: Any) -> Array | None:
     return None if weights is None else given[-1]
 
 
-def _ends(recording: Recording, sample: Array) -> Array:
-    mask, [whole] = wholes_of(recording, [sample])
-    return np.stack(_extremes(recording, mask, whole))
+def _ends(recorder: Recorder, sample: Array) -> Array:
+    mask, [whole] = wholes_of(recorder, [sample])
+    return np.stack(_extremes(recorder, mask, whole))
 
 
 def _scale(edges: Array) -> float | None:
@@ -159,7 +159,7 @@ def _step(edges: Array) -> float | None:
 
 
 def _counted(
-    recording: Recording,
+    recorder: Recorder,
     samples: Sequence[Array],
     edges: Sequence[Array],
     weights: Array | None,
@@ -170,14 +170,14 @@ def _counted(
     is_inexact = common.kind != "f" and any(np.abs(each.astype(float)).max() >= LARGEST_EXACT for each in edges)
     if not 0 < cells < 1 << 30 or is_inexact or not all(np.all(each[:-1] <= each[1:]) for each in edges):
         raise NumpysTurnError
-    edges = [filled(recording, each) for each in edges]
+    edges = [filled(recorder, each) for each in edges]
     scales = [_scale(each) for each in edges]
     steps = [scale and _step(each) for scale, each in zip(scales, edges, strict=True)]
-    mask, wholes = wholes_of(recording, samples if weights is None else [*samples, weights])
+    mask, wholes = wholes_of(recorder, samples if weights is None else [*samples, weights])
     if weights is not None:
-        selection = recording.memory.selection_of(weights)
-        weights = recording.contents_of(weights) if selection is None else recording.whole_of(selection)
-    [places] = _places(recording, mask, wholes[: len(samples)], edges, scales, steps, common)
+        selection = recorder.memory.selection_of(weights)
+        weights = recorder.contents_of(weights) if selection is None else recorder.whole_of(selection)
+    [places] = _places(recorder, mask, wholes[: len(samples)], edges, scales, steps, common)
     return tally(places.reshape(-1), cells + 2, None if weights is None else weights.ravel(), may_regroup=may_regroup)
 
 

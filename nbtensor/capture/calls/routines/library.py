@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import is_plain
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, require_filled
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along, stacked
 from nbtensor.routines.threads import SHARE
@@ -24,18 +24,18 @@ _ON_ALL_AT_ONCE = "cond eig eigvals lstsq matrix_power matrix_rank multi_dot ten
 _ON_SIGNALS = "fft ifft rfft irfft"
 
 
-def _operand(recording: Recording, array: Any, ndim: int, *options: Any) -> Array:
+def _operand(recorder: Recorder, array: Any, ndim: int, *options: Any) -> Array:
     is_usual = type(array) is np.ndarray and array.ndim >= ndim and array.flags.c_contiguous and is_plain(options)
     if not is_usual or array.dtype.char not in "fdFD" or not array.dtype.isnative:
         raise NumpysTurnError
-    require_filled(recording, array)
+    require_filled(recorder, array)
     return array  # type: ignore[no-any-return]
 
 
 def _enter_for_stacks(function: Any) -> None:
-    def on_stacks(recording: Recording, *args: Any, **options: Any) -> Any:
+    def on_stacks(recorder: Recorder, *args: Any, **options: Any) -> Any:
         count = 1 + (function is np.linalg.solve)
-        stacks = [_operand(recording, arg, 3, *args[count:], *options.values()) for arg in args[:count]]
+        stacks = [_operand(recorder, arg, 3, *args[count:], *options.values()) for arg in args[:count]]
         if len({stack.shape[:-2] for stack in stacks}) != 1 or max(stacks[0].shape[-2:]) > LARGEST_MATRIX:
             raise NumpysTurnError
         if np.ndim(args[1:]) > 1 if count == 1 else len(stacks) < count:  # a tolerance for each matrix
@@ -48,10 +48,10 @@ def _enter_for_stacks(function: Any) -> None:
 
 
 def _enter_for_signals(function: Any) -> None:
-    def on_signals(recording: Recording, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **out: Any) -> Any:
+    def on_signals(recorder: Recorder, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **out: Any) -> Any:
         if out:
             raise NumpysTurnError
-        return _transformed(function, _operand(recording, a, 2, n, axis, norm), n, axis, norm)
+        return _transformed(function, _operand(recorder, a, 2, n, axis, norm), n, axis, norm)
 
     Routine(function, on_signals, how=THREADS, fewest=2 * SHARE).register()
 
@@ -60,8 +60,8 @@ def _enter_for_grids(name: str, suffix: str) -> None:
     last, others = getattr(np.fft, name), getattr(np.fft, name.replace("rf", "f"))
     usual = (-2, -1) if suffix == "2" else None
 
-    def on_grids(recording: Recording, a: Any, s: Any = None, axes: Any = usual, norm: Any = None, **out: Any) -> Any:
-        a = _operand(recording, a, 2, s, axes, norm)
+    def on_grids(recorder: Recorder, a: Any, s: Any = None, axes: Any = usual, norm: Any = None, **out: Any) -> Any:
+        a = _operand(recorder, a, 2, s, axes, norm)
         is_sized = type(s) in (tuple, list) and type(axes) in (tuple, list) and len(s) == len(axes)
         if out or (s is not None and not (is_sized and all(type(n) is int and n > 0 for n in s))):
             raise NumpysTurnError
@@ -81,7 +81,7 @@ def _transformed(function: Any, a: Array, n: Any, axis: Any, norm: Any) -> Array
     return attempt(along, partial(function, n=n, axis=axis, norm=norm), a, axis, takes_out=True)  # type: ignore[no-any-return]
 
 
-def _as_it_is(recording: Recording, *args: Any, **options: Any) -> None:
+def _as_it_is(recorder: Recorder, *args: Any, **options: Any) -> None:
     raise NumpysTurnError
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, SEQUENCES
 from nbtensor.capture.calls.routines.entry import (
     NumpysTurnError,
@@ -21,6 +20,7 @@ from nbtensor.capture.calls.routines.entry import (
     routine,
     take_over,
 )
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along
 from nbtensor.routines.ordering import has_negative_zero, only_order, sort_in_place, stable_order
@@ -32,8 +32,8 @@ SHORT_ROW = 32  # elements; a network sorts many such rows side by side
 
 
 @routine(np.sort, how=THREADS, fewest=2 * SHARE, unlabels=True)
-def sort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
+def sort(recorder: Recorder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis, is_stable = _sortable(recorder, a, axis, kind, stable)
     length, is_outer = a.shape[axis], axis in (0, a.ndim - 1)
     if is_outer and length <= SHORT_ROW <= a.size // length and a.dtype != bool and not has_negative_zero(a):
         rows = ranked(a.reshape(-1, length).T if axis else a.reshape(length, -1), range(length))
@@ -46,16 +46,16 @@ def sort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stab
 
 
 @routine(np.ndarray.sort, how=THREADS, fewest=2 * SHARE)
-def sort_itself(recording: Recording, a: Any, /, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    if axis is None or _sortable(recording, a, axis, kind, stable)[0].ndim > 1:
+def sort_itself(recorder: Recorder, a: Any, /, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    if axis is None or _sortable(recorder, a, axis, kind, stable)[0].ndim > 1:
         raise NumpysTurnError
-    take_over(recording, a)
+    take_over(recorder, a)
     _sort_vector(a)
 
 
 @routine(np.argsort, np.ndarray.argsort)
-def argsort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    a, axis, is_stable = _sortable(recording, a, axis, kind, stable)
+def argsort(recorder: Recorder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis, is_stable = _sortable(recorder, a, axis, kind, stable)
     if a.ndim > 1:
         return along(partial(np.argsort, axis=axis, stable=is_stable), a, axis)
     if is_stable and a.itemsize > 2:  # for narrower ones, NumPy counts
@@ -66,20 +66,20 @@ def argsort(recording: Recording, a: Any, axis: Any = -1, kind: Any = None, *, s
 
 
 @routine(np.lexsort, limits="keys of more than one axis; over 16 keys", fewest=1 << 13)
-def lexsort(recording: Recording, keys: Any, axis: Any = -1) -> Array:
+def lexsort(recorder: Recorder, keys: Any, axis: Any = -1) -> Array:
     require_plain(axis)
     if type(keys) not in (*SEQUENCES, np.ndarray) or np.shape(axis) or axis not in (0, -1):
         raise NumpysTurnError
     if (type(keys) is np.ndarray and keys.ndim != 2) or len(keys) > 16:
         raise NumpysTurnError
-    vectors = [filled(recording, key) for key in keys]
+    vectors = [filled(recorder, key) for key in keys]
     if {vector.shape for vector in vectors} != {(vectors[0].size,)}:
         raise NumpysTurnError
     return stable_order(vectors)
 
 
-def _partitioned(function: Any, recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
-    a, axis, _ = _sortable(recording, a, axis, None, None)
+def _partitioned(function: Any, recorder: Recorder, a: Any, kth: Any, axis: Any = -1) -> Array:
+    a, axis, _ = _sortable(recorder, a, axis, None, None)
     require_plain(kth)
     if a.ndim == 1:  # any other routine would leave the rest in another order
         raise NumpysTurnError
@@ -87,18 +87,18 @@ def _partitioned(function: Any, recording: Recording, a: Any, kth: Any, axis: An
 
 
 @routine(np.partition, how=THREADS, fewest=2 * SHARE)
-def partition(recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
-    return _partitioned(np.partition, recording, a, kth, axis)
+def partition(recorder: Recorder, a: Any, kth: Any, axis: Any = -1) -> Array:
+    return _partitioned(np.partition, recorder, a, kth, axis)
 
 
 @routine(np.argpartition, np.ndarray.argpartition, how=THREADS, fewest=2 * SHARE)
-def argpartition(recording: Recording, a: Any, kth: Any, axis: Any = -1) -> Array:
-    return _partitioned(np.argpartition, recording, a, kth, axis)
+def argpartition(recorder: Recorder, a: Any, kth: Any, axis: Any = -1) -> Array:
+    return _partitioned(np.argpartition, recorder, a, kth, axis)
 
 
-def _sortable(recording: Recording, a: Any, axis: Any, kind: Any, stable: Any) -> tuple[Array, int, bool]:
+def _sortable(recorder: Recorder, a: Any, axis: Any, kind: Any, stable: Any) -> tuple[Array, int, bool]:
     require_plain(kind, stable)
-    a = filled(recording, a)
+    a = filled(recorder, a)
     if axis is None:
         a, axis = a.ravel(), 0
     is_usual = kind in (None, "quicksort", "stable", "mergesort") and (stable is None or kind is None)

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, quietly, require_plain
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.ordering import has_negative_zero
 from nbtensor.routines.picking import picked
 from nbtensor.routines.ranks import ranked
@@ -61,9 +61,9 @@ def _quantiles(
     return result
 
 
-def _summarised(recording: Recording, summary: Summary, skips_nan: bool, a: Any, axis: Any, keepdims: Any) -> Any:
+def _summarised(recorder: Recorder, summary: Summary, skips_nan: bool, a: Any, axis: Any, keepdims: Any) -> Any:
     require_plain(axis, keepdims)
-    a = filled(recording, a, "iuf")
+    a = filled(recorder, a, "iuf")
     axes = attempt(normalize_axis_tuple, range(a.ndim) if axis is None else axis, a.ndim)
     shape = tuple(length for each, length in enumerate(a.shape) if each not in axes)
     if not axes or (len(shape) > 1 and not a.flags.c_contiguous):  # NumPy's result would be in another order
@@ -115,21 +115,21 @@ def _at(rows: Array, columns: Array, ranks: Sequence[int]) -> Array:
 
 
 def _enter_median(function: Any, skips_nan: bool) -> None:
-    def median(recording: Recording, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-        return _summarised(recording, _median, skips_nan, a, axis, keepdims)
+    def median(recorder: Recorder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        return _summarised(recorder, _median, skips_nan, a, axis, keepdims)
 
     Routine(function, median, "`out`; `overwrite_input`", fewest=1 << 14, unlabels=True).register()
 
 
 def _enter_quantiles(function: Any, plain: Any) -> None:
     def quantiles(
-        recording: Recording, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
+        recorder: Recorder, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
     ) -> Any:
-        require_plain(method, filled(recording, q).ndim)
+        require_plain(method, filled(recorder, q).ndim)
         if np.ndim(q) > 1 or np.size(q) > MOST_QUANTILES:
             raise NumpysTurnError
         quietly(plain, np.ones(2), q, method=method)
-        return _summarised(recording, partial(_quantiles, plain, q, method), function is not plain, a, axis, keepdims)
+        return _summarised(recorder, partial(_quantiles, plain, q, method), function is not plain, a, axis, keepdims)
 
     Routine(function, quantiles, "`out`; `overwrite_input`; `weights`", fewest=1 << 15, unlabels=True).register()
 

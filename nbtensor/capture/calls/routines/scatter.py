@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from nbtensor.capture.arrays.memory import Array
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, is_plain
 from nbtensor.capture.calls.indexing import converted, split
 from nbtensor.capture.calls.routines.entry import (
@@ -28,6 +27,7 @@ from nbtensor.capture.calls.routines.entry import (
 from nbtensor.capture.faults.warning import warn
 from nbtensor.capture.harmless import NUMPYS_UFUNCS
 from nbtensor.capture.places import Site
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.ordering import extremes
 from nbtensor.routines.picking import spread
@@ -48,51 +48,51 @@ def _indices(array: Any = None, key: Any = None, *more: Any, **_: Any) -> int:
     fewest=1 << 14,
     size=lambda ufunc=None, *args, **_: _indices(*args),
 )
-def at(recording: Recording, ufunc: Any, a: Any, key: Any, b: Any = None, /) -> None:
+def at(recorder: Recorder, ufunc: Any, a: Any, key: Any, b: Any = None, /) -> None:
     if b is None or ufunc not in COMBINING:
         raise UnsupportedError(f"it is not compiled for {ufunc.__name__}")
     a, b = real(a, COMBINING[ufunc][0]), real(b)
     common = np.result_type(a, b)
     if common.kind != a.dtype.kind and {common.kind, a.dtype.kind} != {"i", "u"}:
         raise UnsupportedError(f"it is not compiled for {b.dtype} values in an array of {a.dtype}")
-    _scatter(recording, ufunc, a, key, b, common)
+    _scatter(recorder, ufunc, a, key, b, common)
 
 
 @routine(operator.setitem, size=_indices)
-def setitem(recording: Recording, array: Any, key: Any, source: Any) -> None:
+def setitem(recorder: Recorder, array: Any, key: Any, source: Any) -> None:
     source = real(converted(source, real(array).dtype) if is_plain([source]) else source)
     if type(key) is np.ndarray and key.dtype.kind == "b":
-        return _through_a_mask(recording, array, key, source)
-    if not np.can_cast(source.dtype, array.dtype, "same_kind") or _is_one_filled(recording, key):
+        return _through_a_mask(recorder, array, key, source)
+    if not np.can_cast(source.dtype, array.dtype, "same_kind") or _is_one_filled(recorder, key):
         raise NumpysTurnError
-    return _scatter(recording, None, array, key, source, array.dtype)
+    return _scatter(recorder, None, array, key, source, array.dtype)
 
 
 @routine(np.put, np.ndarray.put, limits="`mode`; an array with gaps; values that are repeated", size=_indices)
-def put(recording: Recording, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def put(recorder: Recorder, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     ind, size = real(ind, "i"), v.size if type(v) is np.ndarray else 1 if type(v) in NUMBERS else 0
     if not (type(mode) is str and mode == "raise" and a.flags.c_contiguous and size in (1, ind.size)):
         raise UnsupportedError("it is compiled for a C-contiguous array, with one value or one for each index")
     if type(v) is np.ndarray and v.ndim and size > 1 and v.shape != ind.shape:
         raise NumpysTurnError
-    setitem(recording, a.reshape(-1), ind, v)
+    setitem(recorder, a.reshape(-1), ind, v)
 
 
 @routine(np.put_along_axis, size=_indices)
-def put_along_axis(recording: Recording, arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    if _is_one_filled(recording, indices) and arr.ndim == 1:
+def put_along_axis(recorder: Recorder, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if _is_one_filled(recorder, indices) and arr.ndim == 1:
         raise NumpysTurnError
     if type(axis) not in INTEGERS or real(indices, "iu").ndim != arr.ndim:
         raise NumpysTurnError
     key = list(np.indices(arr.shape, sparse=True))
     key[attempt(normalize_axis_index, axis, arr.ndim)] = indices
-    setitem(recording, arr, tuple(key), values)
+    setitem(recorder, arr, tuple(key), values)
 
 
 @routine(np.ufunc.reduceat, how=THREADS, fewest=4 * SHARE)
-def reduceat(recording: Recording, ufunc: Any, array: Any, indices: Any, axis: Any = 0, **options: Any) -> Array:
+def reduceat(recorder: Recorder, ufunc: Any, array: Any, indices: Any, axis: Any = 0, **options: Any) -> Array:
     require_plain(axis)
-    array, starts = filled(recording, array), filled(recording, indices, "i")
+    array, starts = filled(recorder, array), filled(recorder, indices, "i")
     is_usual = not options and axis == 0 and array.flags.c_contiguous and array.ndim and starts.ndim == 1
     if not (is_usual and ufunc in NUMPYS_UFUNCS and 0 <= starts[0] <= starts[-1] < len(array)):
         raise NumpysTurnError
@@ -108,24 +108,24 @@ def reduceat(recording: Recording, ufunc: Any, array: Any, indices: Any, axis: A
     return out
 
 
-def _is_one_filled(recording: Recording, key: Any) -> bool:
+def _is_one_filled(recorder: Recorder, key: Any) -> bool:
     """Then NumPy's loop is all that there is to do."""
-    return type(key) is np.ndarray and recording.sizes.is_applied and recording.memory.is_filled(key)
+    return type(key) is np.ndarray and recorder.sizes.is_applied and recorder.memory.is_filled(key)
 
 
-def _through_a_mask(recording: Recording, array: Array, mask: Array, source: Array) -> None:
+def _through_a_mask(recorder: Recorder, array: Array, mask: Array, source: Array) -> None:
     is_plain_copy = array.flags.c_contiguous and source.flags.c_contiguous and source.dtype == array.dtype
     if not is_plain_copy or (*mask.shape, *source.shape[1:]) != array.shape or not source.ndim or not mask.ndim:
         raise NumpysTurnError
-    require_filled(recording, mask, source)
+    require_filled(recorder, mask, source)
     if np.may_share_memory(array, source) or np.may_share_memory(array, mask):
         raise NumpysTurnError
-    take_over(recording, array)
+    take_over(recorder, array)
     attempt(spread, array, mask, source)
 
 
 def _scatter(
-    recording: Recording, ufunc: np.ufunc | None, array: Array, key: Any, values: Array, dtype: np.dtype[Any]
+    recorder: Recorder, ufunc: np.ufunc | None, array: Array, key: Any, values: Array, dtype: np.dtype[Any]
 ) -> None:
     view, indices = split(array, key)
     axes = [axis for axis, index in enumerate(indices) if index is not None]
@@ -148,11 +148,11 @@ def _scatter(
         before = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
         values = attempt(np.broadcast_to, values, (*row[:before], *shape, *row[before:]))
         values = np.moveaxis(values, range(before), range(len(shape), len(shape) + before))
-    take_over(recording, view)
+    take_over(recorder, view)
     lengths, span = tuple(view.shape[axis] for axis in axes), int(strides @ np.subtract(view.shape, 1)) + 1
-    is_ready = values.dtype == dtype and values.flags.c_contiguous and recording.memory.is_filled(values)
+    is_ready = values.dtype == dtype and values.flags.c_contiguous and recorder.memory.is_filled(values)
     pending = None if is_ready and not np.may_share_memory(values, view) else values
-    places, *made = _places(recording, indices, lengths, strides[axes].tolist(), span, pending, dtype)
+    places, *made = _places(recorder, indices, lengths, strides[axes].tolist(), span, pending, dtype)
     if extremes(places)[1] == span:
         raise UnsupportedError("NumPy refuses one of the indices", False)
     values = made[0] if made else values
@@ -161,11 +161,11 @@ def _scatter(
     offsets = reduce(np.add.outer, (np.arange(view.shape[axis]) * strides[axis] for axis in others), np.zeros(1, int))
     target = np.lib.stride_tricks.as_strided(view, (span,), (view.itemsize,))
     faults = combine(ufunc, target, places, offsets.ravel(), values)
-    if ufunc in (np.add, np.subtract, np.multiply) and isinstance(recording.place, Site):
+    if ufunc in (np.add, np.subtract, np.multiply) and isinstance(recorder.place, Site):
         is_direct = array.ndim == 1 and values.dtype == array.dtype and values.ndim <= 1  # NumPy has a loop for these
         for fault in faults:
             if np.geterr()["over" if fault == "overflow" else "invalid"] == "warn":
-                warn(f"{fault} encountered in {ufunc.__name__ if is_direct else 'at'}", recording.place.place)
+                warn(f"{fault} encountered in {ufunc.__name__ if is_direct else 'at'}", recorder.place.place)
 
 
 @kernels

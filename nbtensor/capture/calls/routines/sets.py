@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, filled, largest, real, require_plain, routine
+from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.distinct import distinct, distinct_rows
 from nbtensor.routines.ordering import extremes, has_negative_zero, sort_in_place
 from nbtensor.routines.picking import picked
@@ -20,7 +20,7 @@ _IN_A_TABLE, _IN_ORDER = Defined(IN_A_TABLE), Defined(IN_ORDER)
 
 @routine(np.unique, limits="`equal_nan`; `sorted`", fewest=1 << 15, unlabels=True)
 def unique(
-    recording: Recording,
+    recorder: Recorder,
     ar: Any,
     return_index: Any = False,
     return_inverse: Any = False,
@@ -28,7 +28,7 @@ def unique(
     axis: Any = None,
 ) -> Any:
     require_plain(return_index, return_inverse, return_counts, axis)
-    array, wanted = filled(recording, ar, "iuf"), [*map(bool, (return_index, return_inverse, return_counts))]
+    array, wanted = filled(recorder, ar, "iuf"), [*map(bool, (return_index, return_inverse, return_counts))]
     if has_negative_zero(array) or (array.dtype.kind == "f" and np.isnan(array.max())):
         raise NumpysTurnError
     if axis is None:
@@ -43,30 +43,28 @@ def unique(
 
 
 @routine(np.union1d, fewest=1 << 15)
-def union1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
-    return unique(recording, np.concatenate([filled(recording, ar1), filled(recording, ar2)], axis=None))
+def union1d(recorder: Recorder, ar1: Any, ar2: Any) -> Any:
+    return unique(recorder, np.concatenate([filled(recorder, ar1), filled(recorder, ar2)], axis=None))
 
 
 @routine(np.intersect1d, limits="`assume_unique`; `return_indices`", fewest=1 << 15)
-def intersect1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
-    sort_in_place(both := np.concatenate([unique(recording, ar1), unique(recording, ar2)]))
+def intersect1d(recorder: Recorder, ar1: Any, ar2: Any) -> Any:
+    sort_in_place(both := np.concatenate([unique(recorder, ar1), unique(recorder, ar2)]))
     return picked(both[1:], both[1:] == both[:-1])
 
 
 @routine(np.setdiff1d, limits="`assume_unique`", fewest=1 << 15)
-def setdiff1d(recording: Recording, ar1: Any, ar2: Any) -> Any:
-    kept, dropped = unique(recording, ar1), unique(recording, ar2)
+def setdiff1d(recorder: Recorder, ar1: Any, ar2: Any) -> Any:
+    kept, dropped = unique(recorder, ar1), unique(recorder, ar2)
     if kept.dtype != dropped.dtype:
         raise NumpysTurnError
     return picked(kept, dropped.take(dropped.searchsorted(kept), mode="clip") != kept)
 
 
 @routine(np.isin, limits="`kind`", size=lambda *args, **_: largest(*args[:1]), unlabels=True)
-def isin(
-    recording: Recording, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False
-) -> Any:
+def isin(recorder: Recorder, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
     require_plain(assume_unique, invert)
-    element, members = real(element, "iuf"), filled(recording, test_elements, "iuf").ravel()
+    element, members = real(element, "iuf"), filled(recorder, test_elements, "iuf").ravel()
     common = np.result_type(element, members)
     if assume_unique or not element.ndim or (common.kind == "f" and element.dtype.kind != "f"):
         raise NumpysTurnError
@@ -74,8 +72,8 @@ def isin(
     if common.kind == "i" and (ends := extremes(members))[1] - ends[0] < min(LONGEST_TABLE, 8 * element.size):
         table = np.full(1 << (ends[1] - ends[0] + 1).bit_length(), bool(invert))
         table[members.astype(np.int64) - ends[0]] = not invert
-        return _IN_A_TABLE.run(recording, (element, table, *map(np.int64, ends)), {})
+        return _IN_A_TABLE.run(recorder, (element, table, *map(np.int64, ends)), {})
     if not (members := np.sort(members[members == members])).size:
         raise NumpysTurnError
     members = np.pad(members, (0, (1 << (members.size - 1).bit_length()) - members.size), "edge")
-    return _IN_ORDER.run(recording, (element, members, bool(invert)), {})
+    return _IN_ORDER.run(recorder, (element, members, bool(invert)), {})

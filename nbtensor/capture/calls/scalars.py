@@ -8,28 +8,28 @@ from functools import lru_cache
 
 from nbtensor.capture.arrays.cost import has_float_sum, has_matrix_product, has_maximum, is_worth_storing
 from nbtensor.capture.arrays.memory import Array, Block
-from nbtensor.capture.arrays.recording import Recording
 from nbtensor.capture.places import Place, Site
+from nbtensor.capture.recorder import Recorder
 from nbtensor.table.value import Value
 
 
-def computed_now(recording: Recording, values: Sequence[Value], operands: Sequence[Value]) -> list[Array]:
+def computed_now(recorder: Recorder, values: Sequence[Value], operands: Sequence[Value]) -> list[Array]:
     """Filled arrays with those values. Work that is cheap to do again, or that will soon be dropped, stays pending."""
-    if recording.nodes and recording.recomputes and not any(map(is_worth_storing, operands)):
-        return [recording.compute(value) for value in values]
-    waiting = recording.memory.waiting()
-    doomed = {block for block, _ in waiting if not block.was_spared and _is_doomed(block, recording.place, values)}
+    if recorder.nodes and recorder.recomputes and not any(map(is_worth_storing, operands)):
+        return [recorder.compute(value) for value in values]
+    waiting = recorder.memory.waiting()
+    doomed = {block for block, _ in waiting if not block.was_spared and _is_doomed(block, recorder.place, values)}
     lasting = [(block, array) for block, array in waiting if block not in doomed]
-    if recording.recomputes and not any(is_worth_storing(block.value) for block, _ in lasting):
+    if recorder.recomputes and not any(is_worth_storing(block.value) for block, _ in lasting):
         lasting = []
-    may_flush = not doomed and not recording.memory.selections  # a flush would have NumPy pick those out
+    may_flush = not doomed and not recorder.memory.selections  # a flush would have NumPy pick those out
     if may_flush or any(block.slot is not None or block.refusal for block, _ in lasting):
-        arrays = [recording.array_of(value) for value in values]
-        recording.flush()
+        arrays = [recorder.array_of(value) for value in values]
+        recorder.flush()
         return arrays
     for block in doomed:
         block.was_spared = True
-    return recording.compute_with(values, lasting)
+    return recorder.compute_with(values, lasting)
 
 
 def _is_doomed(block: Block, now: Hashable, values: Sequence[Value]) -> bool:
