@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from nbtensor import system
@@ -54,6 +56,18 @@ class Recent(Generic[Value]):
             self._values.clear()
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes very many objects and hardly any cycles. Searching a notebook's heap for those takes long."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class CachingDevice(ABC, Generic[Compiled]):
     """A device that says how to compile one program, and how to join compiled programs into an executable."""
 
@@ -80,7 +94,8 @@ class CachingDevice(ABC, Generic[Compiled]):
 
         def make() -> Executable:
             nonlocal compiles
-            executable, compiles = executable_of(graph, self, options)
+            with _collector_paused():
+                executable, compiles = executable_of(graph, self, options)
             return executable
 
         return self._executables.get((graph, options), make), compiles

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, spanned, stride_of
+from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, stride_of
 from nbtensor.codegen.program import Target
 from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.codegen.workers import MOST_PRIVATE_BYTES, private_bytes
@@ -27,10 +27,9 @@ def lane_loops(nest: Nest, target: Target) -> list[UOp]:
     candidates = [loop for loop in nest.counters if is_static(loop) and loop not in nest.scanned]
     candidates = [loop for loop in candidates if nest.in_order.get(loop) != 1]
     gains = {loop: _gain_from_lanes(nest, loop, target) for loop in reversed(candidates) if loop.extent > 1}
-    together = set(map(spanned, nest.nodes))
     chosen: list[UOp] = []
     for loop in sorted(gains, key=lambda loop: -gains[loop]):
-        if gains[loop] > 0 and not any(loop in ranges and not ranges.isdisjoint(chosen) for ranges in together):
+        if gains[loop] > 0 and not any(loop in ranges and not ranges.isdisjoint(chosen) for ranges in nest.regions):
             chosen.append(loop)
     return chosen
 
@@ -40,12 +39,10 @@ def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
     width = loop.extent / -(-loop.extent // unit)  # the lanes that do useful work
     pieces = loop.extent.bit_count() if loop.extent < unit else 1  # in which an odd vector is moved
     transposed = {access for accesses in row_loops(nest, loop, target).values() for access in accesses}
-    busiest = max(passes(spanned(node)) for node in nest.nodes if loop in spanned(node))
-    gain = 0.0
-    for node in nest.nodes:
-        if node.op is Ops.REDUCE and node.src[1] is loop:
-            gain -= FOLD_LANES_COST * _times_folded(node, nest)
-        if loop in spanned(node):
+    times = {loops: passes(loops) for loops in nest.regions if loop in loops}
+    gain: float = -FOLD_LANES_COST * sum(_times_folded(n, nest) for n in nest.having(Ops.REDUCE) if n.src[1] is loop)
+    for loops in times:
+        for node in filter(cost_of, nest.regions[loops]):
             cost: float = cost_of(node)
             if node in transposed:
                 cost += 2 * math.log2(width)
@@ -53,9 +50,9 @@ def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
                 cost = _access_cost(node, loop, width) * pieces
             saved = cost_of(node) - cost / width
             if node.op is Ops.LOAD and saved <= 0 and loop not in nest.outputs:
-                gain -= cost / width * busiest  # lanes of a fold are not packed, so they are gathered each time
+                gain -= cost / width * max(times.values())  # lanes of a fold are not packed, but gathered each time
             else:
-                gain += saved * passes(spanned(node))
+                gain += saved * times[loops]
     return gain
 
 
@@ -76,14 +73,15 @@ def row_loops(nest: Nest, lanes: UOp, target: Target) -> dict[UOp, list[UOp]]:
                     if is_static(loop) and loop.extent > 1 and may_be_cut and stride_of(access, loop) == 1:
                         rows.setdefault(loop, []).append(access)
     copies = {loop: row_length(nest, loop, lanes, target) for loop in nest.counters if loop in rows}
-    counts = {node: math.prod(copies.get(loop, 1) for loop in spanned(node)) for node in nest.nodes}
-    fits = max(counts.values()) <= MOST_COPIES and sum(_size(node) * n for node, n in counts.items()) <= MOST_CODE
+    counts = {loops: math.prod(copies.get(loop, 1) for loop in loops) for loops in nest.regions if copies}
+    size = sum(sum(map(_size, nest.regions[loops])) * count for loops, count in counts.items())
+    fits = max(counts.values(), default=1) <= MOST_COPIES and size <= MOST_CODE
     return {loop: rows[loop] for loop in copies} if fits else {}
 
 
 def _is_streamed(access: UOp, nest: Nest) -> bool:
     """Whether each element serves only a few operations. What serves many is better tiled and packed."""
-    busiest = max(passes(spanned(node)) for node in nest.nodes if access.ranges <= spanned(node))
+    busiest = max(passes(loops) for loops in nest.regions if access.ranges <= loops)
     return busiest < SHORT_AXIS * passes(access.ranges)
 
 
@@ -102,8 +100,8 @@ def _access_cost(access: UOp, loop: UOp, width: float) -> float:
 
 def lanes_in_a_register(nest: Nest, loop: UOp, target: Target) -> int:
     """For the widest type that the loop computes with."""
-    values = (node for node in nest.nodes if loop in node.ranges and node.dtype in dtypes.NUMERIC)
-    return max(target.vector_bytes // max((node.dtype.itemsize for node in values), default=8), 1)
+    types = {node.dtype for node in nest.nodes if loop in node.ranges and node.dtype.kind != "p"}
+    return max(target.vector_bytes // max((each.itemsize for each in types if each in dtypes.NUMERIC), default=8), 1)
 
 
 def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
@@ -111,7 +109,7 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
     depth: dict[UOp, int] = {}
     for node in nest.nodes:
         depth[node] = max((depth[source] for source in node.src), default=0) + (cost_of(node) == 1)
-    copies = passes(each for each in nest.outputs if kind_of(each) is AxisKind.UNROLL)
+    copies = _passes_of(AxisKind.UNROLL, nest.outputs)
     is_chain = depth[nest.body] >= 24
     wanted = target.registers // (4 if is_chain else 8) * (2 if target.registers <= 16 else 1)
     if loop not in nest.folded and nest.folded and is_light_fold(nest):
@@ -123,32 +121,29 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
 
 def code_size(nest: Nest, loop: UOp | None = None) -> int:
     """The instructions once unrolled, in all or of those that depend on one loop."""
-    nodes = (node for node in nest.nodes if loop is None or loop in spanned(node))
-    return sum(_size(node) * _copies(node) for node in nodes)
+    regions = (region for region in nest.regions.items() if loop is None or loop in region[0])
+    return sum(sum(map(_size, nodes)) * _passes_of(AxisKind.UNROLL, loops) for loops, nodes in regions)
 
 
 def _size(node: UOp) -> int:
     return cost if (cost := cost_of(node)) > 8 else min(cost, 1)
 
 
-def _copies(node: UOp) -> int:
-    return passes(loop for loop in spanned(node) if kind_of(loop) is AxisKind.UNROLL)
+def _passes_of(kind: AxisKind, loops: Iterable[UOp]) -> int:
+    return passes(loop for loop in loops if kind_of(loop) is kind)
 
 
 def is_light_fold(nest: Nest) -> bool:
     """Whether the innermost loops do so little that they wait on their loads."""
-    busiest = max(passes(spanned(node)) for node in nest.nodes)
-    return sum(cost_of(node) for node in nest.nodes if passes(spanned(node)) == busiest) <= 6
+    busiest = max(map(passes, nest.regions))
+    return sum(sum(map(cost_of, nodes)) for loops, nodes in nest.regions.items() if passes(loops) == busiest) <= 6
 
 
 def accumulators(nest: Nest) -> int:
     """How many running results the reductions hold at once."""
     reductions = nest.having(Ops.REDUCE)
     inner = {node.src[0] for node in reductions}
-    held = (
-        passes(loop for loop in node.ranges if kind_of(loop) is AxisKind.UNROLL) for node in set(reductions) - inner
-    )
-    return max(sum(held), 1)
+    return max(sum(_passes_of(AxisKind.UNROLL, node.ranges) for node in set(reductions) - inner), 1)
 
 
 def cycles(nest: Nest, target: Target) -> float:
@@ -160,11 +155,10 @@ def work(nest: Nest, target: Target) -> Mapping[frozenset[UOp], float]:
     """The cycles for each pass of some loops whose lengths are open."""
     is_open = {loop: any(node.tag == LENGTH for node in loop.toposort()) for loop in nest.having(Ops.RANGE)}
     total = defaultdict[frozenset[UOp], float](float)
-    for node in nest.nodes:
-        if cost := cost_of(node):
+    for loops, nodes in nest.regions.items():
+        opened, lanes = frozenset(filter(is_open.__getitem__, loops)), _passes_of(AxisKind.UPCAST, loops)
+        times = passes(loops - opened)
+        for node in filter(cost_of, nodes):
             size = node.src[0].pointer.element.itemsize if node.op is Ops.STORE else node.dtype.itemsize
-            lanes = math.prod(loop.extent for loop in spanned(node) if kind_of(loop) is AxisKind.UPCAST)
-            at_once = max(min(lanes, target.vector_bytes // max(size, 1)), 1)
-            loops = frozenset(filter(is_open.__getitem__, spanned(node)))
-            total[loops] += cost * passes(spanned(node) - loops) / at_once
+            total[opened] += cost_of(node) * times / max(min(lanes, target.vector_bytes // max(size, 1)), 1)
     return total

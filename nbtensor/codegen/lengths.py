@@ -47,7 +47,7 @@ def typical(body: UOp) -> UOp:
     """An open form at the lengths that its schedule is chosen for: those of an array that no cache holds."""
     nest = Nest(body)
     loops = {loop for loop in nest.counters if not is_static(loop)}
-    nests = {spanned(node) for node in nest.nodes if not loops.isdisjoint(spanned(node))}
+    nests = [each for each in nest.regions if not loops.isdisjoint(each)]
     lengths = ((TYPICAL_PASSES / passes(each - loops)) ** (1 / len(each & loops)) for each in nests)
     length = max(1 << round(math.log2(max(min(lengths, default=1), 1))), 2 * FEWEST_ROWS)
     fixed = rebuild(body, lambda node, src: UOp.const(length) if node.tag == LENGTH else node.with_src(src))
@@ -71,8 +71,7 @@ def _open_loops(nest: Nest) -> dict[UOp, int]:
     loops = [loop for loop in long if loop not in divided and loop not in nest.in_order and _leads(loop, offsets)]
     if any(passes(spanned(node).difference(loops)) > MOST_TILED for node in nest.nodes if _is_product(node)):
         return {}
-    nests = set(map(spanned, nest.nodes))
-    rows = {loop: max(passes(each - {loop}) for each in nests if loop in each) for loop in loops}
+    rows = {loop: max(passes(each - {loop}) for each in nest.regions if loop in each) for loop in loops}
     fewest = {loop: FEWEST_ELEMENTS if rows[loop] <= FEW // 2 else FEWEST_ROWS for loop in loops}
     return {loop: least for loop, least in fewest.items() if loop.extent >= least}
 

@@ -38,6 +38,14 @@ class Nest:
         return [node for node in self.nodes if node.op in ops]
 
     @cached_property
+    def regions(self) -> dict[frozenset[UOp], list[UOp]]:
+        """The nodes, by the loops in each pass of which they do something."""
+        regions: dict[frozenset[UOp], list[UOp]] = {}
+        for node in self.nodes:
+            regions.setdefault(spanned(node), []).append(node)
+        return regions
+
+    @cached_property
     def counters(self) -> list[UOp]:
         """Outer loops come before those inside them."""
         return list(dict.fromkeys((*self.outputs, *self.folded)))
@@ -193,7 +201,8 @@ def is_sum(node: UOp) -> bool:
 
 
 def kind_of(counter: UOp) -> AxisKind:
-    return AxisKind(counter.arg.kind)
+    kind: AxisKind = counter.arg.kind
+    return kind
 
 
 def fold(op: Ops, total: UOp, value: UOp, *, fused: bool = False) -> UOp:

@@ -15,7 +15,6 @@ from nbtensor.codegen.nest import (
     is_static,
     kind_of,
     memory_of,
-    spanned,
     with_chains_ordered,
 )
 from nbtensor.codegen.program import ScheduleError
@@ -52,7 +51,7 @@ def lanes(nest: Nest, loop: UOp, size: int) -> UOp:
     """`lanes j 16` runs 16 passes of j at once, in the lanes of a vector. It may be wider than one register."""
     _require(size <= MOST_LANES, f"a vector has at most {MOST_LANES} lanes")
     _require(not nest.having(Ops.CUSTOM, Ops.CUSTOMI), "target text is written for one value at a time")
-    for loops in set(map(spanned, nest.nodes)):
+    for loops in nest.regions:
         if loop in loops and any(kind_of(counter) is AxisKind.UPCAST for counter in loops):
             raise ScheduleError(f"values that depend on {loop.arg.name} already have lanes; unroll it instead")
     return flattened(nest, loop, size, AxisKind.UPCAST)
@@ -61,7 +60,7 @@ def lanes(nest: Nest, loop: UOp, size: int) -> UOp:
 def unroll(nest: Nest, loop: UOp, size: int) -> UOp:
     """`unroll i 4` writes out 4 passes of i side by side. They share the loops inside them, and what they load."""
     copies = min(size, loop.extent)
-    for loops in set(map(spanned, nest.nodes)):
+    for loops in nest.regions:
         already = passes(counter for counter in loops if kind_of(counter) is AxisKind.UNROLL)
         _require(loop not in loops or copies * already <= MOST_COPIES, f"unrolling makes at most {MOST_COPIES} copies")
     return flattened(nest, loop, size, AxisKind.UNROLL)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 from nbtensor.ir.ops import Ops
 from nbtensor.ir.uop import UOp
 
+REMEMBERED = 8192  # sums; each pass over a kernel asks about the same ones
 
-@dataclass(frozen=True)
+_SUMS = frozenset((Ops.CONST, Ops.ADD, Ops.SUB, Ops.NEG, Ops.MUL))
+
+
+@dataclass(frozen=True, slots=True)
 class Affine:
     """`constant` plus each term times its factor. A term is any index that is not itself a sum or a multiple."""
 
@@ -19,6 +23,7 @@ class Affine:
     constant: int = 0
 
     @staticmethod
+    @lru_cache(REMEMBERED)
     def of(index: UOp) -> Affine:
         return Affine.sum([(index, 1)])
 
@@ -28,26 +33,18 @@ class Affine:
         stack = list(multiples)[::-1]
         while stack:
             node, factor = stack.pop()
-            match node.op, node.src:
-                case Ops.CONST, _:
-                    constant += factor * node.arg
-                case Ops.ADD | Ops.SUB, (left, right):
-                    stack += (right, factor if node.op is Ops.ADD else -factor), (left, factor)
-                case Ops.NEG, (operand,):
-                    stack.append((operand, -factor))
-                case Ops.MUL, (operand, UOp(op=Ops.CONST) as scale) | (UOp(op=Ops.CONST) as scale, operand):
-                    stack.append((operand, factor * scale.arg))
-                case _:
-                    terms[node] = terms.get(node, 0) + factor
+            if node.op not in _SUMS or (parts := _parts(node)) is None:
+                terms[node] = terms.get(node, 0) + factor
+            elif parts:
+                stack += [(part, factor * share) for part, share in parts]
+            else:
+                constant += factor * node.arg
         return Affine({term: factor for term, factor in terms.items() if factor}, constant)
 
     @property
     def node(self) -> UOp:
         """The canonical spelling: the largest factors first, and the constant last."""
-        joined = self._rejoined()
-        ordered = sorted(joined.terms.items(), key=lambda item: -abs(item[1]))
-        parts = [term if factor == 1 else term * factor for term, factor in ordered]
-        return reduce(UOp.__add__, [*parts, UOp.const(joined.constant)] if joined.constant or not parts else parts)
+        return _spelt(tuple(self.terms.items()), self.constant)
 
     @property
     def lowest(self) -> int:
@@ -115,6 +112,27 @@ class Affine:
                 if all(self.terms.get(part) == factor * share for part, share in multiple.terms.items()):
                     return (self.without(term) + (dividend - multiple) * factor)._rejoined()
         return self
+
+
+@lru_cache(REMEMBERED)
+def _parts(node: UOp) -> tuple[tuple[UOp, int], ...] | None:
+    """The multiples that it adds up, last first. A constant has none, and a product of two terms is no sum."""
+    match node.op, node.src:
+        case Ops.ADD | Ops.SUB, (left, right):
+            return (right, 1 if node.op is Ops.ADD else -1), (left, 1)
+        case Ops.NEG, (operand,):
+            return ((operand, -1),)
+        case Ops.MUL, (operand, UOp(op=Ops.CONST) as scale) | (UOp(op=Ops.CONST) as scale, operand):
+            return ((operand, scale.arg),)
+    return None if node.src else ()
+
+
+@lru_cache(REMEMBERED)
+def _spelt(terms: tuple[tuple[UOp, int], ...], constant: int) -> UOp:
+    joined = Affine(dict(terms), constant)._rejoined()
+    ordered = sorted(joined.terms.items(), key=lambda item: -abs(item[1]))
+    parts = [term if factor == 1 else term * factor for term, factor in ordered]
+    return reduce(UOp.__add__, [*parts, UOp.const(joined.constant)] if joined.constant or not parts else parts)
 
 
 def divides_by_constant(node: UOp) -> bool:

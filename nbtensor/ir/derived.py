@@ -15,6 +15,10 @@ Bounds = tuple[float, float]
 
 _NO_RANGES: frozenset[Any] = frozenset()
 _CLOSERS = frozenset((Ops.END, Ops.REDUCE, Ops.CONTRACT))
+_INSIDE_KERNELS = frozenset((Ops.CONST, Ops.RANGE, Ops.INDEX, Ops.LOAD, Ops.STORE, Ops.END, Ops.VECTORIZE, Ops.SINK))
+_BOUND_BY_BOTH = frozenset(
+    (Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.IDIV, Ops.MOD, Ops.AND, Ops.SHR, Ops.CMPLT, Ops.CMPLE)
+)
 _KEEP_SHAPE = frozenset(
     (Ops.FLIP, Ops.ASSIGN, Ops.SCAN_AXIS, Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH, Ops.COPY, Ops.NOOP)
 )
@@ -24,7 +28,12 @@ def shape_of(node: Fields) -> Shape:
     """Scalars, and everything inside a kernel, have the shape `()`."""
     op, src, arg = node.op, node.src, node.arg
     if op in POINTWISE:
-        return next((source.shape for source in src if source.shape), ())
+        for source in src:
+            if source.shape:
+                return source.shape
+        return ()
+    if op in _INSIDE_KERNELS:
+        return ()
     if op in _KEEP_SHAPE:
         return src[0].shape if src else ()
     match op:
@@ -82,6 +91,8 @@ def bounds_of(node: Fields) -> Bounds:
 
 def _unwrapped_bounds(node: Fields) -> Bounds | None:
     src = node.src
+    if node.op in _BOUND_BY_BOTH and not src[0].dtype.is_float:
+        return _binary_bounds(node.op, int(src[0].lowest), int(src[0].highest), int(src[1].lowest), int(src[1].highest))
     match node.op:
         case Ops.CONST:
             return node.arg, node.arg
@@ -102,13 +113,10 @@ def _unwrapped_bounds(node: Fields) -> Bounds | None:
             return min(lane.lowest for lane in src), max(lane.highest for lane in src)
         case Ops.MATH if node.arg == "minimum":
             return min(src[0].lowest, src[1].lowest), min(src[0].highest, src[1].highest)
-    if node.op in POINTWISE and len(src) == 2 and not src[0].dtype.is_float:
-        return _binary_bounds(node.op, *(int(bound) for source in src for bound in (source.lowest, source.highest)))
     return None
 
 
-def _binary_bounds(op: Ops, *bounds: int) -> Bounds | None:
-    a_low, a_high, b_low, b_high = bounds
+def _binary_bounds(op: Ops, a_low: int, a_high: int, b_low: int, b_high: int) -> Bounds | None:
     match op:
         case Ops.ADD:
             return a_low + b_low, a_high + b_high

@@ -99,7 +99,7 @@ class Pointer(DType):
         return isinstance(other, Pointer) and self._key() == other._key()
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return self.size
 
     def _key(self) -> tuple[DType, int, Space]:
         return self.element, self.size, self.space

@@ -41,22 +41,25 @@ def rewrite(root: UOp, rules: Iterable[Rule]) -> UOp:
         for op in each.ops:
             by_op.setdefault(op, []).append(each)
 
+    order = root.toposort()
+    if by_op.keys().isdisjoint([node.op for node in order]):
+        return root
     done: dict[UOp, UOp] = {}
     replaced_by: dict[UOp, UOp] = {}
-    stack = [(root, 0)]
+    stack = [(node, 0) for node in reversed(order)]
     while stack:
         node, firings = stack[-1]
         if node in done:
             stack.pop()
         elif node in replaced_by and replaced_by[node] in done:
             done[node] = done[replaced_by[node]]
-        elif waiting := [(source, firings) for source in reversed(node.src) if source not in done]:
-            stack += waiting
+        elif not all(map(done.__contains__, node.src)):
+            stack += [(source, firings) for source in reversed(node.src) if source not in done]
         else:
-            rebuilt = inherit(node.with_src([done[source] for source in node.src]), node)
+            rebuilt = inherit(node.with_src(map(done.__getitem__, node.src)), node)
             if rebuilt in done:
                 done[node] = done[rebuilt]
-            elif (replacement := _fire(rebuilt, by_op.get(rebuilt.op, ()))) is None:
+            elif node.op not in by_op or (replacement := _fire(rebuilt, by_op[node.op])) is None:
                 done[node] = done[rebuilt] = rebuilt
             elif firings == MOST_FIRINGS_IN_A_ROW:
                 raise RewriteError(f"the rules keep firing on {rebuilt!r}; one must be undoing or repeating its work")
@@ -88,7 +91,9 @@ def rebuild(root: UOp, build: Callable[[UOp, list[UOp]], UOp], enter: Callable[[
     """Visits each node once, sources first. `build` gets the old node and its new sources."""
     new: dict[UOp, UOp] = {}
     for node in root.toposort(enter):
-        new[node] = inherit(build(node, [new.get(source, source) for source in node.src]), node)
+        built = new[node] = build(node, [*map(new.get, node.src, node.src)])
+        if built is not node:
+            inherit(built, node)
     return new[root]
 
 

@@ -6,6 +6,7 @@ import math
 import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -125,7 +126,7 @@ class UOp:
 
     def replace(self, **changes: Any) -> UOp:
         fields = {"op": self.op, "dtype": self.dtype, "src": self.src, "arg": self.arg, "tag": self.tag}
-        return UOp(**(fields | changes))
+        return UOp(*(fields | changes).values())
 
     def with_src(self, src: Iterable[UOp]) -> UOp:
         src = tuple(src)
@@ -133,17 +134,7 @@ class UOp:
 
     def toposort(self, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
         """Every node that this one reaches, sources first. Nodes that `enter` rejects are left out."""
-        order, seen, stack = [], {self}, [(self, iter(self.src))]
-        while stack:
-            for source in stack[-1][1]:
-                if source not in seen:
-                    seen.add(source)
-                    if enter is None or enter(source):
-                        stack.append((source, iter(source.src)))
-                        break
-            else:
-                order.append(stack.pop()[0])
-        return order
+        return list(_remembered_order(self)) if enter is None else _sources_first(self, enter)
 
     # Arithmetic
 
@@ -307,6 +298,23 @@ class UOp:
     @staticmethod
     def sink(*effects: UOp) -> UOp:
         return UOp(Ops.SINK, src=effects)
+
+
+def _sources_first(root: UOp, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:
+    order, seen, stack = [], {root}, [(root, iter(root.src))]
+    while stack:
+        for source in stack[-1][1]:
+            if source not in seen:
+                seen.add(source)
+                if enter is None or enter(source):
+                    stack.append((source, iter(source.src)))
+                    break
+        else:
+            order.append(stack.pop()[0])
+    return order
+
+
+_remembered_order = lru_cache(8)(_sources_first)  # most passes over a kernel leave it as it is
 
 
 def identity(op: Ops, dtype: DType) -> UOp:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.handwritten import scatters
@@ -25,6 +26,7 @@ _COSTS = {
 }
 
 
+@lru_cache(4096)
 def cost_of(node: UOp) -> int:
     """Of the node alone, for one element."""
     if node.op not in POINTWISE or node.dtype is dtypes.index:
@@ -84,4 +86,4 @@ def _repeats(node: UOp) -> float:
 
 
 def passes(loops: Iterable[UOp]) -> int:
-    return math.prod(counter.extent for counter in loops)
+    return math.prod([counter.extent for counter in loops])

@@ -42,17 +42,19 @@ class Scope(NamedTuple):
 
     def around(self, index: Index) -> Loops:
         """Those that it cannot be hoisted out of."""
-        needed = [depth for depth, counter in enumerate(self.loops, 1) if any(counter in at.ranges for at in index)]
-        return self.loops[: max(needed, default=0)]
+        loops, needed = self.loops, _loops_in(index)
+        while loops and loops[-1] not in needed:
+            loops = loops[:-1]
+        return loops
 
     def with_loops_of(self, index: Index) -> Scope:
         """Inside those loops of a hand-written kernel that the index depends on."""
-        own = frozenset().union(*(at.ranges for at in index)).difference(self.loops)
+        own = _loops_in(index).difference(self.loops)
         inner = sorted(own, key=lambda counter: (len(counter.arg.name), counter.arg.name))
         return Scope((*self.loops, *inner), self.in_reduction or bool(inner))
 
     def evaluations(self, index: Index) -> int:
-        needed = frozenset().union(*(at.ranges for at in index))
+        needed = _loops_in(index)
         return passes(loop for loop in self.around(index) if loop in needed or loop.extent > SHORT_AXIS)
 
 
@@ -263,6 +265,10 @@ class _Fusion:
 
     def _need(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
         self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(scopes))
+
+
+def _loops_in(index: Index) -> frozenset[UOp]:
+    return frozenset().union(*[at.ranges for at in index])
 
 
 def _has_long_rows(node: UOp) -> bool:

@@ -18,10 +18,12 @@ import llvmlite.binding as llvm
 from nbtensor import system
 from nbtensor.backends import disk
 from nbtensor.backends.cpu.machine import Machine
+from nbtensor.codegen.render.llvm import SCHEDULED
 from nbtensor.codegen.render.llvm_statements import PLAIN_LOOPS
 
-# Kernels arrive vectorised, unrolled and tiled, so LLVM's own loop transforms would only cost time.
-# A text that does want them says so in its first line.
+# A text says in its first line what it wants of LLVM. Kernels arrive vectorised, unrolled and tiled, with common values
+# shared and hoisted. They need only tidying, which takes a sixth of the time of the usual passes.
+_TIDYING = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
 _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 _SPEED_LEVEL = 2
 _SWITCH_SECONDS = 1e-4
@@ -142,7 +144,12 @@ def _optimised(text: str, machine: Machine) -> Any:
     for name in _LOOP_TRANSFORMS:
         setattr(tuning, name, text.startswith(PLAIN_LOOPS) and name != "slp_vectorization")
     builder = llvm.create_pass_builder(target_machine, tuning)
-    passes = builder.getModulePassManager()
+    if text.startswith(SCHEDULED) and llvm.llvm_version_info[0] > 15:
+        passes = llvm.create_new_module_pass_manager()
+        for name in _TIDYING:
+            getattr(passes, f"add_{name}_pass")()
+    else:
+        passes = builder.getModulePassManager()
     passes.run(module, builder)
     # Closing a pass manager does not free it.
     llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)

@@ -21,6 +21,7 @@ from nbtensor.codegen.render.llvm_values import (
 from nbtensor.ir import Lanes, Ops, UOp, dtypes
 from nbtensor.ir.args import LOOSE, SHIELD, TAIL, Ahead
 
+SCHEDULED = "; scheduled loops, which LLVM need only tidy"
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
 
 
@@ -28,7 +29,7 @@ def render(program: Program) -> Source:
     text = Text()
     for number, phase in enumerate(program.phases):
         _Function(text, program).write(f"phase{number}", phase)
-    lines = [*text.lines, *((line, None) for line in (*text.declarations, RARELY_METADATA))]
+    lines = [(SCHEDULED, None), *text.lines, *((line, None) for line in (*text.declarations, RARELY_METADATA))]
     return Source("".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines))
 
 
