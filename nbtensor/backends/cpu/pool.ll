@@ -346,3 +346,39 @@ done:
   call void @collect_flags(ptr %job, ptr %frame)
   ret void
 }
+
+; A wave's function for `spread`, whose own arguments stand in the place of the buffers.
+define internal void @run_part(ptr %given, ptr %scalars, i64 %part, ptr %scratch, ptr %frame) {
+  %task = load ptr, ptr %given
+  %context = call i64 @word(ptr %given, i64 1)
+  %block = call i64 @word(ptr %given, i64 2)
+  %parts = call i64 @word(ptr %given, i64 3)
+  call void %task(i64 %context, i64 %block, i64 %part, i64 %parts)
+  ret void
+}
+
+; For compiled loops. Given a task, a context, a block and a number of parts, it calls the task for each part.
+; It gives the watched flags that it took from any thread; those of a caller that worked alone stay up.
+define i64 @spread(ptr %given, i64 %threads, i64 %watched) {
+start:
+  %job = alloca %Job
+  %wave = alloca %Wave
+  %frame = alloca %Frame
+  %parts = call i64 @word(ptr %given, i64 3)
+  %its_job = insertvalue %Job zeroinitializer, i64 %watched, 3
+  %its_wave = insertvalue %Wave { ptr @run_part, i64 0, i64 1, i64 0, i64 0, i64 0 }, i64 %parts, 1
+  store %Job %its_job, ptr %job
+  store %Wave %its_wave, ptr %wave
+  store %Frame zeroinitializer, ptr %frame
+  %taken = atomicrmw xchg ptr @taken, i64 1 acquire
+  %free = icmp eq i64 %taken, 0
+  br i1 %free, label %together, label %alone
+together:
+  call void @share_out(ptr %job, ptr %wave, ptr %given, ptr %frame, i64 %threads, ptr null)
+  store atomic i64 0, ptr @taken release, align 8
+  %flags = call i64 @word(ptr %frame, i64 1)
+  ret i64 %flags
+alone:
+  call void @run_tasks(ptr %wave, ptr %given, ptr %frame, i64 0, i64 %parts, ptr null)
+  ret i64 0
+}

@@ -70,9 +70,9 @@ class Pool:
             CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
             DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
         )
-        library = Library(text, Machine.host(), ["run", "hire"])
+        library = Library(text, Machine.host(), ["run", "hire", "spread"])
         library.keep_for_good()
-        run, hire = library.addresses
+        run, hire, self.spread = library.addresses
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(run)
         self._hire = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(hire)
         self._threads = 1

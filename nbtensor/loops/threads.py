@@ -1,0 +1,73 @@
+"""Spreads the parts of one piece of native work over the thread pool.
+
+A task is a routine of a block's address, the number of its part, and how many parts there are. The caller keeps
+Python's lock, so a task must not touch Python, and must not write to the context.
+"""
+
+from __future__ import annotations
+
+from nbtensor import system
+from nbtensor.backends.cpu.pool import MOST_THREADS, pool
+from nbtensor.ir import Ops, UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import NULL, WORD, Slot, Word, routine, when, word
+
+RAISED = Word("raised")  # the fault flags that were taken from the threads, and so are not up in the processor
+WORK_FOR_A_THREAD = 16_000  # in tenths of a nanosecond; less is done before another thread could join in
+_WORK_IN_A_PART = 200_000  # a thread with more has several parts, which others can take over
+_MOST_PARTS = 8  # for each thread
+_SPREAD, _THREADS = Word("spread"), Word("threads")
+
+
+def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
+    """With no number of parts, it chooses one that suits the work."""
+    _run(task, block, work, word(parts))
+
+
+@routine("apart", code.nothing)
+def _run(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
+    with code.block() as done:
+        with when(work >= 2 * WORK_FOR_A_THREAD):
+            with when(_THREADS.get().eq(0), is_rare=True):
+                _hire()
+            with when((threads := _THREADS.get().minimum(work.alu(Ops.IDIV, word(WORK_FOR_A_THREAD)))) > 1):
+                each = work.alu(Ops.IDIV, threads * _WORK_IN_A_PART).maximum(1).minimum(_MOST_PARTS)
+                parts = code.choose(wanted_parts > 0, wanted_parts, threads * each)
+                given = code.stacked(task, code.module().writer.context, block, parts)
+                flags = code.call(WORD, _SPREAD.get(), given, threads.minimum(parts), sum(system.FAULT_FLAGS))
+                RAISED.set(RAISED.get() | flags)
+                code.jump(done)
+        with code.counting(parts := wanted_parts.maximum(1)) as part:
+            code.call_own([], task, block, part, parts)
+
+
+def _staff() -> tuple[int, int]:
+    return pool().spread, pool().staffed(MOST_THREADS)
+
+
+@routine("cold", code.nothing)
+def _hire() -> None:
+    _THREADS.set(1)
+    answer = cpython.call_python(_staff)
+    with code.either(answer.eq(0)) as (failed, succeeded):
+        with failed:
+            cpython.clear_error()
+        with succeeded:
+            for index, each in enumerate((_SPREAD, _THREADS)):
+                each.set(cpython.api("PyLong_AsLongLong", cpython.tuple_item(answer, index)))
+            cpython.decref(answer)
+
+
+def share(length: UOp, part: UOp, parts: UOp, unit: int = 1) -> tuple[UOp, UOp]:
+    """Where a part starts, which is a multiple of the unit, and how long it is. The unit is a power of two."""
+    first, count = Slot(NULL), Slot(length)
+    with when(parts > 1, is_rare=True):
+        start, stop = (_border(length, each, parts, word(unit)) for each in (part, part + 1))
+        first.set(start)
+        count.set(stop - start)
+    return first.get(), count.get()
+
+
+@routine("apart", code.a_word)
+def _border(length: UOp, part: UOp, parts: UOp, unit: UOp) -> UOp:
+    return code.choose(part < parts, (length * part).alu(Ops.IDIV, parts) & -unit, length)
