@@ -47,6 +47,15 @@ def is_colab() -> bool:
     return "google.colab" in sys.modules
 
 
+def show_next(bundle: dict[str, Any]) -> None:
+    """Straight after another output. The publisher would flush both streams again, which takes a millisecond."""
+    publisher, kernel = shell().display_pub, shell().kernel
+    if isinstance(publisher, shell().display_pub_class):
+        kernel.send_response(kernel.iopub_socket, "display_data", {"data": bundle, "metadata": {}, "transient": {}})
+    else:  # as under `%%capture`
+        publisher.publish(bundle)
+
+
 class Output:
     """One output of a cell. It appears when it is first given something to show."""
 

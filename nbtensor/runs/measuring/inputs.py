@@ -83,7 +83,7 @@ class Inputs:
         self, run: Run, mentioned: Variables, namespace: Mapping[str, object], *, take: bool = False, sums: bool = False
     ) -> None:
         self._parts, self._takes = run._parts, take
-        self._variables: Variables = lambda: chain(mentioned(), list(namespace.items()))
+        self._mentioned, self._namespace = mentioned, namespace
         self._samples: dict[tuple[UOp, int], tuple[Array, int]] = {}  # each with the size of the whole
         self._bytes_to_sum = math.inf if take or run.differences is not None else MOST_SUMMED_BYTES * sums
         self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
@@ -94,8 +94,10 @@ class Inputs:
 
     def observe(self, batch: Batch) -> None:
         """Call it before a graph's first launch, which is the one that is replayed."""
-        holders = _holders(self._variables)
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
+        holders = _holders(self._mentioned)
+        if not all(array is None or _named(array, holders) for array in inputs):  # a notebook has many variables
+            holders = _holders(self._variables)
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
         for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
@@ -113,6 +115,9 @@ class Inputs:
             self._results.append((*_bounds(batch.arrays[slot := store.src[0].slot]), batch.graph, slot))
         if self._takes:
             self._take(batch.graph, inputs)
+
+    def _variables(self) -> Iterator[tuple[str, object]]:
+        return chain(self._mentioned(), list(self._namespace.items()))
 
     def _checksum(self, array: Array) -> int | None:
         if array.nbytes > self._bytes_to_sum:
@@ -157,7 +162,7 @@ class Inputs:
         """Drops any copies that were not handed over."""
         self._taken = {}
         if not keep_names:
-            self._variables = tuple
+            self._mentioned, self._namespace = tuple, {}
 
     def workload(self, run: Run, *, for_timing: bool = False) -> Workload:
         """Hands over the copies if it still has them, and otherwise finds the inputs again.
