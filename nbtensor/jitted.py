@@ -91,7 +91,12 @@ class Jitted(Capturable):
             raise
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        shortcuts, variables = self._shortcuts, partial(self._variables, args, kwargs)
+        shortcuts = self._shortcuts
+        if objects := shortcuts.any_length.fit((self._function, args, kwargs)):
+            with suppress(UnrepeatableError):
+                return shortcuts.any_length.take(objects, self._settings)
+            del objects
+        variables = partial(self._variables, args, kwargs)
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
                 with Launcher(self._settings, self._place.source, variables) as launcher:
@@ -104,10 +109,6 @@ class Jitted(Capturable):
         if shortcuts.small.is_small(sizes):
             State.last_run = shortcuts.small.run
             return self._function(*args, **kwargs)
-        if objects := shortcuts.any_length.fit((self._function, args, kwargs)):
-            with suppress(UnrepeatableError), Launcher(self._settings, self._place.source, variables) as launcher:
-                return launcher.pending.with_recorder(self._place, shortcuts.any_length.take, objects, launcher)
-            del objects
         if shortcuts.any_length.wants_to_watch((self._function, args, kwargs)):
             session = Session(self._settings, self._place.source, variables, hooks=LengthWitness)
             return self._watched(session, args, kwargs, shortcuts.any_length)

@@ -72,12 +72,6 @@ class Program:
     lengths: Mapping[int, int] = field(default_factory=dict)  # the values of the variables that follow the body's own
     sizes_at: Callable[[Mapping[int, int]], tuple[tuple[Phase, ...], tuple[int, ...]]] | None = None  # phases, partials
 
-    def with_lengths(self, lengths: Mapping[int, int]) -> Program:
-        """The same code, with the tasks and the memory that other lengths take."""
-        assert self.sizes_at is not None
-        phases, partials = self.sizes_at(lengths)
-        return replace(self, phases=phases, partials=partials, lengths=lengths)
-
 
 @dataclass(frozen=True)
 class Source:

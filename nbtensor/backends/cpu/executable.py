@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import ctypes
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -69,6 +69,7 @@ class CpuExecutable:
     """
 
     remarks: Sequence[Remark] = ()
+    _wave_ends: Sequence[int] = ()  # in the job's words
 
     def __init__(self, plan: Plan, binaries: Sequence[CpuBinary]) -> None:
         self.plan, self.binaries = plan, binaries
@@ -76,16 +77,26 @@ class CpuExecutable:
         self._variables = sorted(variables)
         formats = (_SCALAR_FORMATS[f"{variables[slot].kind}{variables[slot].itemsize}"] for slot in self._variables)
         self._packer = struct.Struct(f"={plan.slots + 1}Q{''.join(formats)}")
+        self._by_tasks: dict[tuple[int, ...], CpuExecutable] = {}
         self._lay_out()
 
-    def with_binaries(self, binaries: Sequence[CpuBinary]) -> CpuExecutable:
-        """For the same kernels at other lengths."""
-        other = copy.copy(self)
-        other.binaries = binaries
-        other._lay_out()
+    def with_lengths(self, lengths: Mapping[int, int]) -> CpuExecutable:
+        """For a plan of one kernel. Near lengths have the same tasks, so that only a few words of the job differ."""
+        (binary,) = self.binaries
+        assert binary.program.sizes_at is not None
+        phases, partials = binary.program.sizes_at(lengths)
+        if (near := self._by_tasks.get(key := (*[phase.tasks for phase in phases], *partials))) is None:
+            near = self._by_tasks[key] = copy.copy(self)
+            near.binaries = [replace(binary, program=replace(binary.program, phases=phases, partials=partials))]
+            words = [len(wave.words()) for wave in near._lay_out()]
+            near._wave_ends = [*accumulate(words, initial=len(near._job) - sum(words))][1:]
+        other = object.__new__(CpuExecutable)
+        vars(other).update(vars(near), _job=(job := type(near._job).from_buffer_copy(near._job)))
+        for end in near._wave_ends:  # the lengths are a wave's last arguments
+            job[end - 2 * len(lengths) + 1 : end : 2] = [*lengths.values()]
         return other
 
-    def _lay_out(self) -> None:
+    def _lay_out(self) -> list[Wave]:
         binaries, plan = self.binaries, self.plan
         waves, self._arena_bytes = self._waves()
         first_time = FIRST_ARRAY + self._packer.size // 8
@@ -95,6 +106,7 @@ class CpuExecutable:
         self._job = job_table(waves, plan.slots + 1, first_time, sum(FAULT_FLAGS))
         self._useful_threads = max((wave.useful_threads for wave in waves), default=1)
         self._is_long = sum(wave.tasks * wave.task_cost for wave in waves) > MOST_CYCLES_UNINTERRUPTED
+        return waves
 
     def _waves(self) -> tuple[list[Wave], int]:
         plan, arena_word = self.plan, FIRST_ARRAY + self.plan.slots

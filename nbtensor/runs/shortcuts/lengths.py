@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from nbtensor.backends import find
 from nbtensor.backends.cpu.executable import CpuExecutable
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.arrays.error_state import is_deferrable
@@ -24,9 +24,9 @@ from nbtensor.capture.faults.outlook import outlook_of
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.codegen.lengths import FEWEST_ELEMENTS
-from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
+from nbtensor.runs.settings import Settings, State
 from nbtensor.runs.shortcuts.checks import Checks, UnrepeatableError, form_of
 from nbtensor.runs.shortcuts.shortcut import Arithmetic, Launch, Shortcut
 from nbtensor.runs.shortcuts.witness import Witness
@@ -120,22 +120,23 @@ class AnyLength:
             each[at - 1] = each[at - 1]._replace(describe=_form_but_length, expected=each[at - 1].expected[1:])
         self._first, self._second, self._checks = watched, None, shortcut.checks._replace(each=tuple(each))
 
-    def take(self, objects: list[Any], launcher: Launcher) -> Any:
-        """The call's result. At a raised flag it raises UnrepeatableError, and no argument has been changed."""
+    def take(self, objects: list[Any], settings: Settings) -> Any:
+        """The call's result. At a raised flag it raises UnrepeatableError. It changes no argument, even then."""
         first, second = self._first, self._second
-        if not (first and second) or (launcher.device, launcher.settings.options) != (
-            first.run._device,
-            first.run._options,
-        ):
+        if not (first and second) or State.rules or first.run._options != settings.options:
+            raise UnrepeatableError
+        if find(settings.device or State.default_device) is not first.run._device:
             raise UnrepeatableError
         growth, parts = len(objects[self._vectors[0]]) - first.length, zip(first.parts, second.parts, strict=True)
         for step, twin in zip(first.shortcut.steps, second.shortcut.steps, strict=True):
             if isinstance(step, Launch) and isinstance(twin, Launch):
-                pairs = zip(step.fresh, twin.fresh, strict=True)
-                fresh = [one if one == other else ((one[0][0] + growth,), *one[1:]) for one, other in pairs]
-                step._replace(fresh=fresh).take(objects, partial(_launch, launcher, _grown(*next(parts), growth)))
+                if step.fresh != twin.fresh:
+                    pairs = zip(step.fresh, twin.fresh, strict=True)
+                    step = step._replace(fresh=[a if a == b else ((a[0][0] + growth,), *a[1:]) for a, b in pairs])
+                step.take(objects, partial(_launch, *next(parts), growth))
             else:
-                step.take(objects, launcher.launch)
+                cast(Arithmetic, step).take(objects, None)
+        State.last_run = second.run
         return first.shortcut.result(objects)
 
     def _found(self, roots: tuple[Any, ...]) -> list[Any] | None:
@@ -181,15 +182,11 @@ def _are_alike(first: _Watched, second: _Watched) -> bool:
     return True
 
 
-def _grown(part: Part, twin: Part, growth: int) -> Part:
+def _launch(part: Part, twin: Part, growth: int, batch: Batch) -> None:
     executable = cast(CpuExecutable, part.executable)
-    (binary,), others = executable.binaries, twin.executable.binaries[0].program.lengths
-    lengths = {slot: length + growth * (length != others[slot]) for slot, length in binary.program.lengths.items()}
-    grown = executable.with_binaries([replace(binary, program=binary.program.with_lengths(lengths))])
-    return Part(part.graph, grown, part.places, part.variables)
-
-
-def _launch(launcher: Launcher, part: Part, batch: Batch) -> None:
-    launcher.launches += 1
-    if launcher.timed(launcher.run._parts.setdefault(part.graph, part), batch):
+    own, others = executable.binaries[0].program.lengths, twin.executable.binaries[0].program.lengths
+    lengths = {slot: length + growth * (length != others[slot]) for slot, length in own.items()}
+    if (executable.with_lengths(lengths) if lengths else executable).run(batch.arrays, batch.scalars)[
+        -1
+    ].kind == "fault":
         raise UnrepeatableError
