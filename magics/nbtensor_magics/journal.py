@@ -14,6 +14,8 @@ MOST_ENTRIES = 1000
 class Journal:
     """A cell that runs again takes the place of its earlier entry."""
 
+    is_magic = False
+
     def __init__(self, shell: Any) -> None:
         self.entries: dict[str, Entry] = {}
         self.running: list[tuple[float, list[Run]]] = []  # a magic such as `%%capture` runs a cell inside its own
@@ -28,8 +30,14 @@ class Journal:
         journal: Journal = shell.meta.nbtensor_journal
         return journal
 
-    def begin(self, _: object) -> None:
+    def begin(self, info: Any) -> None:
         self.running.append((perf_counter(), self.running[0][1] if self.running else []))
+        self.is_magic = info.raw_cell.lstrip().startswith("%%uop")
+
+    def lead(self) -> float:
+        """The seconds that IPython took to reach a `%%uop` that heads the cell."""
+        is_magic, self.is_magic = self.is_magic, False
+        return perf_counter() - self.running[-1][0] if is_magic and self.running else 0.0
 
     def note(self, run: Run) -> None:
         """Of a cell's runs, the one that counts is the longest with compiled work."""

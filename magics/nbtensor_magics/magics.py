@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 from typing import Any, cast
 
 import IPython
@@ -86,10 +87,11 @@ class UopMagics(Magics):
         names = shell.user_ns if local_ns is None else local_ns
         try:
             given = flags.expanded(flags.parse(line), shell.user_ns, names)
+            lead = 0.0 if cell is None else self.journal.lead()
             code = self._compiled(given, line, cell)
             if code.awaits:
                 return self._run_awaiting(given, code, names)
-            with self._reported(given, code, names) as session, session:
+            with self._reported(given, code, names, lead) as session, session:
                 for place, reason in obstacles.in_text(code, cell):
                     session.hooks.fall_back(place, reason)
                 value = code.run(shell.user_global_ns, names)
@@ -182,15 +184,17 @@ class UopMagics(Magics):
         return cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
 
     @contextmanager
-    def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any]) -> Iterator[Session]:
+    def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any], lead: float = 0.0) -> Iterator[Session]:
         settings = (
             replace(given.settings, **FOR_A_PAGE) if outputs.is_exporting() and not given.quiet else given.settings
         )
         if given.request.bench and _is_small(cell, names):  # otherwise the verdict is of the cell as it runs by default
             settings = replace(settings, is_inspected=True)
+        began = perf_counter()
         session = Session(settings, cell.source, partial(cell.variables, names), names)
         session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given):
+            session.run._magic_seconds = lead + perf_counter() - began
             yield session
             self.journal.note(session.run)
             _report(session.run, given)

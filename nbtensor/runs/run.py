@@ -78,7 +78,7 @@ class Run:
     _small_operations = 0  # that NumPy did, as they would not repay compiling
     _ledger = Ledger()  # an empty one, until a launcher gives it its own
     _recording_cost = 0  # as the tally counts it
-    _view_seconds = 0.0  # that the cell spent on showing it
+    _magic_seconds = 0.0  # that the cell spent around it: on reaching the magic, on setting up, and on its view
     _origin: Literal["cell", "script", "call"] = "call"  # what was captured, of all that its source holds
     _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
 

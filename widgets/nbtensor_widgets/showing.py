@@ -28,7 +28,7 @@ def show(run: Run, request: Request = NOTHING, *, is_fresh: bool = False) -> Non
     began, explorer, problems = perf_counter(), kind(run) if outputs.shows_controls() else None, [STOPPED]
     output = explorer.output if explorer else outputs.Output()
     if is_fresh:
-        run._view_seconds = perf_counter() - began
+        run._magic_seconds += perf_counter() - began
     try:
         with output.progress() as progress:
             problems = measure(run, request, progress)

@@ -36,7 +36,7 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
     recording = warm = max(run._other_seconds - shared - sum(ledger.native.values()), 0.0)
     if run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
         warm = min(recording, run._recording_cost * _SECONDS_OF_A_COST)
-    once, overhead = run._compile_seconds + recording - warm, warm + run._view_seconds
+    once, overhead = run._compile_seconds + recording - warm, warm + run._magic_seconds
     notable = (numpy.median + ledger.plain + shared) / 10
     doubt = "about" if work.has_stand_ins or ledger.estimated > notable else ""
     return Benchmark(

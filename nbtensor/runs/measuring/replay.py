@@ -32,7 +32,7 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     for name in (
         "_accounts",
         "_origin",
-        "_view_seconds",
+        "_magic_seconds",
         "_recording_cost",
         "_ledger",
         "_loops",
