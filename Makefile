@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check matrix bench lab screenshot
+.PHONY: demo test check pytest matrix bench lab screenshot
 
 demo: .venv/with-lab
 	$(BIN)/ipython examples/demo.ipy
@@ -9,7 +9,9 @@ demo: .venv/with-lab
 lab: .venv/with-lab
 	$(BIN)/nbtensor lab $(ARGS)
 
-test: check
+test: check pytest
+
+pytest: .venv/with-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 check: .venv/with-test
@@ -21,15 +23,19 @@ check: .venv/with-test
 matrix: .venv/with-test
 	$(BIN)/python -m tools.matrix $(ARGS)
 
+cells-on-%: .venv/with-test
+	$(BIN)/python -m tools.matrix --on $* --cells
+
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 screenshot: .venv/with-test
 	$(BIN)/python -m tools.screenshot
 
-.venv/with-%: pyproject.toml | .venv
-	$(BIN)/pip install -q -e '.[lab,$*]'
+.venv/with-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q -p .venv -e '.[lab,$*]'
 	touch $@
 
-.venv:
-	$(PYTHON) -m venv $@
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
