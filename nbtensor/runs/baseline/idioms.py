@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.evaluate import FOLDS, UFUNCS, Array, values_of
@@ -60,11 +61,19 @@ def _contract(summed: tuple[int, ...], left: Array, right: Array) -> Array:
         sizes = (math.prod(shape[axis] for axis in axes) for axes in (first, second))
         return part.transpose(batch + first + second + absent).reshape(*(small.shape[axis] for axis in batch), *sizes)
 
-    result = matrices(left, a, rows, list(summed), columns) @ matrices(right, b, list(summed), columns, rows)
+    result = _product(matrices(left, a, rows, list(summed), columns), matrices(right, b, list(summed), columns, rows))
     lengths = [*result.shape[:-2], *(shape[axis] for axis in rows + columns), *[1] * len(summed)]
     ranked = result.reshape(lengths).transpose(np.argsort([*batch, *rows, *columns, *summed]))
     whole = tuple(1 if axis in summed else length for axis, length in enumerate(shape))
     return ranked if ranked.shape == whole else np.broadcast_to(ranked, whole)
+
+
+def _product(left: Array, right: Array) -> Any:
+    """Rows that each begin one element later are `np.convolve`'s, which is much quicker on them than `@` is."""
+    if right.shape[1:] == (1,) and left.strides == (left.itemsize,) * 2 and min(left.shape) > 1:
+        signal = as_strided(left, (sum(left.shape) - 1,), left.strides[:1])
+        return np.correlate(signal, right[:, 0])[:, None]
+    return left @ right
 
 
 def _unmirrored(node: UOp) -> UOp | None:

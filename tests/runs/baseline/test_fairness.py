@@ -43,6 +43,7 @@ def peak_bytes(action):
         "np.clip(x, 0.2, 0.8)",
         "np.isfinite(x)",
         "x[at]",
+        "np.convolve(x.ravel(), x[0], 'valid')",
         "np.roll(x, 3, axis=0)",
         "x[:, None, :3] - x[None, :, :3]",
     ],
