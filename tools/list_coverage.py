@@ -43,6 +43,7 @@ SECTIONS = {
     "Histograms": "capture.calls.routines.histograms",
     "Scatter": "capture.calls.routines.scatter",
     "Sizes that depend on values": "capture.calls.routines.subsets",
+    "Searches in long vectors": "capture.calls.routines.searches",
     "Sorting": "capture.calls.routines.order",
     "Medians and quantiles": "capture.calls.routines.quantiles",
     "Sets": "capture.calls.routines.sets",

@@ -57,7 +57,7 @@ class Recorder:
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole
         self.may_be_idle = False
         self.recomputes = True  # a scalar may leave cheap arrays pending, to be computed again when they are stored
-        self.may_use_blas = False
+        self.may_use_routines = False  # BLAS and others, where they are faster than the kernel that could do the work
         self.sizes = Sizes()
         self.memory = Memory()
         self.history: list[tuple[Value, Hashable]] = []

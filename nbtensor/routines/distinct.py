@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbtensor.routines.native import Array
-from nbtensor.routines.ordering import extremes, sort_in_place, stable_order
+from nbtensor.routines.ordering import extremes, in_order, stable_order
 from nbtensor.routines.picking import picked, positions, repeated, taken
 from nbtensor.routines.scattering import combine, tally
 
@@ -27,8 +27,7 @@ def distinct(vector: Array, wants_first: bool, wants_inverse: bool) -> Distinct:
         return _by_counting(vector, *ends, wants_first, wants_inverse)
     if wants_first or wants_inverse:
         return _by_order(vector, [vector])
-    sort_in_place(vector := vector.copy())
-    is_new = _changes([vector])
+    is_new = _changes([vector := in_order(vector)])
     return Distinct(picked(vector, is_new), None, None, np.diff(positions(is_new), append=vector.size))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from nbtensor.routines.threads import SHARE, for_each
 from nbtensor.routines.writing import Task, Variable, Vector, block, loop, when, word
 
 FARTHEST = 24  # places that an element may be moved by insertion
+MOST_PIECES = 8
+_SAMPLED = 512  # elements for each piece
 _TIED, _UNSETTLED = 1, 2
 _BITS = dtypes.uint64
 
@@ -33,12 +36,21 @@ class _Digit(NamedTuple):
     bits: int
 
 
-def sort_in_place(vector: Array) -> None:
-    pieces = [vector]
-    while len(pieces) < thread_limit() and pieces[0].size >= 2 * SHARE:
-        for_each(lambda piece: piece.partition(piece.size // 2), pieces)
-        pieces = [half for piece in pieces for half in (piece[: piece.size // 2], piece[piece.size // 2 :])]
-    for_each(np.ndarray.sort, pieces)
+def in_order(vector: Array) -> Array:
+    """`np.sort`. Values from a sample part the elements into a piece for each thread."""
+    count = min(thread_limit(), vector.size // SHARE, MOST_PIECES)
+    if count < 2:
+        return np.sort(vector)
+    vector, tasks, out = packed(vector), Tasks(vector.size, cycles=2 + count), np.empty(vector.size, vector.dtype)
+    sample = np.sort(vector[np.random.default_rng(0).integers(vector.size, size=count * _SAMPLED)])
+    pivots, counts = sample[_SAMPLED::_SAMPLED].copy(), np.empty((count, tasks.number), np.intp)
+    if pivots[-1] != pivots[-1]:  # a NaN parts nothing
+        return np.sort(vector)
+    _count_pieces(tasks, vector, pivots, counts, tasks.number, pieces=count)
+    starts = counts.cumsum().reshape(counts.shape) - counts
+    _deal(tasks, vector, pivots, starts, tasks.number, out, pieces=count)
+    for_each(np.ndarray.sort, np.split(out, starts[1:, 0]))
+    return out
 
 
 def stable_order(keys: Sequence[Array]) -> Array:
@@ -116,8 +128,7 @@ def _sorted_words(digits: Sequence[_Digit], start: int) -> Array:
         place += bits
     words = np.empty(size, np.uint64)
     _pack(Tasks(size, cycles=3), tuple(fields), words)
-    sort_in_place(words)
-    return words
+    return in_order(words)
 
 
 def _ordinal(value: UOp) -> UOp:
@@ -144,6 +155,33 @@ def _extremes(task: Task, vector: Vector, found: Vector, as_ordinals: bool) -> N
         value = element(i)
         least.value, greatest.value = least.value.minimum(value), greatest.value.maximum(value)
     found[2 * task.number], found[2 * task.number + 1] = least.value, greatest.value
+
+
+def _beyond(value: UOp, pivots: Sequence[UOp]) -> list[UOp]:
+    """For each piece, 1 if the value belongs in it or in a later one. A NaN belongs in the last."""
+    return [word(1), *(word(~(value < pivot)) for pivot in pivots), word(0)]
+
+
+@native
+def _count_pieces(task: Task, vector: Vector, pivots: Vector, counts: Vector, tasks: UOp, pieces: int) -> None:
+    bounds, totals = [pivots[each] for each in range(pieces - 1)], [Variable(0) for _ in range(pieces)]
+    for i in task:
+        for total, (this, later) in zip(totals, pairwise(_beyond(vector[i], bounds)), strict=True):
+            total.value += this - later
+    for piece, total in enumerate(totals):
+        counts[piece * tasks + task.number] = total.value
+
+
+@native
+def _deal(task: Task, vector: Vector, pivots: Vector, starts: Vector, tasks: UOp, out: Vector, pieces: int) -> None:
+    bounds = [pivots[each] for each in range(pieces - 1)]
+    ends = [Variable(starts[piece * tasks + task.number]) for piece in range(pieces)]
+    for i in task:
+        value, place = vector[i], word(0)
+        for end, (this, later) in zip(ends, pairwise(_beyond(value, bounds)), strict=True):
+            place |= end.value & later - this
+            end.value += this - later
+        out[place] = value
 
 
 @native

@@ -76,14 +76,6 @@ def repeated(vector: Array, counts: Array) -> Array | None:
     return out
 
 
-def ranks_in_unit_interval(steps: Array, numbers: Array) -> Array:
-    """`steps.searchsorted(numbers, "right")`, for steps that rise to 1 and numbers that are spread evenly below it."""
-    slots = 1 << min(steps.size * 8, max(steps.size, numbers.size // 16)).bit_length()
-    guide, out = steps.searchsorted(np.arange(slots) / slots, "right"), np.empty(numbers.shape, np.intp)
-    _climb(Tasks(numbers.size, cycles=8), steps, guide, numbers, out)
-    return out
-
-
 def _survey(mask: Array) -> tuple[Array, Array]:
     """The mask as a loop takes it, and for each task how many elements are true before its first."""
     mask, tasks = packed(mask), Tasks(mask.size, cycles=0.2)
@@ -193,14 +185,3 @@ def _repeat(task: Task, vector: Vector, counts: Vector, starts: Vector, out: Vec
                 out[start + lane] = value
         for place in loop(has_room.where(start + _STRIDE, start), end):
             out[place] = value
-
-
-@native
-def _climb(task: Task, steps: Vector, guide: Vector, numbers: Vector, out: Vector) -> None:
-    for i in task:
-        number = numbers[i]
-        rank = Variable(guide[word(number * guide.size.cast(float))])
-        with block(repeats=True) as leave_if:
-            leave_if(number < steps[rank.value])
-            rank.value += 1
-        out[i] = rank.value

@@ -27,6 +27,10 @@ def ranked(columns: Array, ranks: Sequence[int]) -> Array:
     out = np.empty((len(ranks), count), columns.dtype)
     if length <= LONGEST_NETWORK and count >= _LANES:
         _through_a_network(columns, ranks, out)
+    elif len(ranks) == length:
+        rows = out.reshape(count, length)
+        for_each(lambda cut: _sort_into(rows[cut], columns[:, cut].T), shares(count, columns.size))
+        return rows.T
     elif length >= 4 * SHARE and count < 2 * thread_limit():
         for column in range(count):
             out[:, column] = _bracketed(packed(columns[:, column]), ranks)
@@ -34,6 +38,11 @@ def ranked(columns: Array, ranks: Sequence[int]) -> Array:
         cuts = shares(count, columns.size)
         for_each(lambda cut: _partitioned(columns[:, cut].T.copy(), np.array(ranks), out[:, cut]), cuts)
     return out
+
+
+def _sort_into(out: Array, rows: Array) -> None:
+    out[...] = rows
+    out.sort()
 
 
 def _partitioned(rows: Array, ranks: Array, out: Array) -> None:

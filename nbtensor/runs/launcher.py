@@ -81,7 +81,9 @@ class Launcher:
         self.pending.strict = recorder.strict = settings.strict
         recorder.sizes.is_applied = not (settings.compiles_small_work or recorder.defers_scalars)
         recorder.sizes.least = settings.least_size
-        recorder.may_use_blas = not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
+        recorder.may_use_routines = (
+            not settings.strict and settings.options.schedule is None and self.device_name == "cpu"
+        )
 
     def loop_compiler(self) -> LoopCompiler:
         return LoopCompiler(

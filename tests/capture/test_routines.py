@@ -169,7 +169,7 @@ def test_a_draw_has_numpys_values_and_leaves_its_state(call):
 def test_every_routine_is_tested():
     tested = {name.rpartition(".")[2] for names in OURS for name in names.split()} | set(re.findall(r"(\w+)\(", DRAWS))
     ours = {each.function.__name__ for each in ROUTINES.values() if each.handle.__name__ != "_as_it_is"}
-    assert ours <= tested
+    assert ours <= tested | {"searchsorted", "digitize", "interp"}
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u4", "u8", "f2", "f4", "c8", ">i4"])
@@ -230,6 +230,34 @@ c = np.min(m, 1), np.median(m)
     assert_same_as_plain(
         "r = m.copy(), m.astype(float), np.sort(m), m.cumsum(0), np.median(m, 0), m.T, m.round()", setup
     )
+
+
+VECTORS = {
+    "even": "np.linspace(-2, 2, 70)",
+    "tied, with infinite ends": "np.r_[-np.inf, np.sort(t[:300]), np.inf]",
+    "geometric": "np.r_[0, np.sort(np.exp(w[:999] * 9))]",
+    "all alike": "np.ones(99)",
+    "huge": "np.linspace(-1.7, 1.7, 99) * 1e308",
+    "integers": "np.sort(wide[:99])",
+    "out of order": "w[:99]",
+    "with a NaN": "np.sort(holed[:99])",
+}
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_a_search_in_a_long_vector_gives_numpys_bits(name):
+    setup = f"""{SETUP}
+v = {VECTORS[name]}
+heights = np.where(u[: v.size] > 1, np.inf, np.where(u[: v.size] < -1.5, np.nan, t[: v.size]))
+sought = np.r_[holed * 2, np.sort(np.exp(x * 9)), np.sort(x), v, np.nextafter(v, 0), np.inf, -np.inf, -0.0]
+"""
+    cell = """
+a = np.searchsorted(v, sought), v.searchsorted(sought[::-1], "right"), np.searchsorted(v, np.r_[wide, wide[:99] + 1])
+b = np.interp(sought, v, heights), np.interp(grid.T, v, np.arange(v.size), left=7, right=-1)
+c = np.digitize(sought, v), np.digitize(f, v, right=True)
+"""
+    assert_same_as_plain(cell, setup)
+    assert {routine.by == "NumPy's routine" for routine in nbtensor.last_run().routines} == {name in [*VECTORS][-2:]}
 
 
 def test_searches_and_long_filters_are_kernels_on_every_device(device):

@@ -24,7 +24,7 @@ LONGEST_SUM = 8192  # beyond this, a panel of one factor no longer stays in a co
 
 class MatrixProduct(Defined):
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if recorder.may_use_blas and not recorder.defers_scalars and _suits_blas(recorder, *args[:2]):
+        if recorder.may_use_routines and not recorder.defers_scalars and _suits_blas(recorder, *args[:2]):
             recorder.routines[recorder.place, self.function.__name__, "BLAS"] = None
             raise UnsupportedError("BLAS is faster at it", False)
         return super().run(recorder, args, kwargs)

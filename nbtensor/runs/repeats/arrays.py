@@ -75,9 +75,9 @@ class Stage(NamedTuple):
 
 
 class ArrayTrace(Recorder):
-    def __init__(self, script: Script, may_use_blas: bool) -> None:
+    def __init__(self, script: Script, may_use_routines: bool) -> None:
         super().__init__(_refuse_to_launch)
-        self.script, self.may_use_blas, self.defers_scalars = script, may_use_blas, True
+        self.script, self.may_use_routines, self.defers_scalars = script, may_use_routines, True
         self.owners: dict[int, Owner] = {}
         self.stages: list[Stage] = []
         self.operations = self.largest = self.total_effort = 0

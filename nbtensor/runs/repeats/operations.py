@@ -49,9 +49,9 @@ _DRAWS = """
 class Operations:
     """Its values are constants, `Late` and `Outer` ones, traced arrays, and tuples, lists and slices of any of them."""
 
-    def __init__(self, lessons: Lessons, may_use_blas: bool) -> None:
+    def __init__(self, lessons: Lessons, may_use_routines: bool) -> None:
         self.script, self.lessons = Script(), lessons
-        self.arrays = ArrayTrace(self.script, may_use_blas)
+        self.arrays = ArrayTrace(self.script, may_use_routines)
         self.outside = Outside(self.arrays, lessons)
         self.place: Hashable = None
         self.branches = 0

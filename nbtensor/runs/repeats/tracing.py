@@ -58,7 +58,7 @@ def traced(offer: Offer, lessons: Lessons, pending: Pending, launching: Launchin
     known, loop = -1, offer.loop
     line = None if loop.place.source is pending.source else pending.line
     while known < len(lessons.varying):
-        operations = Operations(lessons, pending.recorder.may_use_blas)
+        operations = Operations(lessons, pending.recorder.may_use_routines)
         outside = operations.outside
         names = Names(outside, outside.outer(Outer(offer.scope, operations.script.scope, ())), {})
         lessons.varying.update(outside.variable(*names.home(name)).path for name in assigned([loop.node]))

@@ -1,5 +1,16 @@
 """Calls whose work no graph can express. Kernels compute what feeds them, and a routine does the rest at once."""
 
-from nbtensor.capture.calls.routines import draws, histograms, library, order, quantiles, scatter, sets, subsets
+from nbtensor.capture.calls.routines import (
+    draws,
+    histograms,
+    library,
+    order,
+    quantiles,
+    scatter,
+    searches,
+    sets,
+    subsets,
+)
 
-MODULES = draws, histograms, library, order, quantiles, scatter, sets, subsets  # importing one registers its entries
+# Importing one registers its entries.
+MODULES = draws, histograms, library, order, quantiles, scatter, searches, sets, subsets

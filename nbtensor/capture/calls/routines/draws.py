@@ -15,8 +15,9 @@ from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, is_dtype
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, largest, quietly
 from nbtensor.capture.recorder import Recorder
-from nbtensor.routines.picking import ranks_in_unit_interval, taken
+from nbtensor.routines.picking import taken
 from nbtensor.routines.samplers import integer_sampler, sampler
+from nbtensor.routines.searching import guide_to, ranks
 from nbtensor.routines.streams import FEWEST_FOR_A_THREAD, Generator, Sampler, draw, in_state
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import UnsupportedError, attempt
@@ -122,16 +123,16 @@ def choice(recorder: Recorder, generator: Generator, a: Any, size: Any, replace:
     if replace is not True or (items is not None and items.ndim != 1):
         raise NumpysTurnError
     p = None if p is None else filled(recorder, p, "f")
-    if p is not None and p.size > _elements(size):
+    if p is not None and not 1 < p.size <= _elements(size):
         raise NumpysTurnError
     attempt(in_state(generator.bit_generator.state).choice, a, 1, p=p)
     if p is None:
         places = _INTEGERS.drawn(recorder, generator, 0, a if items is None else items.size, size)
-    elif (uniform := sampler("random")) is None:
-        raise NumpysTurnError
     else:
         steps = p.cumsum(dtype=float)
-        places = ranks_in_unit_interval(steps / steps[-1], _drawn(generator, uniform, size, float))
+        if (uniform := sampler("random")) is None or (guide := guide_to(steps / steps[-1], _elements(size))) is None:
+            raise NumpysTurnError
+        places = ranks(guide, _drawn(generator, uniform, size, float), "right")
     return places if items is None else taken(items, places)
 
 

@@ -23,7 +23,7 @@ from nbtensor.capture.calls.routines.entry import (
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along
-from nbtensor.routines.ordering import has_negative_zero, only_order, sort_in_place, stable_order
+from nbtensor.routines.ordering import has_negative_zero, in_order, only_order, stable_order
 from nbtensor.routines.ranks import ranked
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import attempt
@@ -40,9 +40,7 @@ def sort(recorder: Recorder, a: Any, axis: Any = -1, kind: Any = None, *, stable
         return (rows.T.copy() if axis else rows).reshape(a.shape)
     if a.ndim > 1:
         return along(partial(_sorted, axis=axis, stable=is_stable), a, axis, takes_out=True)
-    out: Array = a.copy()
-    _sort_vector(out)
-    return out
+    return _sorted_vector(a)
 
 
 @routine(np.ndarray.sort, how=THREADS, fewest=2 * SHARE)
@@ -50,7 +48,7 @@ def sort_itself(recorder: Recorder, a: Any, /, axis: Any = -1, kind: Any = None,
     if axis is None or _sortable(recorder, a, axis, kind, stable)[0].ndim > 1:
         raise NumpysTurnError
     take_over(recorder, a)
-    _sort_vector(a)
+    a[...] = _sorted_vector(a)
 
 
 @routine(np.argsort, np.ndarray.argsort)
@@ -114,7 +112,7 @@ def _sorted(part: Array, out: Array | None = None, **options: Any) -> Array:
     return out
 
 
-def _sort_vector(vector: Array) -> None:
+def _sorted_vector(vector: Array) -> Array:
     if vector.itemsize < 4 or has_negative_zero(vector):
         raise NumpysTurnError
-    sort_in_place(vector)
+    return in_order(vector)

@@ -10,7 +10,7 @@ from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, filled, largest, real, require_plain, routine
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.distinct import distinct, distinct_rows
-from nbtensor.routines.ordering import extremes, has_negative_zero, sort_in_place
+from nbtensor.routines.ordering import extremes, has_negative_zero, in_order
 from nbtensor.routines.picking import picked
 from nbtensor.table.searching import IN_A_TABLE, IN_ORDER
 
@@ -49,7 +49,7 @@ def union1d(recorder: Recorder, ar1: Any, ar2: Any) -> Any:
 
 @routine(np.intersect1d, limits="`assume_unique`; `return_indices`", fewest=1 << 15)
 def intersect1d(recorder: Recorder, ar1: Any, ar2: Any) -> Any:
-    sort_in_place(both := np.concatenate([unique(recorder, ar1), unique(recorder, ar2)]))
+    both = in_order(np.concatenate([unique(recorder, ar1), unique(recorder, ar2)]))
     return picked(both[1:], both[1:] == both[:-1])
 
 
