@@ -1,12 +1,16 @@
 """Writes random loop programs, rich in overflows, bad indices, changes of type, aliasing and early exits.
 
-`python -m tests.loops.random_programs FIRST COUNT` tries many of them.
+`python -m tests.loops.random_programs FIRST COUNT` tries many of them, and has LLVM optimise one in eleven.
 """
 
 import random
 import sys
 import textwrap
 
+import pytest
+
+from nbtensor.backends import disk
+from nbtensor.backends.cpu import compiler
 from tests.loops.exact import assert_exact
 
 SETUP = """
@@ -309,11 +313,21 @@ def try_program(seed, data_sets=2):
         raise
 
 
+def skip_optimising(patch):
+    """LLVM's optimiser is most of the cost of a program, and the least likely to be at fault."""
+    patch.setattr(compiler, "_SPEED_LEVEL", 0)
+    patch.setattr(compiler, "_target_machine", lambda machine, _=0, real=compiler._target_machine: real(machine, 0))
+
+
 if __name__ == "__main__":
     first, count, *data_sets = map(int, sys.argv[1:])
     for seed in range(first, first + count):
-        try:
-            passes = sum(loop.passes for loop in try_program(seed, *data_sets).loops)
-            print(seed, "agrees, with", passes, "native passes", flush=True)
-        except AssertionError as error:
-            print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(disk, "save", lambda *_: None)
+            if seed % 11:
+                skip_optimising(patch)
+            try:
+                passes = sum(loop.passes for loop in try_program(seed, *data_sets).loops)
+                print(seed, "agrees, with", passes, "native passes", flush=True)
+            except AssertionError as error:
+                print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)
