@@ -22,6 +22,9 @@ def rewritten(
     own: Iterable[str],
     cells: Sequence[str],
     docstring: str = "",
+    *,
+    has_hooks: bool = True,
+    is_generator: bool = False,
 ) -> CodeType:
     """The variables that it assigns are its own if they are listed so, and else the other function's."""
     at, own, rewriter = body[0], {*own, *parameters}, Statements(source, None if name == "<module>" else name)
@@ -36,9 +39,10 @@ def rewritten(
     statements = [
         placed(ast.Expr(placed(ast.Constant(docstring), at)), at),
         *declarations,
-        *rewriter.function_body(body),
+        *(rewriter.function_body(body) if has_hooks else body),
         placed(ast.Return(None), at),
         *([placed(unreached, at)] if own else []),
+        *([placed(ast.Expr(placed(ast.Yield(), at)), at)] if is_generator else []),
     ]
     args = ast.arguments([], [placed(ast.arg(each), at) for each in parameters], None, [], [], None, [])
     function = placed(ast.FunctionDef("<detached>", args, statements, [], None), at)
@@ -46,8 +50,8 @@ def rewritten(
     return code_with_cells(whole, free, "<detached>", rewriter.constants).replace(co_name=name, co_qualname=name)
 
 
-def beside(other: FunctionType, code: CodeType) -> FunctionType:
-    cells = cells_of(other)
+def beside(other: FunctionType, code: CodeType, more: Mapping[str, CellType] | None = None) -> FunctionType:
+    cells = {**cells_of(other), **(more or {})}
     closure = tuple(cells[name] for name in code.co_freevars)
     return FunctionType(_in_file(code, id(code), other.__code__.co_filename), other.__globals__, None, None, closure)
 

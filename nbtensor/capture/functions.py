@@ -53,7 +53,11 @@ class Found(NamedTuple):
 
 def definition_of(code: CodeType) -> Found | str:
     """The syntax that the code was compiled from, or the reason why it is not known."""
-    return "it is a generator or a coroutine" if code.co_flags & SUSPENDS else _found(code, source_of(code))
+    return "it is a generator or a coroutine" if code.co_flags & SUSPENDS else source_found(code)
+
+
+def source_found(code: CodeType) -> Found | str:
+    return _found(code, source_of(code))
 
 
 def is_recursive(code: CodeType) -> bool:

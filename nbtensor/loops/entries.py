@@ -19,10 +19,10 @@ from nbtensor.capture.arrays import error_state
 from nbtensor.loops import cpython, homes
 from nbtensor.loops.checks import TO_MUTE
 from nbtensor.loops.code import Word
+from nbtensor.loops.definitions import Point
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, frame, functions, loops
-from nbtensor.loops.translation.unit import Point
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness

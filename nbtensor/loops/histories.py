@@ -18,8 +18,8 @@ import numpy as np
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.written import Written
 from nbtensor.loops import calls_as_loops, definitions
-from nbtensor.loops.definitions import Definition
-from nbtensor.loops.translation.unit import Lessons, Point
+from nbtensor.loops.definitions import Definition, Point
+from nbtensor.loops.translation.unit import Lessons
 from nbtensor.loops.values.arrays import TINY
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
@@ -107,11 +107,16 @@ class History:
         elif results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
             samples.append(_miniature(results[0]))
             self.is_outdated = True
-        elif point.may_overflow and point.statement not in self.lessons.wide:
+        elif lesson := self.lesson_of(point):
             self.surprises[point] += 1
             if self.surprises[point] > 3:
-                self.lessons.wide.add(point.statement)
+                lesson[0].add(point.statement)
                 self.is_outdated = True
+
+    def lesson_of(self, point: Point) -> list[set[ast.stmt]]:
+        """What its statement may be added to, if exits keep coming from there."""
+        lessons = ((point.has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
+        return [lesson for applies, lesson in lessons if applies and point.statement not in lesson]
 
 
 _compiled_sources: WeakValueDictionary[str, History] = WeakValueDictionary()

@@ -1,10 +1,10 @@
-"""Where a variable from outside a function lives in Python: in a cell, or in a module's dict."""
+"""Where a variable from outside a function lives in Python: in a cell, a module's dict or a class."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import suppress
-from types import CellType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from nbtensor.loops.values.known import UNSET
@@ -21,6 +21,8 @@ class Home(NamedTuple):
         return id(self.holder) if type(self.holder) is CellType else (id(self.holder), self.name)
 
     def get(self) -> Any:
+        if isinstance(self.holder, type):
+            return vars(self.holder).get(self.name, NOTHING)
         if type(self.holder) is not CellType:
             return self.holder.get(self.name, NOTHING)
         try:
@@ -29,7 +31,9 @@ class Home(NamedTuple):
             return NOTHING
 
     def set(self, value: Any) -> None:
-        if type(self.holder) is not CellType:
+        if isinstance(self.holder, type):
+            setattr(self.holder, self.name, value)
+        elif type(self.holder) is not CellType:
             self.holder.pop(self.name, None) if value is NOTHING else self.holder.update({self.name: value})
         elif value is not NOTHING:
             self.holder.cell_contents = value
@@ -39,7 +43,9 @@ class Home(NamedTuple):
 
 
 def home_of(owner: Any, name: str) -> Home:
-    """The owner is a function or a module."""
+    """The owner is a function, a module or a class."""
+    if isinstance(owner, type):
+        return Home(next(base for base in owner.__mro__ if name in vars(base)), name)
     if type(owner) is ModuleType:
         return Home(vars(owner), name)
     free = owner.__code__.co_freevars
@@ -53,5 +59,5 @@ def own_value(owner: Any, name: str) -> Any:
 def value_or_builtin(owner: Any, name: str) -> Any:
     home = home_of(owner, name)
     value = home.get()
-    is_global = value is NOTHING and type(owner) is not ModuleType and type(home.holder) is not CellType
+    is_global = value is NOTHING and type(owner) is FunctionType and type(home.holder) is not CellType
     return owner.__builtins__.get(name, NOTHING) if is_global else value

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.loops.names import PRIVATE
+from nbtensor.loops.cpython import HEAD, word_at
 
 __tracebackhide__ = True
 
@@ -28,24 +29,24 @@ def onwards(sequence: Any, index: int) -> Iterator[Any]:
     return iterator  # type: ignore[no-any-return]
 
 
+def elements(array: Any, index: int) -> Iterator[Any]:
+    """As Python's numbers, which is how a column of pandas gives them."""
+    return map(array.item, range(index, array.size))
+
+
 def backwards(sequence: Any, index: int) -> Iterator[Any]:
     iterator: Any = reversed(sequence)
     iterator.__setstate__(index)
     return iterator if index < len(sequence) else iter(())
 
 
-def walking(table: Any, view: str, index: int, length: int) -> Iterator[Any]:
-    """For a dict, a set or a deque that had that length when the loop began."""
-    if len(table) == length:
-        return advanced(iter(getattr(table, view)() if view else table), index)
-    like: Any = deque([0]) if isinstance(table, deque) else {0} if isinstance(table, set) else {0: 0}
-    failing = islice(like, None)  # which raises Python's own error
-    like.clear()
-    return failing
+def walking(table: Any, view: str, index: int) -> Iterator[Any]:
+    """For a dict, a set or a deque."""
+    return advanced(iter(getattr(table, view)() if view else table), index)
 
 
 WRAPPERS = (enumerate, zip)
-STATEFUL = (onwards, backwards, walking, *WRAPPERS, product, combinations)
+STATEFUL = (onwards, elements, backwards, walking, *WRAPPERS, product, combinations)
 PURE = (
     product,
     combinations,
@@ -73,9 +74,21 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
         inner = [each for each in gc.get_referents(thing) if isinstance(each, Iterator)]
         return taken_apart(inner[-1]) if inner else (None,)
     if cls in _VIEWS:
-        table = next((each for each in gc.get_referents(thing) if isinstance(each, dict | set | deque)), None)
+        table = next(
+            (each for each in gc.get_referents(thing) if isinstance(each, dict | set | frozenset | deque)), None
+        )
         left = length_hint(thing)
-        return (walking, table, Name(_VIEWS[cls]), len(table) - left, len(table)) if table and left else (None,)
+        return (
+            (walking, table, Name(_VIEWS[cls]), len(table) - left)
+            if table and left and _is_on_course(thing, table)
+            else (None,)
+        )
+    if cls is map:
+        _, (function, first, *others), *_ = thing.__reduce__()
+        array = function.__self__ if type(function) is BuiltinFunctionType and function.__name__ == "item" else None
+        if type(array) is np.ndarray and array.ndim == 1 and type(first) is _RANGE and not others:
+            _, start, stop, step = taken_apart(first)
+            return (elements, array, start) if start >= 0 and (stop, step) == (array.size, 1) else (None,)
     if cls in WRAPPERS:
         _, pieces, *is_strict = thing.__reduce__()
         return (None,) if is_strict or len(set(map(id, pieces))) < len(pieces) else (cls, *pieces)
@@ -88,6 +101,17 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
     return (None,)
 
 
+def _is_on_course(iterator: Any, table: Any) -> bool:
+    """Whether it will give just the last items that it counts on. A change that kept the length may have upset it."""
+    if isinstance(table, deque):  # each counts the changes, and nothing shows either count
+        holder, changes = (word_at(id(iterator) + HEAD + offset) for offset in (16, 24))
+        return holder == id(table) and changes == word_at(id(table) + HEAD + 40)
+    try:
+        return length_hint(iterator) == len(table) or len(iterator.__reduce__()[1][0]) == length_hint(iterator)
+    except RuntimeError:
+        return False
+
+
 def shows_progress(thing: Any) -> bool:
     frame = thing.gi_frame if type(thing) is GeneratorType else None
     return frame is not None and frame.f_code.co_name == "__iter__" and frame.f_globals["__name__"].startswith("tqdm.")
@@ -95,12 +119,12 @@ def shows_progress(thing: Any) -> bool:
 
 def items_left(iterator: Any) -> int:
     """Zero if there is no telling."""
-    if type(iterator) not in (*WRAPPERS, GeneratorType):
+    if type(iterator) not in (*WRAPPERS, GeneratorType, map):
         return length_hint(iterator)
     maker, *pieces = taken_apart(iterator)
     if maker in WRAPPERS:
         return min((items_left(piece) for piece in pieces if not isinstance(piece, int)), default=0)
-    return len(range(*pieces)) if maker is range else len(pieces[0]) - pieces[1] if maker is onwards else 0
+    return len(range(*pieces)) if maker is range else len(pieces[0]) - pieces[1] if maker in (onwards, elements) else 0
 
 
 def is_private(iterator: Iterator[Any], written: ast.expr) -> bool:
@@ -140,6 +164,8 @@ def advanced(iterable: Iterable[Any], count: int, is_private: bool = True) -> It
         next(islice(iterator, count, count), None)
     elif maker is range:
         iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
+    elif maker is elements:
+        advanced(iterator.__reduce__()[1][1], count)
     elif maker is onwards or maker is backwards:
         iterator.__setstate__(pieces[1] + (count if maker is onwards else -count))
     elif maker is enumerate and is_private:

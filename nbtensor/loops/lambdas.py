@@ -16,9 +16,12 @@ def made(
     node: ast.Lambda | ast.FunctionDef, captured: tuple[str, ...], owner: FunctionType, values: tuple[Any, ...]
 ) -> FunctionType:
     itself = {node.name: CellType()} if isinstance(node, ast.FunctionDef) else {}
-    cells = {**cells_of(owner), **dict(zip(captured, map(CellType, values), strict=True)), **itself}
+    held = (value if type(value) is CellType else CellType(value) for value in values)
+    cells, defaults = {**cells_of(owner), **dict(zip(captured, held, strict=False)), **itself}, values[len(captured) :]
     code = _code(node, tuple(cells), owner.__code__.co_filename, owner.__qualname__)
-    function = FunctionType(code, owner.__globals__, None, None, tuple(cells[name] for name in code.co_freevars))
+    function = FunctionType(
+        code, owner.__globals__, None, defaults or None, tuple(cells[name] for name in code.co_freevars)
+    )
     for cell in itself.values():
         cell.cell_contents = function
     return function

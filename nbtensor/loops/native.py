@@ -137,7 +137,7 @@ class Native:
             self.muted[entry.version].add(offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
         if not (point.is_return or is_between_passes):
-            report._exits[point.definition.source, point.statement.lineno, point.reason or _reason(entry)] += 1
+            report._exits[*point.place, point.reason or _reason(entry)] += 1
         before = shared.spent
         # A call that has had no effect is simply made again, by whoever asked for it.
         is_undone = (
@@ -151,6 +151,8 @@ class Native:
     def finish_pass(self, entry: Entry) -> Any:
         *inner, root = entry.stops
         results, error = entry.results, entry.error
+        for stop in entry.stops:
+            resuming.position_iterators(stop.point, stop.variables)
         for point, owner, waiting, variables in inner:
             try:
                 results = (self.unrecorded(resuming.resume, point, owner, waiting + results, variables, error),)
@@ -167,13 +169,7 @@ class Native:
 
     def as_loops_own(self, work: Callable[..., Any], *args: Any) -> Any:
         """For part of a pass, which sees the local variables of the loop's function as outer ones."""
-        try:
-            return _as_outcome(self.unrecorded(work, *args))
-        except NameError as error:
-            if error.name not in self.own or "free variable" not in str(error):
-                raise
-            message = f"cannot access local variable {error.name!r} where it is not associated with a value"
-            raise UnboundLocalError(message).with_traceback(error.__traceback__) from error.__context__
+        return _as_outcome(resuming.with_own_variables(self.own, self.unrecorded, work, *args))
 
     def report_for(self, version: Version) -> Loop:
         reports, key = self.shared.reports, self.history.loop

@@ -7,9 +7,10 @@ rewritten like any other, so that loops which it reaches can be compiled in thei
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from nbtensor.capture import detached
@@ -17,13 +18,19 @@ from nbtensor.capture.loops.names import PRIVATE, in_scope
 from nbtensor.capture.loops.written import Once
 from nbtensor.capture.syntax import Literal, changed, placed, replaced
 from nbtensor.loops import iterators
-from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
+from nbtensor.loops.definitions import Definition, Outcome, Point, count_name, items_name
 from nbtensor.loops.homes import NOTHING
-from nbtensor.loops.translation.unit import Point
 
 __tracebackhide__ = True
 
 _ERROR, _ITEM = f"{PRIVATE}error", f"{PRIVATE}item"
+
+
+def position_iterators(point: Point, variables: dict[str, Any]) -> None:
+    """Comes before Python goes on with any function, since an inner one may change what an outer one goes through."""
+    for loop in _loops_around(point):
+        if (items := variables.get(items_name(loop), NOTHING)) is not NOTHING:
+            variables[items_name(loop)] = iterators.advanced(items, variables[count_name(loop)])
 
 
 def resume(
@@ -31,12 +38,28 @@ def resume(
 ) -> Any:
     """`waiting` has the values of the point's finished expressions, and then that of the awaited one."""
     given = {name: value for name, value in variables.items() if value is not NOTHING}
-    for loop in _loops_around(point):
-        if items_name(loop) in given:
-            given[items_name(loop)] = iterators.advanced(given[items_name(loop)], given[count_name(loop)])
     given |= {_ERROR: error} if error else {f"{PRIVATE}value {number}": value for number, value in enumerate(waiting)}
-    code = _code(point, tuple(given), owner.__code__.co_freevars)
-    return detached.beside(owner, code)(*given.values())
+    cells = {name: given.pop(name) for name in variables if type(variables[name]) is CellType}
+    code = _code(point, tuple(given), (*owner.__code__.co_freevars, *cells), tuple(cells))
+    own = [name for name in cells if name in point.definition.cells]
+    return with_own_variables(own, detached.beside(owner, code, cells), *given.values())
+
+
+def generator(point: Point, owner: FunctionType, values: Sequence[Any]) -> Any:
+    """One that goes on from there."""
+    position_iterators(point, variables := dict(zip(point.variables, values, strict=True)))
+    return resume(point, owner, (), variables, None)
+
+
+def with_own_variables(own: Container[str], work: Callable[..., Any], *args: Any) -> Any:
+    """For code that sees these variables as outer ones, though they are its function's own."""
+    try:
+        return work(*args)
+    except NameError as error:
+        if str(error.name) not in own or "free variable" not in str(error):
+            raise
+        message = f"cannot access local variable {error.name!r} where it is not associated with a value"
+        raise UnboundLocalError(message).with_traceback(error.__traceback__) from error.__context__
 
 
 def whole_pass(definition: Definition, owner: FunctionType, item: Any) -> Any:
@@ -50,7 +73,7 @@ def _loops_around(point: Point) -> list[ast.For]:
 
 
 @lru_cache(maxsize=1024)
-def _code(point: Point, parameters: tuple[str, ...], cells: tuple[str, ...]) -> CodeType:
+def _code(point: Point, parameters: tuple[str, ...], cells: tuple[str, ...], shared: tuple[str, ...]) -> CodeType:
     statement = point.statement
     if _ERROR in parameters:
         first: list[ast.stmt] = [placed(ast.Raise(_variable(_ERROR, statement)), point.awaited or statement)]
@@ -59,7 +82,12 @@ def _code(point: Point, parameters: tuple[str, ...], cells: tuple[str, ...]) -> 
     else:
         nodes = (*point.done, *([point.awaited] if point.awaited and not point.is_result_unused else []))
         first = _finishing(statement, {node: _variable(f"{PRIVATE}value {n}", node) for n, node in enumerate(nodes)})
-    return _compiled(point.definition, _rest(point.definition.body, statement, first), parameters, cells)
+    definition = replace(point.definition, own={name: None for name in point.definition.own if name not in shared})
+    # A generator may outlive the hooks, and a model's loops are none of the user's.
+    has_hooks = not definition.is_generator and point.place[0] == definition.source
+    return _compiled(
+        definition, _rest(definition.body, statement, first), parameters, tuple(dict.fromkeys(cells)), has_hooks
+    )
 
 
 @lru_cache(maxsize=256)
@@ -72,7 +100,11 @@ def _code_of_pass(definition: Definition, cells: tuple[str, ...]) -> CodeType:
 
 
 def _compiled(
-    definition: Definition, body: list[ast.stmt], parameters: Sequence[str], cells: Sequence[str]
+    definition: Definition,
+    body: list[ast.stmt],
+    parameters: Sequence[str],
+    cells: Sequence[str],
+    has_hooks: bool = True,
 ) -> CodeType:
     if loop := definition.loop:
         next_pass, broke = (
@@ -80,7 +112,15 @@ def _compiled(
         )
         body = [_once(body, [next_pass], loop), broke]
     return detached.rewritten(
-        definition.name, definition.source, parameters, body, definition.own, cells, definition.role
+        definition.name,
+        definition.source,
+        parameters,
+        body,
+        definition.own,
+        cells,
+        definition.role,
+        has_hooks=has_hooks,
+        is_generator=definition.is_generator,
     )
 
 

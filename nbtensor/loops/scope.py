@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops.checks import Checks
 
 Made = TypeVar("Made")
@@ -60,6 +60,9 @@ class Scope(Protocol):
     def note_narrow(self) -> None:
         """An exit from here may mean that the statement needs 128 bits."""
 
+    def may_assume(self) -> bool:
+        """Whether an operation may exit for values that Python could take in a call. Not if it has kept doing so."""
+
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any: ...
 
 
@@ -70,6 +73,12 @@ here = current.get
 def require(condition: UOp) -> None:
     if not condition.lowest:
         here().leave_if(~condition if condition.highest else condition.like(True))
+
+
+def leave() -> NoReturn:
+    """For what is sure to raise."""
+    here().leave_if(UOp.const(True, dtypes.bool_))
+    raise UnreachedError
 
 
 @contextmanager

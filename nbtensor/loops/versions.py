@@ -11,14 +11,14 @@ from typing import Any
 from nbtensor.backends.cpu import compiler
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import render_apart
-from nbtensor.loops import code, cpython
+from nbtensor.loops import caches, code, cpython
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
 from nbtensor.loops.translation.unit import Lessons, Unit
 from nbtensor.loops.values.base import Fact
 from nbtensor.loops.values.known import Known, is_users
-from nbtensor.loops.values.records import UsedAsTableError
+from nbtensor.loops.values.records import UsedAsTableError, has_plain_equality
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 
 _MOST_ROUNDS = 40
@@ -50,7 +50,7 @@ class Translation:
     @property
     def obstacles(self) -> list[tuple[int, str]]:
         """The statements that Python must do, by line."""
-        return [(point.statement.lineno, point.reason) for point in self.unit.points if point.reason]
+        return [(point.place[1], point.reason) for point in self.unit.points if point.reason]
 
 
 class Version:
@@ -100,7 +100,9 @@ def likeness(thing: Any) -> Hashable:
     """Functions or classes that are alike can share machine code. All else that it relies on is checked on entry."""
     if type(thing) is FunctionType:
         return thing.__code__
+    if function := caches.function_in(thing):
+        return "cached", function.__code__
     if not isinstance(thing, type):
         return None
     sort = thing._fields if is_named_tuple(thing) else is_plain_class(thing)  # type: ignore[attr-defined]
-    return sort, bool(thing.__dictoffset__), *(base.__qualname__ for base in thing.__mro__)
+    return sort, has_plain_equality(thing), bool(thing.__dictoffset__), *(base.__qualname__ for base in thing.__mro__)

@@ -17,25 +17,25 @@ import pytest
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.cell import compile_cell
-from nbtensor.loops import code, entries, histories, takeover
+from nbtensor.loops import auditing, code, entries, histories, takeover
 from nbtensor.loops.translation import frame
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
 
 PRELUDE = """
-import bisect, cmath, heapq, itertools, math, random
+import bisect, cmath, functools, heapq, itertools, math, random
 from collections import Counter, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field
 import numpy as np
 rng = np.random.default_rng(0); np.random.seed(0); random.seed(0)
 """
 COUNTDOWN = code.Word("countdown")
-_serials, _distances = itertools.count(), itertools.count()
+_serials = itertools.count()
 
 
 @contextlib.contextmanager
-def compiled_at_once(*, forces_exits=False):
-    """With forced exits, each entry leaves at another of the points where Python can take over."""
+def compiled_at_once(distances=None):
+    """With distances, each entry leaves after that many of the points where Python can take over."""
     mark, run = frame.Frame.mark, entries.Entry.run
 
     def mark_and_count(self):
@@ -44,16 +44,17 @@ def compiled_at_once(*, forces_exits=False):
         self.leave_if(left.eq(0))
 
     def run_a_little(self, *args):
-        self[COUNTDOWN] = next(_distances) * 37 % 97 + 1
+        self[COUNTDOWN] = next(distances)
         run(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(histories.History, "is_worth_compiling", lambda history, *_: history.attempts < 3)
         patch.setattr(takeover, "_WORTH_COMPILING_TWICE", 0)
-        patch.setattr(histories, "_FIRST_CREDIT", 0.5)  # so that a few exits never send a loop back to Python
-        patch.setattr(histories, "_MOST_CREDIT", 0.5)
+        patch.setattr(takeover, "perf_counter", itertools.count(0, 0.0004).__next__)  # however busy the machine is
+        patch.setattr(histories.History, "note_entry", lambda *_: None)  # so that no exits send a loop back to Python
+        patch.setattr(auditing.Books, "lacks_sample", lambda _: False)
         patch.setattr(sizes, "SMALL", 1 << 13)
-        if forces_exits:
+        if distances:
             patch.setattr(frame.Frame, "mark", mark_and_count)
             patch.setattr(entries.Entry, "run", run_a_little)
         yield
@@ -61,10 +62,11 @@ def compiled_at_once(*, forces_exits=False):
 
 def assert_exact(cell, setups=("",), *, forces_exits=False, action="always"):
     """Runs the cell after each set-up, and gives the last run. From the second on, loops may be entered at once."""
+    distances = (n * 37 % 97 + 1 for n in itertools.count(len(cell))) if forces_exits else None
     cell += f"\n# {next(_serials)}\n"  # so that it has no history
     for setup in setups:
         want = observed(cell, setup, action, is_captured=False)[0]
-        with compiled_at_once(forces_exits=forces_exits):
+        with compiled_at_once(distances):
             got, run = observed(cell, setup, action, is_captured=True)
         assert not [each for each in run.fallbacks if "nbtensor" in each.reason], run.fallbacks
         different = {key: (got.get(key), want.get(key)) for key in got | want if got.get(key) != want.get(key)}
@@ -119,6 +121,8 @@ def described(value, seen):
         seen[id(value)] = len(seen), value
         layout = value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable, whole.size > value.size
         return f"{value.dtype.char} {value.shape} {layout} {shared[:1]} {value.tolist()}"
+    if hasattr(value, "cache_info"):
+        return str(value.cache_info())
     if isinstance(value, np.random.Generator):
         return str(value.bit_generator.state)
     if isinstance(value, tuple):

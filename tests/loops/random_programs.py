@@ -37,6 +37,19 @@ class Box:
         return self.n
     @property
     def twice(self): return self.n * self.scale
+def steps(n):
+    for k in range(n % 4):
+        if whole[k] % 3: yield k
+        box.n += 1
+    yield 6 // n
+def tally():
+    total = 0
+    def add(k):
+        nonlocal total
+        total += 12 // k
+    add(a); add(2)
+    return total
+cached = functools.cache(lambda k: k and cached(k - 1) + box.bump(0.5))
 box, calls = Box(3), 0
 a, b, c, x, y, z = 1, 2, -3, 0.5, -1.5, 2.0
 """
@@ -95,7 +108,13 @@ class Writer:
                     "u8[{index}]",
                 ),
                 *("sum(k * {small} for k in range({small}))", "random.randint(0, {small})", "rng.integers({small})"),
-                *("len([k for k in whole if k > {small}])", "int({int})", "divmod({int}, {int})[1]", "(w := {int})"),
+                *(
+                    "len([k for k in whole if k > {small}])",
+                    "tally()",
+                    "int({int})",
+                    "divmod({int}, {int})[1]",
+                    "(w := {int})",
+                ),
             ),
         )
 
@@ -226,6 +245,20 @@ class Writer:
                 "assert {test}, 'no'",
                 "z = None if {test} else 1.0",
             ),
+            *(
+                "log.append([*seen])",
+                "seen ^= {{{small}}}",
+                "seen -= {{{small}, 3}}",
+                "c = seen.pop()",
+                "a, *rest = whole[:{small}]",
+            ),
+            *(
+                "seen = seen | set(whole[:3]) & {{{int}, 1}}",
+                "table[tuple(whole[:{small}])] = {float}",
+                "a = cached({int} % 9)",
+            ),
+            *("whole.sort(key=lambda k: k % {small})", "log.append(str({int}))", "b = max(steps({small}), default=0)"),
+            *("log.append(round({float}, 2))", "Box.scale = {small}", "whole.extend(map(abs, steps({small})))"),
             *on_arrays * (3 * self.with_arrays),
         )
 
@@ -260,6 +293,11 @@ class Writer:
             *(f"for {name} in range({{small}} % 5):", f"for {name} in range(4, {{small}} % 3, -1):"),
             *(f"for {name}, y in enumerate(real[:3]):", f"for {name}, x in zip((2, 0, 5), back):"),
             *(f"{name} = 0\nwhile ({name} := {name} + 1) < 4 and {{test}}:", f"for {name} in reversed(range(3)):"),
+            *(
+                f"for {name} in steps({{small}}):",
+                f"for {name}, c in zip(range(4), seen):",
+                f"for {name}, c in enumerate(queue):",
+            ),
             *(f"for {name} in list(table)[:3]:", f"for {name}, z in table.items():"),
         )
         self.counters, self.loops = [*self.counters, name], self.loops + 1

@@ -143,3 +143,23 @@ def test_what_is_left_to_python_has_its_whole_effect(cell):
 def test_an_instance_whose_dict_is_held_elsewhere_is_not_copied():
     setup = "class A: pass\no = A(); o.x = 0; alias = vars(o)"
     assert_exact("seen = []\nfor i in range(20):\n    o.x += 1\n    seen.append(alias['x'])", [setup])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "for v in queue:\n        if i == 17: queue.append(queue.popleft())",
+        "for v in table:\n        if i == 17: renew(v)\n        log.append(v)",
+        "for v in keys:\n        if i == 17 and v < 99: keys.remove(v); keys.add(v + 3)\n        log.append(v)",
+        "for v in table:\n        if v == i % 5:\n            del table[v]\n            break\n    table[i] = 0",
+    ],
+)
+def test_a_container_that_changes_under_its_own_loop_upsets_it_as_in_python(change):
+    setup = "queue, table, keys, log = deque(range(5)), dict.fromkeys(range(5)), set(range(5)), []\n"
+    setup += "def renew(key): table[key] = table.pop(key)"
+    assert any(loop.passes >= 15 for loop in assert_exact(f"for i in range(20):\n    {change}", [setup] * 2).loops)
+
+
+@pytest.mark.parametrize("change", ["queue[0] = v", "queue.append(queue.pop()) if v == 40 else 0"])
+def test_the_outermost_loop_notices_just_the_changes_to_its_deque_that_python_does(change):
+    assert_exact(f"for v in queue:\n    {change}", ["queue = deque(range(99))"] * 2)

@@ -14,17 +14,17 @@ ITEMS, EXTRA = ".items", ".extra"  # its parameters: the first iterable, and wha
 
 # For each consumer, the code before the loops, in them and after them. TERM is the element, and KEY that of a dict.
 _EXTREME = """
-_result = _is_found = False
+_is_found = False
 --
 _term = TERM
 if not _is_found or _term {0} _result:
     _result = _term
     _is_found = True
 --
-return _result if _is_found else {1}(())
+return _result if _is_found else {1}
 """
 _EXTREME_BY_KEY = """
-_result = _score = _is_found = False
+_is_found = False
 --
 _term = TERM
 _new = _extra(_term)
@@ -65,8 +65,11 @@ _FORMS = {
     "any": "--\nif TERM:\n    return True\n--\nreturn False",
     "all": "--\nif not TERM:\n    return False\n--\nreturn True",
     "next": "--\nreturn TERM\n--\nreturn _extra",
-    "min": _EXTREME.format("<", "min"),
-    "max": _EXTREME.format(">", "max"),
+    "extend": "--\n_extra.append(TERM)\n--\nreturn None",
+    "min": _EXTREME.format("<", "min(())"),
+    "max": _EXTREME.format(">", "max(())"),
+    "min or default": _EXTREME.format("<", "_extra"),
+    "max or default": _EXTREME.format(">", "_extra"),
     "min by key": _EXTREME_BY_KEY.format("<", "min"),
     "max by key": _EXTREME_BY_KEY.format(">", "max"),
 }

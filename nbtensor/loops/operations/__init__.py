@@ -12,6 +12,7 @@ from nbtensor.loops.operations import (  # noqa: F401
     mappings,
     maths,
     sequences,
+    sets,
     sorting,
     strings,
 )

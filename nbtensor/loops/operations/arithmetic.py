@@ -17,7 +17,7 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import WIDE, Number, Origin, Scalar, literal, number
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Tuple, new_tuple
+from nbtensor.loops.values.tuples import new_tuple
 
 _RING = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = (operator.and_, operator.or_, operator.xor)
@@ -28,7 +28,7 @@ _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items()}
 
 
 @does(*_WITHOUT_I)
-def _in_place(function: Any, first: Scalar | Text | Tuple, second: Scalar | Text | Tuple) -> Value:
+def _in_place(function: Any, first: Scalar | Text, second: Scalar | Text) -> Value:
     return natively(_WITHOUT_I[function], first, second)
 
 

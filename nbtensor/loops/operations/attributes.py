@@ -5,9 +5,13 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import operator
+import sys
+from abc import ABCMeta
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from enum import Enum
 from types import FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,20 +21,22 @@ from nbtensor.loops import code
 from nbtensor.loops.iterators import Name
 from nbtensor.loops.operations import library
 from nbtensor.loops.operations.caller import caller
-from nbtensor.loops.operations.rules import natively
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Merge, Mixed, Value, split
-from nbtensor.loops.values.known import NONE, Known, is_users, known
+from nbtensor.loops.values.comparing import RELATIONS
+from nbtensor.loops.values.known import NONE, Known, Opaque, is_users, known
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, literal, number
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
+from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 _OF_CONSTANTS = ("math", "cmath", "numpy")
 _SPECIAL = {
     function: f"__{function.__name__.strip('_')}__"
-    for function in (*OPERATORS.values(), *IN_PLACE.values(), operator.getitem, operator.call, len, abs)
+    for function in (*OPERATORS.values(), *IN_PLACE.values(), operator.getitem, operator.setitem, operator.call, abs)
 }
 _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items()}
 
@@ -41,6 +47,22 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return split(holder, lambda option: get(option, name, read_variable))
         case Known(ModuleType() as module), _ if read_variable and sources.is_users_module(module):
             return read_variable(name, module)
+        case Known(type() as cls), _ if is_users(cls) and _in_class(cls, name)[0] == "variable" and _is_ordinary(cls):
+            return caller().variable(cls, name)
+        case Made((Known(), _)), _ if holder.maker is super:
+            return (
+                Made((holder, known(Name(name))), getattr) if _beyond(holder, name)[0] == "method" else _decline(name)
+            )
+        case Table(), "default_factory" if holder.cls is defaultdict:
+            return holder.group[1]
+        case Opaque(), _ if holder.cls is type(sys.float_info):
+            return (
+                literal(getattr(sys.float_info, name))
+                if type(getattr(sys.float_info, name, None)) in KINDS
+                else _decline(name)
+            )
+        case Record(), "value" | "name" if issubclass(holder.cls, Enum) and _in_class(holder.cls, name)[0] == "unknown":
+            return _of_instance(holder, f"_{name}_")
         case Known(thing), _ if isinstance(thing, ModuleType | type | np.dtype) and hasattr(thing, name):
             is_constant = getattr(thing, "__name__", "") in _OF_CONSTANTS and type(getattr(thing, name)) in KINDS
             return literal(getattr(thing, name)) if is_constant else caller().fetched(getattr, thing, name)
@@ -67,6 +89,34 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
     return library.step(known(getattr), [holder, known(Name(name))], {})
 
 
+def _decline(name: str) -> Value:
+    raise UnsupportedError(f"`.{name}`")
+
+
+def _is_ordinary(cls: type) -> bool:
+    return type(cls) in (type, ABCMeta)
+
+
+@does(super)
+def _super(cls: Known, instance: Record) -> Value:
+    if not (isinstance(cls.thing, type) and issubclass(instance.cls, cls.thing)):
+        raise UnsupportedError("super")
+    return Made((cls, instance), super)
+
+
+def _beyond(proxy: Made, name: str) -> tuple[str, Any]:
+    cls, instance = proxy.items
+    assert isinstance(cls, Known)
+    return _in_class(instance.cls, name, instance.cls.__mro__.index(cls.thing) + 1)
+
+
+def iterable_of(value: Value) -> Value:
+    """An instance is looped over through its `__iter__`, if that is a generator."""
+    sort, found = _in_class(value.cls, "__iter__") if has_users_class(value) else ("nothing", cast(Any, None))
+    is_generator = sort == "method" and inspect.isgeneratorfunction(found.thing)
+    return caller().call(found.thing, [value], {}) if is_generator else value
+
+
 def is_method(function: Value, name: str) -> bool:
     return isinstance(function, Made) and function.maker is getattr and function.items[1] == known(Name(name))
 
@@ -81,15 +131,15 @@ def defines(cls: type, *names: str) -> bool:
     return any(_in_class(cls, name)[0] != "nothing" for name in names)
 
 
-def _in_class(cls: type, name: str) -> tuple[str, Any]:
+def _in_class(cls: type, name: str, first: int = 0) -> tuple[str, Any]:
     """What sort of thing the class has by that name, and the thing."""
-    found = caller().fetched(_look_in_class, cls, name)
+    found = caller().fetched(_look_in_class, cls, name, first)
     assert isinstance(found, Tuple) and isinstance(found.items[0], Known)
     return found.items[0].thing, found.items[1]
 
 
-def _look_in_class(cls: type, name: str) -> tuple[Name, Any]:
-    match next((vars(base)[name] for base in cls.__mro__[:-1] if name in vars(base)), dataclasses.MISSING):
+def _look_in_class(cls: type, name: str, first: int) -> tuple[Name, Any]:
+    match next((vars(base)[name] for base in cls.__mro__[first:-1] if name in vars(base)), dataclasses.MISSING):
         case dataclasses.MISSING | MemberDescriptorType():
             return Name("nothing"), None
         case FunctionType() as function:
@@ -98,8 +148,10 @@ def _look_in_class(cls: type, name: str) -> tuple[Name, Any]:
             return Name("property"), function
         case staticmethod(__func__=function):
             return Name("value"), function
+        case classmethod(__func__=FunctionType() as function) if is_users(function):
+            return Name("class method"), function
         case thing:
-            return (Name("unknown"), None) if hasattr(type(thing), "__get__") else (Name("value"), thing)
+            return Name("unknown" if hasattr(type(thing), "__get__") else "variable"), None
     raise AssertionError
 
 
@@ -107,16 +159,17 @@ def _of_instance(holder: Value, name: str) -> Value:
     sort, found = _in_class(holder.cls, name)
     if sort == "property":
         return caller().call(found.thing, [holder], {})
-    if sort == "method" and not (isinstance(holder, Record) and holder.group.may_have(name)):
+    if sort in ("method", "class method") and not (isinstance(holder, Record) and holder.group.may_have(name)):
         return Made((holder, known(Name(name))), getattr)
-    if sort not in ("nothing", "value") or not isinstance(holder, Record):
+    if sort not in ("nothing", "value", "variable") or not isinstance(holder, Record):
         raise UnsupportedError(f"`.{name}` of {holder}")
     if sort == "nothing":
         require(holder.is_set(name))
         return holder.read(name)
+    found = caller().variable(holder.cls, name) if sort == "variable" else found
     if not holder.group.may_have(name):
         require(code.not_(holder.is_set(name)))
-        return found  # type: ignore[no-any-return]
+        return found
     result = Merge()
     result.put(found)
     with code.when(holder.is_set(name)):
@@ -127,6 +180,15 @@ def _of_instance(holder: Value, name: str) -> Value:
 def put(holder: Value, name: str, value: Value) -> Value:
     if isinstance(holder, Mixed):
         return split(holder, lambda option: put(option, name, value))
+    cls = holder.thing if isinstance(holder, Known) else None
+    if (
+        isinstance(cls, type)
+        and is_users(cls)
+        and _is_ordinary(cls)
+        and caller().fetched(_is_own, cls, name) == known(cls)
+    ):
+        caller().set_variable(cls, name, value)
+        return NONE
     if not (isinstance(holder, Record) and has_users_class(holder)) or not _can_set(holder.cls, name):
         raise UnsupportedError(f"a store to `.{name}` of {holder}")
     value = holder.admitted(name, value)
@@ -135,17 +197,29 @@ def put(holder: Value, name: str, value: Value) -> Value:
     return NONE
 
 
+def _is_own(cls: type, name: str) -> type | None:
+    """The class, if it has such a variable itself."""
+    return cls if name in vars(cls) and not hasattr(type(vars(cls)[name]), "__get__") else None
+
+
 def _can_set(cls: type, name: str) -> bool:
     has_place = bool(cls.__dictoffset__) or isinstance(getattr(cls, name, None), MemberDescriptorType)
     is_generic = not is_users(cls) or _in_class(cls, "__setattr__")[0] == "nothing"
-    return has_place and is_generic and _in_class(cls, name)[0] in ("nothing", "value")
+    return has_place and is_generic and _in_class(cls, name)[0] in ("nothing", "value", "variable")
 
 
-def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
-    sort, found = _in_class(holder.cls, name)
-    if sort != "method":
-        raise UnsupportedError(f"{holder.cls.__name__}.{name}()")
-    return caller().call(found.thing, [holder, *args], kwargs)
+def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+    """None if it is no method of the user's."""
+    if isinstance(holder, Made) and holder.maker is super:
+        return caller().call(_beyond(holder, name)[1].thing, [holder.items[1], *args], kwargs)
+    is_class = isinstance(holder, Known) and isinstance(holder.thing, type) and is_users(holder.thing)
+    if not (is_class or has_users_class(holder)):
+        return None
+    cls = holder.thing if isinstance(holder, Known) else holder.cls
+    sort, found = _in_class(cls, name)
+    if sort != "class method" and (is_class or sort != "method"):
+        raise UnsupportedError(f"{cls.__name__}.{name}()")
+    return caller().call(found.thing, [holder if sort == "method" else known(cls), *args], kwargs)
 
 
 def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
@@ -164,9 +238,21 @@ def by_special_method(function: Any, args: Sequence[Value], kwargs: Mapping[str,
     ):
         return None
     sort, found = _in_class(holder.cls, name)
-    if sort != "method" or function is len or "NotImplemented" in found.thing.__code__.co_names:
+    if sort == "method" and function in RELATIONS and others[0].cls is holder.cls:
+        fields = caller().fetched(_compared_fields, holder.cls, name)
+        if isinstance(fields, Known) and fields.thing:
+            return natively(function, *(new_tuple(*(get(each, n) for n in fields.thing.split())) for each in args))
+    if sort != "method" or "NotImplemented" in found.thing.__code__.co_names:
         return None
     return caller().call(found.thing, [holder, *others], kwargs)
+
+
+def _compared_fields(cls: type, name: str) -> Name | None:
+    """Their names, if `dataclass` wrote that comparison."""
+    method = vars(cls).get(name)
+    if not dataclasses.is_dataclass(cls) or method is None or method.__code__.co_filename != "<string>":
+        return None
+    return Name(" ".join(each.name for each in dataclasses.fields(cls) if each.compare))
 
 
 def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:

@@ -1,4 +1,4 @@
-"""New lists, deques, dicts and sets. Making one is no effect, since nothing else can see it yet."""
+"""New lists, deques, tuples and dicts. Making one is no effect, since nothing else can see it yet."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from nbtensor.loops import code
 from nbtensor.loops.operations import iteration, mappings
+from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -16,8 +17,9 @@ from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import NO_LIMIT, List
 from nbtensor.loops.values.numbers import Number
 from nbtensor.loops.values.records import Record
-from nbtensor.loops.values.tables import FACTORIES, Table
+from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Lambda, OpenTuple, is_flat, new_tuple
 
 
 def new_list(values: Sequence[Value], cls: type = list) -> List:
@@ -30,34 +32,49 @@ def new_list(values: Sequence[Value], cls: type = list) -> List:
     return made
 
 
-def list_of(iterable: Value) -> List:
-    """For a part of another operation."""
-    items, made = iteration.items_of(iterable), new_list([])
-    made = made.joined(iterable) if isinstance(iterable, List) else made
-    index = code.Slot(0, code.LENGTHS)
-    made.reserve(
-        iterable.length if isinstance(iterable, List | Table) else code.NULL if items.count is None else items.count
-    )
-    with code.block(repeats=True) as copying:
-        code.jump(copying, code.FALSE if items.count is None else index.get() >= items.count)
-        code.jump(copying, code.not_(items.more(index.get())) if items.more else code.FALSE)
-        item = made.admitted(items.at(index.get()))
-        made.reserve(1)
-        made.append(item)
-        index.set(index.get() + 1)
-    here().spend(index.get())
+def list_of(*parts: Value) -> List:
+    """Of the items of each in turn, for a part of another operation."""
+    made = new_list([])
+    for part in parts:
+        items, made = iteration.items_of(part), made.joined(part) if isinstance(part, List) else made
+        made.reserve(part.length if isinstance(part, List) else code.NULL if items.count is None else items.count)
+        with iteration.each(items) as item:
+            item = made.admitted(item)
+            made.reserve(1)
+            made.append(item)
     return made
 
 
-def new_table(cls: type, factory: Any = None) -> Table:
+def open_tuple(*parts: iteration.Sequence) -> OpenTuple:
+    """Of the items of each part in turn."""
+    here().checks.settle()
+    kind = OpenTuple(here().remembered("open tuple", Fact))
+    for part in parts:
+        with code.into([]):
+            item = iteration.item_of(part, code.fresh(code.WORD))
+        if not is_flat(item):
+            raise UnsupportedError(f"a tuple of any length that holds {item}")
+        kind.items.widen(item)
+    made, start = kind.unfilled(sum(map(iteration.length_of, parts), code.NULL), require), code.NULL
+    for part in parts:
+        with code.counting(length := iteration.length_of(part)) as index:
+            made.write(start + index, iteration.item_of(part, index))
+        start += length
+    here().spend(start)
+    return made
+
+
+@does(tuple)
+def _tuple(items: Value) -> Value:
+    if isinstance(items, OpenTuple):
+        return items
+    if isinstance(items, iteration.Sequence) and code.fixed(iteration.length_of(items)) is not None:
+        return new_tuple(*iteration.every_item(items))
+    return open_tuple(items if isinstance(items, iteration.Sequence) else list_of(items))
+
+
+def new_table(cls: type, factory: Value = NONE) -> Table:
     return Table((cls, factory), keys=here().remembered("keys", Fact), values=here().remembered("values", Fact)).new()
-
-
-def new_set(keys: Sequence[Value]) -> Value:
-    made = new_table(set)
-    for key in keys:
-        mappings.entry_for(made, key, lambda: NONE)
-    return made
 
 
 def new_dict(pairs: Sequence[tuple[Value, Value]]) -> Value:
@@ -79,16 +96,20 @@ def _list() -> Value:
     return new_list([])
 
 
-@does(dict, set, Counter)
-def _table(function: Any) -> Value:
-    return new_table(function)
+@does(dict, Counter)
+def _table(function: Any, /, **fields: Value) -> Value:
+    if fields and function is not dict:
+        raise UnsupportedError("these arguments")
+    return (
+        new_dict([(caller().constant(name), each) for name, each in fields.items()]) if fields else new_table(function)
+    )
 
 
 @does(defaultdict)
-def _with_default(factory: Known) -> Value:
-    if factory.thing not in FACTORIES:
+def _with_default(factory: Known | Lambda) -> Value:
+    if not (callable(factory.thing) if isinstance(factory, Known) else not factory.items):
         raise UnsupportedError("this factory")
-    return new_table(defaultdict, factory.thing)
+    return new_table(defaultdict, factory)
 
 
 @does(deque)
@@ -97,6 +118,7 @@ def _deque(iterable: iteration.Sequence | None = None, maxlen: Number | None = N
     if maxlen:
         require(code.all_of(length <= (limit := as_index(maxlen)), limit < NO_LIMIT))
         made.set("limit", limit)
+    made.reshape()
     if iterable:
         made.reserve(length)
         with code.counting(length) as index:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
 from nbtensor.capture.hooks import Capturable
+from nbtensor.loops import caches
 from nbtensor.loops.models import MODELS
 from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
+from nbtensor.loops.restated import containers
 from nbtensor.loops.values.base import Mixed, Value, split
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known, is_users, known
-from nbtensor.loops.values.tuples import Lambda, Made
+from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
 
 
 def do(function: Any, *args: Value) -> Value:
@@ -31,6 +34,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             else None
         )
         return found or apply(function, [arg.computed() for arg in args], kwargs)
+    method, given = function.thing if isinstance(function, Known) else None, args
     match function:
         case Mixed():
             return split(function, lambda option: apply(option, args, kwargs))
@@ -39,10 +43,16 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
         case Made((Mixed() as holder, name)) if function.maker is getattr:
             return split(holder, lambda option: apply(Made((option, name), getattr), args, kwargs))
         case Made((holder, Known(name))) if function.maker is getattr:
-            if attributes.has_users_class(holder):
-                return attributes.call_method(holder, name, args, kwargs)
-            found = by_rule(getattr(holder.cls, name, None), [holder, *args], kwargs)
-        case Known(thing) if is_users(thing):
+            if (found := attributes.call_method(holder, name, args, kwargs)) is not None:
+                return found
+            is_class = isinstance(holder, Known) and isinstance(holder.thing, type)
+            method = getattr(holder.thing if isinstance(holder, Known) and is_class else holder.cls, name, None)
+            given = args if is_class else [holder, *args]
+            found = by_rule(method, given, kwargs)
+        case Known(thing) if caches.function_in(thing) and is_users(thing) and not kwargs:
+            parts = (caller().fetched(each, thing) for each in (caches.function_in, caches.results_of, caches.tally_of))
+            found = modelled(containers.cached, [*parts, *args], {})
+        case Known(thing) if is_users(thing) and not caches.function_in(thing):
             return (
                 attributes.construct(thing, args, kwargs)
                 if isinstance(thing, type)
@@ -56,8 +66,11 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             found = attributes.by_special_method(operator.call, [function, *args], kwargs)
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
-    for model in (
-        MODELS.get(function.thing, ()) if isinstance(function, Known) and isinstance(function.thing, Hashable) else ()
-    ):
-        found = found or caller().call_model(model, args, kwargs)
-    return found or library.step(function, args, kwargs)
+    return found or modelled(method, given, kwargs) or library.step(function, args, kwargs)
+
+
+def modelled(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+    for model in MODELS.get(function, ()) if isinstance(function, Hashable) else ():
+        if found := caller().call_model(model, args, kwargs):
+            return replace(found, maker=function) if isinstance(found, Unstarted) else found
+    return None

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import DType, Ops, UOp
-from nbtensor.loops.code import DOUBLE, TRUE, WORD
+from nbtensor.loops.code import DOUBLE, TRUE, WORD, all_of, choose, not_
 from nbtensor.loops.operations.complex_numbers import pair_of
 from nbtensor.loops.operations.promotion import converted, integer
 from nbtensor.loops.operations.rules import does
-from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, literal, number
 from nbtensor.loops.values.text import Text
@@ -45,6 +45,26 @@ def _rounded(function: Any, value: Number) -> Value:
     if function is not int and value.origin is not Origin.PYTHON and not (function is round and value.dtype.is_int):
         raise UnsupportedError("rounding one of NumPy's integers")
     return integer(value.value)
+
+
+@does(round, np.round)
+def _to_places(function: Any, value: Number, places: Number, /) -> Value:
+    """NumPy rounds the product with a power of ten. Python rounds the exact one, which differs only at a tie."""
+    if value.dtype is not DOUBLE or type(places.literal) is not int or not 0 <= places.literal <= 15:
+        raise UnsupportedError("round")
+    x, scale, is_numpy = (
+        value.value,
+        UOp.const(10**places.literal, DOUBLE),
+        value.is_numpy if function is round else TRUE,
+    )
+    scaled = x * scale
+    if not here().may_assume():
+        raise UnsupportedError("round")
+    require(abs(scaled) < 2.0**51)
+    whole, lost = scaled.math("rint"), x.mulacc(scale, -scaled)
+    is_false_tie = all_of(not_(is_numpy), abs(scaled - whole).eq(0.5), lost.ne(0))
+    whole = choose(is_false_tie, (scaled + x.like(0.5).math("copysign", lost)).math("copysign", x), whole)
+    return number(whole / scale, is_numpy)
 
 
 @does(float)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import math
 import random
+from collections import deque
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, routine, when, word
 from nbtensor.loops.operations.arrays import creation
 from nbtensor.loops.operations.arrays.indexing import is_integer, parts_of
-from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
+from nbtensor.loops.operations.iteration import Sequence, item_of, length_of, range_parts
 from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -26,8 +27,8 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Number, Origin, number
-from nbtensor.loops.values.tuples import new_tuple
+from nbtensor.loops.values.numbers import Number, Origin, Scalar, number
+from nbtensor.loops.values.tuples import Made, new_tuple
 
 New, Old, Plain = np.random.Generator, np.random.RandomState, random.Random
 
@@ -177,6 +178,48 @@ def _gamma(source: Generator, shape: Number, scale: Number = ONE, size: Value | 
 @does(New.beta)
 def _beta(source: Generator, a: Number, b: Number, size: Value | None = None) -> Value:
     return _drawn(size, DOUBLE, _exported("beta", DOUBLE, source, *_positive(a, b)))
+
+
+@does(New.chisquare, New.standard_t, New.weibull, New.pareto, New.rayleigh, New.standard_gamma)
+def _of_one_parameter(function: Any, source: Generator, parameter: Number, /, size: Value | None = None) -> Value:
+    return _drawn(size, DOUBLE, _exported(function.__name__, DOUBLE, source, *_positive(parameter)))
+
+
+@does(New.laplace, New.gumbel, New.logistic, Old.laplace, Old.gumbel, Old.logistic)
+def _placed(
+    function: Any, source: Generator, loc: Number = ZERO, scale: Number = ONE, size: Value | None = None
+) -> Value:
+    return _drawn(size, DOUBLE, _exported(function.__name__, DOUBLE, source, converted(loc, DOUBLE), *_positive(scale)))
+
+
+@does(New.geometric)
+def _geometric(source: Generator, p: Number, size: Value | None = None) -> Value:
+    require(((chance := converted(p, DOUBLE)) > 0) & (chance <= 1))
+    return _drawn(size, WORD, _exported("geometric", WORD, source, chance))
+
+
+@does(New.shuffle, Old.shuffle)
+def _shuffle(source: Generator, x: Array | List) -> Value:
+    if x.cls is deque or (isinstance(x, Array) and (x.ndim > 1 or not x.is_writable)):
+        raise UnsupportedError("this shuffle")
+    code.symbol("random_interval", _address("random_interval"))
+    _swap_at_random(x, lambda last: code.call(WORD, "random_interval", source.bits, last))
+    return NONE
+
+
+def _swap_at_random(items: Array | List, draw: Callable[[UOp], UOp]) -> None:
+    """Each item from the last down, with one that is no later."""
+    here().effect()
+    with code.counting((length := length_of(items)) - 1) as done:
+        places = (last := length - 1 - done), draw(last)
+        for at, item in zip(places[::-1], [item_of(items, at) for at in places], strict=True):
+            if isinstance(items, List):
+                items.write(at, item)
+            else:
+                items.write(at * items.strides[0], cast(Scalar, item).components)
+    if isinstance(items, List):
+        items.touch()
+    here().spend(length * 4)
 
 
 @does(New.lognormal)
@@ -367,19 +410,24 @@ def _plain_integer(function: Any, source: Generator, first: Number, second: Numb
 
 
 @does(Plain.choice)
-def _plain_choice(source: Generator, seq: Sequence) -> Value:
+def _plain_choice(source: Generator, seq: Sequence | Made) -> Value:
+    if isinstance(seq, Made):
+        if seq.maker is not range:
+            raise UnsupportedError("this choice")
+        start, count, step = range_parts(seq)
+        return number(start + _index_below(source, count) * step)
     return item_of(seq, _index_below(source, length_of(seq)))
 
 
 @does(Plain.shuffle)
 def _plain_shuffle(source: Generator, x: List) -> Value:
-    require((length := x.length) < 1 << 32)
-    here().effect()
-    with code.counting(length - 1) as done:
-        last = length - 1 - done
-        chosen = _less_than(source, last + 1)
-        first, second = x.read(last), x.read(chosen)
-        x.write(last, second)
-        x.write(chosen, first)
-    x.touch()
+    require(x.length < 1 << 32)
+    _swap_at_random(x, lambda last: _less_than(source, last + 1))
     return NONE
+
+
+@does(Plain.getrandbits)
+def _plain_bits(source: Generator, k: Number, /) -> Value:
+    require(((count := as_index(k)) > 0) & (count <= 32))
+    here().effect()
+    return number(code.bounded(_next_word(source) >> 32 - count, 0, 1 << 32))

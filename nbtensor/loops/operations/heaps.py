@@ -12,13 +12,14 @@ from nbtensor.loops import code
 from nbtensor.loops.code import NULL, Slot, choose, routine, when, word
 from nbtensor.loops.operations import sequences
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
+from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import number
+from nbtensor.loops.values.numbers import Number, number
 
 
 def _is_less(first: Value, second: Value) -> UOp:
@@ -102,8 +103,9 @@ def _heapify(items: List) -> Value:
 
 
 @does(bisect.bisect_left, bisect.bisect_right)
-def _bisect(function: Any, items: Sequence, wanted: Value) -> Value:
-    low, high = Slot(0), Slot(length_of(items))
+def _bisect(function: Any, items: Sequence, wanted: Value, lo: Number | None = None, hi: Number | None = None) -> Value:
+    low, high = Slot(as_index(lo) if lo else NULL), Slot(as_index(hi) if hi else length_of(items))
+    require(code.all_of(low.get() >= 0, high.get() >= 0, high.get() <= length_of(items)) if lo or hi else code.TRUE)
     with code.block(repeats=True) as halving:
         code.jump(halving, low.get() >= high.get())
         item = item_of(items, middle := low.get() + high.get() >> 1)

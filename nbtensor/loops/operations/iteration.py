@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nbtensor.ir import Ops, UOp
+from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code, iterators
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, choose, equal, word
-from nbtensor.loops.iterators import Name, backwards, onwards, walking
+from nbtensor.loops.iterators import Name, backwards, elements, onwards, walking
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.promotion import as_index
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
-from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Merge, Mixed, Value, split
+from nbtensor.loops.values.arrays import ELEMENTS, Array
+from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
+from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.records import refuse_as_record
+from nbtensor.loops.values.sets import Set
 from nbtensor.loops.values.tables import Table
-from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
+from nbtensor.loops.values.text import ByteArray, Text
+from nbtensor.loops.values.tuples import Made, OpenTuple, Tuple, Unstarted, new_tuple
 
-Sequence = List | Tuple | Text | Array
+Sequence = List | Tuple | OpenTuple | Text | ByteArray | Array
 VIEWS = {dict.keys: "keys", dict.values: "values", dict.items: "items"}
 ITEMS_OF_MADE: dict[object, Callable[[Made], Items]] = {}  # by maker, for those that other modules define
 _FAR = 1 << 61  # a range within this cannot overflow
@@ -39,14 +42,29 @@ class Items:
     at: Callable[[UOp], Value]
     count: UOp | None = None
     more: Callable[[UOp], UOp] | None = None  # for what can change while it is looped over
+    walked: tuple[Collection, ...] = ()  # those that must keep their items meanwhile
+
+
+@contextmanager
+def each(items: Items) -> Iterator[Value]:
+    """A loop within one operation."""
+    index = Slot(0, LENGTHS)
+    with code.block(repeats=True) as going:
+        code.jump(going, code.FALSE if items.count is None else index.get() >= items.count)
+        code.jump(going, code.not_(items.more(index.get())) if items.more else code.FALSE)
+        yield items.at(index.get())
+        index.set(index.get() + 1)
+    here().spend(index.get())
 
 
 def item_of(sequence: Sequence, index: UOp) -> Value:
     """The index is in range."""
-    if isinstance(sequence, List):
+    if isinstance(sequence, List | OpenTuple):
         return sequence.read(index)
     if isinstance(sequence, Text):
         return sequence.piece(index, word(1)) if sequence.of is str else number(word(sequence.point(index)))
+    if isinstance(sequence, ByteArray):
+        return number(word(code.load(dtypes.uint8, sequence.data, index, ELEMENTS)))
     if isinstance(sequence, Array):
         offset = index * sequence.strides[0]
         return (
@@ -64,36 +82,35 @@ def item_of(sequence: Sequence, index: UOp) -> Value:
 
 
 def length_of(sequence: Sequence) -> UOp:
-    return (
-        word(len(sequence.items))
-        if isinstance(sequence, Tuple)
-        else sequence.shape[0]
-        if isinstance(sequence, Array)
-        else sequence.length
-    )
+    return sequence.shape[0] if isinstance(sequence, Array) else sequence.length
 
 
 def items_of(value: Value) -> Items:
     match value:
-        case Table() | List() if value.cls is not list:
-            return items_of(Made((value, known(Name("")), number(0), number(value.length)), walking))
-        case List() | Tuple() | Text() | Array():
+        case Collection() if value.cls is not list:
+            return items_of(Made((value, known(Name("")), number(0)), walking))
+        case _ if isinstance(value, Sequence):
             return replace(_onwards(value, NULL), iterable=value)
+        case Mixed(options) if any(isinstance(option, Sequence) for option in options):
+            return _of_any_sequence(value)
         case Made(parts, maker) if maker is range:
             start, count, step = range_parts(value)
             return Items(value, lambda index: number(_in_range(start + index * step, parts)), count)
         case Made((Made() as inner, _), maker) if maker is onwards:
             return items_of(inner)
-        case Made((List() | Tuple() | Text() | Array() as sequence, first), maker) if maker is onwards:
+        case Made((sequence, first), maker) if maker is onwards and isinstance(sequence, Sequence):
             return replace(_onwards(sequence, _position(first)), iterable=value)
-        case Made((List() | Tuple() | Text() | Array() as sequence, last), maker) if maker is backwards:
+        case Made((sequence, last), maker) if maker is backwards and isinstance(sequence, Sequence):
             end = as_index(last)
-            more = (lambda index: end - index < length_of(sequence)) if isinstance(sequence, List) else None
+            more = (lambda index: end - index < length_of(sequence)) if isinstance(sequence, List | ByteArray) else None
             return Items(value, lambda index: item_of(sequence, end - index), _position(number(end + 1)), more)
+        case Made((Array(Number()) as array, first), maker) if maker is elements:
+            items, as_item = _onwards(array, _position(first)), getattr(array.element.cls, "item")  # noqa: B009
+            return Items(value, lambda index: natively(as_item, items.at(index)), items.count)
         case Made((Table() as table,), maker) if maker in VIEWS:
-            return items_of(Made((table, known(Name(VIEWS[maker])), number(0), number(table.length)), walking))
-        case Made((Table() | List() as table, Known(view), first, length), maker) if maker is walking:
-            return _walking(value, table, view, _position(first), _position(length))
+            return items_of(Made((table, known(Name(VIEWS[maker])), number(0)), walking))
+        case Made((Table() | Set() | List() as table, Known(view), first), maker) if maker is walking:
+            return _walking(value, table, view, _position(first))
         case Made((inner, start), maker) if maker is enumerate:
             items, first_count = items_of(inner), _near(as_index(start))
             at = lambda index: new_tuple(number(first_count + index), items.at(index))  # noqa: E731
@@ -118,39 +135,48 @@ def _near(value: UOp) -> UOp:
 
 def _onwards(sequence: Sequence, first: UOp) -> Items:
     at = lambda index: item_of(sequence, first + index)  # noqa: E731
-    if isinstance(sequence, List):
+    if isinstance(sequence, List | ByteArray):
         return Items(sequence, at, more=lambda index: first + index < sequence.length)
     return Items(sequence, at, (length_of(sequence) - first).maximum(0))
 
 
-def _walking(iterable: Value, table: Table | List, view: str, first: UOp, length: UOp) -> Items:
-    row: Table | List = table
-    if isinstance(table, Table) and table.cls is set:  # only Python knows the order
-        found = caller().step(known(list), [table], {}, List(list, items=table.keys), is_final=False)
-        assert isinstance(found, List)
-        row = found
-    elif isinstance(table, Table):
-        table.compact()
-    sign = "used" if isinstance(table, Table) else "data"
-    before = table.get(sign)
-
-    def more(index: UOp) -> UOp:
-        require(table.length.eq(length) & table.get(sign).eq(before))
-        return first + index < length
+def _of_any_sequence(value: Mixed) -> Items:
+    """Such as tuples of several lengths, or a list where there may be None."""
+    options = [option for option in value.among if isinstance(option, Sequence)]
+    require(code.any_of(*map(value.holds, options)))
 
     def at(index: UOp) -> Value:
-        if isinstance(row, List):
-            return row.read(first + index)
-        entry = row.entry(first + index)
-        return (
-            row.value_at(entry)
-            if view == "values"
-            else new_tuple(row.key_at(entry), row.value_at(entry))
-            if view == "items"
-            else row.key_at(entry)
-        )
+        result = Merge()
+        for option in options:
+            with code.when(value.holds(option)):
+                result.put(item_of(option, index))
+        return result.get()
 
-    return Items(iterable, at, more=more)
+    def length() -> UOp:
+        return word(ask(value, lambda option: length_of(option) if isinstance(option, Sequence) else NULL))
+
+    return Items(value, at, more=lambda index: index < length())
+
+
+def _walking(iterable: Value, table: Table | Set | List, view: str, first: UOp) -> Items:
+    if isinstance(table, Table):
+        table.compact()
+    elif isinstance(table, Set):
+        cursor = Slot(0)
+        with code.counting(first):
+            table.next_live(cursor)
+
+    def at(index: UOp) -> Value:
+        if isinstance(table, List):
+            return table.read(first + index)
+        if isinstance(table, Set):
+            return table.key_at(table.next_live(cursor))
+        entry = table.entry(first + index)
+        if view == "items":
+            return new_tuple(table.key_at(entry), table.value_at(entry))
+        return table.value_at(entry) if view == "values" else table.key_at(entry)
+
+    return Items(iterable, at, (table.length - first).maximum(0), walked=(table,))
 
 
 def _zipped(parts: list[Items]) -> Items:
@@ -164,6 +190,7 @@ def _zipped(parts: list[Items]) -> Items:
         lambda index: new_tuple(*(each.at(index) for each in parts)),
         count,
         more,
+        tuple(table for part in parts for table in part.walked),
     )
 
 
@@ -241,7 +268,7 @@ def _range(first: Value, second: Value | None = None, third: Value | None = None
 
 def _is_iterable(value: Value) -> bool:
     is_made = isinstance(value, Made) and (value.maker in (range, *iterators.STATEFUL) or value.maker in VIEWS)
-    return is_made or isinstance(value, Sequence | Table)
+    return is_made or isinstance(value, Sequence | Collection)
 
 
 @does(enumerate, zip)
@@ -268,29 +295,42 @@ def _reversed(sequence: Sequence | Made) -> Value:
     return Made((sequence, number(length_of(sequence) - 1)), backwards)
 
 
-@does(len)
-def _length(value: Sequence | Table | Made) -> Value:
-    if isinstance(value, Made) and value.maker is not range:
-        raise UnsupportedError("len")
-    return number(
-        range_parts(value)[1]
-        if isinstance(value, Made)
-        else value.length
-        if isinstance(value, Table)
-        else length_of(value)
+@does(iter)
+def _iterator(items: Sequence | Collection) -> Value:
+    if isinstance(items, Collection) and items.cls is not list:
+        return Made((items, known(Name("")), number(0)), walking)
+    return Made((items, number(0)), onwards)
+
+
+@does(next)
+def _first(iterator: Made) -> Value:
+    """Nothing else holds the iterator, since it can have no name."""
+    if iterator.maker not in iterators.STATEFUL:
+        raise UnsupportedError("next")
+    items = items_of(iterator)
+    require(
+        all_of(code.TRUE if items.count is None else items.count > 0, items.more(NULL) if items.more else code.TRUE)
     )
+    return items.at(NULL)
+
+
+@does(len)
+def _length(value: Sequence | Collection | Made) -> Value:
+    if not isinstance(value, Made):
+        return number(value.length if isinstance(value, Collection) else length_of(value))
+    if value.maker is not range and value.maker not in VIEWS:
+        raise UnsupportedError("len")
+    return number(range_parts(value)[1]) if value.maker is range else natively(len, value.items[0])
 
 
 @does(list, set, sum, any, all, min, max)
-def _consumed(function: Any, items: Sequence | Table | Made, start: Value | None = None) -> Value:
-    is_set_of_table = (
-        function is set and isinstance(items, Table | Made) and (isinstance(items, Table) or items.maker in VIEWS)
-    )  # Python sizes it first
-    if not _is_iterable(items) or (start and function is not sum) or is_set_of_table or fixed_count(items) == 0:
+def _consumed(function: Any, items: Sequence | Collection | Made | Unstarted, start: Value | None = None) -> Value:
+    is_sized_first = function is set and items.cls in (dict, set, frozenset)
+    if (
+        not (_is_iterable(items) or isinstance(items, Unstarted))
+        or (start and function is not sum)
+        or is_sized_first
+        or fixed_count(items) == 0
+    ):
         raise UnsupportedError("these arguments")
     return caller().consume(function.__name__, items, start or number(0))
-
-
-@does(tuple)
-def _tuple(items: Value) -> Value:
-    return new_tuple(*every_item(items))

@@ -21,17 +21,36 @@ from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Sizes, Value
 from nbtensor.loops.values.generators import Generator
+from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known, Opaque
-from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, Scalar
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made, Tuple
+from nbtensor.loops.values.tuples import Made, OpenTuple, Tuple
 
 _FUNCTIONS = {
     *OPERATORS.values(),
-    *(abs, ascii, bin, bool, complex, divmod, float, format, hex, int, oct, pow, repr, round, str, str.format, bytes),
+    *(
+        abs,
+        ascii,
+        bin,
+        bool,
+        complex,
+        divmod,
+        float,
+        format,
+        hex,
+        int,
+        oct,
+        pow,
+        repr,
+        round,
+        str,
+        str.format,
+        bytes,
+        bytearray,
+    ),
     *(len, max, min, sorted, sum, any, all, list, tuple, dict, set, frozenset, collections.Counter, getattr),
     *(operator.getitem, operator.contains, time.time, time.perf_counter, time.monotonic, math.prod),
     *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
@@ -92,7 +111,7 @@ def _may_add_a_key(function: Value, args: Sequence[Value]) -> bool:
 def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
     match function:
         case Known(thing) if isinstance(thing, Hashable) and thing in _ON_ARRAYS:
-            return isinstance(args[0], Array | Scalar | Text | Tuple)
+            return isinstance(args[0], Array | Scalar | Text | Tuple | OpenTuple) or args[0].cls in (int, bytearray)
         case Known(thing):
             module = ".".join(str(getattr(thing, "__module__", "")).split(".")[:2])
             is_numpy = isinstance(thing, np.ufunc | _ARRAY_FUNCTION) and not thing.__name__.startswith("save")
@@ -110,9 +129,9 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
                 return name not in ("set_state", "setstate", "spawn") and (
                     name != "shuffle" or (holder.of is not random.Random and isinstance(args[0], Array))
                 )
-            if isinstance(holder, List | Table):
+            if isinstance(holder, Collection):
                 return name in _READ_ONLY_METHODS and holder.is_inert
-            is_plain = isinstance(holder, Scalar | Text | Tuple) or (
+            is_plain = isinstance(holder, Scalar | Text | Tuple | OpenTuple) or (
                 isinstance(holder, Known) and isinstance(holder.thing, np.ufunc)
             )
             return (
@@ -135,7 +154,7 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
     leaves = [leaf for value in (function, *args, *kwargs.values()) for leaf in value.leaves()]
     lengths = [length for leaf in leaves if isinstance(leaf, Array) for length in leaf.lengths]
     is_open = None in lengths or any(
-        isinstance(leaf, List | Table | Generator)
+        isinstance(leaf, Collection | OpenTuple | Generator)
         or (isinstance(leaf, Number) and leaf.dtype.is_int and leaf.literal is None)
         for leaf in leaves
     )

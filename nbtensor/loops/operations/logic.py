@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.expressions import OPERATORS
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, TRUE, any_of, choose, equal, not_
 from nbtensor.loops.operations import attributes, iteration
-from nbtensor.loops.operations.calling import do
+from nbtensor.loops.operations.calling import do, modelled
 from nbtensor.loops.operations.complex_numbers import compared_by_square
-from nbtensor.loops.operations.promotion import by_origin, promoted
+from nbtensor.loops.operations.promotion import as_index, by_origin, promoted
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here, leave, require
 from nbtensor.loops.values import comparing, heap
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
@@ -25,9 +25,10 @@ from nbtensor.loops.values.known import NONE, Known, Opaque, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, Origin, Scalar, number
 from nbtensor.loops.values.records import Record, refuse_as_record
-from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made, Tuple
+from nbtensor.loops.values.tuples import Lambda, Made, OpenTuple, Tuple
+
+_OfOneClass = Scalar | Text | Tuple | OpenTuple | heap.Container | Array | Known
 
 
 def truth(value: Value) -> UOp:
@@ -38,13 +39,18 @@ def truth(value: Value) -> UOp:
             return value.value
         case Scalar():
             return any_of(*(not_(equal(each, 0)) for each in value.components))
-        case List() | Table() | Text():
+        case heap.Collection() | OpenTuple() | Text():
             return not_(equal(value.length, 0))
         case Tuple() if value.maker is tuple:
             return TRUE if value.items else FALSE
         case Known(thing) if thing is None or callable(thing):
             return TRUE if thing else FALSE
         case Record() if value.cls is not dict and not attributes.defines(value.cls, "__bool__", "__len__"):
+            return TRUE
+        case Record() if value.cls is not dict and not attributes.defines(value.cls, "__bool__"):
+            if length := modelled(len, [value], {}):
+                return truth(length)
+        case Lambda():
             return TRUE
     refuse_as_record(value)
     raise UnsupportedError(f"the truth of {value}")
@@ -61,7 +67,8 @@ def compared(op: ast.cmpop, left: Value, right: Value, is_last: bool) -> Value:
         return number(same if isinstance(op, ast.Is) else not_(same))
     apply = do if is_last else natively
     if isinstance(op, ast.NotIn):
-        return number(not_(truth(natively(operator.contains, right, left))))
+        found = modelled(operator.contains, [right, left], {}) or natively(operator.contains, right, left)
+        return number(not_(truth(found)))
     return apply(operator.contains, right, left) if isinstance(op, ast.In) else apply(OPERATORS[type(op)], left, right)
 
 
@@ -79,7 +86,7 @@ def _is(left: Value, right: Value) -> UOp:
             return equal(left.value, right.value) & equal(left.is_numpy, right.is_numpy)
         case _ if (
             left.family != right.family
-            and not ({type(left), type(right)} & {Opaque, Made} and left.cls is right.cls)
+            and not ({type(left), type(right)} & {Opaque, Made, OpenTuple} and left.cls is right.cls)
             and not all(isinstance(each, Scalar) and each.dtype.is_int for each in (left, right))
         ):
             return FALSE
@@ -112,13 +119,12 @@ def _between_others(
     function: Any, first: Tuple | Text | Known | Scalar, second: Tuple | Text | Known | Scalar
 ) -> Value:
     is_ordered = isinstance(first, Tuple) and function not in (operator.eq, operator.ne)
-    has_numpy = any(
-        isinstance(leaf, Scalar) and leaf.origin is not Origin.PYTHON
-        for each in (first, second)
-        for leaf in each.leaves()
-    )
+    has_numpy = any(map(_has_numpy, (first, second)))
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         raise UnsupportedError("these scalars")
+    if is_ordered and isinstance(second, Tuple) and isinstance(first, Tuple):
+        first, second = _deciding(function, first, second)
+        has_numpy = any(map(_has_numpy, (first, second)))
     require(comparing.is_itself(first))
     answer = comparing.holds(function, first, second)
     if (has_numpy and not isinstance(first, Tuple | Text)) or (has_numpy and isinstance(second, Scalar)):
@@ -128,6 +134,40 @@ def _between_others(
             else _decline()
         )
     return number(answer, _is_decided_by_numpy(first, second) if is_ordered and has_numpy else FALSE)
+
+
+@does(*comparing.RELATIONS)
+def _between_rows(
+    function: Any, first: List | OpenTuple | Tuple | Known, second: List | OpenTuple | Tuple | Known
+) -> Value:
+    if function not in (operator.eq, operator.ne) and any(map(_has_numpy, (first, second))):  # whose bool it may be
+        _decline()
+    require(comparing.is_itself(first))
+    return number(comparing.holds(function, first, second))
+
+
+def _has_numpy(value: Value, depth: int = 4) -> bool:
+    return any(
+        not depth or _has_numpy(leaf.items.kind, depth - 1)
+        if isinstance(leaf, List | OpenTuple)
+        else isinstance(leaf, Scalar) and leaf.origin is not Origin.PYTHON
+        for leaf in value.leaves()
+    )
+
+
+def _deciding(function: Any, first: Tuple, second: Tuple) -> tuple[Tuple, Tuple]:
+    """Their first items, if later ones have no order here. Those must then differ."""
+    for count, pair in enumerate(zip(first.items, second.items, strict=False)):
+        try:
+            with code.into([]):
+                comparing.holds(function, *pair)
+        except UnsupportedError:
+            if not count:
+                raise
+            first, second = Tuple(first.items[:count]), Tuple(second.items[:count])
+            require(not_(comparing.holds(operator.eq, first, second)))
+            break
+    return first, second
 
 
 def _decline() -> Value:
@@ -157,13 +197,23 @@ def _between_instances(function: Any, first: Record | Known, second: Record | Kn
 
 
 @does(operator.contains)
-def _contains(items: Tuple | List | Array, wanted: Value) -> Value:
+def _contains(items: Tuple | OpenTuple | List | Array, wanted: Value) -> Value:
     if isinstance(items, Array) and (items.ndim > 1 or not isinstance(wanted, Scalar)):
         raise UnsupportedError("in")
     require(comparing.is_itself(wanted))
     if isinstance(items, Tuple):
         return number(any_of(*(comparing.holds(operator.eq, item, wanted) for item in items.items)))
     return number(iteration.position_of(items, wanted) >= 0)
+
+
+@does(operator.contains)
+def _in_range(items: Made, wanted: Number) -> Value:
+    if items.maker is not range:
+        raise UnsupportedError("in")
+    (start, count, step), at = iteration.range_parts(items), as_index(wanted)
+    require(code.all_of(at > -(1 << 61), at < 1 << 61))
+    turns = (at - start).alu(Ops.IDIV, step)
+    return number(code.all_of((turns * step).eq(at - start), turns >= 0, turns < count))
 
 
 @does(operator.eq, operator.ne)
@@ -175,9 +225,9 @@ def _between_types(function: Any, first: Known, second: Known) -> Value:
 
 @does(min, max)
 def _extreme_item(function: Any, items: Tuple, /) -> Value:
-    if len(items.items) < 2:
-        raise UnsupportedError("too few items")
-    return _extreme(function, *items.items)
+    if not items.items:
+        leave()
+    return _extreme(function, *items.items) if items.items[1:] else items.items[0]
 
 
 @does(min, max)
@@ -202,14 +252,14 @@ def select(condition: UOp, chosen: Value, otherwise: Value) -> Value:
 
 
 @does(type)
-def _type(value: Scalar | Text | Tuple | List | Table | Array | Record | Known) -> Value:
+def _type(value: _OfOneClass) -> Value:
     if isinstance(value, Scalar) and value.origin is Origin.EITHER:
         return by_origin((value,), _type)
     return known(value.cls)
 
 
 @does(isinstance)
-def _isinstance(value: Scalar | Text | Tuple | List | Table | Array | Record | Known, classes: Known | Tuple) -> Value:
+def _isinstance(value: _OfOneClass, classes: Known | Tuple) -> Value:
     given = classes.items if isinstance(classes, Tuple) else (classes,)
     wanted = tuple(each.thing for each in given if isinstance(each, Known) and isinstance(each.thing, type))
     if len(wanted) < len(given):

@@ -1,27 +1,26 @@
-"""Operations on dicts and sets."""
+"""Operations on dicts."""
 
 from __future__ import annotations
 
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
 from nbtensor.ir import UOp
-from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, Slot, when
-from nbtensor.loops.operations.iteration import VIEWS, item_of, length_of
+from nbtensor.loops.operations.iteration import VIEWS
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Merge, Value
 from nbtensor.loops.values.known import NONE
-from nbtensor.loops.values.lists import List, storable
+from nbtensor.loops.values.lists import storable
 from nbtensor.loops.values.numbers import literal, number
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made, Tuple
+from nbtensor.loops.values.tuples import Made
 
 
 def _found(table: Table, key: Value) -> UOp:
@@ -30,17 +29,13 @@ def _found(table: Table, key: Value) -> UOp:
     return table.find(key)
 
 
-def _only_dicts(table: Table) -> None:
-    if table.cls is set:
-        raise UnsupportedError("a subscript of a set")
-
-
 def entry_for(table: Table, key: Value, default: Callable[[], Value]) -> UOp:
     """Adds the key if it is new. The caller notes the effect afterwards, since doing it twice changes nothing."""
     entry = Slot(_found(table, key))
     key = storable(key, table.keys)
     with when(entry.get().eq(0)):
-        value = default() if table.cls is set else storable(default(), table.values)
+        value = storable(default(), table.values)
+        table.reshape()
         table.reserve()
         entry.set(table.add(key, value))
     return entry.get()
@@ -61,21 +56,24 @@ def _value_or(table: Table, entry: UOp, default: Value) -> Value:
 
 @does(operator.getitem)
 def _get(table: Table, key: Value) -> Value:
-    _only_dicts(table)
-    if table.cls is defaultdict and (factory := table.group[1]):
-        entry = entry_for(table, key, lambda: literal(factory()) if factory in (int, float) else natively(factory))
+    if table.group[1] != NONE:
+        if (factory := getattr(table.group[1], "thing", None)) not in (int, float, list, set, dict, Counter, deque):
+            raise UnsupportedError("this factory")
+        make = lambda: literal(factory()) if factory in (int, float) else natively(factory)  # noqa: E731
+        entry = entry_for(table, key, lambda: here().within(table.values, make))
         here().effect()
         return table.value_at(entry)
-    entry = _found(table, key)
-    if table.cls is Counter:
-        return _value_or(table, entry, number(0))
-    require(entry.ne(0))
+    return _get_or(table, key, number(0)) if table.cls is Counter else _get_stored(table, key)
+
+
+@does(dict.__getitem__)
+def _get_stored(table: Table, key: Value) -> Value:
+    require((entry := _found(table, key)).ne(0))
     return table.value_at(entry)
 
 
 @does(operator.setitem)
 def _set(table: Table, key: Value, value: Value) -> Value:
-    _only_dicts(table)
     put(table, key, value)
     here().effect()
     return NONE
@@ -86,11 +84,11 @@ def _get_or(table: Table, key: Value, default: Value = NONE) -> Value:
     return _value_or(table, _found(table, key), default)
 
 
-@does(dict.setdefault, set.add)
+@does(dict.setdefault)
 def _add(table: Table, key: Value, default: Value = NONE) -> Value:
     entry = entry_for(table, key, lambda: default)
     here().effect()
-    return NONE if table.cls is set else table.value_at(entry)
+    return table.value_at(entry)
 
 
 @does(operator.contains)
@@ -104,13 +102,14 @@ def _decline() -> Value:
     raise UnsupportedError("in")
 
 
-@does(dict.pop, operator.delitem, set.remove, set.discard)
+@does(dict.pop, operator.delitem)
 def _remove(function: Any, table: Table, key: Value, default: Value | None = None) -> Value:
-    if (function is operator.delitem and table.cls is set) or (default and function is not dict.pop):
+    if default and function is not dict.pop:
         raise UnsupportedError("these arguments")
+    table.reshape()
     table.reserve()
     entry = _found(table, key)
-    require(TRUE if default or function is set.discard else entry.ne(0))
+    require(TRUE if default else entry.ne(0))
     result = (
         NONE if function is not dict.pop else _value_or(table, entry, default) if default else table.value_at(entry)
     )
@@ -120,19 +119,11 @@ def _remove(function: Any, table: Table, key: Value, default: Value | None = Non
     return result
 
 
-@does(dict.clear, set.clear)
+@does(dict.clear)
 def _clear(table: Table) -> Value:
+    table.reshape()
     here().effect()
     table.clear()
-    return NONE
-
-
-@does(set.update)
-def _update(table: Table, more: List | Tuple) -> Value:
-    with code.counting(length_of(more)) as index:
-        entry_for(table, item_of(more, index), lambda: NONE)
-    here().effect()
-    here().spend(length_of(more))
     return NONE
 
 

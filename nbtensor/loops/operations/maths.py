@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.loops import code
+from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, choose, is_finite, routine, when
 from nbtensor.loops.cpython import HEAD, word_at
 from nbtensor.loops.operations.complex_numbers import pair_of
@@ -103,6 +103,28 @@ def _hypotenuse(first: Number, second: Number) -> Value:
     is_zero = x.eq(0) & y.eq(0)
     require(is_zero | all_of(is_clear, total > 1e-200, total < 1e200))
     return number(choose(is_zero, x.like(0), root + correction))
+
+
+@does(math.gamma, math.lgamma, math.hypot)
+def _by_cpython(function: Any, *values: Number) -> Value:
+    """These are not the C library's."""
+    result = _called(function, *(converted(value, DOUBLE) for value in values))
+    require(result.eq(result))
+    return number(result)
+
+
+@routine("apart")
+def _called(function: Any, *operands: UOp) -> UOp:
+    """NaN if it raises."""
+    result = Slot(UOp.const(math.nan, DOUBLE))
+    found = cpython.call_consuming(function, *(cpython.api("PyFloat_FromDouble", each) for each in operands))
+    with code.either(found.eq(0)) as (failed, succeeded):
+        with failed:
+            cpython.clear_error()
+        with succeeded:
+            result.set(code.load(DOUBLE, found, HEAD, cpython.OBJECTS))
+            cpython.decref(found)
+    return result.get()
 
 
 @does(math.gcd)

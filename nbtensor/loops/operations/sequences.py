@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, choose, word
 from nbtensor.loops.operations import building, slices
-from nbtensor.loops.operations.iteration import Sequence, item_of, length_of, position_of, range_parts
+from nbtensor.loops.operations.iteration import Sequence, every_item, item_of, length_of, position_of, range_parts
 from nbtensor.loops.operations.promotion import as_index
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
-from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.arrays import ELEMENTS, Array
+from nbtensor.loops.values.base import Layout, Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
-from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
+from nbtensor.loops.values.text import ByteArray, Text
+from nbtensor.loops.values.tuples import LONGEST, Made, OpenTuple, Tuple, is_flat, new_tuple
 
 
 def _only_lists(*values: List) -> None:
@@ -28,8 +30,8 @@ def _only_lists(*values: List) -> None:
         raise UnsupportedError("this operation on a deque")
 
 
-@does(operator.getitem)
-def _get(sequence: List | Tuple | Text, index: Number) -> Value:
+@does(operator.getitem, list.__getitem__)
+def _get(sequence: List | Tuple | OpenTuple | Text | ByteArray, index: Number) -> Value:
     return item_of(sequence, slices.checked(as_index(index), length_of(sequence)))
 
 
@@ -52,9 +54,35 @@ def _slice_of_tuple(sequence: Tuple, key: Made) -> Value:
     return new_tuple(*sequence.items[slice(*(getattr(part, "literal", None) for part in key.items))])
 
 
-@does(operator.add)
-def _joined_tuples(first: Tuple, second: Tuple) -> Value:
-    return new_tuple(*first.items, *second.items)
+@does(operator.getitem)
+def _open_slice(sequence: Tuple | OpenTuple, key: Made) -> Value:
+    first, count, step = slices.resolved(key, sequence.length)
+    if code.fixed(step) != 1:
+        return building.open_tuple(_selected(building.list_of(sequence), first, count, step))
+    whole = sequence if isinstance(sequence, OpenTuple) else building.open_tuple(sequence)
+    return replace(whole, data=whole.data + first * Layout(whole.items.kind).size, length=count)
+
+
+@does(operator.getitem)
+def _at_position(array: Array, key: OpenTuple) -> Value:
+    return natively(operator.getitem, array, new_tuple(*every_item(key, array.ndim)))
+
+
+@does(operator.setitem)
+def _set_at_position(array: Array, key: OpenTuple, value: Number) -> Value:
+    return natively(operator.setitem, array, new_tuple(*every_item(key, array.ndim)), value)
+
+
+@does(operator.add, operator.iadd)
+def _joined_tuples(first: Tuple | OpenTuple, second: Tuple | OpenTuple) -> Value:
+    """One that keeps growing has its length left open."""
+    if isinstance(first, Tuple) and isinstance(second, Tuple):
+        lengths, length = here().remembered("lengths", list[int]), len(first.items) + len(second.items)
+        if length not in lengths and len(lengths) < 2 and length <= LONGEST:
+            lengths.append(length)
+        if length in lengths or not (is_flat(first) and is_flat(second)):
+            return new_tuple(*first.items, *second.items)
+    return building.open_tuple(first, second)
 
 
 def _selected(items: List, first: UOp, count: UOp, step: UOp) -> List:
@@ -72,6 +100,17 @@ def _selected(items: List, first: UOp, count: UOp, step: UOp) -> List:
 def _slice_of_list(items: List, key: Made) -> Value:
     _only_lists(items)
     return _selected(items, *slices.resolved(key, items.length))
+
+
+def around_star(value: Value, before: int, after: int) -> list[Value]:
+    """The values for `a, *rest, z = value`."""
+    items = building.list_of(value)
+    require((length := items.length) >= before + after)
+    rest = _selected(items, word(before), length - before - after, word(1))
+    ends = [items.read(word(at) if at >= 0 else length + at) for at in range(-after, before)]
+    if isinstance(value, Tuple) and len(value.items) >= before + after:  # whose items may differ in kind
+        ends = [value.items[at] for at in range(-after, before)]
+    return [*ends[after:], rest, *ends[:after]]
 
 
 @does(list.copy)
@@ -120,9 +159,19 @@ def _set(items: List, index: Number, value: Value) -> Value:
     return NONE
 
 
+@does(operator.setitem)
+def _set_byte(data: ByteArray, index: Number, value: Number) -> Value:
+    require(code.unsigned(byte := as_index(value)) < 256)
+    at = slices.checked(as_index(index), data.length)
+    here().effect()
+    code.store(byte.cast(dtypes.uint8), data.data, at, ELEMENTS)
+    return NONE
+
+
 @does(list.append, deque.append)
 def append(items: List, value: Value) -> Value:
     value = items.admitted(value)
+    items.reshape()
     items.reserve(1)
     here().effect()
     items.append(value)
@@ -135,6 +184,7 @@ def append(items: List, value: Value) -> Value:
 @does(deque.appendleft)
 def _append_left(items: List, value: Value) -> Value:
     value = items.admitted(value)
+    items.reshape()
     items.reserve(1, in_front=True)
     here().effect()
     items.drop_first(-1)
@@ -174,6 +224,7 @@ def _insert(items: List, index: Number, value: Value) -> Value:
 
 def _take(items: List, at: UOp) -> Value:
     value, length = items.read(at), items.length
+    items.reshape()
     here().effect()
     if code.fixed(at) == 0:
         items.drop_first()
@@ -196,6 +247,7 @@ def _pop_at(items: List, index: Number) -> Value:
 def pop(items: List) -> Value:
     require((length := items.length) > 0)
     value = items.read(length - 1)
+    items.reshape()
     here().effect()
     items.set("length", length - 1)
     items.touch(length - 1)
@@ -215,11 +267,12 @@ def _delete(items: List, index: Number) -> Value:
 
 @does(operator.delitem)
 def _delete_slice(items: List, key: Made) -> Value:
+    require(code.equal(slices.resolved(key, items.length)[2], 1))
     return _set_slice(items, key, Tuple(()))
 
 
 @does(list.index, deque.index, tuple.index)
-def _index(items: List | Tuple, wanted: Value) -> Value:
+def _index(items: List | Tuple | OpenTuple, wanted: Value) -> Value:
     require(comparing.is_itself(wanted))
     require((at := position_of(items, wanted)) >= 0)
     return number(at)
@@ -232,7 +285,7 @@ def _remove(items: List, wanted: Value) -> Value:
 
 
 @does(list.count, deque.count, tuple.count)
-def _count(items: List | Tuple, wanted: Value) -> Value:
+def _count(items: List | Tuple | OpenTuple, wanted: Value) -> Value:
     require(comparing.is_itself(wanted))
     total = code.Slot(0)
     with code.counting(length_of(items)) as index:
@@ -243,6 +296,7 @@ def _count(items: List | Tuple, wanted: Value) -> Value:
 
 @does(list.clear, deque.clear)
 def _clear(items: List) -> Value:
+    items.reshape()
     here().effect()
     items.set("length", 0)
     items.touch()
@@ -251,6 +305,7 @@ def _clear(items: List) -> Value:
 
 @does(list.reverse, deque.reverse)
 def _reverse(items: List) -> Value:
+    items.reshape()
     here().effect()
     with code.counting((length := items.length) >> 1) as index:
         first, last = items.read(index), items.read(length - 1 - index)
@@ -264,16 +319,15 @@ def _reverse(items: List) -> Value:
 def _set_slice(items: List, key: Made, values: Sequence | Made) -> Value:
     _only_lists(items)
     first, count, step = slices.resolved(key, items.length)
-    if code.fixed(step) != 1:
-        raise UnsupportedError("a store to a slice with a step")
     new = building.list_of(values).joined(items)
     growth = new.length - count
+    require(code.any_of(code.equal(step, 1), growth.eq(0)))
     items.reserve(growth.maximum(0))
     here().effect()
     with code.when(growth.ne(0)):
         items.move(first + new.length, first + count, items.length - first - count)
         items.set("length", items.length + growth)
     with code.counting(new.length) as index:
-        items.write(first + index, new.read(index))
-    items.touch(first)
+        items.write(first + index * step, new.read(index))
+    items.touch(first if code.fixed(step) == 1 else 0)
     return NONE

@@ -16,12 +16,13 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number
-from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.tuples import Made
 
 
 @does(sorted, list.sort)
-def _sorted(function: Any, items: iteration.Sequence | Table | Made, /, *, reverse: Number | None = None) -> Value:
+def _sorted(
+    function: Any, items: iteration.Sequence | heap.Collection | Made, /, *, reverse: Number | None = None
+) -> Value:
     if reverse and reverse.literal is None:
         raise UnsupportedError("a direction that changes")
     copy = building.list_of(items)

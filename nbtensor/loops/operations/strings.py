@@ -1,12 +1,15 @@
-"""Reading strings and bytes, and joining them. Their methods are calls into Python."""
+"""Reading strings and bytes, and making new ones."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from typing import Any
 
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, INT, Slot, word
-from nbtensor.loops.operations import slices
+from nbtensor.loops.operations import iteration, slices
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -80,3 +83,62 @@ def _character(value: Number) -> Value:
     require(code.unsigned(point := as_index(value)) <= 0x10FFFF)
     code.store(point.cast(INT), data := heap.allocate(4), 0, TEXT)
     return Text(str, True, data=data, length=word(1))
+
+
+@does(str)
+def _as_text(value: Text | Number) -> Value:
+    if isinstance(value, Text) and value.of is str:
+        return value
+    if not isinstance(value, Number) or not value.dtype.is_int or value.dtype.bits > 64:
+        raise UnsupportedError("str")
+    whole, end = as_index(value), heap.allocate(20 * 4) + 20 * 4
+    start, rest = Slot(end), Slot(code.unsigned(code.choose(whole < 0, -whole, whole)))
+    with code.block(repeats=True) as writing:
+        start.set(start.get() - 4)
+        code.store(rest.get().alu(Ops.MOD, rest.get().like(10)).cast(INT) + ord("0"), start.get(), 0, TEXT)
+        rest.set(rest.get().alu(Ops.IDIV, rest.get().like(10)))
+        code.jump(writing, rest.get().eq(0))
+    with code.when(whole < 0):
+        start.set(start.get() - 4)
+        code.store(UOp.const(ord("-"), INT), start.get(), 0, TEXT)
+    return Text(str, data=start.get(), length=code.bounded(end - start.get() >> 2, 1, 20))
+
+
+@does(str.lower, str.upper)
+def _in_one_case(function: Any, text: Text) -> Value:
+    first, data, bits = (
+        ord("A" if function is str.lower else "a"),
+        heap.allocate(text.length * 4),
+        Slot(UOp.const(0, INT)),
+    )
+    with code.counting(text.length) as index:
+        bits.set(bits.get() | (point := text.point(index)))
+        code.store(code.choose((point >= first) & (point < first + 26), point ^ 32, point), data, index * 4, TEXT)
+    if not here().may_assume():
+        raise UnsupportedError("a string beyond ASCII")
+    require(bits.get() < 128)
+    return Text(str, text.is_single, data=data, length=text.length)
+
+
+@does(str.join)
+def _between(separator: Text, parts: iteration.Sequence | Made) -> Value:
+    def each_piece(work: Callable[[Text], None]) -> None:
+        is_first = Slot(code.TRUE)
+        with iteration.each(iteration.items_of(parts)) as part:
+            if not (isinstance(part, Text) and part.of is str):
+                raise UnsupportedError("join")
+            with code.when(~is_first.get() if separator.literal != "" else FALSE):
+                work(separator)
+            work(part)
+            is_first.set(FALSE)
+
+    def write(piece: Text) -> None:
+        with code.counting(piece.length) as index:
+            code.store(piece.point(index), data, (filled.get() + index) * 4, TEXT)
+        filled.set(filled.get() + piece.length)
+
+    length, filled = Slot(0, code.LENGTHS), Slot(0)
+    each_piece(lambda piece: length.set(length.get() + piece.length))
+    data = heap.allocate(length.get() * 4)
+    each_piece(write)
+    return Text(str, data=data, length=length.get())

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.loops import comprehensions, names
+from nbtensor.capture.loops.names import in_scope
 from nbtensor.ir import UOp
-from nbtensor.loops import code, cpython, definitions
+from nbtensor.loops import code, cpython, definitions, scope
 from nbtensor.loops.code import BOOL, INT, TRUE, Word, routine, when
 from nbtensor.loops.definitions import Definition
+from nbtensor.loops.operations import caller
+from nbtensor.loops.operations.caller import Caller
+from nbtensor.loops.restated.marks import changes_only_its_own, is_model, takes
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
 from nbtensor.loops.translation.frame import RESULT, Frame, Way, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
-from nbtensor.loops.values.tuples import Lambda, new_tuple
+from nbtensor.loops.values.known import known
+from nbtensor.loops.values.tuples import Lambda, Unstarted, new_tuple
 
 CALLERS = Word("callers")  # a list of Python functions, each of which makes its call as if from one of the user's lines
 IS_IN_STEP = Word("is in step")
@@ -37,7 +43,7 @@ class Traits:
     is_recursive: bool = False
 
 
-Compile = Callable[[Unit, Definition, Any, Mapping[str, Value], str, Traits], None]
+Compile = Callable[[Frame, Definition, Any, Mapping[str, Value], str, Traits], None]
 
 
 class Calls:
@@ -46,8 +52,28 @@ class Calls:
     def __init__(self, frame: Frame, compile_function: Compile) -> None:
         self.frame, self.unit, self.compile_function = frame, frame.unit, compile_function
 
+    @contextmanager
+    def writing(self, frame: Frame) -> Iterator[None]:
+        """Surrounds the whole code of a frame."""
+        model = (self.unit.model or (frame.owner,)) if frame.called_from else None
+        with writing_in(frame, Calls(frame, self.compile_function), model):
+            with code.block() as frame.leaving, suppress(UnreachedError):
+                yield
+            frame.spill()
+
+    def variable(self, cls: type, name: str) -> Value:
+        return self.frame.variables.read(name, cls)
+
+    def set_variable(self, cls: type, name: str, value: Value) -> None:
+        self.frame.checks.settle()
+        self.frame.variables.assign_outer(name, value, cls)
+        self.frame.effect()
+
     def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
         return self.unit.fetched(fetch, holder, keys)
+
+    def constant(self, text: str) -> Value:
+        return self.unit.constant(text)
 
     def kind_of(self, things: Sequence[Any]) -> Value:
         return self.unit.scanner.kind_of(things)
@@ -62,25 +88,40 @@ class Calls:
 
     def call(self, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], instead: Any = None) -> Value:
         if isinstance(function, Lambda):
-            captured = dict(zip(function.captured, function.items, strict=True))
+            captured = dict(zip(function.captured, function.items, strict=False))
             captured |= {function.maker.name: function} if isinstance(function.maker, ast.FunctionDef) else {}
             definition = definitions.of_closure(function.maker, function.source, tuple(captured))
-            return self.enter(definition, function.owner.thing, _bound(definition, args, kwargs, None) | captured)
-        definition = definitions.of_function(function.__code__)
-        bound = _bound(definition, args, kwargs, lambda name: self.fetched(_default_of, function, name))
+            if definition.is_generator:
+                raise UnsupportedError("an inner function with `yield`")
+            defaults = dict(
+                zip(_positional(definition)[::-1], function.items[len(function.captured) :][::-1], strict=False)
+            )
+            bound = _bound(definition, args, kwargs, defaults.get)
+            return self.enter(definition, function.owner.thing, bound | captured)
+        definition, bound = arguments_of(self.unit, function, args, kwargs)
+        if definition.is_generator:
+            return Unstarted((*args, *kwargs.values()), function, known(function), tuple(kwargs), self.unit.model)
         return self.enter(definition, function, bound, instead)
 
     def call_model(self, model: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
-        unit, key = self.unit, (model, *map(str, (*args, *kwargs, *kwargs.values())))
-        if key in unit.unfit_models:
+        frame, unit, key = self.frame, self.unit, (model, *map(str, (*args, *kwargs, *kwargs.values())))
+        if key in unit.unfit_models or not takes(model, [arg.cls for arg in args]):
             return None
-        outer, unit.model = unit.model, key
-        try:
-            return self.call(model, args, kwargs)
-        except UnsupportedError:
-            return None
-        finally:
-            unit.model = outer
+        outer = unit.model
+        with unit.within_model(key), suppress(UnsupportedError):
+            definition, bound = arguments_of(unit, model, args, kwargs)
+            opening = None if changes_only_its_own(model) else definitions.opening_of(definition)
+            asserts = any(isinstance(each, ast.Assert) for each in in_scope(definition.body))
+            if asserts and all(each.is_inert for each in (*args, *kwargs.values())) and not frame.may_assume():
+                return None
+            if opening:
+                self.enter(opening, model, bound)
+            result = self.call(model, args, kwargs)
+            if frame.way is None:
+                with unit.within_model(outer):
+                    unit.note_effect()
+            return result
+        return None
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
         frame = self.frame
@@ -88,22 +129,25 @@ class Calls:
         frame.checks.settle()
         if frame.strip and frame.strip.has_stores:  # it may read what they write
             frame.refuse_to_repeat()
-        unit, kinds = self.unit, tuple((name, value.mapped(_canonical)) for name, value in arguments.items())
+        unit, kinds = (
+            self.unit,
+            tuple((name, value.mapped(lambda each: each.canonical())) for name, value in arguments.items()),
+        )
         key: Hashable = definition, id(owner), kinds
         traits = unit.remembered(key, Traits)
         if key not in unit.functions:
-            if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS:  # type: ignore[index]
+            if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS * (1 + 3 * is_model(owner)):  # type: ignore[index]
                 raise UnsupportedError(f"{definition.name}(), which is called with too many different types")
             symbol = f"{definition.name.encode('ascii', 'replace').decode()}.f{len(unit.functions)}"
             unit.functions[key] = symbol, False
-            self.compile_function(unit, definition, owner, dict(kinds), symbol, traits)
+            self.compile_function(frame, definition, owner, dict(kinds), symbol, traits)
             unit.functions[key] = symbol, True
         symbol, is_finished = unit.functions[key]
         if not (is_finished or traits.is_recursive):
             traits.is_recursive = code.module().is_stale = True
         layout, has_effects = Layout(traits.result.kind), traits.has_effects
         if has_effects:
-            unit.note_unfit()
+            unit.note_effect()
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
         frame.leave_if(TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None)
@@ -157,16 +201,36 @@ class Calls:
         return value
 
 
-def _canonical(value: Value) -> Value:
-    return value.canonical() if isinstance(value, heap.Container) else value
+@contextmanager
+def writing_in(frame: Frame, calls: Caller, model: tuple[Any, ...] | None) -> Iterator[None]:
+    with scope.set_to(scope.current, frame), scope.set_to(caller.current, calls), frame.unit.within_model(model):
+        yield
+
+
+def arguments_of(
+    unit: Unit, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> tuple[Definition, dict[str, Value]]:
+    definition = definitions.of_function(function.__code__)
+    bound = _bound(
+        definition, args, kwargs, lambda name: unit.fetched(_default_of, function, (name,)), is_model(function)
+    )
+    return definition, bound
+
+
+def _positional(definition: Definition) -> list[str]:
+    return [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)] if definition.args else []
 
 
 def _bound(
-    definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value], default: Callable[[str], Value] | None
+    definition: Definition,
+    args: Sequence[Value],
+    kwargs: Mapping[str, Value],
+    default: Callable[[str], Value | None],
+    takes_iterators: bool = False,
 ) -> dict[str, Value]:
     spec = definition.args
     assert spec is not None
-    positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+    positional = _positional(definition)
     by_name = {each.arg for each in (*spec.args, *spec.kwonlyargs)}
     given = dict(zip(positional, args, strict=False))
     if spec.vararg:
@@ -175,12 +239,11 @@ def _bound(
     if spec.kwarg or has_extra or not by_name.issuperset(kwargs) or given.keys() & kwargs:
         raise UnsupportedError(f"these arguments of {definition.name}()")
     given |= kwargs
-    if default is None and len(given) < len(names.parameters(spec)):
-        raise UnsupportedError("these arguments")
-    return {
-        name: nameable(given[name] if name in given or not default else default(name))
-        for name in names.parameters(spec)
-    }
+    for name in names.parameters(spec):
+        if (value := given.get(name) or default(name)) is None:
+            raise UnsupportedError(f"a call of {definition.name}() without `{name}`")
+        given[name] = value if takes_iterators else nameable(value)
+    return {name: given[name] for name in names.parameters(spec)}
 
 
 def _default_of(function: Any, name: str) -> Any:

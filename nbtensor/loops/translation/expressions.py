@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import math
 import operator
 import random
@@ -17,15 +18,16 @@ from nbtensor.capture.loops.names import Comprehension
 from nbtensor.ir import UOp
 from nbtensor.loops import code, definitions, operations
 from nbtensor.loops.code import FALSE, TRUE
-from nbtensor.loops.operations import attributes, building, do, iteration, logic
+from nbtensor.loops.operations import attributes, building, do, iteration, logic, sets
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Merge, Value, references
 from nbtensor.loops.values.known import NONE, Known, known
+from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, literal, number
-from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, new_tuple
+from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, Unstarted, new_tuple
 
 _READ_ALL = (
     tuple,
@@ -36,6 +38,9 @@ _READ_ALL = (
     math.fsum,
     math.prod,
     random.choice,
+    collections.Counter,
+    collections.deque,
+    dict,
 )  # these use a generator up before they do anything else
 _TAKE_ROWS = (
     np.array,
@@ -105,10 +110,16 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
             )
         case ast.Tuple(items):
             return new_tuple(*_spread(frame, items))
+        case ast.List(items) if any(isinstance(item, ast.Starred) for item in items) and not _has_call(items[1:]):
+            parts = [
+                read_whole(frame, each.value) if isinstance(each, ast.Starred) else new_tuple(evaluate(frame, each))
+                for each in items
+            ]
+            return building.list_of(*parts)
         case ast.List(items):
             return building.new_list(_spread(frame, items))
         case ast.Set(items) if not all(isinstance(item, ast.Constant) for item in items) or len(items) < 3:
-            return building.new_set(_spread(frame, items))  # Python makes a longer constant one in another order
+            return sets.new_set(*_spread(frame, items))  # Python makes a longer constant one in another order
         case ast.Dict(keys, values) if None not in keys:
             return building.new_dict(
                 [(evaluate(frame, key), evaluate(frame, value)) for key, value in zip(keys, values, strict=True) if key]
@@ -146,7 +157,14 @@ def only_read(frame: Frame, node: ast.expr) -> Value:
 def read_whole(frame: Frame, node: ast.expr) -> Value:
     """For an iterable that is used up at once. It becomes a tuple if its length is fixed."""
     if not isinstance(node, ast.ListComp | ast.GeneratorExp):
-        return only_read(frame, node)
+        value = only_read(frame, node)
+        if not isinstance(value, Unstarted):
+            return value
+        frame.operands.pop()
+        with frame.at(node):
+            frame.operands.append((node, value))
+            items = caller().consume("list", value, NONE)
+        return frame.finished(node, items)
     with frame.at(node):
         items = _comprehension(frame, node, "list", lambda: NONE)
         first, *others = node.generators
@@ -158,6 +176,10 @@ def read_whole(frame: Frame, node: ast.expr) -> Value:
     frame.finished(node, items)
     count = None if others or first.ifs else iteration.fixed_count(iterable)
     return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
+
+
+def _has_call(nodes: Sequence[ast.expr]) -> bool:
+    return any(isinstance(each, ast.Call) for each in names.in_scope(nodes))
 
 
 def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
@@ -252,15 +274,22 @@ def _first_decisive(frame: Frame, is_or: bool, nodes: Sequence[ast.expr]) -> Val
 
 
 def _chain(frame: Frame, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
-    right = (
-        only_read(frame, others[0])
-        if isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
-        else evaluate(frame, others[0])
-    )
+    is_searched = isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
+    right = _searched(frame, others[0]) if is_searched else evaluate(frame, others[0])
     answer = logic.compared(ops[0], left, right, is_last=len(ops) == 1)
     if len(ops) == 1:
         return answer
     return _one_of(frame, logic.truth(answer), lambda: _chain(frame, right, ops[1:], others[1:]), lambda: answer)
+
+
+def _searched(frame: Frame, node: ast.expr) -> Value:
+    if isinstance(node, ast.Set) and all(isinstance(each, ast.Constant) for each in node.elts):
+        return frame.unit.fetched(_as_set, None, tuple(ast.literal_eval(each) for each in node.elts))
+    return only_read(frame, node)
+
+
+def _as_set(_: None, *keys: Any) -> frozenset[Any]:
+    return frozenset(keys)
 
 
 # Calls
@@ -270,6 +299,10 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
     function = evaluate(frame, node.func)
     if isinstance(function, Known) and (consumed := _consumed(frame, function.thing, node)) is not None:
         return consumed
+    if isinstance(function, Made) and attributes.is_method(function, "extend") and isinstance(function.items[0], List):
+        match node.args, node.keywords:
+            case [ast.GeneratorExp() as terms], []:
+                return _comprehension(frame, terms, "extend", lambda: function.items[0])
     reads_all = (isinstance(function, Known) and function.thing in _READ_ALL) or attributes.is_method(function, "join")
     takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
     args: list[Value] = []
@@ -311,24 +344,19 @@ def _function_of(frame: Frame, node: ast.Lambda) -> Value:
 
 
 def closure(frame: Frame, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
-    """It copies our variables, so they must not change while it lives. A brief one is an argument."""
-    seen = [
-        name
-        for name in names.mentioned([node])
-        if name in frame.variables.registers and name != getattr(node, "name", "")
-    ]
+    """It copies those of our variables that are not cells, so they must not change while it lives."""
+    variables, itself = frame.variables, getattr(node, "name", "")
+    declared = (name for each in ast.walk(node) if isinstance(each, ast.Nonlocal) for name in each.names)
+    mentioned = names.mentioned([definitions.without_defaults(node)]) | dict.fromkeys(declared)
+    seen = [name for name in mentioned if name in variables.registers and name != itself]
     captured = tuple(name for name in seen if is_brief or name in frame.definition.own)
-    if (
-        node.args.defaults
-        or any(node.args.kw_defaults)
-        or any(isinstance(each, ast.Nonlocal) for each in ast.walk(node))
-    ):
-        raise UnsupportedError("an inner function with defaults or `nonlocal`")
-    if not (is_brief or all(map(frame.definition.is_assigned_once, captured))):
+    if not are_plain(node.args.defaults) or any(node.args.kw_defaults):
+        raise UnsupportedError("an inner function with such defaults")
+    may_change = not all(name in variables.cells or frame.definition.is_assigned_once(name) for name in captured)
+    if may_change and not is_brief:
         raise UnsupportedError("an inner function whose variables change")
-    return Lambda(
-        tuple(map(frame.variables.read, captured)), node, frame.definition.source, captured, known(frame.owner)
-    )
+    items = (*map(variables.captured, captured), *(evaluate(frame, each) for each in node.args.defaults))
+    return Lambda(items, node, frame.definition.source, captured, known(frame.owner), is_brief)
 
 
 def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
@@ -337,15 +365,6 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
     match node.args:
         case [ast.GeneratorExp() as terms, default] if function is next and not node.keywords and are_plain([default]):
             return _comprehension(frame, terms, name, lambda: evaluate(frame, default))
-        case [ast.Call(ast.Name("map") as mapper, [ast.Name() as each, items], [])] if (
-            comprehensions.CONSUMERS.get(name) is function
-        ):
-            if (
-                not node.keywords
-                and not isinstance(items, ast.Starred)
-                and frame.variables.read(mapper.id) == known(map)
-            ):
-                return _comprehension(frame, definitions.each_of(items, each), name, lambda: number(0))
     if comprehensions.CONSUMERS.get(name) is not function:
         return None
     match node.args, node.keywords:
@@ -353,6 +372,11 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
             return _comprehension(frame, terms, name, lambda: number(0))
         case [ast.GeneratorExp() as terms, start], [] if function is sum:
             return _comprehension(frame, terms, name, lambda: evaluate(frame, start))
+        case [items], [ast.keyword("default", default)] if (
+            function in (min, max) and are_plain([default]) and not isinstance(items, ast.Starred)
+        ):
+            terms = items if isinstance(items, ast.GeneratorExp) else definitions.each_of(items)
+            return _comprehension(frame, terms, f"{name} or default", lambda: evaluate(frame, default))
         case [items], [ast.keyword("key", key)] if function in (min, max) and not isinstance(items, ast.Starred):
             terms = items if isinstance(items, ast.GeneratorExp) else definitions.each_of(items)
             scorer = (
@@ -373,7 +397,9 @@ def _comprehension(frame: Frame, node: Comprehension, consumer: str, extra: Call
         if n in frame.variables.registers and n not in names.assigned(body) and n not in arguments
     )
     definition = definitions.of_comprehension(node, consumer, frame.definition.source, captured)
-    return caller().enter(definition, frame.owner, arguments | {name: frame.variables.read(name) for name in captured})
+    return caller().enter(
+        definition, frame.owner, arguments | {name: frame.variables.captured(name) for name in captured}
+    )
 
 
 _CONSTRUCTS: dict[type, str] = {

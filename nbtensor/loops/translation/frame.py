@@ -7,25 +7,30 @@ were waiting then, and does the rest again. So an operation needs only to make i
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import CellType
 from typing import Any, TypeVar
 
+from nbtensor.capture.loops.names import PRIVATE
 from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
-from nbtensor.loops import code, cpython, models
+from nbtensor.loops import code, cpython
 from nbtensor.loops.checks import Checks
 from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, routine, when
 from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
-from nbtensor.loops.definitions import Definition
-from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.definitions import Definition, Point
+from nbtensor.loops.restated.marks import changes_only_its_own, is_model
+from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave
 from nbtensor.loops.translation.strips import Strip
-from nbtensor.loops.translation.unit import Point, Unit
-from nbtensor.loops.translation.variables import State, Variables, merged
+from nbtensor.loops.translation.unit import Unit
+from nbtensor.loops.translation.variables import CONTENTS, State, Variables, merged
 from nbtensor.loops.values import arrays
 from nbtensor.loops.values.base import Value, box, erased, references
+from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import UNSET
+from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tuples import lambdas_in
 
 Made = TypeVar("Made")
@@ -51,6 +56,12 @@ class Loop:
     one_pass: tree.Block
     breaks: list[State] = field(default_factory=list)
     continues: list[State] = field(default_factory=list)
+    walks: Sequence[tuple[Collection, UOp]] = ()  # what it goes through, and whether a loop around it did too
+    can_end_early: bool = False  # no handler leads back into it
+
+    def end_walks(self) -> None:
+        for table, before in reversed(self.walks):
+            table.set("is_walked", before)
 
 
 class Frame:
@@ -67,10 +78,13 @@ class Frame:
     key: Hashable = None  # which version of the function this is
     is_ending = False  # the operation is the last that the statement does
     give: Callable[[Value], None]  # returns from the function
+    give_item: Callable[[Value], None]  # yields
+    hosts: tuple[Frame, ...] = ()  # those that a generator is written into, outermost first
+    called_from: tuple[str, int] | None = None  # the user's source and line, if this is a model
 
-    def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
+    def __init__(self, unit: Unit, definition: Definition, owner: Any, outers: Iterable[str] = ()) -> None:
         self.unit, self.definition, self.owner = unit, definition, owner
-        self.variables = Variables(unit, definition, owner, in_registers)
+        self.variables = Variables(unit, definition, owner, [*outers, *definition.own, *definition.hidden])
         self.checks = Checks(self.leave_on_fault)
         self.operands: list[tuple[ast.AST, Value]] = []
         self.temporaries: list[int] = []  # the offsets in the shadow of all of the function's
@@ -79,6 +93,33 @@ class Frame:
         self.leaving = tree.Block([])
         self.loops: list[Loop] = []
         self.has_effects = self.had_effect_in_arm = False
+
+    def guest(self, definition: Definition, owner: Any) -> Frame:
+        """For a generator. Nothing would release its arrays if the loop left early, so they are not counted."""
+        made = Frame(self.unit, definition, owner)
+        made.hosts, made.called_from = (*self.hosts, self), self.place if is_model(owner) else None
+        made.variables.counts_references, made.variables.is_written_once = False, False
+        return made
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.called_from or (self.definition.source, self.statement.lineno)
+
+    def start(self, arguments: Mapping[str, Value]) -> None:
+        variables = self.variables
+        variables.assign(list(arguments.items()))
+        given = {name for name, value in arguments.items() if value.cls is CellType}
+        self.begin(self.definition.body[0])
+        made = {
+            name: Record(self.form(CellType, (name, str(id(self.definition))))).new()
+            for name in self.definition.cells
+            if name not in given
+        }
+        for name in filter(arguments.__contains__, made):
+            with self.exiting_if_unsupported():
+                made[name].write(CONTENTS, made[name].admitted(CONTENTS, arguments[name]))
+        variables.assign(list(made.items()))
+        variables.cells = {*given, *made}
 
     # Statements and expressions
 
@@ -90,8 +131,11 @@ class Frame:
 
     def bind(self, pairs: Sequence[tuple[str, Value]]) -> None:
         self.checks.settle()
-        self.has_effects |= any(name not in self.definition.own for name, _ in pairs)
-        if any(name not in self.variables.registers or references(value) for name, value in pairs):
+        cells, registers = self.variables.cells, self.variables.registers
+        self.has_effects |= any(
+            name in cells or not (name in self.definition.own or name[0] == PRIVATE) for name, _ in pairs
+        )
+        if any(name in cells or name not in registers or references(value) for name, value in pairs):
             self.refuse_to_repeat()
         self.variables.assign(pairs)
         kinds = self.unit.kinds.setdefault(self.unit.line_of(self.definition, self.statement), {})
@@ -122,7 +166,7 @@ class Frame:
 
     def way_with(self, operands: Sequence[tuple[ast.AST, Value]], **details: Any) -> Way:
         done = tuple(node for node, _ in operands)
-        point = Point(self.definition, cpython.index_of(self.owner), self.statement, done, **details)
+        point = Point(self.definition, cpython.index_of(self.owner), self.statement, self.place, done, **details)
         return Way(point, [value.computed() for _, value in operands])
 
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
@@ -202,6 +246,8 @@ class Frame:
             yield
         except UnsupportedError as error:
             assert self.way is not None, error
+            if self.called_from and isinstance(self.statement, ast.Raise):
+                leave()
             self.unit.note_unfit()
             self.note_escapes()
             self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
@@ -210,7 +256,12 @@ class Frame:
 
     def note_escapes(self) -> None:
         """Python is to go on from here, and may keep a lambda while the variables that it has copied change."""
-        held = {each.maker for kind in self.variables.ever.values() for each in lambdas_in(kind) if each.captured}
+        held = {
+            each.maker
+            for kind in self.variables.ever.values()
+            for each in lambdas_in(kind)
+            if each.is_brief and each.captured
+        }
         if not (isinstance(self.statement, ast.Raise) or held <= self.unit.escaping):
             self.unit.escaping |= held
             code.module().is_stale = True
@@ -238,8 +289,8 @@ class Frame:
         is_counting = any(
             getattr(leaf, "is_counted", False) for kind in variables.ever.values() for leaf in kind.leaves()
         )
-        self.has_effects &= self.owner.__globals__ is not vars(models)  # a model changes only what it has made
-        if self.has_effects or self.temporaries or is_counting:
+        self.has_effects &= not changes_only_its_own(self.owner)
+        if self.hosts or self.has_effects or self.temporaries or is_counting:
             _leave(self, variables.shadow.address, self.point_slot.get())
 
     # Resources
@@ -273,7 +324,8 @@ class Frame:
     # What the unit knows
 
     def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        return self.unit.remembered((self.node, self.inner_key, key), make)
+        """A model serves many places, which must not share their kinds."""
+        return self.unit.remembered((self.node, self.inner_key, key, self.called_from and self.key), make)
 
     def within(self, key: Hashable, work: Callable[[], Made]) -> Made:
         outer, self.inner_key = self.inner_key, key
@@ -288,6 +340,11 @@ class Frame:
     def note_narrow(self) -> None:
         if self.way:
             self.way.point.may_overflow = True
+
+    def may_assume(self) -> bool:
+        if self.way and not self.called_from:
+            self.way.point.has_assumed = True
+        return self.statement not in self.unit.lessons.unassuming
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any:
         return self.unit.scanner.form(cls, keys)
@@ -307,7 +364,7 @@ def _note_waiting(*values: Value) -> None:
 def _leave(frame: Frame, address: UOp, point: UOp) -> None:
     shadow = frame.variables.shadow
     values = [shadow.read(address, name, kind) for name, kind in frame.variables.ever.items()]
-    if frame.has_effects:
+    if (*frame.hosts, frame)[0].has_effects:
         _add_frame(point, cpython.new_tuple(*map(box, values)))
     for value in values:
         arrays.release(value)

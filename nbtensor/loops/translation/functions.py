@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from typing import Any
 
 from nbtensor import system
 from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
-from nbtensor.loops import code, cpython, scope
+from nbtensor.loops import code, cpython
 from nbtensor.loops.code import FALSE, TRUE, Slot, Word, word
 from nbtensor.loops.cpython import GARBAGE_LIMIT, IS_DUE
-from nbtensor.loops.definitions import Definition, Outcome, count_name, items_name
-from nbtensor.loops.operations import caller, iteration
+from nbtensor.loops.definitions import Definition, Outcome
+from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.restated.marks import is_model
+from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import loops
 from nbtensor.loops.translation.calls import Calls, Traits
 from nbtensor.loops.translation.frame import FRAMES, Frame, boxed_together
@@ -26,7 +26,7 @@ from nbtensor.loops.translation.variables import unpacked
 from nbtensor.loops.values import arrays, heap
 from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
 from nbtensor.loops.values.known import NONE, Known, known
-from nbtensor.loops.values.tuples import holds_lambda
+from nbtensor.loops.values.tuples import lambdas_in
 
 FETCH = Word("fetch")  # a function from the number of an input to its object
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
@@ -35,21 +35,13 @@ BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to
 _LEAST_GARBAGE = 1 << 25
 
 
-@contextmanager
-def _writing(frame: Frame) -> Iterator[None]:
-    with scope.set_to(scope.current, frame), scope.set_to(caller.current, Calls(frame, _write_function)):
-        with code.block() as frame.leaving, suppress(UnreachedError):
-            yield
-        frame.spill()
-
-
 def _write_function(
-    unit: Unit, definition: Definition, owner: Any, kinds: Mapping[str, Value], symbol: str, traits: Traits
+    caller: Frame, definition: Definition, owner: Any, kinds: Mapping[str, Value], symbol: str, traits: Traits
 ) -> None:
     parameters = [code.fresh(dtype) for kind in kinds.values() for dtype in Layout(kind).dtypes]
 
     def give(value: Value) -> None:
-        if holds_lambda(value):
+        if any(each.is_brief for each in lambdas_in(value)):
             raise UnsupportedError("a lambda that is kept for later")
         traits.result.widen(value)
         arrays.retain(value)
@@ -63,11 +55,13 @@ def _write_function(
         code.jump(done)
 
     with code.function(symbol, parameters, "hot") as results:
-        frame = Frame(unit, definition, owner, [*definition.own, *_hidden(definition)])
+        frame = Frame(caller.unit, definition, owner)
+        frame.called_from = caller.place if is_model(owner) else None
+        frame.has_effects = traits.has_effects  # callers rely on it, even if this round reaches none
         frame.key, frame.give, given = id(traits), give, iter(parameters)
         result, has_returned = Register(), Slot(FALSE)
-        with code.block() as done, _writing(frame):
-            frame.variables.assign([(name, kind.unpacked(given)) for name, kind in kinds.items()])
+        with code.block() as done, Calls(frame, _write_function).writing(frame):
+            frame.start({name: kind.unpacked(given) for name, kind in kinds.items()})
             if traits.is_recursive:
                 frame.begin(definition.body[0])
                 DEPTH_LEFT.set(left := DEPTH_LEFT.get() - 1)
@@ -82,7 +76,7 @@ def _write_function(
 
 def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer], iterator: Any) -> None:
     """It always ends by an exit, which hands all its variables to Python."""
-    node, own = definition.loop, [*definition.own, *_hidden(definition)]
+    node, own = definition.loop, [*definition.own, *definition.hidden]
     assert node is not None
 
     def give(value: Value) -> None:
@@ -97,9 +91,9 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
         if frame.variables.keeps_record:
             loops.PASSES.set(index + 1)
 
-    frame = Frame(unit, definition, unit.owner, [*outers, *own])
+    frame = Frame(unit, definition, unit.owner, outers)
     frame.give, frame.has_effects = give, True
-    with _writing(frame):
+    with Calls(frame, _write_function).writing(frame):
         facts = loops.facts_of(frame, node) | {name: unit.remembered((node, name), Fact) for name in own}
         for name, outer in outers.items():
             if outer.is_input:
@@ -117,11 +111,6 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
 
 def _item(holder: list[Any]) -> Any:
     return holder[0]
-
-
-def _hidden(definition: Definition) -> list[str]:
-    loops = (node for node in names.in_scope(definition.body) if isinstance(node, ast.For))
-    return [name for loop in loops for name in (items_name(loop), count_name(loop))]
 
 
 def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> list[Outer]:

@@ -18,7 +18,7 @@ from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.operations.arrays.stores import are_apart
 from nbtensor.loops.translation import strips
-from nbtensor.loops.translation.expressions import decided, only_read
+from nbtensor.loops.translation.expressions import decided
 from nbtensor.loops.translation.frame import Frame, Loop
 from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.variables import State, merged, unpacked
@@ -41,13 +41,23 @@ def skip(frame: Frame, is_break: bool) -> None:
         frame.give(known(Outcome.BROKE))
         return
     loop = frame.loops[-1]
+    if is_break:
+        loop.end_walks()
     (loop.breaks if is_break else loop.continues).append(frame.variables.state)
     code.jump(loop.after if is_break else loop.one_pass)
 
 
-def for_loop(frame: Frame, node: ast.For, block: Block) -> None:
-    iterable = only_read(frame, node.iter)
-    frame.checks.settle()
+def note_last_pass(frame: Frame, body: Sequence[ast.stmt]) -> None:
+    """Statements that are sure to leave a loop may change what it goes through, as in `del d[key]; break`."""
+    if not body or not isinstance(body[-1], ast.Break | ast.Return):
+        return
+    if not any(isinstance(each, ast.Break | ast.Continue) for each in names.in_scope(body[:-1])):
+        left = frame.loops[-1:] if isinstance(body[-1], ast.Break) else frame.loops
+        for loop in reversed(left) if all(each.can_end_early for each in left) else ():
+            loop.end_walks()
+
+
+def for_loop(frame: Frame, node: ast.For, iterable: Value, block: Block) -> None:
     items = iteration.items_of(iterable)
     frame.variables.assign([(items_name(node), items.iterable), (count_name(node), number(0))])
     frame.release_temporaries()
@@ -102,10 +112,15 @@ def write_loop(
         if name in variables.registers and name not in facts:
             variables.peek(name)  # so that it has one name throughout
     variables.open_loop(facts)
-    is_outer = any(isinstance(each, ast.For | ast.While) for each in names.in_scope(body))
+    is_outer = any(isinstance(each, ast.For | ast.While | ast.Yield) for each in names.in_scope(body))
     index = Slot(word(0), (0, 1 << 62 if count is None else int(count.highest)))
     with code.block() as after:
-        loop = Loop(after, tree.Block([]))
+        loop = Loop(after, tree.Block([]), walks=[(table, table.get("is_walked")) for table in items.walked])
+        loop.can_end_early = node is not frame.definition.loop and not any(
+            isinstance(each, ast.Try | ast.Yield) for each in names.in_scope(body)
+        )
+        for table in items.walked:
+            table.set("is_walked", 1)
         with code.block() as finished, code.block(repeats=True), frame.arm():
             frame.begin(body[-1])
             first = index.get()
@@ -139,6 +154,7 @@ def write_loop(
                 if is_root:
                     PASSES.set(stop)
         frame.had_effect_in_arm = False
+        loop.end_walks()
         with frame.arm():
             variables.state = merged(ended)
             block(frame, orelse)

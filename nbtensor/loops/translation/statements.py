@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,18 +14,28 @@ from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.operations import attributes, do
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
-from nbtensor.loops.translation import loops
-from nbtensor.loops.translation.expressions import closure, condition_of, decided, evaluate, lazily, read_whole
+from nbtensor.loops.translation import generators, loops
+from nbtensor.loops.translation.expressions import (
+    closure,
+    condition_of,
+    decided,
+    evaluate,
+    lazily,
+    only_read,
+    read_whole,
+)
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable, unpacked
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE, UNSET
 from nbtensor.loops.values.numbers import Number
+from nbtensor.loops.values.tuples import Unstarted
 
 
 def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
     spendings = frame.spendings
+    loops.note_last_pass(frame, body)
     for node in body:
         lines: code.Statements = []
         code.emit(tree.Inserted(lines, frame.unit.line_of(frame.definition, node)))
@@ -40,6 +51,8 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Pass() | ast.Expr(ast.Constant()):
             pass
+        case ast.Expr(ast.Yield(value)) if frame.hosts:
+            frame.give_item(evaluate(frame, value) if value else NONE)
         case ast.Expr(value):
             evaluate(frame, value)
             frame.checks.settle()
@@ -70,7 +83,12 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             require(condition)
             frame.checks.settle()
         case ast.For():
-            loops.for_loop(frame, node, block)
+            iterable = attributes.iterable_of(only_read(frame, node.iter))
+            frame.checks.settle()
+            if isinstance(iterable, Unstarted):
+                generators.for_loop(frame, node, iterable, block)
+            else:
+                loops.for_loop(frame, node, iterable, block)
         case ast.While():
             loops.while_loop(frame, node, block)
         case ast.Try(body, _, orelse, []):
@@ -78,12 +96,23 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.Return(value):
             result = nameable(evaluate(frame, value)) if value else NONE
             frame.checks.settle()
+            for loop in reversed(frame.loops):
+                loop.end_walks()
             frame.give(result)
             raise UnreachedError
-        case ast.FunctionDef(name) if (
-            frame.definition.loop is None and not node.decorator_list and frame.definition.is_assigned_once(name)
-        ):
+        case ast.FunctionDef(name) if not node.decorator_list:
+            if name in names.mentioned(node.body) and (
+                frame.definition.loop or not frame.definition.is_assigned_once(name)
+            ):
+                raise UnsupportedError("a recursive function whose name may change")
             frame.bind([(name, closure(frame, node, is_brief=False))])
+        case ast.Import(aliases) if all(each.name in sys.modules and "." not in each.name for each in aliases):
+            frame.bind(
+                [
+                    (each.asname or each.name, frame.unit.fetched(operator.getitem, sys.modules, (each.name,)))
+                    for each in aliases
+                ]
+            )
         case ast.Break() | ast.Continue():
             loops.skip(frame, isinstance(node, ast.Break))
             raise UnreachedError

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from nbtensor.loops import code, cpython, homes
-from nbtensor.loops.definitions import Definition
+from nbtensor.loops.definitions import Definition, Point
+from nbtensor.loops.restated.marks import changes_only_its_own
 from nbtensor.loops.values.base import Fact, Layout, Value
 from nbtensor.loops.values.scanning import Scanner
 from nbtensor.loops.values.text import Text
@@ -27,24 +29,8 @@ class Lessons:
     first_kinds: dict[str, Value] = field(default_factory=dict)  # of numbers and unset variables, before the first pass
     lost_bets: set[ast.AST] = field(default_factory=set)  # loops that are to check each pass on its own
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
+    unassuming: set[ast.stmt] = field(default_factory=set)  # statements whose models kept giving up
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
-
-
-@dataclass(eq=False)
-class Point:
-    """Where Python takes over: in a statement of which some expressions have their values already."""
-
-    definition: Definition
-    owner: int  # the index of the function whose outer variables it sees
-    statement: ast.stmt
-    done: tuple[ast.AST, ...] = ()
-    awaited: ast.AST | None = None  # its value is that of the call under way
-    is_result_unused: bool = False
-    reason: str = ""  # why Python must do the statement, if it always must
-    is_return: bool = False  # of the loop itself, whose outcome is the one value
-    variables: tuple[str, ...] = ()
-    may_overflow: bool = False
-    bet_of: ast.AST | None = None  # the loop whose bet is lost by leaving here
 
 
 @dataclass(eq=False)
@@ -80,7 +66,7 @@ class Unit:
         self.owner, self.lessons = owner, lessons
         self.scanner = Scanner(lessons.fixes_lengths, lessons.tables)
         self.memory: dict[Hashable, Any] = {}
-        self.model: Hashable = None  # the one that is being compiled, with the kinds of its arguments
+        self.model: tuple[Any, ...] | None = None  # the one that is being compiled, with the kinds of its arguments
         self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
         self.escaping: set[object] = set()  # the lambdas that Python may come to keep
         self.unfit_models: set[Hashable] = set()
@@ -99,16 +85,29 @@ class Unit:
         cpython.index_of(self.owner)
 
     def note_unfit(self) -> None:
-        """Comes before anything that a model must not do: need Python, or have an effect through the user's code."""
+        """Comes before anything that a model must not do, such as need Python."""
         if self.model:
             self.unfit_models.add(self.model)
             code.module().is_stale = True
+
+    def note_effect(self) -> None:
+        """For one through other code, which only a model that Python can finish may have."""
+        if self.model and changes_only_its_own(self.model[0]):
+            self.note_unfit()
 
     def line_of(self, definition: Definition, node: ast.stmt) -> int:
         """A number for a line of any of the cells and files that the loop reaches. The loop's own comes first."""
         if self.model:  # which is no code of the user's
             return 0
         return self.sources.setdefault(definition.source, len(self.sources)) * LINES_OF_A_SOURCE + node.lineno
+
+    @contextmanager
+    def within_model(self, model: tuple[Any, ...] | None) -> Iterator[None]:
+        outer, self.model = self.model, model
+        try:
+            yield
+        finally:
+            self.model = outer
 
     def remembered(self, key: Hashable, make: Callable[[], Made]) -> Made:
         if key not in self.memory:

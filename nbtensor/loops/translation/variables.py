@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, cast
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.definitions import ITEMS, Definition
-from nbtensor.loops.operations import iteration
-from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
+from nbtensor.loops.operations import iteration, sequences
+from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave, require
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import arrays
@@ -29,6 +30,7 @@ from nbtensor.loops.values.base import (
     references,
 )
 from nbtensor.loops.values.known import UNSET
+from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 
 
@@ -38,6 +40,7 @@ class Held(NamedTuple):
 
 
 State = dict[str, Held]
+CONTENTS = "cell_contents"
 
 
 def merged(states: Sequence[State]) -> State:
@@ -55,6 +58,8 @@ def merged(states: Sequence[State]) -> State:
 
 class Variables:
     keeps_record = True  # of each assignment, in the shadow
+    is_written_once = True  # the code of each statement
+    counts_references = True  # or its arrays last until the exit
 
     def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
         self.unit, self.definition, self.owner = unit, definition, owner
@@ -62,6 +67,7 @@ class Variables:
         self.ever: dict[str, Value] = dict.fromkeys(self.registers, UNSET)
         self.state: State = dict.fromkeys(self.registers, Held(UNSET, True))
         self.shadow = Shadow()
+        self.cells: set[str] = set()  # those whose register holds a cell, which inner functions share
         for name, register in self.registers.items():
             register.set(UNSET)
             self.shadow.write(name, UNSET, {})
@@ -86,6 +92,9 @@ class Variables:
 
     def read(self, name: str, owner: Any = None) -> Value:
         """With an owner, it is a variable of that module."""
+        if name in self.cells and not owner:
+            require((cell := self.cell(name)).is_set(CONTENTS))
+            return cell.read(CONTENTS)
         if name in self.registers and not owner:
             value = self.peek(name)
             if UNSET in value.options and name not in self.definition.own:
@@ -100,6 +109,8 @@ class Variables:
                 if outer.is_assigned
                 else code.once(outer, lambda: read_input(outer, outer.fact))
             )
+        if value == UNSET and (name.startswith(".") or (self.unit.model and name in self.registers)):
+            leave()  # our own code, in an early round
         if value == UNSET:
             raise UnsupportedError(f"`{name}`, which has no value")
         if isinstance(value, Mixed) and UNSET in value.among:
@@ -108,6 +119,12 @@ class Variables:
             if name in self.registers and not owner:
                 self.state[name] = Held(value, True)
         return value
+
+    def cell(self, name: str) -> Record:
+        return cast(Record, self.peek(name))
+
+    def captured(self, name: str) -> Value:
+        return self.cell(name) if name in self.cells else self.read(name)
 
     def as_it_is(self, name: str) -> Value:
         """With no check that it is set."""
@@ -123,8 +140,14 @@ class Variables:
     def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
         """All at once, so that no array is dropped in the middle of a swap."""
         dropped = []
+        if any(value == UNSET for name, value in pairs if name in self.cells):
+            raise UnsupportedError("`del` of a variable that an inner function sees")
+        pairs = [(name, self.cell(name).admitted(CONTENTS, v) if name in self.cells else v) for name, v in pairs]
         for name, value in pairs:
-            if name in self.registers:
+            if name in self.cells:
+                self.cell(name).write(CONTENTS, value)
+            elif name in self.registers:
+                value = value if self.counts_references else lasting(value)
                 arrays.retain(value)
                 dropped.append(old := self.dropping(name))
                 if self.keeps_record:
@@ -132,17 +155,30 @@ class Variables:
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
-                if holds_lambda(value) and getattr(value, "items", True):
-                    raise UnsupportedError("a lambda that is kept for later")
-                (outer := self.outer(name)).learn("is_assigned")
-                self.unit.need(outer, self.owner, name)
-                outer.fact.widen(value := lasting(value))
-                write_input(outer, outer.fact, value)
+                self.assign_outer(name, value, self.owner)
         for value in dropped:
             arrays.release(value)
 
+    def assign_outer(self, name: str, value: Value, owner: Any) -> None:
+        if holds_lambda(value) and getattr(value, "items", True):
+            raise UnsupportedError("a lambda that is kept for later")
+        (outer := self.outer(name, None if owner is self.owner else owner)).learn("is_assigned")
+        self.unit.need(outer, owner, name)
+        outer.fact.widen(value := lasting(value))
+        write_input(outer, outer.fact, value)
+
+    @contextmanager
+    def written_often(self) -> Iterator[None]:
+        before, self.is_written_once = self.is_written_once, False
+        try:
+            yield
+        finally:
+            self.is_written_once = before
+
     def recorded(self, name: str, value: Value, old: Value) -> dict[Path, UOp]:
         """The parts that the shadow holds already. The constants of a loop's iterable are written only once."""
+        if name.startswith(ITEMS) and not self.is_written_once:
+            return {}
         if not name.startswith(ITEMS):
             return {} if isinstance(old, Mixed) else flatten(old)
         constants = {path: part for path, part in flatten(value).items() if part.op is Ops.CONST and path != TAG}
@@ -177,7 +213,9 @@ def nameable(value: Value) -> Value:
 def unpacked(target: ast.expr, value: Value) -> list[tuple[str, Value]]:
     if isinstance(target, ast.Name):
         return [(target.id, nameable(value))]
-    if not isinstance(target, ast.Tuple | ast.List) or any(isinstance(each, ast.Starred) for each in target.elts):
+    if not isinstance(target, ast.Tuple | ast.List):
         raise UnsupportedError("this target of an assignment")
-    items = iteration.every_item(value, len(target.elts))
-    return [pair for inner, item in zip(target.elts, items, strict=True) for pair in unpacked(inner, item)]
+    star = next((at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)), None)
+    count, targets = len(target.elts), (each.value if isinstance(each, ast.Starred) else each for each in target.elts)
+    items = iteration.every_item(value, count) if star is None else sequences.around_star(value, star, count - star - 1)
+    return [pair for inner, item in zip(targets, items, strict=True) for pair in unpacked(inner, item)]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import count
 from typing import Any, NamedTuple, Self, cast
 
 from nbtensor.ir import DType, UOp
@@ -23,6 +24,7 @@ Require = Callable[[UOp], None]
 
 TAG: Path = ("tag",)
 COUNTED = "counted"  # ends the path of a reference that whoever stores the value must count
+_serials = count()
 
 
 class Sizes(NamedTuple):
@@ -84,6 +86,10 @@ class Value(code.Packable):
 
         self.mapped(note)
         return found
+
+    def canonical(self) -> Self:
+        """The same for all whose contents were unified."""
+        return self
 
     def erased(self) -> Value:
         """With no more knowledge than it takes to box it."""
@@ -288,7 +294,7 @@ class Fact:
     """The kind of all that one place ever holds. If it widens after code relied on it, the code is written again."""
 
     def __init__(self, kind: Value = NEVER) -> None:
-        self._kind, self._same = kind, self
+        self._kind, self._same, self._serial = kind, self, next(_serials)
         self._reader: code.Module | None = None
 
     @property
@@ -312,7 +318,8 @@ class Fact:
             code.module().is_stale |= root._reader is code.module()
 
     def unify(self, other: Fact) -> None:
-        mine, theirs = self.root, other.root
+        """The elder stays the root, or whatever was remembered by it would be made anew for ever."""
+        mine, theirs = sorted((self.root, other.root), key=lambda fact: fact._serial)
         if mine is not theirs:
             theirs._same = mine
             code.module().is_stale = True

@@ -13,10 +13,12 @@ from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, not_, routine, when, word
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.base import Mixed, Value, ask
-from nbtensor.loops.values.known import Known
+from nbtensor.loops.values.known import NONE, Known
+from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import WIDE, Complex, Number, Origin, Scalar
+from nbtensor.loops.values.records import Record, has_plain_equality
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Tuple
+from nbtensor.loops.values.tuples import OpenTuple, Row, Tuple, is_flat
 
 Relation = Callable[[Any, Any], Any]
 
@@ -35,6 +37,8 @@ def holds(relation: Relation, first: Value, second: Value) -> UOp:
     if isinstance(second, Mixed):
         return ask(second, lambda option: holds(relation, first, option))
     match first, second:
+        case (OpenTuple() | List(), Known(None)) | (Known(None), OpenTuple() | List()) if relation in _EQUALITIES:
+            return TRUE if relation is operator.ne else FALSE
         case Number(), Number():
             return _between_numbers(relation, first, second)
         case Scalar(), Scalar() if relation in _EQUALITIES and WIDE not in (first.dtype, second.dtype):
@@ -48,20 +52,37 @@ def holds(relation: Relation, first: Value, second: Value) -> UOp:
             return same if relation is operator.eq else not_(same)
         case Tuple(), Tuple():
             return _between_tuples(relation, first, second)
+        case (Tuple() | OpenTuple(), Tuple() | OpenTuple()) if is_flat(first) and is_flat(second):
+            return _between_rows(relation, first, second)
+        case List(), List() if first.cls is second.cls and _is_flat_list(first) and _is_flat_list(second):
+            return _between_rows(relation, first, second)
         case Text(), Text() if first.of is second.of:
             return _between_texts(relation, first, second)
+        case Record(), Record() if relation in _EQUALITIES and is_by_identity(first) and is_by_identity(second):
+            return RELATIONS[relation](first.address, second.address)
     if relation in _EQUALITIES and _is_plain(first) and _is_plain(second) and not _may_broadcast(first, second):
         return TRUE if (first == second) == (relation is operator.eq) else FALSE
     raise UnsupportedError(f"a comparison of {first} and {second}")
 
 
 def _is_plain(value: Value) -> bool:
-    return isinstance(value, Scalar | Text | Tuple) or (isinstance(value, Known) and value.thing is None)
+    return isinstance(value, Scalar | Text | Tuple) or value == NONE or is_by_identity(value)
+
+
+def is_by_identity(value: Value) -> bool:
+    return isinstance(value, Record) and has_plain_equality(value.cls)
+
+
+def _is_flat_list(items: List, depth: int = 3) -> bool:
+    return all(
+        depth > 0 and _is_flat_list(each, depth - 1) if isinstance(each, List) else is_flat(each)
+        for each in items.items.kind.options
+    )
 
 
 def _may_broadcast(*values: Value) -> bool:
     has_numpy = any(isinstance(each, Scalar) and each.origin is not Origin.PYTHON for each in values)
-    return has_numpy and any(isinstance(each, Tuple) for each in values)
+    return has_numpy and any(isinstance(each, Tuple | Record) for each in values)
 
 
 def _between_numbers(relation: Relation, first: Number, second: Number) -> UOp:
@@ -107,6 +128,30 @@ def _between_tuples(relation: Relation, first: Tuple, second: Tuple) -> UOp:
     return result
 
 
+def _between_rows(relation: Relation, first: Tuple | OpenTuple | List, second: Tuple | OpenTuple | List) -> UOp:
+    """The first unequal items decide, or else the lengths."""
+    result, shortest = Slot(RELATIONS[relation](first.length, second.length)), first.length.minimum(second.length)
+
+    def compare(mine: Value, theirs: Value) -> None:
+        with when(not_(holds(operator.eq, mine, theirs))):
+            result.set(holds(relation, mine, theirs))
+            code.jump(done)
+
+    with code.block() as done:
+        if relation in _EQUALITIES:
+            code.jump(done, first.length.ne(second.length))
+        if isinstance(first, Tuple) or isinstance(second, Tuple):
+            for at in range(min(len(each.items) for each in (first, second) if isinstance(each, Tuple))):
+                code.jump(done, shortest <= at)
+                compare(
+                    *(each.items[at] if isinstance(each, Tuple) else each.read(word(at)) for each in (first, second))
+                )
+        else:
+            with code.counting(shortest) as index:
+                compare(first.read(index), second.read(index))
+    return result.get()
+
+
 def _between_texts(relation: Relation, first: Text, second: Text) -> UOp:
     compare = RELATIONS[relation]
     if first.literal is not None and second.literal is not None:
@@ -134,31 +179,45 @@ def is_itself(value: Value) -> UOp:
             return ask(value, is_itself) if value.among else TRUE
         case Tuple():
             return all_of(*map(is_itself, value.items))
+        case OpenTuple() | List() if _is_flat_list(value) if isinstance(value, List) else is_flat(value):
+            result = Slot(TRUE)
+            with code.counting(value.length) as index:
+                result.set(all_of(result.get(), is_itself(value.read(index))))
+            return result.get()
         case Scalar() if value.dtype.is_float:
             return all_of(*(each.eq(each) for each in value.components))
     return TRUE
 
 
+def require_hashable(value: Value) -> None:
+    for leaf in value.leaves():
+        is_number = isinstance(leaf, Number) and (leaf.dtype is DOUBLE or not leaf.dtype.is_float)
+        if isinstance(leaf, OpenTuple) and is_flat(leaf):
+            require_hashable(leaf.items.kind)
+        elif not (is_number or isinstance(leaf, Text) or leaf == NONE or is_by_identity(leaf)):
+            raise UnsupportedError(f"{'a complex number' if isinstance(leaf, Complex) else leaf} as a key")
+    if any(isinstance(option, Row) and not isinstance(option, Tuple) for option in value.options):
+        raise UnsupportedError(f"{value} as a key")
+
+
 def hash_of(value: Value) -> UOp:
-    """Equal keys have equal hashes. They are not Python's, which nothing native shows."""
+    """For dicts. Equal keys have equal hashes, but not Python's, which nothing about a dict shows."""
+    require_hashable(value)
     match value:
         case Mixed():
             return word(ask(value, hash_of))
         case Number() if value.dtype is DOUBLE:
             is_whole = (abs(value.value) < 2.0**63) & value.value.cast(WORD).cast(DOUBLE).eq(value.value)
             return choose(is_whole, value.value.cast(WORD), value.value.bitcast(WORD))
-        case Number() if not value.dtype.is_float:
+        case Number():
             return word(value.value)
-        case Tuple():
-            result = word(len(value.items))
-            for item in value.items:
-                result = mixed(result) + hash_of(item)
-            return result
+        case Tuple() | OpenTuple():
+            result = Slot(value.length)
+            value.for_each(lambda item: result.set(result.get() * _GOLDEN + hash_of(item)))
+            return result.get()
         case Text():
             return word(value.point(0)) if value.is_single else _hash_of_text(value.data, value.length)
-        case Known() if value.thing is None:
-            return code.NULL
-    raise UnsupportedError(f"{'a complex number' if isinstance(value, Complex) else value} as a key")
+    return value.address if isinstance(value, Record) else code.NULL
 
 
 def mixed(value: UOp) -> UOp:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Self
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
@@ -102,10 +102,6 @@ class Container(Value):
     def header_size(self) -> int:
         raise NotImplementedError
 
-    def canonical(self) -> Self:
-        """The same for all whose contents were unified."""
-        return self
-
     def clear_header(self) -> None:
         raise NotImplementedError
 
@@ -155,7 +151,9 @@ class Container(Value):
 class Collection(Container):
     """Its header goes on with a word for each of its members. They are counts, but for those that are addresses."""
 
-    members: ClassVar[tuple[str, ...]]
+    @property
+    def members(self) -> tuple[str, ...]:
+        raise NotImplementedError
 
     @property
     def region(self) -> Hashable:
@@ -178,6 +176,10 @@ class Collection(Container):
     @property
     def length(self) -> UOp:
         return self.get("length")
+
+    def reshape(self) -> None:
+        """Comes before items are added or removed. Only Python's iterators know what that does to a loop over it."""
+        require(self.get("is_walked").eq(0))
 
 
 @routine("cold")

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbtensor.capture import sources
 from nbtensor.ir import UOp
-from nbtensor.loops import code, cpython
+from nbtensor.loops import caches, code, cpython
 from nbtensor.loops.code import WORD, Word
 from nbtensor.loops.cpython import held
 from nbtensor.loops.values.base import Parts, Read, Require, Sizes, Value, part
@@ -62,6 +62,7 @@ NONE, UNSET = known(None), known(_Unset())
 def is_users(thing: object) -> bool:
     if isinstance(thing, type):
         return sources.is_users_class(thing)
+    thing = caches.function_in(thing) or thing
     return type(thing) is FunctionType and not sources.is_installed(thing)
 
 

@@ -24,7 +24,11 @@ class List(heap.Collection):
     """`clean` counts the first items that its object has too, and `front` the free places before the data."""
 
     items: Fact = field(default_factory=Fact)
-    members = ("length", "data", "capacity", "clean", "front", "limit")
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        of_deque = ("limit", "is_walked", "is_reshaped") if self.cls is deque else ()
+        return "length", "data", "capacity", "clean", "front", *of_deque
 
     @property
     def cls(self) -> type:
@@ -63,6 +67,11 @@ class List(heap.Collection):
     def touch(self, first: code.Int = 0) -> None:
         """Notes that the items from this one on may differ from the object's."""
         self.set("clean", self.get("clean").minimum(first) if isinstance(first, UOp) else 0)
+
+    def reshape(self) -> None:
+        if self.cls is deque:
+            super().reshape()
+            self.set("is_reshaped", 1)
 
     def with_room(self, count: int) -> Self:
         """A new one, in one piece of memory with the places for its first items."""
@@ -121,16 +130,17 @@ class List(heap.Collection):
         if self.cls is list:
             api("PyList_SetSlice", pointer, clean.get(), NO_LIMIT, 0, result=INT)
         else:
-            with when(clean.get().ne(api("PyObject_Size", pointer))):
+            with when(self.get("is_reshaped").ne(0)):  # which Python's iterators must notice, and nothing else
                 cpython.decref(cpython.call_python(deque.clear, pointer))
                 clean.set(0)
+            self.set("is_reshaped", 0)
         with code.counting(self.length, 0 if heap.holds_containers(self.items.kind) else clean.get()) as index:
             item = value.boxed() if isinstance(value := self.read(index), Scalar) else box(value)
             with when(index >= clean.get()):
                 if self.cls is list:
                     api("PyList_Append", pointer, item, result=INT)
                 else:
-                    cpython.decref(cpython.call_python(deque.append, pointer, item))
+                    _put_in_deque(pointer, index, item)
             cpython.decref(item)
         self.set("clean", self.length)
 
@@ -183,6 +193,14 @@ def _grow(items: List, more: UOp, in_front: bool) -> UOp:
         items.set("front", front)
         items.set("capacity", length + spare)
     return succeeded
+
+
+def _put_in_deque(pointer: UOp, index: UOp, item: UOp) -> None:
+    with code.either(index < api("PyObject_Size", pointer)) as (replaces, appends):
+        with replaces:
+            api("PySequence_SetItem", pointer, index, item, result=INT)
+        with appends:
+            cpython.decref(cpython.call_python(deque.append, pointer, item))
 
 
 def _new_deque(limit: int) -> deque[Any]:

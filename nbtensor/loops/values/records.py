@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
+from types import CellType
 from typing import Any
 
 from nbtensor.ir import UOp
@@ -52,6 +54,12 @@ class Form:
             fact.widen(self.kind_of([self.look_up(thing, name) for thing in list(self.samples.values())]))
             code.module().is_stale = True
         return self.fields[name]
+
+
+def has_plain_equality(cls: type) -> bool:
+    """Whether each instance equals only itself."""
+    methods = (getattr(cls, name) is getattr(object, name) for name in ("__eq__", "__ne__"))
+    return all(methods) and cls.__hash__ in (object.__hash__, Enum.__hash__)  # type: ignore[comparison-overlap]
 
 
 def own_attribute(thing: Any, name: str) -> Any:
@@ -117,6 +125,8 @@ class Record(heap.Container):
     def make_object(self) -> UOp:
         if self.cls is dict:
             return cpython.call_python(dict.fromkeys, held(self.group.keys))
+        if self.cls is CellType:
+            return cpython.call_python(CellType)
         return cpython.call_python(object.__new__, held(self.cls))
 
     def load_from(self, pointer: UOp, require: Require) -> None:

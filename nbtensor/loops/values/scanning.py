@@ -6,29 +6,40 @@ import random
 from abc import ABC
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
-from nbtensor.loops import code, iterators
+from nbtensor.loops import caches, iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values import comparing, heap, tables, tuples
+from nbtensor.loops.values import comparing, heap, sets, tables, tuples
 from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray
-from nbtensor.loops.values.base import Value, build, join
+from nbtensor.loops.values.base import Fact, Value, join
 from nbtensor.loops.values.generators import Generator, is_native
-from nbtensor.loops.values.known import UNSET, Opaque, is_users, known
+from nbtensor.loops.values.known import UNSET, Known, Opaque, is_users, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin
 from nbtensor.loops.values.records import Form, Record
 from nbtensor.loops.values.tables import Table
-from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.text import ByteArray, Text
 from nbtensor.loops.values.tuples import Made, Tuple
 
 MOST_KNOWN = 8  # different functions or classes in one place
 _MOST_FIELDS = 64
+_MOST_LENGTHS = 3  # of the tuples in one place, beyond which their length is left open
 _DEEPEST = 8
 _KNOWN = (
     iterators.Name,
@@ -40,6 +51,9 @@ _KNOWN = (
     np.dtype,
     FunctionType,
     BuiltinFunctionType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+    caches.WRAPPER,
 )
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _HOOKS = ("__getattr__", "__del__")
@@ -82,10 +96,16 @@ class Scanner:
             return join(*dict.fromkeys(map(self.of_array, things)))
         if cls in _GENERATORS and all(map(is_native, things)):
             return Generator(cls)
+        if cls is bytearray:
+            return ByteArray(cls)
         if self.depth > _DEEPEST:
             return Opaque(cls)
         if cls is list or cls is deque:
             return self.of_lists(cls, things)
+        if cls is tuple and (found := self.of_open_tuples(things)):
+            return found
+        if (cls is set or cls is frozenset) and sets.are_as_expected():
+            return self.of_sets(cls, things)
         if cls is tuple or is_named_tuple(cls):
             return join(*(self.of_tuples(cls, group) for group in _grouped(things, map(len, things))))
         if cls in tables.CLASSES and not any(
@@ -127,6 +147,20 @@ class Scanner:
             return Opaque(cls)
         return Tuple(tuple(self.kind_of(column) for column in zip(*things, strict=True)), cls)
 
+    def of_open_tuples(self, things: Sequence[Any]) -> Value | None:
+        lengths = set(map(len, things))
+        if len(lengths) <= _MOST_LENGTHS and max(lengths) <= tuples.LONGEST:
+            return None
+        items = self.kind_of(list(chain.from_iterable(things)))
+        return tuples.OpenTuple(Fact(items)) if tuples.is_flat(items) else None
+
+    def of_sets(self, cls: type, things: Sequence[Any]) -> Value:
+        if not _can_hash(keys := self.kind_of(list(chain.from_iterable(things)))):
+            return Opaque(cls)
+        self.unseen(kind := sets.Set(cls), things)
+        kind.keys.widen(keys)
+        return kind
+
     def unseen(self, kind: heap.Container, things: Iterable[Any]) -> list[Any]:
         new = []
         for thing in things:
@@ -154,13 +188,12 @@ class Scanner:
         if isinstance(use, Form):
             return self.of_records(use, things)
         keys = list(chain.from_iterable(things))
-        if use not in tables.FACTORIES or not _can_hash(key_kind := self.kind_of(keys)):
+        if not isinstance(factory := self.kind_of([use]), Known) or not _can_hash(key_kind := self.kind_of(keys)):
             return Opaque(cls)
-        kind = Table((cls, use))
+        kind = Table((cls, factory))
         new = self.unseen(kind, things)
         kind.keys.widen(key_kind)
-        if cls is not set:
-            kind.values.widen(self.kind_of(list(chain.from_iterable(map(dict.values, new)))))
+        kind.values.widen(self.kind_of(list(chain.from_iterable(map(dict.values, new)))))
         return kind
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Form:
@@ -189,8 +222,7 @@ def _grouped(things: Sequence[Any], keys: Iterable[Hashable]) -> Iterable[list[A
 
 def _can_hash(kind: Value) -> bool:
     try:
-        with code.into([]):
-            comparing.hash_of(build(kind, lambda path, dtype: code.fresh(dtype)))
+        comparing.require_hashable(kind)
     except UnsupportedError:
         return False
     return True
@@ -198,11 +230,7 @@ def _can_hash(kind: Value) -> bool:
 
 def _is_bound(thing: Any) -> bool:
     holder = getattr(thing, "__self__", None) if type(thing) in (MethodType, BuiltinFunctionType) else None
-    return (
-        holder is not None
-        and not isinstance(holder, ModuleType | type)
-        and getattr(holder, thing.__name__, None) == thing
-    )
+    return holder is not None and not isinstance(holder, ModuleType) and getattr(holder, thing.__name__, None) == thing
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -215,6 +243,8 @@ def is_plain_class(cls: type) -> bool:
     """Whether its instances are no more than their attributes."""
     if cls is SimpleNamespace:
         return True
+    if issubclass(cls, Enum):  # whose members are never made anew
+        return is_users(cls) and all(is_users(base) or base in (Enum, object) for base in cls.__mro__)
     is_own = all(is_users(base) or base in (object, ABC) for base in cls.__mro__) and cls is not object
-    is_generic = cls.__getattribute__ is object.__getattribute__ and cls.__new__ is object.__new__  # type: ignore[comparison-overlap]
+    is_generic = cls.__getattribute__ is object.__getattribute__ and cls.__new__ is object.__new__
     return is_own and is_generic and not any(hasattr(cls, name) for name in _HOOKS)

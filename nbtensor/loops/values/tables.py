@@ -1,7 +1,7 @@
-"""Dicts and sets: a row of entries in the order of insertion, and a hashed index into it.
+"""Dicts: a row of entries in the order of insertion, and a hashed index into it.
 
-The order in which Python walks a set depends on all that was ever done to it. So the row is also a log: a removal is an
-entry too, and updating the object repeats each step.
+The row is also a log: a removal is an entry too, and updating the object repeats each step. So a loop of Python's own
+over the dict sees just what it would have.
 """
 
 from __future__ import annotations
@@ -17,12 +17,10 @@ from nbtensor.loops.code import INT, WORD, Member, Slot, routine, when, word
 from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import require
 from nbtensor.loops.values import comparing, heap
-from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, unbox
-from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box
 from nbtensor.loops.values.lists import is_inert
 
-CLASSES = (dict, set, defaultdict, Counter)
-FACTORIES = (None, int, float, list, set)
+CLASSES = (dict, defaultdict, Counter)
 _LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the rest are its hash
 
 
@@ -30,10 +28,10 @@ _LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the r
 class Table(heap.Collection):
     """Its group is its class and its factory. The object has had `logged` entries, and has `clean` ones' values."""
 
-    group: tuple[type, Any]
+    group: tuple[type, Value]
     keys: Fact = field(default_factory=Fact)
     values: Fact = field(default_factory=Fact)
-    members = ("used", "entries", "capacity", "index", "mask", "length", "logged", "clean")
+    members = ("used", "entries", "capacity", "index", "mask", "length", "logged", "clean", "is_walked")
 
     @property
     def cls(self) -> type:
@@ -112,7 +110,7 @@ class Table(heap.Collection):
     def clear(self) -> None:
         """Its object is cleared at once, and so has had no entry."""
         with when((pointer := heap.OBJECT[self.address]).ne(0)):
-            api("PySet_Clear" if self.cls is set else "PyDict_Clear", pointer, result=None)
+            api("PyDict_Clear", pointer, result=None)
         heap.clear(self.get("index"), self.get("capacity") * 8)
         for name in ("used", "length", "logged", "clean"):
             self.set(name, 0)
@@ -132,55 +130,48 @@ class Table(heap.Collection):
             self.set(name, code.in_context("empty index") if name == "index" else 0)
 
     def make_object(self) -> UOp:
-        return cpython.call_python(self.cls, *([cpython.held(self.group[1])] if self.cls is defaultdict else []))
+        return cpython.call_consuming(self.cls, *([box(self.group[1])] if self.cls is defaultdict else []))
 
     def load_from(self, pointer: UOp, require: Require) -> None:
         if self.cls is defaultdict:
             cpython.decref(factory := api("PyObject_GetAttr", pointer, cpython.held("default_factory")))
-            require(factory.eq(cpython.held(self.group[1])))
-        rows = [api("PySequence_List", pointer), *([] if self.cls is set else [api("PyDict_Values", pointer)])]
-        for row in rows:
-            require(row.ne(0))
-            cpython.keep(row, cpython.SIZE[row] * 8)
-            cpython.decref(row)
-        require(_rebuild(self.canonical(), length := cpython.SIZE[rows[0]]))
-        with code.counting(length) as index:
-            pair: list[Value] = [NONE, NONE]
-            for side, (row, fact) in enumerate(zip(rows, (self.keys, self.values), strict=False)):
-                fits, pair[side] = unbox(
-                    fact.kind, code.load(WORD, cpython.LIST_ITEMS[row], index * 8, cpython.OBJECTS)
-                )
-                require(fits)
-            require(comparing.is_itself(pair[0]))
-            self.add(*pair)
+            self.group[1].unboxed(factory, require)
+        require(_rebuild(self.canonical(), length := api("PyDict_Size", pointer)))
+        position, found = code.stacked(0), code.on_stack(16)
+        with code.counting(length):
+            api("PyDict_Next", pointer, position, found, found + 8, result=INT)
+            key, value = (
+                fact.kind.unboxed(code.load(WORD, found, at, "stack"), require)
+                for at, fact in ((0, self.keys), (8, self.values))
+            )
+            require(comparing.is_itself(key))
+            self.add(key, value)
         self.set("logged", length)
         self.set("clean", length)
 
     def update(self, pointer: UOp) -> None:
-        logged, is_set = self.get("logged"), self.cls is set
-        first = logged if is_set else 0 if heap.holds_containers(self.values.kind) else self.get("clean")
+        logged = self.get("logged")
+        first = 0 if heap.holds_containers(self.values.kind) else self.get("clean")
         with code.counting(self.get("used"), first) as number:
             state = self.stamp[entry := self.entry(number)] & 3
             with when((number >= logged) | state.eq(_LIVE)):
                 key = box(self.key_at(entry))
                 with code.either(state.eq(_REMOVAL)) as (removes, stores):
                     with removes:
-                        api("PySet_Discard" if is_set else "PyDict_DelItem", pointer, key, result=INT)
+                        api("PyDict_DelItem", pointer, key, result=INT)
                     with stores:
-                        value = [] if is_set else [box(self.value_at(entry))]
-                        api("PySet_Add" if is_set else "PyDict_SetItem", pointer, key, *value, result=INT)
-                        cpython.decref(*value)
+                        api("PyDict_SetItem", pointer, key, value := box(self.value_at(entry)), result=INT)
+                        cpython.decref(value)
                 cpython.decref(key)
         self.set("logged", self.get("used"))
         self.set("clean", self.get("used"))
 
     def example(self, sizes: Sizes) -> Any:
-        key = self.keys.kind.example(sizes)
-        return {key} if self.cls is set else {key: self.values.kind.example(sizes)}
+        return {self.keys.kind.example(sizes): self.values.kind.example(sizes)}
 
     @property
     def is_inert(self) -> bool:
-        return is_inert(self.values)
+        return is_inert(self.keys) and is_inert(self.values)
 
 
 def _stamp_of(key: Value) -> UOp:
@@ -221,7 +212,7 @@ def _rebuild(table: Table, length: UOp) -> UOp:
     entries = heap.try_to_allocate(capacity * (size + 8))
     with when(succeeded := entries.ne(0) & (capacity < 1 << 30)):
         old, used = table.get("entries"), table.get("used")
-        is_mirrored = heap.OBJECT[table.address].ne(0) | UOp.const(table.cls is set, code.BOOL)
+        is_mirrored = heap.OBJECT[table.address].ne(0)
         with when(has_log := used.ne(table.length) & is_mirrored):  # which is about to be lost
             cpython.decref(box(table))
             heap.work_off_queue()

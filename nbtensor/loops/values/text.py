@@ -1,4 +1,4 @@
-"""Strings and bytes, as rows of 32-bit code points."""
+"""Strings and bytes, as rows of 32-bit code points. A `bytearray` is used in place."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from nbtensor.loops.code import INT, LENGTHS, NULL, WORD, Slot, when, word
 from nbtensor.loops.cpython import api
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import Parts, Read, Require, Sizes, Value, part
+from nbtensor.loops.values.known import Opaque
 
 TEXT = "text"
 
@@ -84,3 +85,21 @@ class Text(Value):
 
     def example(self, sizes: Sizes) -> Any:
         return self.literal if self.literal is not None else "1" if self.of is str else b"1"
+
+
+@dataclass(frozen=True)
+class ByteArray(Opaque):
+    @property
+    def length(self) -> UOp:
+        return cpython.SIZE[self.pointer]
+
+    @property
+    def data(self) -> UOp:
+        return code.load(WORD, self.pointer, cpython.HEAD + 24, cpython.OBJECTS)
+
+    def example(self, sizes: Sizes) -> Any:
+        return bytearray(sizes.length)
+
+    @property
+    def is_inert(self) -> bool:
+        return True
