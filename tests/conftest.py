@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from nbtensor.capture.arrays import sizes
+from nbtensor.capture.loops import recorded
 from nbtensor.ir import verify
 from nbtensor.ir.evaluate import evaluate
 from nbtensor.loops import auditing
@@ -18,6 +19,7 @@ from tools import jupyterlab
 verify.enabled = True
 auditing.SAMPLE_SECONDS = 0  # or Python would do all the passes of a short loop, to be timed
 SMALL, sizes.SMALL = sizes.SMALL, 0  # tests are quick on small arrays, and are there to try the compiler
+MANY_PASSES, recorded.MANY_PASSES = recorded.MANY_PASSES, 1 << 62
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "pocl"))
@@ -34,6 +36,7 @@ def private_cache(tmp_path_factory):
 def small_work_left_to_numpy(monkeypatch):
     """As users have it."""
     monkeypatch.setattr(sizes, "SMALL", SMALL)
+    monkeypatch.setattr(recorded, "MANY_PASSES", MANY_PASSES)
 
 
 @pytest.fixture

@@ -10,12 +10,14 @@ from nbtensor.capture.pending import Pending
 PLAIN_STEP_COST = 4_000
 OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
 LAUNCH_COST = 150_000
+LIGHT_PASS = 600_000  # so little work that there is not much to fuse
 
 
 class Tally(NamedTuple):
     """What a capture has done so far."""
 
     work: int
+    maths: int
     cost: int
     launches: int
     graphs: int
@@ -23,7 +25,7 @@ class Tally(NamedTuple):
     @staticmethod
     def of(pending: Pending, listener: Listener) -> Tally:
         launches = listener.launches + pending.recorder.sizes.spared_launches
-        return Tally(pending.recorder.work, pending.cost, launches, listener.graphs)
+        return Tally(pending.recorder.work, pending.recorder.maths, pending.cost, launches, listener.graphs)
 
     def gain(self, before: Tally) -> int:
         """The work since then, less what it costs to record and to launch."""
@@ -31,3 +33,8 @@ class Tally(NamedTuple):
 
     def repays(self, before: Tally) -> bool:
         return self.gain(before) > 0
+
+    def suits_native_code(self, before: Tally) -> bool:
+        """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on vectors."""
+        work, cost = self.work - before.work, self.cost - before.cost
+        return work <= max(LIGHT_PASS, 2 * cost) and 3 * (self.maths - before.maths) <= work

@@ -23,7 +23,7 @@ from nbtensor.loops.definitions import Point
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, frame, functions, loops
-from nbtensor.loops.values import arrays, heap
+from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness
 
@@ -77,9 +77,10 @@ class Entry:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results = list[Any](), list[Any]()
         objects = {cpython.KEPT: self.kept, frame.FRAMES: frames, frame.RESULT: results}
-        objects |= {calls.CALLERS: self.callers, arrays.POOL: [None] * arrays.POOL_SIZE}
+        objects |= {calls.CALLERS: self.callers, allocation.POOL: [None] * allocation.POOL_SIZE}
         others: dict[Word, Any] = {
             heap.COPIES: {},
+            allocation.SCRATCH: {},
             functions.FETCH: self.fetch,
             MATCHER: self.match,
             frame.POLL: self.poll,

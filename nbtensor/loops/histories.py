@@ -20,12 +20,12 @@ from nbtensor.capture.loops.written import Written
 from nbtensor.loops import calls_as_loops, definitions
 from nbtensor.loops.definitions import Definition, Point
 from nbtensor.loops.translation.unit import Lessons
-from nbtensor.loops.values.arrays import TINY
+from nbtensor.loops.values import arrays
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-_WORTH_A_SMALL_GAIN = 1.0  # the same, where large arrays leave about half of the time to gain
+_WORTH_A_SMALL_GAIN = 0.15  # the same, where NumPy spends the time on elements, and so leaves less to gain
 _WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
@@ -39,6 +39,7 @@ class History:
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
     unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording changed nothing
+    takes_all_array_work: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
     obstacle: tuple[int, str] | None = None
     attempts: int = 0
     is_outdated: bool = False  # it has learnt something since it was last compiled
@@ -126,10 +127,7 @@ history_of = lru_cache(maxsize=512)(History)
 def _miniature(thing: Any) -> Any:
     """Something small of the same kind."""
     if type(thing) is np.ndarray:
-        small = np.zeros([min(length, TINY + 1) for length in thing.shape], thing.dtype)
-        small = small if not thing.ndim or thing.strides[-1] == thing.itemsize else np.repeat(small, 2, -1)[..., ::2]
-        small.flags.writeable = thing.flags.writeable
-        return small
+        return arrays.miniature(thing)
     if type(thing) is tuple or type(thing) is list:
         return type(thing)(map(_miniature, thing[:64]))
     return thing[:1] if type(thing) in (str, bytes) else thing

@@ -95,45 +95,10 @@ def _shape(a: Any, /) -> Any:
     return a.shape
 
 
-@models(np.ravel)
-def _ravel(a: Any, /) -> Any:
-    return a.ravel()
-
-
-@models(np.reshape)
-def _reshape(a: Any, shape: Any, /) -> Any:
-    return a.reshape(shape)
-
-
-@models(np.flip)
-def _flip(a: Any, /) -> Any:
-    assert a.ndim == 1
-    return a[::-1]
-
-
-@models(np.full_like)
-def _full_like(a: Any, value: Any, /) -> Any:
-    assert a.dtype == np.float64
-    result = np.empty_like(a)
-    result.fill(value)
-    return result
-
-
 @models(np.append)
 def _append(a: Any, value: Any, /) -> Any:
     assert a.ndim == 1
     return np.concatenate((a, np.array([value]).ravel()))
-
-
-@models(np.hstack)
-def _side_by_side(parts: Any, /) -> Any:
-    return np.concatenate(parts)
-
-
-@models(np.vstack)
-def _as_rows(parts: Any, /) -> Any:
-    assert parts[0].ndim == 1
-    return np.array(parts)
 
 
 @models(np.clip)

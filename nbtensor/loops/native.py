@@ -26,6 +26,7 @@ from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
 from nbtensor.loops.translation.loops import PASSES
+from nbtensor.loops.translation.unit import Lessons
 from nbtensor.loops.versions import Translation, Version
 
 __tracebackhide__ = True
@@ -56,36 +57,55 @@ class Native:
     def fitting(self) -> list[Version]:
         return [version for version in self.history.versions if version not in self.misfits]
 
-    def translation(self) -> Translation:
-        return Translation(self.history.definition, self.scope, self.items, self.history.lessons)
+    def translation(self, lessons: Lessons) -> Translation:
+        return Translation(self.history.definition, self.scope, self.items, lessons)
 
     def can_do_without_numpy(self) -> bool:
         with _leaving_no_cycles(), suppress(UnsupportedError):
-            return self.translation().needs_no_numpy
+            return self.translation(self.history.lessons).needs_no_numpy
         return False
 
     def compile(self, *, aside: bool) -> None:
         """Aside, it is ready for a later run."""
-        history, began, pending = self.history, perf_counter(), self.shared.pending
-        account = pending.clock.charge(OURS)
-        history.lessons.fixes_lengths &= not self.misfits
-        history.note_attempt()
-        with _leaving_no_cycles():
-            version = self.new_version(aside)
+        self.history.lessons.fixes_lengths &= not self.misfits
+        self.history.note_attempt()
+        with self.compiling():
+            found = self.attempted(self.history.lessons)
+            version = found and Version(found, aside)
+            del found
         if version:
-            history.add(version)
+            self.history.add(version)
         if version and not aside:
             self.report_for(version)._is_new |= version.library.is_new
+
+    def compile_if_whole(self) -> bool:
+        """Whether Python would have none of its array work to do. The answer rests on no earlier run."""
+        history = self.history
+        with self.compiling():
+            found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds))
+            is_whole = bool(found and found.unit.completes_passes and not found.unit.has_array_steps)
+            if found and is_whole and not history.versions:
+                history.note_attempt()
+                history.add(Version(found, aside=not self.shared.is_eager))
+            del found
+        return is_whole
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        began, pending = perf_counter(), self.shared.pending
+        account = pending.clock.charge(OURS)
+        with _leaving_no_cycles():
+            yield
         self.shared.spent = self.shared.spent.plus(compiling=(seconds := perf_counter() - began))
         pending.ledger.compiling += seconds
         pending.clock.charge(account)
 
-    def new_version(self, aside: bool) -> Version | None:
+    def attempted(self, lessons: Lessons) -> Translation | None:
         history = self.history
         try:
-            translation = self.translation()
+            translation = self.translation(lessons)
             if translation.unit.completes_passes or not translation.obstacles:
-                return Version(translation, aside)
+                return translation
             history.obstacle = translation.obstacles[0]
         except UnsupportedError as error:
             history.obstacle = history.loop.place.line, str(error)

@@ -43,6 +43,9 @@ class Scope(Protocol):
     def own(self, array: UOp) -> None:
         """Takes over a reference, until the end of the statement."""
 
+    def next_scratch(self) -> int:
+        """The number of a piece of scratch memory that this statement has not used."""
+
     def spend(self, work: UOp | int) -> None:
         """Counts toward the next look at interrupts, in units of about a nanosecond."""
 

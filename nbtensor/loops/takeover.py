@@ -120,6 +120,12 @@ class Takeover:
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
 
+    def takes_all_array_work(self, site: Site) -> bool:
+        self.native.site, answers = site, self.history.takes_all_array_work
+        if self.shapes not in answers:
+            answers[self.shapes] = self.native.compile_if_whole()
+        return answers[self.shapes]
+
     def rest(self, handed: HandBack) -> Iterable[Any]:
         self.native.site, self.is_mostly_numpy = handed.site, handed.is_mostly_numpy
         self.compiler.undecided.discard(self)

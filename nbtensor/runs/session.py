@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
+from nbtensor.backends.cpu.device import CpuDevice
 from nbtensor.capture.declined import Declined
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.places import Place
@@ -36,6 +37,7 @@ class Session:
             launcher.run,
             hooks(launcher.pending, launcher, launcher.loop_compiler(), _OnDask(launcher)),
         )
+        self.hooks.loops.is_on_host = isinstance(launcher.device, CpuDevice)
         if not settings.check and (residence := launcher.device.residence()):
             self.hooks.loops.repeat = Repeats(launcher, residence).repeat
 

@@ -17,8 +17,10 @@ import pytest
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.cell import compile_cell
-from nbtensor.loops import auditing, code, entries, histories, takeover
+from nbtensor.capture.loops import recorded
+from nbtensor.loops import auditing, code, entries, histories, native, takeover
 from nbtensor.loops.translation import frame
+from nbtensor.runs import repeats
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
 
@@ -36,7 +38,7 @@ _serials = itertools.count()
 @contextlib.contextmanager
 def compiled_at_once(distances=None):
     """With distances, each entry leaves after that many of the points where Python can take over."""
-    mark, run = frame.Frame.mark, entries.Entry.run
+    mark, run, compile_now = frame.Frame.mark, entries.Entry.run, native.Native.compile
 
     def mark_and_count(self):
         mark(self)
@@ -53,7 +55,10 @@ def compiled_at_once(distances=None):
         patch.setattr(takeover, "perf_counter", itertools.count(0, 0.0004).__next__)  # however busy the machine is
         patch.setattr(histories.History, "note_entry", lambda *_: None)  # so that no exits send a loop back to Python
         patch.setattr(auditing.Books, "lacks_sample", lambda _: False)
-        patch.setattr(sizes, "SMALL", 1 << 13)
+        patch.setattr(native.Native, "compile", lambda self, aside: compile_now(self, aside=False))
+        patch.setattr(recorded, "MANY_PASSES", 1 << 62)
+        patch.setattr(sizes, "SMALL", 1 << 20)
+        patch.setattr(repeats, "SMALL", 1 << 20)
         if distances:
             patch.setattr(frame.Frame, "mark", mark_and_count)
             patch.setattr(entries.Entry, "run", run_a_little)

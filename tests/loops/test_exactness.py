@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.loops import random_arrays
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import try_program
 
@@ -38,3 +39,8 @@ def test_long_loop_keeps_its_meaning(name, setup, cell):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_program_agrees_with_cpython(seed):
     try_program(seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_array_statements_give_numpys_bits_and_layouts(seed):
+    assert random_arrays.try_program(seed).loops

@@ -45,6 +45,7 @@ class Defined(Entry):
             leave_long_lists(recorder, args)
         recipe, work, effort, size = self.recipe(recorder, args, kwargs)
         recorder.work += work
+        recorder.maths += work * (work > size)
         if size:
             recorder.sizes.admit(size, not recipe.results[0].value.shape)
         recorder.effort += effort

@@ -1,8 +1,8 @@
 """Drives the recorded passes of a loop: cuts the graph between them, and stops when recording does not pay.
 
 A loop begins on trial: unless its arrays are large, NumPy does the first passes, and their tally says whether to record
-the rest. So nothing is compiled for a loop that is handed back. Every decision rests on counts and never on the clock,
-so that a cell gives the same bits each time it runs.
+the rest or to leave them to native code. So no kernel is compiled for a loop that is handed back. Every decision rests
+on counts and never on the clock, so that a cell gives the same bits each time it runs.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ __tracebackhide__ = True
 CUT = 320  # operations in the graph of a long loop; every cut stores all the arrays that have names
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 UNKNOWN_PASSES = 100
+MANY_PASSES = 8  # fewer are better fused with one another than compiled as a loop
 PATIENCE = 3  # poor passes in a row before the original loop takes over
 COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
 LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
@@ -44,6 +45,7 @@ class Loops:
 
     remaining: Iterable[Any] | None = None  # the items of the loop that was last handed back
     repeat: Repeat | None = None
+    is_on_host = False  # kernels would run on the cores that native code has too
     hand_backs = repeats = 0
     stopping = False  # the condition of a `while` loop has failed
 
@@ -79,6 +81,7 @@ class Passes:
             self.pending.recorder.sizes.begin(self.trial)
         else:
             self.trial.limit = 0  # it is part of the pass around it
+        self.may_go_native = loops.is_on_host and self.trial.limit > 0 and (passes or UNKNOWN_PASSES) >= MANY_PASSES
 
     def __iter__(self) -> Passes:
         return self
@@ -98,7 +101,8 @@ class Passes:
             raise StopIteration
         self.started = True
         try:
-            return self.after_repeats(self.step(), sys._getframe(1), work) if self.offers else self.step()
+            is_offered = self.offers and not self.may_go_native
+            return self.after_repeats(self.step(), sys._getframe(1), work) if is_offered else self.step()
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
                 self.pending.flush()
@@ -158,6 +162,9 @@ class Passes:
         """Why the passes to come should not be recorded, if the latest ones show that."""
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
+        may_go_native, self.may_go_native = self.may_go_native, False
+        if may_go_native and self.trial.limit and self.is_better_native(now, before):
+            return TOO_SMALL
         if self.trial.limit and size in self.sizes and now.repays(before):
             if 0 < self.passes_left() * now.gain(before) < LEAST_GAIN:
                 return TOO_SMALL
@@ -177,6 +184,19 @@ class Passes:
         ):
             return TOO_SMALL
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
+
+    def is_better_native(self, now: Tally, before: Tally) -> bool:
+        """After its first pass."""
+        work, cost = now.work - before.work, now.cost - before.cost
+        if not now.suits_native_code(before):
+            return False
+        if work < cost / 8:  # no script could keep up with it either
+            self.offers = 0
+            return False
+        if work * (self.passes_left() or UNKNOWN_PASSES) < LEAST_GAIN:
+            return False
+        self.pending.flush()
+        return self.takeover.takes_all_array_work(self.pending.site(self.place))
 
     def strict_verdict(self) -> str | None:
         """Under strict, only a loop that has no work for NumPy may stop being recorded."""

@@ -28,7 +28,7 @@ class HandBack(NamedTuple):
     site: Site
     reason: str | None = None  # why its array work is not recorded, if it has any
     has_own_bits: bool = True  # the recorded passes may differ from NumPy, so a later run must record them too
-    is_mostly_numpy: bool = False  # its arrays are so large that native code can gain little
+    is_mostly_numpy: bool = False  # its time goes to the elements of arrays, not to Python
 
 
 class Takeover(Protocol):
@@ -38,6 +38,9 @@ class Takeover(Protocol):
         """Whether it is known that recording would only hand the loop back."""
 
     def can_do_without_numpy(self) -> bool: ...
+
+    def takes_all_array_work(self, site: Site) -> bool:
+        """Whether native code can do that with no help from Python. If so, it is being compiled."""
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
         """The items for the loop as written. It does passes of its own between them."""

@@ -77,7 +77,7 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
         case Array(), "dtype":
             return known(holder.dtype)
         case Array(), "T":
-            return holder.view(0, holder.shape[::-1], holder.strides[::-1])
+            return holder.permuted(range(holder.ndim)[::-1])
         case Array(Complex()), "real" | "imag":
             return holder.component(name == "imag")
         case Complex(), "real" | "imag":

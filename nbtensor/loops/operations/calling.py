@@ -8,6 +8,8 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from nbtensor.capture.hooks import Capturable
 from nbtensor.loops import caches
 from nbtensor.loops.models import MODELS
@@ -15,8 +17,9 @@ from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.restated import containers
+from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value, split
-from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import Known, is_users, known
 from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
 
@@ -26,13 +29,19 @@ def do(function: Any, *args: Value) -> Value:
 
 
 def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if isinstance(function, Method):
+        work = function.holder
+        found = None if work.result else by_rule(getattr(work.cls, function.name), [work, *args], kwargs)
+        return found or apply(function.computed(), args, kwargs)
     if any(isinstance(arg, Formula) for arg in args):
         args = [arg.computed() if isinstance(arg, Formula) and arg.result else arg for arg in args]
-        found = (
-            by_rule(function.thing, args, kwargs)
-            if isinstance(function, Known) and any(isinstance(arg, Formula) for arg in args)
-            else None
-        )
+        match function:
+            case Known(thing):
+                found = by_rule(thing, args, kwargs)
+            case Made((Known(np.ufunc()) | Array() as owner, Known(name))) if function.maker is getattr:
+                found = by_rule(getattr(owner.cls, name), [owner, *args], kwargs)
+            case _:
+                found = None
         return found or apply(function, [arg.computed() for arg in args], kwargs)
     method, given = function.thing if isinstance(function, Known) else None, args
     match function:

@@ -22,7 +22,8 @@ from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import generators
-from nbtensor.loops.values.arrays import Array, new_array
+from nbtensor.loops.values.allocation import new_array
+from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.known import NONE

@@ -189,9 +189,9 @@ class Calls:
         result = _call_from(code.word(line), keywords, len(kwargs), *map(erased, (function, *args, *kwargs.values())))
         frame.own(result)
         frame.spend(_STEP_WORK)
-        self.unit.has_array_work |= any(
-            leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()
-        )
+        if any(leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()):
+            self.unit.has_array_work = True
+            self.unit.has_array_steps |= is_final
         fits, value = _take_result(_Expected(kind, is_final), result)
         frame.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
         if is_final:

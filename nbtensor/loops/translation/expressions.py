@@ -24,6 +24,7 @@ from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Merge, Value, references
+from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, literal, number
@@ -95,7 +96,7 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
         case ast.Compare(left, ops, others):
             return _chain(frame, evaluate(frame, left), ops, others)
         case ast.Subscript(holder, key):
-            return do(operator.getitem, evaluate(frame, holder), evaluate(frame, key))
+            return do(operator.getitem, evaluate(frame, holder), lazily(frame, key))
         case ast.Slice(lower, upper, step):
             return Made(tuple(evaluate(frame, each) if each else NONE for each in (lower, upper, step)), slice)
         case ast.Attribute(holder, name):
@@ -296,7 +297,7 @@ def _as_set(_: None, *keys: Any) -> frozenset[Any]:
 
 
 def _call_of(frame: Frame, node: ast.Call) -> Value:
-    function = evaluate(frame, node.func)
+    function = _callee(frame, node.func)
     if isinstance(function, Known) and (consumed := _consumed(frame, function.thing, node)) is not None:
         return consumed
     if isinstance(function, Made) and attributes.is_method(function, "extend") and isinstance(function.items[0], List):
@@ -325,6 +326,18 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
+
+
+def _callee(frame: Frame, node: ast.expr) -> Value:
+    if not isinstance(node, ast.Attribute):
+        return evaluate(frame, node)
+    with frame.at(node):
+        holder = lazily(frame, node.value)
+        if isinstance(holder, Formula) and callable(getattr(np.ndarray, node.attr, None)):
+            function: Value = Method(holder, node.attr)
+        else:
+            function = attributes.get(holder.computed(), node.attr, frame.variables.read).computed()
+    return frame.finished(node, function)
 
 
 def _argument(frame: Frame, node: ast.expr, is_rows: bool) -> Value:

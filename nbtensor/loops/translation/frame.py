@@ -26,7 +26,7 @@ from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave
 from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import CONTENTS, State, Variables, merged
-from nbtensor.loops.values import arrays
+from nbtensor.loops.values import allocation
 from nbtensor.loops.values.base import Value, box, erased, references
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import UNSET
@@ -73,7 +73,7 @@ class Frame:
     depth = 0  # of the arms around the code under way
     width = 0
     bet: Way  # to the start of the strip
-    spendings = 0
+    spendings = scratches = 0
     inner_key: Hashable = None
     key: Hashable = None  # which version of the function this is
     is_ending = False  # the operation is the last that the statement does
@@ -125,7 +125,7 @@ class Frame:
 
     def begin(self, node: ast.stmt) -> None:
         self.statement = self.node = node
-        self.operands, self.operands_before, self.owned = [], 0, []
+        self.operands, self.operands_before, self.owned, self.scratches = [], 0, [], 0
         self.is_ending, self.width = False, 2 * (node in self.unit.lessons.wide)
         self.mark()
 
@@ -307,9 +307,13 @@ class Frame:
     def release_temporaries(self) -> None:
         shadow = self.variables.shadow
         for offset in self.owned:
-            arrays.release_reference(code.load(WORD, shadow.address, offset, shadow))
+            allocation.release_reference(code.load(WORD, shadow.address, offset, shadow))
             code.store(0, shadow.address, offset, shadow)
         self.owned = []
+
+    def next_scratch(self) -> int:
+        self.scratches += 1
+        return self.scratches
 
     def spend(self, work: UOp | int) -> None:
         self.refuse_to_repeat()
@@ -367,9 +371,9 @@ def _leave(frame: Frame, address: UOp, point: UOp) -> None:
     if (*frame.hosts, frame)[0].has_effects:
         _add_frame(point, cpython.new_tuple(*map(box, values)))
     for value in values:
-        arrays.release(value)
+        allocation.release(value)
     for offset in frame.temporaries:
-        arrays.release_reference(code.load(WORD, address, offset, shadow))
+        allocation.release_reference(code.load(WORD, address, offset, shadow))
 
 
 @routine("cold")

@@ -23,7 +23,7 @@ from nbtensor.loops.translation.frame import FRAMES, Frame, boxed_together
 from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
-from nbtensor.loops.values import arrays, heap
+from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.tuples import lambdas_in
@@ -44,11 +44,11 @@ def _write_function(
         if any(each.is_brief for each in lambdas_in(value)):
             raise UnsupportedError("a lambda that is kept for later")
         traits.result.widen(value)
-        arrays.retain(value)
+        allocation.retain(value)
         result.set(value)
         frame.release_temporaries()
         for name in frame.variables.registers:
-            arrays.release(frame.variables.dropping(name))
+            allocation.release(frame.variables.dropping(name))
         if traits.is_recursive:
             DEPTH_LEFT.set(DEPTH_LEFT.get() + 1)
         has_returned.set(TRUE)

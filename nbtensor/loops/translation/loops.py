@@ -16,7 +16,7 @@ from nbtensor.loops.cpython import IS_DUE
 from nbtensor.loops.definitions import Outcome, count_name, items_name
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.operations.arrays.stores import are_apart
+from nbtensor.loops.operations.arrays.layouts import are_apart
 from nbtensor.loops.translation import strips
 from nbtensor.loops.translation.expressions import decided
 from nbtensor.loops.translation.frame import Frame, Loop

@@ -81,7 +81,7 @@ class Unit:
         self.step_lines: dict[tuple[int, str, int], int] = {}  # by owner, function name and line
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
-        self.has_array_work = self.completes_passes = False
+        self.has_array_work = self.has_array_steps = self.completes_passes = False
         cpython.index_of(self.owner)
 
     def note_unfit(self) -> None:

@@ -14,7 +14,7 @@ from nbtensor.loops.operations import iteration, sequences
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave, require
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
-from nbtensor.loops.values import arrays
+from nbtensor.loops.values import allocation
 from nbtensor.loops.values.base import (
     TAG,
     Fact,
@@ -148,7 +148,7 @@ class Variables:
                 self.cell(name).write(CONTENTS, value)
             elif name in self.registers:
                 value = value if self.counts_references else lasting(value)
-                arrays.retain(value)
+                allocation.retain(value)
                 dropped.append(old := self.dropping(name))
                 if self.keeps_record:
                     self.shadow.write(name, value, self.recorded(name, value, old))
@@ -157,7 +157,7 @@ class Variables:
             else:
                 self.assign_outer(name, value, self.owner)
         for value in dropped:
-            arrays.release(value)
+            allocation.release(value)
 
     def assign_outer(self, name: str, value: Value, owner: Any) -> None:
         if holds_lambda(value) and getattr(value, "items", True):

@@ -1,12 +1,8 @@
-"""Arrays and their views. A view becomes an `ndarray` only when Python is to see it.
-
-An array that a loop makes is a real one from the start. Its references are counted, and when the last goes it waits in
-a small pool for the next array of its shape.
-"""
+"""Arrays and their views. A view becomes an `ndarray` only when Python is to see it."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,34 +10,37 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, Word, routine, when, word
-from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, api, held
-from nbtensor.loops.scope import here, require
-from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part, references
+from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, all_of, routine, when, word
+from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, api, held
+from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part
 from nbtensor.loops.values.known import Opaque
 from nbtensor.loops.values.numbers import KINDS, Scalar
 
 ELEMENTS = "elements"  # one region for all arrays, as any two may overlap
 NUMERIC = "biufc"
 TINY = 8  # lengths up to this are part of an array's kind
-POOL = Word("pool")  # a list, with None in the free places
-POOL_SIZE = 24
-_LARGEST_POOLED = 1 << 20  # bytes
+ONE = word(1)
+
+Shape = tuple[UOp, ...]
+Order = tuple[int, ...]  # axes, from the outermost in memory to the innermost
 
 
 @dataclass(frozen=True)
 class Array(Value):
+    """With an order, a step along each axis passes all that the inner ones span, so no two elements share memory."""
+
     element: Scalar
     lengths: tuple[int | None, ...]  # those that are fixed
-    is_dense: bool = True  # along its last axis
+    order: Order | None
+    gapless: int  # how many of its innermost axes have no gaps
     is_writable: bool = True
     is_counted: bool = True
     owner: UOp = part()  # an ndarray that keeps the memory alive
     counted: UOp = part()  # the owner, or null if that lasts until the exit anyway
     is_whole: UOp = part(FALSE)  # it is the owner itself
     data: UOp = part()
-    shape: tuple[UOp, ...] = part(())
-    strides: tuple[UOp, ...] = part(())
+    shape: Shape = part(())
+    strides: Shape = part(())
 
     @property
     def family(self) -> Hashable:
@@ -63,13 +62,49 @@ class Array(Value):
     def size(self) -> UOp:
         return code.product(self.shape)
 
+    @property
+    def axes(self) -> Order:
+        return self.order or c_order(self.ndim)
+
+    @property
+    def is_gapless(self) -> bool:
+        return self.gapless == self.ndim
+
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(':' if length is None else str(length) for length in self.lengths)}]"
 
-    def view(self, offset: code.Int, shape: Sequence[UOp], strides: Sequence[UOp]) -> Array:
-        is_dense = code.fixed(strides[-1]) == self.dtype.itemsize
-        changes: dict[str, Any] = {"data": self.data + offset, "shape": tuple(shape), "strides": tuple(strides)}
-        return replace(self, lengths=fixed_lengths(shape), is_dense=is_dense, is_whole=FALSE, **changes)
+    def laid_out(self, data: UOp, shape: Sequence[UOp], strides: Sequence[UOp], order: Order | None) -> Array:
+        """Other elements of the same owner."""
+        lengths, order = fixed_lengths(shape), order and settled_order(order, shape)
+        gapless, axes = 0, order or c_order(len(shape))
+        tight = gapless_strides(self.dtype, shape, axes)
+        while gapless < len(axes) and (lengths[axis := axes[~gapless]] == 1 or strides[axis] is tight[axis]):
+            gapless += 1
+        changes: dict[str, Any] = {"data": data, "shape": tuple(shape), "strides": tuple(strides), "is_whole": FALSE}
+        return replace(self, lengths=lengths, order=axes if gapless == len(axes) else order, gapless=gapless, **changes)
+
+    def view(
+        self, offset: code.Int, shape: Sequence[UOp], strides: Sequence[UOp], sources: Sequence[int | None] = ()
+    ) -> Array:
+        """The sources say along which of our axes each of its own runs. By default they are our last ones."""
+        sources = sources or range(self.ndim - len(shape), self.ndim)
+        order = ranked(self.axes.index(source) if source in self.axes else -1 for source in sources)
+        data = self.data if code.fixed(word(offset)) == 0 else self.data + offset
+        return self.laid_out(data, shape, strides, self.order and order)
+
+    def permuted(self, sources: Sequence[int | None]) -> Array:
+        """None adds an axis of length one, and an axis that is left out stays at its first index."""
+        shape = [ONE if source is None else self.shape[source] for source in sources]
+        return self.view(0, shape, [NULL if source is None else self.strides[source] for source in sources], sources)
+
+    def part_of(self, axis: int, first: code.Int, count: code.Int) -> Array:
+        shape = [*self.shape[:axis], word(count), *self.shape[axis + 1 :]]
+        return self.view(code.times(word(first), self.strides[axis]), shape, self.strides)
+
+    def reshaped(self, shape: Sequence[UOp], order: Order = ()) -> Array:
+        """For one that has no gaps."""
+        order = order or c_order(len(shape))
+        return self.laid_out(self.data, shape, gapless_strides(self.dtype, shape, order), order)
 
     def component(self, index: int) -> Array:
         """The real or the imaginary parts of a complex array."""
@@ -93,36 +128,39 @@ class Array(Value):
         yield from ((("stride", axis), each) for axis, each in enumerate(self.strides))
 
     def built(self, read: Read) -> Self:
-        last = self.ndim - 1 if self.is_dense else None
+        shape = tuple(
+            read(("length", axis), WORD) & LENGTHS[1] - 1 if length is None else word(length)
+            for axis, length in enumerate(self.lengths)
+        )
+        tight, loose = gapless_strides(self.dtype, shape, self.axes), self.axes[: self.ndim - self.gapless]
         return replace(
             self,
             owner=read(("owner",), WORD),
             counted=read((COUNTED,), WORD) if self.is_counted else NULL,
             is_whole=read(("whole",), BOOL),
             data=read(("data",), WORD),
-            shape=tuple(
-                read(("length", axis), WORD) & LENGTHS[1] - 1 if length is None else word(length)
-                for axis, length in enumerate(self.lengths)
-            ),
-            strides=tuple(
-                word(self.dtype.itemsize) if axis == last else read(("stride", axis), WORD) for axis in range(self.ndim)
-            ),
+            shape=shape,
+            strides=tuple(read(("stride", axis), WORD) if axis in loose else tight[axis] for axis in range(self.ndim)),
         )
 
     def joined(self, other: Array) -> Self:
         lengths = tuple(
             mine if mine == theirs else None for mine, theirs in zip(self.lengths, other.lengths, strict=True)
         )
-        is_dense, is_writable = self.is_dense and other.is_dense, self.is_writable and other.is_writable
-        return type(self)(self.element, lengths, is_dense, is_writable, self.is_counted or other.is_counted)
-
-    def of_any_shape(self) -> Array:
-        return replace(
-            self, lengths=(None,) * (self.ndim - 1) + (1 if self.ndim > 1 and self.lengths[-1] == 1 else None,)
+        return type(self)(
+            self.element,
+            lengths,
+            self.order if self.order == other.order else None,
+            min(self.gapless, other.gapless) if self.axes == other.axes else 0,
+            self.is_writable and other.is_writable,
+            self.is_counted or other.is_counted,
         )
 
+    def of_any_shape(self) -> Array:
+        return replace(self, lengths=tuple(1 if length == 1 and self.ndim > 1 else None for length in self.lengths))
+
     def erased(self) -> Value:
-        return replace(self, lengths=(None,) * self.ndim, is_dense=False, is_writable=False)
+        return replace(self, lengths=(None,) * self.ndim, order=None, gapless=0, is_writable=False)
 
     def lasting(self) -> Value:
         if self.is_counted and self.shape:
@@ -137,7 +175,7 @@ class Array(Value):
         cpython.increfed(self.owner)
         with when(~self.is_whole):
             flags = ARRAY_FLAGS[self.owner] & cpython.WRITABLE
-            result.set(view := _new(self.dtype, self.shape, code.stacked(*self.strides), self.data, flags))
+            result.set(view := new_ndarray(self.dtype, self.shape, code.stacked(*self.strides), self.data, flags))
             with when(view.ne(0)):
                 api("PyArray_SetBaseObject", view, self.owner, result=INT)
         return result.get()
@@ -151,137 +189,96 @@ class Array(Value):
             tuple(code.load(WORD, member[pointer], 8 * axis, OBJECTS) for axis in range(self.ndim))
             for member in (cpython.ARRAY_SHAPE, cpython.ARRAY_STRIDES)
         )
-        for length, fixed in zip(shape, self.lengths, strict=True):
-            require(TRUE if fixed is None else length.eq(fixed))
-        require(strides[-1].eq(self.dtype.itemsize) if self.is_dense else TRUE)
+        require(all_of(*(n.eq(fixed) for n, fixed in zip(shape, self.lengths, strict=True) if fixed is not None)))
         data = cpython.ARRAY_DATA[pointer]
         found = replace(self, owner=pointer, counted=pointer, is_whole=TRUE, data=data, shape=shape, strides=strides)
+        require(found.size.eq(0) | found.keeps_its_layout())
         return found if self.is_counted else replace(found, is_counted=True).lasting()
+
+    def keeps_its_layout(self) -> UOp:
+        conditions, span = [], word(self.dtype.itemsize)
+        for depth, axis in enumerate(reversed(self.axes)):
+            length, stride = self.shape[axis], self.strides[axis]
+            if depth < self.gapless or self.order:
+                conditions.append(
+                    length.eq(1) | (stride.eq(span) if depth < self.gapless else distance(stride) >= span)
+                )
+            span += (length - 1) * distance(stride)
+        return all_of(*conditions)
 
     def example(self, sizes: Sizes) -> Any:
         shape = [sizes.length if length is None else length for length in self.lengths]
-        return (np.eye(shape[0], shape[1]) * len(shape) + 1 if self.ndim == 2 else np.ones(shape)).astype(self.dtype)
+        values = np.eye(shape[0], shape[1]) * len(shape) + 1 if self.ndim == 2 else np.ones(shape)
+        return values.transpose(self.axes).astype(self.dtype, order="C").transpose(ranked(self.axes))
+
+
+def layout_of(array: Any) -> tuple[Order | None, int]:
+    """The order and the gapless axes of a real array."""
+    if array.flags.c_contiguous:
+        return c_order(array.ndim), array.ndim
+    order = settled_order(ranked(-abs(stride) for stride in array.strides), [*map(word, array.shape)])
+    gapless, span = 0, array.itemsize
+    for depth, axis in enumerate(reversed(order)):
+        length, stride = array.shape[axis], array.strides[axis]
+        if length > 1 and abs(stride) < span:
+            return None, int(array.strides[-1] == array.itemsize)
+        gapless += gapless == depth and (length == 1 or stride == span)
+        span += (length - 1) * abs(stride)
+    return order, gapless
+
+
+def miniature(array: Any) -> Any:
+    """A small array of the same kind."""
+    shape = [min(length, TINY + 1) for length in array.shape]
+    order, gapless = layout_of(array)
+    strides, span = [0] * array.ndim, array.itemsize
+    for depth, axis in enumerate(reversed(order or c_order(array.ndim))):
+        strides[axis] = span if depth < gapless else 2 * span * bool(order)
+        span = max(span, strides[axis] * shape[axis])
+    small: Any = np.ndarray(shape, array.dtype, np.zeros(span // max(array.itemsize, 1) + 1, array.dtype), 0, strides)
+    small.flags.writeable = array.flags.writeable
+    return small
+
+
+def c_order(ndim: int) -> Order:
+    return tuple(range(ndim))
+
+
+def ranked(keys: Iterable[int]) -> Order:
+    """The positions of the keys, that of the lowest first."""
+    return tuple(position for _, position in sorted((key, position) for position, key in enumerate(keys)))
+
+
+def settled_order(order: Order, shape: Sequence[UOp]) -> Order:
+    """An axis of length one could be anywhere, so it is put where C has it."""
+    longer = (axis for axis in order if code.fixed(shape[axis]) != 1)
+    return tuple(axis if code.fixed(length) == 1 else next(longer) for axis, length in enumerate(shape))
 
 
 def fixed_lengths(shape: Sequence[UOp]) -> tuple[int | None, ...]:
     return tuple(code.fixed(length) if length.highest <= TINY else None for length in shape)
 
 
-def c_strides(dtype: np.dtype[Any], shape: Sequence[UOp]) -> tuple[UOp, ...]:
-    strides = [word(dtype.itemsize)]
-    for length in reversed(shape[1:]):
-        strides.insert(0, code.times(strides[0], length))
-    return tuple(strides)
+def gapless_strides(dtype: np.dtype[Any], shape: Sequence[UOp], order: Order) -> Shape:
+    strides, span = {}, word(dtype.itemsize)
+    for axis in reversed(order):
+        strides[axis], span = span, code.times(span, shape[axis])
+    return tuple(strides[axis] for axis in range(len(shape)))
 
 
-def new_array(dtype: np.dtype[Any], shape: Sequence[UOp]) -> Array:
-    """An unfilled one in C order, which lives at least until the end of the statement."""
-    here().checks.settle()
-    pointer = _pooled_or_new(dtype, *shape)
-    require(pointer.ne(0))
-    here().own(pointer)
-    here().note_array_work()
-    array = Array(KINDS[dtype.type], fixed_lengths(shape), owner=pointer, counted=pointer, is_whole=TRUE)
-    return replace(array, data=cpython.ARRAY_DATA[pointer], shape=tuple(shape), strides=c_strides(dtype, shape))
+def distance(stride: UOp) -> UOp:
+    return stride if stride.lowest >= 0 else stride.maximum(-stride)
 
 
-def _new(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: UOp, flags: UOp) -> UOp:
+def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: UOp, flags: UOp) -> UOp:
     arguments = UOp.const(len(shape), INT), code.stacked(*shape), strides, data, flags, NULL
     return api("PyArray_NewFromDescr", held(np.ndarray), cpython.increfed(held(dtype)), *arguments)
-
-
-@routine("apart", code.a_word)
-def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
-    result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
-    with code.block() as done:
-        with code.counting(_POOLED.get()) as back:
-            last = _POOLED.get() - 1
-            found = code.load(WORD, pool, (last - back) * 8, OBJECTS)
-            with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
-                lengths = cpython.ARRAY_SHAPE[found]
-                same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
-                with when(code.all_of(*same)):
-                    code.store(code.load(WORD, pool, last * 8, OBJECTS), pool, (last - back) * 8, OBJECTS)
-                    code.store(none, pool, last * 8, OBJECTS)  # with the reference that it had before
-                    _POOLED.set(last)
-                    result.set(found)
-                    code.jump(done)
-        result.set(made := _new(dtype, shape, NULL, NULL, UOp.const(0, INT)))
-        with when(made.eq(0)):
-            cpython.clear_error()
-    return result.get()
-
-
-_POOLED, _EVICTED = Word("pooled"), Word("evicted")
-
-
-@routine("inline")
-def _drop(pointer: UOp) -> None:
-    """For the last reference to any object."""
-    with code.block() as done:
-        with code.block() as unfit:
-            code.jump(unfit, ~cpython.is_a(pointer, np.ndarray))
-            needed = cpython.C_ORDER | cpython.OWNS_DATA | cpython.WRITABLE
-            code.jump(unfit, (ARRAY_FLAGS[pointer] & needed).ne(needed) | cpython.ARRAY_NDIM[pointer].eq(0))
-            length, stride = (
-                code.load(WORD, m[pointer], 0, OBJECTS) for m in (cpython.ARRAY_SHAPE, cpython.ARRAY_STRIDES)
-            )
-            is_seen = cpython.ARRAY_WEAK_REFERENCES[pointer].ne(0)
-            code.jump(unfit, is_seen | (length * stride > _LARGEST_POOLED) | _has_odd_strides(pointer))
-            pool, count = cpython.LIST_ITEMS[POOL.get()], _POOLED.get()
-            with code.either(count < POOL_SIZE) as (has_room, is_full):
-                with has_room:
-                    code.store(pointer, pool, count * 8, OBJECTS)
-                    _POOLED.set(count + 1)
-                with is_full:
-                    _EVICTED.set(turn := (_EVICTED.get() + 1) & 15)
-                    oldest = code.load(WORD, pool, turn * 8, OBJECTS)
-                    code.store(pointer, pool, turn * 8, OBJECTS)
-                    cpython.decref(oldest)
-            code.jump(done)
-        cpython.decref(pointer)
-
-
-def _has_odd_strides(pointer: UOp) -> UOp:
-    """An axis of length one may have any stride in C order, and whoever reuses the array counts on the usual ones."""
-    is_odd, shape, strides = Slot(FALSE), cpython.ARRAY_SHAPE[pointer], cpython.ARRAY_STRIDES[pointer]
-    with code.counting(word(cpython.ARRAY_NDIM[pointer]), 1) as axis:
-        length, stride = (code.load(WORD, each, axis * 8, OBJECTS) for each in (shape, strides))
-        is_odd.set(is_odd.get() | code.load(WORD, strides, axis * 8 - 8, OBJECTS).ne(length * stride))
-    return is_odd.get()
-
-
-@routine("apart", code.nothing)
-def release_reference(pointer: UOp) -> None:
-    with when(pointer.ne(0)):
-        count = REFERENCES[pointer]
-        with code.either(count.eq(1)) as (is_last, is_shared):
-            with is_last:
-                _drop(pointer)
-            with is_shared, when(count > 0):  # or it is immortal
-                REFERENCES[pointer] = count - 1
-
-
-@routine("hot")
-def _retain_reference(pointer: UOp) -> None:
-    with when(pointer.ne(0)):
-        REFERENCES[pointer] = REFERENCES[pointer] + 1
 
 
 @routine("cold", code.nothing)
 def _keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)):
         cpython.keep(pointer, size)
-
-
-def retain(value: Value) -> None:
-    for pointer in references(value):
-        _retain_reference(pointer)
-
-
-def release(value: Value) -> None:
-    for pointer in references(value):
-        release_reference(pointer)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from nbtensor.loops import caches, iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import comparing, heap, sets, tables, tuples
-from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray
+from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layout_of
 from nbtensor.loops.values.base import Fact, Value, join
 from nbtensor.loops.values.generators import Generator, is_native
 from nbtensor.loops.values.known import UNSET, Known, Opaque, is_users, known
@@ -124,10 +124,9 @@ class Scanner:
     def of_array(self, array: Any) -> Value:
         if not (array.dtype.type in KINDS and array.ndim and array.dtype.isnative and array.flags.aligned):
             return OtherArray() if array.dtype.kind in NUMERIC else Opaque(np.ndarray)
-        lengths = tuple(length if self.fixes_lengths and length <= TINY else None for length in array.shape)
-        return Array(
-            KINDS[array.dtype.type], lengths, array.strides[-1] == array.itemsize, array.flags.writeable, False
-        )
+        fixed = range(TINY + 1) if self.fixes_lengths else range(1, min(array.ndim, 2))  # only a fixed one broadcasts
+        lengths = tuple(length if length in fixed else None for length in array.shape)
+        return Array(KINDS[array.dtype.type], lengths, *layout_of(array), array.flags.writeable, False)
 
     def of_pieces(self, thing: Any) -> Value:
         """For a range, a slice, a bound method, or the iterator of the loop itself."""

@@ -4,9 +4,13 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    joining,
     order,
     products,
     reductions,
+    scans,
     selections,
+    statistics,
     stores,
+    views,
 )

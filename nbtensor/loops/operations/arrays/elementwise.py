@@ -5,24 +5,28 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import Ops, UOp
+from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import BOOL, DOUBLE, NULL, choose
+from nbtensor.loops.code import DOUBLE, TRUE, choose
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling
-from nbtensor.loops.operations.arrays.filling import Operand, formula, kind_of, shape_of
-from nbtensor.loops.operations.conversions import as_element
+from nbtensor.loops.operations.arrays import faults, filling, layouts
+from nbtensor.loops.operations.arrays.filling import Elementwise, cast, formula, in_memory
+from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
+from nbtensor.loops.operations.arrays.terms import Components, Function
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import Array, new_array
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.allocation import scratch
+from nbtensor.loops.values.arrays import ONE, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known
-from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Origin, Scalar
+from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin, Scalar, number
 
 UFUNCS: dict[Any, Any] = {
     operator.add: np.add,
@@ -56,9 +60,10 @@ _ON_ALL: dict[str, Any] = {
     "equal": UOp.eq,
     "not_equal": UOp.ne,
     "positive": lambda x: x,
-    "logical_not": lambda x: ~x.cast(BOOL),
-    "logical_and": lambda x, y: x.cast(BOOL) & y.cast(BOOL),
-    "logical_or": lambda x, y: x.cast(BOOL) | y.cast(BOOL),
+    "logical_not": lambda x: ~x.cast(code.BOOL),
+    "logical_and": lambda x, y: x.cast(code.BOOL) & y.cast(code.BOOL),
+    "logical_xor": lambda x, y: x.cast(code.BOOL) ^ y.cast(code.BOOL),
+    "logical_or": lambda x, y: x.cast(code.BOOL) | y.cast(code.BOOL),
 }
 _ON_BITS: dict[str, Any] = {
     "bitwise_and": operator.and_,
@@ -66,16 +71,27 @@ _ON_BITS: dict[str, Any] = {
     "bitwise_xor": operator.xor,
     "invert": operator.invert,
 }
+_ON_PAIRS: dict[str, Any] = {
+    "add": lambda x, y: (x[0] + y[0], x[1] + y[1]),
+    "subtract": lambda x, y: (x[0] - y[0], x[1] - y[1]),
+    "negative": lambda x: (-x[0], -x[1]),
+    "conjugate": lambda x: (x[0], -x[1]),
+    "positive": filling.unchanged,
+}
 _EXACT: dict[str, dict[str, Any]] = {
-    "f": _ON_ALL | maths.EXACT | {"maximum": UOp.maximum, "minimum": UOp.minimum, "reciprocal": lambda x: 1 / x},
+    "c": _ON_PAIRS,
+    "f": _ON_ALL | maths.EXACT | {"maximum": UOp.maximum, "minimum": UOp.minimum},
     "i": _ON_ALL | _ON_BITS | maths.ON_INTEGERS,
     "u": _ON_ALL
     | _ON_BITS
     | {name: maths.ON_INTEGERS[name] for name in ("add", "subtract", "multiply", "maximum", "minimum")},
-    "b": _ON_ALL | _ON_BITS | {"add": operator.or_, "multiply": operator.and_},
+    "b": _ON_ALL
+    | _ON_BITS
+    | {"add": operator.or_, "multiply": operator.and_, "maximum": operator.or_, "minimum": operator.and_},
 }
+_MAY_FAULT = ("add", "subtract", "multiply", "divide", "square", "sqrt")
+_CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin")  # as inner loops
 _SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
-_LONGEST = 24  # leaves of one formula
 
 
 def kind_named(dtype: Value) -> Scalar:
@@ -88,41 +104,22 @@ def kind_named(dtype: Value) -> Scalar:
     return KINDS[found.type]
 
 
-def as_kind(operand: Operand, kind: Scalar) -> Operand:
-    """A scalar is converted once, outside the loop."""
-    return replace(kind, components=as_element(operand, kind)) if isinstance(operand, Scalar) else operand
-
-
 @does(*UFUNCS)
 def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
-    base, *others = operands
-    if (
-        function is operator.pow
-        and not isinstance(base, Scalar)
-        and isinstance(exponent := others[0], Number)
-        and exponent.origin is Origin.PYTHON
-    ):
-        is_float = base.element.dtype.is_float and not isinstance(base.element, Complex)
-        if (
-            exponent.literal in _SIMPLE_POWERS
-            and type(exponent.literal) is (float if exponent.literal == 0.5 else int)
-            and (is_float or (exponent.literal == 2 and not base.element.dtype.is_bool))
-        ):
-            return applied(_SIMPLE_POWERS[exponent.literal], [base])
-        if exponent.literal is None or exponent.literal in (
-            *_SIMPLE_POWERS,
-            0,
-        ):  # each version of NumPy has its own short cuts
-            require(
-                code.all_of(*(exponent.value.cast(DOUBLE).ne(special) for special in (*_SIMPLE_POWERS, 0)))
-                if exponent.literal is None
-                else _decline()
-            )
-    return applied(UFUNCS[function], operands)
-
-
-def _decline() -> UOp:
-    raise UnsupportedError("this power")
+    base, exponent = operands[0], operands[-1]
+    is_of_python = isinstance(exponent, Number) and exponent.origin is Origin.PYTHON
+    if function is not operator.pow or isinstance(base, Scalar) or not (is_of_python and isinstance(exponent, Number)):
+        return applied(UFUNCS[function], operands)
+    literal, is_real = exponent.literal, base.dtype.kind == "f"
+    is_usual = literal in _SIMPLE_POWERS and type(literal) is (float if literal == 0.5 else int)
+    if (is_real and (is_usual or literal == 2)) or (is_usual and literal == 2 and base.dtype.kind != "b"):
+        return applied(_SIMPLE_POWERS[literal], [base])
+    # Each version of NumPy has its own short cuts for these.
+    specials = {"f": (0.5, -1), "i": (), "u": ()}.get(base.dtype.kind, (*_SIMPLE_POWERS, 0))
+    if literal in specials:
+        raise UnsupportedError("this power")
+    require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
+    return applied(np.power, operands)
 
 
 @does(np.ufunc)
@@ -130,7 +127,24 @@ def _ufunc(function: Any, *operands: Array | Formula | Scalar) -> Value:
     return applied(function, operands)
 
 
-def applied(ufunc: Any, operands: Sequence[Operand]) -> Array | Formula:
+@does(np.ufunc.outer)
+def _outer(ufunc: Known, first: Array, second: Array, /) -> Value:
+    return applied(ufunc.thing, [first.permuted([*range(first.ndim), *[None] * second.ndim]), second])
+
+
+@does(np.outer)
+def _outer_product(first: Array | Formula, second: Array | Formula, /) -> Value:
+    return applied(np.multiply, [filling.flattened(first).permuted([0, None]), filling.flattened(second)])
+
+
+def exactly(ufunc: Any, dtype: np.dtype[Any]) -> tuple[Function | None, bool]:
+    """The arithmetic that gives the ufunc's bits, if there is such, and whether it may fault."""
+    name = ufunc.__name__
+    function = _EXACT[dtype.kind].get(name) if vars(np).get(name) == ufunc else None
+    return function, dtype.kind in "fc" and name in _MAY_FAULT
+
+
+def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
     if (
         len(operands) != ufunc.nin
         or ufunc.signature
@@ -138,27 +152,22 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Array | Formula:
         or any(kind_of(each).dtype is WIDE for each in operands)
     ):
         raise UnsupportedError("these arguments")
-    dtypes = maths.resolved(ufunc, [kind_of(each) for each in operands])
-    *kinds, result = (KINDS[dtype.type] for dtype in dtypes)
-    operands = [as_kind(operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
-    function = _EXACT.get(dtypes[0].kind, {}).get(ufunc.__name__) if vars(np).get(ufunc.__name__) == ufunc else None
-    divisor = operands[-1]
-    if (
-        ufunc in (np.floor_divide, np.remainder)
-        and dtypes[0].kind == "i"
-        and isinstance(divisor, Number)
-        and (divisor.literal or 0) > 0
-    ):
-        function = _floor_divide if ufunc is np.floor_divide else _remainder
+    types = maths.resolved(ufunc, [kind_of(each) for each in operands])
+    *kinds, result = (KINDS[dtype.type] for dtype in types)
+    operands = [cast(filling.current(operand), kind) for operand, kind in zip(operands, kinds, strict=True)]
+    (function, may_fault), last = exactly(ufunc, types[0]), operands[-1]
+    if ufunc is np.reciprocal and types[0].kind == "f":
+        return applied(np.divide, [number(1), *operands])
+    if types[0].kind in "iub" and ufunc is np.power:  # its loop sets a Python error for a negative exponent
+        if not isinstance(last, Number):
+            raise UnsupportedError("a power of integers")
+        require(last.value >= 0)
+    elif types[0].kind in "iu" and isinstance(last, Number) and (literal := last.literal or 0) > 0:
+        is_fit = literal < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
+        function = (_BY_CONSTANT.get(ufunc) if is_fit else None) or function
     if function and len(set(kinds)) == 1:
-        operands = [
-            each.computed() if isinstance(each, Formula) and len(each.operands) > _LONGEST else each
-            for each in operands
-        ]
-        return formula(function, result, operands, [kind.dtype for kind in kinds])
-    if dtypes[0].kind in "iub" and ufunc is np.power:  # its loop may set a Python error
-        raise UnsupportedError("a power of integers")
-    return _by_inner_loop(ufunc, dtypes, operands)
+        return formula(function, result, operands, may_fault=may_fault)
+    return _by_inner_loop(ufunc, types, operands)
 
 
 def _remainder(x: UOp, y: UOp) -> UOp:
@@ -169,40 +178,31 @@ def _floor_divide(x: UOp, y: UOp) -> UOp:
     return x.alu(Ops.IDIV, y) - (x.alu(Ops.MOD, y) < 0).cast(x.dtype)
 
 
-def _by_inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...], operands: Sequence[Operand]) -> Array:
-    loop = maths.inner_loop(ufunc, dtypes)
-    is_transposed, shape = filling.is_fortran(operands), filling.broadcast(*map(shape_of, operands))
-    if is_transposed:
-        raise UnsupportedError("this order of axes")
-    given = [
-        each if isinstance(each, Scalar) else filling.as_array(_widened(each, KINDS[dtype.type]))
-        for each, dtype in zip(operands, dtypes, strict=False)
-    ]
-    target = new_array(dtypes[-1], shape)
-    arrays = [each for each in given if isinstance(each, Array)]
-    is_flat = len(shape) > 1 and all(each.shape == shape and filling.is_contiguous(each).lowest for each in arrays)
-    walks = [
-        (code.stacked(*each.components), [NULL] * len(shape))
-        if isinstance(each, Scalar)
-        else (each.data, list(each.strides) if is_flat or each.shape == shape else filling.strides_within(each, shape))
-        for each in (*given, target)
-    ]
-    with faults.watched(), filling.every_index(() if is_flat else shape[:-1]) as index:
-        pointers = [data + filling.offset_of(index, strides) for data, strides in walks]
-        loop.run(pointers, [target.size if is_flat else shape[-1]], [strides[-1] for _, strides in walks])
-    here().spend(target.size * 4)
-    return target
+_BY_CONSTANT: dict[Any, Function] = {
+    np.remainder: _remainder,
+    np.floor_divide: _floor_divide,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+}
 
 
-def _widened(operand: Array | Formula, kind: Scalar) -> Array | Formula:
-    if not isinstance(kind, Complex) or operand.element == kind:
-        return filling.cast(operand, kind)
-    target, real = new_array(np.dtype(kind.cls), operand.shape), KINDS[np.float64]
-    parts = (operand, Number(DOUBLE, Origin.NUMPY, (UOp.const(0, DOUBLE),)))
-    with faults.watched():
-        for index, part in enumerate(parts):
-            filling.fill(target.component(index), formula(None, real, [part], [DOUBLE], operand.shape))
-    return target
+def _by_inner_loop(ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand]) -> Formula:
+    row = ByNumPy(maths.inner_loop(ufunc, types), (*range(1, len(types)), 0))
+    shape = layouts.broadcast(*map(shape_of, operands))
+    is_numpys = row.loop.name.startswith("numpy")  # SciPy's may ask for Python's lock
+
+    def job(target: Array) -> None:
+        arrays = [_alone(each) if isinstance(each, Scalar) else in_memory(each) for each in operands]
+        with faults.watched():
+            cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
+            sweep(row, shape, target.axes, [target, *arrays], cost=cost, is_serial=not is_numpys)
+
+    return filling.deferred(KINDS[types[-1].type], shape, job, layouts.common_order(operands, shape))
+
+
+def _alone(value: Scalar) -> Array:
+    (array := scratch(replace(value, components=()), [ONE])).write(0, value.components)
+    return array
 
 
 @does(np.round, np.around, np.ndarray.round)
@@ -213,18 +213,67 @@ def _round(a: Array | Formula | Number, /) -> Value:
 
 
 @does(np.where)
-def _where(condition: Array | Formula, chosen: Array | Formula | Number, otherwise: Array | Formula | Number) -> Value:
+def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Value:
+    """Both sides are computed everywhere, and may warn anywhere."""
     kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
-    # Both sides are computed everywhere, and may warn anywhere.
-    sides = [
-        filling.as_array(each) if isinstance(each, Formula) else as_kind(each, kind) for each in (chosen, otherwise)
-    ]
-    return formula(UOp.where, kind, [condition, *sides], [BOOL, kind.dtype, kind.dtype])
+    test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
+    is_risky = [isinstance(each, Elementwise) and each.has_faults for each in sides]
+    if any(is_risky) and isinstance(kind, Number) and kind.dtype.is_float:
+        return formula(_selected_from_both, kind, [test, *sides, number(_HIDDEN_ZERO.get(), TRUE)])
+    sides = [filling.on_its_own(each) if isinstance(each, Elementwise) and each.has_faults else each for each in sides]
+    return formula(selected, kind, [test, *sides])
+
+
+_HIDDEN_ZERO = code.Word("zero")
+
+
+def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Components) -> UOp | Components:
+    if isinstance(chosen, UOp) and isinstance(otherwise, UOp):
+        return condition.where(chosen, otherwise)
+    assert isinstance(chosen, tuple) and isinstance(otherwise, tuple)
+    return tuple(map(condition.where, chosen, otherwise))
+
+
+def _selected_from_both(condition: UOp, chosen: UOp, otherwise: UOp, zero: UOp) -> UOp:
+    """LLVM cannot know that the other side does not count, and so cannot skip it."""
+    bits = dtypes.of(f"int{chosen.dtype.bits}")
+    both = (chosen.bitcast(bits) | otherwise.bitcast(bits)) & zero.cast(bits)
+    return (condition.where(chosen, otherwise).bitcast(bits) | both).bitcast(chosen.dtype)
+
+
+@does(np.clip, np.ndarray.clip)
+def _clip(a: Array | Formula, low: Number, high: Number, /) -> Value:
+    kind = KINDS[maths.resolved(np._core.umath.clip, [a.element, low, high])[-1].type]  # type: ignore[attr-defined]
+    value, lowest, highest = (cast(each, kind) for each in (a, low, high))
+    if not (isinstance(lowest, Number) and isinstance(highest, Number)):
+        raise UnsupportedError("clip")
+    require(lowest.value < highest.value)
+    return formula(_clipped, kind, [value, lowest, highest])
+
+
+def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
+    return choose(x < low, low, choose(x > high, high, x))
+
+
+def require_of_all(test: Function, *operands: Operand) -> None:
+    answer = natively(np.all, formula(test, KINDS[np.bool], operands))
+    assert isinstance(answer, Number)
+    require(answer.value)
+
+
+def as_type(operand: Array | Formula, kind: Scalar) -> Array | Formula:
+    """What the processor makes of a float that no integer holds is left to NumPy."""
+    if not (operand.dtype.kind == "f" and kind.dtype.is_int):
+        return filling.cast_array(operand, kind)
+    require_of_all(_fits_in(*kind.dtype.limits), array := in_memory(operand))
+    return formula(filling.cast_to(kind.dtype), kind, [array])
+
+
+@cache
+def _fits_in(lowest: int, highest: int) -> Function:
+    return lambda x: (x >= float(lowest)) & (x < float(highest + 1))
 
 
 @does(np.ndarray.astype)
-def _as_type(operand: Array | Formula, dtype: Value) -> Value:
-    kind = kind_named(dtype)
-    if operand.element.dtype.is_float and kind.dtype.is_int:
-        raise UnsupportedError("a cast whose result may be left to the processor")
-    return formula(None, kind, [operand], [kind.dtype])
+def _as_type(operand: Array | Formula, /, dtype: Value) -> Value:
+    return formula(filling.unchanged, kind := kind_named(dtype), [as_type(operand, kind)])

@@ -1,127 +1,134 @@
-"""Broadcasts the operands of a formula, and writes the loops that compute it."""
+"""The sorts of formula, and how a tree of them becomes the terms of one sweep."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import cache
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
-import numpy as np
-
-from nbtensor.ir import DType, UOp
+from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import FALSE, NULL, TRUE, all_of, any_of, choose, equal, routine, word
-from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import ELEMENTS, Array, c_strides, new_array
-from nbtensor.loops.values.formulas import Formula, Term
-from nbtensor.loops.values.numbers import Complex, Scalar
+from nbtensor.loops.code import DOUBLE
+from nbtensor.loops.operations.arrays import faults, layouts, terms
+from nbtensor.loops.operations.arrays.layouts import Operand, long_axes, shape_of
+from nbtensor.loops.operations.arrays.sweeps import sweep
+from nbtensor.loops.operations.arrays.terms import Element, Function, Term
+from nbtensor.loops.operations.conversions import as_element
+from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.values.allocation import new_array, scratch
+from nbtensor.loops.values.arrays import Array, Order, Shape, c_order, settled_order
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.numbers import Complex, Number, Scalar
 
-Operand = Array | Formula | Scalar
-Shape = tuple[UOp, ...]
-
-
-def kind_of(operand: Operand) -> Scalar:
-    return operand if isinstance(operand, Scalar) else operand.element
-
-
-def shape_of(operand: Operand) -> Shape:
-    return () if isinstance(operand, Scalar) else operand.shape
+LONGEST = 100  # operations and operands of one sweep
+_SLOW: tuple[Function, ...] = (operator.truediv, UOp.sqrt)
 
 
-def transposed(array: Array) -> Array:
-    return array.view(0, array.shape[::-1], array.strides[::-1])
+@dataclass(frozen=True, eq=False)
+class Deferred(Formula):
+    """Work that fills a whole array, and fuses with nothing."""
+
+    job: Callable[[Array], None]
+
+    def fill(self, target: Array) -> None:
+        self.job(target)
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    """Along the last axis only a length that is fixed at one stretches, so that the inner loop has fixed strides."""
-    result = []
-    for back in range(max(map(len, shapes)), 0, -1):
-        lengths = list(dict.fromkeys(s[-back] for s in shapes if len(s) >= back and code.fixed(s[-back]) != 1)) or [
-            word(1)
-        ]
-        length = next((each for each in lengths if code.fixed(each) is not None), None)
-        if length is None:
-            length = lengths[0]
-            for other in lengths[1:] if back > 1 else ():
-                length = choose(length.eq(1), other, length)
-        require(all_of(*(any_of(equal(each, length), equal(each, 1) if back > 1 else FALSE) for each in lengths)))
-        result.append(length)
-    return tuple(result)
+@dataclass(frozen=True, eq=False)
+class Fusable(Formula):
+    def fill(self, target: Array) -> None:
+        fill(target, self)
 
 
-def strides_within(array: Array, shape: Shape) -> list[UOp]:
-    own = [
-        NULL
-        if code.fixed(n) == 1
-        else stride
-        if axis == array.ndim - 1 or n is shape[axis - array.ndim]
-        else choose(equal(n, 1), 0, stride)
-        for axis, (n, stride) in enumerate(zip(array.shape, array.strides, strict=True))
-    ]
-    return [NULL] * (len(shape) - array.ndim) + own
+@dataclass(frozen=True, eq=False)
+class Elementwise(Fusable):
+    function: Function
+    operands: tuple[Operand, ...]
+    may_fault: bool
+
+    @cached_property
+    def length(self) -> int:
+        return 1 + sum(map(length_of, self.operands))
+
+    @cached_property
+    def has_faults(self) -> bool:
+        return self.may_fault or any(isinstance(each, Elementwise) and each.has_faults for each in self.operands)
 
 
-def is_contiguous(array: Array) -> UOp:
-    conditions, expected = [], word(array.dtype.itemsize)
-    for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
-        conditions.append(any_of(equal(stride, expected), equal(length, 1)))
-        expected = code.times(expected, length)
-    return all_of(*conditions)
+@dataclass(frozen=True, eq=False)
+class Picked(Fusable):
+    """Elements of the source. Each lies some bytes beyond the one that `start` has in its place."""
+
+    source: Array
+    start: Array
+    further: Operand
 
 
-def is_fortran(operands: Sequence[Operand]) -> bool:
-    """Whether NumPy lays the result out in Fortran's order. If it is not sure to be in C's otherwise, this declines."""
-    spanning = [each for each in operands if sum(code.fixed(n) != 1 for n in shape_of(each)) > 1]
-    if not spanning:
-        return False
-    flipped = [
-        each.is_transposed if isinstance(each, Formula) else isinstance(each, Array) and not each.is_dense
-        for each in spanning
-    ]
-    if any(len(shape_of(each)) > 2 for each in operands):
-        for each in (each for each in spanning if isinstance(each, Array)):
-            axes = [(n, abs_stride(s)) for n, s in zip(each.shape, each.strides, strict=True) if code.fixed(n) != 1]
-            require(
-                all_of(
-                    *(
-                        any_of(a[1] >= b[1], equal(a[0], 1), equal(b[0], 1))
-                        for at, a in enumerate(axes)
-                        for b in axes[at + 1 :]
-                    )
-                )
-            )
-        if any(isinstance(each, Formula) and each.is_transposed for each in spanning):
-            raise UnsupportedError("this order of axes")
-        return False
-    if not all(flipped):
-        usual = spanning[flipped.index(False)]
-        require(all_of(*(n > 1 for n in shape_of(usual))) if any(flipped) else TRUE)
-        return False
-    if all(
-        isinstance(each, Formula) or (isinstance(each, Array) and code.fixed(each.strides[0]) == each.dtype.itemsize)
-        for each in spanning
+@dataclass(frozen=True, eq=False)
+class Counted(Fusable):
+    """Integers that are evenly spaced along each axis: the addresses of an array that is never read."""
+
+    walk: Array
+
+
+def length_of(operand: Operand) -> int:
+    return operand.length if isinstance(operand, Elementwise) else 1
+
+
+def current(operand: Operand) -> Operand:
+    return operand.result[0] if isinstance(operand, Formula) and operand.result else operand
+
+
+def deferred(element: Scalar, shape: Sequence[UOp], job: Callable[[Array], None], order: Order = ()) -> Formula:
+    return Deferred(element, tuple(shape), settled_order(order or c_order(len(shape)), shape), job)
+
+
+def formula(function: Function, result: Scalar, operands: Sequence[Operand], *, may_fault: bool = False) -> Formula:
+    """It is broadcast and laid out as a ufunc's result."""
+    operands = [*map(current, operands)]
+    shape = layouts.broadcast(*map(shape_of, operands))
+    order = layouts.common_order(operands, shape)
+    return Elementwise(result, shape, order, function, tuple(fitted(each, shape) for each in operands), may_fault)
+
+
+def joined(function: Function, result: Scalar, operands: Sequence[Operand]) -> Formula:
+    """For cheap work that cannot fault, and so is fused even where that repeats it."""
+    shape = layouts.broadcast(*map(shape_of, operands))
+    return Elementwise(result, shape, c_order(len(shape)), function, tuple(operands), False)
+
+
+def fitted(operand: Operand, shape: Shape) -> Operand:
+    """A formula is computed on its own if it is long, or if fusing would repeat it."""
+    if isinstance(operand, Fusable) and (
+        len(long_axes(operand.shape)) < len(long_axes(shape)) or length_of(operand) > LONGEST
     ):
-        return True
-    steps = [[code.fixed(stride) for stride in each.strides] for each in spanning if isinstance(each, Array)]
-    if not any(inner is not None for _, inner in steps):
-        raise UnsupportedError("this order of axes")
-    require(
-        any_of(
-            *(
-                abs_stride(each.strides[0]) >= abs_stride(each.strides[1])
-                for each in spanning
-                if isinstance(each, Array)
-            )
-        )
+        return on_its_own(operand)
+    return operand
+
+
+def on_its_own(work: Formula) -> Formula:
+    return Deferred(work.element, work.shape, work.order, work.fill)
+
+
+def cast(operand: Operand, kind: Scalar) -> Operand:
+    """A scalar is converted as a store would. Floats must not become integers."""
+    if isinstance(operand, Scalar):
+        return replace(kind, components=as_element(operand, kind))
+    if (source := operand.element) == kind:
+        return operand
+    if isinstance(source, Complex) or (source.dtype.is_float and kind.dtype.is_int):
+        raise UnsupportedError("this cast")
+    may_overflow = source.dtype.is_float and kind.dtype.is_float and kind.dtype.bits < source.dtype.bits
+    return formula(
+        _as_complex if isinstance(kind, Complex) else cast_to(kind.dtype), kind, [operand], may_fault=may_overflow
     )
-    return False
 
 
-def abs_stride(stride: UOp) -> UOp:
-    return stride if stride.lowest >= 0 else stride.maximum(-stride)
+def cast_array(operand: Array | Formula, kind: Scalar) -> Array | Formula:
+    result = cast(operand, kind)
+    assert not isinstance(result, Scalar)
+    return result
 
 
 @cache
@@ -129,39 +136,19 @@ def cast_to(dtype: DType) -> Callable[[UOp], UOp]:
     return lambda value: value.cast(dtype)
 
 
-def formula(
-    function: Callable[..., UOp] | None,
-    result: Scalar,
-    operands: Sequence[Operand],
-    dtypes: Sequence[DType],
-    shape: Shape | None = None,
-) -> Formula:
-    """Each operand is first cast to its type. With no function, it is just the one operand."""
-    operands = [each.computed() if isinstance(each, Formula) and each.result else each for each in operands]
-    if any(isinstance(kind_of(each), Complex) for each in operands) or isinstance(result, Complex):
-        raise UnsupportedError("a formula of complex numbers")
-    is_transposed = shape is None and is_fortran(operands)
-    leaves: list[Any] = []
-    terms: list[Term | int] = []
-    for operand, dtype in zip(operands, dtypes, strict=True):
-        term = _shifted(operand.term, len(leaves)) if isinstance(operand, Formula) else len(leaves)
-        leaves += operand.operands if isinstance(operand, Formula) else [operand]
-        terms.append(term if kind_of(operand).dtype is dtype else Term(cast_to(dtype), (term,)))
-    whole = Term(function, tuple(terms)) if function else terms[0]
-    return Formula(result, shape or broadcast(*map(shape_of, operands)), whole, tuple(leaves), _computed, is_transposed)
+def _as_complex(value: UOp) -> tuple[UOp, UOp]:
+    return value.cast(DOUBLE), UOp.const(0, DOUBLE)
 
 
-def _shifted(term: Term | int, by: int) -> Term | int:
-    return (
-        term + by if isinstance(term, int) else Term(term.function, tuple(_shifted(each, by) for each in term.operands))
-    )
+def unchanged(value: object) -> object:
+    return value
 
 
-def _computed(work: Formula) -> Array:
-    dtype = np.dtype(work.element.cls)
-    target = transposed(new_array(dtype, work.shape[::-1])) if work.is_transposed else new_array(dtype, work.shape)
-    with faults.watched():
-        fill(target, work)
+def in_memory(operand: Array | Formula) -> Array:
+    """For an operation to read. It may lie in scratch memory."""
+    if isinstance(operand, Array) or operand.result:
+        return operand if isinstance(operand, Array) else operand.result[0]
+    operand.fill(target := scratch(operand.element, operand.shape, operand.order))
     return target
 
 
@@ -169,82 +156,122 @@ def as_array(operand: Array | Formula) -> Array:
     return operand.computed() if isinstance(operand, Formula) else operand
 
 
-def cast(operand: Array | Formula, kind: Scalar) -> Array | Formula:
-    return operand if operand.element == kind else formula(None, kind, [operand], [kind.dtype])
-
-
-def copied(array: Array) -> Array:
-    """In C order."""
-    copy(target := new_array(array.dtype, array.shape), array)
+def aside(operand: Array | Formula, order: Order = ()) -> Array:
+    """A copy in scratch memory, by default in C's order."""
+    fill(target := scratch(operand.element, operand.shape, order), operand)
     return target
 
 
-def in_c_order(operand: Array | Formula) -> Array:
-    """The array itself if it is contiguous, and else a copy."""
-    if (fits := is_contiguous(array := as_array(operand))).lowest:
-        return array
-    here().checks.settle()
-    data = code.Slot(array.data)
-    with code.when(code.not_(fits)):
-        data.set(copied(array).data)
-    return replace(array, data=data.get(), is_whole=FALSE).view(0, array.shape, c_strides(array.dtype, array.shape))
+def copied(operand: Array | Formula, order: Order = ()) -> Array:
+    """A new array, by default in C's order."""
+    fill(target := new_array(operand.dtype, operand.shape, order), operand)
+    return target
 
 
-def copy(target: Array, source: Array) -> None:
-    """They do not overlap."""
-    for part in (0, 1) if isinstance(source.element, Complex) else (None,):
-        mine, theirs = (each if part is None else each.component(part) for each in (target, source))
-        fill(mine, Formula(theirs.element, target.shape, 0, (theirs,), _computed))
+def flattened(operand: Array | Formula) -> Array:
+    """Its elements in C's order, to be read."""
+    if operand.ndim == 1:
+        return in_memory(operand)
+    is_ready = isinstance(operand, Formula) or operand.is_gapless
+    array = in_memory(operand) if is_ready and operand.order == c_order(operand.ndim) else aside(operand)
+    return array.reshaped([array.size])
 
 
-def fill(target: Array, work: Formula) -> None:
-    """The target overlaps no operand."""
-    order = slice(None, None, -1 if work.is_transposed else 1)
-
-    def walk(array: Array) -> tuple[Any, ...]:
-        return array.element.dtype, array.data, tuple(map(_fixed_if_known, strides_within(array, target.shape)[order]))
-
-    leaves = tuple(
-        walk(each) if isinstance(each, Array) else each.value if each.literal is None else _Literal(each.value)
-        for each in work.operands
-    )
-    _fill(work.term, tuple(map(_fixed_if_known, target.shape[order])), walk(target), leaves)
-    here().spend(target.size)
-    here().note_array_work()
+def fill(target: Array, value: Operand) -> None:
+    """The value has the target's type, fits its shape, and reads none of it."""
+    fusion = Fusion(target)
+    term = fusion.term(fitted(value, target.shape))
+    with faults.watched(fusion.may_fault):
+        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
 
 
-class _Literal(frozenset[UOp]):
-    """A constant that a routine is written for."""
+class Fusion:
+    """One sweep under way. Its first array is the target. What cannot fuse is computed at once."""
 
-    def __new__(cls, value: UOp) -> _Literal:
-        return super().__new__(cls, [value])
+    def __init__(self, target: Array) -> None:
+        self.arrays = [target]
+        self.given: list[UOp] = []
+        self.in_step: list[Array] = []  # those that are read at the sweep's own index
+        self.anywhere: list[Array] = []
+        self.may_fault, self.cost = False, 1
+        self.terms: dict[object, tuple[Operand, Term]] = {}
+
+    def stored(self, number: int, further: Term | None = None) -> Element:
+        return Element(self.arrays[number].element, number, further, ("stored", number))
+
+    def term(self, operand: Operand) -> Term:
+        key = (
+            (operand.element, operand.data, operand.shape, operand.strides)
+            if isinstance(operand, Array)
+            else id(operand)
+        )
+        if key not in self.terms:
+            self.terms[key] = operand, self.new_term(operand)
+        return self.terms[key][1]
+
+    def new_term(self, operand: Operand) -> Term:
+        match operand:
+            case Scalar():
+                self.given += operand.components
+                return terms.Given(tuple(range(len(self.given) - len(operand.components), len(self.given))))
+            case Array():
+                self.in_step.append(operand)
+                return Element(operand.element, self.walk(operand))
+            case Counted():
+                return terms.Position(self.walk(operand.walk))
+            case Picked():
+                self.anywhere.append(operand.source)
+                self.cost += 4
+                return Element(operand.element, self.walk(operand.start), self.term(operand.further))
+            case Elementwise(function=function, operands=operands):
+                self.may_fault |= operand.may_fault
+                self.cost += 3 * (function in _SLOW)
+                if function is operator.truediv and (divisor := _plain_divisor(operands[1])) is not None:
+                    return terms.Applied(function, (self.term(operands[0]), divisor))
+                return terms.Applied(function, tuple(map(self.term, operands)))
+        return Element(operand.element, self.walk(in_memory(operand)))
+
+    def walk(self, array: Array) -> int:
+        self.arrays.append(array)
+        self.cost += 1 + (array.gapless == 0) * 3 + isinstance(array.element, Complex)
+        return len(self.arrays) - 1
+
+    def run(self, pairs: Sequence[tuple[Element, Term]], shape: Shape, order: Order, is_serial: bool = False) -> None:
+        cost = self.cost + len(self.terms) // 4
+        sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=cost, is_serial=is_serial)
 
 
-def _fixed_if_known(value: UOp) -> code.Int:
-    return value if (known := code.fixed(value)) is None else known
+def _plain_divisor(operand: Operand) -> UOp | None:
+    """Other floats are kept from LLVM, which would work out what it can of a formula, and so raise no flag for that."""
+    if not isinstance(operand, Number):
+        return None
+    literal = operand.value.src[0] if operand.value.op is Ops.CAST else operand.value
+    return operand.value if literal.op is Ops.CONST and abs(literal.arg) >= 1 else None
 
 
-@contextmanager
-def every_index(shape: Sequence[code.Int]) -> Iterator[list[UOp]]:
-    with ExitStack() as loops:
-        yield [
-            NULL if code.fixed(word(length)) == 1 else loops.enter_context(code.counting(length)) for length in shape
-        ]
+def counted(first: code.Int, shape: Sequence[UOp], steps: Sequence[UOp], kind: Scalar) -> Formula:
+    walk = Array(kind, (), None, 0).laid_out(code.word(first), shape, steps, None)
+    return Counted(kind, tuple(shape), c_order(len(shape)), walk)
 
 
-def offset_of(index: Sequence[UOp], strides: Sequence[code.Int]) -> UOp:
-    terms = [code.times(at, word(stride)) for at, stride in zip(index, strides, strict=False)]
-    return sum((term for term in terms if code.fixed(term) != 0), start=NULL)
+def at_index(operand: Operand, ndim: int, axis: int, index: int, keeps_axis: bool) -> Operand:
+    """What it has at one index along an axis of a broadcast with so many. Its leaves are arrays and scalars."""
+    own = axis - ndim + len(shape_of(operand))
+    if isinstance(operand, Scalar) or own < 0:
+        return operand
+    others = [each for each in range(operand.ndim) if each != own or keeps_axis]
+    if isinstance(operand, Array):
+        part = operand if operand.lengths[own] == 1 else operand.part_of(own, index, 1)
+        return part.permuted(others or [None])
+    assert isinstance(operand, Elementwise)
+    operands = tuple(at_index(each, ndim, axis, index, keeps_axis) for each in operand.operands)
+    shape = tuple(code.word(1) if each == own else operand.shape[each] for each in others)
+    order = settled_order(tuple(others.index(each) for each in operand.order if each in others), shape)
+    return replace(operand, shape=shape, order=order, operands=operands)
 
 
-@routine("apart", code.nothing)
-def _fill(term: Term | int, shape: tuple[code.Int, ...], target: Any, leaves: tuple[Any, ...]) -> None:
-    def value(part: Term | int) -> UOp:
-        if isinstance(part, Term):
-            return part.function(*map(value, part.operands))
-        if isinstance(leaf := leaves[part], tuple):
-            return code.load(leaf[0], leaf[1], offset_of(index, leaf[2]), ELEMENTS)
-        return next(iter(leaf)) if isinstance(leaf, _Literal) else leaf
-
-    with every_index(shape) as index:
-        code.store(value(term), target[1], offset_of(index, target[2]), "target")
+def with_plain_leaves(operand: Operand) -> Operand:
+    """The same, with all that is not elementwise computed."""
+    if isinstance(operand := current(operand), Elementwise):
+        return replace(operand, operands=tuple(map(with_plain_leaves, operand.operands)))
+    return in_memory(operand) if isinstance(operand, Formula) else operand

@@ -29,8 +29,8 @@ def is_integer(value: Value) -> bool:
     return all(isinstance(option, Number) and option.dtype.is_int for option in value.options)
 
 
-def located(array: Array, key: Value) -> tuple[UOp, list[UOp], list[UOp]]:
-    """The offset, shape and strides that a basic index selects."""
+def selected(array: Array, key: Value) -> Array | UOp:
+    """The view that a basic index selects, or the offset of the element."""
     parts = list(parts_of(key))
     missing = array.ndim - sum(part not in (NONE, ELLIPSIS) for part in parts)
     is_basic = all(is_integer(part) or slices.is_slice(part) or part in (NONE, ELLIPSIS) for part in parts)
@@ -40,38 +40,44 @@ def located(array: Array, key: Value) -> tuple[UOp, list[UOp], list[UOp]]:
         or parts.count(ELLIPSIS) > min(missing + (len(parts) > array.ndim + 1 or any(map(slices.is_slice, parts))), 1)
     ):
         raise UnsupportedError(f"{key} as an index")
-    offset, shape, strides, axes = NULL, [], [], zip(array.shape, array.strides, strict=True)
+    offset, axes = NULL, enumerate(zip(array.shape, array.strides, strict=True))
+    kept: list[tuple[UOp, UOp, int | None]] = []
     for part in parts if ELLIPSIS in parts else [*parts, ELLIPSIS]:
         if part == NONE:
-            shape.append(word(1))
-            strides.append(NULL)
+            kept.append((word(1), NULL, None))
             continue
-        for length, stride in (next(axes) for _ in range(missing if part == ELLIPSIS else 1)):
+        for axis, (length, stride) in (next(axes) for _ in range(missing if part == ELLIPSIS else 1)):
             if is_integer(part):
                 offset += slices.checked(as_index(part), length) * stride
                 continue
             first, count, step = (NULL, length, word(1)) if part == ELLIPSIS else slices.resolved(part, length)
-            if shape and slices.is_of_one(part):  # which may then stretch along the last axis
+            if array.ndim > 1 and slices.is_of_one(part):  # which can then be broadcast
                 require(code.equal(count, 1))
                 count = word(1)
             is_simple = code.fixed(step) == 1
-            offset += (first if is_simple else code.choose(count > 0, first, 0)) * stride
-            shape.append(count)
-            strides.append(code.times(step, stride))
-    return offset, shape, strides
+            shift = code.times(first if is_simple else code.choose(count > 0, first, 0), stride)
+            offset = offset if code.fixed(shift) == 0 else offset + shift
+            kept.append((count, code.times(step, stride), axis))
+    return array.view(offset, *zip(*kept, strict=True)) if kept else offset
+
+
+def diagonal(matrix: Array) -> Array:
+    if matrix.ndim != 2:
+        raise UnsupportedError("a diagonal")
+    return matrix.view(0, [matrix.shape[0].minimum(matrix.shape[1])], [matrix.strides[0] + matrix.strides[1]])
 
 
 @does(operator.getitem)
 def _get(array: Array, key: Value) -> Value:
-    offset, shape, strides = located(array, key)
-    return array.view(offset, shape, strides) if shape else array.read(offset)
+    return found if isinstance(found := selected(array, key), Array) else array.read(found)
 
 
 @does(operator.setitem)
 def _set(array: Array, key: Value, value: Scalar) -> Value:
     if not array.is_writable or len(parts_of(key)) != array.ndim or not all(map(is_integer, parts_of(key))):
         raise UnsupportedError("this store")
-    offset, components = located(array, key)[0], as_element(value, array.element)
+    offset, components = selected(array, key), as_element(value, array.element)
+    assert isinstance(offset, UOp)
     here().repeatable_effect()
     array.write(offset, components)
     return NONE

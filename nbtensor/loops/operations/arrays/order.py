@@ -11,29 +11,13 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, routine, unsigned, when, word
 from nbtensor.loops.operations.arrays import filling
-from nbtensor.loops.operations.arrays.elementwise import as_kind
-from nbtensor.loops.operations.arrays.filling import formula
-from nbtensor.loops.operations.maths import resolved
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import ELEMENTS, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import KINDS, Number, number
+from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.text import Text
-
-
-@does(np.clip, np.ndarray.clip)
-def _clip(a: Array | Formula, low: Number, high: Number, /) -> Value:
-    kind = KINDS[resolved(np._core.umath.clip, [a.element, low, high])[-1].type]  # type: ignore[attr-defined]
-    lowest, highest = (as_kind(each, kind) for each in (low, high))
-    assert isinstance(lowest, Number) and isinstance(highest, Number)
-    require(lowest.value < highest.value)
-    return formula(_clipped, kind, [a, lowest, highest], [kind.dtype] * 3)
-
-
-def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
-    return choose(x < low, low, choose(x > high, high, x))
 
 
 @does(np.searchsorted, np.ndarray.searchsorted)
@@ -50,11 +34,11 @@ def _search(a: Array, v: Number, side: Text | None = None) -> Value:
 
 
 @does(np.median)
-def _median(a: Array, /) -> Value:
+def _median(a: Array | Formula, /) -> Value:
     if a.dtype != np.float64:
         raise UnsupportedError("median")
     require(((size := a.size) > 0) & (size < 1 << 39))
-    copy = filling.copied(a)
+    copy = filling.aside(a)
     require(_is_tame(copy.data, size))
     here().spend(size * 8)
     return number(_middle(copy.data, size), TRUE)

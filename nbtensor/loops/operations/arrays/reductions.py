@@ -1,28 +1,31 @@
-"""Sums and their kin, by NumPy's inner loops and in NumPy's order."""
+"""Sums and their kin. Floats are added in NumPy's order: pairwise along the innermost axis, and else in turn."""
 
 from __future__ import annotations
 
-import operator
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nbtensor.ir import UOp
-from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, NULL, TRUE, WORD, Slot, choose, routine, word
+from nbtensor.loops import code, threads
+from nbtensor.loops.code import NULL, TRUE, WORD, Slot, all_of, choose, routine, word
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling
-from nbtensor.loops.operations.arrays.elementwise import applied
-from nbtensor.loops.operations.arrays.filling import as_array, cast
+from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing, layouts, terms
+from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
+from nbtensor.loops.operations.arrays.layouts import long_axes
+from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.caller import caller
-from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import ELEMENTS, Array, new_array
+from nbtensor.loops.values.allocation import scratch
+from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, settled_order
 from nbtensor.loops.values.base import Merge, Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, Scalar, number
+from nbtensor.loops.values.tuples import Tuple
 
 _UFUNCS = {
     "sum": np.add,
@@ -36,15 +39,19 @@ _REDUCERS = {getattr(home, name): ufunc for name, ufunc in _UFUNCS.items() for h
     np.amax: np.maximum,
     np.amin: np.minimum,
 }
-_BUFFER = 8192  # NumPy casts so many elements at a time, and sums each lot apart
+BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
+_PAIRWISE_FROM = 8  # components; NumPy adds fewer in turn
+_PARTS, _IN_PARTS_FROM = 8, 1 << 14  # three levels of NumPy's tree of sums, and the elements that repay threads
 
 
-def axis_of(axis: Value, ndim: int) -> int | None:
+def axes_of(axis: Value, ndim: int) -> Order:
+    literals = [each.literal if isinstance(each, Number) else None for each in indexing.parts_of(axis)]
     if axis == NONE:
-        return None
-    if not isinstance(axis, Number) or type(axis.literal) is not int or not -ndim <= axis.literal < ndim:
+        return tuple(range(ndim))
+    axes = {each % ndim for each in literals if type(each) is int and -ndim <= each < ndim}
+    if not axes or len(axes) < len(literals):
         raise UnsupportedError("this axis")
-    return axis.literal % ndim
+    return tuple(sorted(axes))
 
 
 def is_on(value: Number | None) -> bool:
@@ -54,205 +61,164 @@ def is_on(value: Number | None) -> bool:
 
 
 @does(*_REDUCERS)
-def _reduce(function: Any, a: Array, /, axis: Number | Known = NONE, *, keepdims: Number | None = None) -> Value:
-    return reduced(_REDUCERS[function], a, axis_of(axis, a.ndim), is_on(keepdims))
+def _reduce(
+    function: Any, a: Array | Formula, /, axis: Number | Tuple | Known = NONE, *, keepdims: Number | None = None
+) -> Value:
+    return reduced(_REDUCERS[function], a, axes_of(axis, a.ndim), is_on(keepdims))
 
 
-def reduced(ufunc: Any, operand: Array | Formula, axis: int | None, keeps_axis: bool = False) -> Value:
-    kind = KINDS[type(ufunc.reduce(np.ones(1, operand.element.cls)))]
-    dtype = np.dtype(kind.cls)
-    is_ordered = dtype.kind in "fc" and ufunc.identity is not None
-    if (keeps_axis and (axis is None or operand.ndim == 1)) or (isinstance(kind, Complex) and ufunc is not np.add):
+@does(np.ufunc.reduce)
+def _reduce_by(
+    ufunc: Known, a: Array | Formula, /, axis: Value | None = None, *, keepdims: Number | None = None
+) -> Value:
+    if ufunc.thing not in _UFUNCS.values():
         raise UnsupportedError("this reduction")
-    loop, array = maths.inner_loop(ufunc, (dtype,) * 3), as_array(cast(operand, kind))
-    if array.ndim > 1 and not (array.is_dense if is_ordered or axis is not None else True):
-        raise UnsupportedError("this order of axes")
-    if axis is None or array.ndim == 1:
-        return _whole(ufunc, loop, array, is_ordered)
-    require(filling.is_contiguous(array) if array.ndim > 2 else array.strides[0] >= array.shape[1] * dtype.itemsize)
-    require(array.shape[axis] > 0)
-    shape = [length for at, length in enumerate(array.shape) if at != axis]
-    result = new_array(dtype, [*shape[:axis], word(1), *shape[axis:]] if keeps_axis else shape)
-    outer, inner = code.product(array.shape[:axis]), code.product(array.shape[axis + 1 :])
-    with faults.watched():
-        _along(
-            loop,
-            ufunc.identity,
-            kind.cls,
-            result.data,
-            array.data,
-            outer,
-            array.strides[axis - 1] if axis else NULL,
-            array.shape[axis],
-            array.strides[axis],
-            inner,
-        )
-    here().spend(array.size)
-    return result
-
-
-def _whole(ufunc: Any, loop: maths.InnerLoop, array: Array, is_ordered: bool) -> Value:
-    def natively_reduced(flat: Array) -> Value:
-        require(flat.shape[0] > 0 if ufunc.identity is None else TRUE)
-        with faults.watched():
-            _along(
-                loop,
-                ufunc.identity,
-                array.element.cls,
-                total := code.in_context("total", 16),
-                flat.data,
-                word(1),
-                NULL,
-                flat.shape[0],
-                flat.strides[0],
-                word(1),
-            )
-        here().spend(flat.shape[0])
-        return replace(array, data=total).read(0)
-
-    if array.ndim > 1 and not is_ordered:
-        array = filling.in_c_order(array)
-    flat = array if array.ndim == 1 else array.view(0, [array.size], array.strides[-1:])
-    if array.ndim == 1 or (is_flat := filling.is_contiguous(array)).lowest:
-        return natively_reduced(flat)
-    here().checks.settle()
-    result = Merge()
-    with code.either(is_flat) as (contiguous, scattered):
-        with contiguous:
-            result.put(natively_reduced(flat))
-        with scattered:  # NumPy's order then depends on its buffers
-            result.put(
-                caller().step(known(np.sum if ufunc is np.add else np.prod), [array], {}, array.element, is_final=False)
-            )
-    return result.get()
-
-
-@routine("apart", code.nothing)
-def _along(
-    loop: Any,
-    identity: Any,
-    cls: type,
-    target: UOp,
-    source: UOp,
-    outer: UOp,
-    outer_stride: UOp,
-    length: UOp,
-    stride: UOp,
-    inner: UOp,
-) -> None:
-    kind = KINDS[cls]
-    size, first = np.dtype(cls).itemsize, int(identity is None)
-    with code.counting(outer) as row:
-        totals, terms = target + row * inner * size, source + row * outer_stride
-        with code.counting(inner) as index:
-            for part in range(0, size, kind.dtype.itemsize):
-                start = (
-                    code.load(kind.dtype, terms, index * size + part, ELEMENTS)
-                    if first
-                    else UOp.const(0 if part else identity, kind.dtype)
-                )
-                code.store(start, totals, index * size + part, ELEMENTS)
-        with code.either(inner.eq(1)) as (in_one_run, row_by_row):
-            with in_one_run, code.when(length > first):
-                loop.run([totals, terms + stride * first, totals], [length - first], [0, stride, 0])
-            with row_by_row, code.counting(length, first) as index:
-                loop.run([totals, terms + index * stride, totals], [inner], [size] * 3)
-
-
-def _in_float64(operand: Array | Formula) -> Array | Formula:
-    if operand.element.dtype.is_float:
-        if operand.element != KINDS[np.float64]:
-            raise UnsupportedError("a mean in this type")
-        return operand
-    if operand.element.dtype.bits == 64:  # the order of adding then counts, unless every sum is exact
-        array = as_array(operand)
-        require((array.size <= _BUFFER) & filling.is_contiguous(array))
-    return cast(operand, KINDS[np.float64])
-
-
-def _mean(operand: Array | Formula, axis: int | None, keeps_axis: bool = False, less: int = 0) -> Value:
-    count = code.product(operand.shape) if axis is None else operand.shape[axis]
-    require(count > less)
-    return natively(
-        operator.truediv, reduced(np.add, _in_float64(operand), axis, keeps_axis), number(count - less, TRUE)
-    )
-
-
-@does(np.mean, np.ndarray.mean)
-def _mean_of(a: Array, /, axis: Number | Known = NONE, *, keepdims: Number | None = None) -> Value:
-    return _mean(a, axis_of(axis, a.ndim), is_on(keepdims))
-
-
-@does(np.var, np.ndarray.var, np.std, np.ndarray.std)
-def _spread(function: Any, a: Array, /, axis: Number | Known = NONE, *, ddof: Number | None = None) -> Value:
-    along, less = axis_of(axis, a.ndim) if a.ndim > 1 else None, ddof.literal if ddof else 0
-    if type(less) is not int or a.element != KINDS[np.float64] or (a.ndim == 1 and axis_of(axis, 1) not in (0, None)):
-        raise UnsupportedError("var")
-    centre = _mean(a, along, along is not None)
-    assert isinstance(centre, Formula | Scalar)
-    variance = _mean(applied(np.square, [applied(np.subtract, [a, centre])]), along, less=less)
-    return natively(np.sqrt, variance) if function.__name__ == "std" else variance
+    return reduced(ufunc.thing, a, axes_of(axis or number(0), a.ndim), is_on(keepdims))
 
 
 @does(np.count_nonzero)
 def _count(a: Array | Formula, /) -> Value:
-    total = reduced(np.add, cast(a, KINDS[np.bool]), None)
+    total = reduced(np.add, cast_array(a, KINDS[np.bool]), axes_of(NONE, a.ndim))
     assert isinstance(total, Number)
     return total if isinstance(np.count_nonzero(np.ones(1)), np.generic) else number(total.value)
 
 
-@does(np.argmax, np.argmin, np.ndarray.argmax, np.ndarray.argmin)
-def _position(function: Any, a: Array, /, axis: Number | Known = NONE) -> Value:
-    along, is_max = axis_of(axis, a.ndim), function.__name__ == "argmax"
-    if isinstance(a.element, Complex) or (along is not None and a.ndim > 2):
-        raise UnsupportedError("argmax")
-    here().spend(a.size)
-    here().note_array_work()
-    if along is None or a.ndim == 1:
-        flat = a if a.ndim == 1 else (array := filling.in_c_order(a)).view(0, [array.size], array.strides[-1:])
-        require(flat.shape[0] > 0)
-        return number(
-            code.bounded(
-                _first_extreme(is_max, a.element.dtype, flat.data, flat.shape[0], flat.strides[0]), *code.LENGTHS
-            ),
-            TRUE,
-        )
-    require(a.shape[along] > 0)
-    result = new_array(np.dtype(np.int64), [a.shape[1 - along]])
-    with code.counting(result.shape[0]) as index:
-        result.write(
-            index * 8,
-            [
-                _first_extreme(
-                    is_max, a.element.dtype, a.data + index * a.strides[1 - along], a.shape[along], a.strides[along]
-                )
-            ],
-        )
-    return result
+def reduced(ufunc: Any, operand: Array | Formula, axes: Order, keeps_axes: bool = False) -> Formula | Scalar:
+    return _Reduction(ufunc, operand, axes).result(keeps_axes)
 
 
-@routine("hot")
-def _first_extreme(is_max: bool, dtype: Any, data: UOp, length: UOp, stride: UOp) -> UOp:
-    """A NaN beats every number."""
-    best, position = Slot(code.load(dtype, data, 0, ELEMENTS)), Slot(0)
-    with code.block() as done, code.counting(length) as index:
-        value = code.load(dtype, data, index * stride, ELEMENTS)
-        with code.when(value.ne(value) if dtype.is_float else code.FALSE, is_rare=True):
-            position.set(index)
-            code.jump(done)
-        wins = value > best.get() if is_max else value < best.get()
-        best.set(choose(wins, value, best.get()))
-        position.set(choose(wins, index, position.get()))
-    return position.get()
+class _Reduction:
+    def __init__(self, ufunc: Any, operand: Array | Formula, axes: Order) -> None:
+        self.kind = KINDS[type(ufunc.reduce(np.ones(1, operand.dtype)))]
+        self.ufunc, self.operand, self.axes = ufunc, cast_array(operand, self.kind), axes
+        self.shape, self.order, dtype = operand.shape, layouts.order_of(operand), self.operand.dtype
+        self.function, self.may_fault = elementwise.exactly(ufunc, dtype)
+        if self.function is None:
+            raise UnsupportedError("this reduction")
+        self.loop = maths.inner_loop(ufunc, (dtype,) * 3)
+        self.walked = [axis for axis in self.order if axis in long_axes(self.shape)]
+        self.summed = [axis for axis in self.walked if axis in axes]
+        self.count = code.product(self.shape[axis] for axis in self.summed)
+        is_few = self.count.highest * (1 + isinstance(self.kind, Complex)) < _PAIRWISE_FROM
+        self.is_short = len(self.summed) <= 1 and is_few and self.count.lowest >= 0
+        self.is_along_rows = dtype.kind in "fc" and bool(self.summed) and self.walked[-1] in axes
+        require(self.count > 0 if ufunc.identity is None else TRUE)
+
+    def result(self, keeps_axes: bool) -> Formula | Scalar:
+        kept = [axis for axis in range(len(self.shape)) if keeps_axes or axis not in self.axes]
+        if not kept:
+            return self.of_all()
+        shape = [ONE if axis in self.axes else self.shape[axis] for axis in kept]
+        order = tuple(kept.index(axis) for axis in self.order if axis in kept)
+        count = code.fixed(self.count) if self.is_short and len(self.axes) == 1 else None
+        if count and count * filling.length_of(self.operand) <= filling.LONGEST:
+            return self.written_out(count, shape, settled_order(order, shape), keeps_axes)
+        if self.may_fault and not self.is_short:
+            self.require_numpys_order()
+        sources = [kept.index(axis) if axis in kept else None for axis in range(len(self.shape))]
+        return filling.deferred(self.kind, shape, lambda target: self.into(target.permuted(sources)), order)
+
+    def require_numpys_order(self) -> None:
+        """It joins axes that follow one another in memory, and passes over those of length one."""
+        if self.is_along_rows and len(self.summed) > 1 and not self.is_gapless:
+            raise UnsupportedError("this reduction")
+        inner = self.walked[self.walked.index(self.summed[0]) :] if self.summed else []
+        is_few = self.count * 2 < _PAIRWISE_FROM if len(self.summed) == 1 else code.FALSE
+        require(code.any_of(is_few, all_of(*(self.shape[axis] > 1 for axis in inner if axis not in self.axes))))
+
+    @property
+    def is_gapless(self) -> bool:
+        return isinstance(self.operand, Formula) or self.operand.is_gapless
+
+    @property
+    def start(self) -> Scalar:
+        if self.ufunc.identity is None:
+            return number(UOp.const(self.kind.dtype.limits[self.ufunc is np.minimum], self.kind.dtype), TRUE)
+        start = cast(number(int(self.ufunc.identity)), self.kind)
+        assert isinstance(start, Scalar)
+        return start
+
+    def written_out(self, count: int, shape: Sequence[UOp], order: Order, keeps_axes: bool) -> Formula:
+        """As a formula, which can fuse with what takes it."""
+
+        def joined(total: layouts.Operand, term: layouts.Operand) -> Formula:
+            assert self.function
+            return Elementwise(self.kind, tuple(shape), order, self.function, (total, term), self.may_fault)
+
+        whole = filling.with_plain_leaves(self.operand)
+        parts = [filling.at_index(whole, len(self.shape), self.axes[0], at, keeps_axes) for at in range(count)]
+        return reduce(joined, parts[1:], joined(self.start, parts[0]))
+
+    def into(self, target: Array) -> None:
+        """The target has all the axes."""
+        fill(target, self.start)
+        self.onto(target)
+
+    def onto(self, target: Array) -> None:
+        if self.is_along_rows and not (self.is_short and self.may_fault):
+            array = in_memory(self.operand)
+            with faults.watched(self.may_fault):
+                sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, self.order, [target, array], cost=3)
+            return
+        assert self.function
+        fusion = Fusion(target)
+        term = terms.Applied(self.function, (total := fusion.stored(0), fusion.term(self.operand)))
+        with faults.watched(self.may_fault or fusion.may_fault):
+            fusion.run([(total, term)], self.shape, self.order)
+
+    def of_all(self) -> Scalar:
+        if not self.is_along_rows or self.is_short:
+            (total := scratch(self.kind, [ONE])).write(0, self.start.components)
+            self.onto(total)
+            return total.read(0)
+        if self.is_gapless or len(self.summed) == 1:
+            return self.of_row(in_memory(self.operand))
+        array = in_memory(self.operand)
+        if not self.may_fault:
+            return self.of_row(filling.aside(array, self.order))
+        here().checks.settle()
+        result = Merge()
+        with code.either((array.size <= BUFFER) | layouts.is_contiguous(array, self.order)) as (in_one_lot, in_several):
+            with in_one_lot:
+                result.put(self.of_row(filling.aside(array, self.order)))
+            with in_several:  # whose lengths differ between versions of NumPy
+                function = known(np.sum if self.ufunc is np.add else np.prod)
+                result.put(caller().step(function, [array], {}, self.kind, is_final=False))
+        found = result.get()
+        assert isinstance(found, Scalar)
+        return found
+
+    def of_row(self, array: Array) -> Scalar:
+        totals = scratch(self.kind, [word(_PARTS + 1)])
+        totals.write(0, self.start.components)
+        may_part = isinstance(self.kind, Number) and self.ufunc is not np.multiply
+        with faults.watched(self.may_fault):
+            row = array.data, array.size, array.strides[self.summed[-1]]
+            _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)
+        here().spend(array.size >> 2)
+        return totals.read(0)
 
 
-@does(np.cumsum, np.ndarray.cumsum)
-def _running_sum(a: Array, /) -> Value:
-    if a.ndim > 1 or a.element.dtype not in (DOUBLE, WORD) or isinstance(a.element, Complex):
-        raise UnsupportedError("cumsum")
-    result, total = new_array(a.dtype, a.shape), Slot(UOp.const(-0.0, a.element.dtype))
-    with faults.watched(), code.counting(a.shape[0]) as index:
-        total.set(total.get() + a.read(index * a.strides[0]).components[0])
-        result.write(index * 8, [total.get()])
-    here().spend(a.size)
-    return result
+@routine("apart", code.nothing)
+def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: UOp) -> None:
+    """With a dtype, a long row is reduced in parts, whose totals follow the first."""
+    row = [Slot(each) for each in (data, count, step)]
+    if dtype:
+        with code.when(count >= _IN_PARTS_FROM):
+            task = _of_part.address(loop, dtype, NULL, NULL, NULL)
+            threads.run(task, code.stacked(totals, data, count, step), count * 2, _PARTS)
+            for slot, value in zip(row, (totals + dtype.itemsize, _PARTS, dtype.itemsize), strict=True):
+                slot.set(value)
+    data, count, step = (slot.get() for slot in row)
+    loop.run([totals, data, totals], [count], [0, step, 0])
+
+
+@routine("apart")
+def _of_part(loop: Any, dtype: Any, block: UOp, part: UOp, _parts: UOp) -> None:
+    totals, data, count, step = (code.load(WORD, block, 8 * number, "stack") for number in range(4))
+    for level in (4, 2, 1):
+        half, is_second = count >> 1 & -8, (part & level).ne(0)
+        data, count = data + choose(is_second, half * step, 0), choose(is_second, count - half, half)
+    total = code.stacked(code.load(dtype, totals, 0, ELEMENTS))  # apart from the others, which share a cache line
+    loop.run([total, data, total], [count], [0, step, 0])
+    code.store(code.load(dtype, total, 0, "stack"), totals, (part + 1) * dtype.itemsize, ELEMENTS)

@@ -1,142 +1,246 @@
-"""Rows that are picked by an array of integers, or by a mask."""
+"""Elements that are picked by arrays of integers, or by masks."""
 
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import BOOL, Slot, choose, equal, routine, unsigned, word
-from nbtensor.loops.operations import slices
-from nbtensor.loops.operations.arrays import creation, filling, indexing
-from nbtensor.loops.operations.conversions import as_element
+from nbtensor.loops.code import NULL, TRUE, WORD, Slot, all_of, choose, equal, unsigned, when, word
+from nbtensor.loops.operations import maths
+from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing, layouts, stores, terms
+from nbtensor.loops.operations.arrays.filling import Fusion, Picked, cast, formula, in_memory
+from nbtensor.loops.operations.arrays.indexing import ELLIPSIS
+from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
+from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import Array, new_array
+from nbtensor.loops.values.allocation import new_array, scratch
+from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, Shape, c_order, gapless_strides, settled_order
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Scalar
-from nbtensor.loops.values.tuples import Made, Tuple
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
+from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
+
+_INDEX, _WHOLE = KINDS[np.int64], Made((NONE,) * 3, slice)
 
 
-def _is_index(key: Array) -> bool:
-    return key.ndim == 1 and (key.element.dtype is BOOL or (key.element.dtype.is_int and key.dtype != np.uint64))
+@dataclass(frozen=True)
+class _Compaction:
+    """Notes the position of the second walk wherever the first is true. It is given the address of its cursor."""
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        (mask, position), cursor = walks, Slot(code.load(WORD, given[0], 0, "stack"))
+
+        def look_at(index: UOp) -> None:
+            code.store(position.data + index * position.step, at := cursor.get(), 0, "positions")
+            cursor.set(at + word(code.load(code.BOOL, mask.data, index * mask.step, ELEMENTS)) * 8)
+
+        in_words = count & -8 if code.fixed(mask.step) == 1 else NULL
+        with code.counting(in_words, step=8) as first, when(code.load(dtypes.uint64, mask.data, first, ELEMENTS).ne(0)):
+            for index in range(8):
+                look_at(first + index)
+        with code.counting(count, in_words) as last:
+            look_at(last)
+        code.store(cursor.get(), given[0], 0, "stack")
 
 
-def _at(key: Array, index: UOp) -> UOp:
-    return word(key.read(index * key.strides[0]).components[0])
+def positions(mask: Array | Formula, steps: Sequence[UOp]) -> Array:
+    """For each true element in C's order, the sum of its indices times the steps. They lie in scratch memory."""
+    flags = in_memory(filling.cast_array(mask, KINDS[np.bool]))
+    found, walk = scratch(_INDEX, [flags.size + 1]), flags.laid_out(NULL, flags.shape, steps, None)
+    cursor = code.stacked(found.data)
+    sweep(_Compaction(), flags.shape, c_order(flags.ndim), [flags, walk], [cursor], cost=6, is_serial=True)
+    count = code.load(WORD, cursor, 0, "stack") - found.data >> 3
+    return found.reshaped([code.bounded(count, *code.LENGTHS)])
 
 
-@routine("apart")
-def _rows_picked(key: Array, length: UOp) -> UOp:
-    """How many, or -1 if the key does not fit an axis of that length."""
-    total = Slot(0)
-    with code.counting(key.shape[0]) as index:
-        value = _at(key, index)
-        total.set(
-            total.get()
-            + (value if key.element.dtype is BOOL else word(unsigned(value + length) >= unsigned(length * 2)))
-        )
-    return (
-        choose(key.shape[0].eq(length), total.get(), -1)
-        if key.element.dtype is BOOL
-        else choose(total.get().eq(0), key.shape[0], -1)
+@does(np.flatnonzero)
+def _flat_positions(a: Array | Formula, /) -> Value:
+    return filling.formula(
+        filling.unchanged, _INDEX, [positions(a, gapless_strides(np.dtype(bool), a.shape, c_order(a.ndim)))]
     )
 
 
-def _count(array: Array, key: Array) -> UOp:
-    if not _is_index(key):
+@does(np.nonzero, np.ndarray.nonzero, np.where)
+def _nonzero(a: Array | Formula, /) -> Value:
+    """Like NumPy's, they are the columns of one array."""
+    flags = in_memory(filling.cast_array(a, KINDS[np.bool]))
+    columns = [positions(flags, [word(axis == each) for each in range(a.ndim)]) for axis in range(a.ndim)]
+    table = new_array(np.dtype(np.int64), [count := columns[0].shape[0], word(a.ndim)])
+    views = [table.part_of(1, axis, 1).permuted([0]) for axis in range(a.ndim)]
+    for view, column in zip(views, columns, strict=True):
+        filling.fill(view, column.reshaped([count]))
+    return new_tuple(*views)
+
+
+@does(np.ix_)
+def _open_grid(*vectors: Array) -> Value:
+    if any(each.ndim != 1 or each.dtype.kind not in "iu" for each in vectors):
+        raise UnsupportedError("ix_")
+    require(all_of(*(each.size > 0 for each in vectors)))
+    places = range(len(vectors))
+    return new_tuple(*(each.permuted([0 if at == own else None for at in places]) for own, each in enumerate(vectors)))
+
+
+class _Selection(NamedTuple):
+    shape: Shape
+    order: Order
+    start: Array  # where the elements would be if every index were zero
+    further: Operand  # in bytes
+    indices: list[Array]
+
+
+def _selection(array: Array, key: Value) -> _Selection:
+    parts = [_as_part(each) for each in indexing.parts_of(key)]
+    widths = [_axes_taken(each) for each in parts]
+    picking = [at for at, each in enumerate(parts) if isinstance(each, Array | Formula)]
+    if not picking or sum(widths) > array.ndim or parts.count(ELLIPSIS) > 1:
         raise UnsupportedError("this index")
-    here().checks.settle()
-    here().note_array_work()
-    require((count := _rows_picked(key, array.shape[0])) >= 0)
-    return code.bounded(count, *code.LENGTHS) if key.element.dtype is BOOL else key.shape[0]
+    basic = [each for at, part in enumerate(parts) for each in ([_WHOLE] * widths[at] if at in picking else [part])]
+    view = indexing.selected(array, Tuple(tuple(basic)))
+    assert isinstance(view, Array)
+    # How many axes of the view each part stands for.
+    given = [
+        array.ndim - sum(widths) if part == ELLIPSIS else 0 if indexing.is_integer(part) else width or 1
+        for part, width in zip(parts, widths, strict=True)
+    ]
+    picked = {at: range(sum(given[:at]), sum(given[: at + 1])) for at in picking}
+    rest = [axis for axis in range(view.ndim) if not any(axis in axes for axes in picked.values())]
+    advanced = [at for at, part in enumerate(parts) if at in picking or indexing.is_integer(part)]
+    before = sum(given[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
+    found = [_offsets(view, axes, parts[at], len(rest) - before) for at, axes in picked.items()]
+    further = reduce(lambda a, b: filling.joined(operator.add, _INDEX, [a, b]), (offsets for offsets, _ in found))
+    own = shape_of(further)[: len(shape_of(further)) - len(rest) + before]
+    start = view.permuted([*rest[:before], *[None] * len(own), *rest[before:]])
+    shape = (*start.shape[:before], *own, *start.shape[before + len(own) :])
+    if layouts.common_order([each for _, each in found], shape_of(further)) != c_order(len(shape_of(further))):
+        raise UnsupportedError("this order of axes")
+    layouts.require_room(shape)
+    outer = range(before, before + len(own))
+    order = (*outer, *(axis for axis in layouts.order_of(start) if axis not in outer))
+    return _Selection(shape, settled_order(order, shape), start, further, [each for _, each in found])
 
 
-@routine("apart", code.nothing)
-def _move(array: Array, key: Array, rows: Array, gathers: bool) -> None:
-    taken, is_mask = Slot(0), key.element.dtype is BOOL
-    with code.counting(key.shape[0]) as index:
-        value = _at(key, index)
-        with code.when(value.ne(0) if is_mask else code.TRUE):
-            picked, row = index if is_mask else choose(value < 0, value + array.shape[0], value), taken.get()
-            with filling.every_index(array.shape[1:]) as within:
-                far, near = (
-                    filling.offset_of([at, *within], each.strides) for at, each in ((picked, array), (row, rows))
-                )
-                rows.write(near, array.read(far).components) if gathers else array.write(
-                    far, rows.read(near).components
-                )
-            taken.set(row + 1)
+def _as_part(part: Value) -> Value:
+    if isinstance(part, List) or (isinstance(part, Tuple) and part.items):
+        return creation.from_rows(part)
+    return part
 
 
-@does(operator.getitem, operator.setitem)
-def _beside_basic_indices(function: Any, array: Array, key: Tuple, *value: Array | Scalar) -> Value:
-    """For `a[rows, :]`, `a[i, rows]` and `a[rows, j]`, where the picked axis comes first in the result."""
-    arrays = [at for at, part in enumerate(key.items) if isinstance(part, Array)]
-    whole = Made((NONE,) * 3, slice)
-    before, picks, after = (
-        (key.items[: arrays[0]], key.items[arrays[0]], key.items[arrays[0] + 1 :]) if arrays else ((), NONE, ())
-    )
-    is_simple = all(map(indexing.is_integer, before)) and (
-        all(map(indexing.is_integer, after)) or all(map(slices.is_slice, after))
-    )
-    if len(arrays) != 1 or not is_simple or not isinstance(picks, Array) or picks.ndim > 1:
+def _axes_taken(part: Value) -> int:
+    is_mask = isinstance(part, Array | Formula) and part.dtype == bool
+    return part.ndim if is_mask else part not in (NONE, ELLIPSIS)  # type: ignore[attr-defined]
+
+
+def _offsets(view: Array, axes: range, index: Value, trailing: int) -> tuple[Operand, Array]:
+    """The bytes that it adds, with so many more axes of length one; and the array that those come from."""
+    assert isinstance(index, Array | Formula)
+    if index.dtype == bool:
+        require(all_of(*(equal(mine, view.shape[axis]) for mine, axis in zip(index.shape, axes, strict=True))))
+        found = positions(index, [view.strides[axis] for axis in axes]).permuted([0, *[None] * trailing])
+        return found, found
+    if index.dtype.kind not in "iu" or index.dtype == np.uint64:
         raise UnsupportedError("this index")
-    return natively(function, natively(operator.getitem, array, Tuple((*before, whole, *after))), picks, *value)
+    length, stride = (number(each[axes[0]], TRUE) for each in (view.shape, view.strides))
+    elementwise.require_of_all(_is_in_range, found := in_memory(index), length)
+    found = found.permuted([*range(found.ndim), *[None] * trailing])
+    return formula(_offset, _INDEX, [found, length, stride]), found
 
 
-def _flattened(array: Array, mask: Array) -> tuple[Array, Array]:
-    """For a mask with as many axes as the array."""
-    if (
-        mask.ndim == 1
-        or mask.ndim != array.ndim
-        or mask.element.dtype is not BOOL
-        or not (array.is_dense and array.is_whole.highest)
-    ):
-        return array, mask
-    require(code.all_of(filling.is_contiguous(array), *map(equal, array.shape, mask.shape)))
-    flat, flat_mask = (each.view(0, [each.size], each.strides[-1:]) for each in (array, filling.in_c_order(mask)))
-    return flat, flat_mask
+def _is_in_range(index: UOp, length: UOp) -> UOp:
+    return unsigned(word(index) + length) < unsigned(length * 2)
 
 
-@does(operator.getitem, operator.setitem)
-def _by_list(function: Any, array: Array, key: List, *value: Array | Scalar) -> Value:
-    return natively(function, array, creation.from_rows(key), *value)
+def _offset(index: UOp, length: UOp, stride: UOp) -> UOp:
+    return choose(word(index) < 0, word(index) + length, word(index)) * stride
+
+
+def _gathered(array: Array, chosen: _Selection) -> Formula:
+    return Picked(array.element, chosen.shape, chosen.order, array, chosen.start, chosen.further)
 
 
 @does(operator.getitem)
-def _gather(array: Array, key: Array) -> Value:
-    array, key = _flattened(array, key)
-    if array.ndim > 2 or (array.ndim == 2 and not array.is_dense):
-        raise UnsupportedError("this order of axes")
-    result = new_array(array.dtype, [_count(array, key), *array.shape[1:]])
-    _move(array, key, result, True)
-    here().spend(result.size + key.size)
-    return result
+def _gather(array: Array, key: Array | Formula | Tuple | List) -> Value:
+    return _gathered(array, _selection(array, key))
+
+
+@does(np.take, np.ndarray.take)
+def _take(a: Array, indices: Array | Formula, /) -> Value:
+    if a.ndim > 1 or indices.dtype == bool:
+        raise UnsupportedError("take")
+    return _gather(a, indices)
+
+
+def _scatter(array: Array, chosen: _Selection, value: Operand, function: terms.Function | None = None) -> None:
+    """In C's order, so that the last of equal indices wins. Nothing that it reads lies in the array."""
+    fusion = Fusion(chosen.start)
+    element, term = fusion.stored(0, fusion.term(chosen.further)), fusion.term(value)
+    pairs = [(element, terms.Applied(function, (element, term)) if function else term)]
+    fusion.run(pairs, chosen.shape, c_order(len(chosen.shape)), is_serial=True)
+
+
+def _ready_to_scatter(array: Array, key: Value, value: Operand) -> tuple[_Selection, Operand]:
+    stores.require_writable(array)
+    chosen = _selection(array, key)
+    layouts.require_fit(shape_of(value), chosen.shape)
+    require(all_of(*(layouts.are_apart(array, each) for each in chosen.indices if each.owner is not NULL)))
+    here().compute_waiting()
+    if isinstance(value, Scalar):
+        return chosen, cast(value, array.element)
+    return chosen, filling.aside(elementwise.as_type(value, array.element))
 
 
 @does(operator.setitem)
-def _scatter(array: Array, key: Array, value: Array | Scalar) -> Value:
-    array, key = _flattened(array, key)
-    if not array.is_writable or (
-        isinstance(value, Array) and (value.element != array.element or value.ndim != array.ndim)
-    ):
-        raise UnsupportedError("this store")
-    shape = [_count(array, key), *array.shape[1:]]
-    if isinstance(value, Array):
-        require(code.all_of(*map(equal, value.shape, shape)))
-        rows = filling.copied(value)
-    else:
-        one = new_array(array.dtype, [word(1)])
-        one.write(0, as_element(value, array.element))
-        rows = one.view(0, shape, [code.NULL] * len(shape))
-    key = filling.copied(key)  # which the store may change
+def _set(array: Array, key: Array | Formula | Tuple | List, value: Array | Formula | Scalar) -> Value:
+    chosen, ready = _ready_to_scatter(array, key, value)
     here().effect()
-    _move(array, key, rows, False)
-    here().spend(rows.size + key.size)
+    _scatter(array, chosen, ready)
     return NONE
+
+
+@does(np.ufunc.at)
+def _at(ufunc: Known, array: Array, key: Array | Formula | Tuple | List, value: Array | Formula | Scalar, /) -> Value:
+    function, may_fault = elementwise.exactly(ufunc.thing, array.dtype)
+    strong = kind_of(value).whose(TRUE)  # as NumPy makes an array of it
+    if (
+        not function
+        or ufunc.thing.nin != 2
+        or set(maths.resolved(ufunc.thing, [array.element, strong])) != {array.dtype}
+    ):
+        raise UnsupportedError("at")
+    chosen, ready = _ready_to_scatter(array, key, value)
+    old = filling.aside(_gathered(array, chosen)) if may_fault else array
+    with faults.watched(may_fault, undo=(lambda: _scatter(array, chosen, old)) if may_fault else None):
+        _scatter(array, chosen, ready, function)
+    here().effect()
+    return NONE
+
+
+@does(np.bincount)
+def _bincount(x: Array | Formula, /, weights: Array | Formula | None = None, minlength: Number | None = None) -> Value:
+    if x.ndim > 1 or x.dtype.kind not in "iu" or x.dtype == np.uint64 or (weights and weights.ndim > 1):
+        raise UnsupportedError("bincount")
+    bins, least = in_memory(x), as_index(minlength) if minlength else NULL
+    kind = KINDS[np.float64 if weights else np.int64]
+    added: Any = in_memory(filling.cast_array(weights, kind)) if weights else number(1, TRUE)
+    lowest, highest = (as_index(natively(extreme, bins)) for extreme in (np.min, np.max))
+    require(all_of(lowest >= 0, highest < 1 << 31, least >= 0, least < 1 << 31))
+    require(equal(added.size, bins.size) if weights else TRUE)
+
+    def job(target: Array) -> None:
+        filling.fill(target, cast(number(0), kind))
+        further = formula(_offset, _INDEX, [bins, number(0, TRUE), number(8, TRUE)])
+        start = target.part_of(0, 0, ONE)
+        _scatter(target, _Selection(bins.shape, (0,), start, further, []), added, operator.add)
+
+    return filling.deferred(kind, [code.bounded((highest + 1).maximum(least), 1, 1 << 31)], job)

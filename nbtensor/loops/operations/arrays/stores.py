@@ -1,178 +1,177 @@
-"""Writing to many elements of an array. The values are computed aside first, unless that is sure to change nothing."""
+"""Writing to many elements of an array. If there is a fault, Python must find the operands as they were."""
 
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import UOp
-from nbtensor.loops import code
-from nbtensor.loops.code import BOOL, Slot, all_of, any_of, equal
-from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing
-from nbtensor.loops.operations.arrays.filling import Operand, formula, kind_of, shape_of
+from nbtensor.loops.code import FALSE, TRUE, all_of, any_of, choose, equal, not_, when
+from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing, layouts
+from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
+from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import Array, new_array
+from nbtensor.loops.values.allocation import scratch
+from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Complex, Number, Scalar
+from nbtensor.loops.values.numbers import Number, Scalar
 from nbtensor.loops.values.tuples import Tuple
 
 _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() if OPERATORS[node] in elementwise.UFUNCS}
 
 
-def span(array: Array) -> tuple[UOp, UOp]:
-    low = high = array.data
-    for length, stride in zip(array.shape, array.strides, strict=True):
-        reach = code.times(length - 1, stride)
-        low, high = low if stride.lowest >= 0 else low + reach.minimum(0), high + reach.maximum(0)
-    return low, high + array.dtype.itemsize
-
-
-def are_apart(first: Array, second: Array) -> UOp:
-    (low, high), (other_low, other_high) = span(first), span(second)
-    return (high <= other_low) | (other_high <= low)
-
-
-def _fits_into(target: Array, value: Operand) -> None:
-    shape = shape_of(value)
-    if not target.is_writable or len(shape) > target.ndim:
+def require_writable(target: Array) -> None:
+    """And that no two of its elements share memory."""
+    if not target.is_writable or not (target.order or target.ndim == 1):
         raise UnsupportedError("this store")
-    pairs = list(zip(shape[::-1], target.shape[::-1], strict=False))
-    require(
-        all_of(
-            *(
-                any_of(equal(mine, theirs), equal(mine, 1) if back or code.fixed(mine) == 1 else code.FALSE)
-                for back, (mine, theirs) in enumerate(pairs)
-            )
-        )
-    )
+    require(TRUE if target.order else target.strides[0].ne(0))
 
 
 def write(target: Array, value: Operand) -> None:
-    _fits_into(target, value)
-    kind, source = target.element, kind_of(value)
-    if isinstance(kind, Complex) and isinstance(value, Array) and source == kind:
-        value = filling.copied(value)
-        here().effect()
-        filling.copy(target, value)
-        return
-    is_lossy = source.dtype.is_float and kind.dtype.is_int
-    if is_lossy and not isinstance(value, Scalar):
-        raise UnsupportedError("a store of floats among integers")
-    work = formula(None, kind, [elementwise.as_kind(value, kind)], [kind.dtype], target.shape)
-    arrays = [each for each in work.operands if isinstance(each, Array)]
+    """It goes straight to the target where that changes no operand too early, and else by way of scratch memory.
+
+    A target that is an operand too has its old values kept in that memory, in case they must be put back.
+    """
+    require_writable(target)
+    layouts.require_fit(shape_of(value), target.shape)
+    value = cast(value, target.element) if isinstance(value, Scalar) else elementwise.as_type(value, target.element)
     here().compute_waiting()
-    if not arrays:
-        here().effect()
-        filling.fill(target, work)
-        return
-    # A store that is apart from its operands can be done twice, so it may come before the look at the flags.
-    is_direct = all_of(*(are_apart(target, each) for each in arrays), faults.RAISES.get().eq(0))
-    place = Slot(target.data), *(Slot(stride) for stride in target.strides)
-    here().checks.settle()
-    with code.when(~is_direct):
-        aside = new_array(target.dtype, target.shape)
-        for slot, part in zip(place, (aside.data, *aside.strides), strict=True):
-            slot.set(part)
-    data, *strides = (slot.get() for slot in place)
-    where = replace(target, data=data, strides=(*strides[:-1], target.strides[-1] if target.is_dense else strides[-1]))
-    with faults.watched():
-        filling.fill(where, work)
+    fusion = Fusion(target)
+    term = fusion.term(filling.fitted(filling.current(value), target.shape))
+    keeps_old = fusion.may_fault and any(each.data is target.data for each in fusion.in_step)
+    is_direct = _is_direct(target, fusion, may_change_operands=keeps_old or not fusion.may_fault)
+    spare = (
+        target
+        if is_direct.lowest and not keeps_old
+        else scratch(target.element, target.shape, target.axes, TRUE if keeps_old else not_(is_direct))
+    )
+    fusion.arrays[0], pairs = _one_of(is_direct, target, spare), [(fusion.stored(0), term)]
+    if keeps_old:  # if it is not direct, they are written back where they came from
+        pairs.append((fusion.stored(fusion.walk(_one_of(is_direct, spare, target))), fusion.term(target)))
+
+    def undo() -> None:
+        with when(is_direct):
+            filling.fill(target, spare)
+
+    with faults.watched(fusion.may_fault, undo=undo if keeps_old else None):
+        fusion.run(pairs, target.shape, target.axes)
     here().effect()
-    with code.when(~is_direct):
-        filling.copy(target, where)
+    if not is_direct.lowest:
+        with when(not_(is_direct)):
+            filling.fill(target, spare)
+
+
+def _is_direct(target: Array, fusion: Fusion, may_change_operands: bool) -> UOp:
+    """A store that leaves its operands whole can be done twice, so it may come before the look at the flags."""
+    conditions = [layouts.are_apart(target, each) for each in fusion.anywhere]
+    for each in fusion.in_step:
+        is_same = all_of(equal(each.data, target.data), layouts.are_in_step(target, each))
+        is_between = layouts.are_interleaved(target, each) if each.owner is target.owner else FALSE
+        is_apart = layouts.are_apart(target, each, target.shape)
+        conditions.append(any_of(is_same if may_change_operands else FALSE, is_between, is_apart))
+    return all_of(*conditions, TRUE if may_change_operands else faults.RAISES.get().eq(0))
+
+
+def _one_of(condition: UOp, chosen: Array, otherwise: Array) -> Array:
+    data, *strides = (
+        choose(condition, mine, theirs)
+        for mine, theirs in zip((chosen.data, *chosen.strides), (otherwise.data, *otherwise.strides), strict=True)
+    )
+    return chosen.laid_out(data, chosen.shape, strides, chosen.order)
+
+
+def _viewed(array: Array, key: Value) -> Array:
+    if not isinstance(view := indexing.selected(array, key), Array):
+        raise UnsupportedError("an array as an element")
+    return view
 
 
 @does(operator.setitem)
 def _set(array: Array, key: Value, value: Array | Formula | Scalar) -> Value:
-    offset, shape, strides = indexing.located(array, key)
-    if not shape:
-        raise UnsupportedError("an array as an element")
-    write(array.view(offset, shape, strides), value)
+    write(_viewed(array, key), value)
     return NONE
 
 
 @does(operator.setitem)
 def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
-    offset, shape, strides = indexing.located(array, key)
-    if (
-        len(shape) != 1
-        or not array.is_writable
-        or not all(isinstance(each, Number) for each in values.items)
-        or array.dtype != np.float64
-    ):
+    view = _viewed(array, key)
+    is_plain = all(isinstance(each, Number) for each in values.items) and array.dtype == np.float64
+    if view.ndim != 1 or not array.is_writable or not is_plain:
         raise UnsupportedError("this store")
-    require(equal(shape[0], len(values.items)))
+    require(equal(view.shape[0], len(values.items)))
     elements = [as_element(each, array.element) for each in values.items]
     here().effect()
     for index, components in enumerate(elements):
-        array.write(offset + strides[0] * index, components)
+        view.write(view.strides[0] * index, components)
     return NONE
 
 
 @does(operator.setitem)
-def _set_from_list(array: Array, key: Value, values: List) -> Value:
+def _set_from_rows(array: Array, key: Value, values: List | Tuple) -> Value:
     rows = creation.from_rows(values)
     assert isinstance(rows, Array)
     if rows.element != array.element:
         raise UnsupportedError("this store")
-    return _set(array, key, rows)
+    return natively(operator.setitem, array, key, rows)
 
 
 @does(np.fill_diagonal)
 def _fill_diagonal(a: Array, val: Number, /) -> Value:
-    if a.ndim != 2:
-        raise UnsupportedError("fill_diagonal")
-    write(a.view(0, [a.shape[0].minimum(a.shape[1])], [a.strides[0] + a.strides[1]]), val)
+    write(indexing.diagonal(a), val)
     return NONE
 
 
 @does(np.ndarray.fill)
-def _fill(array: Array, value: Number) -> Value:
+def _fill(array: Array, value: Scalar) -> Value:
     write(array, value)
     return NONE
 
 
-@does(operator.setitem)
-def _set_where(array: Array, mask: Array | Formula, value: Number) -> Value:
-    if mask.element.dtype is not BOOL or mask.ndim != array.ndim:
-        raise UnsupportedError("this store")
-    require(all_of(*map(equal, mask.shape, array.shape)))
-    kind = array.element
-    write(
-        array,
-        formula(
-            UOp.where,
-            kind,
-            [mask, elementwise.as_kind(value, kind), array],
-            [BOOL, kind.dtype, kind.dtype],
-            array.shape,
-        ),
-    )
+@does(np.copyto)
+def _copy_to(dst: Array, src: Array | Formula, /) -> Value:
+    write(dst, _of_the_same_sort(src, dst))
     return NONE
 
 
-@does(*_WITHOUT_I)
-def _in_place(function: Any, target: Array, value: Array | Formula | Scalar) -> Value:
-    _fits_into(target, value)
-    result = natively(_WITHOUT_I[function], target, value)
-    assert isinstance(result, Array | Formula)
-    if not np.can_cast(result.element.cls, target.dtype, "same_kind"):
+@does(operator.setitem)
+def _set_where(array: Array, mask: Array | Formula, value: Scalar) -> Value:
+    if mask.dtype != bool or mask.ndim != array.ndim:
+        raise UnsupportedError("this store")
+    require(all_of(*map(equal, mask.shape, array.shape)))
+    operands = mask, cast(value, array.element), array
+    write(array, Elementwise(array.element, array.shape, array.axes, elementwise.selected, operands, False))
+    return NONE
+
+
+def _of_the_same_sort(value: Array | Formula, target: Array | Formula) -> Array | Formula:
+    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
         raise UnsupportedError("this cast")
-    # Its warnings must come while its inputs are whole, so it is never done in the array itself.
-    aside = filling.as_array(
-        filling.cast(
-            replace(result, is_transposed=False, result=[]) if isinstance(result, Formula) else result, target.element
-        )
-    )
-    here().effect()
-    filling.copy(target, aside)
+    return value
+
+
+@does(*_WITHOUT_I)
+def _in_place(function: Any, target: Array | Formula, value: Array | Formula | Scalar) -> Value:
+    layouts.require_fit(shape_of(value), target.shape)
+    result = natively(_WITHOUT_I[function], target, value)
+    assert isinstance(result, Formula)
+    if isinstance(target, Formula):  # as in `a[indices] += 1`, where nothing else can see it
+        return filling.cast(_of_the_same_sort(result, target), target.element)
+    write(target, _of_the_same_sort(result, target))
+    return target
+
+
+@does(np.ufunc)
+def _into(function: Any, *operands: Array | Formula | Scalar, out: Array | None = None) -> Value:
+    *given, target = (*operands, out) if out else operands
+    if not isinstance(target, Array) or len(given) != function.nin:
+        raise UnsupportedError("these arguments")
+    write(target, _of_the_same_sort(elementwise.applied(function, given), target))
     return target

@@ -1,0 +1,160 @@
+"""Arrays that are made of copies of others, side by side."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, equal
+from nbtensor.loops.operations.arrays import filling, indexing, layouts
+from nbtensor.loops.operations.arrays.filling import cast, fill
+from nbtensor.loops.operations.arrays.reductions import axes_of
+from nbtensor.loops.operations.promotion import as_index
+from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.arrays import ONE, Array, c_order
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.lists import List
+from nbtensor.loops.values.numbers import KINDS, Number, number
+from nbtensor.loops.values.tuples import Tuple
+
+Raise = Callable[[Array], Array]  # gives a part the axes that it lacks
+
+
+def _each(parts: Tuple | List) -> Iterator[Array]:
+    """The code that is written for a part runs for it, or for all the items of a list."""
+    if isinstance(parts, Tuple):
+        yield from map(_as_array, parts.items)
+    else:
+        with code.counting(parts.length) as index:
+            yield _as_array(parts.read(index))
+
+
+def _as_array(part: Value) -> Array:
+    if not isinstance(part, Array):
+        raise UnsupportedError("joining these items")
+    return part
+
+
+def _first(parts: Tuple | List) -> Array:
+    if isinstance(parts, Tuple):
+        return _as_array(parts.items[0] if parts.items else parts)
+    require(parts.length > 0)
+    return _as_array(parts.read(NULL))
+
+
+def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
+    first, total, is_fit = raised(_first(parts)), Slot(NULL), Slot(code.TRUE)
+    kinds = [raised(_as_array(each)) for each in parts.items] if isinstance(parts, Tuple) else [first]
+    if any(each.ndim != first.ndim or each.order != c_order(each.ndim) for each in kinds):
+        raise UnsupportedError("joining these arrays")
+    kind = KINDS[np.result_type(*(each.dtype for each in kinds)).type]
+    for part in map(raised, _each(parts)):
+        others = (equal(*pair) for at, pair in enumerate(zip(part.shape, first.shape, strict=True)) if at != axis)
+        is_fit.set(all_of(is_fit.get(), *others))
+        total.set(total.get() + part.shape[axis])
+    require(is_fit.get())
+    length = sum((each.shape[axis] for each in kinds), start=NULL) if isinstance(parts, Tuple) else total.get()
+    known = code.fixed(length)
+    shape = [
+        *first.shape[:axis],
+        code.bounded(length, *LENGTHS) if known is None else code.word(known),
+        *first.shape[axis + 1 :],
+    ]
+
+    def job(target: Array) -> None:
+        done = Slot(NULL)
+        for part in map(raised, _each(parts)):
+            fill(target.part_of(axis, done.get(), part.shape[axis]), cast(part, kind))
+            done.set(done.get() + part.shape[axis])
+
+    return filling.deferred(kind, shape, job)
+
+
+def stacked(parts: Tuple | List, axis: int) -> Formula:
+    return _joined(
+        parts, axis, lambda part: part.permuted([*range(min(axis, part.ndim)), None, *range(axis, part.ndim)])
+    )
+
+
+@does(np.concatenate)
+def _concatenate(parts: Tuple | List, /, axis: Number | None = None) -> Value:
+    return _joined(parts, axes_of(axis or number(0), _first(parts).ndim)[0], lambda part: part)
+
+
+@does(np.stack)
+def _stack(arrays: Tuple | List, axis: Number | None = None) -> Value:
+    return stacked(arrays, axes_of(axis or number(0), _first(arrays).ndim + 1)[0])
+
+
+@does(np.hstack)
+def _side_by_side(parts: Tuple | List, /) -> Value:
+    return _joined(parts, int(_first(parts).ndim > 1), lambda part: part)
+
+
+@does(np.vstack, np.column_stack)
+def _as_rows_or_columns(function: Any, parts: Tuple | List, /) -> Value:
+    axis, sources = (0, [None, 0]) if function is np.vstack else (1, [0, None])
+    return _joined(parts, axis, lambda part: part.permuted(sources) if part.ndim == 1 else part)
+
+
+@does(np.roll)
+def _roll(a: Array | Formula, shift: Number | Tuple, axis: Number | Tuple | None = None) -> Value:
+    if axis is None and a.ndim > 1:
+        raise UnsupportedError("roll")
+    shifts, axes = indexing.parts_of(shift), indexing.parts_of(axis or number(0))
+    if len(shifts) != len(axes) or not axes or not (a.order or a.ndim == 1):
+        raise UnsupportedError("roll")
+    for each, along in zip(shifts, axes, strict=True):
+        a = _rolled(filling.in_memory(a), as_index(each), axes_of(along, a.ndim)[0])
+    return a
+
+
+def _rolled(a: Array, shift: UOp, axis: int) -> Formula:
+    require((length := a.shape[axis]) > 0)
+    moved = code.bounded(as_index(natively(operator.mod, number(shift), number(length))), *LENGTHS)
+    rest = code.bounded(length - moved, *LENGTHS)
+
+    def job(target: Array) -> None:
+        for start, source, count in ((moved, NULL, rest), (NULL, rest, moved)):
+            fill(target.part_of(axis, start, count), a.part_of(axis, source, count))
+
+    return filling.deferred(a.element, a.shape, job, a.axes)
+
+
+def _counts(value: Value) -> list[UOp]:
+    counts = [*map(as_index, indexing.parts_of(value))]
+    require(all_of(*(all_of(each >= 0, each < 1 << 31) for each in counts)))
+    return [code.bounded(each, 0, 1 << 31) for each in counts]
+
+
+def _repeated(source: Array, fine: Sequence[UOp], shape: Sequence[UOp]) -> Formula:
+    """The result can be seen in the finer shape, to which the source is broadcast."""
+    layouts.require_room(fine)
+    return filling.deferred(source.element, shape, lambda target: fill(target.reshaped(fine), source))
+
+
+@does(np.repeat, np.ndarray.repeat)
+def _repeat(a: Array | Formula, repeats: Number, axis: Number | None = None) -> Value:
+    array, at = (filling.in_memory(a), axes_of(axis, a.ndim)[0]) if axis else (filling.flattened(a), 0)
+    (count,), before, after = _counts(repeats), array.shape[:at], array.shape[at + 1 :]
+    source = array.permuted([*range(at + 1), None, *range(at + 1, array.ndim)])
+    length = array.shape[at]
+    return _repeated(source, [*before, length, count, *after], [*before, code.times(length, count), *after])
+
+
+@does(np.tile)
+def _tile(a: Array | Formula, reps: Number | Tuple, /) -> Value:
+    counts, array = _counts(reps), filling.in_memory(a)
+    if array.order != c_order(array.ndim):
+        raise UnsupportedError("this order of axes")
+    array = array.permuted([*[None] * (len(counts) - array.ndim), *range(array.ndim)])
+    pairs = list(zip([ONE] * (array.ndim - len(counts)) + counts, array.shape, strict=True))
+    source = array.permuted([each for axis in range(array.ndim) for each in (None, axis)])
+    return _repeated(source, [each for pair in pairs for each in pair], [code.times(*pair) for pair in pairs])

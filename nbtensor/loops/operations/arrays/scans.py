@@ -1,0 +1,123 @@
+"""Work that goes along an axis element by element: running totals, and the position of an extreme."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import DType, UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import FALSE, NULL, TRUE, Slot, choose, when
+from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
+from nbtensor.loops.operations.arrays.reductions import axes_of
+from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
+from nbtensor.loops.operations.arrays.terms import Function
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.allocation import scratch
+from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.known import NONE, Known
+from nbtensor.loops.values.numbers import KINDS, Number, number
+
+_SHORT = 32  # elements; in a longer row a new extreme is rare, so that a branch beats a choice
+_RUNNING = {
+    getattr(home, name): ufunc
+    for name, ufunc in (("cumsum", np.add), ("cumprod", np.multiply))
+    for home in (np, np.ndarray)
+}
+
+
+def _along(a: Array | Formula, axis: Value) -> tuple[Array, int]:
+    """With no axis, it is flattened."""
+    if a.dtype.kind == "c":
+        raise UnsupportedError("complex numbers")
+    return (filling.flattened(a), 0) if axis == NONE else (filling.in_memory(a), axes_of(axis, a.ndim)[0])
+
+
+@dataclass(frozen=True)
+class _FirstExtreme:
+    """For each element of a row, along another axis whose length and stride are given. A NaN beats every number."""
+
+    dtype: DType
+    is_max: bool
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        (target, source), (length, stride) = walks, given
+        with code.counting(count) as index:
+            data = source.data + index * source.step
+            best, position = Slot(code.load(self.dtype, data, 0, ELEMENTS)), Slot(0)
+            for is_short in (True, False):
+                with when(length <= _SHORT if is_short else length > _SHORT), code.counting(length, 1) as at:
+                    value, old = code.load(self.dtype, data, at * stride, ELEMENTS), best.get()
+                    may_win = ~(value <= old if self.is_max else value >= old)
+                    with when(TRUE if is_short else may_win, is_rare=True):
+                        wins = may_win & ~(old.ne(old) if self.dtype.is_float else FALSE)
+                        best.set(choose(wins, value, old))
+                        position.set(choose(wins, at, position.get()))
+            code.store(position.get(), target.data, index * target.step, "positions")
+
+
+@does(np.argmax, np.argmin, np.ndarray.argmax, np.ndarray.argmin)
+def _position(function: Any, a: Array | Formula, /, axis: Number | Known = NONE) -> Value:
+    array, along = _along(a, axis)
+    require((length := array.shape[along]) > 0)
+    starts = array.permuted([each for each in range(array.ndim) if each != along] or [None])
+
+    def job(target: Array) -> None:
+        row = _FirstExtreme(array.element.dtype, function.__name__ == "argmax")
+        sweep(row, starts.shape, target.axes, [target, starts], (length, array.strides[along]), cost=length * 6)
+
+    if array.ndim > 1:
+        return filling.deferred(KINDS[np.int64], starts.shape, job)
+    job(found := scratch(KINDS[np.int64], [ONE]))
+    return number(code.bounded(found.read(NULL).components[0], *code.LENGTHS), TRUE)
+
+
+@dataclass(frozen=True)
+class _Running:
+    """Likewise along another axis, whose length and two strides are given."""
+
+    dtype: DType
+    function: Function
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        length, *strides = given
+        with code.counting(count) as index, when(length > 0):
+            target, source = (each.data + index * each.step for each in walks)
+            total = Slot(code.load(self.dtype, source, 0, ELEMENTS))
+            code.store(total.get(), target, 0, "totals")
+            with code.counting(length, 1) as at:
+                total.set(self.function(total.get(), code.load(self.dtype, source, at * strides[1], ELEMENTS)))
+                code.store(total.get(), target, at * strides[0], "totals")
+
+
+def _running(ufunc: Any, a: Array | Formula, axis: Value) -> Value:
+    kind = KINDS[ufunc.accumulate(np.ones(1, a.dtype)).dtype.type]
+    array, along = _along(filling.cast_array(a, kind), axis)
+    function, may_fault = elementwise.exactly(ufunc, array.dtype)
+    assert function
+
+    def job(target: Array) -> None:
+        starts, length = [each.part_of(along, 0, 1) for each in (target, array)], array.shape[along]
+        given = length, target.strides[along], array.strides[along]
+        with faults.watched(may_fault):
+            sweep(_Running(kind.dtype, function), starts[0].shape, target.axes, starts, given, cost=length * 10)
+
+    return filling.deferred(kind, array.shape, job, layouts.order_of(array))
+
+
+@does(*_RUNNING)
+def _running_total(function: Any, a: Array | Formula, /, axis: Number | Known = NONE) -> Value:
+    return _running(_RUNNING[function], a, axis)
+
+
+@does(np.ufunc.accumulate)
+def _accumulate(ufunc: Known, a: Array | Formula, /, axis: Number | None = None) -> Value:
+    if ufunc.thing not in (np.add, np.multiply, np.maximum, np.minimum):
+        raise UnsupportedError("accumulate")
+    return _running(ufunc.thing, a, axis or number(0))

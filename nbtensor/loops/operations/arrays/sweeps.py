@@ -1,0 +1,152 @@
+"""A sweep walks some arrays in step, and does the same to each of their innermost rows.
+
+Axes that follow one another in memory are joined. Sweeps that differ only in what is unknown until they run share one
+native function, and a long one is spread over the threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from nbtensor.ir import DType, Ops, UOp
+from nbtensor.loops import code, threads
+from nbtensor.loops.code import NULL, routine
+from nbtensor.loops.operations.arrays.layouts import strides_within
+from nbtensor.loops.operations.maths import InnerLoop
+from nbtensor.loops.scope import here
+from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, Shape
+
+_MOST_UNROLLED = 400  # the cost of the elements that fixed lengths may have LLVM write out
+_SHARED_BY = 16  # elements; threads part a row only at multiples of it, so that they seldom share a cache line
+
+Operand = UOp | int  # a constant, or the number of a word in the block
+
+
+class Walk(NamedTuple):
+    """One array's part in a row."""
+
+    data: UOp
+    step: UOp
+
+
+class Row(Protocol):
+    """It is hashable, and holds no expressions but constants."""
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None: ...
+
+
+@dataclass(frozen=True)
+class ByNumPy:
+    """A row that is one call of an inner loop. What is given goes on its lengths, and then on its steps."""
+
+    loop: InnerLoop
+    arguments: tuple[int, ...]  # the numbers of walks
+    core_lengths: int = 0
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        pointers, steps = zip(*(walks[number] for number in self.arguments), strict=True)
+        self.loop.run(pointers, [count, *given[: self.core_lengths]], [*steps, *given[self.core_lengths :]])
+
+
+@dataclass(frozen=True)
+class _Plan:
+    row: Row
+    block: tuple[DType, ...]
+    lengths: tuple[Operand, ...]
+    starts: tuple[tuple[Operand, int], ...]  # for each array, an address and the bytes to add to it
+    strides: tuple[tuple[Operand, ...], ...]  # for each axis, those of all the arrays
+    given: tuple[Operand, ...]
+    shared_axis: int | None
+
+
+def sweep(
+    row: Row,
+    shape: Shape,
+    order: Order,
+    arrays: Sequence[Array],
+    given: Sequence[UOp] = (),
+    *,
+    cost: code.Int,
+    is_serial: bool = False,
+) -> None:
+    """The arrays are broadcast to the shape. Threads part it only along an axis on which the first array moves.
+
+    The cost is that of one element, in tenths of a nanosecond.
+    """
+    words: dict[UOp, int] = {}
+
+    def operand(value: UOp, may_be_constant: bool = True) -> Operand:
+        if may_be_constant and not value.dtype.is_float and (known := code.fixed(value)) is not None:
+            return value.like(known)
+        return words.setdefault(value, len(words))
+
+    axes = joined_axes(shape, order, arrays)
+    work = code.times(code.product(shape), code.word(cost))
+    moving = [at for at, (length, steps) in enumerate(axes) if code.fixed(steps[0]) != 0 and length.highest > TINY]
+    is_short = work.lowest >= 0 and work.highest < threads.WORK_FOR_A_THREAD
+    shared_axis = moving[0] if moving and not (is_serial or is_short) else None
+    lengths, unrolled = list[Operand](), float(min(code.word(cost).highest, _MOST_UNROLLED))
+    for length, _ in reversed(axes):
+        lengths.insert(0, operand(length, unrolled * length.highest <= _MOST_UNROLLED))
+        unrolled *= length.highest if isinstance(lengths[0], UOp) else 1
+    starts = tuple((operand(base), offset) for base, offset in (_without_constant(each.data) for each in arrays))
+    strides = tuple(tuple(map(operand, steps)) for _, steps in axes)
+    operands = tuple(map(operand, given))
+    plan = _Plan(row, tuple(each.dtype for each in words), tuple(lengths), starts, strides, operands, shared_axis)
+    task, block = _sweep.address(plan, NULL, NULL, NULL), code.stacked(*words)
+    if shared_axis is None:
+        code.call_own([], task, block, NULL, ONE)
+    else:
+        threads.run(task, block, work)
+    here().spend(work >> 3)
+    here().note_array_work()
+
+
+def joined_axes(shape: Shape, order: Order, arrays: Sequence[Array]) -> list[tuple[UOp, Shape]]:
+    """The length of each, outermost first, with the strides of the arrays."""
+    strides = [strides_within(each, len(shape)) for each in arrays]
+    axes: list[tuple[UOp, Shape]] = []
+    spans: Shape = ()
+    for axis in (axis for axis in reversed(order) if code.fixed(shape[axis]) != 1):
+        steps = tuple(each[axis] for each in strides)
+        if steps == spans:
+            axes[0] = code.times(axes[0][0], shape[axis]), axes[0][1]
+        else:
+            axes.insert(0, (shape[axis], steps))
+        back = axis - len(shape)
+        own_lengths = (each.shape[back] if -back <= each.ndim else ONE for each in arrays)
+        spans = tuple(map(code.times, steps, own_lengths))
+    return axes or [(ONE, (NULL,) * len(arrays))]
+
+
+def _without_constant(address: UOp) -> tuple[UOp, int]:
+    offset = 0
+    while address.op is Ops.ADD and (known := code.fixed(address.src[1])) is not None:
+        address, offset = address.src[0], offset + known
+    return address, offset
+
+
+@routine("apart")
+def _sweep(plan: _Plan, block: UOp, part: UOp, parts: UOp) -> None:
+    words = [code.load(dtype, block, 8 * number, "stack") for number, dtype in enumerate(plan.block)]
+
+    def values(operands: Sequence[Operand]) -> list[UOp]:
+        return [each if isinstance(each, UOp) else words[each] for each in operands]
+
+    def moved(index: UOp, axis: int) -> list[UOp]:
+        steps = values(plan.strides[axis])
+        return [at if code.fixed(step) == 0 else at + index * step for at, step in zip(bases, steps, strict=True)]
+
+    lengths, bases = values(plan.lengths), values([base for base, _ in plan.starts])
+    if (axis := plan.shared_axis) is not None:
+        first, lengths[axis] = threads.share(lengths[axis], part, parts, _SHARED_BY if axis == len(lengths) - 1 else 1)
+        bases = moved(first, axis)
+    with ExitStack() as loops:
+        for axis, length in enumerate(lengths[:-1]):
+            bases = moved(loops.enter_context(code.counting(length)), axis)
+        walks = zip(bases, plan.starts, values(plan.strides[-1]), strict=True)
+        row = [Walk(at + offset if offset else at, step) for at, (_, offset), step in walks]
+        plan.row.write(lengths[-1], row, values(plan.given))

@@ -1,0 +1,117 @@
+"""Exact arithmetic on the elements of a sweep's row, in one loop that LLVM can vectorise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import NULL, Slot
+from nbtensor.loops.operations.arrays.sweeps import Walk
+from nbtensor.loops.values.arrays import ELEMENTS
+from nbtensor.loops.values.numbers import Complex, Scalar
+
+Components = tuple[UOp, ...]
+Function = Callable[..., Any]  # it takes and gives an expression for a real number, and a pair for a complex one
+
+
+@dataclass(frozen=True)
+class Element:
+    """One of a walk, or the one that is some bytes further."""
+
+    kind: Scalar
+    walk: int
+    further: Term | None = None
+    region: Hashable = ELEMENTS
+
+
+@dataclass(frozen=True)
+class Position:
+    """The address that a walk has reached, as a number."""
+
+    walk: int
+
+
+@dataclass(frozen=True)
+class Given:
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Applied:
+    function: Function
+    operands: tuple[Term, ...]
+
+
+Term = Element | Position | Given | Applied | UOp
+
+
+@dataclass(frozen=True)
+class Stores:
+    """A row of a sweep. A store's element is in a region of its own, so only its own term may read it."""
+
+    pairs: tuple[tuple[Element, Term], ...]
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        row = _Row(walks, given)
+        still = [each for each, _ in self.pairs if each.further is None and code.fixed(walks[each.walk].step) == 0]
+        row.totals = {each: [*map(Slot, row.load(each))] for each in still}
+        with code.counting(count) as row.index:
+            values = [_components(row.value(term)) for _, term in self.pairs]
+            for (element, _), value in zip(self.pairs, values, strict=True):
+                row.store(element, value)
+        row.index, totals, row.totals = NULL, row.totals, {}
+        for element, slots in totals.items():
+            row.store(element, tuple(slot.get() for slot in slots))
+
+
+class _Row:
+    index = NULL
+
+    def __init__(self, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        self.walks, self.given = walks, given
+        self.totals: dict[Element, list[Slot]] = {}  # the stored elements that stay in place, in registers
+        self.known: dict[int, Any] = {}
+
+    def value(self, term: Term) -> Any:
+        if id(term) not in self.known:
+            found = self.worked_out(term)
+            self.known[id(term)] = found[0] if type(found) is tuple and len(found) == 1 else found
+        return self.known[id(term)]
+
+    def worked_out(self, term: Term) -> Any:
+        match term:
+            case Element():
+                return self.load(term)
+            case Position(walk):
+                return self.walks[walk].data + self.index * self.walks[walk].step
+            case Given(numbers):
+                return tuple(self.given[number] for number in numbers)
+            case Applied(function, operands):
+                return function(*map(self.value, operands))
+        return term
+
+    def places(self, element: Element) -> list[tuple[UOp, UOp]]:
+        data, step = self.walks[element.walk]
+        offset = code.times(self.index, step)
+        offset = offset if element.further is None else offset + self.value(element.further)
+        return [(data, offset), (data, offset + 8)] if isinstance(element.kind, Complex) else [(data, offset)]
+
+    def load(self, element: Element) -> Components:
+        if element.region != ELEMENTS and element in self.totals:
+            return tuple(slot.get() for slot in self.totals[element])
+        return tuple(code.load(element.kind.dtype, *place, element.region) for place in self.places(element))
+
+    def store(self, element: Element, value: Components) -> None:
+        if element in self.totals:
+            for slot, component in zip(self.totals[element], value, strict=True):
+                slot.set(component)
+        else:
+            for place, component in zip(self.places(element), value, strict=True):
+                code.store(component, *place, element.region)
+
+
+def _components(value: UOp | Components) -> Components:
+    return (value,) if isinstance(value, UOp) else value

@@ -1,0 +1,120 @@
+"""The same elements in another shape, or with their axes in another order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import LENGTHS, all_of, equal, word
+from nbtensor.loops.operations.arrays import filling, indexing, layouts
+from nbtensor.loops.operations.arrays.elementwise import applied
+from nbtensor.loops.operations.arrays.reductions import axes_of
+from nbtensor.loops.operations.promotion import as_index
+from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.arrays import Array, c_order
+from nbtensor.loops.values.base import Merge, Value
+from nbtensor.loops.values.known import NONE, Known
+from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.tuples import Tuple
+
+
+@does(np.ndarray.transpose, np.transpose)
+def _transpose(function: Any, a: Array, /, *axes: Number | Tuple) -> Value:
+    listed = [axes_of(part, a.ndim)[0] for each in axes for part in indexing.parts_of(each)]
+    if (axes and sorted(listed) != [*range(a.ndim)]) or (function is np.transpose and len(axes) > 1):
+        raise UnsupportedError("these axes")
+    return a.permuted(listed or range(a.ndim)[::-1])
+
+
+@does(np.swapaxes, np.ndarray.swapaxes)
+def _swap_axes(a: Array, axis1: Number, axis2: Number, /) -> Value:
+    (first,), (second,) = (axes_of(each, a.ndim) for each in (axis1, axis2))
+    return a.permuted([{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+@does(np.expand_dims)
+def _expand(a: Array, axis: Number) -> Value:
+    (at,) = axes_of(axis, a.ndim + 1)
+    return a.permuted([*range(at), None, *range(at, a.ndim)])
+
+
+@does(np.flip)
+def _flip(m: Array, axis: Number | Tuple | Known = NONE) -> Value:
+    axes = axes_of(axis, m.ndim)
+    offset = sum(((m.shape[each] - 1).maximum(0) * m.strides[each] for each in axes), start=code.NULL)
+    strides = [code.times(stride, word(-1 if each in axes else 1)) for each, stride in enumerate(m.strides)]
+    return m.view(offset, m.shape, strides)
+
+
+@does(np.ndarray.flatten)
+def _flatten(a: Array, /) -> Value:
+    return filling.deferred(a.element, [a.size], lambda target: filling.fill(target.reshaped(a.shape), a))
+
+
+@does(np.ndarray.ravel, np.ravel)
+def _ravel(a: Array, /) -> Value:
+    """A view if it is contiguous, and else a copy."""
+    if (is_contiguous := layouts.is_contiguous(a)).lowest:
+        return a.reshaped([a.size])
+    here().checks.settle()
+    result = Merge()
+    with code.either(is_contiguous | a.size.eq(0)) as (as_view, as_copy):
+        with as_view:
+            result.put(a.reshaped([a.size]))
+        with as_copy:
+            result.put(_flatten(a).computed())
+    return result.get()
+
+
+@does(np.ndarray.reshape, np.reshape)
+def _reshape(function: Any, a: Array, /, *shape: Number | Tuple) -> Value:
+    lengths = [as_index(part) for each in shape for part in indexing.parts_of(each)]
+    given = [length for length in lengths if code.fixed(length) != -1]
+    is_nested = len(shape) > 1 and (function is np.reshape or any(isinstance(each, Tuple) for each in shape))
+    if not lengths or is_nested or len(given) < len(lengths) - 1:
+        raise UnsupportedError("this shape")
+    require(all_of(*(all_of(length > 0, length < 1 << 31) for length in given)))
+    layouts.require_room(given := [code.bounded(length, 1, 1 << 31) for length in given])
+    known_size, rest = code.product(given), iter(given)
+    open_length = a.size if code.fixed(known_size) == 1 else code.bounded(a.size.alu(Ops.IDIV, known_size), *LENGTHS)
+    lengths = [open_length if code.fixed(length) == -1 else next(rest) for length in lengths]
+    require(equal(code.product(lengths), a.size))
+    return _in_shape(a, lengths)
+
+
+def _in_shape(a: Array, shape: list[UOp]) -> Value:
+    long = layouts.long_axes(a.shape)
+    if a.is_gapless and a.order == c_order(a.ndim):
+        return a.reshaped(shape)
+    if len(long) == 1:
+        strides = [code.times(code.product(shape[axis + 1 :]), a.strides[long[0]]) for axis in range(len(shape))]
+        return a.laid_out(a.data, shape, strides, a.order and c_order(len(shape)))
+    if len(layouts.long_axes(shape)) > 1 or a.gapless == 0:
+        raise UnsupportedError("a reshape that may copy")
+    require(a.shape[a.axes[-1]] > 1)  # or it could be a view with gaps
+    flat = _ravel(a)
+    assert isinstance(flat, Array)
+    return flat.reshaped(shape)
+
+
+@does(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(a: Array) -> Value:
+    return applied(np.conjugate, [a]) if a.dtype.kind == "c" else a
+
+
+@does(np.trace, np.ndarray.trace)
+def _trace(a: Array, /) -> Value:
+    return natively(np.sum, indexing.diagonal(a))
+
+
+@does(np.diff)
+def _difference(a: Array, /, *, axis: Number | None = None) -> Value:
+    if a.dtype == bool:
+        raise UnsupportedError("diff")
+    (along,) = axes_of(axis or number(-1), a.ndim)
+    count = (a.shape[along] - 1).maximum(0)
+    return applied(np.subtract, [a.part_of(along, 1, count), a.part_of(along, 0, count)])

@@ -1,0 +1,182 @@
+"""The memory of the arrays that a loop makes.
+
+One that may outlive its statement is a real `ndarray`. Its references are counted, and when the last goes it waits in a
+small pool for the next array of its shape. The others lie in scratch memory, which every statement uses again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, routine, when, word
+from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, held
+from nbtensor.loops.scope import here, require
+from nbtensor.loops.values.arrays import Array, Order, c_order, new_ndarray, settled_order
+from nbtensor.loops.values.base import Value, references
+from nbtensor.loops.values.numbers import KINDS, Scalar
+
+POOL = Word("pool")  # a list, with None in the free places
+POOL_SIZE = 24
+SCRATCH = Word("scratch")  # a dict of the objects that own it
+_POOLED, _POOLED_BYTES, _EVICTED = Word("pooled"), Word("pooled bytes"), Word("evicted")
+_MOST_POOLED_BYTES = 1 << 25  # that may lie idle while more is allocated
+_MOST_ON_STACK = 256  # bytes
+_CACHE_LINE = 64
+
+
+def new_array(dtype: np.dtype[Any], shape: Sequence[UOp], order: Order = ()) -> Array:
+    """An unfilled one, which lives at least until the end of the statement."""
+    order = settled_order(order or c_order(len(shape)), shape)
+    here().checks.settle()
+    pointer = _pooled_or_new(dtype, *(shape[axis] for axis in order))
+    require(pointer.ne(0))
+    here().own(pointer)
+    here().note_array_work()
+    array = _at(cpython.ARRAY_DATA[pointer], KINDS[dtype.type], shape, order)
+    return replace(array, owner=pointer, counted=pointer, is_whole=TRUE if order == c_order(len(shape)) else FALSE)
+
+
+def scratch(element: Scalar, shape: Sequence[UOp], order: Order = (), is_needed: UOp = TRUE) -> Array:
+    """An unfilled one that is no value of the user's. It is lost when the statement ends or calls a function."""
+    size = code.times(code.product(shape), word(np.dtype(element.cls).itemsize))
+    if size.lowest >= 0 and size.highest <= _MOST_ON_STACK:
+        return _at(code.on_stack(int(size.highest) or 1), element, shape, order)
+    here().checks.settle()
+    require(
+        (data := _reserved(code.in_context((SCRATCH, here().next_scratch()), 16), code.choose(is_needed, size, 0))).ne(
+            0
+        )
+    )
+    return _at(data, element, shape, order)
+
+
+def _at(data: UOp, element: Scalar, shape: Sequence[UOp], order: Order) -> Array:
+    return Array(element, (), None, 0, data=data).reshaped(shape, order)
+
+
+@routine("apart", code.a_word)
+def _reserved(place: UOp, size: UOp) -> UOp:
+    """The place holds an address, and how many bytes there are. It gives null if there is no memory."""
+    with when(size >= (room := code.load(WORD, place, 8, SCRATCH)), is_rare=True):
+        _enlarge(place, size.maximum(room * 2) + _CACHE_LINE)
+    return code.load(WORD, place, 0, SCRATCH)
+
+
+@routine("cold", code.nothing)
+def _enlarge(place: UOp, size: UOp) -> None:
+    owner = new_ndarray(np.dtype(np.uint8), [size + _CACHE_LINE], NULL, NULL, UOp.const(0, INT))
+    key, address = cpython.new_int(place), Slot(NULL)
+    with when(owner.ne(0) & key.ne(0)):
+        is_kept = cpython.api("PyDict_SetItem", SCRATCH.get(), key, owner, result=INT).eq(0)
+        address.set(code.choose(is_kept, cpython.ARRAY_DATA[owner] + (_CACHE_LINE - 1) & -_CACHE_LINE, 0))
+    cpython.clear_error()
+    cpython.decref(key, owner)
+    code.store(address.get(), place, 0, SCRATCH)
+    code.store(code.choose(address.get().ne(0), size, 0), place, 8, SCRATCH)
+
+
+@routine("apart", code.a_word)
+def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
+    result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
+    with code.block() as done:
+        with code.counting(_POOLED.get()) as back:
+            last = _POOLED.get() - 1
+            found = code.load(WORD, pool, (last - back) * 8, OBJECTS)
+            with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
+                lengths = cpython.ARRAY_SHAPE[found]
+                same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
+                with when(code.all_of(*same)):
+                    code.store(code.load(WORD, pool, last * 8, OBJECTS), pool, (last - back) * 8, OBJECTS)
+                    code.store(none, pool, last * 8, OBJECTS)  # with the reference that it had before
+                    _POOLED.set(last)
+                    _POOLED_BYTES.set(_POOLED_BYTES.get() - _bytes_of(found))
+                    result.set(found)
+                    code.jump(done)
+        with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
+            _empty_pool()
+        result.set(made := new_ndarray(dtype, shape, NULL, NULL, UOp.const(0, INT)))
+        with when(made.eq(0)):
+            cpython.clear_error()
+    return result.get()
+
+
+@routine("cold", code.nothing)
+def _empty_pool() -> None:
+    pool = cpython.LIST_ITEMS[POOL.get()]
+    with code.counting(_POOLED.get()) as index:
+        cpython.decref(code.load(WORD, pool, index * 8, OBJECTS))
+        code.store(held(None), pool, index * 8, OBJECTS)
+    _POOLED.set(0)
+    _POOLED_BYTES.set(0)
+
+
+def _bytes_of(pointer: UOp) -> UOp:
+    length, stride = (code.load(WORD, m[pointer], 0, OBJECTS) for m in (cpython.ARRAY_SHAPE, cpython.ARRAY_STRIDES))
+    return length * stride
+
+
+@routine("inline")
+def _drop(pointer: UOp) -> None:
+    """For the last reference to any object."""
+    with code.block() as done:
+        with code.block() as unfit:
+            code.jump(unfit, ~cpython.is_a(pointer, np.ndarray))
+            needed = cpython.C_ORDER | cpython.OWNS_DATA | cpython.WRITABLE
+            code.jump(unfit, (ARRAY_FLAGS[pointer] & needed).ne(needed) | cpython.ARRAY_NDIM[pointer].eq(0))
+            code.jump(unfit, cpython.ARRAY_WEAK_REFERENCES[pointer].ne(0) | _has_odd_strides(pointer))
+            _POOLED_BYTES.set(_POOLED_BYTES.get() + _bytes_of(pointer))
+            pool, count = cpython.LIST_ITEMS[POOL.get()], _POOLED.get()
+            with code.either(count < POOL_SIZE) as (has_room, is_full):
+                with has_room:
+                    code.store(pointer, pool, count * 8, OBJECTS)
+                    _POOLED.set(count + 1)
+                with is_full:
+                    _EVICTED.set(turn := (_EVICTED.get() + 1) & 15)
+                    oldest = code.load(WORD, pool, turn * 8, OBJECTS)
+                    code.store(pointer, pool, turn * 8, OBJECTS)
+                    _POOLED_BYTES.set(_POOLED_BYTES.get() - _bytes_of(oldest))
+                    cpython.decref(oldest)
+            code.jump(done)
+        cpython.decref(pointer)
+
+
+def _has_odd_strides(pointer: UOp) -> UOp:
+    """An axis of length one may have any stride in C order, and whoever reuses the array counts on the usual ones."""
+    is_odd, shape, strides = Slot(FALSE), cpython.ARRAY_SHAPE[pointer], cpython.ARRAY_STRIDES[pointer]
+    with code.counting(word(cpython.ARRAY_NDIM[pointer]), 1) as axis:
+        length, stride = (code.load(WORD, each, axis * 8, OBJECTS) for each in (shape, strides))
+        is_odd.set(is_odd.get() | code.load(WORD, strides, axis * 8 - 8, OBJECTS).ne(length * stride))
+    return is_odd.get()
+
+
+@routine("apart", code.nothing)
+def release_reference(pointer: UOp) -> None:
+    with when(pointer.ne(0)):
+        count = REFERENCES[pointer]
+        with code.either(count.eq(1)) as (is_last, is_shared):
+            with is_last:
+                _drop(pointer)
+            with is_shared, when(count > 0):  # or it is immortal
+                REFERENCES[pointer] = count - 1
+
+
+@routine("hot")
+def _retain_reference(pointer: UOp) -> None:
+    with when(pointer.ne(0)):
+        REFERENCES[pointer] = REFERENCES[pointer] + 1
+
+
+def retain(value: Value) -> None:
+    for pointer in references(value):
+        _retain_reference(pointer)
+
+
+def release(value: Value) -> None:
+    for pointer in references(value):
+        release_reference(pointer)

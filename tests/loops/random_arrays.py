@@ -1,0 +1,138 @@
+"""Writes random loops of array statements, on operands of many types, shapes and layouts, which often overlap.
+
+`python -m tests.loops.random_arrays FIRST COUNT` tries many of them.
+"""
+
+import random
+import sys
+import warnings
+
+from tests.loops.exact import PRELUDE, assert_exact
+
+SETUP = """
+rng = np.random.default_rng({seed})
+n, m, k = {lengths}
+def floats(*shape):
+    special = rng.choice([0.0, 1.0, 1e308, np.inf, np.nan], shape)
+    return np.where(rng.random(shape) < {odds}, special, rng.normal(size=shape) * 3)
+A, B, S, T, x, y, w = floats(n, m), floats(n, m), floats(m, m), floats(k, n, m), floats(m), floats(m), floats(n)
+F, G, H = floats(m, n).T, floats(2 * n, m + 3)[::2, 2:-1], floats(m, k, n).transpose(1, 2, 0)
+with np.errstate(all="ignore"):
+    L, Z, z = floats(n, m).astype(np.float32), floats(n, m) + 1j * floats(n, m), floats(m) - 2j
+I, U = rng.integers(-9, 9, (n, m)), rng.integers(0, 255, (n, m)).astype(np.uint8)
+rows, columns, picks = rng.integers(-n, n, 5), rng.integers(0, m, 5).astype(np.int32), rng.integers(0, m, m)
+"""
+AXIS = ("0", "1", "-1", "axis=0", "axis=1, keepdims=True", "axis=0, keepdims=True", "")
+REDUCERS = ("sum", "sum", "mean", "max", "min", "prod", "any", "all", "var", "std")
+RULES = {
+    "number": ("2", "0.5", "-1.5", "i", "x[0]", "3", "{vector}.sum()", "({vector} @ {vector})"),
+    "vector": (
+        *("x", "y", "x[::-1]", "A[0]", "F[-1]", "S[:, 0]", "z", "picks", "I[0]", "L[0]", "np.arange(m)"),
+        *("({vector} {sign} {vector})", "({number} {sign} {vector})", "{ufunc}({vector})", "{matrix}.{reducer}(0)"),
+        *("(w @ {matrix})", "np.dot(S, {vector})", "np.dot(w[::-1], {matrix})", "{vector}[picks]", "(S.T @ {vector})"),
+        *("np.roll({vector}, i - 1)", "np.flip({vector})", "{vector}.cumsum()", "{matrix}.argmax(axis=0)"),
+    ),
+    "matrix": (
+        *("A", "B", "F", "G", "L", "Z", "I", "U", "T[0]", "H[-1]", "A[::-1]", "B[:, ::-1]", "Z.imag"),
+        *("({matrix} {sign} {matrix})", "({matrix} {sign} {vector})", "({matrix} {sign} {number})"),
+        *("({matrix} {sign} {matrix})", "({matrix} - w[:, None])", "{ufunc}({matrix})", "({matrix} ** {power})"),
+        *("np.where({mask}, {matrix}, {number})", "np.maximum({matrix}, {matrix})", "np.outer(w, {vector})"),
+        *("({matrix} @ S)", "np.dot({matrix}, S.T)", "{cube}.{reducer}(axis=0)", "{matrix}.astype({dtype})"),
+        *("np.roll({matrix}, i, axis=1)", "{matrix}.copy()", "np.array({matrix})", "{matrix}[:, picks]"),
+        *("np.add.outer(w, {vector})", "np.clip({matrix}, -1, 2)", "np.zeros_like({matrix})", "(I % 3 + (U >> 2))"),
+    ),
+    "cube": (
+        *("T", "H", "T[::-1]", "H[:, ::-1]", "T[:, :, ::-1]"),
+        *("({cube} {sign} {matrix})", "({cube} {sign} {cube})", "{ufunc}({cube})", "({cube} @ S)"),
+    ),
+    "mask": ("({matrix} > {number})", "({matrix} < {matrix})", "(I > 0)", "np.isnan({matrix})", "~{mask}"),
+    "anything": (
+        *("{matrix}", "{cube}", "{vector}", "{matrix}.{reducer}({axis})", "np.{reducer}({matrix}, {axis})"),
+        *("{cube}.{reducer}({axis})", "{cube}.{reducer}(axis={axes})", "{cube}[:, 1:, :3].{reducer}()"),
+        *("{matrix}[{mask}]", "{matrix}[rows]", "{matrix}[rows, columns]", "{matrix}[rows[:, None], columns]"),
+        *("{cube}[:, rows]", "{cube}[0, :, columns]", "{cube}[..., rows, columns]", "{cube}[:, {mask}]"),
+        *("{matrix}[w > 0, 1:]", "{matrix}[:, x > 0]", "{matrix}[np.ix_(rows, columns)]", "{matrix}[[0, -1], None]"),
+        *("np.nonzero({mask})", "np.where(x > i)", "np.flatnonzero({mask})", "np.count_nonzero({mask})"),
+        *("np.concatenate([{matrix}, {matrix}], axis={side})", "np.stack(({vector}, {vector}), axis={side})"),
+        *("np.vstack([{matrix}, {vector}])", "np.column_stack([w, {matrix}])", "np.hstack([{vector}, w])"),
+        *("np.array([{vector} for _ in range(2)])", "np.tile({vector}, (2, 3))", "np.repeat({matrix}, 2, axis={side})"),
+        *("{matrix}.ravel()", "{matrix}.reshape(-1)", "{cube}.reshape(k, -1, 1)", "{vector}.reshape(-1, 1) * w"),
+        *("{cube}.transpose(2, 0, 1) * 2", "np.swapaxes({cube}, 0, 1) + 1", "{matrix}.flatten()", "{matrix}.T + w"),
+        *("np.diff({matrix}, axis={side})", "{matrix}.cumsum(axis={side})", "np.maximum.accumulate({matrix})"),
+        *("{cube}.argmin({axis})", "np.linalg.norm({matrix})", "np.linalg.norm({cube}, axis={side})"),
+        *("np.bincount(picks, {vector})", "np.bincount(columns, minlength=m)", "np.vdot({matrix}, {matrix})"),
+        *("np.dot({vector}, {vector})", "np.dot({matrix}.T, {matrix})", "({matrix}.T @ {matrix})"),
+        *("np.dot({matrix}, {vector})", "np.dot({matrix}[:, i:], {vector}[i:])", "{matrix}[i:, i:].sum({axis})"),
+    ),
+    "target": ("A", "B", "F", "G", "L", "Z", "I", "T[0]", "H[0]", "A[::-1]"),
+    "statement": (
+        *("{target}[:] = {matrix}", "{target}[...] {sign}= {matrix}", "{target}[1:] {sign}= {matrix}[:-1]"),
+        *("A[:, 1:] = A[:, :-1] * {number}", "F[1:] -= {number} * F[:-1]", "B += B * {matrix}", "x -= {vector}"),
+        *("A[:, 0] = A[:, -1] {sign} w", "S[:] = S.T * 2", "G[:, ::2] *= G[:, :1]", "T[:, :, 0] += T[:, :, -1]"),
+        *("{target}[{mask}] = {number}", "{target}[I > 0] = {matrix}[I > 0]", "{target}[rows] = {vector}"),
+        *("{target}[rows, columns] {sign}= {number}", "{target}[:, picks] = {matrix}", "T[:, rows] += {vector}"),
+        *("np.add.at(y, picks, {vector})", "np.maximum.at(A, (rows, columns), x[columns])", "x[picks] = x"),
+        *("np.multiply({matrix}, {matrix}, out={target})", "np.subtract(A, {matrix}, A)", "np.exp(B, out=B)"),
+    ),
+    "sign": ("+", "-", "*", "*", "/"),
+    "ufunc": ("np.exp", "np.sqrt", "abs", "-", "np.tanh", "np.square", "np.conj", "np.floor"),
+    "power": ("2", "3", "0.5", "2.0", "i", "1.5"),
+    "dtype": ("float", "int", "np.float32", "bool", "complex"),
+    "axes": ("(0, 1)", "(1, 2)", "(0, 2)", "(0, 2), keepdims=True"),
+    "side": ("0", "1"),
+    "axis": AXIS,
+    "reducer": REDUCERS,
+}
+LENGTHS = ((5, 3, 2), (12, 20, 3), (9, 11, 10), (4, 1, 9), (1, 13, 2), (150, 130, 2), (3, 8, 1), (2100, 9, 2))
+
+
+class _Parts(dict):
+    def __init__(self, chance, depth=0):
+        self.chance, self.depth = chance, depth
+
+    def __missing__(self, name):
+        options = RULES[name]
+        if self.chance.random() < 0.4 * (self.depth - 1):
+            options = [each for each in options if "{" not in each] or options
+        return self.chance.choice(options).format_map(_Parts(self.chance, self.depth + 1))
+
+
+def _is_valid(line, setup):
+    names = {"i": 1}
+    exec(PRELUDE + setup, names)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exec(line, names)
+    except (AttributeError, TypeError, ValueError, IndexError):
+        return False
+    return True
+
+
+def try_program(seed, statements=10):
+    """The first set of data is tame, and the second gives warnings."""
+    parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
+    setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]
+    lines = []
+    while len(lines) < statements:
+        line = parts["statement"] if chance.random() < 0.3 else f"r{len(lines)} = {parts['anything']}"
+        lines += [line] * _is_valid(line, setups[0])
+    body = "".join(f"        {line}\n" for line in lines)
+    program = (
+        f"for i in range(6):\n    try:\n{body}    except (ValueError, IndexError) as error:\n        print(error)\n"
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return assert_exact(program, setups, action="always" if seed % 3 else "ignore")
+    except AssertionError as error:
+        error.add_note(program)
+        raise
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
+        try:
+            passes = sum(loop.passes for loop in try_program(seed).loops)
+            print(seed, "agrees, with", passes, "native passes", flush=True)
+        except AssertionError as error:
+            print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)
