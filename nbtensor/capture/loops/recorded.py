@@ -176,6 +176,8 @@ class Passes:
             self.sizes.add(size)
         if now.launches > before.launches:
             self.new_graphs = self.new_graphs + 1 if now.graphs > before.graphs else 0
+            if not (self.new_graphs or self.trial.limit):  # only NumPy's share varied, as with the members of a group
+                self.odd_passes = 0
         repeats, self.repeats = self.repeats, self.loops.repeats
         if size >= COMPILE_COST or self.repeats > repeats:
             self.odd_passes = self.new_graphs = 0
