@@ -19,6 +19,7 @@ class Trial:
 
     limit: int
     passes: int
+    subset: int = 0  # the most elements that a pass has picked out of a far larger array
 
 
 class Sizes:
@@ -38,10 +39,20 @@ class Sizes:
         self._trials.append(weakref.ref(trial))
 
     def is_small(self, size: int) -> bool:
-        if not self.least:
+        if not (self.least or self._trials):
             return self.is_applied and size <= SMALL >= self.largest
-        passes = math.prod(trial.passes for each in self._trials if (trial := each()))
-        return self.is_applied and size <= max(SMALL, self.least // passes) >= self.largest
+        trials = [trial for each in self._trials if (trial := each())]
+        limit = max(SMALL, self.least // math.prod(each.passes for each in trials), *(each.subset for each in trials))
+        return self.is_applied and size <= limit >= self.largest
+
+    @property
+    def is_in_loop(self) -> bool:
+        return self._innermost() is not None
+
+    def note_subset(self, size: int) -> None:
+        """Its length changes with each pass. Planning work on it every time would take longer than NumPy does."""
+        if trial := self._innermost():
+            trial.subset = max(trial.subset, size)
 
     def admit(self, size: int, gives_number: bool = False) -> None:
         """Raises TooSmallError unless the operation is to be recorded."""

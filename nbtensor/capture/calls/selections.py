@@ -23,6 +23,7 @@ from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Value
 
 SPARSEST = 12  # with fewer than one element in so many selected, the work on just those is the lesser
+SPARSEST_IN_A_LOOP = 6  # where NumPy does that work, with nothing to plan
 
 _ELEMENTWISE = {id(f) for f in (np.where, np.clip, np.round, np.ndarray.astype, np.ndarray.copy, np.ndarray.clip)}
 _REDUCTIONS = {
@@ -40,7 +41,10 @@ def selected(recorder: Recorder, array: Array, mask: Array) -> Array:
     whole, mask = recorder.value_of(array), recorder.contents_of(mask)
     if not (count := int(np.count_nonzero(mask))):
         raise UnsupportedError("the mask selects nothing", False)
-    if array.ndim > mask.ndim + 1 or (count * SPARSEST < mask.size and not recorder.strict):
+    is_sparse = count * (SPARSEST_IN_A_LOOP if recorder.sizes.is_in_loop else SPARSEST) < mask.size
+    if is_sparse := is_sparse and not recorder.strict:
+        recorder.sizes.note_subset(count * (array.size // mask.size))
+    if array.ndim > mask.ndim + 1 or is_sparse:
         raise UnsupportedError("the mask selects few elements, or whole blocks")
     recorder.work += whole.size
     return recorder.select(whole, mask, count)
