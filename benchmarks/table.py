@@ -11,7 +11,7 @@ import warnings
 from functools import cache
 
 import numpy as np
-import scipy.special
+import scipy
 
 import nbtensor
 from tools.list_coverage import entries
@@ -44,8 +44,8 @@ OWN_CALLS = {  # where the first would be no fair use
     "F(np.add, v, v)": "ufunc.outer",
     "F(np.add, x, k, y)": "at",
     "F(np.add, x, starts)": "reduceat",
-    "F(x, edges[:31])": "convolve correlate",
-    "F(edges[:5], x)": "polyval",
+    "F(x, edges[:31])": "np.convolve np.correlate",
+    "F(edges[:5], x)": "np.polyval",
     "F(edges, x)": "searchsorted",
     "F(x, edges)": "digitize",
     "F(x, edges, edges)": "interp",
@@ -63,7 +63,7 @@ OWN_CALLS = {  # where the first would be no fair use
     "F(x, 1)": "expand_dims roll",
     "F(cube, 2)": "split array_split hsplit vsplit dsplit",
     "F(x, 0.3)": "percentile quantile nanpercentile nanquantile",
-    "F(m)": "diag tril triu fft2 ifft2 rfft2 irfft2",
+    "F(m)": "sobel prewitt ndimage.laplace diag tril triu fft2 ifft2 rfft2 irfft2",
     "F(stack)": "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svd svdvals cond matrix_rank",
     "F(stack, stack)": "solve",
     "F(stack, 3)": "matrix_power",
@@ -71,6 +71,15 @@ OWN_CALLS = {  # where the first would be no fair use
     "F([m, v])": "multi_dot",
     "F(square, 1)": "tensorinv",
     "F(square, square[0])": "tensorsolve",
+    "F(scipy.stats.norm, x)": "pdf logpdf cdf logcdf sf logsf ppf isf",
+    "F(m, 2)": "gaussian_filter gaussian_laplace gaussian_gradient_magnitude median_filter",
+    "F(m, square)": "ndimage.convolve ndimage.correlate",
+    "F(points, points[:4])": "cdist",
+    "F(x, edges[:4])": "polynomial.polyval",
+    "F(x, y, 2)": "polyfit",
+    "F(k & 1, [x, y])": "choose",
+    "F((k, k), (1000, 1000))": "ravel_multi_index",
+    "F(3, x)": "eval_legendre eval_hermite",
     "F(x.copy())": "ndarray.sort",
 }
 DRAWS = "F(rng, size=n); F(rng, 3, size=n); F(rng, 0.3, size=n); F(rng, 2, 3, size=n); F(rng, 9, 0.3, size=n); "
@@ -96,7 +105,10 @@ def call_of(name, function):
         if isinstance(function, np.ufunc) and not function.signature and call.count(",") != function.nin - 1:
             continue
         try:
-            eval(call, {"np": np, "F": function, **{key: _copy(each) for key, each in operands(1000).items()}})
+            eval(
+                call,
+                {"np": np, "scipy": scipy, "F": function, **{key: _copy(each) for key, each in operands(1000).items()}},
+            )
         except Exception:
             continue
         return call

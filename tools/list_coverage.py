@@ -8,11 +8,15 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import scipy.ndimage
+import scipy.spatial
 import scipy.special
+import scipy.stats
 
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.entry import ENTRIES
 from nbtensor.capture.calls.routines.entry import ROUTINES
+from nbtensor.table.late import LATE, found_at
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 HOMES = {
@@ -24,6 +28,10 @@ HOMES = {
     "np.ndarray.": np.ndarray,
     "np.ufunc.": np.ufunc,
     "scipy.special.": scipy.special,
+    "np.polynomial.polynomial.": np.polynomial.polynomial,
+    "scipy.spatial.distance.": scipy.spatial.distance,
+    "scipy.stats.rv_continuous.": scipy.stats.rv_continuous,
+    "scipy.ndimage.": scipy.ndimage,
     "operator.": operator,
     "": builtins,
 }
@@ -53,7 +61,9 @@ SECTIONS = {
     "Memory maps": "capture.calls.mapped",
     "Views": "capture.calls.views",
     "SciPy": "table.scipy_special",
+    "SciPy on threads": "capture.calls.routines.scipy_calls",
     "pandas": "capture.calls.pandas_columns",
+    "Methods of pandas": "capture.calls.pandas_methods",
     "xarray": "capture.calls.labelled_arrays",
 }
 HEAD = """\
@@ -87,9 +97,19 @@ NumPy itself is asked for the result's dtype, memory order and errors. Add a cal
 
 def entries():
     """Every entry of the table, by the name that a user would write."""
-    for function in vars(scipy.special).values():
-        entry_for(function)
-    return {name_of(entry.function): entry for entry in ENTRIES.values()}
+    for path in LATE:
+        import_module(path.partition(":")[0])
+        entry_for(found_at(path))
+    return by_name(ENTRIES)
+
+
+def by_name(table):
+    """The methods of frozen distributions go by those of their families."""
+    return {name_of(each.function): each for each in table.values() if "frozen" not in name_in_class(each.function)}
+
+
+def name_in_class(function):
+    return getattr(function, "__qualname__", "")
 
 
 def name_of(function):
@@ -100,7 +120,8 @@ def name_of(function):
 def section(title, path):
     """A module of the table shares its section with its namesake in capture/calls/."""
     module, ending = import_module(f"nbtensor.{path}"), path[path.rindex(".") :]
-    listed = {name_of(each.function): each for each in ROUTINES.values()} if "routines" in path else entries()
+    listed = entries()
+    listed = by_name(ROUTINES) if "routines" in path else listed
     own = {name: entry.limits for name, entry in sorted(listed.items()) if entry.section.endswith(ending)}
     by_limits = {limits: ", ".join(f"`{name}`" for name in own if own[name] == limits) for limits in own.values()}
     text = inspect.getdoc(module).removeprefix(f"{title}.").strip()

@@ -15,6 +15,7 @@ from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site
 from nbtensor.capture.calls.labelled_arrays import labelled_entry
 from nbtensor.capture.calls.mapped import run_on_mapped
 from nbtensor.capture.calls.pandas_columns import involves_pandas, run_on_columns
+from nbtensor.capture.calls.pandas_methods import pandas_entry
 from nbtensor.capture.calls.routines.entry import Routine, next_in_turn
 from nbtensor.capture.calls.selections import run_on_selections
 from nbtensor.capture.calls.small import evident_size
@@ -42,14 +43,14 @@ class Dispatcher:
     def entry_of(self, function: Function, args: tuple[Any, ...]) -> tuple[Entry | None, tuple[Any, ...]]:
         """The entry that `apply` would run, and the arguments that it would get."""
         function, args = unbound(function, args)
-        return labelled_entry(function, args, entry_for) or entry_for(function), args
+        return self._for_the_operands(function, args) or entry_for(function), args
 
     def apply(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None = None) -> Any:
         """The result of `function(*args, **kwargs)`, or a `Declined`."""
         recorder = self.recorder
         if recorder.may_be_idle:
             recorder.forget_if_idle()
-        if (entry := labelled_entry(function, args, entry_for) or ENTRIES.get(id(function))) is None:
+        if (entry := self._for_the_operands(function, args) or ENTRIES.get(id(function))) is None:
             function, args = unbound(function, args)
             if (entry := entry_for(function)) is None:
                 return Declined("it is not among the compiled functions", _computes(function) and holds_array(args))
@@ -99,6 +100,10 @@ class Dispatcher:
         """Calls one of nbtensor's own functions, which take the recorder first. NumPy could not do their work."""
         self.recorder.sizes.is_applied = False
         return record(self.recorder, *args, **kwargs)
+
+    def _for_the_operands(self, function: Function, args: tuple[Any, ...]) -> Entry | None:
+        labelled = labelled_entry(function, args, entry_for)
+        return labelled if labelled or self.recorder.defers_scalars else pandas_entry(function, args)
 
 
 def unbound(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.finalisers import INERT, may_run
-from nbtensor.capture.labelled import is_labelled, is_only_found
+from nbtensor.capture.labelled import is_labelled, is_of_pandas, is_only_found, is_only_found_in_pandas
 
 NUMBERS: frozenset[type] = frozenset(
     {bool, int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")}
@@ -188,6 +188,8 @@ def can_get(holder: object, name: str) -> bool:
     if type(holder) is type:
         return (found := class_attribute(holder, name)) is not ABSENT and _is_plain(found)
     if not has_generic_lookup(holder) or class_attribute(kind, "__getattr__") is not ABSENT:
+        if is_of_pandas(holder):
+            return is_only_found_in_pandas(holder, name)
         return is_labelled(holder) and is_only_found(holder, name)
     return _is_plain(class_attribute(kind, name))
 

@@ -1,4 +1,4 @@
-"""What can be learnt of xarray's objects without importing xarray, or reading an element."""
+"""What can be learnt of xarray's and pandas' objects without importing either, or reading an element."""
 
 from __future__ import annotations
 
@@ -12,6 +12,18 @@ _ABOUT_LABELS = frozenset(("dims", "sizes", "shape", "ndim", "size", "dtype", "n
 def is_labelled(item: object) -> bool:
     xarray = sys.modules.get("xarray")
     return type(item) is getattr(xarray, "DataArray", None) or type(item) is getattr(xarray, "Dataset", None)
+
+
+def is_of_pandas(item: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return type(item) is getattr(pandas, "Series", None) or type(item) is getattr(pandas, "DataFrame", None)
+
+
+def is_only_found_in_pandas(holder: Any, name: str) -> bool:
+    """Whether getting the attribute reads no element: it is a method, a label, a column or a column's values."""
+    if (member := getattr(type(holder), name, None)) is None:
+        return holder.ndim == 2 and holder.columns.nlevels == 1 and holder.columns.is_unique and name in holder.columns
+    return type(member) is FunctionType or name in _ABOUT_LABELS or (name == "values" and holder.ndim == 1)
 
 
 def variables_of(item: Any) -> dict[Any, Any]:

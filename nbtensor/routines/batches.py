@@ -1,12 +1,14 @@
-"""Spreads a NumPy function over threads, where it does the same to each row or matrix of a C-contiguous array."""
+"""Spreads a library's function over threads, where it does the same to each element, row or matrix of an array."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.routines.native import Array
 from nbtensor.routines.threads import SHARE, for_each, shares
 
@@ -44,3 +46,32 @@ def stacked(function: Callable[..., Any], stacks: Sequence[Array]) -> Any:
         return np.concatenate(results)
     joined = map(np.concatenate, zip(*results, strict=True))
     return results[0]._make(joined) if hasattr(results[0], "_make") else tuple(joined)
+
+
+def by_element(function: Callable[..., Array], operands: Sequence[Any]) -> Array:
+    """For an elementwise function of numbers and C-contiguous arrays, which broadcast together."""
+    shape = whole = np.broadcast_shapes(*map(np.shape, operands))
+    if all(np.shape(each) in (shape, ()) for each in operands):
+        operands, shape = [each.reshape(-1) if np.ndim(each) else each for each in operands], (math.prod(shape),)
+
+    def on(cut: slice) -> Array:
+        return function(*(each[cut] if np.ndim(each) == len(shape) and len(each) > 1 else each for each in operands))
+
+    with np.errstate(all="raise", under="ignore"):
+        out = np.empty(whole, on(slice(1)).dtype)
+    for_each(lambda cut: np.copyto(out.reshape(shape)[cut], on(cut), "no"), shares(shape[0], out.size))
+    return out
+
+
+def in_bands(function: Callable[[Array], Array], image: Array, reach: int) -> Array:
+    """For a filter that gives an array like the image, and looks no further than so many rows."""
+    out = np.empty(image.shape, image.dtype)
+
+    def work(cut: slice) -> None:
+        first = max(cut.start - reach, 0)
+        band = function(image[first : cut.stop + reach])
+        np.copyto(out[cut], band[cut.start - first : cut.stop - first], "no")
+
+    bands = min(len(image) // (32 * reach), image.size // (2 * SHARE)) // thread_limit()
+    for_each(work, shares(len(image), max(bands, 1) * thread_limit(), 1))
+    return out

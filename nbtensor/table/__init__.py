@@ -9,11 +9,12 @@ from nbtensor.table import (
     missing_values,
     products,
     reductions,
+    scipy_special,
     searching,
     statistics,
 )
 from nbtensor.table.definition import TABLE, Definition
-from nbtensor.table.scipy_special import enter_if_special
+from nbtensor.table.late import LATE
 
 MODULES = (
     creation,
@@ -24,11 +25,13 @@ MODULES = (
     missing_values,
     products,
     reductions,
+    scipy_special,
     searching,
     statistics,
 )
 
 
 def definition_of(function: object) -> Definition | None:
-    enter_if_special(function)
+    if id(function) not in TABLE and (enter := LATE.get(function)):
+        enter(function)
     return TABLE.get(id(function))

@@ -15,6 +15,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from nbtensor.table.late import LATE
 from nbtensor.table.value import Value
 
 Function = Callable[..., Any]
@@ -61,6 +62,16 @@ def defines(*functions: Function, **options: Any) -> Callable[[Decorated], Decor
     def register(build: Decorated) -> Decorated:
         for function in functions:
             Definition(function, build, **options).register()
+        return build
+
+    return register
+
+
+def defines_late(path: str, **options: Any) -> Callable[[Decorated], Decorated]:
+    """For a function whose module may not have been imported."""
+
+    def register(build: Decorated) -> Decorated:
+        LATE[path] = lambda function: Definition(function, build, **options).register()
         return build
 
     return register

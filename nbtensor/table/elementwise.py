@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbtensor.table.definition import defines
+from nbtensor.table.definition import Guarded, defines, defines_late
 from nbtensor.table.folds import widened
 from nbtensor.table.pieces import MOST_PIECES
 from nbtensor.table.unsupported import UnsupportedError
@@ -157,3 +157,21 @@ def polyval(p: Value, x: Value) -> Value:
     for term in range(p.size):
         total = total * x + p.cut(0, term, term + 1).reshape(())
     return total
+
+
+@defines_late("numpy.polynomial.polynomial:polyval", limits="more than 32 coefficients")
+def polyval_from_the_lowest(x: Value, c: Value) -> Value:
+    if c.ndim != 1 or c.size > 32 or isinstance(x, Scalar):
+        raise UnsupportedError("it is compiled for an array and up to 32 coefficients")
+    c, total = c if c.dtype.kind in "fc" else c.cast(float), x * 0
+    for term in reversed(range(c.size)):
+        total = c.cut(0, term, term + 1).reshape(()) + (total if term == c.size - 1 else total * x)
+    return total
+
+
+@defines(np.choose, probe=lambda a, choices: np.choose(a & 0, choices), limits=f"over {MOST_PIECES} choices; `mode`")
+def choose(a: Value, choices: Sequence[Value]) -> Guarded:
+    result, *others = promoted(*choices)
+    for number, choice in enumerate(others, 1):
+        result = a.eq(number).where(choice, result)
+    return Guarded(result.expand(np.broadcast_shapes(a.shape, result.shape)), (a < 0) | (a > len(others)))

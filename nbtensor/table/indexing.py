@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from nbtensor.ir.args import row_major_strides
 from nbtensor.ir.ops import VIEWS, Ops
 from nbtensor.table.definition import Definition, Guarded, defines
 from nbtensor.table.unsupported import UnsupportedError
@@ -74,6 +76,19 @@ def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Any:
     arr, axis = (arr.flat(), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
     grid = [indices if other == axis else iota(n).along(other, arr.ndim) for other, n in enumerate(arr.shape)]
     return gathered(arr, range(arr.ndim), grid, 0)
+
+
+@defines(np.ravel_multi_index, asks_numpy=False, limits="`mode`; `order`; indices that are not in C order")
+def ravel_multi_index(multi_index: Sequence[Value], dims: Any) -> Guarded:
+    lengths = [*map(operator.index, dims)]
+    if any(index.dtype.kind != "i" or index.strides != row_major_strides(index.shape) for index in multi_index):
+        raise UnsupportedError("it is compiled for signed integers in C order")
+    if min(lengths) < 1 or math.prod(lengths) >= 1 << 62:
+        raise ValueError("the lengths are not valid")
+    place, refused = Scalar(np.int64(0)).cast(None), Scalar(False).cast(None)
+    for index, length in zip((each.cast(np.int64) for each in multi_index), lengths, strict=True):
+        place, refused = place * length + index, refused | (index < 0) | (index >= length)
+    return Guarded(place, refused)
 
 
 def _assigned(source: Value, where: Value | None = None, *, out: Value) -> Value:

@@ -1,17 +1,25 @@
-"""`scipy.special`, whose functions join the table once the user has imported it."""
+"""These join the table once the user has imported them. They give no floating-point warnings."""
 
 from __future__ import annotations
 
 import math
-import sys
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
 from nbtensor.ir import UOp
-from nbtensor.table.definition import TABLE
+from nbtensor.table.definition import Definition, defines_late
+from nbtensor.table.folds import Axes, axes_of, dropped
+from nbtensor.table.late import LATE
 from nbtensor.table.real_numbers import Build, magnitude, sign_of
+from nbtensor.table.reductions import reduced
 from nbtensor.table.ufuncs import elementwise
+from nbtensor.table.unsupported import UnsupportedError
+from nbtensor.table.value import Scalar, Value, call
+
+_METRICS = "euclidean", "sqeuclidean", "cityblock"
+_ROOT_TAU = math.sqrt(math.tau)
 
 
 def _log_ndtr(x: UOp) -> UOp:
@@ -71,8 +79,59 @@ SPECIAL: dict[str, Build] = {
 }
 
 
-def enter_if_special(function: object) -> None:
-    if type(function) is np.ufunc and function.__name__ in SPECIAL and id(function) not in TABLE:
-        special = sys.modules.get("scipy.special")
-        if id(getattr(special, function.__name__, None)) == id(function):
-            elementwise(function, SPECIAL[function.__name__], "complex numbers").section = __name__
+def _floats(a: Value) -> Value:
+    if a.dtype.char not in "fd":
+        raise UnsupportedError("it is compiled for float32 and float64")
+    return a
+
+
+@defines_late("scipy.special:logsumexp", limits="integers; `b`; `return_sign`")
+def logsumexp(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """The largest terms are set apart, so that the others are not lost beside them."""
+    peak = reduced(np.maximum, _floats(a), axis, keepdims=True)
+    ties = reduced(np.add, a.eq(peak), axis, a.dtype, True)
+    rest = reduced(np.add, a.eq(peak).where(0, call(np.exp, a - peak)), axis, keepdims=True)
+    total = call(np.log1p, rest / ties) + call(np.log, ties) + peak
+    return dropped(call(np.isfinite, peak).where(total, peak), axes_of(a, axis), keepdims)
+
+
+@defines_late("scipy.special:softmax", limits="integers")
+def softmax(x: Value, axis: Axes = None) -> Value:
+    terms = call(np.exp, x - reduced(np.maximum, _floats(x), axis, keepdims=True))
+    return terms / reduced(np.add, terms, axis, keepdims=True)
+
+
+@defines_late("scipy.spatial.distance:cdist", asks_numpy=False, limits=f"metrics other than {', '.join(_METRICS)}")
+def cdist(first: Value, second: Value, /, metric: str = "euclidean") -> Value:
+    if metric not in _METRICS or {first.dtype, second.dtype} != {np.dtype(float)}:
+        raise UnsupportedError(f"it is compiled for float64, and the metrics {', '.join(_METRICS)}")
+    if first.ndim != 2 or first.shape[1:] != second.shape[1:]:
+        raise ValueError("the shapes do not agree")
+    gaps = first.reshape((first.shape[0], 1, first.shape[1])) - second
+    total = reduced(np.add, abs(gaps) if metric == "cityblock" else gaps * gaps, 2)
+    return call(np.sqrt, total) if metric == "euclidean" else total
+
+
+def _of_normal(formula: Callable[[Value, Value], Value]) -> Definition:
+    def build(x: Value, loc: Value | None = None, scale: Value | None = None) -> Value:
+        x, loc, scale = (each.cast(None) for each in (x, loc or Scalar(0), scale or Scalar(1)))
+        standard, scale = ((x - loc) / scale).cast(float), scale.cast(float)
+        return (scale > 0).where(formula(standard, scale), math.nan).expand(standard.shape)
+
+    return Definition(build, build, asks_numpy=False, needs_arrays=False)
+
+
+NORMAL = {  # the methods of `scipy.stats.norm`
+    "pdf": _of_normal(lambda z, scale: call(np.exp, z * z * -0.5) / _ROOT_TAU / scale),
+    "logpdf": _of_normal(lambda z, scale: z * z * -0.5 - math.log(_ROOT_TAU) - call(np.log, scale)),
+    "cdf": _of_normal(lambda z, _: Value(cast(UOp, SPECIAL["ndtr"](z.node)))),
+    "sf": _of_normal(lambda z, _: Value(cast(UOp, SPECIAL["ndtr"](-z.node)))),
+}
+
+
+def _enter_ufunc(ufunc: np.ufunc) -> None:
+    elementwise(ufunc, SPECIAL[ufunc.__name__], "complex numbers").section = __name__
+
+
+for _name in SPECIAL:
+    LATE[f"scipy.special:{_name}"] = _enter_ufunc

@@ -90,6 +90,7 @@ OURS = {
     """,
     "union1d intersect1d setdiff1d": "F(k, k[:9] * 3); F(grid, x[::2]); F(wide, wide[:1])",
     "isin": "F(k, [3, 7, -1]); F(small * 2, k[:9], invert=True); F(wide, wide[:99]); F(holed, holed[:50]); F(t, 2)",
+    "polyfit": "F(x, w, 1); F(k, f, 5)",
     "linalg.inv linalg.det linalg.slogdet linalg.svd linalg.qr linalg.pinv linalg.svdvals": "F(grid.reshape(-1, 5, 5))",
     "linalg.eigh linalg.eigvalsh linalg.cholesky": "F(grid.reshape(-1, 7, 2, 2) + 20 * np.eye(2))",
     "linalg.solve": "F(grid.reshape(-1, 5, 5), w[:14000].reshape(-1, 5, 1))",
@@ -116,6 +117,8 @@ NUMPYS = """
     np.nanmedian(np.where(cube > 0, np.nan, cube), 0); np.quantile(x, 2); np.quantile(x, 0.5, method="best")
     np.percentile(np.where(mask, np.inf, x), 90); np.unique(holed); np.unique(zeros); np.unique(mask); np.isin(x, [])
     np.isin(np.array(3), k); np.isin(wide, wide[:99] + 0.0)
+    np.polyfit(k % 2, x, 3); np.polyfit(holed, x, 1); np.polyfit(f, x, 2); np.polyfit(x * 1e200, x, 2)
+    np.choose(k, [x, w]); np.ravel_multi_index((k, k - 1), (50, 50))
     np.linalg.inv(np.zeros((9000, 2, 2))); np.linalg.eigvals(cube[:, :9, :9]); np.fft.fft(x); np.fft.fft(grid, 0)
     np.searchsorted(x[:99], w); np.searchsorted(np.sort(holed), w); np.searchsorted(edges, x, "up")
     np.digitize(x, edges[::-1]); np.interp(x, w[:9], u[:9]); np.interp(x, edges, edges * np.inf); np.interp(x, edges, w)
@@ -168,7 +171,8 @@ def test_a_draw_has_numpys_values_and_leaves_its_state(call):
 
 def test_every_routine_is_tested():
     tested = {name.rpartition(".")[2] for names in OURS for name in names.split()} | set(re.findall(r"(\w+)\(", DRAWS))
-    ours = {each.function.__name__ for each in ROUTINES.values() if each.handle.__name__ != "_as_it_is"}
+    numpys = [each for each in ROUTINES.values() if not each.section.endswith("scipy_calls")]
+    ours = {each.function.__name__ for each in numpys if each.handle.__name__ != "_as_it_is"}
     assert ours <= tested | {"searchsorted", "digitize", "interp"}
 
 

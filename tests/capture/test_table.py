@@ -19,7 +19,7 @@ from tools import list_coverage
 ENTRIES = {name: entry for name, entry in list_coverage.entries().items() if not isinstance(entry, Routine)}
 ELEMENTWISE = [name for name, entry in ENTRIES.items() if isinstance(entry, Ufunc | InPlace) and "matmul" not in name]
 SETUP = """
-import operator, scipy.special
+import operator, scipy
 from tests.capture.programs import sample
 a, b = sample(0, (5, 19), "f8", "plain", False), sample(1, (5, 19), "f4", "columns", False)
 i, z, v = sample(2, (5, 19), "i2", "reversed", False), sample(3, (5, 19), "c16", "plain", False), a[0] + 0.125
@@ -40,7 +40,12 @@ CALLS = {
     "isclose allclose": "F(a, a + 1e-9); F(gappy, a, 0.5, equal_nan=True)",
     "array_equal": "F(a, a + 0); F(gappy, gappy); F(gappy, gappy, equal_nan=True)",
     "sinc": "F(a); F(b)",
-    "polyval": "F([1, -2, 0.5], a)",
+    "np.polyval": "F([1, -2, 0.5], a)",
+    "polynomial.polyval": "F(a, [1, -2, 0.5]); F(b, v[:3]); F(i, [3, 1]); F(z, [2.5])",
+    "choose": "F(i & 1, [a, b]); F(i % 3, (0.5, v, i)); F(mask * 1, [b, 7])",
+    "ravel_multi_index": "F((rows + 1, rows & 1), (6, 2)); F((rows[:, None] + 1, rows & 1, 2), [9, 3, 4])",
+    "logsumexp softmax": "F(a * 99); F(b, 0); F(gappy, axis=1); F(cube, (0, 2)); F(np.where(mask, -np.inf, a), 1)",
+    "cdist": "F(a, a[:3] + 1); F(a.T, cube.reshape(-1, 9)[:, :5], 'cityblock'); F(a, gappy, metric='sqeuclidean')",
     "sum prod mean": "F(a); F(b, 0); F(i, 1, keepdims=True); F(z, 0); F(cube, (0, 2), np.float32); F(a, where=mask)",
     "var std": "F(a); F(b, 0, ddof=1); F(z, 1); F(i, where=mask)",
     "max amax min amin": "F(gappy, 0); F(i); F(b, 1, where=mask, initial=0)",
@@ -118,7 +123,7 @@ CALLS = {
     "shape ndim size len": "F(a + 1)",
 }
 MAY_ROUND = "logspace|angle|sinc|sum|prod|reduce|accumulate|mean|average|var|std|norm|dot|vec|matmul|inner|trace|trapez"
-MAY_ROUND += "|cov|corrcoef"
+MAY_ROUND += "|cov|corrcoef|softmax|cdist"
 CALLS_BY_NAME = {name: re.split(r"; |\n\s*", text.strip()) for names, text in CALLS.items() for name in names.split()}
 
 

@@ -1,7 +1,7 @@
 """Calls on real arrays: reads their arguments, consults the table, and records the results."""
 
 from nbtensor.capture.calls import creation, indexing, products, routines, views
-from nbtensor.capture.calls.defined import Defined
+from nbtensor.capture.calls.defined import Defined, Silent
 from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.routines.searches import Search
 from nbtensor.capture.calls.ufuncs import SilentUfunc, Ufunc
@@ -23,6 +23,8 @@ def entry_for(function: object) -> Entry | None:
 def _entry(definition: Definition) -> Entry:
     if isinstance(definition, UfuncDefinition):
         return (SilentUfunc if definition.section == scipy_special.__name__ else Ufunc)(definition)
+    if definition.section == scipy_special.__name__:
+        return Silent(definition)
     if definition.section == searching.__name__:
         return Search(definition)
     return (products.MatrixProduct if definition.build in (dot, matmul) else Defined)(definition)

@@ -13,9 +13,10 @@ from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.layout import REMEMBERED
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import Reader, holds_array, operand, reader_for, setting, thawed
-from nbtensor.capture.calls.entry import Entry, leave_long_lists, without_arrays
+from nbtensor.capture.calls.entry import Entry, at_site, leave_long_lists, without_arrays
 from nbtensor.capture.calls.scalars import computed_now
 from nbtensor.capture.declined import Declined, UnfilledError
+from nbtensor.capture.places import SilentSite
 from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Definition, Guarded
 from nbtensor.table.recipe import Recipe, recipe_of
@@ -79,6 +80,14 @@ class Defined(Entry):
         if isinstance(found, Declined):
             raise UnsupportedError(*found)
         return found
+
+
+class Silent(Defined):
+    """It gives no floating-point warning, as its library gives none."""
+
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        with at_site(recorder, SilentSite):
+            return super().run(recorder, args, kwargs)
 
 
 def _check(recorder: Recorder, guard: Guarded, operands: tuple[Value, ...]) -> None:

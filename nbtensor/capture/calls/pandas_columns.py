@@ -22,7 +22,7 @@ from nbtensor.table.value import PART_TYPES
 
 # pandas has rules of its own for these on integers: it gives infinity where NumPy's integers give zero, for one.
 _DIFFERENT = frozenset((np.floor_divide, np.remainder, np.divmod, np.left_shift, np.right_shift))
-_ON_VALUES = frozenset((np.where, np.interp, np.digitize, np.convolve, np.correlate, np.cov, np.corrcoef))
+_ON_VALUES = frozenset((np.where, np.select, np.interp, np.digitize, np.convolve, np.correlate, np.cov, np.corrcoef))
 _LOGICAL = frozenset((np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
 # These take a column as they would its values, and give an array.
@@ -81,7 +81,7 @@ def run_on_columns(entry: Entry, recorder: Recorder, args: tuple[Any, ...], kwar
     columns = [arg for arg in args if is_column(arg)]
     if not isinstance(entry, Ufunc) or kwargs or not columns or len(args) != entry.ufunc.nin:
         raise UnsupportedError("of pandas, only arithmetic on columns is compiled", isinstance(entry, Ufunc))
-    index, name = _shared_index(recorder, columns), columns[0].name
+    index, name = shared_index(recorder, columns), columns[0].name
     if any(column.attrs or type(column.name) not in (str, int, type(None)) for column in columns):
         raise UnsupportedError("a column has attributes, or a name that is not plain")
     operands = without_labels(args)
@@ -99,14 +99,14 @@ def _for_gradient(entry: Entry, recorder: Recorder, first: Any = None, second: A
         if not columns and all(isinstance(dtype, np.dtype) for dtype in first.dtypes):
             return pandas.Series(entry.run(recorder, (first.to_numpy(), second), {}), first.index, copy=False)
     elif function in (operator.matmul, np.matmul) and columns:
-        _shared_index(recorder, columns)
+        shared_index(recorder, columns)
         return entry.run(recorder, without_labels((first, second)), {})
     elif isinstance(entry, InPlace) and type(first) in NUMBERS:
         return run_on_columns(ENTRIES[id(entry.plain)], recorder, (first, second), {})
     elif isinstance(entry, InPlace) and type(first) is np.ndarray and columns and first.shape == second.shape:
         return pandas.Series(entry.run(recorder, (first, _values(second)), {}), second.index, None, second.name, False)
     elif function is operator.getitem and is_column(first) and _is_mask(mask := without_labels(second)):
-        index = attempt(_shared_index(recorder, columns).__getitem__, recorder.contents_of(mask))
+        index = attempt(shared_index(recorder, columns).__getitem__, recorder.contents_of(mask))
         return pandas.Series(entry.run(recorder, (_values(first), mask), {}), index, None, first.name, False)
     return None
 
@@ -115,7 +115,7 @@ def _is_mask(key: Any) -> bool:
     return type(key) is np.ndarray and key.dtype.kind == "b"
 
 
-def _shared_index(recorder: Recorder, columns: list[Any]) -> Any:
+def shared_index(recorder: Recorder, columns: list[Any]) -> Any:
     index, *others = (column.index for column in columns)
     for other in others:
         if not (other.is_(index) or _same_range(other, index) or (recorder.defers_scalars and other.equals(index))):

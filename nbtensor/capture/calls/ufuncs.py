@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, exponent
-from nbtensor.capture.calls.defined import Defined
-from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site, without_arrays
-from nbtensor.capture.places import SilentSite
+from nbtensor.capture.calls.defined import Defined, Silent
+from nbtensor.capture.calls.entry import ENTRIES, Entry, without_arrays
 from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Function
 from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
@@ -52,12 +51,8 @@ class Ufunc(Defined):
         return out
 
 
-class SilentUfunc(Ufunc):
-    """One of SciPy's, which give no floating-point warnings."""
-
-    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        with at_site(recorder, SilentSite):
-            return super().run(recorder, args, kwargs)
+class SilentUfunc(Silent, Ufunc):
+    """One of SciPy's."""
 
 
 class InPlace(Entry):

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbtensor.gradients.library import linear_algebra
-from nbtensor.gradients.library.entries import Call, Formula, finds, found_at
+from nbtensor.gradients.library.entries import Call, Formula, finds
 from nbtensor.gradients.library.special import betaln, log, special
+from nbtensor.table.late import found_at
 from nbtensor.table.reductions import reduced
 from nbtensor.table.value import Scalar, Value, as_value, call
 

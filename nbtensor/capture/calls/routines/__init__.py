@@ -7,10 +7,11 @@ from nbtensor.capture.calls.routines import (
     order,
     quantiles,
     scatter,
+    scipy_calls,
     searches,
     sets,
     subsets,
 )
 
 # Importing one registers its entries.
-MODULES = draws, histograms, library, order, quantiles, scatter, searches, sets, subsets
+MODULES = draws, histograms, library, order, quantiles, scatter, scipy_calls, searches, sets, subsets

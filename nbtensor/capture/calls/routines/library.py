@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import is_plain
-from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, require_filled
+from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, quietly, require_filled, routine
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along, stacked
+from nbtensor.routines.powers import scaled_powers
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import attempt
 
@@ -79,6 +80,19 @@ def _enter_for_grids(name: str, suffix: str) -> None:
 
 def _transformed(function: Any, a: Array, n: Any, axis: Any, norm: Any) -> Array:
     return attempt(along, partial(function, n=n, axis=axis, norm=norm), a, axis, takes_out=True)  # type: ignore[no-any-return]
+
+
+@routine(np.polyfit, limits="options; several fits at once; a degree over 8", fewest=SHARE // 2, unlabels=True)
+def polyfit(recorder: Recorder, x: Any, y: Any, deg: Any) -> Array:
+    """Most of NumPy's time goes to making the matrix."""
+    x, y = filled(recorder, x, "iuf"), filled(recorder, y, "iuf")
+    is_usual = type(deg) is int and 0 < deg <= 8 and x.shape == y.shape == (x.size,) and x.dtype != np.float32
+    if not is_usual or (made := scaled_powers(x.astype(float, copy=False), deg)) is None:
+        raise NumpysTurnError
+    fit, _, rank, _ = quietly(np.linalg.lstsq, made[0], y + 0.0, x.size * np.finfo(float).eps)
+    if rank <= deg:  # NumPy warns of that
+        raise NumpysTurnError
+    return quietly(np.divide, fit, made[1])  # type: ignore[no-any-return]
 
 
 def _as_it_is(recorder: Recorder, *args: Any, **options: Any) -> None:
