@@ -45,7 +45,7 @@ def _suits_blas(recorder: Recorder, a: object = None, b: object = None) -> bool:
         return is_large and matrix.flags.c_contiguous and recorder.memory.is_filled(matrix)
     (rows, length), columns = a.shape, b.shape[1]
     if a.dtype.kind == "c":  # our kernels make four real products of it
-        return min(rows, columns) >= NARROWEST // 16 and rows * length * columns >= FEWEST_PRODUCTS // 64
+        return bool(min(rows, columns) >= NARROWEST // 16 and rows * length * columns >= FEWEST_PRODUCTS // 64)
     if min(rows, columns) < NARROWEST or rows * length * columns < FEWEST_PRODUCTS:
         return False
     is_symmetric = (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1])

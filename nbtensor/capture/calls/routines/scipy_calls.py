@@ -57,7 +57,8 @@ class OfScipy(Routine):
 
 class OfDistribution(OfScipy):
     def spread(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        family, *operands = args or [None]
+        family: Any = args[0] if args else None
+        operands = [*args[1:]]
         if type(family) is found_at(_FROZEN) and len(operands) == 1 and not kwargs:
             family, operands, kwargs = family.dist, [*operands, *family.args], family.kwds
         name = type(family).__name__.removesuffix("_gen")
