@@ -12,29 +12,33 @@ ALIGNMENT = 64
 KEPT_FOR_GOOD = 8 * 1024 * 1024
 SECONDS_KEPT = 3.0  # for anything larger
 
-_spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
-_timer = threading.Timer(SECONDS_KEPT, _spare.clear)
-
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def borrow(size: int) -> NDArray[np.uint8]:
-    try:
-        if (memory := _spare.pop()).size >= size:
-            return memory
-        del memory
-    except IndexError:
-        pass
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :]
+class Arena:
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
+        self._timer = threading.Timer(SECONDS_KEPT, self._spare.clear)
+
+    def borrow(self, size: int) -> NDArray[np.uint8]:
+        try:
+            if (memory := self._spare.pop()).size >= size:
+                return memory
+            del memory
+        except IndexError:
+            pass
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :]
+
+    def give_back(self, memory: NDArray[np.uint8]) -> None:
+        self._spare.append(memory)
+        if memory.size > KEPT_FOR_GOOD and not self._timer.is_alive():
+            self._timer = timer = threading.Timer(SECONDS_KEPT, self._spare.clear)
+            timer.daemon = True
+            timer.start()
 
 
-def give_back(memory: NDArray[np.uint8]) -> None:
-    global _timer
-    _spare.append(memory)
-    if memory.size > KEPT_FOR_GOOD and not _timer.is_alive():
-        _timer = timer = threading.Timer(SECONDS_KEPT, _spare.clear)
-        timer.daemon = True
-        timer.start()
+_temporaries = Arena()
+borrow, give_back = _temporaries.borrow, _temporaries.give_back

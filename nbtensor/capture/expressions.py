@@ -114,10 +114,17 @@ class Expressions(Builder):
         return self.step("operate", at, name, self.constant(function, at), *operands)
 
     def call(self, node: ast.Call, name: str | None) -> ast.expr:
-        parts = [self.expression(part) for part in (node.func, *node.args)]
+        parts = [self.argument(part, node) for part in (node.func, *node.args)]
         keywords = [changed(keyword, value=self.keyword_value(keyword)) for keyword in node.keywords]
         at = _at_name(node, node.func) if isinstance(node.func, ast.Attribute) else node
         return self.step("call", at, name, *parts, keywords=keywords)
+
+    def argument(self, node: ast.expr, call: ast.Call) -> ast.expr:
+        """A starred generator is used up at once, unless keywords are evaluated first."""
+        match node:
+            case ast.Starred(ast.GeneratorExp() as terms) if not call.keywords and _is_worth_rewriting(terms):
+                return changed(node, value=self.comprehension(terms, "list"))
+        return self.expression(node)
 
     def keyword_value(self, keyword: ast.keyword) -> ast.expr:
         value = self.expression(keyword.value)

@@ -32,6 +32,7 @@ from nbtensor.table.windows import memory_order, packed_strides, repeats_element
 
 LONGEST = 4_000_000_000  # the effort that may be pending between statements: about half a second
 LEAST_SHARE = 1 / 16  # of a filled array; a write to less of it ends the graph, as a device may move the whole array
+MOST_PARTS = 5  # a write that spans less of an array of zeros leaves its other pages untouched
 
 
 class Recorder:
@@ -173,7 +174,7 @@ class Recorder:
     def is_in_bounds(self) -> bool:
         """Whether `settle` would surely find nothing to do."""
         memory = self.memory
-        return self.effort <= LONGEST and memory.input_bytes <= orphans.ALLOWANCE and not memory.has_refusals
+        return self.effort <= LONGEST and not orphans.may_have_grown(memory) and not memory.has_refusals
 
     def settle(self, is_local: bool) -> None:
         """Comes before a value outlives its statement, and keeps what is pending short in time and small in memory.
@@ -256,8 +257,8 @@ class Recorder:
 
     def _block_to_write(self, target: Array, owner: Array) -> Block | None:
         """The block of the target's whole base, if a new version of all that is worth having."""
-        block, is_most = self.memory.block_of(target), 2 * target.nbytes >= owner.nbytes
-        if block is not None and block.is_current and not is_most:
+        block, reach = self.memory.block_of(target), layout_of(target.shape, target.strides, target.dtype).nbytes
+        if block is not None and block.is_current and MOST_PARTS * reach < owner.nbytes:
             del self.memory.blocks[id(owner)]
             block = None
         is_plain = owner.dtype == target.dtype and owner.flags.owndata and owner.flags.writeable

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, stride_of
+from nbtensor.codegen.nest import Nest, chain, is_static, kind_of, memory_of, offset_of, stride_of
 from nbtensor.codegen.program import Target
 from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.codegen.workers import MOST_PRIVATE_BYTES, private_bytes
@@ -17,6 +17,7 @@ from nbtensor.schedule.costs import SHORT_AXIS, cost_of, passes
 FOLD_LANES_COST = 8
 NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
 MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
+MOST_SHUFFLED = 16  # strided accesses of one register each; LLVM is slow to work their shuffles out
 SHORT_ROW = 16  # elements; rows up to this long are transposed whole
 
 
@@ -39,6 +40,7 @@ def _gain_from_lanes(nest: Nest, loop: UOp, target: Target) -> float:
     width = loop.extent / -(-loop.extent // unit)  # the lanes that do useful work
     pieces = loop.extent.bit_count() if loop.extent < unit else 1  # in which an odd vector is moved
     transposed = {access for accesses in row_loops(nest, loop, target).values() for access in accesses}
+    transposed.update(side_by_side(nest, loop, target))
     times = {loops: passes(loops) for loops in nest.regions if loop in loops}
     gain: float = -FOLD_LANES_COST * sum(_times_folded(n, nest) for n in nest.having(Ops.REDUCE) if n.src[1] is loop)
     for loops in times:
@@ -79,6 +81,22 @@ def row_loops(nest: Nest, lanes: UOp, target: Target) -> dict[UOp, list[UOp]]:
     return {loop: rows[loop] for loop in copies} if fits else {}
 
 
+def side_by_side(nest: Nest, lanes: UOp, target: Target) -> list[UOp]:
+    """The strided accesses that have a neighbour in their row already, as the components of a vector do."""
+    accesses = _strided(nest, lanes) if target.any_width else []
+    accesses = [access for access in accesses if access.op is Ops.LOAD or not nest.in_place]
+    places = {(access.op, memory_of(access), offset_of(access.src[0]).node) for access in accesses}
+    return [
+        access
+        for access in accesses
+        if any((access.op, memory_of(access), (offset_of(access.src[0]) + step).node) in places for step in (-1, 1))
+    ]
+
+
+def _strided(nest: Nest, lanes: UOp) -> list[UOp]:
+    return [access for access in (*nest.loads, *nest.stores) if (stride_of(access, lanes) or 0) > 1]
+
+
 def _is_streamed(access: UOp, nest: Nest) -> bool:
     """Whether each element serves only a few operations. What serves many is better tiled and packed."""
     busiest = max(passes(loops) for loops in nest.regions if access.ranges <= loops)
@@ -116,6 +134,9 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
         wanted = target.registers // 2 // accumulators(nest)  # a column's sum reads long runs of each row
     is_long_chain = is_chain and 2 * depth[nest.body] > code_size(nest)  # one vector would leave the processor idle
     count = min(wanted // copies, MOST_CODE * (1 + is_long_chain) // max(code_size(nest, loop), 1))
+    if not is_long_chain and not nest.folded and 8 * code_size(nest, loop) > MOST_CODE:
+        count = min(count, 2)  # a long formula has other work to overlap with, and too few registers
+    count = min(count, MOST_SHUFFLED // max(len(_strided(nest, loop)), 1))
     return 1 << max(count, 1).bit_length() - 1
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -85,7 +86,9 @@ class Nest:
     @cached_property
     def in_place(self) -> bool:
         """Whether running a pass twice would do harm, because the kernel reads what it writes."""
-        return not {memory_of(load) for load in self.loads}.isdisjoint(map(memory_of, self.stores))
+        stored = set(map(memory_of, self.stores))
+        loads = [load for load in self.loads if memory_of(load) in stored]
+        return any(_may_meet(load, store) for load in loads for store in self.stores)
 
     def named(self, name: str) -> UOp:
         for counter in self.counters:
@@ -159,6 +162,15 @@ def offset_of(address: UOp) -> Affine:
     while address.tag == LOOSE and offset.op in (Ops.MAX, Ops.MATH) and is_known_at_launch(offset.src[1]):
         offset = offset.src[0]
     return Affine.of(offset)
+
+
+def _may_meet(load: UOp, store: UOp) -> bool:
+    """They do not if they keep to different columns of one array."""
+    if memory_of(load) is not memory_of(store):
+        return False
+    read, written = Affine.of(load.src[0].src[1]), Affine.of(store.src[0].src[1])
+    row = math.gcd(*read.terms.values(), *written.terms.values())
+    return not row or (read.constant - written.constant) % row == 0
 
 
 def stride_of(access: UOp, counter: UOp) -> int | None:

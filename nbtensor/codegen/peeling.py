@@ -37,8 +37,12 @@ def peel_edges(body: UOp) -> UOp:
     usual = rebuild(simplify(rebuild(body, stretch.decided)), stretch.unclamped)
     first, count = stretch.bounds()
     middle = UOp.range(loop.arg.name, count)
-    edge = UOp.range(nest.unused_name(loop), (loop.src[0] - count).maximum(0))
-    beyond = (edge < first).where(edge, edge + count).minimum(loop.extent - 1)
+    edge = UOp.range(nest.unused_name(loop), simplify((loop.src[0] - count).maximum(0)))
+    beyond = simplify((edge < first).where(edge, edge + count).minimum(loop.extent - 1))
+    if not edge.extent:
+        return simplify(UOp.sink(*_over(usual, loop, middle, middle)))
+    if middle.extent < 2 or (edge not in beyond.ranges and not is_static(edge)):
+        return body  # a pass that needs no counter would leave its loop, and be done even where that has no passes
     return simplify(UOp.sink(*_over(usual, loop, middle, first + middle), *_over(body, loop, edge, beyond)))
 
 

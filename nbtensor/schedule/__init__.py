@@ -13,6 +13,7 @@ from nbtensor.schedule.memory import Allocation
 from nbtensor.schedule.offsets import share_kernels
 from nbtensor.schedule.own_rules import credited, with_own_rules
 from nbtensor.schedule.plan import Plan
+from nbtensor.schedule.sweeps import with_levels_outermost
 
 
 def plan_of(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
@@ -20,7 +21,7 @@ def plan_of(graph: UOp, rules: Sequence[Rule] = ()) -> Plan:
     origins = {node: node for node in graph.toposort()}
     slots = 1 + max((node.slot for node in origins if node.op is Ops.BUFFER), default=-1)
     with tracking(origins):
-        rewritten = with_own_rules(graph, rules)
+        rewritten = with_levels_outermost(with_own_rules(graph, rules))
     allocation = Allocation(fuse(checked(rewritten, Stage.TENSOR)), slots)
     launches = [launch_of(placed) for placed in allocation.placed]
     if rewritten is not graph:

@@ -50,18 +50,22 @@ def launch_of(placed: Placed) -> Launch:
     origins = {value: element.node for element, value in reversed(values.items())}
 
     effects: list[UOp] = []
-    updated = None if kernel.updates is None else kernel.writes[0].array
-    for array, offset, value, loops, _ in reversed(kernel.writes):
+    for write in reversed(kernel.writes):
+        node, value = write.array.node, next(iter(write.places.values()))
         if scatters(value.node) and value in kernel.expressions:
-            effects = [effect.end(*loops) for effect in values[value].src]
-            origins |= dict.fromkeys(effects, array.node)
+            effects = [effect.end(*write.loops) for effect in values[value].src]
+            origins |= dict.fromkeys(effects, node)
             break
-        if array is updated and kernel.updates not in sources:  # one kernel then serves every window
-            constants.append(start := Affine.of(offset).constant)
-            offset = offset - start + UOp.variable(len(variables), dtypes.index, (0, array.node.size))
-        store = address(array.node, targets[array.node], offset).store(values[value])
-        origins[store] = array.node
-        effects.append(store.end(*loops))
+        offsets = list(write.places)
+        if write.old is not None and targets[node] not in sources.values():  # one kernel then serves every window
+            start = min(Affine.of(offset).constant for offset in offsets)
+            given = UOp.variable(len(variables) + len(constants), dtypes.index, (0, node.size))
+            offsets = [offset - start + given for offset in offsets]
+            constants.append(start)
+        places = zip(offsets, write.places.values(), strict=True)
+        stores = [address(node, targets[node], offset).store(values[value]) for offset, value in places]
+        origins |= dict.fromkeys(stores, node)
+        effects.append(UOp.group(stores).end(*write.loops))
 
     @rule(Ops.NOOP)
     def look_up_element(stand_in: UOp) -> UOp:
@@ -83,9 +87,9 @@ def launch_of(placed: Placed) -> Launch:
         buffers=buffers,
         scalars=tuple(variable.slot for variable in variables),
         constants=tuple(constants),
-        reads=frozenset((*sources.values(), *([targets[updated.node]] if updated else ()))),
+        reads=frozenset((*sources.values(), *(targets[write.array.node] for write in kernel.writes if write.windows))),
         writes=frozenset(targets.values()),
-        nodes=tuple(dict.fromkeys((*nodes, *stored))),
+        nodes=tuple(dict.fromkeys((*nodes, *(node for write in kernel.writes for node in write.windows), *stored))),
         stored=stored,
         origins=origins,
         reason=kernel.writes[0].reason,

@@ -39,7 +39,7 @@ def cost_of(node: UOp) -> int:
     return _COSTS.get(node.op, 1)
 
 
-def costs_from_memory(order: Sequence[UOp], results: Container[UOp]) -> dict[UOp, float]:
+def costs_from_memory(order: Sequence[UOp], results: Container[UOp], components: Container[UOp]) -> dict[UOp, float]:
     """For each tensor node, the cost of one element. What is costly and read in shifted views is taken to be stored."""
     costs: dict[UOp, float] = {}
     users = Counter(source for node in order for source in set(node.src))
@@ -60,6 +60,8 @@ def costs_from_memory(order: Sequence[UOp], results: Container[UOp]) -> dict[UOp
             cost = min(sum(sources), 0.5)  # what is repeated is either hoisted or stored
         elif node.op is Ops.REDUCE_AXIS:
             cost = (sum(sources) + 1) * fold_length(node)
+        elif node in components and len(sources) == 2:  # each element is computed by one side alone
+            cost = sources[0] + sources[1] * node.src[1].size / node.size
         else:
             cost = sum(sources) + cost_of(node) + (node.op in (Ops.ASSIGN, Ops.PAD, Ops.GATHER))
         costs[node] = min(cost, 1e12)

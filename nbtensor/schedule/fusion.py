@@ -10,24 +10,29 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.handwritten import scatters, siblings
-from nbtensor.ir.ops import VIEWS
+from nbtensor.ir.ops import POINTWISE, VIEWS
 from nbtensor.schedule import costs
+from nbtensor.schedule.components import MOST_COMPONENTS, component_of, written_out
 from nbtensor.schedule.costs import SHORT_AXIS, fold_length, is_contraction, passes
-from nbtensor.schedule.indexing import Index, is_assigned, offset_of
-from nbtensor.schedule.kernel import Array, Element, Kernel, Loops, Write, element_of, loops_of
-from nbtensor.schedule.updates import Updates
+from nbtensor.schedule.indexing import ZERO, Index, is_assigned, offset_of
+from nbtensor.schedule.kernel import Array, Element, Kernel, Loops, Write, element_of, loops_of, without
+from nbtensor.schedule.updates import Updates, are_apart, covers, interleave
 
-MOST_ELEMENTS = 1200  # in one kernel; beyond this, LLVM's time grows faster than the code
+MOST_OPERATIONS = 800  # in one kernel; beyond this, LLVM's time grows faster than the code
 MOST_WRITES = 12
 LONGEST_ROW = 32_768  # elements that stay in cache from one pass over them to the next
 LONG_ROW = 256  # elements
 FEWEST_ROWS = 16  # to give each thread whole rows
 ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
+
+IN_PLACE = "it overwrites part of an array in place"
+OVERWRITTEN = "part of it is about to be overwritten"
+READ_FIRST = "it is read from the array that it is about to be written to"
 
 _FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
 _MOVES = _FREE | {Ops.ASSIGN, Ops.CAST}
@@ -83,13 +88,14 @@ def results_of(graph: UOp) -> dict[UOp, Array]:
 class _Fusion:
     def __init__(self, graph: UOp) -> None:
         self.results = results_of(graph)
-        order = UOp.sink(*self.results).toposort(lambda node: node.dtype.kind != "V")[:-1]
+        roots = sorted(self.results, key=lambda node: node.op is Ops.ASSIGN)  # readers of old versions run early
+        order = UOp.sink(*roots).toposort(lambda node: node.dtype.kind != "V")[:-1]
         order = list(dict.fromkeys(sibling for node in order for sibling in siblings(node)))
         self.position = {node: position for position, node in enumerate(order)}
-        self.costs = costs.costs_from_memory(order, self.results)
         self.folds: dict[UOp, frozenset[UOp]] = {}  # the reductions that would share a node's loops
         self.moved: set[UOp] = set()  # what is made of inputs by moving and converting them alone
         self.updates = Updates(order, {array.home for array in self.results.values()})
+        self.costs = costs.costs_from_memory(order, self.results, self.updates.components)
         for node in order:
             self._survey(node)
         in_memory = (node for node in order if node.op is Ops.BUFFER or node in self.results)
@@ -113,15 +119,11 @@ class _Fusion:
     def _place(self, node: UOp, needs: Needs) -> None:
         array = self.results.get(node) or Array.row_major(node)
         host = None
-        if (
-            node.op is Ops.ASSIGN
-            and node not in self.demanded
-            and all(is_assigned(node, at) is not None for _, at in needs)
-        ):
+        if node.op is Ops.ASSIGN and self._stays_unstored(node, needs):
             self._compute_where_needed(node, needs)
             return
         if node.op is Ops.ASSIGN and self.updates.is_in_place(node, is_stored=node in self.demanded):
-            self._update(array)
+            host = self._update(array, needs)
         elif scatters(node):
             if node is siblings(node)[-1]:  # the first of them to be placed
                 self._scatter(node)
@@ -136,6 +138,123 @@ class _Fusion:
             if kernel is not host:
                 kernel.loaded[Element(node, index)] = array
 
+    def _stays_unstored(self, assign: UOp, needs: Needs) -> bool:
+        """Whether each use is known to take either a new element or an old one, and nothing else wants the array."""
+        if assign not in self.demanded and not self._write_out_components(assign, needs):
+            self.demanded[assign] = "its components are computed side by side"
+        if any(is_assigned(assign, at) is None for _, at in needs):
+            return False
+        return assign not in self.demanded or self._is_taken_over(assign, needs)
+
+    # Components
+
+    def _write_out_components(self, node: UOp, needs: Needs) -> bool:
+        """Takes away the loops along its components. Gives whether every kernel that needs it could do without."""
+        axes = self.updates.components.get(node, ())
+        while loops := [(kernel, loop) for kernel, at in needs for axis in axes for loop in at[axis].ranges]:
+            kernel, counter = loops[0]
+            fits = counter.extent <= MOST_COMPONENTS and kernel.operations * counter.extent <= MOST_OPERATIONS
+            if not (fits and kernel.can_write_out(counter)):
+                return False
+            kernel.write_out(counter)
+            for waiting in (needs, *self.needs.values()):
+                for key in [key for key in waiting if key[0] is kernel]:
+                    scopes = {scope._replace(loops=without(scope.loops, counter)): None for scope in waiting.pop(key)}
+                    for index in written_out(key[1], counter):
+                        waiting.setdefault((kernel, index), {}).update(scopes)
+        return True
+
+    # Writing windows in place
+
+    def _update(self, array: Array, needs: Needs) -> Kernel | None:
+        """Gives the kernel that writes the window, if that one uses its elements as well."""
+        assign, (old, value) = array.node, array.node.src
+        if (kernel := self._host_for_window(assign, needs)) is None:
+            self.kernels.append(kernel := Kernel(len(self.kernels)))
+            kernel.loops = loops_of(kernel.counters_for(_lengths_in_memory_order(assign)))
+        offset, element = _place_in(assign, kernel.loops)
+        kernel.writes.append(write := Write(array, {offset: element}, kernel.loops, IN_PLACE, None, [assign]))
+        self._need(kernel, element, [Scope(kernel.loops)])
+        self._compute_where_needed(assign, {key: scopes for key, scopes in needs.items() if key[0] is kernel})
+        if self.updates.needs_a_copy(assign):
+            self.demanded.setdefault(value, READ_FIRST)
+        self._overwrite(old, kernel, write)
+        return kernel
+
+    def _overwrite(self, old: UOp, kernel: Kernel, write: Write) -> None:
+        while old.op is Ops.RESHAPE:
+            old = old.src[0]
+        write.old = old
+        self.demanded.setdefault(old, OVERWRITTEN)
+        self.updated_by[old].append(kernel)
+
+    def _is_taken_over(self, assign: UOp, needs: Needs) -> bool:
+        """Has the kernel that writes the next version write this window too, unless it writes over it anyway."""
+        if self.demanded[assign] is not OVERWRITTEN or len(self.updated_by[assign]) > 1:
+            return False
+        (kernel,) = self.updated_by[assign]
+        (write,) = (write for write in kernel.writes if write.old is assign)
+        if any(user is not kernel and is_assigned(assign, at) for user, at in needs):
+            return False
+        if any(covers(window, assign) for window in write.windows):
+            values = [kernel.operands(Element(assign, at))[0] for _, at in needs if is_assigned(assign, at)]
+            if len(values) > 1 or not all(self._may_wait(value, kernel) for value in values):
+                return False
+        elif (
+            self.updates.is_in_place(assign, is_stored=True)
+            and all(are_apart(window, assign) for window in write.windows)
+            and self._has_room_for(assign, kernel, write.loops)
+            and (interleave(write.windows[-1], assign) or self._shares_work(assign.src[1], kernel))
+            and self._may_wait((place := _place_in(assign, write.loops))[1], kernel, assign)
+        ):
+            write.windows.append(assign)
+            write.places[place[0]] = place[1]
+            self._need(kernel, place[1], [Scope(write.loops)])
+        else:
+            return False
+        self._overwrite(assign.src[0], kernel, write)
+        return True
+
+    def _host_for_window(self, assign: UOp, needs: Needs) -> Kernel | None:
+        """A kernel with which it shares some work, and that runs no later than any that needs it."""
+        for kernel in self._candidates(assign, needs):
+            if (
+                self._has_room_for(assign, kernel, kernel.loops)
+                and all(is_assigned(assign, at) is not None for user, at in needs if user is kernel)
+                and all(self.updates.firsts.get(old) is not self.updates.firsts[assign] for old in kernel.updated)
+                and self._shares_work(assign.src[1], kernel)
+                and self._may_wait(_place_in(assign, kernel.loops)[1], kernel, assign)
+            ):
+                return kernel
+        return None
+
+    def _has_room_for(self, assign: UOp, kernel: Kernel, loops: Loops) -> bool:
+        is_full = sum(len(write.places) for write in kernel.writes) >= MOST_WRITES
+        is_full |= kernel.operations > MOST_OPERATIONS // 4 or len(kernel.counters) > len(loops)
+        is_alike = _lengths_in_memory_order(assign) == tuple(loop.extent for loop in loops)
+        if is_full or not is_alike or self.folds[assign.src[1]]:
+            return False
+        return not (self.updates.is_swept(assign) or self.updates.needs_a_copy(assign))
+
+    def _shares_work(self, value: UOp, kernel: Kernel) -> bool:
+        nodes = value.toposort(lambda node: node.op in POINTWISE or node.op in VIEWS)
+        wanted = {node for node in nodes if node.op in POINTWISE and node.size >= value.size}
+        return any(user is kernel for node in wanted.intersection(self.needs) for user, _ in self.needs[node])
+
+    def _may_wait(self, value: Element, kernel: Kernel, assign: UOp | None = None) -> bool:
+        """Whether it is likely that nothing must be copied for the kernel to compute a value that comes before it."""
+        writes = [(write, each) for each in self.kernels[kernel.number :] for write in each.writes if write.windows]
+        if not all(self.updates.outlasts(value, w.windows, w.places if each is kernel else ()) for w, each in writes):
+            return False
+        if assign is None:
+            return True
+        own = [_place_in(assign, kernel.loops)[0]]
+        return all(
+            self.updates.outlasts(each, [assign], own)
+            for each in (value, *(each for write in kernel.writes for each in write.places.values()))
+            if self.updates.firsts[assign] in self.updates.arrays_read[each.node]
+        )
+
     # Whether to store
 
     def _reason_to_stand_apart(self, node: UOp, needs: Needs) -> str | None:
@@ -146,7 +265,7 @@ class _Fusion:
             return "it was asked for in memory"
         if node.op in _FREE or node.size * node.dtype.itemsize > self.affordable:
             return None
-        if self.costs[node] > 8 and any(len(kernel.computed) > MOST_ELEMENTS for kernel, _ in needs):
+        if self.costs[node] > 8 and any(kernel.operations > MOST_OPERATIONS for kernel, _ in needs):
             return "the kernel that uses it is long enough"
         if node.op is not Ops.REDUCE_AXIS or node.src[0].size < 4096:
             return None
@@ -172,7 +291,7 @@ class _Fusion:
         if not is_padding and evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
             uses = f"{evaluations / node.size:,.1f}".removesuffix(".0")
             return f"each element is used {uses} times, and loading is cheaper than computing"
-        copies = max(Counter(kernel for kernel, _ in needs).values(), default=1)
+        copies = max(Counter((kernel, component_of(node, index)) for kernel, index in needs).values(), default=1)
         if (copies - 1) * cost > (4 * costs.LOAD_COST if node.op is Ops.ASSIGN and not is_padding else 200):
             return f"computing it at {copies} places would make too much code"
         return None
@@ -195,25 +314,29 @@ class _Fusion:
         if node.op is Ops.SCAN_AXIS:
             loops = tuple(sorted(loops, key=lambda counter: counter is index[node.arg[1]]))
         kernel.loops = max(kernel.loops, loops, key=len)
-        kernel.writes.append(Write(array, array.offset(index), Element(node, index), loops, reason))
-        self._compute(kernel, Element(node, index), {Scope(loops): None, **needs.get((kernel, index), {})})
+        kernel.writes.append(Write(array, {array.offset(index): Element(node, index)}, loops, reason))
+        own: Needs = {(kernel, index): {Scope(loops): None, **needs.get((kernel, index), {})}}
+        self._write_out_components(node, own)
+        self._compute_where_needed(node, own)
         return kernel
 
     def _host_for(self, array: Array, needs: Needs, *, apart: bool) -> Kernel | None:
         """A kernel that can write the array as well, and that runs no later than any that needs it."""
-        users = [*(kernel for kernel, _ in needs), *self.updated_by[array.node]]
-        first = max((kernel.number for kernel in users), default=0)
-        for kernel in self.kernels[first:][-8:]:
-            is_full = len(kernel.writes) >= MOST_WRITES or len(kernel.computed) > MOST_ELEMENTS
-            if is_full or not kernel.takes_more or kernel in self.updated_by[array.node]:
-                continue
+        for kernel in self._candidates(array.node, needs):
             match [(index, scopes) for (user, index), scopes in needs.items() if user is kernel]:
                 case []:
-                    if kernel.updates is None and self._suits_as_sibling(array, kernel):
+                    if not kernel.updated and self._suits_as_sibling(array, kernel):
                         return kernel
                 case [(index, scopes)] if not apart and _visits_each_once(array, index, scopes, kernel):
                     return kernel
         return None
+
+    def _candidates(self, node: UOp, needs: Needs) -> Iterator[Kernel]:
+        users = [*(kernel for kernel, _ in needs), *self.updated_by[node]]
+        for kernel in self.kernels[max((kernel.number for kernel in users), default=0) :][-8:]:
+            is_full = len(kernel.writes) >= MOST_WRITES or kernel.operations > MOST_OPERATIONS
+            if kernel.takes_more and not is_full and kernel not in self.updated_by[node]:
+                yield kernel
 
     def _suits_as_sibling(self, array: Array, kernel: Kernel) -> bool:
         if [length for length in array.memory_shape if length > 1] != [loop.extent for loop in kernel.loops]:
@@ -221,30 +344,13 @@ class _Fusion:
         folds = self.folds[array.node].union(*(self.folds[write.array.node] for write in kernel.writes))
         return not any(map(is_contraction, folds)) and len({(fold.src[0].shape, fold.arg[1]) for fold in folds}) <= 1
 
-    def _update(self, array: Array) -> None:
-        assign, (old, value), window = array.node, array.node.src, array.node.arg
-        self.kernels.append(kernel := Kernel(len(self.kernels)))
-        index = kernel.counters_for(window.shape)
-        by_stride = sorted(zip(index, window.strides, strict=True), key=lambda axis: -abs(axis[1]))
-        kernel.loops = loops_of(at for at, _ in by_stride)
-        offset, element = offset_of(index, window.strides, window.offset), element_of(value, index)
-        kernel.writes.append(Write(array, offset, element, kernel.loops, "it overwrites part of an array in place"))
-        self._need(kernel, element, [Scope(kernel.loops)])
-        if self.updates.needs_a_copy(assign):
-            self.demanded.setdefault(value, "it is read from the array that it is about to be written to")
-        while old.op is Ops.RESHAPE:
-            old = old.src[0]
-        kernel.updates = old
-        self.demanded.setdefault(old, "part of it is about to be overwritten")
-        self.updated_by[old].append(kernel)
-
     def _scatter(self, call: UOp) -> None:
         self.kernels.append(kernel := Kernel(len(self.kernels), takes_more=False))
         kernel.loops = kernel.counters_for(tuple(worker.extent for worker in call.arg.kernel.workers))
         worker, reason = Element(call, kernel.loops), "its workers choose for themselves where they write"
         for output in siblings(call):
             array = self.results.get(output) or Array.row_major(output)
-            kernel.writes.append(Write(array, _ANYWHERE, worker, kernel.loops, reason))
+            kernel.writes.append(Write(array, {_ANYWHERE: worker}, kernel.loops, reason))
         self._compute(kernel, worker, [Scope(kernel.loops)])
 
     def _compute(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
@@ -258,13 +364,26 @@ class _Fusion:
             folded = kernel.counters_for(lengths, (loop for scope in scopes for loop in scope.loops), enclosing)
             scopes = [Scope(scope.around(index) + loops_of(folded), in_reduction=True) for scope in scopes]
             kernel.has_contraction |= is_contraction(node)
-        kernel.computed[element] = kernel.operands(element, folded)
+        kernel.add(element, kernel.operands(element, folded))
         for operand in kernel.computed[element]:
             within = [scope.with_loops_of(operand.at) for scope in scopes] if node.op is Ops.CUSTOM_KERNEL else scopes
             self._need(kernel, operand, within)
 
     def _need(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
         self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(scopes))
+
+
+def _lengths_in_memory_order(assign: UOp) -> tuple[int, ...]:
+    axes = sorted(zip(assign.arg.shape, assign.arg.strides, strict=True), key=lambda axis: -abs(axis[1]))
+    return tuple(length for length, _ in axes if length > 1)
+
+
+def _place_in(assign: UOp, loops: Loops) -> tuple[UOp, Element]:
+    """Where a pass of loops that follow the memory writes, and what."""
+    shape, strides, start = assign.arg
+    moving = sorted((axis for axis, length in enumerate(shape) if length > 1), key=lambda axis: -abs(strides[axis]))
+    index = tuple(loops[moving.index(axis)] if axis in moving else ZERO for axis in range(len(shape)))
+    return offset_of(index, strides, start), element_of(assign.src[1], index)
 
 
 def _loops_in(index: Index) -> frozenset[UOp]:

@@ -109,6 +109,7 @@ class Box(NamedTuple):
         return all(is_inside) or None
 
 
+@lru_cache(4096)
 def is_assigned(assign: UOp, index: Index) -> bool | None:
     """Whether an element of an ASSIGN is one of the new ones, or None if that varies."""
     box = box_of(assign.arg, assign.shape)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.args import Shape, row_major_strides
-from nbtensor.ir.ops import VIEWS
+from nbtensor.ir.ops import POINTWISE, VIEWS
+from nbtensor.schedule.components import written_out
 from nbtensor.schedule.handwritten import Instance, expression_of, position_of
 from nbtensor.schedule.indexing import ZERO, Index, box_of, is_assigned, offset_of, reshaped, through
 
@@ -48,12 +49,14 @@ class Array:
         return offset_of(tuple(index[axis] for axis in self.order), row_major_strides(self.memory_shape))
 
 
-class Write(NamedTuple):
+@dataclass(eq=False)
+class Write:
     array: Array
-    offset: UOp
-    value: Element
+    places: dict[UOp, Element]  # what each pass of the loops stores, by its offset
     loops: Loops
     reason: str
+    old: UOp | None = None  # the older version of the array, if only some windows of that are written
+    windows: list[UOp] = field(default_factory=list)  # their ASSIGNs; no two overlap
 
 
 @dataclass(eq=False)
@@ -62,15 +65,52 @@ class Kernel:
     loops: Loops = ()  # those around its writes, outermost first
     counters: list[UOp] = field(default_factory=list)  # those and the reductions' loops
     writes: list[Write] = field(default_factory=list)
-    updates: UOp | None = None  # the older version of its first array, if it writes only a window of that
     computed: dict[Element, list[Element]] = field(default_factory=dict)  # each with its operands, consumers first
     loaded: dict[Element, Array] = field(default_factory=dict)
     lookups: list[Element] = field(default_factory=list)  # what stand-ins take the place of, such as indices from data
     instances: dict[tuple[object, ...], Instance] = field(default_factory=dict)  # of hand-written kernels
     expressions: dict[Element, UOp] = field(default_factory=dict)  # the elements that those give
     serials: Iterator[int] = field(default_factory=count)  # for their loops and variables
+    names: Iterator[int] = field(default_factory=count)  # for its counters
     takes_more: bool = True  # whether other arrays may be written in its loops
     has_contraction: bool = False
+    operations: int = 0  # the elements that it computes, other than by moving one
+
+    @property
+    def updated(self) -> list[UOp]:
+        return [write.old for write in self.writes if write.old is not None]
+
+    def add(self, element: Element, operands: list[Element]) -> None:
+        if element not in self.computed:
+            self.operations += bool(element.at) and (element.node.op in POINTWISE or len(operands) > 1)
+        self.computed[element] = operands
+
+    def can_write_out(self, counter: UOp) -> bool:
+        """Whether that is a loop around its writes, and nothing else."""
+        folds = (operands[0].at for (node, _), operands in self.computed.items() if node.op is Ops.REDUCE_AXIS)
+        is_plain = self.takes_more and not self.lookups and not self.instances
+        return is_plain and counter in self.loops and all(counter not in at.ranges for index in folds for at in index)
+
+    def write_out(self, counter: UOp) -> None:
+        """Replaces a loop by a copy of its work for each pass."""
+
+        def copies(element: Element) -> list[Element]:
+            return [Element(element.node, index) for index in written_out(element.at, counter)]
+
+        computed, self.computed, self.operations = self.computed, {}, 0
+        for element, operands in computed.items():
+            for copy, *sources in zip(copies(element), *map(copies, operands), strict=True):
+                self.add(copy, sources)
+        self.loaded = {copy: array for element, array in self.loaded.items() for copy in copies(element)}
+        for write in self.writes:
+            write.places = {
+                offset: copy
+                for place, value in write.places.items()
+                for (offset,), copy in zip(written_out((place,), counter), copies(value), strict=True)
+            }
+            write.loops = without(write.loops, counter)
+        self.loops = without(self.loops, counter)
+        self.counters.remove(counter)
 
     def counters_for(self, shape: Shape, preferred: Iterable[UOp] = (), taken: Iterable[UOp] = ()) -> Index:
         """A counter for each axis. Loops of equal length share one where they can, and so share their elements."""
@@ -80,7 +120,7 @@ class Kernel:
         for length in shape:
             counter = ZERO if length == 1 else next((each for each in free if each.extent == length), None)
             if counter is None:
-                repeats, letter = divmod(len(self.counters), len(_LETTERS))
+                repeats, letter = divmod(next(self.names), len(_LETTERS))
                 self.counters.append(counter := UOp.range(_LETTERS[letter] * (repeats + 1), length))
             elif counter is not ZERO:
                 free.remove(counter)
@@ -124,6 +164,10 @@ class Kernel:
 def element_of(node: UOp, index: Index) -> Element:
     """Scalars broadcast."""
     return Element(node, index if node.shape else ())
+
+
+def without(loops: Loops, counter: UOp) -> Loops:
+    return tuple(loop for loop in loops if loop is not counter)
 
 
 def loops_of(index: Iterable[UOp]) -> Loops:

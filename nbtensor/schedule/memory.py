@@ -35,9 +35,9 @@ class Allocation:
         self.holders = {slot: [node] for node, slot in self.slot_of.items()}  # versions that differ in their windows
         self.last_use |= {array.node: len(kernels) for array in self.results}
         self.homes = {array.node: array.home for array in self.results}
-        for kernel in reversed(kernels):  # an array's older versions are best made where it has to end up
-            if kernel.updates is not None:
-                self.homes.setdefault(kernel.updates, self.homes.get(kernel.writes[0].array.node))
+        for write in (write for kernel in reversed(kernels) for write in kernel.writes):
+            if write.old is not None:  # an array's older versions are best made where it has to end up
+                self.homes.setdefault(write.old, self.homes.get(write.array.node))
         self.placed = [each for time, kernel in enumerate(kernels) for each in self._place(kernel, time)]
         for array in self.results:
             if array.home is not None and self.slot_of[array.node] != array.home:
@@ -48,7 +48,7 @@ class Allocation:
         sources = {element.node: self.slot_of[element.node] for element in kernel.loaded}
         targets: dict[UOp, int] = {}
         for write in kernel.writes:
-            node, old = write.array.node, kernel.updates if write is kernel.writes[0] else None
+            node, old = write.array.node, write.old
             home = self.homes.get(node)
             slots = [*([] if home is None else [home]), *self._temporaries_for(node)]
             if old is None:
@@ -89,9 +89,10 @@ class Allocation:
             if last == len(self.kernels) or last - time > FARTHEST_READER:
                 return False
             for reader in self.kernels[time : last + 1]:
-                replaced = {write.offset} if reader is kernel and write.loops == kernel.loops else set()
-                kept = (misses(write.array.node, offset) for offset in _offsets(reader, held) - replaced)
-                if not all(kept) or (reader is not kernel and reader.updates is held):
+                replaced = write.places if reader is kernel and write.loops == kernel.loops else ()
+                offsets = _offsets(reader, held).difference(replaced)
+                is_kept = all(misses(window, offset) for offset in offsets for window in write.windows)
+                if not is_kept or any(other.old is held for other in reader.writes if other is not write):
                     return False
         return self.slot_of[old] in slots
 
@@ -100,8 +101,8 @@ class Allocation:
         node = write.array.node
         return not self._live(slot, time + 1) and all(
             (held.dtype, held.size, write.loops) == (node.dtype, node.size, kernel.loops)
-            and held is not kernel.updates
-            and _offsets(kernel, held) <= {write.offset}
+            and held not in kernel.updated
+            and _offsets(kernel, held) <= write.places.keys()
             for held in self._live(slot, time)
         )
 
@@ -112,7 +113,7 @@ class Allocation:
         counters = kernel.counters_for(target.memory_shape)
         element = Element(node, target.index(counters))
         kernel.loops, kernel.loaded[element] = loops_of(counters), array
-        kernel.writes.append(Write(target, target.offset(element.at), element, kernel.loops, reason))
+        kernel.writes.append(Write(target, {target.offset(element.at): element}, kernel.loops, reason))
         return Placed(kernel, {node: self.slot_of[node]}, {node: slot})
 
 
@@ -122,12 +123,12 @@ def _zeros(node: UOp, slot: int) -> Placed:
     index = kernel.counters_for(node.shape)
     kernel.loops, kernel.computed[zero] = loops_of(index), []
     reason = "the elements that a hand-written kernel leaves unwritten are zero"
-    kernel.writes.append(Write(array, array.offset(index), zero, kernel.loops, reason))
+    kernel.writes.append(Write(array, {array.offset(index): zero}, kernel.loops, reason))
     return Placed(kernel, {}, {array.node: slot})
 
 
 def _inputs(kernel: Kernel) -> list[UOp]:
-    return [*(element.node for element in kernel.loaded), *([] if kernel.updates is None else [kernel.updates])]
+    return [*(element.node for element in kernel.loaded), *kernel.updated]
 
 
 def _offsets(kernel: Kernel, node: UOp) -> set[UOp]:

@@ -186,13 +186,11 @@ def test_a_fault_on_any_thread_is_reported_for_that_run_alone():
 
 def test_large_temporaries_are_reused_and_then_let_go(monkeypatch):
     monkeypatch.setattr(arena, "SECONDS_KEPT", 0.2)
-    arena._timer.cancel()
-    while arena._timer.is_alive():
-        time.sleep(0.01)
-    memory = arena.borrow(2 * arena.KEPT_FOR_GOOD)
+    own = arena.Arena()
+    memory = own.borrow(2 * arena.KEPT_FOR_GOOD)
     assert memory.ctypes.data % arena.ALIGNMENT == 0
-    arena.give_back(memory)
-    assert arena.borrow(100) is memory
-    arena.give_back(memory)
-    arena._timer.join()
-    assert arena.borrow(100) is not memory
+    own.give_back(memory)
+    assert own.borrow(100) is memory
+    own.give_back(memory)
+    own._timer.join()
+    assert own.borrow(100) is not memory

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from nbtensor.backends.cpu.executable import CpuExecutable
-from nbtensor.capture import interrupts
-from nbtensor.capture.arrays import orphans, recording
+from nbtensor.capture import interrupts, recorder
+from nbtensor.capture.arrays import orphans
 from nbtensor.runs import repeats
 from tests.notebook import assert_same_as_plain, run
 
@@ -87,7 +87,7 @@ def test_an_interrupt_stops_a_long_statement_and_keeps_those_before_it(interrupt
 
 @pytest.mark.parametrize("step", ["u = u + 1", "u += 1"])
 def test_an_interrupted_loop_leaves_every_name_at_one_statement(interrupted, monkeypatch, step):
-    monkeypatch.setattr(recording, "LONGEST", 10**8)
+    monkeypatch.setattr(recorder, "LONGEST", 10**8)
     monkeypatch.setattr(repeats, "MOST_FAILURES", 0)
     interrupted(2)
     loop = f"for n in range(10**9):\n    {step}\n    w = np.sin(np.exp(np.cos(w)) + u) * 0 + u"

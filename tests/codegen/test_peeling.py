@@ -20,6 +20,11 @@ def test_a_stencil_has_numpys_bits(name, shape):
     assert_same_as_plain(STENCILS[name], f"u, v = rng.random({shape}), rng.random({shape})", "--strict")
 
 
+def test_a_stretch_that_leaves_no_edge_is_updated_once():
+    setup = "u, v = rng.random((100, 260)), rng.random((100, 256))"
+    assert_same_as_plain("u += np.pad(v, ((0, 0), (2, 2)))", setup, "--strict")
+
+
 @pytest.mark.parametrize("schedule", ["lanes j 8", "lanes j 4; split j 5; unroll i 2"])
 def test_the_stretch_between_the_edges_tests_no_position(schedule):
     assert_same_as_plain("w = np.roll(u, 30, 1) - u", "u = rng.random((40, 231))", f"--schedule '{schedule}'")

@@ -112,7 +112,8 @@ class Memory:
         self._slots: dict[tuple[int, int, object], int] = {}
         self.overwritten: list[Span] = []
         self.serial = 0  # of the latest block
-        self.input_bytes = 0  # at least those of all the arrays that the spans keep alive
+        self.owners: set[int] = set()  # the ids of the arrays that the spans keep alive
+        self.input_bytes = self.searched_bytes = 0  # theirs, and what those came to at the last search for orphans
         self.has_refusals = False
 
     def block_of(self, array: Array) -> Block | None:
@@ -223,7 +224,9 @@ class Memory:
         key = start, layout.nbytes, layout.part
         if (slot := self._slots.get(key)) is None:
             self.spans.append(Span(array, start, layout))
-            self.input_bytes += owner_of(array).nbytes
+            if id(owner := owner_of(array)) not in self.owners:
+                self.owners.add(id(owner))
+                self.input_bytes += owner.nbytes
             slot = self._slots[key] = len(self.spans) - 1
         return slot
 

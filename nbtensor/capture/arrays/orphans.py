@@ -10,8 +10,14 @@ from nbtensor.capture.arrays.memory import Array, Memory, owner_of
 ALLOWANCE = 48 << 20  # bytes
 
 
+def may_have_grown(memory: Memory) -> bool:
+    """They pile up only as new inputs come."""
+    return memory.input_bytes > max(ALLOWANCE, memory.searched_bytes)
+
+
 def are_too_many(memory: Memory) -> bool:
     """Whether they take over half as much again as the arrays in use. NumPy, too, holds one beside its successor."""
+    memory.searched_bytes = memory.input_bytes
     unused, used = _sizes(memory)
     used += sum(array.nbytes for block, array in memory.waiting() if block.slot is None)
     return sum(unused) - max(unused, default=0) > ALLOWANCE + used // 2

@@ -34,7 +34,21 @@ def _allocated(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
 
 @handler(np.empty)
 def empty(recorder: Recorder, *args: Any, **kwargs: Any) -> Array:
-    return _allocated(np.empty, args, kwargs)
+    return _blank(recorder, _allocated(np.empty, args, kwargs))
+
+
+@handler(np.empty_like)
+def empty_like(recorder: Recorder, *args: Any, **kwargs: Any) -> Array:
+    return _blank(recorder, _allocated(np.empty_like, args, kwargs))
+
+
+def _blank(recorder: Recorder, array: Array) -> Array:
+    """A large one may as well hold zeros. It is then a temporary like any other, and is stored only if it lives on."""
+    is_large = recorder.sizes.is_applied and array.nbytes >= _CLEARED_BY_HAND.start
+    if is_large and type(array) is np.ndarray and array.dtype in PART_TYPES and array.flags.c_contiguous:
+        blank: Array = zeros(recorder, array.shape, array.dtype)
+        return blank
+    return array
 
 
 @handler(np.zeros)

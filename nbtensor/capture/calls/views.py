@@ -15,7 +15,7 @@ from nbtensor.table.unsupported import UnsupportedError, attempt
 _FUNCTIONS = """
     transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims atleast_1d atleast_2d atleast_3d flip
     fliplr flipud rot90 broadcast_to diagonal split array_split hsplit vsplit dsplit real imag shape ndim size
-    iscomplexobj isrealobj empty_like
+    iscomplexobj isrealobj
 """
 _METHODS = "transpose swapaxes squeeze diagonal"
 _ATTRIBUTES = frozenset(("T", "mT", "real", "imag", "shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.batch import Batch
+from nbtensor.capture.faults.copies import copied
 from nbtensor.capture.faults.outlook import Outlook, outlook_of
 from nbtensor.capture.faults.questions import LARGEST_FOR_NUMPY, Prepare, Question
 from nbtensor.capture.faults.search import search_of
@@ -37,21 +38,24 @@ class Faults:
 
     def during(self, batch: Batch, launch: Callable[[], int]) -> Warnings:
         """`launch` gives the processor's flags. Inputs that it overwrites are copied, or searched first."""
-        outlook, before = outlook_of(batch.graph), batch
-        updates = outlook.updates
-        if outlook.suspects and (outlook.needs_old_contents or (outlook.lost and not self.has_flags)):
-            lost = outlook.missed | {store.src[0].slot for store in updates} if self.has_flags else outlook.lost
-            is_small = sum(batch.arrays[slot].nbytes for slot in lost) <= MOST_BYTES_COPIED
-            if not (_audible() and (is_small or len(outlook.suspects) >= WORTH_A_COPY)):
-                found = self.rehearse(batch)
-                launch()
-                return found
-            kept = [array.copy() if slot in lost else array for slot, array in enumerate(batch.arrays)]
-            before, updates = batch._replace(arrays=kept), frozenset()
-        flags = launch()
+        outlook = outlook_of(batch.graph)
+        if not outlook.suspects or not (outlook.needs_old_contents or (outlook.lost and not self.has_flags)):
+            return self._after(launch(), outlook, batch, batch.arrays, outlook.updates)
+        lost = outlook.missed | {store.src[0].slot for store in outlook.updates} if self.has_flags else outlook.lost
+        is_small = sum(batch.arrays[slot].nbytes for slot in lost) <= MOST_BYTES_COPIED
+        if not (_audible() and (is_small or len(outlook.suspects) >= WORTH_A_COPY)):
+            found = self.rehearse(batch)
+            launch()
+            return found
+        with copied(batch.arrays, lost) as kept:
+            return self._after(launch(), outlook, batch._replace(arrays=kept), batch.arrays, frozenset())
+
+    def _after(
+        self, flags: int, outlook: Outlook, before: Batch, after: Sequence[Array], updates: frozenset[UOp]
+    ) -> Warnings:
         if not outlook.suspects or (self.has_flags and not flags and not outlook.unflagged):
             return ()
-        is_suspicious = partial(self._is_suspicious, outlook, before, batch.arrays, flags, updates)
+        is_suspicious = partial(self._is_suspicious, outlook, before, after, flags, updates)
         return self._explained_if(is_suspicious, before, updates, flags)
 
     def rehearse(self, batch: Batch) -> Warnings:

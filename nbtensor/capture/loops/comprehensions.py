@@ -59,6 +59,7 @@ return _result + _error if _is_plain and _error and _error - _error == 0 else _r
 _LIST = "_result = []\n--\n_result.append(TERM)\n--\nreturn _result"
 _FORMS = {
     "list": _LIST,
+    "tuple": _LIST.replace("return _result", "return tuple(_result)"),
     "set": "_result = set()\n--\n_result.add(TERM)\n--\nreturn _result",
     "dict": "_result = {}\n--\n_key = KEY\n_result[_key] = TERM\n--\nreturn _result",
     "sum": _SUM if sys.version_info < (3, 12) else _COMPENSATED_SUM,
@@ -73,8 +74,8 @@ _FORMS = {
     "min by key": _EXTREME_BY_KEY.format("<", "min"),
     "max by key": _EXTREME_BY_KEY.format(">", "max"),
 }
-_BUILTINS: dict[str, Any] = {each.__name__: each for each in (set, min, max, type, int, float, bool, abs)}
-CONSUMERS: dict[str, Any] = {each.__name__: each for each in (list, set, sum, any, all, min, max)}
+_BUILTINS: dict[str, Any] = {each.__name__: each for each in (set, tuple, min, max, type, int, float, bool, abs)}
+CONSUMERS: dict[str, Any] = {each.__name__: each for each in (list, set, tuple, sum, any, all, min, max)}
 _DISPLAYS = {ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict"}
 _NAMES = {
     ast.ListComp: "<listcomp>",

@@ -14,7 +14,7 @@ from operator import length_hint
 from types import FrameType, FunctionType
 from typing import Any
 
-from nbtensor.capture.arrays.sizes import Trial
+from nbtensor.capture.arrays.sizes import SMALL, Trial
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops.written import END, Compiler, HandBack, Offer, Repeat, Written
 from nbtensor.capture.pending import Pending
@@ -35,6 +35,7 @@ LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may tak
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
 OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
 LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, so that nothing more is compiled
+MINOR_PASSES, USUAL_PASS_COST = 128, 8 * OPERATION_COST  # as of a sweep along the levels of a grid
 
 TOO_SMALL = "its passes do too little work to repay recording"
 TOO_VARIED = "its passes keep changing shape, so each would need kernels of its own"
@@ -73,6 +74,7 @@ class Passes:
         self.first_noted, self.first_rounded = self.pending.recorder.noted, loops.listener.rounded_launches
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.sizes: set[int] = set()
+        self.allowance = self.pending.recorder.effort
         self.repeats = loops.repeats
         self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL, self.passes_left() or UNKNOWN_PASSES)
         if passes := self.passes_left():
@@ -90,7 +92,9 @@ class Passes:
         self.pending.reach(self.place)
         self.pending.cost += OPERATION_COST
         work = self.pending.recorder.work - self.last.work
-        if self.started:
+        if is_minor := self.is_minor(work):
+            self.last, self.trial.limit, reason = self.loops.tally(), 0, None
+        elif self.started:
             self.cut()
             goes_on = self.loops.stopping or self.is_repeating
             reason = None if goes_on else self.strict_verdict() if self.pending.strict else self.verdict()
@@ -101,13 +105,27 @@ class Passes:
             raise StopIteration
         self.started = True
         try:
-            is_offered = self.offers and not self.may_go_native
+            is_offered = self.offers and not self.may_go_native and not is_minor
             return self.after_repeats(self.step(), sys._getframe(1), work) if is_offered else self.step()
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
                 self.pending.flush()
             self.loops.remaining = None
             raise
+
+    def is_minor(self, work: int) -> bool:
+        """Whether the whole loop is little beside the pending work, which any other route would cut in two."""
+        if self.allowance < 0:
+            return False
+        recorder, left, latest = self.pending.recorder, self.passes_left(), work + self.pending.cost - self.last.cost
+        is_pending = 0 < self.earlier_nodes <= recorder.nodes and recorder.sizes.is_applied
+        is_short = (left or self.started) and left <= MINOR_PASSES
+        is_steady = not work or (work > SMALL and len(self.sizes | {work}) < PATIENCE)
+        expected = latest + left * (latest if self.started else USUAL_PASS_COST)
+        fits = is_pending and is_short and is_steady and expected <= self.allowance
+        self.allowance = self.allowance - latest if fits else -1
+        self.sizes.update([work] if fits and work else [])
+        return self.allowance >= 0
 
     def step(self) -> Any:
         if self.loops.stopping:

@@ -11,11 +11,12 @@ from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.steps import Schedule
 from nbtensor.codegen.transforms import MOST_LANES
 from nbtensor.codegen.workers import private_bytes
-from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.schedule.costs import SHORT_AXIS, passes
 
 SCANS_IN_FLIGHT = ROWS_IN_FLIGHT = 4
 SHORT_ROW_REGISTERS = 24
+LONG_ROW = 64  # elements
 
 
 def plain(loops: list[UOp], nest: Nest) -> list[UOp]:
@@ -75,11 +76,21 @@ def unroll_short_loops(schedule: Schedule, spared: list[UOp]) -> None:
     for loop in sorted(plain(schedule.nest.counters, schedule.nest), key=lambda loop: loop.extent):
         nest = schedule.nest
         is_innermost_fold = loop not in nest.outputs and not any(loop in r.ranges for r in nest.having(Ops.REDUCE))
-        if loop not in spared and loop.extent <= (4 * SHORT_AXIS if is_innermost_fold else SHORT_AXIS):
+        if loop in spared or _gains_nothing_unrolled(nest, loop, spared):
+            continue
+        if loop.extent <= (4 * SHORT_AXIS if is_innermost_fold else SHORT_AXIS):
             growth = estimates.code_size(nest, loop) * (loop.extent - 1)
             if estimates.code_size(nest) + growth <= MOST_CODE // 2:
                 with suppress(ScheduleError):
                     schedule.apply("unroll", loop.arg.name, loop.extent)
+
+
+def _gains_nothing_unrolled(nest: Nest, loop: UOp, vectorised: list[UOp]) -> bool:
+    """Whether it stands outside a long loop with lanes, and its passes are alike and share little."""
+    inside = nest.outputs[nest.outputs.index(loop) + 1 :] if loop in nest.outputs and not nest.folded else []
+    is_tested = any(node.src[0].dtype is dtypes.index and loop in node.ranges for node in nest.having(Ops.CMPLT))
+    is_outside = any(each in inside and each.extent >= LONG_ROW for each in vectorised)
+    return is_outside and not is_tested and 4 * estimates.code_size(nest, loop) > 3 * estimates.code_size(nest)
 
 
 def interleave_scans(schedule: Schedule) -> None:

@@ -18,6 +18,7 @@ from nbtensor.schedule.costs import passes
 TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
 MOST_TASKS = 256
 MOST_TYPICAL_TASKS = 4096  # their size is fixed, and must leave several for much shorter arrays
+SHORT_ROW = 64  # passes
 FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, because each task packs a panel again
 
 
@@ -35,13 +36,18 @@ def share_out(schedule: Schedule, most_tasks: int, *, tiled: bool) -> None:
             separate_phases(trial.nest.body)
             schedule.apply("thread", fold.arg.name, size)
             wanted = 1 if tiled and fold.extent >= FEWEST_PRODUCT_TASKS * size else wanted // -(-fold.extent // size)
-    for loop in free:
+    for loop in free if tiled else sorted(free, key=lambda loop: _runs_along_short_rows(nest, loop, free[-1])):
         if tiled and len(free) > 1 and loop is free[-1]:
             wanted = min(wanted, FEWEST_PRODUCT_TASKS // passes(parallel_loops(schedule.nest, AxisKind.THREAD)))
         if wanted >= 2:
             size = -(-loop.extent // wanted)
             schedule.apply("thread", loop.arg.name, size)
             wanted //= -(-loop.extent // size)
+
+
+def _runs_along_short_rows(nest: Nest, loop: UOp, innermost: UOp) -> bool:
+    """Then each task should make all its passes, or each would fetch the same cache lines."""
+    return loop.extent <= SHORT_ROW and any(0 < pace_of(load, loop) < pace_of(load, innermost) for load in nest.loads)
 
 
 def _fold_to_cut(schedule: Schedule, free: list[UOp], wanted: int, *, tiled: bool) -> tuple[UOp, int] | None:

@@ -86,7 +86,8 @@ def general_power(x: UOp, y: UOp, by_logarithm: Callable[[UOp], UOp]) -> UOp:
     """`x ** y`, given a way to compute `exp(y * log(base))`."""
     whole, half = y.alu(Ops.TRUNC).eq(y), y * 0.5
     base = (whole | x.eq(-math.inf)).where(abs(x), x)
-    size = (y.eq(0) | base.eq(1)).where(1, by_logarithm(base))
+    vanishes = x.eq(0) & (y > 0)  # the logarithm of zero would raise a flag, and set off the search for a fault
+    size = vanishes.where(0, (y.eq(0) | base.eq(1)).where(1, by_logarithm(vanishes.where(1, base))))
     odd = whole & half.alu(Ops.TRUNC).ne(half)
     return flip_sign(size, bits(x) & odd.where(bits(x).like(-1), 0))
 
