@@ -25,7 +25,7 @@ from nbtensor.runs.shortcuts import Shortcuts
 from nbtensor.runs.shortcuts.checks import UnrepeatableError
 from nbtensor.runs.shortcuts.lengths import AnyLength, LengthWitness
 from nbtensor.runs.shortcuts.shortcut import Shortcut
-from nbtensor.runs.shortcuts.small import sizes_of
+from nbtensor.runs.shortcuts.small import Sizes, sizes_of
 from nbtensor.runs.shortcuts.witness import Witness
 
 __tracebackhide__ = True
@@ -96,6 +96,9 @@ class Jitted(Capturable):
             with suppress(UnrepeatableError):
                 return shortcuts.any_length.take(objects, self._settings)
             del objects
+        if shortcuts.small.largest and shortcuts.small.is_small(self._sizes(args, kwargs)):
+            State.last_run = shortcuts.small.run
+            return self._function(*args, **kwargs)
         variables = partial(self._variables, args, kwargs)
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
@@ -105,14 +108,10 @@ class Jitted(Capturable):
                 return result
             except UnrepeatableError:
                 del fitting
-        sizes = None if State.rules else sizes_of(self._function, args, kwargs)
-        if shortcuts.small.is_small(sizes):
-            State.last_run = shortcuts.small.run
-            return self._function(*args, **kwargs)
         if shortcuts.any_length.wants_to_watch((self._function, args, kwargs)):
             session = Session(self._settings, self._place.source, variables, hooks=LengthWitness)
             return self._watched(session, args, kwargs, shortcuts.any_length)
-        shortcuts.misses += 1
+        shortcuts.misses, sizes = shortcuts.misses + 1, self._sizes(args, kwargs)
         hooks = Witness if shortcuts.is_worth_watching else Hooks
         session = Session(self._settings, self._place.source, variables, hooks=hooks)
         if hooks is Witness:
@@ -123,6 +122,9 @@ class Jitted(Capturable):
             self._refuse_unknown_kernels(session.run)
         shortcuts.small.note(sizes, session.run)
         return result
+
+    def _sizes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes | None:
+        return None if State.rules or self._settings.compiles_small_work else sizes_of(self._function, args, kwargs)
 
     def _watched(
         self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any], lengths: AnyLength | None = None

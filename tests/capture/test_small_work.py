@@ -82,3 +82,13 @@ def test_small_calls_of_a_jit_function_do_not_hide_a_large_one():
         assert fast(np.ones(length), n) == length**2 + n
         compiled.append(bool(nbtensor.last_run().kernels))
     assert compiled == [False, False, False, True, False, True]
+
+
+def test_a_jit_call_with_nothing_to_record_is_made_plainly_until_it_has_more_to_do():
+    fast, runs = nbtensor.jit(lambda rng, x, n: (x.T, rng.normal(size=n))), []
+    for n in (900, 900, 800, 90_000):
+        drawn = fast(np.random.default_rng(n), np.ones((300, 300)), n)[1]
+        np.testing.assert_array_equal(drawn, np.random.default_rng(n).normal(size=n))
+        runs.append(nbtensor.last_run())
+    assert runs[0] is runs[1] is runs[2] is not runs[3]
+    assert runs[3].routines

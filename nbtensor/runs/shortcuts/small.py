@@ -1,4 +1,4 @@
-"""Calls a `jit` function as it is, when a call on arrays no smaller had nothing but small work for NumPy."""
+"""Calls a `jit` function as it is, when a call on arrays no smaller had nothing but small work, views and draws."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from nbtensor.runs.run import Run
 
 MOST_IN_A_ROW = 32  # then one is captured, as a float or an element may decide a size
 _MODULES = frozenset(("numpy", "math", "operator", "scipy", "scipy.special"))
+_WITHOUT_SIZE = frozenset((type(None), np.random.Generator))
 
 
 class Sizes(NamedTuple):
@@ -23,6 +24,7 @@ class Sizes(NamedTuple):
 
     kinds: list[Hashable]
     amounts: list[int]  # the lengths of arrays, and integers
+    is_straight: bool  # it has no branch, behind which work could hide
 
 
 class SmallCalls:
@@ -38,14 +40,19 @@ class SmallCalls:
 
     def note(self, sizes: Sizes | None, run: Run) -> None:
         known = self.largest
-        if not run._small_operations or run._has_compiled_work or run._fallbacks or sizes is None:
+        if (
+            sizes is None
+            or run._has_compiled_work
+            or run._fallbacks
+            or not (run._small_operations or sizes.is_straight)
+        ):
             self.largest = None
         elif known is None or known.kinds != sizes.kinds or any(map(operator.gt, sizes.amounts, known.amounts)):
             self.largest, self.run = sizes, run
 
 
 def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes | None:
-    """None unless it has no loop, and reads only arrays, numbers and NumPy."""
+    """None unless it has no loop, and reads only arrays, numbers, generators and NumPy."""
     if type(function) is not FunctionType or function.__closure__ or (names := _globals_of(function.__code__)) is None:
         return None
     kinds: list[Any] = [function.__code__, *kwargs]
@@ -55,13 +62,13 @@ def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Si
     for value in values:
         kinds.append(kind := type(value))
         if kind is np.ndarray:
-            kinds.append(value.ndim)
+            kinds += value.ndim, value.dtype
             amounts += value.shape
         elif kind in NUMBERS:
             amounts += [abs(int(value))] if issubclass(kind, int | np.integer) else ()
-        elif value is not None and not (kind is ModuleType and value.__name__ in _MODULES):
+        elif kind not in _WITHOUT_SIZE and not (kind is ModuleType and value.__name__ in _MODULES):
             return None
-    return Sizes(kinds, amounts)
+    return Sizes(kinds, amounts, _is_straight(function.__code__))
 
 
 @lru_cache(1024)
@@ -70,3 +77,8 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     if any("BACKWARD" in each.opname or each.opname in ("MAKE_FUNCTION", "IMPORT_NAME") for each in instructions):
         return None
     return tuple(dict.fromkeys(each.argval for each in instructions if each.opname == "LOAD_GLOBAL"))
+
+
+@lru_cache(1024)
+def _is_straight(code: CodeType) -> bool:
+    return not any("JUMP" in each.opname for each in dis.get_instructions(code))
