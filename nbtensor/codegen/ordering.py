@@ -42,7 +42,7 @@ class _Writer:
         rounds: dict[UOp, int] = {}
         for node in nodes:
             is_loop = node.op in CLOSERS and node.ranges <= inside
-            rounds[node] = max((rounds.get(source, 0) for source in node.src), default=0) + is_loop
+            rounds[node] = max([0, *[rounds[source] for source in node.src if source in rounds]]) + is_loop
         # Stores that nothing waits for come last, because they may replace what the rest reads.
         final = [effect for effect in effects if effect.op in (Ops.STORE, Ops.END) and effect not in needed]
         rounds |= dict.fromkeys(final, max(rounds.values(), default=0))
@@ -111,7 +111,8 @@ class _Writer:
     def _emit(self, instruction: UOp, origin: UOp | None = None) -> UOp:
         """Writes the instruction, after any of its sources that are new."""
         if self.written.get(instruction) is not instruction:
-            for node in instruction.toposort(lambda node: self.written.get(node) is not node):
+            is_ready = tuple(map(self.written.get, instruction.src)) == instruction.src
+            for node in [instruction] if is_ready else instruction.toposort(lambda n: self.written.get(n) is not n):
                 self.instructions.append(node if origin is None else inherit(node, origin))
                 self.written[node] = node
         return instruction

@@ -37,4 +37,4 @@ def place_prefetches(body: UOp) -> UOp:
                 return node.replace(src=src, tag=ahead)
         return node.with_src(src)
 
-    return rebuild(body, build)
+    return rebuild(body, build) if any(memory.tag for memory in Nest(body).having(Ops.DEFINE_GLOBAL)) else body

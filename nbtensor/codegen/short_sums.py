@@ -29,7 +29,7 @@ def add_in_order(body: UOp) -> UOp:
             return _with_short_last_block(term, loops[0], loops[1], order)
         return node
 
-    return rebuild(body, build)
+    return rebuild(body, build) if Nest(body).in_order else body
 
 
 def keeps_order(nest: Nest) -> bool:

@@ -5,7 +5,7 @@ In: a scheduled kernel. Out: a WMMA wherever unrolled rows of one factor meet la
 
 from __future__ import annotations
 
-from nbtensor.codegen.nest import kind_of
+from nbtensor.codegen.nest import Nest, kind_of
 from nbtensor.ir import AxisKind, Lanes, Ops, UOp, dtypes
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild, rewrite, rule
@@ -47,7 +47,7 @@ def hold_tiles_in_registers(body: UOp) -> UOp:
             return UOp(Ops.LOAD, node.dtype, (_row(finished[node.src[0]], node.arg[0], node.dtype.lanes),))
         return node.with_src(src)
 
-    return rebuild(body, build)
+    return rebuild(body, build) if Nest(body).having(Ops.WMMA) else body
 
 
 def _summed(total: UOp, name: str) -> UOp:

@@ -21,6 +21,8 @@ MOST_SHUFFLED_FREELY = 6  # LLVM picks columns out of rows this short better tha
 
 def transpose_in_registers(body: UOp) -> UOp:
     """Replaces strided loads and stores of neighbouring columns by plain ones of rows, and shuffles."""
+    if not any(address.arg and address.arg.stride > 1 for address in Nest(body).having(Ops.INDEX)):
+        return rewrite(body, [pick_from_one_part])
     columns: dict[UOp, UOp] = {}
     for tile in _tiles(Nest(body).having(Ops.LOAD)):
         rows = UOp(Ops.LOAD, tile[0].dtype.vector(len(tile) * tile[0].dtype.lanes), (_rows_of(tile),))

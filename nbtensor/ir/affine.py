@@ -135,6 +135,11 @@ def _spelt(terms: tuple[tuple[UOp, int], ...], constant: int) -> UOp:
     return reduce(UOp.__add__, [*parts, UOp.const(joined.constant)] if joined.constant or not parts else parts)
 
 
+@lru_cache(REMEMBERED)
+def canonical(index: UOp) -> UOp:
+    return Affine.of(index).node
+
+
 def divides_by_constant(node: UOp) -> bool:
     """Whether this is an IDIV or MOD for which rounding toward zero is rounding down."""
     if node.op not in (Ops.IDIV, Ops.MOD):

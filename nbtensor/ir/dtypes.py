@@ -67,6 +67,8 @@ class DType:
             return (int(value) - lowest) % (1 << self.bits) + lowest
         if self.is_bool:
             return bool(value)
+        if self.itemsize == 8 and type(value) is float:
+            return value
         with np.errstate(all="ignore"):
             return float(self.numpy.type(value))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from nbtensor.ir.ops import Ops
-from nbtensor.ir.trace import Firing, active_trace, inherit
+from nbtensor.ir.trace import Firing, active_origins, active_trace, inherit
 from nbtensor.ir.uop import UOp
 
 Replacer = Callable[[UOp], UOp | None]
@@ -45,8 +45,24 @@ def rewrite(root: UOp, rules: Iterable[Rule]) -> UOp:
     if by_op.keys().isdisjoint([node.op for node in order]):
         return root
     done: dict[UOp, UOp] = {}
+    for node in order:
+        if node in done:
+            continue
+        if (src := tuple(map(done.__getitem__, node.src))) != node.src:
+            rebuilt = inherit(UOp(node.op, node.dtype, src, node.arg, node.tag), node)
+        else:
+            rebuilt = node
+        if rebuilt not in done:
+            replacement = _fire(rebuilt, by_op[node.op]) if node.op in by_op else None
+            done[rebuilt] = rebuilt if replacement is None else _at_rest(replacement, by_op, done)
+        done[node] = done[rebuilt]
+    return done[root]
+
+
+def _at_rest(replacement: UOp, by_op: Mapping[Ops, list[Rule]], done: dict[UOp, UOp]) -> UOp:
+    """Rewrites what a rule gave, and in turn what the rules give for that."""
     replaced_by: dict[UOp, UOp] = {}
-    stack = [(node, 0) for node in reversed(order)]
+    stack = [(replacement, 1)]
     while stack:
         node, firings = stack[-1]
         if node in done:
@@ -59,14 +75,14 @@ def rewrite(root: UOp, rules: Iterable[Rule]) -> UOp:
             rebuilt = inherit(node.with_src(map(done.__getitem__, node.src)), node)
             if rebuilt in done:
                 done[node] = done[rebuilt]
-            elif node.op not in by_op or (replacement := _fire(rebuilt, by_op[node.op])) is None:
+            elif node.op not in by_op or (further := _fire(rebuilt, by_op[node.op])) is None:
                 done[node] = done[rebuilt] = rebuilt
             elif firings == MOST_FIRINGS_IN_A_ROW:
                 raise RewriteError(f"the rules keep firing on {rebuilt!r}; one must be undoing or repeating its work")
             else:
-                replaced_by[node] = replacement
-                stack.append((replacement, firings + 1))
-    return done[root]
+                replaced_by[node] = further
+                stack.append((further, firings + 1))
+    return done[replacement]
 
 
 def _fire(node: UOp, rules: Iterable[Rule]) -> UOp | None:
@@ -90,10 +106,11 @@ def _record(fired: Rule, before: UOp, after: UOp) -> None:
 def rebuild(root: UOp, build: Callable[[UOp, list[UOp]], UOp], enter: Callable[[UOp], bool] | None = None) -> UOp:
     """Visits each node once, sources first. `build` gets the old node and its new sources."""
     new: dict[UOp, UOp] = {}
+    origins = active_origins.get() or {}
     for node in root.toposort(enter):
         built = new[node] = build(node, [*map(new.get, node.src, node.src)])
-        if built is not node:
-            inherit(built, node)
+        if built is not node and node in origins:
+            origins.setdefault(built, origins[node])
     return new[root]
 
 

@@ -6,8 +6,8 @@ In: any graph. Out: the same values with fewer nodes. Float arithmetic is left e
 from __future__ import annotations
 
 from nbtensor.ir import dtypes
-from nbtensor.ir.affine import Affine, divides_by_constant
-from nbtensor.ir.args import LENGTH
+from nbtensor.ir.affine import Affine, canonical, divides_by_constant
+from nbtensor.ir.args import LENGTH, LOOSE
 from nbtensor.ir.ops import Ops
 from nbtensor.ir.rewrite import rewrite, rule
 from nbtensor.ir.uop import UOp
@@ -27,7 +27,7 @@ def fold_known_value(node: UOp) -> UOp | None:
 @rule(Ops.ADD, Ops.SUB, Ops.MUL, Ops.NEG)
 def collect_terms(index: UOp) -> UOp | None:
     """An index is written as one sum of multiples, so that equal indices are one node."""
-    return Affine.of(index).node if index.dtype is dtypes.index else None
+    return canonical(index) if index.dtype is dtypes.index else None
 
 
 @rule(Ops.IDIV, Ops.MOD)
@@ -105,6 +105,13 @@ def drop_open_gate(address: UOp) -> UOp | None:
     return address.with_src(address.src[:2]) if len(address.src) == 3 and address.src[2].lowest else None
 
 
+@rule(Ops.INDEX)
+def trust_unclamped_offset(address: UOp) -> UOp | None:
+    """An offset whose clamps have all proved needless lies inside its buffer."""
+    is_inside = address.tag == LOOSE and address.arg is None and address.src[1].op not in (Ops.MAX, Ops.MATH)
+    return address.replace(tag=None) if is_inside else None
+
+
 RULES = (
     fold_known_value,
     collect_terms,
@@ -116,4 +123,5 @@ RULES = (
     choose_known_side,
     skip_exact_cast,
     drop_open_gate,
+    trust_unclamped_offset,
 )

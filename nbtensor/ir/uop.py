@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from numpy.typing import DTypeLike
 
@@ -19,10 +19,24 @@ from nbtensor.ir.dtypes import DType, Number, Pointer
 from nbtensor.ir.ops import COMPARISONS, FUNCTIONS, Ops
 from nbtensor.ir.printing import describe, listing
 
-_interned: WeakValueDictionary[Hashable, UOp] = WeakValueDictionary()
+_interned: dict[Hashable, _Entry] = {}
 _interning = threading.RLock()
 _set = object.__setattr__
 _OPS_BY_FUNCTION = {name: op for op, name in FUNCTIONS.items()}
+
+
+class _Entry(ref["UOp"]):
+    """As in a WeakValueDictionary, which would make a new node take half as long again."""
+
+    __slots__ = ("key",)
+    key: Hashable
+
+
+def _forget(entry: Any, interned: dict[Hashable, _Entry] = _interned, lock: Any = _interning) -> None:
+    """The defaults outlive the module."""
+    with lock:
+        if interned.get(entry.key) is entry:
+            del interned[entry.key]
 
 
 def _binary(op: Ops, *, reflected: bool = False) -> Callable[[UOp, UOp | Number], UOp]:
@@ -56,7 +70,7 @@ class UOp:
         src = tuple(src)
         # As keys, 0.0 equals -0.0 and NaN differs from itself. Their bits do neither.
         key = op, dtype, src, struct.pack("d", arg) if isinstance(arg, float) else arg, tag
-        if (node := _interned.get(key)) is not None:
+        if (known := _interned.get(key)) is not None and (node := known()) is not None:
             return node
         node = object.__new__(cls)
         _set(node, "op", op)
@@ -69,8 +83,14 @@ class UOp:
         lowest, highest = bounds_of(node)
         _set(node, "lowest", lowest)
         _set(node, "highest", highest)
+        entry = _Entry(node, _forget)
+        entry.key = key
         with _interning:
-            return _interned.setdefault(key, node)
+            if (known := _interned.setdefault(key, entry)) is not entry and (other := known()) is not None:
+                return other  # another thread was quicker
+            if known is not entry:
+                _interned[key] = entry
+        return node
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a UOp never changes; `replace` makes an altered copy")

@@ -6,7 +6,7 @@ An index may lie outside its array, where a PAD or an ASSIGN is going to pick so
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,10 +20,12 @@ Index = tuple[UOp, ...]
 ZERO = UOp.const(0)
 
 
-def offset_of(index: Index, strides: Sequence[int], start: int = 0) -> UOp:
+@lru_cache(4096)
+def offset_of(index: Index, strides: tuple[int, ...], start: int = 0) -> UOp:
     return Affine.sum(zip(index, strides, strict=True), start).node
 
 
+@lru_cache(4096)
 def through(view: UOp, index: Index) -> Index:
     """The index into the view's source."""
     shape, arg = view.src[0].shape, view.arg

@@ -5,7 +5,7 @@ In: launches. Out: the same launches, in which offsets that vary among those of 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -24,8 +24,10 @@ def share_kernels(launches: Sequence[Launch]) -> tuple[Launch, ...]:
     if len(bodies) < FEWEST_FORMS_ALIKE:
         return tuple(launches)
     alike: defaultdict[UOp, list[UOp]] = defaultdict(list)
+    sizes = Counter(map(_outline, bodies))
     for body in bodies:
-        alike[_form_of(body)].append(body)
+        if sizes[_outline(body)] >= FEWEST_FORMS_ALIKE:
+            alike[_form_of(body)].append(body)
     varying: dict[UOp, tuple[int, ...]] = {}
     for group in alike.values():
         if len(group) >= FEWEST_FORMS_ALIKE:
@@ -43,6 +45,12 @@ def _offsets(body: UOp) -> list[tuple[UOp, int]]:
         for side, source in enumerate(node.src if node.op in _TAKE_OFFSETS else ())
         if source.op is Ops.CONST and source.dtype is dtypes.index
     ]
+
+
+@lru_cache(256)
+def _outline(body: UOp) -> tuple[UOp, ...]:
+    """Its loops and buffers, which bodies of one form have in common."""
+    return tuple(node for node in body.toposort() if node.op in (Ops.RANGE, Ops.DEFINE_GLOBAL))
 
 
 def _form_of(body: UOp) -> UOp:

@@ -85,4 +85,5 @@ def _written_out(graph: UOp, rules: Iterable[Rule]) -> UOp:
     def untagged(node: UOp, src: list[UOp]) -> UOp:
         return node.replace(src=src, tag=None) if node.tag in (GUARDED, FLAGGING) else node.with_src(src)
 
-    return rebuild(rewrite(graph, rules), untagged)
+    graph = rewrite(graph, rules)
+    return rebuild(graph, untagged) if any(node.tag in (GUARDED, FLAGGING) for node in graph.toposort()) else graph
