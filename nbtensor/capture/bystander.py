@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import dis
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from itertools import repeat
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from nbtensor.capture import functions
@@ -15,11 +14,8 @@ from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.loops.written import HandBack, Written
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
-from nbtensor.capture.syntax import nested_code
 
 __tracebackhide__ = True
-
-_LOOKS_FOR_LOOPS = 3  # calls deep
 
 
 class Bystander(Hooks):
@@ -38,18 +34,9 @@ class Bystander(Hooks):
         if type(function) is FunctionType and self.is_users(function):
             if functions.is_recursive(function.__code__):
                 return partial(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
-            if self.leads_to_loop(function, _LOOKS_FOR_LOOPS) and not isinstance(
-                twin := functions.entered(function), str
-            ):
+            if self.leads_to_loop(function) and not isinstance(twin := functions.entered(function), str):
                 function = twin
-        return self.foreign(function, *args, **kwargs)
-
-    def leads_to_loop(self, function: FunctionType, depth: int) -> bool:
-        called = (function.__globals__.get(name) for name in function.__code__.co_names if depth)
-        return _has_loop(function.__code__) or any(
-            type(each) is FunctionType and self.is_users(each) and self.leads_to_loop(each, depth - 1)
-            for each in called
-        )
+        return self.for_inner_loops(place, function, args, kwargs) or self.foreign(function, *args, **kwargs)
 
     def items_to_record(self, loop: Written, scope: FunctionType, iterable: Any) -> Iterator[Any]:
         takeover = self.loops.compiler.begin(
@@ -75,11 +62,3 @@ class Bystander(Hooks):
 
     def unpacked(self, value: Any, depth: int = 1) -> Any:
         return value
-
-
-@lru_cache(maxsize=1024)
-def _has_loop(code: CodeType) -> bool:
-    return any(
-        functions.is_recursive(inner) or any("BACKWARD" in each.opname for each in dis.get_instructions(inner))
-        for inner in nested_code(code)
-    )

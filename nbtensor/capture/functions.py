@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 from collections.abc import Iterator
 from functools import lru_cache
@@ -58,6 +59,14 @@ def definition_of(code: CodeType) -> Found | str:
 
 def source_found(code: CodeType) -> Found | str:
     return _found(code, source_of(code))
+
+
+@lru_cache(maxsize=1024)
+def has_loop(code: CodeType) -> bool:
+    return any(
+        is_recursive(inner) or any("BACKWARD" in each.opname for each in dis.get_instructions(inner))
+        for inner in nested_code(code)
+    )
 
 
 def is_recursive(code: CodeType) -> bool:

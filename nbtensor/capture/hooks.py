@@ -9,7 +9,7 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from nbtensor.capture import detached, finalisers, functions, harmless, mapping,
 from nbtensor.capture.declined import TOO_SMALL, Declined
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.listener import Listener
+from nbtensor.capture.loops import callbacks
 from nbtensor.capture.loops.names import Comprehension
 from nbtensor.capture.loops.recorded import ForeignPasses, Loops, Passes
 from nbtensor.capture.loops.written import Compiler, Returned, Written
@@ -36,6 +37,7 @@ OnDask = Callable[[Any, tuple[Any, ...], dict[str, Any], Declined], Any]
 LARGEST_GRAPH = 1000  # operations; cutting straight code here keeps compile time linear
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 PYTHONS_OWN = ATOMS | CONTAINERS
+_CACHED = type(cache(abs))
 NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -103,6 +105,10 @@ class Hooks:
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
         if kind is FunctionType and self.is_users(function):
             return self.enter(place, function, args, kwargs)
+        if (kind is FunctionType or kind is _CACHED) and (
+            action := self.for_inner_loops(place, function, args, kwargs)
+        ):
+            return action
         if issubclass(kind, Capturable):
             return self.join(place, function, args, kwargs)
         if kind is partial:
@@ -307,6 +313,33 @@ class Hooks:
         if takes_arrays and not function.__code__.co_flags & functions.SUSPENDS:
             self.fall_back(place, f"{function.__name__}() ran in NumPy: {reason}")
         return partial(function, *args, **kwargs)
+
+    def for_inner_loops(
+        self, place: Place, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Action | None:
+        """For a cache or a solver, through which a function of the user's is called."""
+        is_solver = type(function) is FunctionType and callbacks.is_solver(function) and args
+        inner = args[0] if is_solver else getattr(function, "__wrapped__", None) if type(function) is _CACHED else None
+        if (
+            type(inner) is not FunctionType
+            or self.pending.strict
+            or not (self.is_users(inner) and self.leads_to_loop(inner))
+        ):
+            return None
+        if not is_solver and functions.is_recursive(inner.__code__):
+            return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
+        if not is_solver or isinstance(twin := functions.entered(inner), str):
+            return None
+        return self.foreign(
+            function, callbacks.watched(inner, twin, self.loops.compiler.unrecorded), *args[1:], **kwargs
+        )
+
+    def leads_to_loop(self, function: FunctionType, depth: int = 3) -> bool:
+        called = (function.__globals__.get(name) for name in function.__code__.co_names if depth)
+        return functions.has_loop(function.__code__) or any(
+            type(each) is FunctionType and self.is_users(each) and self.leads_to_loop(each, depth - 1)
+            for each in called
+        )
 
     def repays_entering(self, code: CodeType) -> bool:
         now = Tally.of(self.pending, self.listener)

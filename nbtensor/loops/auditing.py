@@ -66,7 +66,7 @@ class Rehearsal(Entry):
         if fits:
             values = [home.get() for home in self.homes]
             try:
-                self.undoing = snapshots.saved([*self.kept, *self.held, *values])
+                self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values])
             except (snapshots.CannotSaveError, MemoryError):
                 self.is_refused = True
                 return False

@@ -82,8 +82,11 @@ class Checks:
         elif suspects:
             results = [each.result for each in suspects if not each.is_covered]
             with when(not_(all_of(*map(is_finite, results))), is_rare=True):
-                found = (_is_at_fault(flags(), s.result, s.warns, s.raises, *s.operands) for s in suspects)
-                self.leave_if(any_of(*found))
+                found = code.NULL
+                for each in suspects:
+                    found = _fault_in(found, flags(), each.result, each.warns, each.raises, *each.operands)
+                TO_MUTE.set(found.maximum(0))
+                self.leave_if(found.ne(0))
 
 
 def flags() -> UOp:
@@ -91,7 +94,7 @@ def flags() -> UOp:
     return code.in_context(("muted", next(code.module().serials)))
 
 
-@routine("apart")
+@routine("inline")
 def is_heard(flag: UOp, condition: UOp) -> UOp:
     heard = condition & ~code.load(BOOL, flag, 0, "muted")
     with when(heard):
@@ -100,9 +103,12 @@ def is_heard(flag: UOp, condition: UOp) -> UOp:
 
 
 @routine("apart")
-def _is_at_fault(muted: UOp, result: UOp, warns: UOp, raises: UOp, *operands: UOp) -> UOp:
+def _fault_in(earlier: UOp, muted: UOp, result: UOp, warns: UOp, raises: UOp, *operands: UOp) -> UOp:
+    """The byte that would mute it, or -1 if it raises. It writes nothing, so loads can be moved past it."""
     is_invalid = all_of(result.ne(result), *(each.eq(each) for each in operands))
     is_infinite = all_of(abs(result).eq(float("inf")), *map(is_finite, operands))
     is_pole = any_of(*(each.eq(0) for each in operands))
     fault = is_invalid | is_infinite
-    return (fault & raises) | is_heard(muted + code.choose(is_invalid, 2, code.word(is_pole)), fault & warns & ~raises)
+    flag = muted + code.choose(is_invalid, 2, code.word(is_pole))
+    found = code.choose(fault & warns & ~code.load(BOOL, flag, 0, "muted"), flag, earlier)
+    return code.choose(fault & raises, -1, found)

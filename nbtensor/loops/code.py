@@ -341,15 +341,13 @@ def function(name: str, parameters: Sequence[UOp], use: str) -> Iterator[list[UO
     """Gives a list, for the results."""
     made = module()
     outer, writer = getattr(made, "writer", None), Writer(fresh(WORD), [], [])
-    made.writer, results = writer, list[UOp]()
+    made.writer, results, context = writer, list[UOp](), writer.context
     try:
         yield results
     finally:
         made.writer = outer or writer
     body = [*writer.prologue, *writer.body, tree.Return(tuple(results))]
-    made.functions.append(
-        tree.Function(name, (writer.context, *parameters), tuple(r.dtype for r in results), body, use)
-    )
+    made.functions.append(tree.Function(name, (context, *parameters), tuple(r.dtype for r in results), body, use))
 
 
 class Packable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds to each call
 import ctypes
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 
 from nbtensor.capture import sources
 from nbtensor.capture.arrays import error_state
-from nbtensor.loops import cpython, homes
+from nbtensor.loops import cpython, homes, spreading
 from nbtensor.loops.checks import TO_MUTE
 from nbtensor.loops.code import Word
 from nbtensor.loops.definitions import Point
@@ -48,6 +49,7 @@ class _Misfit:
 
 class Entry:
     loading_seconds = 0.0
+    threads = 1
     core_seconds = 0.0  # spent in the loop, without the copying before and after
     stops: list[Stop]  # innermost first; none if the inputs did not fit
     most_passes = sys.maxsize
@@ -60,6 +62,8 @@ class Entry:
         self.held: list[Any] = [owner, [items], *version.held[2:]]
         self[cpython.place_of(0)] = id(owner)
         self.kept: list[Any] = []
+        self.inputs: list[Any] = []
+        self.frames: list[Any] = []
         self.callers: list[FunctionType] = []
         self.signals: list[int] = []
         self.bytes = (ctypes.c_uint8 * ctypes.sizeof(self.context)).from_buffer(self.context)
@@ -75,8 +79,8 @@ class Entry:
 
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
-        frames, results = list[Any](), list[Any]()
-        objects = {cpython.KEPT: self.kept, frame.FRAMES: frames, frame.RESULT: results}
+        frames, results, chunks, collects = self.frames, list[Any](), list[Any](), gc.isenabled()
+        objects = {cpython.KEPT: self.kept, heap.CHUNKS: chunks, frame.FRAMES: frames, frame.RESULT: results}
         objects |= {calls.CALLERS: self.callers, allocation.POOL: [None] * allocation.POOL_SIZE}
         others: dict[Word, Any] = {
             heap.COPIES: {},
@@ -105,7 +109,11 @@ class Entry:
         finally:
             if is_heard:
                 _signal.signal(SIGINT, self.handler)
+            if collects:
+                gc.enable()
             self.kept.clear()
+            self.inputs.clear()
+            heap.give_back(chunks)
         self.take(results)
 
     def take(self, results: list[Any]) -> None:
@@ -150,6 +158,10 @@ class Entry:
             self.loading_seconds, self.core_seconds = (
                 (elapsed, 0.0) if number == functions.BEGINNING else (self.loading_seconds, elapsed)
             )
+            if number == functions.ENDING:
+                gc.disable()  # it would walk the new objects over and over
+            elif self.version.by_rows and self.most_passes == sys.maxsize:
+                self.spread(self.version.by_rows)
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
             try:
@@ -165,8 +177,24 @@ class Entry:
         self.fetched = number + 1
         if number == len(self.version.inputs):
             return None if self.is_arranged_as_before() else _Misfit
-        self.kept.append(found)
+        self.inputs.append(found)
         return found
+
+    def spread(self, names: list[str]) -> None:
+        arrays = [homes.own_value(self.held[0], name) for name in names]
+        rows = spreading.rows_of(self.held[1][0])
+        if rows and not self.is_watched and all(spreading.is_alone(each, self.inputs, self.kept) for each in arrays):
+            self[loops.PASSES], self.threads = spreading.spread(
+                self.version, self.context, rows, arrays, self.take_batch
+            )
+
+    def take_batch(self) -> bool:
+        for each in self.frames:
+            self.give_back([each, ()])
+        self.frames.clear()
+        if self.poll():
+            self[cpython.IS_DUE] = 1
+        return bool(self[cpython.IS_DUE])
 
     def is_arranged_as_before(self) -> bool:
         version, held = self.version, self.held

@@ -150,6 +150,7 @@ class Native:
             self.report_for(entry.version),
             True,
         )
+        report.threads = max(report.threads, entry.threads)
         self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
         if (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results)

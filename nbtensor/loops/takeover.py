@@ -63,7 +63,7 @@ class LoopCompiler:
         return bool(history.versions) and _large_shapes(args) in history.unrecorded_with
 
     def call(self, site: Site, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        loop = calls_as_loops.loop_for(function.__code__, len(args), tuple(kwargs))
+        loop = calls_as_loops.loop_for(calls_as_loops.inner(function).__code__, len(args), tuple(kwargs))
         scope = calls_as_loops.scope_for(loop, function, (*args, *kwargs.values()))
         takeover = Takeover(self, loop, scope, iter(range(1)))
         takeover.native.site, books = site, takeover.native.books

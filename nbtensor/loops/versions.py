@@ -11,7 +11,7 @@ from typing import Any
 from nbtensor.backends.cpu import compiler
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import render_apart
-from nbtensor.loops import caches, code, cpython
+from nbtensor.loops import caches, code, cpython, independence
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
@@ -40,6 +40,10 @@ class Translation:
                 continue
             if not module.is_stale:
                 self.unit = unit
+                with module.open():
+                    self.by_rows = independence.written_by_rows(unit, definition, functions.LOOP)
+                    if self.by_rows:
+                        functions.write_tasks(unit.root)
                 return
         raise UnsupportedError("variables whose types keep changing")
 
@@ -54,12 +58,17 @@ class Translation:
 
 
 class Version:
+    # What spreading its passes over threads has shown: the pace on one, the most in one batch, and batches put back
+    seconds_a_pass, batch, failures = 0.0, 2, 0.0
+
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
+        self.by_rows, self.shadow_size = translation.by_rows, unit.root.variables.shadow.size
+        entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.by_rows else ())]
         self.library = compiler.Library(
-            self.text, Machine.host(), [functions.ENTRY], module.symbols, cold_text=cold_text, aside=aside
+            self.text, Machine.host(), entries, module.symbols, cold_text=cold_text, aside=aside
         )
         self.context = ctypes.c_int64 * (module.size // 8)
         self.words = {key: offset // 8 for key, offset in module.offsets.items() if isinstance(key, code.Word)}
@@ -89,6 +98,14 @@ class Version:
     @cached_property
     def enter(self) -> Callable[[Any], None]:
         return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.library.addresses[0])
+
+    @cached_property
+    def run_tasks(self) -> Callable[[Any, int, int], None]:
+        return ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(self.library.addresses[1])
+
+    @cached_property
+    def tell(self) -> Callable[[Any, Any], None]:
+        return ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.library.addresses[2])
 
 
 def _index_if_known(fact: Fact, module: code.Module) -> int | None:

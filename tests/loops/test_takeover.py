@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.capture.loops import callbacks
 from nbtensor.loops import histories
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
@@ -163,3 +164,13 @@ def test_a_container_that_changes_under_its_own_loop_upsets_it_as_in_python(chan
 @pytest.mark.parametrize("change", ["queue[0] = v", "queue.append(queue.pop()) if v == 40 else 0"])
 def test_the_outermost_loop_notices_just_the_changes_to_its_deque_that_python_does(change):
     assert_exact(f"for v in queue:\n    {change}", ["queue = deque(range(99))"] * 2)
+
+
+def test_a_cached_recursion_is_compiled_with_no_loop_around_it():
+    assert assert_exact("@functools.cache\ndef f(n):\n    return n if n < 2 else f(n - 1) + f(n - 2)\nx = f(60)").loops
+
+
+def test_loops_compile_in_a_function_that_a_solver_calls(monkeypatch):
+    monkeypatch.setattr(callbacks, "_HEAVY", 0)
+    cell = "def cost(x):\n    s = 0\n    for k in range(40):\n        s += (x - k) ** 2\n    return s\n"
+    assert assert_exact(f"{cell}best = minimize_scalar(cost).x", ["from scipy.optimize import minimize_scalar"]).loops

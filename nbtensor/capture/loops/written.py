@@ -54,6 +54,9 @@ class Compiler(Protocol):
 
     def end_while(self) -> None: ...
 
+    def unrecorded(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Makes a call under hooks that record nothing."""
+
     def call(self, site: Site, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
     def is_expected(self, function: FunctionType, args: tuple[Any, ...]) -> bool: ...

@@ -13,13 +13,14 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.base import Fact, Value
+from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import NO_LIMIT, List
 from nbtensor.loops.values.numbers import Number
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
-from nbtensor.loops.values.tuples import Lambda, OpenTuple, is_flat, new_tuple
+from nbtensor.loops.values.tuples import Lambda, Made, OpenTuple, is_flat, new_tuple
 
 
 def new_list(values: Sequence[Value], cls: type = list) -> List:
@@ -92,8 +93,10 @@ def new_dict(pairs: Sequence[tuple[Value, Value]]) -> Value:
 
 
 @does(list)
-def _list() -> Value:
-    return new_list([])
+def _list(*items: iteration.Sequence | Collection | Made) -> Value:
+    if len(items) > 1:
+        raise UnsupportedError("these arguments")
+    return list_of(*items)
 
 
 @does(dict, Counter)

@@ -326,6 +326,8 @@ def _length(value: Sequence | Collection | Made) -> Value:
 @does(list, set, sum, any, all, min, max)
 def _consumed(function: Any, items: Sequence | Collection | Made | Unstarted, start: Value | None = None) -> Value:
     is_sized_first = function is set and items.cls in (dict, set, frozenset)
+    if function is list and not isinstance(items, Unstarted):
+        raise UnsupportedError("a list that another rule makes")
     if (
         not (_is_iterable(items) or isinstance(items, Unstarted))
         or (start and function is not sum)

@@ -17,7 +17,7 @@ import numpy as np
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.syntax import unheard
 from nbtensor.loops.operations.caller import caller
-from nbtensor.loops.scope import UnsupportedError, here
+from nbtensor.loops.scope import UnsupportedError, here, leave
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Sizes, Value
 from nbtensor.loops.values.generators import Generator
@@ -80,6 +80,8 @@ def takes_anything(function: Value) -> bool:
 
 def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     values = [*args, *kwargs.values()]
+    if _fails_for_none(function, args):
+        leave()
     for value in (*values, *(function.items if isinstance(function, Made) else ())):
         refuse_as_record(value)
     name = (
@@ -98,6 +100,16 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
     return caller().step(function, args, kwargs, kind)
+
+
+def _fails_for_none(function: Value, args: Sequence[Value]) -> bool:
+    """Such code is seldom reached, as the program has tested for None before."""
+    match function, args:
+        case Known(thing), (Known(None), Known(name)) if thing is getattr:
+            return not hasattr(None, name)
+        case Known(thing), (Known(None), *_):
+            return thing in (operator.getitem, len)
+    return False
 
 
 def _may_add_a_key(function: Value, args: Sequence[Value]) -> bool:

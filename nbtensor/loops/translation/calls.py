@@ -129,6 +129,9 @@ class Calls:
         frame.checks.settle()
         if frame.strip and frame.strip.has_stores:  # it may read what they write
             frame.refuse_to_repeat()
+        for (other, _, earlier), (_, is_finished) in self.unit.functions.items():
+            if other is definition and not is_finished:  # or each level of a recursion might make lists of a new kind
+                _share_kinds(dict(earlier), arguments)
         unit, kinds = (
             self.unit,
             tuple((name, value.mapped(lambda each: each.canonical())) for name, value in arguments.items()),
@@ -136,7 +139,7 @@ class Calls:
         key: Hashable = definition, id(owner), kinds
         traits = unit.remembered(key, Traits)
         if key not in unit.functions:
-            if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS * (1 + 3 * is_model(owner)):  # type: ignore[index]
+            if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS * (1 + 3 * is_model(owner)):
                 raise UnsupportedError(f"{definition.name}(), which is called with too many different types")
             symbol = f"{definition.name.encode('ascii', 'replace').decode()}.f{len(unit.functions)}"
             unit.functions[key] = symbol, False
@@ -199,6 +202,12 @@ class Calls:
         if kind == NEVER:
             raise UnreachedError
         return value
+
+
+def _share_kinds(first: Mapping[str, Value], second: Mapping[str, Value]) -> None:
+    for name, value in first.items():
+        if isinstance(value, heap.Container) and value.family == second[name].family:
+            value.joined(second[name])
 
 
 @contextmanager

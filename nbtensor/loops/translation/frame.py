@@ -26,7 +26,7 @@ from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave
 from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import CONTENTS, State, Variables, merged
-from nbtensor.loops.values import allocation
+from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.base import Value, box, erased, references
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import UNSET
@@ -38,6 +38,8 @@ Made = TypeVar("Made")
 FRAMES = Word("frames")  # a list that gains, for each function that exits, its point, waiting values and variables
 POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
 _WAITING = Word("waiting")
+# In a task, which must not touch Python: where the loop's shadow is to be copied, its point, and the fuel in store
+SAVED, POINT, TANKS = Word("saved"), Word("point"), Word("tanks")
 FULL_TANK = 1 << 16
 _ARITHMETIC = ast.Pass()  # in the place of the node that a check is for
 
@@ -98,7 +100,7 @@ class Frame:
         """For a generator. Nothing would release its arrays if the loop left early, so they are not counted."""
         made = Frame(self.unit, definition, owner)
         made.hosts, made.called_from = (*self.hosts, self), self.place if is_model(owner) else None
-        made.variables.counts_references, made.variables.is_written_once = False, False
+        made.variables.counts_references = False
         return made
 
     @property
@@ -224,6 +226,7 @@ class Frame:
         self.compute_waiting()
         self.checks.settle()
         self.has_effects, self.way = True, None
+        self.unit.has_other_effects |= not (self.definition.loop and self.is_ending)
 
     @contextmanager
     def arm(self) -> Iterator[None]:
@@ -291,6 +294,8 @@ class Frame:
         )
         self.has_effects &= not changes_only_its_own(self.owner)
         if self.hosts or self.has_effects or self.temporaries or is_counting:
+            if not code.module().is_stale:
+                variables.shadow.finish()
             _leave(self, variables.shadow.address, self.point_slot.get())
 
     # Resources
@@ -361,11 +366,23 @@ def boxed_together(*values: Value) -> UOp:
 
 @routine("cold", code.nothing)
 def _note_waiting(*values: Value) -> None:
-    _WAITING.set(boxed_together(*values))
+    with when(SAVED.get().eq(0)):
+        _WAITING.set(boxed_together(*values))
 
 
 @routine("cold", code.nothing)
 def _leave(frame: Frame, address: UOp, point: UOp) -> None:
+    with code.either(SAVED.get().eq(0)) as (alone, in_task):
+        with alone:
+            hand_over(frame, address, point)
+        if frame.definition.loop:
+            with in_task:
+                POINT.set(point)
+                heap.copy(SAVED.get(), address, code.word(frame.variables.shadow.size))
+
+
+@routine("cold", code.nothing)
+def hand_over(frame: Frame, address: UOp, point: UOp) -> None:
     shadow = frame.variables.shadow
     values = [shadow.read(address, name, kind) for name, kind in frame.variables.ever.items()]
     if (*frame.hosts, frame)[0].has_effects:
@@ -389,10 +406,14 @@ def _add_frame(point: UOp, variables: UOp) -> None:
 @routine("cold", lambda: TRUE)
 def _must_exit() -> UOp:
     FUEL.set(FULL_TANK)
-    cpython.decref(answer := cpython.call_python(POLL.get()))
-    with when(answer.eq(0)):
-        save_error()
-    return answer.ne(cpython.held(False)) | (cpython.GARBAGE.get() > GARBAGE_LIMIT.get() * 4)
+    TANKS.set(tanks := TANKS.get() - 1)
+    result = Slot(tanks < 0)
+    with when(SAVED.get().eq(0)):
+        cpython.decref(answer := cpython.call_python(POLL.get()))
+        with when(answer.eq(0)):
+            save_error()
+        result.set(answer.ne(cpython.held(False)) | (cpython.GARBAGE.get() > GARBAGE_LIMIT.get() * 4))
+    return result.get()
 
 
 RESULT = Word("result")  # a list, for the error that a call into Python raised, or its result if that was unexpected

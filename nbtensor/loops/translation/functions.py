@@ -9,8 +9,8 @@ from typing import Any
 from nbtensor import system
 from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
-from nbtensor.loops import code, cpython
-from nbtensor.loops.code import FALSE, TRUE, Slot, Word, word
+from nbtensor.loops import code, cpython, threads
+from nbtensor.loops.code import FALSE, NULL, TRUE, WORD, Slot, Word, word
 from nbtensor.loops.cpython import GARBAGE_LIMIT, IS_DUE
 from nbtensor.loops.definitions import Definition, Outcome
 from nbtensor.loops.operations import iteration
@@ -19,7 +19,7 @@ from nbtensor.loops.restated.marks import is_model
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import loops
 from nbtensor.loops.translation.calls import Calls, Traits
-from nbtensor.loops.translation.frame import FRAMES, Frame, boxed_together
+from nbtensor.loops.translation.frame import FRAMES, POINT, SAVED, Frame, boxed_together, hand_over
 from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
@@ -30,9 +30,9 @@ from nbtensor.loops.values.tuples import lambdas_in
 
 FETCH = Word("fetch")  # a function from the number of an input to its object
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
-ENTRY = "enter"
+LOOP, ENTRY, RUN_TASKS, TELL = "loop", "enter", "run_tasks", "tell"
 BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
-_LEAST_GARBAGE = 1 << 25
+_LEAST_GARBAGE = 1 << 24
 
 
 def _write_function(
@@ -74,7 +74,7 @@ def _write_function(
         results += [has_returned.get(), *result.get(traits.result.kind).packed()]
 
 
-def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer], iterator: Any) -> None:
+def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer], iterator: Any) -> Frame:
     """It always ends by an exit, which hands all its variables to Python."""
     node, own = definition.loop, [*definition.own, *definition.hidden]
     assert node is not None
@@ -107,6 +107,7 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
                 items = iteration.items_of(unit.fetched(_item, iterator, (), unit.scanner.of_pieces))
         loops.write_loop(frame, block, node, definition.body, items, begin_pass, facts)
         give(known(Outcome.NEXT))
+    return frame
 
 
 def _item(holder: list[Any]) -> Any:
@@ -118,14 +119,14 @@ def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> lis
     assert definition.loop is not None
     unit.begin_round()
     cpython.index_of(iterator)
-    with code.function("loop", [], "apart"):
+    with code.function(LOOP, [], "apart"):
         target = [definition.loop.target] if isinstance(definition.loop, ast.For) else []
         assigned = (name for name in names.assigned([*target, *definition.body]) if name not in definition.own)
         outers = {name: unit.outer(unit.owner, name) for name in assigned}
         for outer in outers.values():
             outer.is_assigned = True
         outers = {name: outer for name, outer in outers.items() if not outer.is_shared}
-        _write_root(unit, definition, outers, iterator)
+        unit.root = _write_root(unit, definition, outers, iterator)
     shared = [outer for outer in unit.inputs if isinstance(outer, Outer) and outer.is_shared]
     for _, fact in unit.inputs.values():
         if isinstance(fact.kind, Known):
@@ -146,9 +147,9 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             write_input(key, fact, value)
         faults.clear()
         STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
-        GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 3 + _LEAST_GARBAGE)
+        GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 4 + _LEAST_GARBAGE)
         _fetch(word(BEGINNING))
-        code.call_own([], "loop")
+        code.call_own([], LOOP)
         _fetch(word(ENDING))
         values = boxed_together(*(erased(read_input(outer, outer.fact)) for outer in shared))
         cpython.api("PyList_Append", FRAMES.get(), values, result=code.INT)
@@ -159,6 +160,22 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             or unit.step_lines
         ):
             heap.update_all()
+
+
+def write_tasks(root: Frame) -> None:
+    """For passes that are spread over threads: a function that runs them, and one that boxes the variables of one."""
+    with code.function(RUN_TASKS, [contexts := code.fresh(WORD), parts := code.fresh(WORD)], "entry"):
+        threads.run(_task.address(NULL, NULL, NULL), contexts, word(1 << 40), parts)
+        faults.clear()
+    with code.function(TELL, [task := code.fresh(WORD)], "entry"):
+        hand_over(root, *(code.load(WORD, task, code.module().offsets[each], each) for each in (SAVED, POINT)))
+
+
+@code.routine("cold")
+def _task(contexts: UOp, part: UOp, parts: UOp) -> None:
+    code.module().writer.context = code.load(WORD, contexts, part * 8, "contexts")
+    faults.clear()
+    code.call_own([], LOOP)
 
 
 @code.routine("cold")

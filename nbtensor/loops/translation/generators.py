@@ -71,7 +71,6 @@ def for_loop(frame: Frame, node: ast.For, generator: Unstarted, block: loops.Blo
             calls.writing_in(frame, host, model),
             code.block() as loop.one_pass,
             frame.arm(),
-            variables.written_often(),
         ):
             variables.state = dict(at_head)
             frame.statement = node

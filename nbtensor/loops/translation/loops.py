@@ -113,10 +113,11 @@ def write_loop(
             variables.peek(name)  # so that it has one name throughout
     variables.open_loop(facts)
     is_outer = any(isinstance(each, ast.For | ast.While | ast.Yield) for each in names.in_scope(body))
-    index = Slot(word(0), (0, 1 << 62 if count is None else int(count.highest)))
+    is_root = node is frame.definition.loop
+    index = Slot(PASSES.get() if is_root else word(0), (0, 1 << 62 if count is None else int(count.highest)))
     with code.block() as after:
         loop = Loop(after, tree.Block([]), walks=[(table, table.get("is_walked")) for table in items.walked])
-        loop.can_end_early = node is not frame.definition.loop and not any(
+        loop.can_end_early = not is_root and not any(
             isinstance(each, ast.Try | ast.Yield) for each in names.in_scope(body)
         )
         for table in items.walked:
@@ -127,7 +128,7 @@ def write_loop(
             if count is not None:
                 code.jump(finished, first >= count)
                 ended.append(dict(variables.state))
-            if is_root := node is frame.definition.loop:
+            if is_root:
                 frame.leave_if(IS_DUE.get().ne(0) | (PASSES.get() >= MOST_PASSES.get()))
             stop = _next_strip(frame, first, 1 if is_outer else count)
             stop = stop.minimum(MOST_PASSES.get()) if is_root else stop

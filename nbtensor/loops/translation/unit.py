@@ -61,6 +61,8 @@ class Input(NamedTuple):
 
 
 class Unit:
+    root: Any  # the frame of the loop itself
+
     def __init__(self, owner: Any, lessons: Lessons) -> None:
         """The owner is a function that can see the loop's variables."""
         self.owner, self.lessons = owner, lessons
@@ -77,11 +79,12 @@ class Unit:
         self.points: list[Point] = []
         self.inputs: dict[Hashable, tuple[Input, Fact]] = {}
         self.routes: dict[tuple[int, str], Outer] = {}
-        self.functions: dict[Hashable, Any] = {}
+        self.functions: dict[Any, tuple[str, bool]] = {}
         self.step_lines: dict[tuple[int, str, int], int] = {}  # by owner, function name and line
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.has_array_work = self.has_array_steps = self.completes_passes = False
+        self.has_other_effects = False  # than the loop's own assignments
         cpython.index_of(self.owner)
 
     def note_unfit(self) -> None:

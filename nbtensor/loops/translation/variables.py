@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.definitions import ITEMS, Definition
+from nbtensor.loops.definitions import Definition
 from nbtensor.loops.operations import iteration, sequences
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave, require
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import allocation
 from nbtensor.loops.values.base import (
-    TAG,
     Fact,
     Mixed,
-    Path,
     Register,
     Value,
     build,
@@ -58,7 +54,6 @@ def merged(states: Sequence[State]) -> State:
 
 class Variables:
     keeps_record = True  # of each assignment, in the shadow
-    is_written_once = True  # the code of each statement
     counts_references = True  # or its arrays last until the exit
 
     def __init__(self, unit: Unit, definition: Definition, owner: Any, in_registers: Iterable[str]) -> None:
@@ -151,7 +146,7 @@ class Variables:
                 allocation.retain(value)
                 dropped.append(old := self.dropping(name))
                 if self.keeps_record:
-                    self.shadow.write(name, value, self.recorded(name, value, old))
+                    self.shadow.write(name, value, {} if isinstance(old, Mixed) else flatten(old))
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
@@ -166,27 +161,6 @@ class Variables:
         self.unit.need(outer, owner, name)
         outer.fact.widen(value := lasting(value))
         write_input(outer, outer.fact, value)
-
-    @contextmanager
-    def written_often(self) -> Iterator[None]:
-        before, self.is_written_once = self.is_written_once, False
-        try:
-            yield
-        finally:
-            self.is_written_once = before
-
-    def recorded(self, name: str, value: Value, old: Value) -> dict[Path, UOp]:
-        """The parts that the shadow holds already. The constants of a loop's iterable are written only once."""
-        if name.startswith(ITEMS) and not self.is_written_once:
-            return {}
-        if not name.startswith(ITEMS):
-            return {} if isinstance(old, Mixed) else flatten(old)
-        constants = {path: part for path, part in flatten(value).items() if part.op is Ops.CONST and path != TAG}
-        with code.into(code.module().writer.prologue):
-            self.shadow.write(
-                name, value, {path: part for path, part in flatten(value).items() if path not in constants}
-            )
-        return constants
 
     def record(self, names: Iterable[str]) -> None:
         for name in names:

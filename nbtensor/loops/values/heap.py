@@ -6,9 +6,12 @@ updates that object. Such work waits in a queue, so containers may nest to any d
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
@@ -24,7 +27,9 @@ MAKE, LOAD, UPDATE = 1, 2, 3
 
 COPIES = Word("copies")  # a dict from the address of an object to that of its copy
 TOP, _END, _QUEUE = Word("top"), Word("end"), Word("queue")
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 14, 1 << 22
+CHUNKS = Word("chunks")  # a list of those that this entry has taken
+_CHUNK = 1 << 22
+_spare_chunks: deque[Any] = deque(maxlen=8)
 
 
 @routine("hot")
@@ -46,18 +51,31 @@ def has_room(size: UOp) -> UOp:
 
 @routine("cold")
 def _new_chunk(size: UOp) -> UOp:
-    result, whole = Slot(0), size + cpython.GARBAGE.get().maximum(_SMALLEST_CHUNK).minimum(_LARGEST_CHUNK)
-    chunk = api("PyBytes_FromStringAndSize", 0, whole)
+    result = Slot(0)
+    chunk = cpython.call_consuming(_take_chunk, cpython.increfed(CHUNKS.get()), cpython.new_int(size))
     with code.either(chunk.eq(0)) as (failed, succeeded):
         with failed:
             cpython.clear_error()
         with succeeded:
-            cpython.keep(chunk, whole)
+            cpython.keep(chunk, whole := size.maximum(_CHUNK))
             cpython.decref(chunk)
-            result.set(start := api("PyBytes_AsString", chunk))
-            TOP.set(start + size)
-            _END.set(start + whole)
+            result.set(start := cpython.ARRAY_DATA[chunk])
+            with when(whole - size > _END.get() - TOP.get()):
+                TOP.set(start + size)
+                _END.set(start + whole)
     return result.get()
+
+
+def _take_chunk(taken: list[Any], size: int) -> Any:
+    if size > _CHUNK:
+        return np.empty(size, np.uint8)
+    taken.append(_spare_chunks.pop() if _spare_chunks else np.empty(_CHUNK, np.uint8))
+    return taken[-1]
+
+
+def give_back(chunks: list[Any]) -> None:
+    """Some are kept for the next entry, since fresh pages cost more than most of what is done with them."""
+    _spare_chunks.extend(reversed(chunks))
 
 
 def allocate(size: code.Int) -> UOp:

@@ -186,13 +186,21 @@ def _grow(items: List, more: UOp, in_front: bool) -> UOp:
     spare = length.maximum(more).maximum(4)
     front = spare if in_front else code.NULL
     is_possible = more < 1 << 40
-    start = heap.try_to_allocate(code.choose(is_possible, (front + length + spare) * size, 0))
-    with when(succeeded := start.ne(0) & is_possible):
-        heap.copy(start + front * size, items.get("data"), length * size)
-        items.set("data", start + front * size)
-        items.set("front", front)
-        items.set("capacity", length + spare)
-    return succeeded
+    extra, succeeded = (length + spare - items.get("capacity")) * size + 7 & -8, Slot(is_possible)
+    is_last = (items.get("data") + items.get("capacity") * size + 7 & -8).eq(heap.TOP.get()) & heap.has_room(extra)
+    with code.either(code.FALSE if in_front else is_possible & is_last) as (extends, moves):
+        with extends:
+            heap.TOP.set(heap.TOP.get() + extra)
+            items.set("capacity", length + spare)
+        with moves:
+            start = heap.try_to_allocate(code.choose(is_possible, (front + length + spare) * size, 0))
+            succeeded.set(start.ne(0) & is_possible)
+            with when(succeeded.get()):
+                heap.copy(start + front * size, items.get("data"), length * size)
+                items.set("data", start + front * size)
+                items.set("front", front)
+                items.set("capacity", length + spare)
+    return succeeded.get()
 
 
 def _put_in_deque(pointer: UOp, index: UOp, item: UOp) -> None:

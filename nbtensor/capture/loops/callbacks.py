@@ -1,0 +1,40 @@
+"""Lets the loops of a function compile when it is SciPy's solvers that call it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from time import perf_counter
+from types import FunctionType
+from typing import Any
+
+from nbtensor.capture.syntax import this_thread
+
+__tracebackhide__ = True
+
+# Each calls its first argument in this thread, and keeps it no longer.
+_SOLVERS = {
+    "scipy.optimize": {"minimize", "minimize_scalar", "least_squares", "curve_fit", "fsolve", "root", "brentq", "fmin"},
+    "scipy.integrate": {"quad", "solve_ivp", "odeint"},
+}
+_HEAVY = 0.0003  # seconds for a call, which hooks then hardly slow down
+
+
+def is_solver(function: FunctionType) -> bool:
+    return function.__name__ in _SOLVERS.get(str(function.__module__).rpartition("._")[0], ())
+
+
+def watched(function: FunctionType, twin: FunctionType, unrecorded: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, until two calls in a row have been slow. From then on, its twin."""
+    hooks, slow_calls = this_thread.hooks, 0
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal slow_calls
+        if slow_calls >= 2 and this_thread.hooks is hooks:
+            return unrecorded(functools.partial(twin, *args, **kwargs))
+        began, result = perf_counter(), function(*args, **kwargs)
+        slow_calls = slow_calls + 1 if perf_counter() - began > _HEAVY else 0
+        return result
+
+    return call
