@@ -76,6 +76,7 @@ OWN_CALLS = {  # where the first would be no fair use
     "F(m, square)": "ndimage.convolve ndimage.correlate",
     "F(points, points[:4])": "cdist",
     "F(x, edges[:4])": "polynomial.polyval",
+    "F(x, k & 3)": "repeat",
     "F(x, y, 2)": "polyfit",
     "F(k & 1, [x, y])": "choose",
     "F((k, k), (1000, 1000))": "ravel_multi_index",
@@ -127,7 +128,7 @@ def timed(name, call, size):
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     exec(compile(text, file, "exec"), names := {"np": np, "operator": operator, "scipy": scipy})
     contenders = [(each, [*map(_copy, given.values())], []) for each in (names["alone"], nbtensor.jit(names["alone"]))]
-    for _ in range(3 if size == SIZES[-1] else 12):
+    for _ in range(3 if size >= SIZES[-1] // 10 else 12):
         for function, args, seconds in contenders:
             start = time.perf_counter()
             _held = function(*args)

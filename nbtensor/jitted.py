@@ -24,7 +24,6 @@ from nbtensor.runs.settings import Settings, State
 from nbtensor.runs.shortcuts import Shortcuts
 from nbtensor.runs.shortcuts.checks import UnrepeatableError
 from nbtensor.runs.shortcuts.lengths import AnyLength, LengthWitness
-from nbtensor.runs.shortcuts.shortcut import Shortcut
 from nbtensor.runs.shortcuts.small import Sizes, sizes_of
 from nbtensor.runs.shortcuts.witness import Witness
 
@@ -71,12 +70,13 @@ class Jitted(Capturable):
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         update_wrapper(self, function, updated=())
-        self._function, self._settings, self._shortcuts = function, settings, Shortcuts()
+        self._function, self._settings = function, settings
         self._package = str(self.__module__).partition(".")[0]
         code = _code_of(function)
         self._parameters = code.co_varnames[: code.co_argcount] if code else ()
         source, line = (sources.source_of(code), code.co_firstlineno) if code else ("", 1)
         self._place = Place(source, line, None, self.__name__)
+        self._shortcuts = Shortcuts(self._place)
         # Pickle finds a function by its name, which now leads to this object. A twin has a name that leads to it.
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
         autoreload = sys.modules.get("IPython.extensions.autoreload")
@@ -102,8 +102,8 @@ class Jitted(Capturable):
         variables = partial(self._variables, args, kwargs)
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
-                with Launcher(self._settings, self._place.source, variables) as launcher:
-                    result = launcher.pending.with_recorder(self._place, Shortcut.take, *fitting, launcher.launch)
+                launcher = partial(Launcher, self._settings, self._place.source, variables)
+                result = shortcuts.take(*fitting, self._settings, launcher)
                 shortcuts.misses = 0
                 return result
             except UnrepeatableError:

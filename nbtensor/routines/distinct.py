@@ -19,16 +19,17 @@ class Distinct(NamedTuple):
     values: Array
     first: Array | None  # the position at which each comes first
     inverse: Array | None  # which of them each element is
-    counts: Array
+    counts: Array | None
 
 
-def distinct(vector: Array, wants_first: bool, wants_inverse: bool) -> Distinct:
+def distinct(vector: Array, wants_first: bool, wants_inverse: bool, wants_counts: bool) -> Distinct:
     if vector.dtype.kind != "f" and (ends := extremes(vector))[1] - ends[0] < 2 * vector.size:
         return _by_counting(vector, *ends, wants_first, wants_inverse)
     if wants_first or wants_inverse:
         return _by_order(vector, [vector])
     is_new = _changes([vector := in_order(vector)])
-    return Distinct(picked(vector, is_new), None, None, np.diff(positions(is_new), append=vector.size))
+    counts = np.diff(positions(is_new), append=vector.size) if wants_counts else None
+    return Distinct(picked(vector, is_new), None, None, counts)
 
 
 def distinct_rows(matrix: Array) -> Distinct:

@@ -91,8 +91,9 @@ OURS = {
     "union1d intersect1d setdiff1d": "F(k, k[:9] * 3); F(grid, x[::2]); F(wide, wide[:1])",
     "isin": "F(k, [3, 7, -1]); F(small * 2, k[:9], invert=True); F(wide, wide[:99]); F(holed, holed[:50]); F(t, 2)",
     "polyfit": "F(x, w, 1); F(k, f, 5)",
-    "linalg.inv linalg.det linalg.slogdet linalg.svd linalg.qr linalg.pinv linalg.svdvals": "F(grid.reshape(-1, 5, 5))",
-    "linalg.eigh linalg.eigvalsh linalg.cholesky": "F(grid.reshape(-1, 7, 2, 2) + 20 * np.eye(2))",
+    "linalg.det linalg.slogdet linalg.cholesky": "F(grid.reshape(-1, 20, 20) + 20 * np.eye(20))",
+    "linalg.inv linalg.svd linalg.qr linalg.pinv linalg.svdvals": "F(grid.reshape(-1, 5, 5))",
+    "linalg.eigh linalg.eigvalsh": "F(grid.reshape(-1, 7, 2, 2) + 20 * np.eye(2))",
     "linalg.solve": "F(grid.reshape(-1, 5, 5), w[:14000].reshape(-1, 5, 1))",
     "fft.fft fft.ifft fft.rfft fft.irfft": "F(big[3:].reshape(600, -1)); F(cube, 64, 1, 'ortho')",
     "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn": """

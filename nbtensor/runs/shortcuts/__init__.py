@@ -6,12 +6,24 @@ it did was launch graphs, the next call that passes the same checks launches tho
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from nbtensor.capture.arrays.error_state import is_deferrable
+from nbtensor.capture.batch import Batch
+from nbtensor.capture.places import Place
+from nbtensor.runs.launcher import Launcher
+from nbtensor.runs.run import Run
+from nbtensor.runs.settings import Settings
+from nbtensor.runs.shortcuts.checks import UnrepeatableError
+from nbtensor.runs.shortcuts.direct import as_in, is_direct, launch_directly
 from nbtensor.runs.shortcuts.lengths import AnyLength
 from nbtensor.runs.shortcuts.shortcut import Shortcut
 from nbtensor.runs.shortcuts.small import SmallCalls
+
+__tracebackhide__ = True
 
 MOST_KEPT = 4
 PATIENCE = 8  # misses in a row, after which only two calls in RETRY are watched
@@ -21,8 +33,10 @@ RETRY = 128
 class Shortcuts:
     """Those of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place) -> None:
+        self._place = place
         self._kept: tuple[Shortcut, ...] = ()
+        self._direct: tuple[Shortcut, Run] | None = None  # the last one taken, if it needs no launcher, and its run
         self.small = SmallCalls()
         self.any_length = AnyLength()
         self.misses = 0  # the calls since one was last taken
@@ -33,6 +47,21 @@ class Shortcuts:
             if (found := shortcut.fit(roots)) is not None and is_deferrable():
                 return shortcut, found
         return None
+
+    def take(self, shortcut: Shortcut, objects: list[Any], settings: Settings, launcher: Callable[[], Launcher]) -> Any:
+        """The call's result. It raises UnrepeatableError before any argument has been changed."""
+        if (direct := self._direct) and direct[0] is shortcut:
+            parts = direct[1]._parts
+
+            def launch(batch: Batch) -> None:
+                launch_directly(parts[batch.graph].executable, batch)
+
+            with suppress(UnrepeatableError):
+                return as_in(direct[1], settings, partial(shortcut.take, [*objects], launch))
+        with launcher() as opened:
+            result = opened.pending.with_recorder(self._place, shortcut.take, objects, opened.launch)
+        self._direct = (shortcut, opened.run) if is_direct(shortcut.steps, opened.run) else None
+        return result
 
     @property
     def is_worth_watching(self) -> bool:

@@ -14,20 +14,19 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from nbtensor.backends import find
 from nbtensor.backends.cpu.executable import CpuExecutable
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.arrays.error_state import is_deferrable
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
-from nbtensor.capture.faults.outlook import outlook_of
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
 from nbtensor.codegen.lengths import FEWEST_ELEMENTS
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
-from nbtensor.runs.settings import Settings, State
-from nbtensor.runs.shortcuts.checks import Checks, UnrepeatableError, form_of
+from nbtensor.runs.settings import Settings
+from nbtensor.runs.shortcuts.checks import Checks, form_of
+from nbtensor.runs.shortcuts.direct import as_in, is_direct, launch_directly
 from nbtensor.runs.shortcuts.shortcut import Arithmetic, Launch, Shortcut
 from nbtensor.runs.shortcuts.witness import Witness
 from nbtensor.runs.shortcuts.writing import Calculation
@@ -122,11 +121,11 @@ class AnyLength:
 
     def take(self, objects: list[Any], settings: Settings) -> Any:
         """The call's result. At a raised flag it raises UnrepeatableError. It changes no argument, even then."""
-        first, second = self._first, self._second
-        if not (first and second) or State.rules or first.run._options != settings.options:
-            raise UnrepeatableError
-        if find(settings.device or State.default_device) is not first.run._device:
-            raise UnrepeatableError
+        assert self._first
+        assert self._second
+        return as_in(self._second.run, settings, partial(self._taken, self._first, self._second, objects))
+
+    def _taken(self, first: _Watched, second: _Watched, objects: list[Any]) -> Any:
         growth, parts = len(objects[self._vectors[0]]) - first.length, zip(first.parts, second.parts, strict=True)
         for step, twin in zip(first.shortcut.steps, second.shortcut.steps, strict=True):
             if isinstance(step, Launch) and isinstance(twin, Launch):
@@ -136,7 +135,6 @@ class AnyLength:
                 step.take(objects, partial(_launch, *next(parts), growth))
             else:
                 cast(Arithmetic, step).take(objects, None)
-        State.last_run = second.run
         return first.shortcut.result(objects)
 
     def _found(self, roots: tuple[Any, ...]) -> list[Any] | None:
@@ -155,16 +153,13 @@ def _form_but_length(value: Any) -> Any:
 
 
 def _is_plain(step: object, run: Run) -> bool:
-    """Whether it is one kernel on whole vectors, which overwrites none, and whose every fault raises a flag."""
-    if not isinstance(step, Launch) or (part := run._parts.get(graph := step.batch.graph)) is None:
-        return False
+    """Whether it is one kernel on whole vectors, which needs no launcher."""
     return (
-        isinstance(part.executable, CpuExecutable)
-        and len(part.executable.binaries) == 1
+        isinstance(step, Launch)
+        and is_direct([step], run)
+        and len(run._parts[step.batch.graph].executable.binaries) == 1
         and all(type(get) is operator.itemgetter for get in step.buffers)
-        and all(len(node.shape) <= 1 for node in graph.toposort())
-        and {store.src[0].slot for store in graph.src} <= step.batch.fresh
-        and not outlook_of(graph).unflagged
+        and all(len(node.shape) <= 1 for node in step.batch.graph.toposort())
     )
 
 
@@ -186,7 +181,4 @@ def _launch(part: Part, twin: Part, growth: int, batch: Batch) -> None:
     executable = cast(CpuExecutable, part.executable)
     own, others = executable.binaries[0].program.lengths, twin.executable.binaries[0].program.lengths
     lengths = {slot: length + growth * (length != others[slot]) for slot, length in own.items()}
-    if (executable.with_lengths(lengths) if lengths else executable).run(batch.arrays, batch.scalars)[
-        -1
-    ].kind == "fault":
-        raise UnrepeatableError
+    launch_directly(executable.with_lengths(lengths) if lengths else executable, batch)

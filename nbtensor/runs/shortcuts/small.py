@@ -1,4 +1,4 @@
-"""Calls a `jit` function as it is, when a call on arrays no smaller had nothing but small work, views and draws."""
+"""Calls a `jit` function as it is, when a call on arrays no smaller left all its work to NumPy."""
 
 from __future__ import annotations
 

@@ -53,7 +53,8 @@ def _elements(size: Any) -> int:
 
 class Draw(Routine):
     def __init__(self, name: str, parameters: int, handle: Any = None) -> None:
-        fewest = SHARE // 2 if name in (*_NATIVE, "integers", "choice") else 2 * FEWEST_FOR_A_THREAD
+        is_quick_alone = "normal" in name or name == "choice"  # the others gain only by threads
+        fewest = SHARE // 2 if is_quick_alone else 2 * FEWEST_FOR_A_THREAD
         super().__init__(getattr(Generator, name), handle or self.drawn, size=self.elements, fewest=fewest)
         self.parameters = parameters
 

@@ -19,7 +19,9 @@ from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import attempt
 
 LARGEST_MATRIX = 64  # rows or columns; LAPACK has threads of its own for larger ones
+SMALLEST_FACTORED = 16  # with smaller ones, the threads would queue at a lock in OpenBLAS
 
+_FACTORING = "cholesky", "det", "slogdet"
 _ON_STACKS = "cholesky det eigh eigvalsh inv pinv qr slogdet solve svd svdvals"
 _ON_ALL_AT_ONCE = "cond eig eigvals lstsq matrix_power matrix_rank multi_dot tensorinv tensorsolve"
 _ON_SIGNALS = "fft ifft rfft irfft"
@@ -38,6 +40,8 @@ def _enter_for_stacks(function: Any) -> None:
         count = 1 + (function is np.linalg.solve)
         stacks = [_operand(recorder, arg, 3, *args[count:], *options.values()) for arg in args[:count]]
         if len({stack.shape[:-2] for stack in stacks}) != 1 or max(stacks[0].shape[-2:]) > LARGEST_MATRIX:
+            raise NumpysTurnError
+        if function.__name__ in _FACTORING and stacks[0].shape[-1] < SMALLEST_FACTORED:
             raise NumpysTurnError
         if np.ndim(args[1:]) > 1 if count == 1 else len(stacks) < count:  # a tolerance for each matrix
             raise NumpysTurnError

@@ -32,7 +32,7 @@ def unique(
     if has_negative_zero(array) or (array.dtype.kind == "f" and np.isnan(array.max())):
         raise NumpysTurnError
     if axis is None:
-        values, first, inverse, counts = distinct(array.ravel(), *wanted[:2])
+        values, first, inverse, counts = distinct(array.ravel(), *wanted)
         inverse = None if inverse is None else inverse.reshape(array.shape)
     elif type(axis) is int and axis == 0 and array.ndim == 2 and array.shape[1] <= 16:
         values, first, inverse, counts = distinct_rows(array)
