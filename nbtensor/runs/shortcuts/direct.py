@@ -40,7 +40,7 @@ def _is_direct(batch: Batch, run: Run) -> bool:
 
 def as_in(earlier: Run, settings: Settings, take: Callable[[], Any]) -> Any:
     """Takes the steps, unless another device or other rules have been chosen since that run."""
-    if State.rules or earlier._options != settings.options:
+    if State.rules or earlier._options is not settings.options:
         raise UnrepeatableError
     if find(settings.device or State.default_device) is not earlier._device:
         raise UnrepeatableError

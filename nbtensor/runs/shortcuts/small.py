@@ -40,12 +40,8 @@ class SmallCalls:
 
     def note(self, sizes: Sizes | None, run: Run) -> None:
         known = self.largest
-        if (
-            sizes is None
-            or run._has_compiled_work
-            or run._fallbacks
-            or not (run._small_operations or sizes.is_straight)
-        ):
+        has_own_work = bool(run._parts or run._fused_for_dask or run._ledger.native or run._fallbacks)
+        if sizes is None or has_own_work or not (sizes.is_straight or (run._small_operations and not run._routines)):
             self.largest = None
         elif known is None or known.kinds != sizes.kinds or any(map(operator.gt, sizes.amounts, known.amounts)):
             self.largest, self.run = sizes, run
