@@ -14,7 +14,7 @@ from nbtensor.capture.arrays import orphans
 from nbtensor.capture.arrays.cost import is_blown_up
 from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.arrays.layout import REMEMBERED, in_c_order, layout_of
-from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, owner_of
+from nbtensor.capture.arrays.memory import Array, Block, Memory, Selection, note_stored, owner_of
 from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.arrays.sizes import Sizes
 from nbtensor.capture.batch import Batch
@@ -166,6 +166,7 @@ class Recorder:
         if waiting:
             stores = tuple([(block.value, block.slot) for block, _ in waiting])
             self._launch(batch_of(self.memory, stores, [array for _, array in waiting], self.history), False)
+            note_stored(waiting)
         self.forget()
 
     def progress(self) -> tuple[int, int, int]:

@@ -13,7 +13,9 @@ from nbtensor.ir.ops import POINTWISE, VIEWS
 
 SHORT_AXIS = 4  # loops this short are unrolled, so what does not depend on them is computed once
 LOAD_COST = 2
-STORE_COST_PER_BYTE = 3
+RELOAD_COST = 4  # an operation or two on a load are hidden behind it
+CACHED_BYTES = 16 << 20
+STORE_COST_PER_BYTE, UNCACHED_STORE_COST_PER_BYTE = 3, 7
 KERNEL_COST = 50_000
 CHEAP_FUNCTIONS = frozenset(("absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "minimum", "rint"))
 
@@ -66,6 +68,12 @@ def costs_from_memory(order: Sequence[UOp], results: Container[UOp], components:
             cost = sum(sources) + cost_of(node) + (node.op in (Ops.ASSIGN, Ops.PAD, Ops.GATHER))
         costs[node] = min(cost, 1e12)
     return costs
+
+
+def cost_of_storing(node: UOp) -> int:
+    """All of it, in a kernel of its own, and loading it again."""
+    size = node.size * node.dtype.itemsize
+    return KERNEL_COST + size * (STORE_COST_PER_BYTE if size <= CACHED_BYTES else UNCACHED_STORE_COST_PER_BYTE)
 
 
 def fold_length(reduction: UOp) -> int:

@@ -287,8 +287,8 @@ class _Fusion:
             return "every use of a sum must see the same rounding"
         cost, is_padding = self.costs[node], node in self.moved and node.op is Ops.ASSIGN and _has_long_rows(node)
         evaluations = sum(max(scope.evaluations(index) for scope in scopes) for (_, index), scopes in needs.items())
-        storing = node.size * (cost + costs.STORE_COST_PER_BYTE * node.dtype.itemsize) + costs.KERNEL_COST
-        if not is_padding and evaluations > 1.25 * node.size and evaluations * (cost - costs.LOAD_COST) > storing:
+        storing = node.size * cost + costs.cost_of_storing(node)
+        if not is_padding and evaluations > 1.25 * node.size and evaluations * (cost - costs.RELOAD_COST) > storing:
             uses = f"{evaluations / node.size:,.1f}".removesuffix(".0")
             return f"each element is used {uses} times, and loading is cheaper than computing"
         copies = max(Counter((kernel, component_of(node, index)) for kernel, index in needs).values(), default=1)

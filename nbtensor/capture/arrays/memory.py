@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor import system
+from nbtensor.backends.cpu import recycling
 from nbtensor.capture.arrays.layout import REMEMBERED, Layout, layout_of, loaded, viewed, written
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.handlers import may_be_handled
@@ -28,6 +29,7 @@ _STRIDE_TRICK = type(np.lib.stride_tricks.as_strided(np.empty(1)).base)
 _word_at = ctypes.c_size_t.from_address
 _HEADER = object.__basicsize__
 _variable = lru_cache(REMEMBERED, typed=True)(Scalar)
+_stored_before: set[int] = set()  # the ids of the values that large results began as; a stale one does no harm
 
 
 def address(array: Array) -> int:
@@ -49,17 +51,24 @@ def owner_of(array: Array) -> Array:
 class Block:
     """A packed array whose contents the graph gives. Its views are found through their bases."""
 
-    __slots__ = ("array", "is_current", "place", "refusal", "serial", "slot", "value", "was_spared")
+    __slots__ = ("array", "is_current", "origin", "place", "refusal", "serial", "slot", "value", "was_spared")
 
     def __init__(self, array: Array, value: Value, serial: int) -> None:
         self.array = weakref.ref(array)
-        self.value = value
+        self.value, self.origin = value, id(value)
         self.serial = serial
         self.slot: int | None = None  # the buffer of its old contents, if it was filled and is being overwritten
         self.is_current = False  # its memory holds the value already, as that of `np.zeros` does
         self.place: Hashable = None  # where it was made
         self.was_spared = False  # a launch has computed it once already without storing it
         self.refusal: MemoryError | None = None  # NumPy's, if it would not allocate the array
+
+
+def note_stored(filled: Iterable[tuple[Block, Array]]) -> None:
+    """Work that is repeated meets the same values, so it can tell its results from temporaries, which need no pages."""
+    if len(_stored_before) > REMEMBERED:
+        _stored_before.clear()
+    _stored_before.update(b.origin for b, array in filled if b.slot is None and array.nbytes in recycling.SIZES)
 
 
 @dataclass
@@ -163,7 +172,9 @@ class Memory:
     def allocate(self, value: Value, byte_strides: tuple[int, ...] | None = None, place: Hashable = None) -> Array:
         """A pending array. No page of it is touched unless it is alive at the flush."""
         try:
-            if byte_strides is None:
+            if id(value) in _stored_before:
+                array = recycling.recycled(np.ndarray, value.shape, value.dtype, None, 0, byte_strides)
+            elif byte_strides is None:
                 array = np.empty(value.shape, value.dtype)
             else:
                 array = np.ndarray(value.shape, value.dtype, strides=byte_strides)

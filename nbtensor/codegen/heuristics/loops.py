@@ -52,7 +52,10 @@ def transpose(schedule: Schedule, vectorised: UOp) -> bool:
         with suppress(ScheduleError):
             schedule.apply("unroll", row.arg.name, estimates.row_length(nest, row, vectorised, target))
     is_heavy = estimates.cycles(nest, target) > 16 * max(passes(load.ranges) for load in (*nest.loads, *nest.stores))
-    vectorise(schedule, vectorised, estimates.vectors_in_flight(schedule.nest, vectorised, target) if is_heavy else 1)
+    registers = estimates.vectors_in_flight(schedule.nest, vectorised, target) if is_heavy else 1
+    if all(load.dtype.itemsize == 1 for load in nest.loads):  # one shuffle moves 16 bytes
+        registers = max(registers, 16 // estimates.lanes_in_a_register(nest, vectorised, target))
+    vectorise(schedule, vectorised, registers)
     return True
 
 

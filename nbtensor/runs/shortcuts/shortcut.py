@@ -25,10 +25,11 @@ class Launch(NamedTuple):
     buffers: Sequence[Getter]
     owners: Sequence[int]  # for each buffer, the position of the array that holds it
     variables: Sequence[tuple[int, Getter]]  # the slots of the scalars that change
+    allocate: Callable[..., Any]  # takes what `np.ndarray` does
 
     def take(self, objects: list[Any], launch: Callable[[Batch], None]) -> None:
         for shape, dtype, strides in self.fresh:
-            objects.append(np.ndarray(shape, dtype, None, 0, strides))
+            objects.append(self.allocate(shape, dtype, None, 0, strides))
         batch, arrays = self.batch, [get(objects) for get in self.buffers]
         scalars = [*batch.scalars]
         for slot, get in self.variables:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from nbtensor.backends.cpu import recycling
 from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.harmless import ATOMS
@@ -87,7 +88,10 @@ class Writer:
             raise UnrepeatableError
         self.overwritten = stored & self.inputs.keys()
         variables = [(slot, self.variable(each)) for slot, each in enumerate(batch.numbers) if id(each) in self.late]
-        return Launch(batch._replace(arrays=(), originals=(), numbers=()), forms_of(fresh), buffers, owners, variables)
+        is_large = any(array.nbytes in recycling.SIZES for array in fresh)
+        allocate = partial(recycling.recycled, np.ndarray) if is_large else np.ndarray
+        bare = batch._replace(arrays=(), originals=(), numbers=())
+        return Launch(bare, forms_of(fresh), buffers, owners, variables, allocate)
 
     def buffer(self, span: Array) -> tuple[int, Getter]:
         """The position of the array that the span lies in, and how to get the span."""
