@@ -147,8 +147,7 @@ def test_each_kernel_names_its_results_and_each_line_its_kernel(notebook):
 
 def test_a_cell_that_compiles_nothing_says_why(notebook):
     timed = notebook.enter("%%uop\n%%time\ny = x * 2")
-    open_tab(live(timed), "Source")
-    expect(panel(live(timed))).to_contain_text("Put %%time above %%uop")
+    expect(live(timed).get_by_role("status")).to_contain_text("Put %%time above %%uop")
     notebook.enter("import pandas; df = pandas.DataFrame({'a': x[0]})")
     refused = output(notebook.enter("%%uop --strict\ndf.a.rolling(5).mean()"))
     expect(refused).to_contain_text("FallbackError: nothing was compiled")

@@ -17,7 +17,8 @@ ROW_OF_TABS = 1  # its place among the card's pieces
 def line(run: Run, notes: Sequence[verdict.Finding] = ()) -> Card:
     """The verdict, with no tabs."""
     text = "\n".join([str(run), *(f"  {note.text}" for note in notes)])
-    notes = [*notes, *(verdict.Finding(remark, "warn") for remark in run._remarks)]
+    reasons = [] if run._has_compiled_work else [f"Line {each.line}: {each.reason}." for each in run.fallbacks[:1]]
+    notes = [*notes, *(verdict.Finding(remark, "warn") for remark in (*reasons, *run._remarks))]
     return Card(text, [fill("verdict.html", findings=run._findings(), notes=notes)])
 
 

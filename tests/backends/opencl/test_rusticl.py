@@ -1,5 +1,7 @@
 """A second real driver: Mesa's, on its `llvmpipe` device, which has no float64 and flushes subnormals."""
 
+import os
+import sys
 from ctypes.util import find_library
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 def on_rusticl(python, tmp_path, pytestconfig):
     library = find_library("RusticlOpenCL") or pytest.skip("Rusticl is not installed; .ci/run names its package")
     (tmp_path / "rusticl.icd").write_text(library)
-    folder, root = str(tmp_path), str(pytestconfig.rootpath)
+    folder, root = str(tmp_path), os.pathsep.join([str(pytestconfig.rootpath), *sys.path])
     return lambda code: python(code, OCL_ICD_VENDORS=folder, RUSTICL_ENABLE="llvmpipe", PYTHONPATH=root)
 
 
