@@ -11,6 +11,8 @@ PRELUDE = """
 import re as _re, bs4 as _bs4, nbtensor as _nbtensor
 from nbtensor_magics import magics as _magics
 from nbtensor_widgets import view as _view, detail as _detail
+from nbtensor.runs.measuring import timing as _timing
+_timing.TURNS = _timing.MOST_SAMPLES_IN_A_TURN = 1
 del _magics.FOR_A_PAGE["is_inspected"]
 _run = _nbtensor.last_run
 _loops = lambda: _run().kernels[0].render("loops")

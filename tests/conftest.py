@@ -1,5 +1,6 @@
 """What every test gets: verifiers that are on, a private cache, and in CI no way to be skipped."""
 
+import gc
 import os
 import shutil
 import signal
@@ -76,6 +77,15 @@ def lab(tmp_path_factory):
     """One JupyterLab for all tests: its folder, and its address."""
     with jupyterlab.server(folder := tmp_path_factory.mktemp("lab")) as address:
         yield folder, address
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests in a browser come first. One worker then starts one JupyterLab, and none is left with them last."""
+    items.sort(key=lambda item: not {"browser", "lab"} & set(item.fixturenames))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would look through all the libraries
 
 
 @pytest.hookimpl(wrapper=True)
