@@ -25,7 +25,6 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-_WORTH_A_SMALL_GAIN = 0.15  # the same, where NumPy spends the time on elements, and so leaves less to gain
 _WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
@@ -71,8 +70,8 @@ class History:
         node = self.loop.node
         return any(isinstance(each, leading_on) for each in names.in_scope(node.body)) and not names.needs_frame([node])
 
-    def is_worth_compiling(self, seconds_to_come: float, gains_little: bool) -> bool:
-        limit = (_WORTH_A_SMALL_GAIN if gains_little else WORTH_COMPILING) * 2.0 ** max(self.attempts - 1, 0)
+    def is_worth_compiling(self, seconds_to_come: float) -> bool:
+        limit = WORTH_COMPILING * 2.0 ** max(self.attempts - 1, 0)
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
 
     def is_worth_compiling_aside(self, seconds: float) -> bool:

@@ -257,7 +257,7 @@ class Takeover:
             self.native.compile(aside=False)
         elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.is_in_a_new_loop():
             pass  # which is about to be compiled, with this one in it
-        elif history.is_worth_compiling(to_come, self.is_mostly_numpy):
+        elif history.is_worth_compiling(to_come):
             self.native.compile(aside=self.is_mostly_numpy)  # NumPy goes on meanwhile, and lets go of Python's lock
         elif not self.is_mostly_numpy and history.is_worth_compiling_aside(self.seconds + to_come):
             self.native.compile(aside=True)
