@@ -34,7 +34,8 @@ GARBAGE_LIMIT = Word("garbage limit")
 IS_DUE = Word("is due")  # an exit should come soon, between two passes
 FUEL = Word("fuel")  # the work that may be done before the next look at interrupts
 
-_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282, "GetArrFuncs": 365}
+_ARRAY_FUNCTIONS = {"argmax": 26, "argmin": 46}  # their places in `PyArray_ArrFuncs`
 
 
 def api(name: str, *arguments: Int, result: DType | None = WORD) -> UOp:
@@ -48,6 +49,12 @@ def _address(name: str) -> int:
         table = capsule_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
         return word_at(table + 8 * _NUMPY_API[name])
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def array_function(dtype: np.dtype[Any], name: str) -> int:
+    """The address of one of NumPy's C functions for contiguous elements of that type."""
+    table = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_address("GetArrFuncs"))(dtype)
+    return word_at(table + 8 * _ARRAY_FUNCTIONS[name])
 
 
 def word_at(address: int) -> int:

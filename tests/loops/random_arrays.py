@@ -19,6 +19,7 @@ A, B, S, T, x, y, w = floats(n, m), floats(n, m), floats(m, m), floats(k, n, m),
 F, G, H = floats(m, n).T, floats(2 * n, m + 3)[::2, 2:-1], floats(m, k, n).transpose(1, 2, 0)
 with np.errstate(all="ignore"):
     L, Z, z = floats(n, m).astype(np.float32), floats(n, m) + 1j * floats(n, m), floats(m) - 2j
+ramp = np.linspace(-4, 4, m)
 I, U = rng.integers(-9, 9, (n, m)), rng.integers(0, 255, (n, m)).astype(np.uint8)
 rows, columns, picks = rng.integers(-n, n, 5), rng.integers(0, m, 5).astype(np.int32), rng.integers(0, m, m)
 """
@@ -64,6 +65,47 @@ RULES = {
         *("np.dot({vector}, {vector})", "np.dot({matrix}.T, {matrix})", "({matrix}.T @ {matrix})"),
         *("np.dot({matrix}, {vector})", "np.dot({matrix}[:, i:], {vector}[i:])", "{matrix}[i:, i:].sum({axis})"),
     ),
+    "call": (
+        *("np.average({vector}, weights=y * y)", "np.average({matrix}, axis=0, weights=w * w)", "np.ptp({matrix}, 1)"),
+        *(
+            "np.searchsorted(ramp, {matrix}, side='right')",
+            "np.digitize({vector}, ramp)",
+            "np.interp({vector}, ramp, x)",
+        ),
+        *("np.interp({number}, ramp, y)", "np.percentile({matrix}, 37.5)", "np.quantile({vector}, i / 7)"),
+        *("np.median({matrix})", "np.linalg.norm({vector}, {ord})", "np.linalg.norm({matrix}, {ord}, axis={side})"),
+        *("np.pad({matrix}, (1, i % 3), mode={mode})", "np.pad({cube}, ((0, 0), (2, 1), (1, 1)), constant_values=2)"),
+        *("np.gradient({matrix}, 0.3)", "np.gradient({cube}, axis={side})", "np.diff({vector}, 2)", "np.cov({matrix})"),
+        *("np.cov({matrix}, rowvar=False)", "np.corrcoef({vector}, y)", "np.trapezoid({vector}, {vector})"),
+        *(
+            "np.triu({matrix}, i - 2)",
+            "np.tril({matrix})",
+            "np.diag({matrix})",
+            "np.diag({vector})",
+            "({matrix} % 7.5)",
+        ),
+        *("np.kron({matrix}[:3], {matrix}[:2, :2])", "np.cross({matrix}[:, :3], {vector}[:3])", "np.nanmean({matrix})"),
+        *("np.nansum({matrix}, axis={side})", "np.round({matrix}, 2)", "np.clip({matrix}, {vector}, 4)", "2 ** picks"),
+        *("np.linalg.inv({square})", "np.linalg.solve({square}, {vector})", "np.linalg.det({square})"),
+        *("np.linalg.eigh({square})", "np.linalg.slogdet({square})", "np.linalg.solve({square}, {square})"),
+        *("np.concatenate(([0], {vector}, [1.5]))", "np.r_[{vector}, {number}]", "np.delete({vector}, -1)"),
+        *("np.take({matrix}, columns, axis=1)", "np.squeeze({cube})", "np.moveaxis({cube}, 0, -1) + 1"),
+        *(
+            "np.arange(0.5, i + 3, 0.3)",
+            "np.linspace(0, i + 1, 7, endpoint=False)",
+            "np.polyval([1, 2.5, 3], {vector})",
+        ),
+        *(
+            "rng.poisson(abs({matrix}) % 50)",
+            "rng.normal({vector}, 2)",
+            "rng.binomial(picks, 0.3)",
+            "rng.permutation(x)",
+        ),
+        *("np.random.uniform(-9, ramp)", "rng.choice(x, 4, p=np.ones(m) / m)", "np.isclose({matrix}, {matrix})"),
+    ),
+    "square": ("S", "S.T", "(S + 1j * S.T)", "np.stack([S, S.T + 1])"),
+    "ord": ("1", "2", "np.inf"),
+    "mode": ("'constant'", "'edge'", "'wrap'", "'reflect'", "'symmetric'"),
     "target": ("A", "B", "F", "G", "L", "Z", "I", "T[0]", "H[0]", "A[::-1]"),
     "statement": (
         *("{target}[:] = {matrix}", "{target}[...] {sign}= {matrix}", "{target}[1:] {sign}= {matrix}[:-1]"),
@@ -114,12 +156,11 @@ def try_program(seed, statements=10):
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]
     lines = []
     while len(lines) < statements:
-        line = parts["statement"] if chance.random() < 0.3 else f"r{len(lines)} = {parts['anything']}"
+        sort = chance.choice(("statement", "anything", "anything", "call"))
+        line = parts[sort] if sort == "statement" else f"r{len(lines)} = {parts[sort]}"
         lines += [line] * _is_valid(line, setups[0])
     body = "".join(f"        {line}\n" for line in lines)
-    program = (
-        f"for i in range(6):\n    try:\n{body}    except (ValueError, IndexError) as error:\n        print(error)\n"
-    )
+    program = f"for i in range(6):\n    try:\n{body}    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"
     try:
         with warnings.catch_warnings(action="ignore"):
             return assert_exact(program, setups, action="always" if seed % 3 else "ignore")

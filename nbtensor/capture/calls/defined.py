@@ -19,6 +19,7 @@ from nbtensor.capture.declined import Declined, UnfilledError
 from nbtensor.capture.places import SilentSite
 from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Definition, Guarded
+from nbtensor.table.indexing import GATHER
 from nbtensor.table.recipe import Recipe, recipe_of
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import Value
@@ -26,6 +27,7 @@ from nbtensor.table.value import Value
 Weighed = tuple[Recipe, int, int, int]  # with its work, its effort, and the size of its largest array
 
 _MOST_ARGUMENTS = 32
+_PICKERS = (GATHER.function, np.take, np.ndarray.take)  # they read only as many elements as they give
 
 
 class Defined(Entry):
@@ -123,5 +125,8 @@ def _remembered(
         return Declined(*error.args)
     if not (results := [result.value for result in recipe.results]):
         return recipe, 0, 0, 0
-    size = max(value.size for value in (*results, *recipe.operands))
-    return recipe, entry.work(results, recipe.operands), effort_of(results, recipe.operands), size
+    if entry.function in _PICKERS:
+        size = work = max(value.size for value in results)
+    else:
+        size, work = max(value.size for value in (*results, *recipe.operands)), entry.work(results, recipe.operands)
+    return recipe, work, effort_of(results, recipe.operands), size

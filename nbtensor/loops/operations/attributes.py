@@ -27,7 +27,7 @@ from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Merge, Mixed, Value, split
 from nbtensor.loops.values.comparing import RELATIONS
 from nbtensor.loops.values.known import NONE, Known, Opaque, is_users, known
-from nbtensor.loops.values.numbers import KINDS, Complex, Number, literal, number
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, literal, number
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 from nbtensor.loops.values.tables import Table
@@ -70,6 +70,10 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return holder.items[int(holder.maker._fields.index(name))]
         case _ if has_users_class(holder):
             return _of_instance(holder, name)
+        case Known(np.finfo() | np.iinfo() as limits), _ if type(getattr(limits, name, None)) in KINDS:
+            return literal(getattr(limits, name))
+        case Scalar(), "dtype" if holder.origin is Origin.NUMPY:
+            return known(np.dtype(holder.cls))
         case Array(), "shape":
             return new_tuple(*map(number, holder.shape))
         case Array(), "size" | "ndim":
@@ -180,6 +184,8 @@ def _of_instance(holder: Value, name: str) -> Value:
 def put(holder: Value, name: str, value: Value) -> Value:
     if isinstance(holder, Mixed):
         return split(holder, lambda option: put(option, name, value))
+    if isinstance(holder, Array) and isinstance(holder.element, Complex) and name in ("real", "imag"):
+        return natively(operator.setitem, holder.component(name == "imag"), known(...), value)
     cls = holder.thing if isinstance(holder, Known) else None
     if (
         isinstance(cls, type)

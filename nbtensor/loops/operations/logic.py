@@ -52,6 +52,9 @@ def truth(value: Value) -> UOp:
                 return truth(length)
         case Lambda():
             return TRUE
+        case Array():
+            require(equal(value.size, 1))
+            return truth(value.read(0))
     refuse_as_record(value)
     raise UnsupportedError(f"the truth of {value}")
 

@@ -193,7 +193,9 @@ class InnerLoop(NamedTuple):
 def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop:
     letters = "".join(dtype.char for dtype in dtypes)
     signature = f"{letters[: ufunc.nin]}->{letters[ufunc.nin :]}"
-    homes = (sys.modules.get(name) for name in ("numpy", "numpy.linalg._umath_linalg", "scipy.special"))
+    homes = (
+        sys.modules.get(name) for name in ("numpy", "numpy._core.umath", "numpy.linalg._umath_linalg", "scipy.special")
+    )
     home = next((home for home in homes if getattr(home, ufunc.__name__, None) is ufunc), None)
     if (
         home is None

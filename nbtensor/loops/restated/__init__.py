@@ -1,6 +1,6 @@
-"""Python's own functions, restated for the loop compiler as `models` does NumPy's. Importing a module enters its own.
+"""Functions of Python and NumPy, restated as models for the loop compiler. Importing a module enters its own.
 
 A parameter that is annotated with a class takes only that class.
 """
 
-from nbtensor.loops.restated import containers, draws, iterators, numbers, strings  # noqa: F401
+from nbtensor.loops.restated import analysis, array_draws, arrays, containers, draws, iterators, numbers, strings  # noqa: F401

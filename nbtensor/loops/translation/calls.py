@@ -26,11 +26,13 @@ from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.known import known
+from nbtensor.loops.values.numbers import Fixed, Number, Origin
 from nbtensor.loops.values.tuples import Lambda, Unstarted, new_tuple
 
 CALLERS = Word("callers")  # a list of Python functions, each of which makes its call as if from one of the user's lines
 IS_IN_STEP = Word("is in step")
 _STEP_WORK = 500
+_SETTINGS = ("axis", "ord")  # the parameters of models that rules must know when compiling
 _MOST_VERSIONS = 12  # of one function
 
 
@@ -125,6 +127,8 @@ class Calls:
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
         frame = self.frame
+        if is_model(owner):
+            arguments = {name: _fixed(value) if name in _SETTINGS else value for name, value in arguments.items()}
         frame.compute_waiting()
         frame.checks.settle()
         if frame.strip and frame.strip.has_stores:  # it may read what they write
@@ -224,6 +228,11 @@ def arguments_of(
         definition, args, kwargs, lambda name: unit.fetched(_default_of, function, (name,)), is_model(function)
     )
     return definition, bound
+
+
+def _fixed(value: Value) -> Value:
+    is_fixed = isinstance(value, Number) and value.origin is Origin.PYTHON and isinstance(value.literal, int)
+    return Fixed(value.dtype, value.origin, value.components, thing=value.literal) if is_fixed else value  # type: ignore[attr-defined]
 
 
 def _positional(definition: Definition) -> list[str]:

@@ -46,6 +46,10 @@ _READ_ALL = (
 _TAKE_ROWS = (
     np.array,
     np.asarray,
+    np.zeros,
+    np.ones,
+    np.empty,
+    np.polyval,
     np.concatenate,
     np.stack,
     np.vstack,

@@ -144,6 +144,16 @@ class Number(Scalar):
 
 
 @dataclass(frozen=True)
+class Fixed(Number):
+    """The kind of an argument for whose very value a function is compiled."""
+
+    thing: int = 0
+
+    def built(self, read: Read) -> Any:
+        return literal(self.thing)
+
+
+@dataclass(frozen=True)
 class Complex(Scalar):
     def class_from(self, is_numpy: bool) -> type:
         return np.complex128 if is_numpy else complex

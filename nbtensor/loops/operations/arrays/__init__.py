@@ -1,6 +1,7 @@
 """Operations on whole arrays. They give NumPy's bits, by exact arithmetic or by NumPy's own inner loops."""
 
 from nbtensor.loops.operations.arrays import (  # noqa: F401
+    algebra,
     creation,
     elementwise,
     indexing,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from nbtensor.loops.operations.arrays.elementwise import as_type, kind_named
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index
-from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.operations.rules import by_rule, does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array
-from nbtensor.loops.values.arrays import Array, Order, c_order
+from nbtensor.loops.values.arrays import Array, Order, c_order, distance
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.known import known
+from nbtensor.loops.values.known import Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Scalar, number
 from nbtensor.loops.values.tuples import Made, Tuple
@@ -65,7 +66,7 @@ def _new(function: Any, shape: Value, dtype: Value = FLOAT) -> Value:
 
 
 @does(np.full)
-def _full(shape: Value, fill_value: Number, dtype: Value | None = None) -> Value:
+def _full(shape: Value, fill_value: Scalar, dtype: Value | None = None) -> Value:
     return _filled(kind_named(dtype) if dtype else _array_kind([fill_value]), shape_given(shape), fill_value)
 
 
@@ -98,14 +99,19 @@ def _eye(length: Number, /, *, dtype: Value = FLOAT) -> Value:
 
 
 @does(np.arange)
-def _arange(*bounds: Number) -> Value:
+def _arange(*bounds: Number, dtype: Value | None = None) -> Value:
     if any(bound.cls is np.uint64 for bound in bounds):  # which gives floats
         raise UnsupportedError("arange of uint64")
     steps = natively(range, *bounds)
     assert isinstance(steps, Made)
     start, count, step = iteration.range_parts(steps)
     layouts.require_room([count])
-    return filling.counted(start, [count], [step], KINDS[np.int64])
+    values = filling.counted(start, [count], [step], KINDS[np.int64])
+    if dtype:
+        require(all_of(*(distance(each) < 1 << 22 for each in (start, count * step, count, step))))
+        if (kind := kind_named(dtype)).dtype.bits < 32 or kind.dtype.kind == "u":
+            raise UnsupportedError("arange in this type")
+    return cast(values, kind) if dtype else values
 
 
 @does(np.ndarray.copy, np.copy, np.array)
@@ -115,6 +121,18 @@ def _copy(function: Any, array: Array | Formula, /, *, dtype: Value | None = Non
     value = as_type(array, kind_named(dtype)) if dtype else array
     order = () if function is np.ndarray.copy else _kept_order(array)
     return filling.deferred(value.element, array.shape, lambda target: fill(target, value), order)
+
+
+@does(np.finfo, np.iinfo)
+def _limits(function: Any, dtype: Known, /) -> Value:
+    if ((kind := kind_named(dtype)).dtype.kind == "f") != (function is np.finfo) or kind.dtype.is_bool:
+        raise UnsupportedError("this dtype")
+    return known(_limits_of(function, kind.cls))
+
+
+@cache
+def _limits_of(function: Any, cls: type) -> object:
+    return function(cls)
 
 
 @does(np.asarray)
@@ -202,5 +220,20 @@ def _from_list(items: List, dtype: Value | None) -> Array:
     np.median,
     np.linalg.norm,
 )
-def _of_rows(function: Any, rows: Tuple | List, /) -> Value:
-    return natively(function, from_rows(rows))
+def _of_rows(function: Any, rows: Tuple | List, /, **options: Number | Known) -> Value:
+    if (result := by_rule(function, [from_rows(rows)], options)) is None:
+        raise UnsupportedError(function.__name__)
+    return result
+
+
+@does(np.ufunc.reduce)
+def _reduce_rows(ufunc: Known, rows: Tuple | List, /) -> Value:
+    return natively(np.ufunc.reduce, ufunc, from_rows(rows))
+
+
+@does(np.ascontiguousarray)
+def _contiguous(a: Array, /) -> Value:
+    if a.is_gapless and a.order == c_order(a.ndim):
+        return a
+    require(code.not_(layouts.is_contiguous(a)) & (a.size > 0))
+    return _copy(np.ndarray.copy, a)

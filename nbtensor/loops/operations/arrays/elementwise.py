@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, TRUE, choose
+from nbtensor.loops.code import DOUBLE, choose
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts
-from nbtensor.loops.operations.arrays.filling import Elementwise, cast, formula, in_memory
+from nbtensor.loops.operations.arrays.filling import cast, formula, in_memory
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.terms import Components, Function
@@ -25,8 +25,9 @@ from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ONE, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.known import Known
+from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin, Scalar, number
+from nbtensor.loops.values.text import Text
 
 UFUNCS: dict[Any, Any] = {
     operator.add: np.add,
@@ -90,14 +91,16 @@ _EXACT: dict[str, dict[str, Any]] = {
     | {"add": operator.or_, "multiply": operator.and_, "maximum": operator.or_, "minimum": operator.and_},
 }
 _MAY_FAULT = ("add", "subtract", "multiply", "divide", "square", "sqrt")
-_CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin")  # as inner loops
+_CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin", "clip")  # as inner loops
+_CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
 _SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
 
 
 def kind_named(dtype: Value) -> Scalar:
+    name: Any = dtype.thing if isinstance(dtype, Known) else dtype.literal if isinstance(dtype, Text) else None
     try:
-        found = np.dtype(dtype.thing) if isinstance(dtype, Known) and dtype.thing is not None else None
-    except TypeError:
+        found = None if name is None else np.dtype(name)
+    except (TypeError, ValueError):
         found = None
     if found is None or found.type not in KINDS or not found.isnative:
         raise UnsupportedError("this dtype")
@@ -159,15 +162,46 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
     if ufunc is np.reciprocal and types[0].kind == "f":
         return applied(np.divide, [number(1), *operands])
     if types[0].kind in "iub" and ufunc is np.power:  # its loop sets a Python error for a negative exponent
-        if not isinstance(last, Number):
-            raise UnsupportedError("a power of integers")
-        require(last.value >= 0)
+        if isinstance(last, Number):
+            require(last.value >= 0)
+        elif not isinstance(last, Scalar):
+            operands[-1] = in_memory(last)
+            require_of_all(_is_natural, operands[-1])
+    elif ufunc is np.remainder and types[0].kind == "f" and isinstance(last, Number):
+        return _wrapped(types, operands[0], last)
     elif types[0].kind in "iu" and isinstance(last, Number) and (literal := last.literal or 0) > 0:
         is_fit = literal < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
         function = (_BY_CONSTANT.get(ufunc) if is_fit else None) or function
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
     return _by_inner_loop(ufunc, types, operands)
+
+
+def _is_natural(x: UOp) -> UOp:
+    return x >= 0
+
+
+def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number) -> Formula:
+    """A remainder of floats is slow. Those within one period of the first need only an addition."""
+    assert not isinstance(dividend, Scalar)
+    operands: list[Operand] = [in_memory(dividend), period]
+    slowly, quickly = _by_inner_loop(np.remainder, types, operands), formula(_once_round, dividend.element, operands)
+
+    def job(target: Array) -> None:
+        with code.either(holds_for_all(_is_near, *operands)) as sides:
+            for side, work in zip(sides, (quickly, slowly), strict=True):
+                with side:
+                    work.fill(target)
+
+    return filling.deferred(dividend.element, slowly.shape, job, slowly.order)
+
+
+def _is_near(x: UOp, period: UOp) -> UOp:
+    return (x > -period) & (x < period + period) & (period < 1e30)
+
+
+def _once_round(x: UOp, period: UOp) -> UOp:
+    return x + choose(x < 0, period, choose(x >= period, -period, 0))
 
 
 def _remainder(x: UOp, y: UOp) -> UOp:
@@ -217,14 +251,10 @@ def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwi
     """Both sides are computed everywhere, and may warn anywhere."""
     kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
     test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
-    is_risky = [isinstance(each, Elementwise) and each.has_faults for each in sides]
-    if any(is_risky) and isinstance(kind, Number) and kind.dtype.is_float:
-        return formula(_selected_from_both, kind, [test, *sides, number(_HIDDEN_ZERO.get(), TRUE)])
-    sides = [filling.on_its_own(each) if isinstance(each, Elementwise) and each.has_faults else each for each in sides]
+    if isinstance(kind, Number) and kind.dtype.is_float and any(map(filling.has_faults, sides)):
+        return formula(_selected_from_both, kind, [test, *sides, filling.hidden_zero()])
+    sides = [filling.on_its_own(each) if filling.has_faults(each) else each for each in sides]
     return formula(selected, kind, [test, *sides])
-
-
-_HIDDEN_ZERO = code.Word("zero")
 
 
 def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Components) -> UOp | Components:
@@ -236,14 +266,12 @@ def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Componen
 
 def _selected_from_both(condition: UOp, chosen: UOp, otherwise: UOp, zero: UOp) -> UOp:
     """LLVM cannot know that the other side does not count, and so cannot skip it."""
-    bits = dtypes.of(f"int{chosen.dtype.bits}")
-    both = (chosen.bitcast(bits) | otherwise.bitcast(bits)) & zero.cast(bits)
-    return (condition.where(chosen, otherwise).bitcast(bits) | both).bitcast(chosen.dtype)
+    return filling.tied(condition.where(chosen, otherwise), zero, chosen, otherwise)
 
 
 @does(np.clip, np.ndarray.clip)
 def _clip(a: Array | Formula, low: Number, high: Number, /) -> Value:
-    kind = KINDS[maths.resolved(np._core.umath.clip, [a.element, low, high])[-1].type]  # type: ignore[attr-defined]
+    kind = KINDS[maths.resolved(_CLIP, [a.element, low, high])[-1].type]
     value, lowest, highest = (cast(each, kind) for each in (a, low, high))
     if not (isinstance(lowest, Number) and isinstance(highest, Number)):
         raise UnsupportedError("clip")
@@ -255,10 +283,22 @@ def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
     return choose(x < low, low, choose(x > high, high, x))
 
 
-def require_of_all(test: Function, *operands: Operand) -> None:
+@does(np.clip, np.ndarray.clip)
+def _clip_by_ufunc(a: Array | Formula, /, min: Value = NONE, max: Value = NONE) -> Value:
+    bounds = [each for each in (min, max) if isinstance(each, Array | Formula | Number)]
+    if a.dtype.kind != "f" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
+        raise UnsupportedError("clip")
+    return applied(_CLIP if len(bounds) == 2 else np.maximum if max == NONE else np.minimum, [a, *bounds])
+
+
+def holds_for_all(test: Function, *operands: Operand) -> UOp:
     answer = natively(np.all, formula(test, KINDS[np.bool], operands))
     assert isinstance(answer, Number)
-    require(answer.value)
+    return answer.value
+
+
+def require_of_all(test: Function, *operands: Operand) -> None:
+    require(holds_for_all(test, *operands))
 
 
 def as_type(operand: Array | Formula, kind: Scalar) -> Array | Formula:

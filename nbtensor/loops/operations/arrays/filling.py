@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from typing import TypeGuard
 
-from nbtensor.ir import DType, Ops, UOp
+from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE
 from nbtensor.loops.operations.arrays import faults, layouts, terms
@@ -19,7 +20,7 @@ from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import Array, Order, Shape, c_order, settled_order
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import Complex, Number, Scalar
+from nbtensor.loops.values.numbers import Complex, Number, Scalar, number
 
 LONGEST = 100  # operations and operands of one sweep
 _SLOW: tuple[Function, ...] = (operator.truediv, UOp.sqrt)
@@ -53,7 +54,7 @@ class Elementwise(Fusable):
 
     @cached_property
     def has_faults(self) -> bool:
-        return self.may_fault or any(isinstance(each, Elementwise) and each.has_faults for each in self.operands)
+        return self.may_fault or any(map(has_faults, self.operands))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,21 @@ class Counted(Fusable):
 
 def length_of(operand: Operand) -> int:
     return operand.length if isinstance(operand, Elementwise) else 1
+
+
+def has_faults(operand: Operand) -> TypeGuard[Elementwise]:
+    return isinstance(operand, Elementwise) and operand.has_faults
+
+
+def hidden_zero() -> Number:
+    return number(code.Word("zero").get(), code.TRUE)
+
+
+def tied(value: UOp, zero: UOp, *others: UOp) -> UOp:
+    """The float itself. LLVM cannot see that, and so must compute it and the others, with their faults."""
+    bits = dtypes.of(f"int{value.dtype.bits}")
+    rest = reduce(operator.or_, [each.bitcast(bits) for each in others], UOp.const(-(not others), bits))
+    return (value.bitcast(bits) ^ rest & zero.cast(bits)).bitcast(value.dtype)
 
 
 def current(operand: Operand) -> Operand:
@@ -228,8 +244,14 @@ class Fusion:
                 self.cost += 3 * (function in _SLOW)
                 if function is operator.truediv and (divisor := _plain_divisor(operands[1])) is not None:
                     return terms.Applied(function, (self.term(operands[0]), divisor))
-                return terms.Applied(function, tuple(map(self.term, operands)))
+                return terms.Applied(function, tuple(self.term_for(operand, each) for each in operands))
         return Element(operand.element, self.walk(in_memory(operand)))
+
+    def term_for(self, work: Elementwise, operand: Operand) -> Term:
+        """LLVM would answer a question such as `sqrt(x) > 0` without the root."""
+        if work.dtype == bool and has_faults(operand) and operand.dtype.kind == "f":
+            return terms.Applied(tied, (self.term(operand), self.term(hidden_zero())))
+        return self.term(operand)
 
     def walk(self, array: Array) -> int:
         self.arrays.append(array)

@@ -20,8 +20,10 @@ from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import ONE, Array, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.known import Opaque
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import KINDS, Number, number
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
+from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Tuple
 
 Raise = Callable[[Array], Array]  # gives a part the axes that it lacks
@@ -49,6 +51,14 @@ def _first(parts: Tuple | List) -> Array:
     return _as_array(parts.read(NULL))
 
 
+def _as_arrays(parts: Tuple | List, takes_numbers: bool = False) -> Tuple | List:
+    """Lists among them become arrays, as may numbers."""
+    if isinstance(parts, List):
+        return parts
+    items = (Tuple((each,)) if takes_numbers and isinstance(each, Scalar) else each for each in parts.items)
+    return Tuple(tuple(natively(np.array, each) if isinstance(each, Tuple | List) else each for each in items))
+
+
 def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
     first, total, is_fit = raised(_first(parts)), Slot(NULL), Slot(code.TRUE)
     kinds = [raised(_as_array(each)) for each in parts.items] if isinstance(parts, Tuple) else [first]
@@ -61,12 +71,7 @@ def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
         total.set(total.get() + part.shape[axis])
     require(is_fit.get())
     length = sum((each.shape[axis] for each in kinds), start=NULL) if isinstance(parts, Tuple) else total.get()
-    known = code.fixed(length)
-    shape = [
-        *first.shape[:axis],
-        code.bounded(length, *LENGTHS) if known is None else code.word(known),
-        *first.shape[axis + 1 :],
-    ]
+    shape = [*first.shape[:axis], _as_length(length), *first.shape[axis + 1 :]]
 
     def job(target: Array) -> None:
         done = Slot(NULL)
@@ -85,6 +90,7 @@ def stacked(parts: Tuple | List, axis: int) -> Formula:
 
 @does(np.concatenate)
 def _concatenate(parts: Tuple | List, /, axis: Number | None = None) -> Value:
+    parts = _as_arrays(parts)
     return _joined(parts, axes_of(axis or number(0), _first(parts).ndim)[0], lambda part: part)
 
 
@@ -95,13 +101,23 @@ def _stack(arrays: Tuple | List, axis: Number | None = None) -> Value:
 
 @does(np.hstack)
 def _side_by_side(parts: Tuple | List, /) -> Value:
+    parts = _as_arrays(parts, takes_numbers=True)
     return _joined(parts, int(_first(parts).ndim > 1), lambda part: part)
+
+
+@does(operator.getitem)
+def _run_together(joiner: Opaque, parts: Tuple) -> Value:
+    """For `np.r_`, where numbers do not widen the type."""
+    kinds = {each.element if isinstance(each, Array) and each.ndim == 1 else each for each in parts.items}
+    if joiner.cls is not type(np.r_) or not kinds <= {KINDS[cls] for cls in (int, float, np.int64, np.float64)}:
+        raise UnsupportedError("this subscript")
+    return _side_by_side(parts)
 
 
 @does(np.vstack, np.column_stack)
 def _as_rows_or_columns(function: Any, parts: Tuple | List, /) -> Value:
     axis, sources = (0, [None, 0]) if function is np.vstack else (1, [0, None])
-    return _joined(parts, axis, lambda part: part.permuted(sources) if part.ndim == 1 else part)
+    return _joined(_as_arrays(parts), axis, lambda part: part.permuted(sources) if part.ndim == 1 else part)
 
 
 @does(np.roll)
@@ -121,11 +137,70 @@ def _rolled(a: Array, shift: UOp, axis: int) -> Formula:
     moved = code.bounded(as_index(natively(operator.mod, number(shift), number(length))), *LENGTHS)
     rest = code.bounded(length - moved, *LENGTHS)
 
+    if len(layouts.long_axes(a.shape)) > 1 and a.axes[-1] != axis and a.gapless:  # whole rows move, so it can fuse
+        unit = [ONE] * a.ndim
+        index = filling.counted(0, [*unit[:axis], length, *unit[axis + 1 :]], unit, KINDS[np.int64])
+        given = (number(each, code.TRUE) for each in (moved, length, a.strides[axis]))
+        further = filling.formula(_bytes_back, KINDS[np.int64], [index, *given])
+        return filling.Picked(a.element, a.shape, a.axes, a, a, further)
+
     def job(target: Array) -> None:
         for start, source, count in ((moved, NULL, rest), (NULL, rest, moved)):
             fill(target.part_of(axis, start, count), a.part_of(axis, source, count))
 
     return filling.deferred(a.element, a.shape, job, a.axes)
+
+
+def _bytes_back(index: UOp, moved: UOp, length: UOp, stride: UOp) -> UOp:
+    return code.choose(index < moved, length - moved, -moved) * stride
+
+
+@does(np.pad)
+def _pad(
+    array: Array, pad_width: Number | Tuple, mode: Text | None = None, *, constant_values: Number | None = None
+) -> Value:
+    how, pairs = mode.literal if mode else "constant", indexing.parts_of(pad_width)
+    pairs = pairs if pairs and all(isinstance(each, Tuple) for each in pairs) else (pad_width,) * array.ndim
+    widths = [_counts(each) for each in pairs]
+    is_known = how == "constant" or (how in _BORDERS and not constant_values)
+    if not is_known or array.order != c_order(array.ndim) or len(widths) != array.ndim or {*map(len, widths)} - {1, 2}:
+        raise UnsupportedError("pad")
+    sides = [(each[0], each[-1], length) for each, length in zip(widths, array.shape, strict=True)]
+    require(all_of(*(all_of(before < length, after < length) for before, after, length in sides if how != "constant")))
+    layouts.require_room(shape := [_as_length(before + length + after) for before, after, length in sides])
+    constant = cast(constant_values or number(0), array.element)
+
+    def job(target: Array) -> None:
+        cores = [target]  # each lacks the borders of one more axis, from the last on
+        for axis, (before, _, length) in reversed(list(enumerate(sides))):
+            cores.insert(0, cores[0].part_of(axis, before, length))
+        fill(cores[0], array)
+        for axis, (before, after, length) in enumerate(sides):
+            for start, count, is_after in ((NULL, before, False), (before + length, after, True)):
+                border = constant if how == "constant" else _border(str(how), cores[axis], axis, count, is_after)
+                fill(cores[axis + 1].part_of(axis, start, count), border)
+
+    return filling.deferred(array.element, shape, job)
+
+
+_BORDERS = ("edge", "wrap", "reflect", "symmetric")
+
+
+def _border(how: str, core: Array, axis: int, count: UOp, is_after: bool) -> Array:
+    length, skipped = core.shape[axis], int(how == "reflect")
+    if how == "edge":
+        return core.part_of(axis, length - 1 if is_after else 0, 1)
+    if how == "wrap":
+        return core.part_of(axis, 0 if is_after else length - count, count)
+    mirrored = natively(
+        np.flip, core.part_of(axis, length - count - skipped if is_after else skipped, count), number(axis)
+    )
+    assert isinstance(mirrored, Array)
+    return mirrored
+
+
+def _as_length(value: UOp) -> UOp:
+    return code.bounded(value, *LENGTHS) if (known := code.fixed(value)) is None else code.word(known)
 
 
 def _counts(value: Value) -> list[UOp]:

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import bisect
 import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import DType, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, routine, unsigned, when, word
 from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays.elementwise import require_of_all
+from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
+from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import ELEMENTS, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.numbers import KINDS, Number, number
 from nbtensor.loops.values.text import Text
+
+_CHECKED_FOR_A_KEY, _CHECKED_ANYWAY = 500, 1 << 20  # elements; seeing that more are sorted would take too long
 
 
 @does(np.searchsorted, np.ndarray.searchsorted)
@@ -33,15 +41,71 @@ def _search(a: Array, v: Number, side: Text | None = None) -> Value:
     return found.whose(TRUE)
 
 
+@dataclass(frozen=True)
+class _Bisection:
+    """For each key of a row, in the sorted vector whose address, length and stride are given."""
+
+    dtype: DType
+    is_right: bool
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        (target, keys), (data, length, stride) = walks, given
+        with code.counting(count) as index:
+            key, low, left = code.load(self.dtype, keys.data, index * keys.step, ELEMENTS), Slot(0), Slot(length)
+
+            def is_before(at: UOp) -> UOp:
+                item = code.load(self.dtype, data, at * stride, ELEMENTS)
+                return word(~(key < item if self.is_right else key <= item))  # a NaN comes last
+
+            with code.block(repeats=True) as halving:
+                code.jump(halving, left.get() < 2)
+                low.set(low.get() + (-is_before(low.get() + (half := left.get() >> 1) - 1) & half))
+                left.set(left.get() - half)
+            code.store(low.get() + is_before(low.get()), target.data, index * target.step, "positions")
+
+
+@does(np.searchsorted, np.ndarray.searchsorted)
+def _search_all(a: Array | Formula, v: Array | Formula, side: Text | None = None) -> Value:
+    """What NumPy finds in a vector that is not sorted depends on its version."""
+    which, kind = side.literal if side else "left", KINDS[np.result_type(a.dtype, v.dtype).type]
+    if a.ndim > 1 or not isinstance(kind, Number) or kind.dtype.is_bool or which not in ("left", "right"):
+        raise UnsupportedError("searchsorted")
+    table, keys = (filling.in_memory(filling.cast_array(each, kind)) for each in (a, v))
+    require(((length := table.shape[0]) > 1) & (length < keys.size * _CHECKED_FOR_A_KEY + _CHECKED_ANYWAY))
+    require_of_all(operator.le, table.part_of(0, 0, length - 1), table.part_of(0, 1, length - 1))
+    row, given = _Bisection(kind.dtype, which == "right"), (table.data, length, table.strides[0])
+    return filling.deferred(
+        KINDS[np.int64], v.shape, lambda target: sweep(row, v.shape, target.axes, [target, keys], given, cost=150)
+    )
+
+
+def _tame_copy(a: Array | Formula) -> Array:
+    if a.dtype != np.float64:
+        raise UnsupportedError("the order of this type")
+    require(((size := a.size) > 0) & (size < 1 << 39))
+    require(_is_tame((copy := filling.aside(a)).data, size))
+    here().spend(size * 8)
+    return copy
+
+
 @does(np.median)
 def _median(a: Array | Formula, /) -> Value:
-    if a.dtype != np.float64:
-        raise UnsupportedError("median")
-    require(((size := a.size) > 0) & (size < 1 << 39))
-    copy = filling.aside(a)
-    require(_is_tame(copy.data, size))
-    here().spend(size * 8)
-    return number(_middle(copy.data, size), TRUE)
+    copy = _tame_copy(a)
+    lower, upper = _neighbours(copy.data, copy.size, copy.size >> 1)
+    return number(choose((copy.size & 1).eq(0), (lower + upper) / 2, upper) + 0.0, TRUE)
+
+
+@does(np.quantile, np.percentile)
+def _quantile(function: Any, a: Array | Formula, q: Number, /) -> Value:
+    if q.dtype not in (DOUBLE, code.WORD):
+        raise UnsupportedError("this quantile")
+    share = converted(q, DOUBLE) / (100 if function is np.percentile else 1)
+    place = (a.size - 1).cast(DOUBLE) * share
+    require((share > 0) & (place < (a.size - 1).cast(DOUBLE)))
+    copy, weight = _tame_copy(a), place - place.math("floor")
+    lower, upper = _neighbours(copy.data, copy.size, word(place) + 1)
+    found = choose(weight < 0.5, lower + (upper - lower) * weight, upper - (upper - lower) * (1 - weight))
+    return number(found, TRUE)
 
 
 def _at(data: UOp, index: UOp) -> UOp:
@@ -57,9 +121,9 @@ def _is_tame(data: UOp, size: UOp) -> UOp:
 
 
 @routine("apart")
-def _middle(data: UOp, size: UOp) -> UOp:
-    """Narrows in on the upper middle by partitions, which are free of branches."""
-    low, high, wanted, chance = Slot(0), Slot(size), size >> 1, Slot(size)
+def _neighbours(data: UOp, size: UOp, wanted: UOp) -> tuple[UOp, UOp]:
+    """The value before that of a rank, and that one. It narrows in by partitions, which are free of branches."""
+    low, high, chance = Slot(0), Slot(size), Slot(size)
 
     def to_front(relation: object, pivot: UOp) -> UOp:
         end = Slot(low.get())
@@ -82,4 +146,4 @@ def _middle(data: UOp, size: UOp) -> UOp:
     upper, lower = _at(data, wanted), Slot(_at(data, code.NULL))
     with code.counting(wanted) as index:
         lower.set(choose(_at(data, index) > lower.get(), _at(data, index), lower.get()))
-    return choose((size & 1).eq(0), (lower.get() + upper) / 2, upper) + 0.0
+    return lower.get(), upper

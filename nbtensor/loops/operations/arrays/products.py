@@ -1,4 +1,4 @@
-"""Matrix products and small linear algebra, by the inner loops with which NumPy calls BLAS and LAPACK."""
+"""Products of vectors and matrices, by the inner loops with which NumPy calls BLAS."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import NULL, all_of, choose, equal, routine, word
+from nbtensor.loops.code import all_of, choose, equal, word
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions
 from nbtensor.loops.operations.arrays.elementwise import applied
@@ -24,55 +24,40 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 
-LINALG: Any = np.linalg._umath_linalg
-FLOAT = np.dtype(np.float64)
+_FLOAT = np.dtype(np.float64)
 
 
-def _call(ufunc: Any, arrays: Sequence[Array], lengths: Sequence[UOp], strides: Sequence[UOp]) -> None:
-    loop = maths.inner_loop(ufunc, tuple(each.dtype for each in arrays))
-    _run(loop, tuple(each.data for each in arrays), tuple(lengths), tuple(strides))
-
-
-@routine("apart", code.nothing)
-def _run(loop: Any, pointers: tuple[UOp, ...], lengths: tuple[UOp, ...], strides: tuple[UOp, ...]) -> None:
-    loop.run(pointers, [1, *lengths], [*[0] * len(pointers), *strides])
+def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], work: UOp) -> None:
+    """For a ufunc that takes whole vectors or matrices. Each operand comes with the number of such axes."""
+    loop = maths.inner_loop(ufunc, tuple(array.dtype for array, _ in operands))
+    strides = [stride for array, own in operands for stride in array.strides[array.ndim - own :]]
+    stacks = [array.permuted(range(array.ndim - own) or [None]) for array, own in operands]
+    row, batch = ByNumPy(loop, c_order(len(stacks)), len(lengths)), stacks[-1].shape
+    sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
 
 
 @does(operator.matmul, np.matmul)
-def product(first: Array | Formula, second: Array | Formula) -> Formula | Scalar:
+def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Scalar:
     kind = KINDS[np.result_type(first.dtype, second.dtype).type]
     if kind.dtype.is_bool:
         raise UnsupportedError("this product")
     left, right = (_of_kind(each, kind) for each in (first, second))
-    rows, columns = (
-        left.permuted([None, 0]) if left.ndim == 1 else left,
-        right.permuted([0, None]) if right.ndim == 1 else right,
-    )
-    require(equal(depth := rows.shape[-1], columns.shape[-2]))
-    stacks = [each.permuted(range(each.ndim - 2) or [None]) for each in (rows, columns)]
-    batch = layouts.broadcast(*(each.shape for each in stacks)) if max(left.ndim, right.ndim) > 2 else ()
-    if batch and layouts.common_order(stacks, batch) != c_order(len(batch)):
+    rows = left.permuted([None, 0]) if left.ndim == 1 else left
+    columns = right.permuted([0, None]) if right.ndim == 1 else right
+    require(equal(rows.shape[-1], columns.shape[-2]))
+    stacks = [each.permuted(range(each.ndim - 2)) for each in (rows, columns) if each.ndim > 2]
+    batch = layouts.broadcast((), *(each.shape for each in stacks))
+    if layouts.common_order(stacks, batch) != c_order(len(batch)):
         raise UnsupportedError("this order of axes")
-    lengths = rows.shape[-2], depth, columns.shape[-1]
+    lengths = *rows.shape[-2:], columns.shape[-1]
     shape = [*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.ndim > 1 else ())]
     layouts.require_room(shape)
 
     def job(target: Array) -> None:
-        own = target.strides[len(batch) :]
-        strides = [
-            *rows.strides[-2:],
-            *columns.strides[-2:],
-            own[0] if left.ndim > 1 else NULL,
-            own[-1] if right.ndim > 1 else NULL,
-        ]
+        own = [len(batch) if left.ndim > 1 else None, len(shape) - 1 if right.ndim > 1 else None]
+        operands = [(each, 2) for each in (rows, columns, target.permuted([*range(len(batch)), *own]))]
         with faults.watched():
-            if batch:
-                row = ByNumPy(maths.inner_loop(np.matmul, (target.dtype,) * 3), (1, 2, 0), len(lengths))
-                arrays = [target.permuted(range(len(batch))), *stacks]
-                sweep(row, batch, c_order(len(batch)), arrays, [*lengths, *strides], cost=1000, is_serial=True)
-            else:
-                _call(np.matmul, [left, right, target], lengths, strides)
-        here().spend(code.product([*batch, *lengths]) >> 3)
+            run_on_cores(np.matmul, operands, lengths, code.product(lengths))
 
     if shape:
         return filling.deferred(kind, shape, job)
@@ -106,34 +91,43 @@ def _fit_for_blas(array: Array) -> Array:
     return array.laid_out(data, array.shape, [stride], (0,))
 
 
-@does(np.dot, np.ndarray.dot, np.inner, np.vdot)
+@does(np.dot, np.ndarray.dot, np.inner)
 def _dot(function: Any, first: Array | Formula, second: Array | Formula, /) -> Value:
     """These give what `@` gives, once BLAS can take the operands."""
-    if function is np.vdot and first.ndim == second.ndim > 1:
-        first, second = map(filling.flattened, (first, second))
-    is_inner = first.ndim == second.ndim == 1
-    is_plain = is_inner or (function in (np.dot, np.ndarray.dot) and max(first.ndim, second.ndim) == 2)
-    if not is_plain or first.element != second.element or (function is np.vdot and first.dtype.kind == "c"):
+    kind = KINDS[np.result_type(first.dtype, second.dtype).type]
+    if max(first.ndim, second.ndim) > (1 if function is np.inner else 2):
         raise UnsupportedError("this product")
-    left, right = map(filling.in_memory, (first, second))
-    if function is np.vdot:
-        require(all_of(left.strides[0] > 0, right.strides[0] > 0))
-        return product(left, right)
-    if not is_inner:
-        if 1 in (*left.lengths[-1:], *right.lengths[:1]):
-            raise UnsupportedError("this product")
-        # NumPy takes a matrix with one row or one column for a vector, and one with one element for a number.
-        require(all_of(*(each > 1 for each in (*left.shape, *right.shape) if code.fixed(each) != 1)))
-        return product(_fit_for_blas(left), _fit_for_blas(right))
-    total = product(_fit_for_blas(left), _fit_for_blas(right))
-    assert isinstance(total, Scalar)
-    if not isinstance(total, Number):
-        require(left.shape[0].ne(1))
-        return total
-    found = code.Slot(total.value)
-    with code.when(equal(left.shape[0], 1)):  # which keeps the sign of a zero
-        found.set(left.read(0).components[0] * right.read(0).components[0])
-    return number(found.get(), code.TRUE)
+    left, right = (_fit_for_blas(filling.in_memory(filling.cast_array(each, kind))) for each in (first, second))
+    if first.ndim == second.ndim == 1 and isinstance(kind, Number):
+        total = product(left, right)
+        assert isinstance(total, Number)
+        found = code.Slot(total.value)
+        with code.when(equal(left.shape[0], 1)):  # which keeps the sign of a zero
+            found.set(left.read(0).components[0] * right.read(0).components[0])
+        return number(found.get(), code.TRUE)
+    if not isinstance(kind, Number):
+        require(left.shape[-1].ne(1))
+    elif kind.dtype.is_float:  # NumPy takes a single element for a number, and skips the work if that is zero
+        here().checks.settle()
+        with code.when(equal(left.shape[-1], 1), is_rare=True):
+            for each in (left, right):
+                with code.when(equal(each.size, 1)):
+                    require(each.read(0).components[0].ne(0))
+    return product(left, right)
+
+
+@does(np.vdot)
+def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
+    if first.element != second.element or first.dtype.kind not in "fc":
+        raise UnsupportedError("this product")
+    left, right = map(filling.flattened, (first, second))
+    if any(isinstance(each, Array) and each.ndim > 1 and not each.gapless for each in (first, second)):
+        raise UnsupportedError("this product")  # which NumPy may see as one row with gaps
+    require(all_of(left.strides[0] > 0, right.strides[0] > 0, equal(left.size, right.size)))
+    total = scratch(left.element, [ONE])
+    with faults.watched():
+        run_on_cores(np.vecdot, [(left, 1), (right, 1), (total, 0)], left.shape, left.size)
+    return total.read(0)
 
 
 @does(np.linalg.norm)
@@ -151,57 +145,12 @@ def _norm(x: Array | Formula, /, *, axis: Number | Known = NONE, keepdims: Numbe
     return natively(np.sqrt, product(flat, flat))
 
 
-def _square(matrix: Array) -> UOp:
-    if matrix.ndim != 2 or matrix.dtype != FLOAT:
-        raise UnsupportedError("this matrix")
-    require(all_of(equal(*matrix.shape), matrix.shape[0] > 0))
-    here().spend(matrix.size * matrix.shape[0])
-    return matrix.shape[0]
-
-
-@does(np.linalg.inv, np.linalg.cholesky)
-def _of_matrix(function: Any, a: Array, /) -> Value:
-    result = new_array(FLOAT, [order := _square(a)] * 2)
-    with faults.watched(may_mute=False):  # which is how these loops say that they have failed
-        _call(
-            LINALG.inv if function is np.linalg.inv else LINALG.cholesky_lo,
-            [a, result],
-            [order],
-            [*a.strides, *result.strides],
-        )
-    return result
-
-
-@does(np.linalg.det)
-def _determinant(a: Array, /) -> Value:
-    order = _square(a)
-    with faults.watched():
-        _call(LINALG.det, [a, result := scratch(a.element, [ONE])], [order], a.strides)
-    return result.read(0)
-
-
-@does(np.linalg.solve)
-def _solve(a: Array, b: Array, /) -> Value:
-    if b.ndim > 2 or b.dtype != FLOAT:
-        raise UnsupportedError("solve")
-    require(all_of(equal(_square(a), b.shape[0]), b.size > 0))
-    result = new_array(FLOAT, b.shape)
-    with faults.watched(may_mute=False):
-        _call(
-            LINALG.solve1 if b.ndim == 1 else LINALG.solve,
-            [a, b, result],
-            b.shape,
-            [*a.strides, *b.strides, *result.strides],
-        )
-    return result
-
-
 @does(np.cross)
 def _cross(a: Array, b: Array, /) -> Value:
-    if (a.ndim, b.ndim) != (1, 1) or a.dtype != FLOAT or b.dtype != FLOAT:
+    if (a.ndim, b.ndim) != (1, 1) or a.dtype != _FLOAT or b.dtype != _FLOAT:
         raise UnsupportedError("cross")
     require(all_of(equal(a.shape[0], 3), equal(b.shape[0], 3)))
-    result = new_array(FLOAT, [word(3)])
+    result = new_array(_FLOAT, [word(3)])
     with faults.watched():
         x, y = ([each.read(each.strides[0] * index).components[0] for index in range(3)] for each in (a, b))
         for index in range(3):

@@ -67,6 +67,11 @@ def _reduce(
     return reduced(_REDUCERS[function], a, axes_of(axis, a.ndim), is_on(keepdims))
 
 
+@does(np.any, np.all, np.bool.any, np.bool.all)
+def _of_one(value: Number, /) -> Value:
+    return number(value.value.ne(0) if not value.dtype.is_bool else value.value, TRUE)
+
+
 @does(np.ufunc.reduce)
 def _reduce_by(
     ufunc: Known, a: Array | Formula, /, axis: Value | None = None, *, keepdims: Number | None = None
@@ -93,8 +98,6 @@ class _Reduction:
         self.ufunc, self.operand, self.axes = ufunc, cast_array(operand, self.kind), axes
         self.shape, self.order, dtype = operand.shape, layouts.order_of(operand), self.operand.dtype
         self.function, self.may_fault = elementwise.exactly(ufunc, dtype)
-        if self.function is None:
-            raise UnsupportedError("this reduction")
         self.loop = maths.inner_loop(ufunc, (dtype,) * 3)
         self.walked = [axis for axis in self.order if axis in long_axes(self.shape)]
         self.summed = [axis for axis in self.walked if axis in axes]
@@ -102,6 +105,10 @@ class _Reduction:
         is_few = self.count.highest * (1 + isinstance(self.kind, Complex)) < _PAIRWISE_FROM
         self.is_short = len(self.summed) <= 1 and is_few and self.count.lowest >= 0
         self.is_along_rows = dtype.kind in "fc" and bool(self.summed) and self.walked[-1] in axes
+        if self.function is None:
+            self.is_short = False
+            if not self.is_along_rows or ufunc is not np.multiply:
+                raise UnsupportedError("this reduction")
         require(self.count > 0 if ufunc.identity is None else TRUE)
 
     def result(self, keeps_axes: bool) -> Formula | Scalar:
@@ -122,6 +129,8 @@ class _Reduction:
         """It joins axes that follow one another in memory, and passes over those of length one."""
         if self.is_along_rows and len(self.summed) > 1 and not self.is_gapless:
             raise UnsupportedError("this reduction")
+        if self.is_down_columns:
+            return
         inner = self.walked[self.walked.index(self.summed[0]) :] if self.summed else []
         is_few = self.count * 2 < _PAIRWISE_FROM if len(self.summed) == 1 else code.FALSE
         require(code.any_of(is_few, all_of(*(self.shape[axis] > 1 for axis in inner if axis not in self.axes))))
@@ -129,6 +138,10 @@ class _Reduction:
     @property
     def is_gapless(self) -> bool:
         return isinstance(self.operand, Formula) or self.operand.is_gapless
+
+    @property
+    def is_down_columns(self) -> bool:
+        return self.may_fault and not self.is_short and len(self.walked) == 2 and self.summed == self.walked[:1]
 
     @property
     def start(self) -> Scalar:
@@ -152,13 +165,24 @@ class _Reduction:
     def into(self, target: Array) -> None:
         """The target has all the axes."""
         fill(target, self.start)
-        self.onto(target)
+        is_one_column = code.equal(self.shape[self.walked[-1]], 1) if self.is_down_columns else code.FALSE
+        if not is_one_column.highest:
+            self.onto(target)
+            return
+        with code.either(is_one_column, is_rare=True) as (as_row, as_usual):
+            with as_row:
+                self.by_rows(target, self.order[::-1])
+            with as_usual:
+                self.onto(target)
+
+    def by_rows(self, target: Array, order: Order) -> None:
+        array = in_memory(self.operand)
+        with faults.watched(self.may_fault):
+            sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, order, [target, array], cost=3)
 
     def onto(self, target: Array) -> None:
         if self.is_along_rows and not (self.is_short and self.may_fault):
-            array = in_memory(self.operand)
-            with faults.watched(self.may_fault):
-                sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, self.order, [target, array], cost=3)
+            self.by_rows(target, self.order)
             return
         assert self.function
         fusion = Fusion(target)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import DType, UOp
-from nbtensor.loops import code
-from nbtensor.loops.code import FALSE, NULL, TRUE, Slot, choose, when
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import NULL, TRUE, Slot, choose, when
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
@@ -24,7 +24,7 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, number
 
-_SHORT = 32  # elements; in a longer row a new extreme is rare, so that a branch beats a choice
+_SHORT = 24  # elements; a longer row repays a call of NumPy's function
 _RUNNING = {
     getattr(home, name): ufunc
     for name, ufunc in (("cumsum", np.add), ("cumprod", np.multiply))
@@ -50,13 +50,18 @@ class _FirstExtreme:
         (target, source), (length, stride) = walks, given
         with code.counting(count) as index:
             data = source.data + index * source.step
-            best, position = Slot(code.load(self.dtype, data, 0, ELEMENTS)), Slot(0)
-            for is_short in (True, False):
-                with when(length <= _SHORT if is_short else length > _SHORT), code.counting(length, 1) as at:
-                    value, old = code.load(self.dtype, data, at * stride, ELEMENTS), best.get()
-                    may_win = ~(value <= old if self.is_max else value >= old)
-                    with when(TRUE if is_short else may_win, is_rare=True):
-                        wins = may_win & ~(old.ne(old) if self.dtype.is_float else FALSE)
+            position = Slot(0)
+            with code.either((length > _SHORT) & code.equal(stride, self.dtype.itemsize)) as (by_numpy, by_hand):
+                with by_numpy:
+                    name = f"numpy.{'argmax' if self.is_max else 'argmin'}.{self.dtype.numpy}"
+                    code.symbol(name, cpython.array_function(self.dtype.numpy, name.split(".")[1]))
+                    code.call(code.INT, name, data, length, found := code.on_stack(8), 0)
+                    position.set(code.load(code.WORD, found, 0, "stack"))
+                with by_hand:
+                    best = Slot(code.load(self.dtype, data, 0, ELEMENTS))
+                    with code.counting(length, 1) as at:
+                        value, old = code.load(self.dtype, data, at * stride, ELEMENTS), best.get()
+                        wins = ~(value <= old if self.is_max else value >= old) & old.eq(old)
                         best.set(choose(wins, value, old))
                         position.set(choose(wins, at, position.get()))
             code.store(position.get(), target.data, index * target.step, "positions")
@@ -70,7 +75,7 @@ def _position(function: Any, a: Array | Formula, /, axis: Number | Known = NONE)
 
     def job(target: Array) -> None:
         row = _FirstExtreme(array.element.dtype, function.__name__ == "argmax")
-        sweep(row, starts.shape, target.axes, [target, starts], (length, array.strides[along]), cost=length * 6)
+        sweep(row, starts.shape, target.axes, [target, starts], (length, array.strides[along]), cost=length * 3 + 30)
 
     if array.ndim > 1:
         return filling.deferred(KINDS[np.int64], starts.shape, job)

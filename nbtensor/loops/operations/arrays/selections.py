@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from nbtensor.loops.operations.arrays import creation, elementwise, faults, fill
 from nbtensor.loops.operations.arrays.filling import Fusion, Picked, cast, formula, in_memory
 from nbtensor.loops.operations.arrays.indexing import ELLIPSIS
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
@@ -175,10 +176,11 @@ def _gather(array: Array, key: Array | Formula | Tuple | List) -> Value:
 
 
 @does(np.take, np.ndarray.take)
-def _take(a: Array, indices: Array | Formula, /) -> Value:
-    if a.ndim > 1 or indices.dtype == bool:
+def _take(a: Array, indices: Array | Formula, axis: Number | None = None) -> Value:
+    if (a.ndim > 1 and not axis) or indices.dtype == bool:
         raise UnsupportedError("take")
-    return _gather(a, indices)
+    key = Tuple((*[_WHOLE] * axes_of(axis or number(0), a.ndim)[0], indices))
+    return replace(picked := _gathered(a, _selection(a, key)), order=c_order(picked.ndim))
 
 
 def _scatter(array: Array, chosen: _Selection, value: Operand, function: terms.Function | None = None) -> None:

@@ -118,7 +118,7 @@ def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
 def _set_from_rows(array: Array, key: Value, values: List | Tuple) -> Value:
     rows = creation.from_rows(values)
     assert isinstance(rows, Array)
-    if rows.element != array.element:
+    if rows.element != array.element and array.dtype != np.float64:
         raise UnsupportedError("this store")
     return natively(operator.setitem, array, key, rows)
 
@@ -166,6 +166,16 @@ def _in_place(function: Any, target: Array | Formula, value: Array | Formula | S
         return filling.cast(_of_the_same_sort(result, target), target.element)
     write(target, _of_the_same_sort(result, target))
     return target
+
+
+@does(np.dot, np.matmul, np.clip)
+def _result_into(function: Any, *operands: Array | Formula | Number, out: Array) -> Value:
+    result = natively(function, *operands)
+    if not isinstance(result, Formula) or result.element != out.element or result.ndim != out.ndim:
+        raise UnsupportedError("this `out`")
+    require(all_of(*map(equal, result.shape, out.shape), TRUE if function is np.clip else layouts.is_contiguous(out)))
+    write(out, result)
+    return out
 
 
 @does(np.ufunc)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.loops import code
+from nbtensor.loops import code, cpython
 from nbtensor.loops.code import LENGTHS, all_of, equal, word
 from nbtensor.loops.operations.arrays import filling, indexing, layouts
 from nbtensor.loops.operations.arrays.elementwise import applied
@@ -40,6 +41,32 @@ def _swap_axes(a: Array, axis1: Number, axis2: Number, /) -> Value:
 def _expand(a: Array, axis: Number) -> Value:
     (at,) = axes_of(axis, a.ndim + 1)
     return a.permuted([*range(at), None, *range(at, a.ndim)])
+
+
+@does(np.moveaxis)
+def _move_axis(a: Array, source: Number, destination: Number) -> Value:
+    (old,), (new,) = (axes_of(each, a.ndim) for each in (source, destination))
+    others = [axis for axis in range(a.ndim) if axis != old]
+    return a.permuted([*others[:new], old, *others[new:]])
+
+
+@does(np.squeeze, np.ndarray.squeeze)
+def _squeeze(a: Array, /) -> Value:
+    if not (kept := layouts.long_axes(a.shape)):
+        raise UnsupportedError("an array with no axes")
+    require(all_of(*(a.shape[axis].ne(1) for axis in kept)))
+    return a.permuted(kept) if len(kept) < a.ndim else a
+
+
+@does(np.diagonal, np.ndarray.diagonal)
+def _diagonal(a: Array, /) -> Value:
+    """It is read-only, which only an `ndarray` of its own can say."""
+    here().checks.settle()
+    view = indexing.diagonal(a)
+    require((pointer := view.boxed()).ne(0))
+    here().own(pointer)
+    cpython.ARRAY_FLAGS[pointer] = cpython.ARRAY_FLAGS[pointer] & ~cpython.WRITABLE
+    return replace(view, is_writable=False, is_counted=True, owner=pointer, counted=pointer, is_whole=code.TRUE)
 
 
 @does(np.flip)

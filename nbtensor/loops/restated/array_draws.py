@@ -1,0 +1,73 @@
+"""Arrays of draws that are made one by one, in C's order, as NumPy makes them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.loops.restated.arrays import Array
+from nbtensor.loops.restated.draws import New, Old
+from nbtensor.loops.restated.marks import with_effects
+
+__tracebackhide__ = True
+
+
+@with_effects(New.normal, Old.normal)
+def _normal(source: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+    assert np.all(scale > 0) and (loc + scale).ndim == 1 and (loc + scale).dtype == np.float64
+    result = np.ones_like(loc + scale)
+    means, spreads = result * loc, result * scale
+    for index in range(len(result)):
+        result[index] = source.normal(means[index], spreads[index])
+    return result
+
+
+@with_effects(New.uniform, Old.uniform)
+def _uniform(source: Any, low: Any, high: Any) -> Any:
+    assert (
+        (high - low).dtype == np.float64 and (high - low).ndim == 1 and ((high - low > 0) & (high - low < 1e300)).all()
+    )
+    result = np.ones_like(high - low)
+    lows, highs = result * low, result * high
+    for index in range(len(result)):
+        result[index] = source.uniform(lows[index], highs[index])
+    return result
+
+
+@with_effects(New.poisson, Old.poisson)
+def _poisson(source: Any, lam: Array) -> Any:
+    assert ((lam >= 0) & (lam < 1e9)).all()
+    result, rates = np.empty(lam.shape, np.int64), lam.ravel()
+    flat = result.ravel()
+    for index in range(len(rates)):
+        flat[index] = source.poisson(rates[index])
+    return result
+
+
+@with_effects(New.binomial, Old.binomial)
+def _binomial(source: Any, n: Any, p: Any) -> Any:
+    assert (n + p).ndim == 1 and np.all(n >= 0) and np.all(n < 2**31) and np.all(p >= 0) and np.all(p <= 1)
+    assert isinstance(n, int) or n.dtype == np.int64
+    result = np.ones(len(n + p), np.int64)
+    trials, odds = result * n, result * p
+    for index in range(len(result)):
+        result[index] = source.binomial(trials[index], float(odds[index]))
+    return result
+
+
+@with_effects(New.permutation, Old.permutation)
+def _shuffled(source: Any, x: Array, /) -> Any:
+    assert x.ndim == 1
+    result = x.copy()
+    source.shuffle(result)
+    return result
+
+
+@with_effects(New.choice, Old.choice)
+def _weighted(source: Any, a: int | Array, size: int, replace: Any = True, *, p: Any) -> Any:
+    assert replace and size > 0 and p.ndim == 1 and p.dtype == np.float64 and (isinstance(a, int) or a.ndim == 1)
+    assert len(p) == (a if isinstance(a, int) else len(a)) and (p >= 0).all() and abs(p.sum() - 1) < 1e-9
+    running = p.cumsum()
+    chosen = np.searchsorted(running / running[-1], source.random(size), "right")
+    return chosen if isinstance(a, int) else a[chosen]

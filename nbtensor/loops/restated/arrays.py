@@ -1,0 +1,163 @@
+"""NumPy's functions that make, reshape or compare arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.loops.models import models
+
+Array = np.ndarray[Any, Any]
+
+
+@models(np.isclose)
+def _is_close(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08) -> Any:
+    assert isinstance(b, float) or b.dtype == np.float64
+    assert np.isfinite(a).all() and np.isfinite(b).all()
+    return abs(a - b) <= atol + rtol * abs(b)
+
+
+@models(np.allclose)
+def _all_close(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08) -> Any:
+    return bool(np.isclose(a, b, rtol, atol).all())
+
+
+@models(np.array_equal)
+def _are_equal(a: Array, b: Array, /) -> Any:
+    return a.shape == b.shape and bool((a == b).all())
+
+
+@models(np.linspace)
+def _evenly_spaced(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
+    assert num > 1 and isinstance(start + stop, (int, float))
+    step = (np.float64(stop) - np.float64(start)) / (num - 1 if endpoint else num)
+    assert step != 0
+    values = np.arange(num) * step + start
+    if endpoint:
+        values[-1] = stop
+    return values
+
+
+@models(np.arange)
+def _in_steps(start: int | float, stop: int | float, step: int | float = 1, /) -> Any:
+    assert isinstance(start + stop + step, float) and abs(start) + abs(stop) + abs(step) < 1e15
+    count, second = int(np.ceil((stop - start) / step)), start + step
+    assert count > 1
+    values = np.arange(count) * float(second - start) + start
+    values[0], values[1] = start, second
+    return values
+
+
+@models(np.real)
+def _real(value: Any, /) -> Any:
+    return value.real
+
+
+@models(np.imag)
+def _imaginary(value: Any, /) -> Any:
+    return value.imag
+
+
+@models(np.angle)
+def _angle(z: Any, /) -> Any:
+    assert isinstance(z, complex) or z.dtype == np.complex128
+    return np.arctan2(z.imag, z.real)
+
+
+@models(np.shape)
+def _shape(a: Array, /) -> Any:
+    return a.shape
+
+
+@models(np.size)
+def _size(a: Array, /) -> Any:
+    return a.size
+
+
+@models(np.ndim)
+def _axis_count(a: Array, /) -> Any:
+    return a.ndim
+
+
+@models(np.ndarray.item)
+def _only_item(a: Array, /) -> Any:
+    assert a.size == 1
+    return a.ravel()[0].item()
+
+
+@models(np.atleast_1d)
+def _at_least_a_vector(a: Any, /) -> Any:
+    return a if isinstance(a, np.ndarray) else np.array([a])
+
+
+@models(np.atleast_2d)
+def _at_least_a_matrix(a: Array, /) -> Any:
+    return a if a.ndim > 1 else a[None]
+
+
+@models(np.flipud)
+def _upside_down(a: Array, /) -> Any:
+    return a[::-1]
+
+
+@models(np.fliplr)
+def _mirrored(a: Array, /) -> Any:
+    return a[:, ::-1]
+
+
+@models(np.append)
+def _append(a: Array, value: Any, /) -> Any:
+    return np.concatenate((a.ravel(), np.array([value]).ravel()))
+
+
+@models(np.delete)
+def _without_one(a: Array, index: int | np.signedinteger, /) -> Any:
+    assert a.ndim == 1 and -len(a) <= index < len(a)
+    return np.concatenate((a[:index], a[index:][1:]))
+
+
+@models(np.unravel_index)
+def _row_and_column(index: int | np.signedinteger, shape: tuple[int, ...], /) -> Any:
+    rows, columns = shape
+    assert rows > 0 and 0 <= index < rows * columns
+    return np.int64(index) // columns, np.int64(index) % columns
+
+
+@models(np.diag)
+def _diagonal(v: Array, /) -> Any:
+    if v.ndim > 1:
+        return v.diagonal()
+    result = np.zeros((len(v), len(v)), v.dtype)
+    for index in range(len(v)):
+        result[index, index] = v[index]
+    return result
+
+
+@models(np.triu)
+def _upper(m: Array, k: int = 0) -> Any:
+    rows, columns = m.shape
+    return np.where(np.arange(rows)[:, None] + k > np.arange(columns), np.zeros(1, m.dtype), m)
+
+
+@models(np.tril)
+def _lower(m: Array, k: int = 0) -> Any:
+    rows, columns = m.shape
+    return np.where(np.arange(rows)[:, None] + k >= np.arange(columns), m, np.zeros(1, m.dtype))
+
+
+@models(np.round, np.around, np.ndarray.round)
+def _rounded(a: Array, /, decimals: int) -> Any:
+    assert a.dtype == np.float64 and 0 < decimals < 16
+    return np.rint(a * float(10**decimals)) / float(10**decimals)
+
+
+@models(np.polyval)
+def _polynomial(p: Any, x: Any, /) -> Any:
+    coefficients = np.asarray(p)
+    assert coefficients.ndim == 1
+    y = np.zeros_like(x) if isinstance(x, np.ndarray) else np.float64(0)
+    assert isinstance(x, np.ndarray) or coefficients.dtype == np.float64
+    for coefficient in coefficients:
+        y = y * x + coefficient
+    return y
