@@ -8,7 +8,9 @@ compared in full.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ import numpy as np
 
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.ir import UOp, dtypes
-from nbtensor.routines.native import Array, Tasks, native, packed
+from nbtensor.routines.native import GRAIN, Array, Tasks, native, packed
 from nbtensor.routines.picking import taken
 from nbtensor.routines.threads import SHARE, for_each
 from nbtensor.routines.writing import Task, Variable, Vector, block, loop, when, word
@@ -76,6 +78,14 @@ def only_order(key: Array) -> Array | None:
             return None
     order, outcome = _by_the_top_bits([_digit(packed(key))])
     return None if outcome else order
+
+
+def orders_of_short_rows(rows: Array, is_stable: bool) -> Array:
+    """`np.argsort` of a matrix. An element's place is the count of those below it, unless some are equal or NaN."""
+    (count, length), out, is_odd = rows.shape, np.empty(rows.shape, np.intp), np.empty(len(rows), bool)
+    _place_by_counting(Tasks(count, GRAIN // length, length * length), rows, out, is_odd, length=length)
+    out[is_odd] = np.argsort(rows[is_odd], stable=is_stable)
+    return out
 
 
 def extremes(vector: Array) -> tuple[int, int]:
@@ -155,6 +165,18 @@ def _extremes(task: Task, vector: Vector, found: Vector, as_ordinals: bool) -> N
         value = element(i)
         least.value, greatest.value = least.value.minimum(value), greatest.value.maximum(value)
     found[2 * task.number], found[2 * task.number + 1] = least.value, greatest.value
+
+
+@native
+def _place_by_counting(task: Task, rows: Vector, out: Vector, is_odd: Vector, length: int) -> None:
+    for row in task:
+        values, total = [rows[row * length + each] for each in range(length)], Variable(0)
+        for position in loop(0, length):
+            value = rows[row * length + position]
+            place = word(reduce(operator.add, ((other < value).cast(dtypes.int32) for other in values)))
+            out[row * length + place] = position
+            total.value += place
+        is_odd[row] = total.value.ne(length * (length - 1) // 2)
 
 
 def _beyond(value: UOp, pivots: Sequence[UOp]) -> list[UOp]:

@@ -68,6 +68,7 @@ OURS = {
     "argsort": """
         F(x); F(wide); F(t, kind="stable"); F(holed, stable=True); F(zeros, kind="stable"); F(f, kind="mergesort")
         F(grid); F(np.round(cube), 1); F(np.r_[1 + x * 1e-14, 1e300, -np.inf], stable=True); F(wide.view("u8"))
+        F(np.r_[x[:700], holed[701:], t[1:], zeros[1:]].reshape(-1, 20)); F(f[1:].reshape(10, -1, 2), stable=True)
     """,
     "lexsort": """
         F((x, k)); F((k, holed, mask)); F([wide, t, small, zeros]); F(k[1:].reshape(2, -1)); F([mask & False])

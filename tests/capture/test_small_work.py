@@ -92,3 +92,15 @@ def test_a_jit_call_with_nothing_to_record_is_made_plainly_until_it_has_more_to_
         runs.append(nbtensor.last_run())
     assert runs[0] is runs[1] is runs[2] is not runs[3]
     assert runs[3].routines
+
+
+def test_numpy_answers_for_a_filled_mask_and_scans_what_would_take_many_kernels():
+    cell = "r = mask.any(), np.argmax(mask), np.count_nonzero(mask), np.logaddexp.accumulate(big)"
+    assert_same_as_plain(cell, f"{SETUP}; mask = big > 0.5")
+    assert (nbtensor.last_run().kernels, nbtensor.last_run().fallbacks) == ([], [])
+
+
+def test_a_loop_over_groups_stays_recorded_though_their_sizes_differ():
+    setup = "x = rng.random(600_000); group = rng.integers(0, 40, x.size)"
+    assert_same_as_plain("r = [(x[group == k] ** 2).std() for k in range(40)]", setup)
+    assert (len(nbtensor.last_run().kernels), nbtensor.last_run().fallbacks) == (1, [])

@@ -3,8 +3,8 @@
 from nbtensor.capture.calls import creation, indexing, products, routines, views
 from nbtensor.capture.calls.defined import Defined, Silent
 from nbtensor.capture.calls.entry import ENTRIES, Entry
+from nbtensor.capture.calls.giving_way import SUITS_NUMPY, GivingWay
 from nbtensor.capture.calls.routines.searches import Search
-from nbtensor.capture.calls.truths import QUESTIONS, Question
 from nbtensor.capture.calls.ufuncs import SilentUfunc, Ufunc
 from nbtensor.table import definition_of, scipy_special, searching
 from nbtensor.table.definition import TABLE, Definition
@@ -26,8 +26,8 @@ def _entry(definition: Definition) -> Entry:
         return (SilentUfunc if definition.section == scipy_special.__name__ else Ufunc)(definition)
     if definition.section == scipy_special.__name__:
         return Silent(definition)
-    if definition.function in QUESTIONS:
-        return Question(definition)
+    if definition.function in SUITS_NUMPY:
+        return GivingWay(definition)
     if definition.section == searching.__name__:
         return Search(definition)
     return (products.MatrixProduct if definition.build in (dot, matmul) else Defined)(definition)

@@ -6,15 +6,16 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from nbtensor.capture.arrays.memory import address
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.harmless import class_attribute
+from nbtensor.capture.harmless import ATOMS, class_attribute
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
@@ -30,6 +31,7 @@ MOST_SUMMED_BYTES = 1 << 20  # a checksum of more would slow the cell, which onl
 MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
 
 INPUTS: WeakKeyDictionary[Run, Inputs] = WeakKeyDictionary()  # of each run that can be measured
+_HOLDS_NONE = ATOMS | {ModuleType}
 _USE_A_FLAG = "Run the cell again with --bench, --check or --compare, which take its inputs as it runs."
 
 
@@ -96,8 +98,8 @@ class Inputs:
         """Call it before a graph's first launch, which is the one that is replayed."""
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
         holders = _holders(self._mentioned)
-        if not all(array is None or _named(array, holders) for array in inputs):  # a notebook has many variables
-            holders = _holders(self._variables)
+        if self._namespace and not all(array is None or _named(array, holders) for array in inputs):
+            holders = _holders(self._variables)  # only now, as a notebook has many
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
         for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
@@ -239,10 +241,10 @@ def _found_by_name(origin: Named, arrays: dict[str, Array]) -> Array:
 
 def _arrays_among(variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Array]]:
     """The variables that are arrays, then the arrays that are one step inside the others. No user's code runs."""
-    values = [(name, value) for name, value in variables if not _is_history(name)]
+    values = [(name, value) for name, value in variables if type(value) not in _HOLDS_NONE and not _is_history(name)]
     yield from ((name, value) for name, value in values if type(value) is np.ndarray)
     for name, value in values:
-        for step, item in _items_of(value):
+        for step, item in () if type(value) is np.ndarray else _items_of(value):
             if type(item) is np.ndarray:
                 yield name + step, item
 
@@ -278,6 +280,8 @@ def _form(array: Array) -> tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]
 
 
 def _bounds(array: Array) -> tuple[int, int]:
+    if array.flags.forc:  # in a fifth of the time
+        return (start := address(array)), start + array.nbytes
     return np.lib.array_utils.byte_bounds(array)
 
 

@@ -23,7 +23,8 @@ from nbtensor.capture.calls.routines.entry import (
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.batches import along
-from nbtensor.routines.ordering import has_negative_zero, in_order, only_order, stable_order
+from nbtensor.routines.native import packed
+from nbtensor.routines.ordering import has_negative_zero, in_order, only_order, orders_of_short_rows, stable_order
 from nbtensor.routines.ranks import ranked
 from nbtensor.routines.threads import SHARE
 from nbtensor.table.unsupported import attempt
@@ -54,6 +55,10 @@ def sort_itself(recorder: Recorder, a: Any, /, axis: Any = -1, kind: Any = None,
 @routine(np.argsort, np.ndarray.argsort)
 def argsort(recorder: Recorder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis, is_stable = _sortable(recorder, a, axis, kind, stable)
+    if 0 < axis == a.ndim - 1 and 1 < (length := a.shape[axis]) <= SHORT_ROW and a.dtype.kind == "f":
+        first = np.sort(a.reshape(-1, length)[:SHORT_ROW])
+        if (first[:, :-1] < first[:, 1:]).all():  # or most rows are likely to have ties
+            return orders_of_short_rows(packed(a).reshape(-1, length), is_stable).reshape(a.shape)
     if a.ndim > 1:
         return along(partial(np.argsort, axis=axis, stable=is_stable), a, axis)
     if is_stable and a.itemsize > 2:  # for narrower ones, NumPy counts
