@@ -240,7 +240,10 @@ class _Preparer:
                 return [
                     changed(node, body=[*self.block(body), placed(ast.Continue(), node)], orelse=self.block(orelse))
                 ]
-            case ast.If(body=body, orelse=orelse) | ast.Try(body=body, orelse=orelse):
+            case ast.Try(body, handlers, orelse):
+                handlers = [changed(each, body=self.block(each.body)) for each in handlers]
+                return [changed(node, body=self.block(body), handlers=handlers, orelse=self.block(orelse))]
+            case ast.If(body=body, orelse=orelse):
                 return [changed(node, body=self.block(body), orelse=self.block(orelse))]
         return [node]
 

@@ -31,6 +31,7 @@ from nbtensor.loops.versions import Version, likeness
 __tracebackhide__ = True
 
 _GLANCE_SECONDS = 0.02  # between two looks at what other threads are doing
+_MOST_GARBAGE = 1 << 28  # bytes that may gather, if the exits that free them take long
 _LONGEST_STAY = 0.25  # seconds; then it exits between two passes, so that a progress bar moves
 
 
@@ -92,7 +93,7 @@ class Entry:
         for word, thing in (objects | others).items():
             self[word] = id(thing)
         self[loops.MOST_PASSES] = self.most_passes
-        self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, sys.maxsize
+        self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, self.version.garbage
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
         if faults.RAISES in self.version.words:
@@ -115,6 +116,9 @@ class Entry:
             self.inputs.clear()
             heap.give_back(chunks)
         self.take(results)
+        copying = self.loading_seconds + perf_counter() - self.began
+        if self[cpython.GARBAGE] > self[cpython.GARBAGE_LIMIT] and copying > self.core_seconds / 4:
+            self.version.garbage = min(4 * self.version.garbage, _MOST_GARBAGE)
 
     def take(self, results: list[Any]) -> None:
         if results and type(results[0]) is tuple:

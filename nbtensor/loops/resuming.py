@@ -130,8 +130,9 @@ def _rest(body: Sequence[ast.stmt], statement: ast.stmt, first: list[ast.stmt]) 
     if node is statement:
         return [*first, *body[at + 1 :]]
     assert isinstance(node, ast.If | ast.For | ast.While | ast.Try)
-    is_in_body = statement in in_scope(node.body)
-    inner = _rest(node.body if is_in_body else node.orelse, statement, first)
+    blocks = (node.body, node.orelse, *(each.body for each in getattr(node, "handlers", ())))
+    holder = next(each for each in blocks if statement in in_scope(each))
+    inner, is_in_body = _rest(holder, statement, first), holder is node.body
     if is_in_body and isinstance(node, ast.Try):
         inner = [changed(node, body=inner or [placed(ast.Pass(), node)])]
     elif is_in_body and not isinstance(node, ast.If):

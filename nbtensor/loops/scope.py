@@ -28,6 +28,9 @@ class Scope(Protocol):
     def leave_if(self, condition: UOp) -> None:
         """Python does all that the statement has left to do since its last effect."""
 
+    def raise_if(self, condition: UOp, error: type[Exception]) -> None:
+        """An exit, unless a handler of this function can be reached natively."""
+
     def effect(self) -> None:
         """Comes before anything that must not be done twice. No exit may follow within the same operation."""
 
@@ -76,6 +79,12 @@ here = current.get
 def require(condition: UOp) -> None:
     if not condition.lowest:
         here().leave_if(~condition if condition.highest else condition.like(True))
+
+
+def require_or_raise(condition: UOp, error: type[Exception]) -> None:
+    """For a condition without which Python is sure to raise that."""
+    if not condition.lowest:
+        here().raise_if(~condition if condition.highest else condition.like(True), error)
 
 
 def leave() -> NoReturn:

@@ -251,6 +251,8 @@ class Takeover:
     def consider_compiling(self) -> None:
         history, is_counted = self.history, self.length > 0
         to_come = self.seconds_a_pass * iterators.items_left(self.native.items) if is_counted else 2 * self.seconds
+        if is_counted and not iterators.items_left(self.native.items):  # an iterator that has run out shows no kinds
+            return
         if history.may_stop_early and self.seconds_a_pass < _HEAVY:
             to_come = min(to_come, 4 * self.seconds)
         if self.shared.is_eager and not history.obstacle and history.attempts < _MOST_EAGER:

@@ -58,6 +58,7 @@ class Translation:
 
 
 class Version:
+    garbage = 1 << 24  # bytes that may gather before an exit frees them
     # What spreading its passes over threads has shown: the pace on one, the most in one batch, and batches put back
     seconds_a_pass, batch, failures = 0.0, 2, 0.0
 

@@ -282,6 +282,9 @@ class Writer:
         return self.guarded(self.simple()) if self.random.random() < 0.7 else self.simple()
 
     def guarded(self, text):
+        if self.random.random() < 0.3:
+            caught = self.pick("IndexError", "LookupError", "(KeyError, ZeroDivisionError)")
+            text = f"try:\n{textwrap.indent(text, '    ')}\nexcept {caught}:\n    {self.simple()}"
         return f"try:\n{textwrap.indent(text, '    ')}\nexcept {ERRORS} as error:\n    errors.append(repr(error))"
 
     def otherwise(self, depth):

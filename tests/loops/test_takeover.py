@@ -174,3 +174,9 @@ def test_loops_compile_in_a_function_that_a_solver_calls(monkeypatch):
     monkeypatch.setattr(callbacks, "_HEAVY", 0)
     cell = "def cost(x):\n    s = 0\n    for k in range(40):\n        s += (x - k) ** 2\n    return s\n"
     assert assert_exact(f"{cell}best = minimize_scalar(cost).x", ["from scipy.optimize import minimize_scalar"]).loops
+
+
+def test_the_normal_distribution_has_scipys_bits():
+    cell = "for v in rng.normal(size=99):\n    out += [norm.cdf(v), norm.pdf(v, 1, 0.3), norm.cdf(2, v, 3)]"
+    (loop,) = assert_exact(cell, ["from scipy.stats import norm; out = []"]).loops
+    assert (loop.passes > 90, loop.exits) == (True, {})

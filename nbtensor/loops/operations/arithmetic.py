@@ -9,11 +9,11 @@ from typing import Any
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, FALSE, WORD, Slot, all_of, any_of, choose, equal, not_, routine, when
+from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, equal, not_, routine, when
 from nbtensor.loops.operations import powers, wide
 from nbtensor.loops.operations.promotion import as_index, converted, fits, integer, promoted
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import WIDE, Number, Origin, Scalar, literal, number
 from nbtensor.loops.values.text import Text
@@ -77,7 +77,8 @@ def _on_floats(function: Any, kind: Number, first: Number, second: Number) -> UO
     if function is not operator.truediv and kind.dtype is not DOUBLE:
         raise UnsupportedError("`//` or `%` in float32")
     if not second.literal:
-        require(any_of(is_numpy if function is operator.truediv else FALSE, b.ne(0)))
+        require_or_raise(any_of(is_numpy, b.ne(0)), ZeroDivisionError)
+        require(TRUE if function is operator.truediv else any_of(not_(is_numpy), b.ne(0)))
     if function is not operator.truediv:
         quotient, remainder = _float_divmod(a, b)
         return checks.suspect(remainder if function is operator.mod else quotient, (a, b), is_numpy)
@@ -162,7 +163,7 @@ def _on_python_integers(function: Any, a: UOp, b: UOp) -> Number:
         return _masked(a, b)
     if function in _DIVISIONS:
         if a.dtype is WORD and b.dtype is WORD:
-            require(not_(equal(b, 0)))
+            require_or_raise(not_(equal(b, 0)), ZeroDivisionError)
             return number(_floored(a, b)[function is operator.mod])
         require(b > 0)
         quotient, remainder = wide.floored(a.cast(WIDE), b.cast(WIDE))

@@ -11,7 +11,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops.code import TRUE, Slot, when
 from nbtensor.loops.operations.iteration import VIEWS
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Merge, Value
 from nbtensor.loops.values.known import NONE
@@ -68,7 +68,7 @@ def _get(table: Table, key: Value) -> Value:
 
 @does(dict.__getitem__)
 def _get_stored(table: Table, key: Value) -> Value:
-    require((entry := _found(table, key)).ne(0))
+    require_or_raise((entry := _found(table, key)).ne(0), KeyError)
     return table.value_at(entry)
 
 

@@ -6,7 +6,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, Slot, all_of, choose, equal, not_, unsigned, word
 from nbtensor.loops.operations.promotion import as_index
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.numbers import Number
@@ -38,10 +38,10 @@ def checked(index: UOp, length: UOp) -> UOp:
     elif index.lowest < 0:  # a branch, so that the usual index does not wait for the test
         found = Slot(index)
         with code.when(unsigned(index) >= unsigned(length), is_rare=True):
-            require(all_of(index < 0, index + length >= 0))
+            require_or_raise(all_of(index < 0, index + length >= 0), IndexError)
             found.set(index + length)
         return code.bounded(found.get(), 0, length.highest - 1)
-    require(unsigned(index) < unsigned(length))
+    require_or_raise(unsigned(index) < unsigned(length), IndexError)
     return code.bounded(index, 0, length.highest - 1)
 
 

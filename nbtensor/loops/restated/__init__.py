@@ -3,4 +3,14 @@
 A parameter that is annotated with a class takes only that class.
 """
 
-from nbtensor.loops.restated import analysis, array_draws, arrays, containers, draws, iterators, numbers, strings  # noqa: F401
+from nbtensor.loops.restated import (  # noqa: F401
+    analysis,
+    array_draws,
+    arrays,
+    containers,
+    draws,
+    iterators,
+    normal,
+    numbers,
+    strings,
+)

@@ -28,6 +28,7 @@ from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import CONTENTS, State, Variables, merged
 from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.base import Value, box, erased, references
+from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.records import Record
@@ -66,6 +67,15 @@ class Loop:
             table.set("is_walked", before)
 
 
+@dataclass
+class Handler:
+    classes: tuple[type[BaseException], ...]
+    is_native: bool
+    loops: int  # how many are around its `try`
+    start: tree.Block = field(default_factory=lambda: tree.Block([]))  # it begins where this ends
+    states: list[State] = field(default_factory=list)
+
+
 class Frame:
     statement: ast.stmt
     node: ast.AST  # the one whose own operation is being compiled
@@ -94,6 +104,7 @@ class Frame:
         self.point_slot = Slot(WORD)
         self.leaving = tree.Block([])
         self.loops: list[Loop] = []
+        self.handlers: list[Handler] = []  # in the order in which they would be asked
         self.has_effects = self.had_effect_in_arm = False
 
     def guest(self, definition: Definition, owner: Any) -> Frame:
@@ -186,6 +197,33 @@ class Frame:
             if not way.code:
                 self.pave(way)
             code.emit(tree.Exit(condition, way.code))
+
+    def raise_if(self, condition: UOp, error: type[Exception]) -> None:
+        handler = next((each for each in self.handlers if issubclass(error, each.classes)), None)
+        if not (handler and handler.is_native and condition.highest):
+            self.leave_if(condition)
+            return
+        self.refuse_to_repeat()
+        if any(isinstance(value, Formula | Method) for _, value in self.operands):  # whose warnings must come first
+            self.leave_if(condition)
+            return
+        owned, pending = self.owned, (self.checks.suspects, self.checks.doubts)
+        with when(condition):
+            self.checks.settle()
+            self.release_temporaries()
+            for loop in reversed(self.loops[handler.loops :]):
+                loop.end_walks()
+            code.jump(handler.start)
+        self.owned, (self.checks.suspects, self.checks.doubts) = owned, pending
+        handler.states.append(dict(self.variables.state))
+
+    @contextmanager
+    def trying(self, handlers: list[Handler]) -> Iterator[None]:
+        outer, self.handlers = self.handlers, [*handlers, *self.handlers]
+        try:
+            yield
+        finally:
+            self.handlers = outer
 
     def leave_on_fault(self, condition: UOp) -> None:
         node, self.node = self.node, _ARITHMETIC

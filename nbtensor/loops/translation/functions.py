@@ -32,7 +32,6 @@ FETCH = Word("fetch")  # a function from the number of an input to its object
 DEPTH_LEFT, STACK_END = Word("depth left"), Word("stack end")
 LOOP, ENTRY, RUN_TASKS, TELL = "loop", "enter", "run_tasks", "tell"
 BEGINNING, ENDING = -1, -2  # what it fetches just before and after the loop, to be timed
-_LEAST_GARBAGE = 1 << 24
 
 
 def _write_function(
@@ -146,8 +145,9 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             code.jump(done, ~(fits & heap.work_off_queue() if heap.holds_containers(value) else fits))
             write_input(key, fact, value)
         faults.clear()
+        IS_DUE.set(0)  # which loading may have set
         STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
-        GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 4 + _LEAST_GARBAGE)
+        GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 4 + GARBAGE_LIMIT.get())
         _fetch(word(BEGINNING))
         code.call_own([], LOOP)
         _fetch(word(ENDING))

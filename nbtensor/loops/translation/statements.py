@@ -14,7 +14,7 @@ from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.operations import attributes, do
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
-from nbtensor.loops.translation import generators, loops
+from nbtensor.loops.translation import generators, handlers, loops
 from nbtensor.loops.translation.expressions import (
     closure,
     condition_of,
@@ -91,8 +91,8 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
                 loops.for_loop(frame, node, iterable, block)
         case ast.While():
             loops.while_loop(frame, node, block)
-        case ast.Try(body, _, orelse, []):
-            block(frame, [*body, *orelse])
+        case ast.Try(finalbody=[]):
+            handlers.try_block(frame, node, block)
         case ast.Return(value):
             result = nameable(evaluate(frame, value)) if value else NONE
             frame.checks.settle()
