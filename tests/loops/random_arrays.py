@@ -160,7 +160,8 @@ def try_program(seed, statements=10):
         line = parts[sort] if sort == "statement" else f"r{len(lines)} = {parts[sort]}"
         lines += [line] * _is_valid(line, setups[0])
     body = "".join(f"        {line}\n" for line in lines)
-    program = f"for i in range(6):\n    try:\n{body}    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"
+    handler = "    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"
+    program = f"for i in range(6):\n    try:\n{body}{handler}"
     try:
         with warnings.catch_warnings(action="ignore"):
             return assert_exact(program, setups, action="always" if seed % 3 else "ignore")
