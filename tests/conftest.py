@@ -80,7 +80,7 @@ def lab(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
-    """The long tests in a browser come first. One worker then starts one JupyterLab, and none is left with them last."""
+    """The long tests in a browser come first, so that one worker starts one JupyterLab, and none ends on them."""
     items.sort(key=lambda item: not {"browser", "lab"} & set(item.fixturenames))
 
 
