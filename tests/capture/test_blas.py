@@ -28,8 +28,24 @@ def transposed():
     return [np.asfortranarray(a), b]
 
 
+def tall():
+    return [each.astype(float) for each in factors(9000, 128, 128)]
+
+
+def complex_numbers():
+    return [each * 1j for each in factors(64, 1024, 64)]
+
+
 @pytest.mark.parametrize(
-    "operands", [lambda: own_transpose(512, 1024), lambda: factors(256, 8200, 256), down_columns, transposed]
+    "operands",
+    [
+        lambda: own_transpose(128, 4096),
+        lambda: factors(256, 8200, 256),
+        down_columns,
+        transposed,
+        tall,
+        complex_numbers,
+    ],
 )
 def test_a_product_that_blas_does_faster_is_a_routine_unless_strict(operands):
     a, b = operands()

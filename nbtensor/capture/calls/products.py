@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.arrays.memory import address
+from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import handler, record
 from nbtensor.capture.calls.ufuncs import InPlace
@@ -43,13 +43,20 @@ def _suits_blas(recorder: Recorder, a: object = None, b: object = None) -> bool:
         matrix = a.T if b.ndim == 1 else b
         is_large = matrix.ndim == 2 and matrix.shape[1] >= NARROWEST and matrix.size >= LARGEST_IN_CACHE
         return is_large and matrix.flags.c_contiguous and recorder.memory.is_filled(matrix)
+    return _suits_blas_as_matrices(a, b)
+
+
+def _suits_blas_as_matrices(a: Array, b: Array) -> bool:
     (rows, length), columns = a.shape, b.shape[1]
+    narrower, products = min(rows, columns), rows * length * columns
     if a.dtype.kind == "c":  # our kernels make four real products of it
-        return bool(min(rows, columns) >= NARROWEST // 16 and rows * length * columns >= FEWEST_PRODUCTS // 64)
-    if min(rows, columns) < NARROWEST or rows * length * columns < FEWEST_PRODUCTS:
-        return False
-    is_symmetric = (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1])
-    return is_symmetric or length > LONGEST_SUM or not a.flags.c_contiguous
+        return bool(narrower >= NARROWEST // 16 and products >= FEWEST_PRODUCTS // 64)
+    if (address(a), a.shape, a.strides) == (address(b), b.shape[::-1], b.strides[::-1]):  # BLAS computes only half
+        return bool(narrower >= NARROWEST // 2 and products >= FEWEST_PRODUCTS // 4)
+    if a.itemsize == 8 and NARROWEST // 4 <= columns <= min(2 * length, rows // 8):  # tall, with little to fuse away
+        return bool(products >= FEWEST_PRODUCTS // 2)
+    is_large = narrower >= NARROWEST and products >= FEWEST_PRODUCTS
+    return bool(is_large and (length > LONGEST_SUM or not a.flags.c_contiguous))
 
 
 @handler(np.trace, np.ndarray.trace)

@@ -55,6 +55,9 @@ def at(recorder: Recorder, ufunc: Any, a: Any, key: Any, b: Any = None, /) -> No
     common = np.result_type(a, b)
     if common.kind != a.dtype.kind and {common.kind, a.dtype.kind} != {"i", "u"}:
         raise UnsupportedError(f"it is not compiled for {b.dtype} values in an array of {a.dtype}")
+    is_direct = a.ndim == 1 and b.dtype == a.dtype and b.ndim <= 1  # NumPy has a loop for these
+    if is_direct and _is_one_filled(recorder, key) and key.ndim == 1 and recorder.memory.is_filled(b):
+        raise NumpysTurnError
     _scatter(recorder, ufunc, a, key, b, common)
 
 
