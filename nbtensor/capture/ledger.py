@@ -13,6 +13,7 @@ class Ledger:
     plain = 0.0  # what plain code takes for the work
     warm = 0.0  # what native code takes for it on a later run
     warming_up = 0.0  # Python's time on passes that a later run does natively
+    warming_cost = 0  # of recording those, as the tally counts it
     compiling = 0.0
     auditing = 0.0  # which is no part of the run's time
     estimated = 0.0  # of `plain`, what rests on other passes than those that ran natively

@@ -29,6 +29,7 @@ AUDIT_SECONDS = 3.0  # for each loop; its remaining passes are taken to gain as 
 _GROWTH = 16
 _MOST_SAMPLES = 32
 SAMPLE_SECONDS = 0.002  # that Python must have spent on a loop, once, for an estimate
+_BRIEF = 0.03  # seconds
 _MEASURABLE = 2e-4  # seconds of native code
 
 
@@ -132,6 +133,7 @@ class Books:
         self.shared, self.history = shared, history
         self.clock, self.ledger = shared.pending.clock, (ledger := shared.pending.ledger)
         self.at_start = ledger.plain, ledger.warm, ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
+        self.later_cost = shared.pending.cost - ledger.warming_cost
 
     def rehearse(self, native: Execution, version: Version) -> bool:
         """Whether there is now a rehearsal for Python to follow."""
@@ -142,8 +144,7 @@ class Books:
         account, began, most = self.clock.charge(OURS), perf_counter(), self.stretch
         try:
             while most and not self.rehearsal:
-                rehearsal = Rehearsal(version, native.scope, native.items, native.muted.get(version, set()), most)
-                rehearsal.rehearse(self.history.definition.body[-1], self.is_call)
+                rehearsal = self.rehearsed(native, version, most)
                 if rehearsal.passes and rehearsal.is_whole:
                     self.rehearsal, self.stretch = rehearsal, most * _GROWTH if most == self.stretch else self.stretch
                 self.is_refused = rehearsal.is_refused
@@ -156,6 +157,15 @@ class Books:
         if report or self.rehearsal:
             native.report_for(version)._audit_seconds += seconds
         return self.rehearsal is not None
+
+    def rehearsed(self, native: Execution, version: Version, most: int) -> Rehearsal:
+        """A brief one is done twice, as the first finds the caches colder than a run does."""
+        for _ in range(2):
+            rehearsal = Rehearsal(version, native.scope, native.items, native.muted.get(version, set()), most)
+            rehearsal.rehearse(self.history.definition.body[-1], self.is_call)
+            if not rehearsal.is_whole or rehearsal.seconds + rehearsal.saving > _BRIEF:
+                break
+        return rehearsal
 
     @contextmanager
     def following(self, native: Execution) -> Iterator[Rehearsal]:
@@ -179,7 +189,7 @@ class Books:
                 history.gain = report._audited[1] / report._audited[0]
             if plain > AUDIT_SECONDS / _GROWTH:
                 self.stretch = 2 * rehearsal.passes
-            native.has_run = True
+            native.has_run, report.threads = True, max(report.threads, rehearsal.threads)
             report.audited_passes += rehearsal.passes
             report._audit_seconds += perf_counter() - began
             self.ledger.auditing += perf_counter() - began - seconds
@@ -200,8 +210,10 @@ class Books:
         """A later run will begin with native code, so the passes until now were only warming up."""
         if self.early and not self.has_begun:
             ledger, (plain, warm, warming_up, users, in_python) = self.ledger, self.at_start
-            if self.history.plain[0] < SAMPLE_SECONDS < ledger.plain - plain:
-                self.history.note_plain(ledger.plain - plain + self.shared.spent.in_python - in_python, self.early)
+            seconds = ledger.plain - plain + self.shared.spent.in_python - in_python
+            if self.history.plain[0] < SAMPLE_SECONDS < seconds:
+                self.history.note_plain(seconds, self.early)
+            ledger.warming_cost = self.shared.pending.cost - self.later_cost
             ledger.plain, ledger.warm, ledger.warming_up = plain, warm, warming_up + self.clock.users_seconds() - users
         self.has_begun = True
 

@@ -164,7 +164,7 @@ class Entry:
             )
             if number == functions.ENDING:
                 gc.disable()  # it would walk the new objects over and over
-            elif self.version.by_rows and self.most_passes == sys.maxsize:
+            elif self.version.by_rows:
                 self.spread(self.version.by_rows)
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
@@ -186,7 +186,7 @@ class Entry:
 
     def spread(self, names: list[str]) -> None:
         arrays = [homes.own_value(self.held[0], name) for name in names]
-        rows = spreading.rows_of(self.held[1][0])
+        rows = (spreading.rows_of(self.held[1][0]) or range(0))[: self.most_passes - 1]
         if rows and not self.is_watched and all(spreading.is_alone(each, self.inputs, self.kept) for each in arrays):
             self[loops.PASSES], self.threads = spreading.spread(
                 self.version, self.context, rows, arrays, self.take_batch

@@ -3,7 +3,7 @@
 import pytest
 
 import nbtensor
-from nbtensor.loops import auditing
+from nbtensor.loops import auditing, spreading
 from nbtensor.runs import verdict
 from nbtensor.runs.measuring import INPUTS, comparing, progress
 from tests import notebook
@@ -85,3 +85,11 @@ def test_with_no_flag_python_is_timed_on_some_passes_and_the_verdict_says_about(
     found = comparing.benchmark(INPUTS[run].workload(run), progress.silent)
     assert (loop.audited_passes, found.doubt) == (0, "about")
     assert loop.plain_seconds != loop.seconds
+
+
+def test_passes_that_would_run_on_threads_are_rehearsed_on_them(monkeypatch):
+    for name, value in {"thread_limit": lambda: 2, "LEAST_SECONDS": 0, "_SECONDS_A_BYTE": 0}.items():
+        monkeypatch.setattr(spreading, name, value)
+    notebook.assert_same_as_plain("for i in range(50):\n    a[i] += i * 0.1", SETUP, "--check")
+    (loop,) = (run := nbtensor.last_run()).loops
+    assert (loop.threads, loop.audited_passes, verdict.agreement(run.differences).tone) == (2, loop.passes, "good")

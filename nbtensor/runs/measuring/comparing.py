@@ -34,17 +34,19 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
             ours, numpy = side_by_side(trials, seconds, progress)
     shared = run._uncompiled_seconds
     recording = warm = max(run._other_seconds - shared - sum(ledger.native.values()), 0.0)
-    if run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
-        warm = min(recording, run._recording_cost * _SECONDS_OF_A_COST)
+    if is_first := run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
+        warm = min(recording, (run._recording_cost - ledger.warming_cost) * _SECONDS_OF_A_COST)
     once, overhead = run._compile_seconds + recording - warm, warm + run._magic_seconds
     notable = (numpy.median + ledger.plain + shared) / 10
-    doubt = "about" if work.has_stand_ins or ledger.estimated > notable else ""
+    uncompiled, native = max(shared - ledger.warming_up, 0.0), ours.median + ledger.warm
+    is_cold = is_first and uncompiled + warm > native / 4  # those are slower on a first run than on the next
+    doubt = "about" if work.has_stand_ins or ledger.estimated > notable or is_cold else ""
     return Benchmark(
         run.device,
         ours.plus(ledger.warm + 1e-9),
         numpy.plus(ledger.plain),
         once,
-        max(shared - ledger.warming_up, 0.0),
+        uncompiled,
         overhead,
         _caveat(work),
         "at least" if ledger.unknown > notable / 2 and ledger.estimated < notable else doubt,
