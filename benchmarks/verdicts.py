@@ -1,49 +1,65 @@
-"""The verdict of `--bench` against a stopwatch, on whole programs: `python -m benchmarks.verdicts [PART_OF_NAME ...]`.
+"""The verdict of `--bench` against a stopwatch: `python -m benchmarks.verdicts [GROUP_OR_PART_OF_NAME ...]`.
 
-The stopwatch takes the best of two plain runs and of four under the magic. The flag is given to the run after those.
+The stopwatch gives the ratio of the median times of the whole cell, which runs plainly and under the magic by turns.
+The flag is given to the first run, and to a later one.
 """
-
-from __future__ import annotations
 
 import contextlib
 import io
 import sys
-from pathlib import Path
+from statistics import median
 from time import perf_counter
-from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
 import nbtensor
+from benchmarks.suites import GROUPS
 from nbtensor.runs.measuring import studies
 
+TURNS = 3
+WITHIN = 0.25
 
-def seconds(shell: Any, setup: str, cell: str) -> float:
-    shell.run_cell(f"import numpy as np\nrng = np.random.default_rng(0)\n{setup}", silent=True).raise_error()
+
+def seconds(shell, program, header=""):
+    setup = f"import numpy as np\nrng = np.random.default_rng(0)\n{program.setup}"
+    shell.run_cell(setup, silent=True).raise_error()
     with contextlib.redirect_stdout(io.StringIO()):
         began = perf_counter()
-        shell.run_cell(cell).raise_error()
+        shell.run_cell(header + program.cell).raise_error()
         return perf_counter() - began
 
 
-def main(wanted: list[str]) -> None:
+def verdict(shell, program):
+    seconds(shell, program, "%%uop --quiet --bench\n")
+    found = nbtensor.last_run().benchmark
+    return found.cell_speedup if found else 1.0
+
+
+def stopwatch(shell, program):
+    plain, ours = [], []
+    for _ in range(TURNS):
+        plain.append(seconds(shell, program))
+        ours += [seconds(shell, program, "%%uop --quiet\n") for _ in range(3)][1:]
+    return median(plain) / median(ours)
+
+
+def main(wanted):
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "nbtensor")
     studies._sweep = studies._roofline = lambda *_: None  # the verdict rests on neither
-    for path in sorted(Path(__file__).with_name("programs").glob("*.cells")):
-        for text in f"\n{path.read_text()}".split("\n# %% ")[1:]:
-            title, _, body = text.partition("\n")
-            setup, _, cell = f"\n{body}".partition("\n# --\n")
-            if any(part in f"{path.stem}/{title}" for part in wanted or [""]):
-                plain = min(seconds(shell, setup, cell) for _ in range(2))
-                warm = min(seconds(shell, setup, f"%%uop --quiet\n{cell}") for _ in range(4))
-                seconds(shell, setup, f"%%uop --quiet --bench\n{cell}")
-                found = (run := nbtensor.last_run()) and run.benchmark
-                verdict = (
-                    f"{found.cell_speedup:8.2f} {found.cell_speedup * warm / plain - 1:+5.0%}" if found else "none"
-                )
-                print(f"{title.split()[0]:36}{plain / warm:8.2f} {verdict}", flush=True)
+    print(f"{'':36}Stopwatch      First run      Later run")
+    errors = []
+    for group, programs in GROUPS.items():
+        for name, program in programs.items():
+            if any(part == group or (part in name and part not in GROUPS) for part in wanted):
+                first, truth, later = verdict(shell, program), stopwatch(shell, program), verdict(shell, program)
+                errors.append([abs(each / truth - 1) for each in (first, later)])
+                cells = (f"{each:8.2f} {each / truth - 1:+5.0%}" for each in (first, later))
+                print(f"{name:36}{truth:9.2f}", *cells, flush=True)
+    for title, column in zip(("first", "later"), zip(*errors, strict=True), strict=False):
+        near = sum(error <= WITHIN for error in column)
+        print(f"A {title} run: {near} of {len(column)} within {WITHIN:.0%}, median error {median(column):.0%}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1:] or ["scalar", "slices", "pipelines"])
