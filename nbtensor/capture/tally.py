@@ -10,6 +10,7 @@ from nbtensor.capture.pending import Pending
 PLAIN_STEP_COST = 4_000
 OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
 LAUNCH_COST = 150_000
+LIGHT_PASS = 2_000_000
 SHORT_PASS = 24 * OPERATION_COST  # so few operations that there is little to fuse
 
 
@@ -37,4 +38,4 @@ class Tally(NamedTuple):
     def suits_native_code(self, before: Tally) -> bool:
         """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on vectors."""
         work, cost = self.work - before.work, self.cost - before.cost
-        return (cost <= SHORT_PASS or work <= 2 * cost) and 3 * (self.maths - before.maths) <= work
+        return work <= max(2 * cost, LIGHT_PASS * (cost <= SHORT_PASS)) and 3 * (self.maths - before.maths) <= work

@@ -78,13 +78,13 @@ class Native:
         if version and not aside:
             self.report_for(version)._is_new |= version.library.is_new
 
-    def compile_if_whole(self) -> bool:
+    def is_whole(self, *, compiles_if_so: bool) -> bool:
         """Whether Python would have none of its array work to do. The answer rests on no earlier run."""
         history = self.history
         with self.compiling():
             found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds))
             is_whole = bool(found and found.unit.completes_passes and not found.unit.has_array_steps)
-            if found and is_whole and not history.versions:
+            if found and is_whole and compiles_if_so and not history.versions:
                 history.note_attempt()
                 history.add(Version(found, aside=not self.shared.is_eager))
             del found

@@ -123,7 +123,7 @@ class Takeover:
     def takes_all_array_work(self, site: Site) -> bool:
         self.native.site, answers = site, self.history.takes_all_array_work
         if self.shapes not in answers:
-            answers[self.shapes] = self.native.compile_if_whole()
+            answers[self.shapes] = self.native.is_whole(compiles_if_so=not self.is_in_a_new_loop())
         return answers[self.shapes]
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
@@ -213,7 +213,8 @@ class Takeover:
             self.seconds_a_pass = self.history.seconds_a_pass = seconds / passes
 
     def may_be_heavy(self) -> bool:
-        return self.can_compile and self.heavy_losses < 3 and self.history.may_reach_loops
+        is_coming = not all(version.is_ready() for version in self.history.versions)
+        return self.can_compile and not is_coming and self.heavy_losses < 3 and self.history.may_reach_loops
 
     def heavy_pass(self) -> Any:
         if not (item := list(islice(self.native.items, 1))):
@@ -265,7 +266,7 @@ class Takeover:
             self.native.compile(aside=True)
 
     def is_in_a_new_loop(self) -> bool:
-        return any(each.length > 8 and each.passes_done < 4 for each in self.compiler.undecided)
+        return any(each is not self and each.length > 8 and each.passes_done < 4 for each in self.compiler.undecided)
 
     def report(self, reason: str | None) -> None:
         native, obstacle = self.native, self.history.obstacle

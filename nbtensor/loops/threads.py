@@ -13,7 +13,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, WORD, Slot, Word, routine, when, word
 
 RAISED = Word("raised")  # the fault flags that were taken from the threads, and so are not up in the processor
-WORK_FOR_A_THREAD = 25_000  # in tenths of a nanosecond; less is done before another thread could join in
+WORK_FOR_A_THREAD = 35_000  # in tenths of a nanosecond; less is done before another thread could join in
 _WORK_IN_A_PART = 200_000  # a thread with more has several parts, which others can take over
 _MOST_PARTS = 8  # for each thread
 _SPREAD, _THREADS = Word("spread"), Word("threads")

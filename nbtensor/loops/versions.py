@@ -22,6 +22,7 @@ from nbtensor.loops.values.records import UsedAsTableError, has_plain_equality
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 
 _MOST_ROUNDS = 40
+_BLAS = ("numpy.matmul", "numpy.vecdot", "numpy.linalg")
 
 
 class Translation:
@@ -64,6 +65,8 @@ class Version:
 
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
+        # The threads of BLAS would wait on each call for the one that compiles.
+        aside = aside and not any(name.startswith(_BLAS) for name in module.symbols)
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.by_rows, self.shadow_size = translation.by_rows, unit.root.variables.shadow.size

@@ -32,6 +32,7 @@ PATIENCE = 3  # poor passes in a row before the original loop takes over
 COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
 LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
 LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may take as long as compiling
+LARGEST_IN_FIRST_PASS = 1_000_000  # likewise, for a loop that native code may take
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
 OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
 LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, so that nothing more is compiled
@@ -76,7 +77,8 @@ class Passes:
         self.sizes: set[int] = set()
         self.allowance = self.pending.recorder.effort
         self.repeats = loops.repeats
-        self.trial = Trial(0 if place in loops.worthwhile else LARGEST_ON_TRIAL, self.passes_left() or UNKNOWN_PASSES)
+        largest = LARGEST_IN_FIRST_PASS if loops.is_on_host else LARGEST_ON_TRIAL
+        self.trial = Trial(0 if place in loops.worthwhile else largest, self.passes_left() or UNKNOWN_PASSES)
         if passes := self.passes_left():
             self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
         if self.pending.recorder.sizes.is_applied and not 0 < passes <= PATIENCE:
@@ -183,6 +185,8 @@ class Passes:
         may_go_native, self.may_go_native = self.may_go_native, False
         if may_go_native and self.trial.limit and self.is_better_native(now, before):
             return TOO_SMALL
+        if may_go_native:
+            self.trial.limit = min(self.trial.limit, LARGEST_ON_TRIAL)
         if self.trial.limit and size in self.sizes and now.repays(before):
             if 0 < self.passes_left() * now.gain(before) < LEAST_GAIN:
                 return TOO_SMALL
