@@ -118,7 +118,7 @@ UFUNCS: dict[Ops, Callable[..., Any]] = {
     Ops.MULACC: _fused,
     Ops.THREEFRY: lambda counter, key: threefry(np.ravel(counter), np.ravel(key)).reshape(counter.shape or key.shape),
 }
-FOLDS: dict[Ops, np.ufunc] = {Ops.ADD: np.add, Ops.MUL: np.multiply, Ops.MAX: np.maximum}
+FOLDS: dict[Ops, np.ufunc] = {Ops.ADD: np.add, Ops.MUL: np.multiply, Ops.MAX: np.maximum, Ops.OR: np.bitwise_or}
 
 
 def evaluate(graph: UOp, arrays: Sequence[Array], scalars: Sequence[Any] = ()) -> None:

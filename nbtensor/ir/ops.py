@@ -103,8 +103,8 @@ class Ops(IntEnum):
     SHRINK = "A slice of each axis."
     FLIP = "Reverses some axes."
     MULTI = "An array that is split over devices along one axis."
-    REDUCE_AXIS = "Folds some axes with ADD, MUL or MAX, and keeps them with length one."
-    REDUCE = "Folds a value over some loops with ADD, MUL or MAX."
+    REDUCE_AXIS = "Folds some axes with ADD, MUL, MAX or OR, and keeps them with length one."
+    REDUCE = "Folds a value over some loops with ADD, MUL, MAX or OR."
     ALLREDUCE = "Combines the pieces of several devices, element by element."
     UNROLL = "Treats the lanes of a vector as the passes of a loop."
     CONTRACT = "Gathers the passes of a loop into the lanes of a vector."
@@ -117,8 +117,8 @@ class Ops(IntEnum):
     IOTA = "The integers from zero up to the argument."
     STRIDED = "Any strided window on the row-major elements of an array."
     GATHER = "Indexes the leading axes of an array with arrays of integers, which are clamped into range."
-    SCAN_AXIS = "The running ADD, MUL or MAX along one axis."
-    SCAN = "The running ADD, MUL or MAX of a value, inside a loop."
+    SCAN_AXIS = "The running ADD, MUL, MAX or OR along one axis."
+    SCAN = "The running ADD, MUL, MAX or OR of a value, inside a loop."
     BREAK = "Leaves a loop at the end of this pass if its condition holds in every lane."
 
 

@@ -338,5 +338,5 @@ _remembered_order = lru_cache(8)(_sources_first)  # most passes over a kernel le
 
 
 def identity(op: Ops, dtype: DType) -> UOp:
-    """Where a fold with ADD, MUL or MAX starts."""
+    """Where a fold with ADD, MUL, MAX or OR starts."""
     return UOp.const(dtype.limits[0] if op is Ops.MAX else int(op is Ops.MUL), dtype)

@@ -142,8 +142,8 @@ def _tensor_complaints(node: UOp) -> Iterator[str]:
             yield "has a value that does not fit its window"
         case Ops.GATHER if any(not at.dtype.is_int or at.shape != node.src[1].shape for at in node.src[1:]):
             yield "needs integer indices of one shape"
-        case Ops.REDUCE_AXIS | Ops.SCAN_AXIS if not Group.is_reduce(node.arg[0]):
-            yield "folds only with ADD, MUL or MAX"
+        case Ops.REDUCE_AXIS | Ops.SCAN_AXIS if not _can_fold(node.arg[0], node):
+            yield "folds only with ADD, MUL or MAX, or integers with OR"
 
 
 def _call_complaints(node: UOp) -> Iterator[str]:
@@ -183,8 +183,8 @@ def _kernel_complaints(node: UOp) -> Iterator[str]:
             yield "needs an extent of type index"
         case Ops.END | Ops.REDUCE | Ops.SCAN if src[1].op is not Ops.RANGE:
             yield "needs a RANGE as its second source"
-        case Ops.REDUCE | Ops.SCAN if not Group.is_reduce(node.arg):
-            yield "folds only with ADD, MUL or MAX"
+        case Ops.REDUCE | Ops.SCAN if not _can_fold(node.arg, node):
+            yield "folds only with ADD, MUL or MAX, or integers with OR"
         case Ops.LINEAR:
             yield from _order_complaints(src)
 
@@ -202,3 +202,7 @@ def _order_complaints(instructions: tuple[UOp, ...]) -> Iterator[str]:
         scopes[-1].add(node)
     if len(scopes) != 1:
         yield "leaves a block open"
+
+
+def _can_fold(op: Ops, node: UOp) -> bool:
+    return Group.is_reduce(op) or (op is Ops.OR and not node.dtype.is_float)

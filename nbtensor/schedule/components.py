@@ -15,7 +15,7 @@ from nbtensor.ir.symbolic import simplify
 from nbtensor.schedule.indexing import Index, box_of
 
 MOST_COMPONENTS = 20
-FEW_COMPONENTS = 5  # a longer axis holds components only if most of them are set one by one
+FEW_COMPONENTS = 5  # a longer axis holds components only if it is the last, and most of them are set one by one
 
 
 def component_axes(order: Iterable[UOp]) -> dict[UOp, list[int]]:
@@ -31,7 +31,8 @@ def component_axes(order: Iterable[UOp]) -> dict[UOp, list[int]]:
         axes = [
             axis
             for axis in sorted({axis for axis, _ in own})
-            if node.shape[axis] <= max(FEW_COMPONENTS, 2 * sum(along == axis for along, _ in cuts[node]))
+            if node.shape[axis] <= FEW_COMPONENTS
+            or (axis + 1 == len(node.shape) and node.shape[axis] <= 2 * sum(along == axis for along, _ in cuts[node]))
         ]
         shares = [(end - begin) / node.shape[axis] for axis, (begin, end) in enumerate(box.spans) if axis not in axes]
         if axes and len(short) < len(node.shape) and 4 * math.prod(shares) >= 1:

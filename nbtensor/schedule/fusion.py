@@ -11,59 +11,37 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir.handwritten import scatters, siblings
-from nbtensor.ir.ops import POINTWISE, VIEWS
+from nbtensor.ir.ops import VIEWS
 from nbtensor.schedule import costs
-from nbtensor.schedule.components import MOST_COMPONENTS, component_of, written_out
+from nbtensor.schedule.components import MOST_COMPONENTS, component_of
 from nbtensor.schedule.costs import SHORT_AXIS, fold_length, is_contraction, passes
-from nbtensor.schedule.indexing import ZERO, Index, is_assigned, offset_of
-from nbtensor.schedule.kernel import Array, Element, Kernel, Loops, Write, element_of, loops_of, without
-from nbtensor.schedule.updates import Updates, are_apart, covers, interleave
+from nbtensor.schedule.indexing import Index, is_assigned
+from nbtensor.schedule.joining import Joining, lengths_of, place_in
+from nbtensor.schedule.kernel import (
+    MOST_OPERATIONS,
+    MOST_WRITES,
+    Array,
+    Element,
+    Kernel,
+    Write,
+    loops_of,
+)
+from nbtensor.schedule.needs import Needs, Scope, write_out
+from nbtensor.schedule.updates import Updates
 
-MOST_OPERATIONS = 800  # in one kernel; beyond this, LLVM's time grows faster than the code
-MOST_WRITES = 12
 LONGEST_ROW = 32_768  # elements that stay in cache from one pass over them to the next
 LONG_ROW = 256  # elements
 FEWEST_ROWS = 16  # to give each thread whole rows
 ALWAYS_AFFORDABLE = 128 << 20  # bytes of one temporary
 
-IN_PLACE = "it overwrites part of an array in place"
 OVERWRITTEN = "part of it is about to be overwritten"
-READ_FIRST = "it is read from the array that it is about to be written to"
 
 _FREE = VIEWS | {Ops.CONST, Ops.DEFINE_VAR, Ops.IOTA}
 _MOVES = _FREE | {Ops.ASSIGN, Ops.CAST}
 _ANYWHERE = UOp(Ops.NOOP)  # the offset of a write that equals no read's
-
-
-class Scope(NamedTuple):
-    """The loops that are open where an element is needed."""
-
-    loops: Loops
-    in_reduction: bool = False
-
-    def around(self, index: Index) -> Loops:
-        """Those that it cannot be hoisted out of."""
-        loops, needed = self.loops, _loops_in(index)
-        while loops and loops[-1] not in needed:
-            loops = loops[:-1]
-        return loops
-
-    def with_loops_of(self, index: Index) -> Scope:
-        """Inside those loops of a hand-written kernel that the index depends on."""
-        own = _loops_in(index).difference(self.loops)
-        inner = sorted(own, key=lambda counter: (len(counter.arg.name), counter.arg.name))
-        return Scope((*self.loops, *inner), self.in_reduction or bool(inner))
-
-    def evaluations(self, index: Index) -> int:
-        needed = _loops_in(index)
-        return passes(loop for loop in self.around(index) if loop in needed or loop.extent > SHORT_AXIS)
-
-
-Needs = dict[tuple[Kernel, Index], dict[Scope, None]]
 
 
 def fuse(graph: UOp) -> list[Kernel]:
@@ -104,6 +82,7 @@ class _Fusion:
         self.needs: defaultdict[UOp, Needs] = defaultdict(dict)
         self.demanded = dict.fromkeys(self.results, "it is a result")
         self.updated_by: defaultdict[UOp, list[Kernel]] = defaultdict(list)
+        self.joining = Joining(self.updates, self.kernels, self.needs, self.folds)
         for node in reversed(order):
             self._place(node, self.needs.pop(node, {}))
 
@@ -156,30 +135,30 @@ class _Fusion:
             fits = counter.extent <= MOST_COMPONENTS and kernel.operations * counter.extent <= MOST_OPERATIONS
             if not (fits and kernel.can_write_out(counter)):
                 return False
-            kernel.write_out(counter)
-            for waiting in (needs, *self.needs.values()):
-                for key in [key for key in waiting if key[0] is kernel]:
-                    scopes = {scope._replace(loops=without(scope.loops, counter)): None for scope in waiting.pop(key)}
-                    for index in written_out(key[1], counter):
-                        waiting.setdefault((kernel, index), {}).update(scopes)
+            write_out(kernel, counter, (needs, *self.needs.values()))
         return True
 
     # Writing windows in place
 
-    def _update(self, array: Array, needs: Needs) -> Kernel | None:
-        """Gives the kernel that writes the window, if that one uses its elements as well."""
+    def _update(self, array: Array, needs: Needs) -> Kernel:
         assign, (old, value) = array.node, array.node.src
-        if (kernel := self._host_for_window(assign, needs)) is None:
+        hosts = (kernel for kernel in self._candidates(assign, needs) if self.joining.fits_in(assign, needs, kernel))
+        if (kernel := next(hosts, None)) is None:
             self.kernels.append(kernel := Kernel(len(self.kernels)))
-            kernel.loops = loops_of(kernel.counters_for(_lengths_in_memory_order(assign)))
-        offset, element = _place_in(assign, kernel.loops)
-        kernel.writes.append(write := Write(array, {offset: element}, kernel.loops, IN_PLACE, None, [assign]))
-        self._need(kernel, element, [Scope(kernel.loops)])
+            kernel.loops = loops_of(kernel.counters_for(lengths_of(assign)))
+        kernel.writes.append(write := Write(array, {}, kernel.loops, "it overwrites part of an array in place"))
+        self._add_window(assign, kernel, write)
         self._compute_where_needed(assign, {key: scopes for key, scopes in needs.items() if key[0] is kernel})
         if self.updates.needs_a_copy(assign):
-            self.demanded.setdefault(value, READ_FIRST)
+            self.demanded.setdefault(value, "it is read from the array that it is about to be written to")
         self._overwrite(old, kernel, write)
         return kernel
+
+    def _add_window(self, assign: UOp, kernel: Kernel, write: Write) -> None:
+        offset, value = place_in(assign, write.loops)
+        write.windows.append(assign)
+        write.places[offset] = value
+        self._need(kernel, value, [Scope(write.loops)])
 
     def _overwrite(self, old: UOp, kernel: Kernel, write: Write) -> None:
         while old.op is Ops.RESHAPE:
@@ -196,64 +175,12 @@ class _Fusion:
         (write,) = (write for write in kernel.writes if write.old is assign)
         if any(user is not kernel and is_assigned(assign, at) for user, at in needs):
             return False
-        if any(covers(window, assign) for window in write.windows):
-            values = [kernel.operands(Element(assign, at))[0] for _, at in needs if is_assigned(assign, at)]
-            if len(values) > 1 or not all(self._may_wait(value, kernel) for value in values):
+        if not self.joining.is_written_over(assign, needs, kernel, write):
+            if not self.joining.fits_beside(assign, kernel, write):
                 return False
-        elif (
-            self.updates.is_in_place(assign, is_stored=True)
-            and all(are_apart(window, assign) for window in write.windows)
-            and self._has_room_for(assign, kernel, write.loops)
-            and (interleave(write.windows[-1], assign) or self._shares_work(assign.src[1], kernel))
-            and self._may_wait((place := _place_in(assign, write.loops))[1], kernel, assign)
-        ):
-            write.windows.append(assign)
-            write.places[place[0]] = place[1]
-            self._need(kernel, place[1], [Scope(write.loops)])
-        else:
-            return False
+            self._add_window(assign, kernel, write)
         self._overwrite(assign.src[0], kernel, write)
         return True
-
-    def _host_for_window(self, assign: UOp, needs: Needs) -> Kernel | None:
-        """A kernel with which it shares some work, and that runs no later than any that needs it."""
-        for kernel in self._candidates(assign, needs):
-            if (
-                self._has_room_for(assign, kernel, kernel.loops)
-                and all(is_assigned(assign, at) is not None for user, at in needs if user is kernel)
-                and all(self.updates.firsts.get(old) is not self.updates.firsts[assign] for old in kernel.updated)
-                and self._shares_work(assign.src[1], kernel)
-                and self._may_wait(_place_in(assign, kernel.loops)[1], kernel, assign)
-            ):
-                return kernel
-        return None
-
-    def _has_room_for(self, assign: UOp, kernel: Kernel, loops: Loops) -> bool:
-        is_full = sum(len(write.places) for write in kernel.writes) >= MOST_WRITES
-        is_full |= kernel.operations > MOST_OPERATIONS // 4 or len(kernel.counters) > len(loops)
-        is_alike = _lengths_in_memory_order(assign) == tuple(loop.extent for loop in loops)
-        if is_full or not is_alike or self.folds[assign.src[1]]:
-            return False
-        return not (self.updates.is_swept(assign) or self.updates.needs_a_copy(assign))
-
-    def _shares_work(self, value: UOp, kernel: Kernel) -> bool:
-        nodes = value.toposort(lambda node: node.op in POINTWISE or node.op in VIEWS)
-        wanted = {node for node in nodes if node.op in POINTWISE and node.size >= value.size}
-        return any(user is kernel for node in wanted.intersection(self.needs) for user, _ in self.needs[node])
-
-    def _may_wait(self, value: Element, kernel: Kernel, assign: UOp | None = None) -> bool:
-        """Whether it is likely that nothing must be copied for the kernel to compute a value that comes before it."""
-        writes = [(write, each) for each in self.kernels[kernel.number :] for write in each.writes if write.windows]
-        if not all(self.updates.outlasts(value, w.windows, w.places if each is kernel else ()) for w, each in writes):
-            return False
-        if assign is None:
-            return True
-        own = [_place_in(assign, kernel.loops)[0]]
-        return all(
-            self.updates.outlasts(each, [assign], own)
-            for each in (value, *(each for write in kernel.writes for each in write.places.values()))
-            if self.updates.firsts[assign] in self.updates.arrays_read[each.node]
-        )
 
     # Whether to store
 
@@ -371,23 +298,6 @@ class _Fusion:
 
     def _need(self, kernel: Kernel, element: Element, scopes: Iterable[Scope]) -> None:
         self.needs[element.node].setdefault((kernel, element.at), {}).update(dict.fromkeys(scopes))
-
-
-def _lengths_in_memory_order(assign: UOp) -> tuple[int, ...]:
-    axes = sorted(zip(assign.arg.shape, assign.arg.strides, strict=True), key=lambda axis: -abs(axis[1]))
-    return tuple(length for length, _ in axes if length > 1)
-
-
-def _place_in(assign: UOp, loops: Loops) -> tuple[UOp, Element]:
-    """Where a pass of loops that follow the memory writes, and what."""
-    shape, strides, start = assign.arg
-    moving = sorted((axis for axis, length in enumerate(shape) if length > 1), key=lambda axis: -abs(strides[axis]))
-    index = tuple(loops[moving.index(axis)] if axis in moving else ZERO for axis in range(len(shape)))
-    return offset_of(index, strides, start), element_of(assign.src[1], index)
-
-
-def _loops_in(index: Index) -> frozenset[UOp]:
-    return frozenset().union(*[at.ranges for at in index])
 
 
 def _has_long_rows(node: UOp) -> bool:

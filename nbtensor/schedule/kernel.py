@@ -16,6 +16,9 @@ from nbtensor.schedule.indexing import ZERO, Index, box_of, is_assigned, offset_
 
 Loops = tuple[UOp, ...]
 
+MOST_OPERATIONS = 800  # in one kernel; beyond this, LLVM's time grows faster than the code
+MOST_WRITES = 12
+
 _LETTERS = "ijklmnpqrstuvw"
 
 

@@ -66,13 +66,20 @@ class Updates:
         """Whether writing those windows of one array leaves what the value reads, but for the offsets in `own`."""
         first = self.firsts[windows[0]]
         versions = self.families[first]
-        nodes = value.node.toposort(lambda node: first in self.arrays_read[node] and node not in versions)
-        return _keeps_clear(value, nodes, versions, windows, own)
+
+        def may_read(node: UOp) -> bool:
+            return first in self.arrays_read.get(node, ()) and node not in versions and node not in self.at_home
+
+        return _keeps_clear(value, value.node.toposort(may_read), versions, windows, own)
 
     def _since(self, assign: UOp) -> list[UOp]:
-        """The nodes of the value that may read the old version."""
-        position = self.position[_viewed(assign.src[0])]
-        return assign.src[1].toposort(lambda node: self.position.get(node, -1) >= position)
+        """The nodes of the value that may read the old version. Another array that is at home is only loaded."""
+        old = _viewed(assign.src[0])
+
+        def may_read(node: UOp) -> bool:
+            return self.position.get(node, -1) >= self.position[old] and (node is old or node not in self.at_home)
+
+        return assign.src[1].toposort(may_read)
 
     def _reads_itself(self, assign: UOp) -> bool:
         old = _viewed(assign.src[0])

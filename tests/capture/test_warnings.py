@@ -84,6 +84,19 @@ def test_a_nan_that_came_in_does_not_warn(cell):
     assert not assert_warns_as_numpy(cell, GAPPY)
 
 
+@pytest.mark.parametrize("length", [50, 150_000])
+@pytest.mark.parametrize(("element", "factor"), [("np.inf", 1), (1, "np.inf")])
+def test_an_infinity_among_gaps_still_makes_a_product_invalid(length, element, factor):
+    setup = f"x = rng.random({length}); x[::7], x[-2] = np.nan, {element}; c = {factor}"
+    assert assert_warns_as_numpy("y = (x * c) * (x < 0)", setup)
+
+
+def test_more_faults_than_one_answer_holds_are_all_found():
+    assert (
+        len(assert_warns_as_numpy("y = 0\n" + "y = y + np.isnan(np.sqrt(x)) / (x - 2); x = x - 0\n" * 9, AWKWARD)) >= 18
+    )
+
+
 HIDDEN = [
     "y = np.where(x > 0, np.log(x), 0)",
     "y = np.isnan(np.sqrt(x))",

@@ -108,6 +108,19 @@ def test_a_formula_of_300_operations_is_one_kernel():
     assert len(launches()) == 1
 
 
+def test_two_fields_that_drive_each_other_are_updated_where_they_lie():
+    def step(e, h):
+        for _ in range(2):
+            h[0, :-1] -= e[1, 1:] - e[1, :-1]
+            e[1, 1:] += h[0, 1:] - h[0, :-1]
+
+    ours, theirs = ([np.random.default_rng(seed).random((2, 40, 50)) for seed in range(2)] for _ in range(2))
+    nbtensor.jit(step, strict=True)(*ours)
+    step(*theirs)
+    np.testing.assert_array_equal(ours, theirs)
+    assert [launch.reason for launch in launches()] == ["it overwrites part of an array in place"] * 4
+
+
 def test_components_are_computed_side_by_side_and_written_once():
     def sepia(a):
         mixed = np.empty_like(a)

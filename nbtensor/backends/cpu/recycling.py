@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
@@ -19,8 +19,6 @@ import psutil
 from nbtensor.backends.arena import SECONDS_KEPT
 from nbtensor.backends.cpu.compiler import Library
 from nbtensor.backends.cpu.machine import Machine
-
-Made = TypeVar("Made")
 
 MOST_BLOCKS = 8
 SIZES = range(4 << 20, min(256 << 20, psutil.virtual_memory().total // (8 * MOST_BLOCKS)))  # in bytes
@@ -112,7 +110,7 @@ define void @close() {{
 """
 
 
-def recycled(allocate: Callable[..., Made], *args: Any) -> Made:
+def recycled(allocate: Callable[..., Any], *args: Any) -> Any:
     """Calls a function of NumPy's that makes one array, whose every element is going to be written."""
     return _recycler().call(allocate, args)
 
@@ -135,7 +133,7 @@ class _Recycler:
         self._close = ctypes.PYFUNCTYPE(None)(close)
         self._timer = threading.Timer(SECONDS_KEPT, self._close)
 
-    def call(self, allocate: Callable[..., Made], args: tuple[Any, ...]) -> Made:
+    def call(self, allocate: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if not self._timer.is_alive():
             self._timer = timer = threading.Timer(SECONDS_KEPT, self._close)
             timer.daemon = True

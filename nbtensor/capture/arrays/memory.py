@@ -171,6 +171,7 @@ class Memory:
 
     def allocate(self, value: Value, byte_strides: tuple[int, ...] | None = None, place: Hashable = None) -> Array:
         """A pending array. No page of it is touched unless it is alive at the flush."""
+        array: Array
         try:
             if id(value) in _stored_before:
                 array = recycling.recycled(np.ndarray, value.shape, value.dtype, None, 0, byte_strides)

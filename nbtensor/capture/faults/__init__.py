@@ -12,11 +12,11 @@ from nbtensor.capture.arrays.error_state import filter_action
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.faults.copies import copied
 from nbtensor.capture.faults.outlook import Outlook, outlook_of
-from nbtensor.capture.faults.questions import LARGEST_FOR_NUMPY, Prepare, Question
-from nbtensor.capture.faults.search import search_of
-from nbtensor.capture.faults.suspects import KINDS, Kind
+from nbtensor.capture.faults.questions import LARGEST_FOR_NUMPY, Prepare, Question, joined_overall
+from nbtensor.capture.faults.search import Scope, search_of
+from nbtensor.capture.faults.suspects import INVALID, KINDS, Kind, is_infinite
 from nbtensor.capture.places import Place, Site
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.ir.evaluate import Array
 
 Warnings = Sequence[tuple[str, Place]]
@@ -85,9 +85,9 @@ class Faults:
     def _rings(self, alarm: Question | None, batch: Batch) -> bool:
         return alarm is not None and self._ask(batch, alarm) != [0]
 
-    def _ask(self, batch: Batch, question: Question, ceiling: int = 0) -> list[int]:
+    def _ask(self, batch: Batch, question: Question) -> list[int]:
         prepare = self.on_device if question.size > LARGEST_FOR_HOST else self.on_host
-        return question.ask(prepare, batch.arrays, batch.scalars, ceiling)
+        return question.ask(prepare, batch.arrays, batch.scalars)
 
     def _is_spoilt(self, array: Array) -> bool:
         if array.dtype.kind != "f":
@@ -97,10 +97,24 @@ class Faults:
         with np.errstate(all="ignore"):
             return not math.isfinite(array.sum())
 
+    def _scope(self, batch: Batch, flags: int) -> Scope:
+        """Comparing a NaN raises the flag for an invalid value, so data with gaps raise that one alone."""
+        outlook = outlook_of(batch.graph)
+        if flags != INVALID.flag or outlook.unflagged or outlook.may_make_infinities:
+            return Scope(_audible(), has_infinities=True)
+        inputs = (batch.arrays[slot] for slot in outlook.float_inputs)
+        has_infinities = any(map(math.isinf, batch.scalars)) or any(map(self._has_an_infinity, inputs))
+        return Scope(tuple(kind for kind in _audible() if kind is INVALID), has_infinities)
+
+    def _has_an_infinity(self, array: Array) -> bool:
+        if array.size > LARGEST_FOR_NUMPY // 8:
+            return _infinite(array.size, array.dtype).ask(self.on_host, [array], ()) != [0]
+        return bool(np.isinf(array).any())
+
     def _explained(self, batch: Batch, updates: frozenset[UOp], flags: int) -> Warnings:
         """In the order in which the operations were recorded."""
         places = batch.places()
-        search = search_of(batch.graph, places, _audible(), updates)
+        search = search_of(batch.graph, places, self._scope(batch, flags), updates)
         order = {node: position for position, node in enumerate(places)}
         if len(self.reported) > REMEMBERED:
             self.reported.clear()
@@ -121,6 +135,11 @@ def _audible() -> tuple[Kind, ...]:
     """The kinds of fault that anyone would hear of."""
     handling = dict(np.geterr())
     return () if filter_action() == "ignore" else tuple(kind for kind in KINDS if handling[kind.setting] == "warn")
+
+
+@lru_cache(256)
+def _infinite(size: int, dtype: np.dtype[np.floating]) -> Question:
+    return Question([joined_overall([is_infinite(UOp.buffer(0, size, dtype)).cast(dtypes.int32)])], {})
 
 
 @lru_cache(256)

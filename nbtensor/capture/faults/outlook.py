@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
-from nbtensor.capture.faults.questions import Question, largest_overall, nodes_of
+import numpy as np
+
+from nbtensor.capture.faults.questions import Question, joined_overall, nodes_of
 from nbtensor.capture.faults.suspects import faults_of, is_finite, name_of, terms
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.ops import COMPARISONS, FUNCTIONS, POINTWISE
@@ -37,6 +40,20 @@ class Outlook:
             if node in needed:
                 needed.update(node.src[node in updated :])
         return {node.slot for node in needed if node.op is Ops.BUFFER} & self.lost
+
+    @cached_property
+    def float_inputs(self) -> list[int]:
+        return [node.slot for node in self.nodes if node.op is Ops.BUFFER and node.dtype.is_float]
+
+    @cached_property
+    def may_make_infinities(self) -> bool:
+        """With no flag, and from finite inputs."""
+        return any(
+            node.op in (Ops.BITCAST, Ops.CUSTOM_KERNEL)
+            or (node.op is Ops.CONST and math.isinf(node.arg))
+            or (node.op is Ops.MATH and not hasattr(np, node.arg))
+            for node in self.nodes
+        )
 
     @cached_property
     def hidden(self) -> list[UOp]:
@@ -82,7 +99,7 @@ def _alarm(nodes: Iterable[UOp]) -> Question:
 def _sign(nodes: Iterable[UOp]) -> UOp:
     """It is 1 if a fault may have arisen at or before one of the nodes."""
     signs = (~is_finite(node) if node.dtype.is_float else next(faults_of(node))[1] for node in nodes)
-    return largest_overall(sign.cast(dtypes.int32) for sign in signs)
+    return joined_overall(sign.cast(dtypes.int32) for sign in signs)
 
 
 def _roots_tested_by(node: UOp) -> list[UOp]:

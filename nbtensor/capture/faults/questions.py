@@ -16,7 +16,6 @@ from nbtensor.ir.ops import VIEWS
 Runner = Callable[[Sequence[Any], Sequence[Any]], object]
 Prepare = Callable[[UOp], Runner]
 
-CEILING = UOp.variable(-1, dtypes.int32)  # a number that the asker gives
 NOBODY = UOp.const(0, dtypes.int32)
 LARGEST_FOR_NUMPY = 1 << 20  # elements of all the nodes together, below which compiling takes longer
 
@@ -36,10 +35,10 @@ class Question:
         is_handwritten = any(node.op is Ops.CUSTOM_KERNEL for node in nodes)  # perhaps only its device can run that
         self.size = math.inf if is_handwritten else sum(node.size for node in nodes if node.op not in VIEWS)
 
-    def ask(self, prepare: Prepare, arrays: Sequence[Array], scalars: Sequence[Any], ceiling: int = 0) -> list[int]:
+    def ask(self, prepare: Prepare, arrays: Sequence[Array], scalars: Sequence[Any]) -> list[int]:
         """Takes the arrays and scalars of the graph that it is about."""
         answers = np.zeros((len(self.graph.src), 1), np.int32)
-        arrays, scalars = [*(arrays[slot] for slot in self.inputs), *answers], [ceiling, *scalars]
+        arrays = [*(arrays[slot] for slot in self.inputs), *answers]
         if self.size > LARGEST_FOR_NUMPY:
             prepare(self.graph)(arrays, scalars)
         else:
@@ -53,19 +52,22 @@ def nodes_of(roots: Iterable[UOp]) -> list[UOp]:
     return UOp.sink(*roots).toposort(_has_elements)[:-1]
 
 
-def largest(codes: Iterable[UOp]) -> UOp:
-    """Element by element."""
-    known = [code for code in dict.fromkeys(codes) if code is not NOBODY]
-    return reduce(UOp.maximum, known) if known else NOBODY
+def joined(signs: Iterable[UOp]) -> UOp:
+    """The bits that any of them has, element by element."""
+    known = [sign for sign in dict.fromkeys(signs) if sign is not NOBODY]
+    return reduce(UOp.__or__, known) if known else NOBODY
 
 
-def largest_overall(codes: Iterable[UOp]) -> UOp:
+def joined_overall(signs: Iterable[UOp]) -> UOp:
     """Those of one shape share a reduction, and so a kernel."""
     by_shape: dict[tuple[int, ...], list[UOp]] = {}
-    for code in codes:
-        by_shape.setdefault(code.shape, []).append(code)
-    merged = map(largest, by_shape.values())
-    return largest(c.reduce_axis(Ops.MAX, range(len(c.shape))).reshape(()) if c.shape else c for c in merged)
+    for sign in signs:
+        by_shape.setdefault(sign.shape, []).append(sign)
+    return joined(_folded(joined(alike)) for alike in by_shape.values())
+
+
+def _folded(sign: UOp) -> UOp:
+    return sign.reduce_axis(Ops.OR, range(len(sign.shape))).contiguous().reshape(()) if sign.shape else sign
 
 
 def _has_elements(node: UOp) -> bool:
@@ -73,14 +75,12 @@ def _has_elements(node: UOp) -> bool:
 
 
 def _storing(answers: Sequence[UOp]) -> tuple[UOp, list[int]]:
-    """Numbers the slots without gaps: the inputs, and then the answers. The ceiling becomes variable 0."""
+    """Numbers the slots without gaps: the inputs, and then the answers."""
     nodes, renamed = nodes_of(answers), dict[UOp, UOp]()
     slots = sorted({node.slot for node in nodes if node.op is Ops.BUFFER})
     for node in nodes:
         if node.op is Ops.BUFFER:
             renamed[node] = UOp.buffer(slots.index(node.slot), node.size, node.dtype)
-        elif node.op is Ops.DEFINE_VAR:
-            renamed[node] = node.replace(arg=node.arg._replace(slot=node.slot + 1))
         else:
             renamed[node] = node.with_src(renamed.get(source, source) for source in node.src)
     numbered = enumerate((renamed[answer].reshape([1]) for answer in answers), len(slots))

@@ -85,7 +85,7 @@ def faults_of(node: UOp) -> Iterator[tuple[Kind, UOp]]:
             number, is_unsigned = first.cast(dtypes.float64), node.dtype is dtypes.uint64
             yield INVALID, ~((number >= -reach) & (number < reach * (1 + is_unsigned)))
         return
-    is_endless = _is_infinite(node) & ~_in_any_source(node, lambda source: ~is_finite(source))
+    is_endless = is_infinite(node) & ~_in_any_source(node, lambda source: ~is_finite(source))
     if name in _WITH_POLES:
         yield DIVIDE, is_endless
     elif name in _DIVISIONS or name == "power":
@@ -101,11 +101,11 @@ def faults_of(node: UOp) -> Iterator[tuple[Kind, UOp]]:
 def faults_of_update(node: UOp) -> Iterator[tuple[Kind, UOp]]:
     """The same for `x += y` and its kin, judged without the old x. Only the processor's flags can confirm one."""
     other = node.src[1]
-    is_endless, is_zero = _is_infinite(node) & is_finite(other), other.eq(0)
+    is_endless, is_zero = is_infinite(node) & is_finite(other), other.eq(0)
     if node.op is Ops.FDIV:
         yield DIVIDE, is_endless & is_zero
     yield OVERFLOW, is_endless & ~is_zero
-    is_extreme = _is_infinite(other) if node.op in (Ops.ADD, Ops.SUB) else _is_infinite(other) | is_zero
+    is_extreme = is_infinite(other) if node.op in (Ops.ADD, Ops.SUB) else is_infinite(other) | is_zero
     yield INVALID, _is_nan(node) & is_extreme
 
 
@@ -117,17 +117,17 @@ def terms(reduction: UOp) -> tuple[UOp, ...]:
 
 
 def over_axes(term: UOp, reduction: UOp, test: Callable[[UOp], UOp] = lambda term: term) -> UOp:
-    """The largest value of the test among the elements that each result of the reduction folds."""
+    """The bits that the test gives for any of the elements that each result of the reduction folds."""
     term = term.src[0] if term.op is Ops.EXPAND and term.src[0].shape else term
     axes = [axis for axis in reduction.arg[1] if term.shape[axis] > 1]
-    return (test(term).reduce_axis(Ops.MAX, axes) if axes else test(term)).expand(reduction.shape)
+    return (test(term).reduce_axis(Ops.OR, axes) if axes else test(term)).expand(reduction.shape)
 
 
 def is_finite(node: UOp) -> UOp:
     return abs(_widened(node)) < math.inf
 
 
-def _is_infinite(node: UOp) -> UOp:
+def is_infinite(node: UOp) -> UOp:
     return abs(_widened(node)).eq(math.inf)
 
 
