@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nbtensor.ir import UOp
+from nbtensor.routines.formulas import Formula, element_at
 from nbtensor.routines.native import Array, Tasks, native, packed
 from nbtensor.routines.writing import Task, Vector, loop, word
 
@@ -40,6 +41,11 @@ def combine(ufunc: np.ufunc | None, target: Array, places: Array, row: Array, va
     return _combine(tasks, target, packed(places), row if row.size > 1 else None, packed(values), step, ufunc=ufunc)
 
 
+def added(totals: Array, places: Array, formula: Formula) -> bool:
+    """`np.add.at` of a formula's values. At a floating-point fault it gives False, and the totals are spoilt."""
+    return not _add(Tasks(places.size, places.size), totals, packed(places), formula.operands, element=formula.element)
+
+
 def tally(places: Array, bins: int, weights: Array | None = None, origin: int = 0, may_regroup: bool = False) -> Array:
     """`np.bincount(places - origin)` for places that are known to be in range. Integers are summed as integers."""
     is_float = weights is not None and weights.dtype.kind == "f"
@@ -70,6 +76,12 @@ def _combine(
         place = word(places[i])
         for column in loop(0, row.size):
             serve(place + row[column], i * row.size + column)
+
+
+@native
+def _add(task: Task, totals: Vector, places: Vector, operands: Sequence[Vector | UOp], element: UOp) -> None:
+    for i, place in task.reading_ahead(places):
+        totals[place] += element_at(i, element, operands).cast(totals.dtype)
 
 
 @native

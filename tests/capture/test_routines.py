@@ -199,6 +199,24 @@ def test_a_weighted_histogram_has_the_same_bits_on_any_number_of_threads():
         assert run(f"%%uop --quiet\n{cell}", setup).names["h"].tobytes() == usual.tobytes()
 
 
+@pytest.mark.parametrize(
+    ("cell", "kernels"),
+    [
+        ("np.add.at(out, k - 9, 0.1 * x * w - x); r = np.bincount(k, f * f * 0.3), np.bincount(k + 1, x + f)", 2),
+        ("np.add.at(table[::-1][::-1, 1:], (k[1:].reshape(700, 100), 1), cube.reshape(700, 100) * 3)", 1),
+        ("np.add.at(out, k, x * 1e308); r = np.bincount(k, w * 1e308)", None),
+        ("np.add.at(out, k, x * w[::-1]); np.add.at(out, k, np.abs(x) * 1e306); np.add.at(out, k + 1, x * 2)", None),
+        ("y = x * 2; x += 1; np.add.at(out, k, y * x); r = np.bincount(k, x * y)", None),
+    ],
+)
+def test_cheap_weights_are_computed_as_they_are_added(cell, kernels, monkeypatch):
+    monkeypatch.setattr("nbtensor.capture.calls.routines.entry.FEWEST_FOR_A_FORMULA", 1000)
+    assert_same_as_plain(cell, SETUP, "--strict")
+    if kernels:
+        graphs = [part.graph for part in nbtensor.last_run()._parts.values()]
+        assert [store.src[0].dtype.kind for graph in graphs for store in graph.src] == ["u"] * kernels
+
+
 def test_a_scatter_comes_after_the_pending_work_that_reads_its_target():
     cell = "z = np.zeros(50); a = out * 2; b = z + 1; np.add.at(out, k, x); np.add.at(z, k, x); c = z + out; x.sort()"
     assert_same_as_plain(cell, SETUP, "--strict")

@@ -10,7 +10,9 @@ import numpy as np
 
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.capture.arrays.error_state import require_deferrable
+from nbtensor.capture.arrays.layout import in_c_order
 from nbtensor.capture.arrays.memory import Array, owner_of
+from nbtensor.capture.arrays.numbering import batch_of
 from nbtensor.capture.arrays.sizes import TooSmallError
 from nbtensor.capture.calls.arguments import SEQUENCES, holds_array, is_plain
 from nbtensor.capture.calls.defined import Defined
@@ -20,10 +22,12 @@ from nbtensor.capture.calls.scalars import computed_now
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import NATIVE, NUMPYS, THREADS
+from nbtensor.routines.formulas import Formula, formula_of
 from nbtensor.table.definition import Decorated, Definition, Function
 from nbtensor.table.unsupported import UnsupportedError, attempt
 
 FEWEST = 1 << 16  # elements; with fewer, NumPy is done before the threads have woken
+FEWEST_FOR_A_FORMULA = 1 << 20  # a smaller temporary stays in cache
 WORK = 8  # NumPy's time for an element, in additions
 
 ROUTINES: dict[int, Routine] = {}  # by the function's id. One whose function has another entry comes after that.
@@ -130,6 +134,14 @@ def filled(recorder: Recorder, item: Any, kinds: str = "biuf") -> Array:
 def require_filled(recorder: Recorder, *arrays: Array) -> None:
     if recorder.nodes and not all(map(recorder.memory.is_filled, arrays)):
         raise UnfilledError
+
+
+def as_formula(recorder: Recorder, array: Array) -> Formula | None:
+    """For a large pending array that is cheaper to compute in a routine's own loop than to store."""
+    if array.size < FEWEST_FOR_A_FORMULA or array.dtype.kind != "f" or recorder.memory.is_filled(array):
+        return None
+    batch = batch_of(recorder.memory, ((in_c_order(recorder.value_of(array)), None),), [np.empty(0)], ())
+    return formula_of(batch.graph.src[0].src[1], batch.arrays, batch.scalars)
 
 
 def require_plain(*options: Any) -> None:

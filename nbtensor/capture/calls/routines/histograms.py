@@ -12,6 +12,7 @@ from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import INTEGERS, SEQUENCES, is_plain
 from nbtensor.capture.calls.routines.entry import (
     NumpysTurnError,
+    as_formula,
     filled,
     kernels,
     quietly,
@@ -23,7 +24,7 @@ from nbtensor.capture.calls.routines.entry import (
 from nbtensor.capture.calls.selections import wholes_of
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.ordering import extremes
-from nbtensor.routines.scattering import tally
+from nbtensor.routines.scattering import added, tally
 from nbtensor.table.reductions import reduced
 from nbtensor.table.searching import element, rank_among
 from nbtensor.table.unsupported import UnsupportedError
@@ -40,7 +41,7 @@ def bincount(recorder: Recorder, x: Any, /, weights: Any = None, minlength: Any 
         raise NumpysTurnError
     if weights is not None and weights.dtype.kind != "f":
         weights = _floats(recorder, weights)[0]
-    elif weights is not None:
+    elif weights is not None and not as_formula(recorder, weights):
         weights = recorder.contents_of(weights)
     for dtype in map(np.dtype, ("u2", "u4")[minlength >= 1 << 16 :]):
         places = x if recorder.memory.is_filled(x) and x.dtype.kind != "b" else _narrowed(recorder, x, dtype)[0]
@@ -49,7 +50,12 @@ def bincount(recorder: Recorder, x: Any, /, weights: Any = None, minlength: Any 
             break
     if lowest < 0 or highest >= 1 << 31:
         raise NumpysTurnError
-    return tally(places, max(highest + 1, int(minlength)), weights)
+    bins = max(highest + 1, int(minlength))
+    if weights is None:
+        return tally(places, bins)
+    if (formula := as_formula(recorder, weights)) and added(totals := np.zeros(bins), places, formula):
+        return totals
+    return tally(places, bins, recorder.contents_of(weights))
 
 
 @routine(np.histogram, limits="bins chosen by a named rule", fewest=1 << 17, unlabels=True)

@@ -15,6 +15,7 @@ from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, is_plain
 from nbtensor.capture.calls.indexing import converted, split
 from nbtensor.capture.calls.routines.entry import (
     NumpysTurnError,
+    as_formula,
     filled,
     kernels,
     largest,
@@ -31,7 +32,7 @@ from nbtensor.capture.recorder import Recorder
 from nbtensor.routines import THREADS
 from nbtensor.routines.ordering import extremes
 from nbtensor.routines.picking import spread
-from nbtensor.routines.scattering import COMBINING, combine
+from nbtensor.routines.scattering import COMBINING, added, combine
 from nbtensor.routines.threads import SHARE, for_each, shares
 from nbtensor.table.unsupported import UnsupportedError, attempt
 from nbtensor.table.value import Value
@@ -154,15 +155,20 @@ def _scatter(
     take_over(recorder, view)
     lengths, span = tuple(view.shape[axis] for axis in axes), int(strides @ np.subtract(view.shape, 1)) + 1
     is_ready = values.dtype == dtype and values.flags.c_contiguous and recorder.memory.is_filled(values)
-    pending = None if is_ready and not np.may_share_memory(values, view) else values
+    is_plain_sum = ufunc is np.add and not others and values.dtype == dtype == array.dtype and values.shape == shape
+    is_inline = is_plain_sum and 8 * span <= values.size and as_formula(recorder, values) is not None
+    pending = None if is_inline or (is_ready and not np.may_share_memory(values, view)) else values
     places, *made = _places(recorder, indices, lengths, strides[axes].tolist(), span, pending, dtype)
     if extremes(places)[1] == span:
         raise UnsupportedError("NumPy refuses one of the indices", False)
-    values = made[0] if made else values
+    target = np.lib.stride_tricks.as_strided(view, (span,), (view.itemsize,))
+    if is_inline and (formula := as_formula(recorder, values)) and added(totals := target.copy(), places, formula):
+        view[...] = np.lib.stride_tricks.as_strided(totals, view.shape, view.strides)
+        return
+    values = made[0] if made else recorder.contents_of(values)
     if ufunc in (np.maximum, np.minimum) and np.isnan([values.max(), view.max() if span <= places.size else 0]).any():
         raise NumpysTurnError  # whether it warns of a NaN depends on how it was built
     offsets = reduce(np.add.outer, (np.arange(view.shape[axis]) * strides[axis] for axis in others), np.zeros(1, int))
-    target = np.lib.stride_tricks.as_strided(view, (span,), (view.itemsize,))
     faults = combine(ufunc, target, places, offsets.ravel(), values)
     if ufunc in (np.add, np.subtract, np.multiply) and isinstance(recorder.place, Site):
         is_direct = array.ndim == 1 and values.dtype == array.dtype and values.ndim <= 1  # NumPy has a loop for these
