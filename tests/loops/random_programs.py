@@ -191,7 +191,7 @@ class Writer:
         )
         branches = ("({vector} + {vector})", "({vector} * {number})", "({number} - {vector})", "({vector} / {vector})")
         calls = ("np.sqrt({vector})", "np.exp({vector})", "(q @ {vector})", "np.array([{float}, {number}, 1.0])")
-        others = ("np.where({vector} > 0, {vector}, {float})", "({vector}) ** 2", "{vector}.copy()", "np.zeros(3)")
+        others = ("np.where({vector} > 0, {vector}, {float})", "(({vector}) ** 2)", "{vector}.copy()", "np.zeros(3)")
         return self.nested(leaves, (*branches, *branches, *calls, *others, "np.abs({vector})", "q.sum(axis=0)"))
 
     def row(self):
