@@ -318,7 +318,7 @@ class Hooks:
         self, place: Place, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action | None:
         """For a cache or a solver, through which a function of the user's is called."""
-        is_solver = type(function) is FunctionType and callbacks.is_solver(function) and args
+        is_solver = type(function) is FunctionType and callbacks.is_solver(function, kwargs) and args
         inner = args[0] if is_solver else getattr(function, "__wrapped__", None) if type(function) is _CACHED else None
         if (
             type(inner) is not FunctionType

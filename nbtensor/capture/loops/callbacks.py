@@ -20,8 +20,10 @@ _SOLVERS = {
 _HEAVY = 0.0003  # seconds for a call, which hooks then hardly slow down
 
 
-def is_solver(function: FunctionType) -> bool:
-    return function.__name__ in _SOLVERS.get(str(function.__module__).rpartition("._")[0], ())
+def is_solver(function: FunctionType, kwargs: dict[str, Any]) -> bool:
+    if function.__name__ not in _SOLVERS.get(str(function.__module__).rpartition("._")[0], ()):
+        return False
+    return "workers" not in kwargs and "workers" not in (kwargs.get("options") or ())  # who are sent the function
 
 
 def watched(function: FunctionType, twin: FunctionType, unrecorded: Callable[..., Any]) -> Callable[..., Any]:

@@ -50,9 +50,8 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
         case Known(type() as cls), _ if is_users(cls) and _in_class(cls, name)[0] == "variable" and _is_ordinary(cls):
             return caller().variable(cls, name)
         case Made((Known(), _)), _ if holder.maker is super:
-            return (
-                Made((holder, known(Name(name))), getattr) if _beyond(holder, name)[0] == "method" else _decline(name)
-            )
+            is_method = _beyond(holder, name)[0] in ("method", "nothing" if name == "__init__" else "")
+            return Made((holder, known(Name(name))), getattr) if is_method else _decline(name)
         case Table(), "default_factory" if holder.cls is defaultdict:
             return holder.group[1]
         case Opaque(), _ if holder.cls is type(sys.float_info):
@@ -217,7 +216,10 @@ def _can_set(cls: type, name: str) -> bool:
 def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
     """None if it is no method of the user's."""
     if isinstance(holder, Made) and holder.maker is super:
-        return caller().call(_beyond(holder, name)[1].thing, [holder.items[1], *args], kwargs)
+        sort, found = _beyond(holder, name)
+        if sort == "method":
+            return caller().call(found.thing, [holder.items[1], *args], kwargs)
+        return _decline(name) if args or kwargs else NONE  # that of `object`
     is_class = isinstance(holder, Known) and isinstance(holder.thing, type) and is_users(holder.thing)
     if not (is_class or has_users_class(holder)):
         return None

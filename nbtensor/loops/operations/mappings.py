@@ -68,7 +68,8 @@ def _get(table: Table, key: Value) -> Value:
 
 @does(dict.__getitem__)
 def _get_stored(table: Table, key: Value) -> Value:
-    require_or_raise((entry := _found(table, key)).ne(0), KeyError)
+    is_there = (entry := _found(table, key)).ne(0)
+    require_or_raise(is_there, KeyError) if table.cls is dict else require(is_there)
     return table.value_at(entry)
 
 

@@ -19,7 +19,7 @@ for _name in "choices uniform triangular normalvariate lognormvariate gammavaria
 
 
 @with_effects(Plain.sample)
-def _sample(source: Any, population: list[Any] | range | tuple | str, k: int) -> Any:  # type: ignore[type-arg]
+def _sample(source: Any, population: list[Any] | range | tuple | str, k: int | np.signedinteger) -> Any:  # type: ignore[type-arg]
     assert 0 <= k <= len(population) and k <= 1365
     count, chosen = len(population), []
     if count <= 21 + (0 if k <= 5 else 64 if k <= 21 else 256 if k <= 85 else 1024 if k <= 341 else 4096):

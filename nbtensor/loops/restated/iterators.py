@@ -34,7 +34,7 @@ def _filter(function: Any, items: Any, /) -> Any:
 @models(enumerate)
 def _enumerate(items: Any, start: int = 0, /) -> Any:
     for item in items:
-        yield start, item
+        yield int(start), item
         start += 1
 
 

@@ -34,13 +34,17 @@ def changes_only_its_own(function: Any) -> bool:
     return is_model(function) and function not in _WITH_EFFECTS and not inspect.isgeneratorfunction(function)
 
 
-def takes(model: Any, classes: list[type]) -> bool:
-    return all(issubclass(cls, wanted) for cls, wanted in zip(classes, _hints(model), strict=False))
+def takes(model: Any, classes: list[type], named: dict[str, type]) -> bool:
+    hints, code = _hints(model), model.__code__
+    given = dict(zip(code.co_varnames[: code.co_argcount], classes, strict=False)) | named
+    return all(issubclass(cls, hints.get(name, object)) for name, cls in given.items())
 
 
 @cache
-def _hints(model: Any) -> list[Any]:
-    hints, code = get_type_hints(model), model.__code__
-    found = (hints.get(name, Any) for name in code.co_varnames[: code.co_argcount])
-    options = (get_args(hint) if isinstance(hint, UnionType) else (hint,) for hint in found)
-    return [tuple(object if each is Any else get_origin(each) or each for each in group) for group in options]
+def _hints(model: Any) -> dict[str, tuple[Any, ...]]:
+    options = {
+        n: get_args(hint) if isinstance(hint, UnionType) else (hint,) for n, hint in get_type_hints(model).items()
+    }
+    return {
+        n: tuple(object if each is Any else get_origin(each) or each for each in group) for n, group in options.items()
+    }

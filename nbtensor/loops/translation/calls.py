@@ -107,7 +107,9 @@ class Calls:
 
     def call_model(self, model: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
         frame, unit, key = self.frame, self.unit, (model, *map(str, (*args, *kwargs, *kwargs.values())))
-        if key in unit.unfit_models or not takes(model, [arg.cls for arg in args]):
+        if key in unit.unfit_models or not takes(
+            model, [arg.cls for arg in args], {n: v.cls for n, v in kwargs.items()}
+        ):
             return None
         outer = unit.model
         with unit.within_model(key), suppress(UnsupportedError):

@@ -115,12 +115,8 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
             )
         case ast.Tuple(items):
             return new_tuple(*_spread(frame, items))
-        case ast.List(items) if any(isinstance(item, ast.Starred) for item in items) and not _has_call(items[1:]):
-            parts = [
-                read_whole(frame, each.value) if isinstance(each, ast.Starred) else new_tuple(evaluate(frame, each))
-                for each in items
-            ]
-            return building.list_of(*parts)
+        case ast.List(items) if any(isinstance(item, ast.Starred) for item in items):
+            return building.list_of(*(_part_of_list(frame, each) for each in items))
         case ast.List(items):
             return building.new_list(_spread(frame, items))
         case ast.Set(items) if not all(isinstance(item, ast.Constant) for item in items) or len(items) < 3:
@@ -183,8 +179,13 @@ def read_whole(frame: Frame, node: ast.expr) -> Value:
     return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
 
 
-def _has_call(nodes: Sequence[ast.expr]) -> bool:
-    return any(isinstance(each, ast.Call) for each in names.in_scope(nodes))
+def _part_of_list(frame: Frame, node: ast.expr) -> Value:
+    """What is unpacked is read at once, since the items after it may change it."""
+    if not isinstance(node, ast.Starred):
+        return new_tuple(evaluate(frame, node))
+    items = building.list_of(read_whole(frame, node.value))
+    frame.operands = [*(pair for pair in frame.operands if pair[0] is not node.value), (node.value, items)]
+    return items
 
 
 def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> list[Value]:
