@@ -9,7 +9,7 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import repeat
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -37,7 +37,6 @@ OnDask = Callable[[Any, tuple[Any, ...], dict[str, Any], Declined], Any]
 LARGEST_GRAPH = 1000  # operations; cutting straight code here keeps compile time linear
 SMALL_CALLS = 16  # calls in a row with little work between them, before a function is no longer entered
 PYTHONS_OWN = ATOMS | CONTAINERS
-_CACHED = type(cache(abs))
 NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -105,7 +104,7 @@ class Hooks:
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
         if kind is FunctionType and self.is_users(function):
             return self.enter(place, function, args, kwargs)
-        if (kind is FunctionType or kind is _CACHED) and (
+        if (kind is FunctionType or kind is callbacks.CACHED or "key" in kwargs) and (
             action := self.for_inner_loops(place, function, args, kwargs)
         ):
             return action
@@ -317,22 +316,18 @@ class Hooks:
     def for_inner_loops(
         self, place: Place, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action | None:
-        """For a cache or a solver, through which a function of the user's is called."""
-        is_solver = type(function) is FunctionType and callbacks.is_solver(function, kwargs) and args
-        inner = args[0] if is_solver else getattr(function, "__wrapped__", None) if type(function) is _CACHED else None
-        if (
-            type(inner) is not FunctionType
-            or self.pending.strict
-            or not (self.is_users(inner) and self.leads_to_loop(inner))
-        ):
+        """For a solver, a cache or a search by key, through which a function of the user's is called."""
+        is_solver = type(function) is FunctionType and callbacks.is_solver(function, kwargs)
+        inner: Any = next(iter(args), None) if is_solver else callbacks.called_by(function, kwargs)
+        is_ours = type(inner) is FunctionType and inner is not function and self.is_users(inner)
+        if not is_ours or self.pending.strict or not self.leads_to_loop(inner):
             return None
-        if not is_solver and functions.is_recursive(inner.__code__):
-            return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
-        if not is_solver or isinstance(twin := functions.entered(inner), str):
+        if is_solver and not isinstance(twin := functions.entered(inner), str):
+            watched = callbacks.watched(inner, twin, self.loops.compiler.unrecorded)
+            return self.foreign(function, watched, *args[1:], **kwargs)
+        if is_solver or (type(function) is callbacks.CACHED and not functions.is_recursive(inner.__code__)):
             return None
-        return self.foreign(
-            function, callbacks.watched(inner, twin, self.loops.compiler.unrecorded), *args[1:], **kwargs
-        )
+        return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
 
     def leads_to_loop(self, function: FunctionType, depth: int = 3) -> bool:
         called = (function.__globals__.get(name) for name in function.__code__.co_names if depth)

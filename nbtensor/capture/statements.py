@@ -155,9 +155,8 @@ class Statements(Expressions):
     def for_loop(self, node: ast.For) -> list[ast.stmt]:
         rest = changed(node, iter=self.hook("rest", node.iter), orelse=self.ending(node))
         depth = placed(ast.Constant(unpacking_depth(node.target)), node.iter)
-        passes = self.hook(
-            "passes", node.iter, *self.written(node, [node.target, *node.body]), self.expression(node.iter), depth
-        )
+        seen = [node.target, *node.body, *([node.iter] if isinstance(node.iter, ast.Call) else [])]
+        passes = self.hook("passes", node.iter, *self.written(node, seen), self.expression(node.iter), depth)
         return self.rebinding(changed(node, iter=passes, body=self.block(node.body), orelse=[rest]), [node.target])
 
     def while_loop(self, node: ast.While) -> ast.stmt:

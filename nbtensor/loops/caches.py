@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.loops.callbacks import CACHED
 from nbtensor.loops.cpython import HEAD
 
-WRAPPER = type(functools.cache(abs))
 _HITS, _MISSES = 8, 11  # words, after the head
 
 
 def function_in(wrapper: Any) -> FunctionType | None:
     """If it is a cache that forgets nothing, and takes equal arguments of any type for the same."""
-    if type(wrapper) is not WRAPPER or not _is_as_expected():
+    if type(wrapper) is not CACHED or not _is_as_expected():
         return None
     function = gc.get_referents(wrapper)[2] if wrapper.cache_info().maxsize is None else None
     return function if type(function) is FunctionType and not wrapper.cache_parameters()["typed"] else None

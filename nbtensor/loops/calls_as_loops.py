@@ -28,16 +28,11 @@ def is_call(loop: Written) -> bool:
     return loop.position[1] < 0
 
 
-def inner(function: Any) -> Any:
-    """It may be under a cache."""
-    return function if type(function) is FunctionType else function.__wrapped__
-
-
-def scope_for(loop: Written, function: FunctionType, values: Sequence[Any]) -> FunctionType:
+def scope_for(loop: Written, function: Any, inner: FunctionType, values: Sequence[Any]) -> FunctionType:
     cells = {"turn": CellType(), "function": CellType(function)}
     cells |= {f"given{number}": CellType(value) for number, value in enumerate(values)}
-    code = _seeing(tuple(cells), inner(function).__code__.co_filename)
-    return FunctionType(code, inner(function).__globals__, None, None, tuple(cells[name] for name in code.co_freevars))
+    code = _seeing(tuple(cells), inner.__code__.co_filename)
+    return FunctionType(code, inner.__globals__, None, None, tuple(cells[name] for name in code.co_freevars))
 
 
 @lru_cache(maxsize=256)

@@ -45,7 +45,7 @@ def written_by_rows(unit: Unit, definition: Definition, root: str) -> list[str] 
 
 def _stored_to(body: list[ast.stmt]) -> list[str]:
     """The variables at the bottom of its subscripted targets. Anything else there counts as one without a name."""
-    found = {}
+    found: dict[str, None] = {}
     for node in names.in_scope(body):
         if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
             holder = node.value
@@ -70,9 +70,9 @@ def _is_reached_by_row(name: str, counter: str, body: list[ast.stmt]) -> bool:
     for node in names.in_scope(body):
         match node:
             case ast.Subscript(holder, ast.Name(index) | ast.Tuple([ast.Name(index), *_])) if index == counter:
-                unexplained.discard(holder)  # type: ignore[arg-type]
+                unexplained.discard(holder)
             case ast.Attribute(holder, "shape"):
-                unexplained.discard(holder)  # type: ignore[arg-type]
+                unexplained.discard(holder)
     return not unexplained
 
 

@@ -117,6 +117,11 @@ def shows_progress(thing: Any) -> bool:
     return frame is not None and frame.f_code.co_name == "__iter__" and frame.f_globals["__name__"].startswith("tqdm.")
 
 
+def is_known(iterator: Any) -> bool:
+    maker, *pieces = taken_apart(iterator)
+    return all(isinstance(each, int) or is_known(each) for each in pieces) if maker in WRAPPERS else maker is not None
+
+
 def items_left(iterator: Any) -> int:
     """Zero if there is no telling."""
     if type(iterator) not in (*WRAPPERS, GeneratorType, map):

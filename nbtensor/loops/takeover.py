@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from itertools import chain, islice
 from time import perf_counter
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 import numpy as np
@@ -20,11 +20,12 @@ import numpy as np
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.bystander import Bystander
 from nbtensor.capture.listener import Listener
+from nbtensor.capture.loops import callbacks
 from nbtensor.capture.loops.written import Broke, HandBack, Returned, Written
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Site
 from nbtensor.capture.syntax import this_thread
-from nbtensor.loops import calls_as_loops, homes, iterators, resuming
+from nbtensor.loops import calls_as_loops, headers, homes, iterators, resuming
 from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.histories import WORTH_COMPILING, history_of
 from nbtensor.loops.native import Native
@@ -53,6 +54,15 @@ class LoopCompiler:
 
     def begin(self, loop: Written, scope: FunctionType, items: Iterator[Any]) -> Takeover:
         self.undecided.add(takeover := Takeover(self, loop, scope, items))
+        is_foreign = (
+            isinstance(loop.node, ast.For) and not takeover.length and not self.shared.pending.ledger.is_audited
+        )
+        if (
+            is_foreign
+            and headers.can_be_repeated(cast(ast.For, loop.node).iter, scope)
+            and not iterators.is_known(items)
+        ):
+            takeover.whole = Takeover(self, headers.whole(loop), scope, iter(((),)))
         return takeover
 
     def end_while(self) -> None:
@@ -63,8 +73,9 @@ class LoopCompiler:
         return bool(history.versions) and _large_shapes(args) in history.unrecorded_with
 
     def call(self, site: Site, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        loop = calls_as_loops.loop_for(calls_as_loops.inner(function).__code__, len(args), tuple(kwargs))
-        scope = calls_as_loops.scope_for(loop, function, (*args, *kwargs.values()))
+        inner = callbacks.called_by(function, kwargs)
+        loop = calls_as_loops.loop_for(inner.__code__, len(args), tuple(kwargs))
+        scope = calls_as_loops.scope_for(loop, function, inner, (*args, *kwargs.values()))
         takeover = Takeover(self, loop, scope, iter(range(1)))
         takeover.native.site, books = site, takeover.native.books
         books.is_call = True
@@ -99,6 +110,7 @@ class Takeover:
     is_mostly_numpy = False
     source: Iterator[Any] | None = None  # where the items come from, if native code is given them in batches
     batch = _FIRST_BATCH
+    whole: Takeover | None = None  # of the loop with its header, if its iterator is not one that native code can take
 
     def __init__(self, compiler: LoopCompiler, loop: Written, scope: FunctionType, items: Iterator[Any]) -> None:
         self.compiler, self.shared, self.history = compiler, compiler.shared, history_of(loop)
@@ -115,7 +127,8 @@ class Takeover:
         return self.length - iterators.items_left(self.native.items)
 
     def is_expected(self) -> bool:
-        return bool(self.history.versions) and self.shapes in self.history.unrecorded_with
+        is_due = self.whole and (self.whole.history.versions or self.whole.history.is_worth_compiling(0))
+        return bool(is_due or self.history.versions) and self.shapes in self.history.unrecorded_with
 
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
@@ -131,19 +144,20 @@ class Takeover:
         self.compiler.undecided.discard(self)
         if not handed.has_own_bits:
             self.history.unrecorded_with.add(self.shapes)
-        return chain.from_iterable(self.chunks(handed.reason))
+        return chain.from_iterable(self.chunks(handed))
 
-    def chunks(self, reason: str | None) -> Iterator[Iterable[Any]]:
+    def chunks(self, handed: HandBack) -> Iterator[Iterable[Any]]:
         """Each is some items for the loop as written."""
         self.look_at(sys._getframe(1))
         spent, size, books = self.shared.spent.since(self.at_start), 1, self.native.books
         self.seconds_a_pass = spent.in_python / max(self.passes_done, 1)
         self.history.seconds_a_pass = self.seconds_a_pass or self.history.seconds_a_pass
         is_heavy = spent.natively > 0 or self.seconds_a_pass > _HEAVY
+        whole = None if handed.has_begun else self.whole
         try:
             while True:
                 self.shared.pending.reach(self.native.site.place)
-                outcome = self.natively()
+                outcome, whole = (whole and self.with_header(whole)) or self.natively(), None
                 if books.rehearsal:
                     with books.following(self.native) as rehearsal:
                         outcome = yield from self.as_written(rehearsal.passes)
@@ -176,7 +190,10 @@ class Takeover:
             self.compiler.ending = error
         finally:
             books.close()
-            self.report(reason)
+            if self.whole and self.passes:
+                self.whole.history.note_python(self.seconds)
+                self.whole.history.note_plain(self.seconds, 1)
+            self.report(handed.reason)
 
     def look_at(self, frame: FrameType) -> None:
         native, node = self.native, self.history.loop.node
@@ -249,6 +266,19 @@ class Takeover:
         native.books.is_sampling = False
         return native.run()
 
+    def with_header(self, whole: Takeover) -> Any:
+        """How the loop ended, unless it is yet to begin."""
+        if whole.history.is_running or not self.can_compile:
+            return None
+        whole.native.site, whole.native.own, whole.native.books.is_call = self.native.site, self.native.own, True
+        whole.history.is_running = True
+        try:
+            outcome = whole.natively()
+        finally:
+            whole.history.is_running = False
+        self.native.has_run = whole.native.has_run
+        return None if outcome is Outcome.NEXT else outcome
+
     def consider_compiling(self) -> None:
         history, is_counted = self.history, self.length > 0
         to_come = self.seconds_a_pass * iterators.items_left(self.native.items) if is_counted else 2 * self.seconds
@@ -269,7 +299,7 @@ class Takeover:
         return any(each is not self and each.length > 8 and each.passes_done < 4 for each in self.compiler.undecided)
 
     def report(self, reason: str | None) -> None:
-        native, obstacle = self.native, self.history.obstacle
+        native, obstacle = self.native, (self.whole and self.whole.history.obstacle) or self.history.obstacle
         if native.has_run or self.shared.pending.strict:
             return
         if obstacle and self.seconds > _HEAVY:

@@ -170,6 +170,13 @@ def test_a_cached_recursion_is_compiled_with_no_loop_around_it():
     assert assert_exact("@functools.cache\ndef f(n):\n    return n if n < 2 else f(n - 1) + f(n - 2)\nx = f(60)").loops
 
 
+def test_a_search_by_a_key_that_loops_is_compiled():
+    cell = (
+        "def steps(n):\n    return n > 1 and 1 + steps(3 * n + 1 if n % 2 else n // 2)\nx = max(range(99), key=steps)"
+    )
+    assert assert_exact(cell).loops
+
+
 def test_loops_compile_in_a_function_that_a_solver_calls(monkeypatch):
     monkeypatch.setattr(callbacks, "_HEAVY", 0)
     cell = "def cost(x):\n    s = 0\n    for k in range(40):\n        s += (x - k) ** 2\n    return s\n"
@@ -180,3 +187,12 @@ def test_the_normal_distribution_has_scipys_bits():
     cell = "for v in rng.normal(size=99):\n    out += [norm.cdf(v), norm.pdf(v, 1, 0.3), norm.cdf(2, v, 3)]"
     (loop,) = assert_exact(cell, ["from scipy.stats import norm; out = []"]).loops
     assert (loop.passes > 90, loop.exits) == (True, {})
+
+
+@pytest.mark.parametrize("forces_exits", [False, True])
+def test_the_outermost_loop_may_be_over_a_generator(forces_exits):
+    setup = "log = []\ndef squares(n):\n    for k in range(n):\n        log.append(k)\n        yield k * k\n"
+    cell = "def f(n, top):\n    for i, v in enumerate(squares(n + 1)):\n        if v > top: break\n"
+    cell += "        if v == top: return i\n    else:\n        i = None\n    return i, v\n"
+    cell += "out = f(20, 50), f(20, 49), f(20, 999)"
+    assert assert_exact(cell, [setup] * 2, forces_exits=forces_exits).loops

@@ -1,4 +1,4 @@
-"""Lets the loops of a function compile when it is SciPy's solvers that call it."""
+"""Lets the loops of a function compile when it is a library that calls it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,14 @@ _SOLVERS = {
     "scipy.optimize": {"minimize", "minimize_scalar", "least_squares", "curve_fit", "fsolve", "root", "brentq", "fmin"},
     "scipy.integrate": {"quad", "solve_ivp", "odeint"},
 }
+CACHED = type(functools.cache(abs))
 _HEAVY = 0.0003  # seconds for a call, which hooks then hardly slow down
+
+
+def called_by(function: Any, kwargs: dict[str, Any]) -> Any:
+    """The key of `min` or `max`, or the function under a cache. Any other function stands for itself."""
+    function = kwargs.get("key") if function is min or function is max else function
+    return getattr(function, "__wrapped__", None) if type(function) is CACHED else function
 
 
 def is_solver(function: FunctionType, kwargs: dict[str, Any]) -> bool:

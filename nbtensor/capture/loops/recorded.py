@@ -242,7 +242,7 @@ class Passes:
         self.loops.worthwhile.discard(self.place)
         work, cost = self.pending.recorder.work - self.first.work, self.pending.cost - self.first.cost
         handed = HandBack(self.pending.site(self.place), reason if work else None, has_own_bits, work > cost / 8)
-        self.loops.remaining = self.takeover.rest(handed)
+        self.loops.remaining = self.takeover.rest(handed._replace(has_begun=self.started))
 
 
 class ForeignPasses(Passes):

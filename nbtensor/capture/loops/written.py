@@ -16,7 +16,7 @@ class Written:
     """Equal for every form of the code that holds the loop, and for every run of the same text."""
 
     place: Place
-    position: tuple[int, int]
+    position: tuple[int, ...]
     node: ast.For | ast.While = field(compare=False)
 
 
@@ -29,6 +29,7 @@ class HandBack(NamedTuple):
     reason: str | None = None  # why its array work is not recorded, if it has any
     has_own_bits: bool = True  # the recorded passes may differ from NumPy, so a later run must record them too
     is_mostly_numpy: bool = False  # its time goes to the elements of arrays, not to Python
+    has_begun: bool = False  # an item has been taken
 
 
 class Takeover(Protocol):

@@ -22,7 +22,8 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.loops import caches, iterators
+from nbtensor.capture.loops.callbacks import CACHED
+from nbtensor.loops import iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import comparing, heap, sets, tables, tuples
@@ -53,7 +54,7 @@ _KNOWN = (
     BuiltinFunctionType,
     MethodDescriptorType,
     WrapperDescriptorType,
-    caches.WRAPPER,
+    CACHED,
 )
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _HOOKS = ("__getattr__", "__del__")
