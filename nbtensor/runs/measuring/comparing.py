@@ -17,7 +17,7 @@ from nbtensor.runs.run import Comparison, Outcome, Run
 SECONDS_EACH = 0.9
 
 _IS_FIRST_RUN = 0.002  # seconds of compiling; kernels that this process has used before take less to find
-_SECONDS_OF_A_COST = 2e-9  # what warm recording takes, for each unit of the tally
+_SECONDS_OF_A_COST = 1e-9  # what warm recording takes, for each unit of the tally
 
 _IMITATED = (
     "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
@@ -38,8 +38,8 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
         warm = min(recording, (run._recording_cost - ledger.warming_cost) * _SECONDS_OF_A_COST)
     once, overhead = run._compile_seconds + recording - warm, warm + run._magic_seconds
     notable = (numpy.median + ledger.plain + shared) / 10
-    uncompiled, native = max(shared - ledger.warming_up, 0.0), ours.median + ledger.warm
-    is_cold = is_first and uncompiled + warm > native / 4  # those are slower on a first run than on the next
+    uncompiled = max(shared - ledger.warming_up, 0.0)
+    is_cold = is_first and uncompiled + warm + ledger.warm > ours.median / 4  # only kernels can be timed again, warm
     doubt = "about" if work.has_stand_ins or ledger.estimated > notable or is_cold else ""
     return Benchmark(
         run.device,

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbtensor.backends import CannotRun
+from nbtensor.backends.cpu import recycling
+from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.check import spared
 from nbtensor.runs.figures import Variant
@@ -44,10 +46,15 @@ class Case(NamedTuple):
     def with_results(self, arrays: Sequence[Array | None]) -> list[Array]:
         """The arrays, with new memory in the places of the results."""
         buffers = {store.src[0].slot: store.src[0] for store in self.part.graph.src}
-        return [
-            np.empty(buffers[slot].size, buffers[slot].dtype.numpy) if array is None else array
-            for slot, array in enumerate(arrays)
-        ]
+        return [_new(buffers[slot]) if array is None else array for slot, array in enumerate(arrays)]
+
+
+def _new(buffer: UOp) -> Array:
+    """A large result gets the memory of a dead one, as it does when the cell runs again."""
+    size, dtype = buffer.size, buffer.dtype.numpy
+    return (
+        recycling.recycled(np.empty, size, dtype) if size * dtype.itemsize in recycling.SIZES else np.empty(size, dtype)
+    )
 
 
 class Workload(NamedTuple):
