@@ -121,7 +121,7 @@ RULES = {
     "power": ("2", "3", "0.5", "2.0", "i", "1.5"),
     "dtype": ("float", "int", "np.float32", "bool", "complex"),
     "axes": ("(0, 1)", "(1, 2)", "(0, 2)", "(0, 2), keepdims=True"),
-    "side": ("0", "1"),
+    "side": ("0", "1", "0", "-1", "i % 2"),
     "axis": AXIS,
     "reducer": REDUCERS,
 }

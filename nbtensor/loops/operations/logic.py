@@ -85,6 +85,9 @@ def _is(left: Value, right: Value) -> UOp:
             return TRUE if left.thing is right.thing else FALSE
         case (heap.Container(), heap.Container()):
             return left.address.eq(right.address)
+        case (Array(), Array()) if left.family == right.family:  # a view is made anew whenever Python is to see it
+            require(left.is_whole | right.is_whole | left.data.ne(right.data))
+            return left.is_whole & right.is_whole & left.owner.eq(right.owner)
         case (Number(), Number()) if left.dtype.is_bool and right.dtype.is_bool:
             return equal(left.value, right.value) & equal(left.is_numpy, right.is_numpy)
         case _ if (

@@ -11,9 +11,11 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
-from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops import code
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.base import Merge, Mixed, Value, split
 from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.numbers import Number, number
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 
@@ -36,8 +38,41 @@ def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     for rule in (*rules, *(_RULES[np.ufunc] if type(function) is np.ufunc else ())):
         if bound := _bound(rule, function, args, kwargs):
             with suppress(UnsupportedError):
-                return bound()
+                try:
+                    return bound()
+                except OpenAxisError as error:
+                    return _for_each_axis(error, function, args, kwargs)
     return None
+
+
+class OpenAxisError(UnsupportedError):
+    """An axis is known only at run time. The rule is then tried with each that it can be."""
+
+    def __init__(self, axis: Number, ndim: int) -> None:
+        super().__init__("an axis that changes")
+        self.axis, self.ndim = axis, ndim
+
+
+def _for_each_axis(error: OpenAxisError, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    axis, ndim, values, result = error.axis, error.ndim, [*args, *kwargs.values()], Merge()
+    if "keepdims" in kwargs or not any(each is axis for each in values):  # the axis of length one must be fixed
+        raise error
+    here().compute_waiting(all_of_them=True)
+    values = [each.computed() for each in values]
+    require(((given := code.word(axis.value)) >= -ndim) & (given < ndim))
+    here().checks.settle()
+    with code.block() as done:
+        for index in range(ndim):
+            with code.when(given.eq(index) | given.eq(index - ndim) if index < ndim - 1 else code.TRUE):
+                changed = [number(index) if each is axis else each for each in values]
+                found = by_rule(function, changed[: len(args)], dict(zip(kwargs, changed[len(args) :], strict=True)))
+                if found is None:
+                    raise error
+                found = found.computed()
+                here().checks.settle()
+                result.put(found)
+                code.jump(done)
+    return result.get()
 
 
 def split_up(args: Sequence[Value], kwargs: Mapping[str, Value], work: Callable[..., Value]) -> Value | None:

@@ -92,7 +92,7 @@ models(_slope)(_slope)
 def _gradient(f: Array, spacing: Any = 1.0, second: Any = None, /, *, axis: Any = None) -> Any:
     if axis is not None or f.ndim == 1:
         assert second is None
-        return _slope(f, spacing, 0 if axis is None else axis)
+        return _slope(f, spacing, 0) if axis is None else _slope(f, spacing, axis=axis)
     assert f.ndim == 2
     return _slope(f, spacing, 0), _slope(f, spacing if second is None else second, 1)
 

@@ -20,19 +20,18 @@ from nbtensor.loops.operations import caller
 from nbtensor.loops.operations.caller import Caller
 from nbtensor.loops.restated.marks import changes_only_its_own, is_model, takes
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
+from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.frame import RESULT, Frame, Way, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.known import known
-from nbtensor.loops.values.numbers import Fixed, Number, Origin
 from nbtensor.loops.values.tuples import Lambda, Unstarted, new_tuple
 
 CALLERS = Word("callers")  # a list of Python functions, each of which makes its call as if from one of the user's lines
 IS_IN_STEP = Word("is in step")
 _STEP_WORK = 500
-_SETTINGS = ("axis", "ord")  # the parameters of models that rules must know when compiling
 _MOST_VERSIONS = 12  # of one function
 
 
@@ -129,8 +128,8 @@ class Calls:
 
     def enter(self, definition: Definition, owner: Any, arguments: Mapping[str, Value], instead: Any = None) -> Value:
         frame = self.frame
-        if is_model(owner):
-            arguments = {name: _fixed(value) if name in _SETTINGS else value for name, value in arguments.items()}
+        named = settings.names_in(definition)
+        arguments = {name: settings.fixed(value) if name in named else value for name, value in arguments.items()}
         frame.compute_waiting()
         frame.checks.settle()
         if frame.strip and frame.strip.has_stores:  # it may read what they write
@@ -226,15 +225,12 @@ def arguments_of(
     unit: Unit, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> tuple[Definition, dict[str, Value]]:
     definition = definitions.of_function(function.__code__)
-    bound = _bound(
-        definition, args, kwargs, lambda name: unit.fetched(_default_of, function, (name,)), is_model(function)
-    )
-    return definition, bound
 
+    def default(name: str) -> Value:
+        is_setting = name in settings.names_in(definition) and settings.is_small(_default_of(function, name))
+        return unit.fetched(_default_of, function, (name,), settings.kind_of if is_setting else None)
 
-def _fixed(value: Value) -> Value:
-    is_fixed = isinstance(value, Number) and value.origin is Origin.PYTHON and isinstance(value.literal, int)
-    return Fixed(value.dtype, value.origin, value.components, thing=value.literal) if is_fixed else value  # type: ignore[attr-defined]
+    return definition, _bound(definition, args, kwargs, default, is_model(function))
 
 
 def _positional(definition: Definition) -> list[str]:

@@ -152,6 +152,10 @@ class Fixed(Number):
     def built(self, read: Read) -> Any:
         return literal(self.thing)
 
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        require(pointer.eq(held(self.thing)))  # Python has one object for each small integer
+        return literal(self.thing)
+
 
 @dataclass(frozen=True)
 class Complex(Scalar):

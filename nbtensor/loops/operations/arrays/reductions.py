@@ -17,7 +17,7 @@ from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, 
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.caller import caller
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import OpenAxisError, does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, settled_order
@@ -48,6 +48,8 @@ def axes_of(axis: Value, ndim: int) -> Order:
     literals = [each.literal if isinstance(each, Number) else None for each in indexing.parts_of(axis)]
     if axis == NONE:
         return tuple(range(ndim))
+    if isinstance(axis, Number) and axis.dtype is WORD and axis.literal is None:
+        raise OpenAxisError(axis, ndim)
     axes = {each % ndim for each in literals if type(each) is int and -ndim <= each < ndim}
     if not axes or len(axes) < len(literals):
         raise UnsupportedError("this axis")

@@ -51,10 +51,12 @@ def _move_axis(a: Array, source: Number, destination: Number) -> Value:
 
 
 @does(np.squeeze, np.ndarray.squeeze)
-def _squeeze(a: Array, /) -> Value:
-    if not (kept := layouts.long_axes(a.shape)):
+def _squeeze(a: Array, /, axis: Number | Tuple | None = None) -> Value:
+    kept = [each for each in range(a.ndim) if each not in axes_of(axis, a.ndim)] if axis else layouts.long_axes(a.shape)
+    if not kept:
         raise UnsupportedError("an array with no axes")
-    require(all_of(*(a.shape[axis].ne(1) for axis in kept)))
+    lengths = enumerate(a.shape)
+    require(all_of(*(n.eq(1) if at not in kept else n.ne(1) for at, n in lengths if not (axis and at in kept))))
     return a.permuted(kept) if len(kept) < a.ndim else a
 
 
