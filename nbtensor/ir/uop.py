@@ -32,7 +32,7 @@ class _Entry(ref["UOp"]):
     key: Hashable
 
 
-def _forget(entry: Any, interned: dict[Hashable, _Entry] = _interned, lock: Any = _interning) -> None:
+def _forget(entry: _Entry, interned: dict[Hashable, _Entry] = _interned, lock: Any = _interning) -> None:
     """The defaults outlive the module."""
     with lock:
         if interned.get(entry.key) is entry:

@@ -92,9 +92,8 @@ def test_an_infinity_among_gaps_still_makes_a_product_invalid(length, element, f
 
 
 def test_more_faults_than_one_answer_holds_are_all_found():
-    assert (
-        len(assert_warns_as_numpy("y = 0\n" + "y = y + np.isnan(np.sqrt(x)) / (x - 2); x = x - 0\n" * 9, AWKWARD)) >= 18
-    )
+    cell = "y = 0\n" + "y = y + np.isnan(np.sqrt(x)) / (x - 2); x = x - 0\n" * 9
+    assert len(assert_warns_as_numpy(cell, AWKWARD)) >= 18
 
 
 HIDDEN = [

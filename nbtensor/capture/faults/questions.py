@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -55,7 +56,7 @@ def nodes_of(roots: Iterable[UOp]) -> list[UOp]:
 def joined(signs: Iterable[UOp]) -> UOp:
     """The bits that any of them has, element by element."""
     known = [sign for sign in dict.fromkeys(signs) if sign is not NOBODY]
-    return reduce(UOp.__or__, known) if known else NOBODY
+    return reduce(operator.or_, known) if known else NOBODY
 
 
 def joined_overall(signs: Iterable[UOp]) -> UOp:
