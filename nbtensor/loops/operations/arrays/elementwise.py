@@ -227,7 +227,8 @@ def _by_inner_loop(ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Seque
 
     def job(target: Array) -> None:
         arrays = [_alone(each) if isinstance(each, Scalar) else in_memory(each) for each in operands]
-        with faults.watched():
+        is_shown = is_numpys and (target.dtype.kind == types[0].kind == "f" or ufunc in (np.multiply, np.square))
+        with faults.watched(shown_by=target if is_shown else None):
             cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
             sweep(row, shape, target.axes, [target, *arrays], cost=cost, is_serial=not is_numpys)
 

@@ -160,6 +160,9 @@ def unchanged(value: object) -> object:
     return value
 
 
+_SPREADING = (operator.neg, abs, unchanged, _as_complex, cast_to(DOUBLE))  # they keep a value from being finite
+
+
 def in_memory(operand: Array | Formula) -> Array:
     """For an operation to read. It may lie in scratch memory."""
     if isinstance(operand, Array) or operand.result:
@@ -197,7 +200,7 @@ def fill(target: Array, value: Operand) -> None:
     """The value has the target's type, fits its shape, and reads none of it."""
     fusion = Fusion(target)
     term = fusion.term(fitted(value, target.shape))
-    with faults.watched(fusion.may_fault):
+    with faults.watched(fusion.may_fault, fusion.shown_by):
         fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
 
 
@@ -209,8 +212,13 @@ class Fusion:
         self.given: list[UOp] = []
         self.in_step: list[Array] = []  # those that are read at the sweep's own index
         self.anywhere: list[Array] = []
-        self.may_fault, self.cost = False, 1
+        self.may_fault = self.hides_faults = False
+        self.cost = 1
         self.terms: dict[object, tuple[Operand, Term]] = {}
+
+    @property
+    def shown_by(self) -> Array | None:
+        return None if self.hides_faults else self.arrays[0]
 
     def stored(self, number: int, further: Term | None = None) -> Element:
         return Element(self.arrays[number].element, number, further, ("stored", number))
@@ -242,6 +250,8 @@ class Fusion:
             case Elementwise(function=function, operands=operands):
                 self.may_fault |= operand.may_fault
                 self.cost += 3 * (function in _SLOW)
+                spreading = 1 if function is operator.truediv else 2 * (operand.may_fault or function in _SPREADING)
+                self.hides_faults |= any(map(has_faults, operands[spreading:]))
                 if function is operator.truediv and (divisor := _plain_divisor(operands[1])) is not None:
                     return terms.Applied(function, (self.term(operands[0]), divisor))
                 return terms.Applied(function, tuple(self.term_for(operand, each) for each in operands))

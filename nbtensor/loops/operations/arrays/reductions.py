@@ -166,7 +166,6 @@ class _Reduction:
 
     def into(self, target: Array) -> None:
         """The target has all the axes."""
-        fill(target, self.start)
         is_one_column = code.equal(self.shape[self.walked[-1]], 1) if self.is_down_columns else code.FALSE
         if not is_one_column.highest:
             self.onto(target)
@@ -177,9 +176,16 @@ class _Reduction:
             with as_usual:
                 self.onto(target)
 
+    def begin(self, target: Array) -> None:
+        if code.fixed(target.size) == 1:
+            target.write(0, self.start.components)
+        else:
+            fill(target, self.start)
+
     def by_rows(self, target: Array, order: Order) -> None:
         array = in_memory(self.operand)
-        with faults.watched(self.may_fault):
+        with faults.watched(self.may_fault, target, array.size):
+            self.begin(target)
             sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, order, [target, array], cost=3)
 
     def onto(self, target: Array) -> None:
@@ -189,13 +195,14 @@ class _Reduction:
         assert self.function
         fusion = Fusion(target)
         term = terms.Applied(self.function, (total := fusion.stored(0), fusion.term(self.operand)))
-        with faults.watched(self.may_fault or fusion.may_fault):
+        shown_by = fusion.shown_by if self.may_fault else None
+        with faults.watched(self.may_fault or fusion.may_fault, shown_by, self.operand.size):
+            self.begin(target)
             fusion.run([(total, term)], self.shape, self.order)
 
     def of_all(self) -> Scalar:
         if not self.is_along_rows or self.is_short:
-            (total := scratch(self.kind, [ONE])).write(0, self.start.components)
-            self.onto(total)
+            self.onto(total := scratch(self.kind, [ONE]))
             return total.read(0)
         if self.is_gapless or len(self.summed) == 1:
             return self.of_row(in_memory(self.operand))
@@ -216,9 +223,9 @@ class _Reduction:
 
     def of_row(self, array: Array) -> Scalar:
         totals = scratch(self.kind, [word(_PARTS + 1)])
-        totals.write(0, self.start.components)
         may_part = isinstance(self.kind, Number) and self.ufunc is not np.multiply
-        with faults.watched(self.may_fault):
+        with faults.watched(self.may_fault, total := totals.part_of(0, 0, 1), array.size):
+            self.begin(total)
             row = array.data, array.size, array.strides[self.summed[-1]]
             _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)
         here().spend(array.size >> 2)

@@ -61,7 +61,7 @@ def write(target: Array, value: Operand) -> None:
         with when(is_direct):
             filling.fill(target, spare)
 
-    with faults.watched(fusion.may_fault, undo=undo if keeps_old else None):
+    with faults.watched(fusion.may_fault, fusion.shown_by, undo=undo if keeps_old else None):
         fusion.run(pairs, target.shape, target.axes)
     here().effect()
     if not is_direct.lowest:
