@@ -12,11 +12,13 @@ from nbtensor.codegen.transforms import MOST_COPIES
 from nbtensor.codegen.workers import MOST_PRIVATE_BYTES, private_bytes
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.args import LENGTH
+from nbtensor.ir.ops import COMPARISONS
 from nbtensor.schedule.costs import SHORT_AXIS, cost_of, passes
 
 FOLD_LANES_COST = 8
 NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
 MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
+MOST_CODE_FOR_A_MASK = 12  # instructions
 MOST_SHUFFLED = 16  # strided accesses of one register each; LLVM is slow to work their shuffles out
 SHORT_ROW = 16  # elements; rows up to this long are transposed whole
 
@@ -120,6 +122,14 @@ def lanes_in_a_register(nest: Nest, loop: UOp, target: Target) -> int:
     """For the widest type that the loop computes with."""
     types = {node.dtype for node in nest.nodes if loop in node.ranges and node.dtype.kind != "p"}
     return max(target.vector_bytes // max((each.itemsize for each in types if each in dtypes.NUMERIC), default=8), 1)
+
+
+def joins_masks(nest: Nest, loop: UOp) -> bool:
+    """Whether much of the loop's work is logic on comparisons of wide values."""
+    logic = (node for node in nest.having(Ops.AND, Ops.OR, Ops.XOR) if loop in node.ranges and node.dtype.is_bool)
+    tests = [source for node in logic for source in node.src if source.op in COMPARISONS and loop in source.ranges]
+    wide = [test for test in tests if test.src[0].dtype is not dtypes.index and test.src[0].dtype.itemsize >= 4]
+    return MOST_CODE_FOR_A_MASK * len(wide) > sum(_size(node) for node in nest.nodes if loop in node.ranges)
 
 
 def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:

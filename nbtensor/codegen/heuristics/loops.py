@@ -35,6 +35,8 @@ def vectorise(schedule: Schedule, loop: UOp, registers: int) -> None:
     wanted = unit * (registers if blocks >= 8 else -(-loop.extent // (blocks * unit)))
     # LLVM takes a vector apart lane by lane unless it fits one register or its width is a power of two.
     width = min(wanted & -wanted, MOST_LANES if target.any_width else 16, 1 << loop.extent.bit_length() - 1)
+    if target.any_width and target.vector_bytes < 64 and estimates.joins_masks(schedule.nest, loop):
+        width = min(width, unit)  # LLVM packs the masks of several registers into one, and then unpacks them again
     if target.any_width and loop.extent < unit:
         width = loop.extent
     schedule.apply("lanes", loop.arg.name, width)
