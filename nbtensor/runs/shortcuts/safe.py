@@ -37,7 +37,8 @@ _PURE = frozenset(
 _READS_A_DICT = frozenset(("get", "items", "keys", "values"))
 
 _BLIND_HANDLERS = frozenset(
-    {np.empty, np.zeros, np.zeros_like, np.arange, np.linspace, np.logspace, np.meshgrid, np.copyto, np.fill_diagonal}
+    {np.empty, np.empty_like, np.zeros, np.zeros_like, np.arange, np.linspace, np.logspace, np.meshgrid}
+    | {np.copyto, np.fill_diagonal}
     | {np.reshape, np.trace, np.ndarray.reshape, np.ndarray.trace, np.ndarray.view, np.ndarray.fill}
 )
 
