@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 
@@ -29,3 +30,14 @@ class MaskedSite(Site):
 
 class SilentSite(Site):
     """That of work whose faults give no warning, as with pandas' operators."""
+
+
+class NamedSite(Site):
+    """That of a ufunc which a graph spells with others. Its warnings bear its own name."""
+
+    ufunc: str
+
+
+@cache
+def site_of(ufunc: str) -> type[NamedSite]:
+    return type(NamedSite.__name__, (NamedSite,), {"ufunc": ufunc})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbtensor
-from tests.notebook import run
+from tests.notebook import assert_same_as_plain, run
 
 AWKWARD = "x = np.tile(np.array([0, 1, -1, 2, -2, 0.5, 1e30, -1e30, 1e300, np.inf, -np.inf]), 9)\n"
 GAPPY = "x = rng.random((40, 50)) + 1; x[::7, ::3] = np.nan\n"
@@ -183,3 +183,10 @@ def test_a_filter_on_a_functions_module_holds():
         warnings.filterwarnings("ignore", module=__name__)
         nbtensor.jit(inverse)(np.zeros(9))
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, inverse.__code__.co_firstlineno + 1)]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_a_warning_names_the_ufunc_that_numpy_would(dtype):
+    setup = f"z = np.ones(50, '{dtype}'); z[7] = 1e200; y = z.copy()"
+    for cell in ("r = z**2", "r = np.power(z, 2)", "r = z**3 + z * z", "y **= 2", "r = np.square(z)"):
+        assert_same_as_plain(cell, setup, rounds=["r", "y"])

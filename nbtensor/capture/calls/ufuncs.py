@@ -10,11 +10,15 @@ import numpy as np
 
 from nbtensor.capture.calls.arguments import NUMBERS, SEQUENCES, exponent
 from nbtensor.capture.calls.defined import Defined, Silent
-from nbtensor.capture.calls.entry import ENTRIES, Entry, without_arrays
+from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site, without_arrays
+from nbtensor.capture.places import Site, site_of
 from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Function
 from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
 from nbtensor.table.unsupported import UnsupportedError
+
+_SPELT = frozenset((*POWERS, np.square))
+_FOR_EXPONENTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}  # what `**` calls in their place
 
 
 class Ufunc(Defined):
@@ -36,7 +40,7 @@ class Ufunc(Defined):
             if len(out) != 1:
                 return self._into_both(recorder, args, **kwargs)
             kwargs = {**kwargs, "out": out[0]}
-        return Defined.run(self, recorder, args, kwargs)
+        return _by_its_name(self, Defined.run, recorder, args, kwargs)
 
     def _into_both(self, recorder: Recorder, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
         def form(array: Any) -> Any:
@@ -64,12 +68,27 @@ class InPlace(Entry):
 
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if type(args[0]) is np.ndarray:
-            return ENTRIES[id(self.ufunc)].run(recorder, args, {"out": args[0]})
+            entry = ENTRIES[id(self.ufunc)]
+            return _by_its_name(self, lambda _, *call: entry.run(*call), recorder, args, {"out": args[0]})
         if type(args[0]) in NUMBERS:
             return ENTRIES[id(self.plain)].run(recorder, args, kwargs)
         if type(args[0]) in (list, tuple, str):
             raise UnsupportedError("the target is not an array", False)
         return without_arrays(recorder, self.function, args, kwargs)
+
+
+def _by_its_name(
+    entry: Ufunc | InPlace, run: Function, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
+    """Powers and complex arithmetic are spelt with other operations, which a warning must not name."""
+    name, is_spelt = entry.ufunc.__name__, entry.ufunc in _SPELT
+    is_spelt = is_spelt or any(type(arg) is np.ndarray and arg.dtype.kind == "c" for arg in args)
+    if not is_spelt or type(recorder.place) is not Site or recorder.defers_scalars:
+        return run(entry, recorder, args, kwargs)
+    if name == "power" and entry.function is not np.power and type(args[1]) in (int, float):
+        name = _FOR_EXPONENTS.get((type(args[1]), args[1]), name)
+    with at_site(recorder, site_of(name)):
+        return run(entry, recorder, args, kwargs)
 
 
 for _name, _ufunc in OPERATORS.items():

@@ -21,7 +21,7 @@ from nbtensor.capture.faults.suspects import (
     over_axes,
     terms,
 )
-from nbtensor.capture.places import MaskedSite, SilentSite
+from nbtensor.capture.places import MaskedSite, NamedSite, SilentSite
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.ops import POINTWISE, VIEWS
 
@@ -88,6 +88,8 @@ class Search:
 
     def _name(self, node: UOp) -> str:
         """float16 work is done in float32, and NumPy blames the rounding back on the function itself."""
+        if issubclass(site := self.operations[node][1], NamedSite):
+            return site.ufunc
         source = node.src[0]
         is_rounding = node.op is Ops.CAST and node.dtype.is_float and self.operations[source] == self.operations[node]
         return (is_rounding and source.op is not Ops.CAST and name_of(source)) or name_of(node)
