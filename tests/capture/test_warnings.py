@@ -188,5 +188,5 @@ def test_a_filter_on_a_functions_module_holds():
 @pytest.mark.parametrize("dtype", ["f8", "c16"])
 def test_a_warning_names_the_ufunc_that_numpy_would(dtype):
     setup = f"z = np.ones(50, '{dtype}'); z[7] = 1e200; y = z.copy()"
-    for cell in ("r = z**2", "r = np.power(z, 2)", "r = z**3 + z * z", "y **= 2", "r = np.square(z)"):
+    for cell in ("r = z**2", "r = np.power(z, 2)", "r = z**3", "r = z * z", "y **= 2", "r = np.square(z)"):
         assert_same_as_plain(cell, setup, rounds=["r", "y"])

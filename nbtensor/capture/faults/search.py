@@ -27,7 +27,9 @@ from nbtensor.ir.ops import POINTWISE, VIEWS
 
 BITS = 31  # of an answer
 
-Operations = tuple[tuple[int, type], ...]  # for each node: the number of its operation, and the type of that one's site
+Operations = tuple[
+    tuple[int, type[object]], ...
+]  # for each node: the number of its operation, and the type of that one's site
 
 
 class Scope(NamedTuple):

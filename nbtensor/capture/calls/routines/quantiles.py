@@ -111,7 +111,7 @@ def _of_numbers(summary: Summary, pick: Any, columns: Array, shape: tuple[int, .
 
 
 def _at(rows: Array, columns: Array, ranks: Sequence[int]) -> Array:
-    return rows[np.array(ranks)[:, None], columns]
+    return np.asarray(rows[np.array(ranks)[:, None], columns])
 
 
 def _enter_median(function: Any, skips_nan: bool) -> None:
