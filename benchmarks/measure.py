@@ -63,7 +63,10 @@ def measure(contender, name, seconds):
     if program.function is not None and _STATUS.exists():
         input_bytes = sum(each.nbytes for each in given["args"])
         arrays = results["result"] if isinstance(results["result"], tuple) else [results["result"]]
-        figures |= {"bytes": input_bytes + sum(each.nbytes for each in arrays), "peak_bytes": input_bytes + growth}
+        figures |= {
+            "bytes": input_bytes + sum(np.asarray(each).nbytes for each in arrays),
+            "peak_bytes": input_bytes + growth,
+        }
     return figures
 
 

@@ -32,6 +32,7 @@ class Sizes:
         self.left = 0  # the operations that NumPy was given for being small
         self.spared_launches = 0  # those that trials would have made
         self.owes_launch = False  # a trial has done work that would be pending now
+        self._largest_subset = 0
         self._trials: list[weakref.ref[Trial]] = []  # no hook hears of a `break`, but the loop then drops its trial
 
     def begin(self, trial: Trial) -> None:
@@ -41,6 +42,8 @@ class Sizes:
     def is_small(self, size: int) -> bool:
         if not (self.least or self._trials):
             return self.is_applied and size <= SMALL >= self.largest
+        if self.largest > max(SMALL, self.least, self._largest_subset):
+            return False
         trials = [trial for each in self._trials if (trial := each())]
         limit = max(SMALL, self.least // math.prod(each.passes for each in trials), *(each.subset for each in trials))
         return self.is_applied and size <= limit >= self.largest
@@ -53,6 +56,7 @@ class Sizes:
         """Its length changes with each pass. Planning work on it every time would take longer than NumPy does."""
         if trial := self._innermost():
             trial.subset = max(trial.subset, size)
+            self._largest_subset = max(self._largest_subset, size)
 
     def admit(self, size: int, gives_number: bool = False) -> None:
         """Raises TooSmallError unless the operation is to be recorded."""
