@@ -46,6 +46,9 @@ class Scope(Protocol):
     def own(self, array: UOp) -> None:
         """Takes over a reference, until the end of the statement."""
 
+    def is_owned(self, array: UOp) -> UOp:
+        """Whether this statement has taken over a reference to it."""
+
     def next_scratch(self) -> int:
         """The number of a piece of scratch memory that this statement has not used."""
 

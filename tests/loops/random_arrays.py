@@ -150,18 +150,22 @@ def _is_valid(line, setup):
     return True
 
 
-def try_program(seed, statements=10):
-    """The first set of data is tame, and the second gives warnings."""
+def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call")):
+    """With two set-ups: the first is tame, and the second gives warnings."""
     parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]
     lines = []
     while len(lines) < statements:
-        sort = chance.choice(("statement", "anything", "anything", "call"))
+        sort = chance.choice(sorts)
         line = parts[sort] if sort == "statement" else f"r{len(lines)} = {parts[sort]}"
         lines += [line] * _is_valid(line, setups[0])
     body = "".join(f"        {line}\n" for line in lines)
     handler = "    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"
-    program = f"for i in range(6):\n    try:\n{body}{handler}"
+    return f"for i in range(6):\n    try:\n{body}{handler}", setups
+
+
+def try_program(seed):
+    program, setups = program_for(seed)
     try:
         with warnings.catch_warnings(action="ignore"):
             return assert_exact(program, setups, action="always" if seed % 3 else "ignore")

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import nbtensor
 from tests.loops import random_arrays
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import try_program
+from tests.notebook import assert_same_as_plain
 
 
 def cases(filename):
@@ -44,3 +46,11 @@ def test_random_program_agrees_with_cpython(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_array_statements_give_numpys_bits_and_layouts(seed):
     assert random_arrays.try_program(seed).loops
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("seed", [1, 2, 9])
+def test_random_stores_to_overlapping_views_agree_as_kernels(seed, device):
+    program, (setup, _) = random_arrays.program_for(seed, 3, ["statement"])
+    assert_same_as_plain(program, setup, f"--compile --device {device}", rounds=[*"ABFGHLSTZxy"], action="ignore")
+    assert nbtensor.last_run().kernels

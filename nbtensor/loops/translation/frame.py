@@ -347,6 +347,10 @@ class Frame:
             code.store(0, shadow.address, offset, shadow)
         code.store(array, shadow.address, offset, shadow)
 
+    def is_owned(self, array: UOp) -> UOp:
+        shadow = self.variables.shadow
+        return code.any_of(*(code.load(WORD, shadow.address, offset, shadow).eq(array) for offset in self.owned))
+
     def release_temporaries(self) -> None:
         shadow = self.variables.shadow
         for offset in self.owned:

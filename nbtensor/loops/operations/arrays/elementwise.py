@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.loops import code
+from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, choose
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts
@@ -20,13 +20,13 @@ from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.terms import Components, Function
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ONE, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
-from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin, Scalar, number
+from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Origin, Scalar, number
 from nbtensor.loops.values.text import Text
 
 UFUNCS: dict[Any, Any] = {
@@ -110,6 +110,8 @@ def kind_named(dtype: Value) -> Scalar:
 @does(*UFUNCS)
 def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     base, exponent = operands[0], operands[-1]
+    if function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands):
+        return _complex_product(base, operands[1])
     is_of_python = isinstance(exponent, Number) and exponent.origin is Origin.PYTHON
     if function is not operator.pow or isinstance(base, Scalar) or not (is_of_python and isinstance(exponent, Number)):
         return applied(UFUNCS[function], operands)
@@ -123,6 +125,26 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
         raise UnsupportedError("this power")
     require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
     return applied(np.power, operands)
+
+
+def _complex_product(left: Operand, right: Operand) -> Formula:
+    """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
+    usual = applied(np.multiply, [left, right])
+    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim):
+        return usual
+    is_free = code.not_(left.is_numpy if isinstance(left, Scalar) else _is_temporary(left))
+    is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
+    is_exchanged = code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
+    return _by_inner_loop(np.multiply, (usual.dtype,) * 3, [left, right], is_exchanged)
+
+
+def _is_temporary(operand: Array | Formula) -> UOp:
+    if isinstance(operand, Formula):
+        return code.TRUE
+    if not (is_ours := code.all_of(operand.is_whole, here().is_owned(operand.owner))).highest:
+        return is_ours
+    owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)
+    return code.all_of(is_ours, owns_data, cpython.REFERENCES[operand.owner].eq(1))
 
 
 @does(np.ufunc)
@@ -220,7 +242,9 @@ _BY_CONSTANT: dict[Any, Function] = {
 }
 
 
-def _by_inner_loop(ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand]) -> Formula:
+def _by_inner_loop(
+    ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand], is_exchanged: UOp = code.FALSE
+) -> Formula:
     row = ByNumPy(maths.inner_loop(ufunc, types), (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))
     is_numpys = row.loop.name.startswith("numpy")  # SciPy's may ask for Python's lock
@@ -230,7 +254,10 @@ def _by_inner_loop(ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Seque
         is_shown = is_numpys and (target.dtype.kind == types[0].kind == "f" or ufunc in (np.multiply, np.square))
         with faults.watched(shown_by=target if is_shown else None):
             cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
-            sweep(row, shape, target.axes, [target, *arrays], cost=cost, is_serial=not is_numpys)
+            for is_so, given in ((code.not_(is_exchanged), arrays), (is_exchanged, arrays[::-1])):
+                if is_so.highest:
+                    with code.when(is_so):
+                        sweep(row, shape, target.axes, [target, *given], cost=cost, is_serial=not is_numpys)
 
     return filling.deferred(KINDS[types[-1].type], shape, job, layouts.common_order(operands, shape))
 

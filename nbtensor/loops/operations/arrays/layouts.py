@@ -19,7 +19,7 @@ from nbtensor.loops.values.numbers import Scalar
 Operand = Array | Formula | Scalar
 
 _MOST_ELEMENTS = 2.0**33  # NumPy is left to find that there is no memory for more
-_REUSED_FROM = 1 << 18  # bytes; NumPy writes a result over a temporary of this size, whatever its order
+REUSED_FROM = 1 << 18  # bytes; NumPy writes a result over a temporary of this size, whatever its order
 
 
 def kind_of(operand: Operand) -> Scalar:
@@ -87,7 +87,7 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
     for each in arrays:
         if isinstance(each, Formula) and len(long_axes(each.shape)) == len(long_axes(shape)) and each.order != found:
-            require(each.size * each.dtype.itemsize < _REUSED_FROM)
+            require(each.size * each.dtype.itemsize < REUSED_FROM)
     return found
 
 

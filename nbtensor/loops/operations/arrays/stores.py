@@ -160,7 +160,7 @@ def _of_the_same_sort(value: Array | Formula, target: Array | Formula) -> Array 
 @does(*_WITHOUT_I)
 def _in_place(function: Any, target: Array | Formula, value: Array | Formula | Scalar) -> Value:
     layouts.require_fit(shape_of(value), target.shape)
-    result = natively(_WITHOUT_I[function], target, value)
+    result = natively(np.multiply if function is operator.imul else _WITHOUT_I[function], target, value)
     assert isinstance(result, Formula)
     if isinstance(target, Formula):  # as in `a[indices] += 1`, where nothing else can see it
         return filling.cast(_of_the_same_sort(result, target), target.element)

@@ -1,0 +1,92 @@
+"""Loops over arrays of many thousands of elements: which route they take, and what threads must not change."""
+
+import tracemalloc
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+import nbtensor
+from tests.loops.exact import assert_exact
+from tests.notebook import assert_same_as_plain, run
+
+pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
+
+GRIDS = "u, v, w = rng.normal(size=(3, 260, 300)).copy()\n"
+STENCIL = "u[1:-1] += 0.1 * (u[2:] + u[:-2] - 2 * u[1:-1])"
+
+
+def test_many_passes_of_arithmetic_go_to_native_code_with_no_kernel():
+    cell = f"for step in range(300):\n    {STENCIL}\n    total = (u * v).sum()"
+    for _ in range(20):  # the first runs go on in NumPy while LLVM works
+        assert_same_as_plain(cell, GRIDS)
+        assert not nbtensor.last_run().kernels
+        if nbtensor.last_run().loops:
+            return
+    pytest.fail("it never ran natively")
+
+
+@pytest.mark.parametrize(
+    "cell", ["for i in range(3):\n    u = u * v + w", "for i in range(60):\n    u = np.sin(u) + v"]
+)
+def test_few_passes_and_maths_functions_are_left_to_kernels(cell):
+    assert_same_as_plain(cell, GRIDS, rounds=["u"])
+    assert nbtensor.last_run().kernels and not nbtensor.last_run().loops
+
+
+def test_picking_a_few_elements_of_a_large_array_is_small_work():
+    cell = "for i in range(40):\n    corners = np.array([i, i + 1])\n    K[np.ix_(corners, corners)] += 1.5"
+    assert_same_as_plain(cell, "K = np.zeros((1500, 1500))")
+    assert not nbtensor.last_run().kernels
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_any_number_of_threads_gives_numpys_bits(threads):
+    cell = f"""
+for step in range(6):
+    {STENCIL}
+    v -= u * w.mean(axis=0)
+    found = u.sum(), v.max(), np.exp(-w * w).sum(axis=1), u.argmin(axis=1), v[u > 1].std(), u[:, ::-1].T + 1
+"""
+    with threadpool_limits(threads, "nbtensor"):
+        assert assert_exact(cell, [GRIDS]).loops
+
+
+@pytest.mark.parametrize("statement", ["u *= v", "u += v * w", "w[:] = u * v", "w = np.exp(v)", "s = (u * v).sum()"])
+@pytest.mark.parametrize("state", ["warn", "raise"])
+def test_a_fault_in_any_part_is_heard_and_spoils_nothing(statement, state):
+    cell = f"""
+with np.errstate(all={state!r}, under="ignore"):
+    for step in range(8):
+        if step > 4:
+            u[-step, -1] = v[-step, -1] = w[-step, -1] = 1e300
+        {statement}
+"""
+    assert assert_exact(cell, [GRIDS]).loops
+
+
+def test_a_complex_product_with_a_large_temporary_has_numpys_bits():
+    cell = """
+for step in range(6):
+    products = a * (b + 1), (a + 1) * (b + 1), (2 + 0.3j) * (b - a), a[0, 0] * (b - a), a * np.fft.fft(b), a[0] * -b
+    a *= b + 1
+"""
+    assert assert_exact(cell, [GRIDS + "a, b = u[:60] + 1j * v[:60], v[:60] + 1j * w[:60]"]).loops
+
+
+def test_more_passes_take_no_more_memory():
+    cell = f"%%uop --quiet\nfor k in range(n):\n    {STENCIL}\n    part = u[k % 99 :] * 2"
+
+    def peak(passes):
+        tracemalloc.start()
+        try:
+            assert run(cell, f"{GRIDS}n = {passes}").error is None
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    for _ in range(20):
+        few = peak(300)
+        if nbtensor.last_run().loops and nbtensor.last_run().loops[0].passes == 300:
+            break
+    assert peak(3000) < 1.1 * few
+    assert nbtensor.last_run().loops
