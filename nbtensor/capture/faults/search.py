@@ -27,9 +27,7 @@ from nbtensor.ir.ops import POINTWISE, VIEWS
 
 BITS = 31  # of an answer
 
-Operations = tuple[
-    tuple[int, type[object]], ...
-]  # for each node: the number of its operation, and the type of that one's site
+Operations = tuple[tuple[int, type], ...]  # for each node: the number of its operation, and the type of that one's site
 
 
 class Scope(NamedTuple):
@@ -91,7 +89,7 @@ class Search:
     def _name(self, node: UOp) -> str:
         """float16 work is done in float32, and NumPy blames the rounding back on the function itself."""
         if issubclass(site := self.operations[node][1], NamedSite):
-            return site.ufunc
+            return str(vars(site)["ufunc"])
         source = node.src[0]
         is_rounding = node.op is Ops.CAST and node.dtype.is_float and self.operations[source] == self.operations[node]
         return (is_rounding and source.op is not Ops.CAST and name_of(source)) or name_of(node)
