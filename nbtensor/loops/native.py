@@ -25,6 +25,7 @@ from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
+from nbtensor.loops.threads import MOST_USED
 from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.translation.unit import Lessons
 from nbtensor.loops.versions import Translation, Version
@@ -151,6 +152,7 @@ class Native:
             True,
         )
         report.threads = max(report.threads, entry.threads)
+        report.sweep_threads = max(report.sweep_threads, entry[MOST_USED])
         self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
         if (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results)

@@ -23,6 +23,7 @@ class Loop:
     _version: Version  # the latest
     passes: int = 0  # that began natively
     threads: int = 1  # the most that its passes were spread over
+    sweep_threads: int = 1  # the most that shared one of its array statements
     audited_passes: int = 0  # of those, the ones that a flag had Python do too
     seconds: float = 0.0  # in native code, with the copying before and after
     plain_seconds: float = 0.0  # Python's for the same passes; an estimate, but for those audited

@@ -46,6 +46,9 @@ class Scope(Protocol):
     def own(self, array: UOp) -> None:
         """Takes over a reference, until the end of the statement."""
 
+    def line(self) -> int:
+        """What listings call the statement's line."""
+
     def is_owned(self, array: UOp) -> UOp:
         """Whether this statement has taken over a reference to it."""
 

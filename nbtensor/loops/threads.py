@@ -16,6 +16,7 @@ RAISED = Word("raised")  # the fault flags that were taken from the threads, and
 WORK_FOR_A_THREAD = 35_000  # in tenths of a nanosecond; less is done before another thread could join in
 _WORK_IN_A_PART = 200_000  # a thread with more has several parts, which others can take over
 _MOST_PARTS = 8  # for each thread
+MOST_USED = Word("most threads used")
 _SPREAD, _THREADS = Word("spread"), Word("threads")
 
 
@@ -35,6 +36,7 @@ def _run(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
                 parts = code.choose(wanted_parts > 0, wanted_parts, threads * each)
                 given = code.stacked(task, code.module().writer.context, block, parts)
                 flags = code.call(WORD, _SPREAD.get(), given, threads.minimum(parts), sum(system.FAULT_FLAGS))
+                MOST_USED.set(MOST_USED.get().maximum(threads.minimum(parts)))
                 RAISED.set(RAISED.get() | flags)
                 code.jump(done)
         with code.counting(parts := wanted_parts.maximum(1)) as part:

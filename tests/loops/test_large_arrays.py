@@ -6,6 +6,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import nbtensor
+from nbtensor.loops import anatomy
 from tests.loops.exact import assert_exact
 from tests.notebook import assert_same_as_plain, run
 
@@ -48,7 +49,9 @@ for step in range(6):
     found = u.sum(), v.max(), np.exp(-w * w).sum(axis=1), u.argmin(axis=1), v[u > 1].std(), u[:, ::-1].T + 1
 """
     with threadpool_limits(threads, "nbtensor"):
-        assert assert_exact(cell, [GRIDS]).loops
+        (loop,) = assert_exact(cell, [GRIDS]).loops
+    assert loop.sweep_threads == threads
+    assert [nest.has_vectors for nest in anatomy.nests_of(loop)] == [True]
 
 
 @pytest.mark.parametrize("statement", ["u *= v", "u += v * w", "w[:] = u * v", "w = np.exp(v)", "s = (u * v).sum()"])

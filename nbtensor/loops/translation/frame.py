@@ -151,7 +151,7 @@ class Frame:
         if any(name in cells or name not in registers or references(value) for name, value in pairs):
             self.refuse_to_repeat()
         self.variables.assign(pairs)
-        kinds = self.unit.kinds.setdefault(self.unit.line_of(self.definition, self.statement), {})
+        kinds = self.unit.kinds.setdefault(self.line(), {})
         kinds |= {name: str(value) for name, value in pairs if name.isidentifier() and value != UNSET}
 
     @contextmanager
@@ -232,7 +232,7 @@ class Frame:
 
     def note_check(self, condition: UOp, node: ast.AST) -> None:
         if condition.highest and not isinstance(node, ast.Continue):  # which stands for a loop's head
-            checks = self.unit.checks.setdefault(self.unit.line_of(self.definition, self.statement), {})
+            checks = self.unit.checks.setdefault(self.line(), {})
             checks[None if node is _ARITHMETIC else node] = None
 
     def pave(self, way: Way) -> None:
@@ -346,6 +346,9 @@ class Frame:
         with code.into(code.module().writer.prologue):
             code.store(0, shadow.address, offset, shadow)
         code.store(array, shadow.address, offset, shadow)
+
+    def line(self) -> int:
+        return self.unit.line_of(self.definition, self.statement)
 
     def is_owned(self, array: UOp) -> UOp:
         shadow = self.variables.shadow

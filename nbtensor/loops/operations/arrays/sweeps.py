@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from nbtensor.ir import DType, Ops, UOp
+from nbtensor.ir import statements as tree
 from nbtensor.loops import code, threads
 from nbtensor.loops.code import NULL, routine
 from nbtensor.loops.operations.arrays.layouts import strides_within
@@ -60,6 +61,7 @@ class _Plan:
     strides: tuple[tuple[Operand, ...], ...]  # for each axis, those of all the arrays
     given: tuple[Operand, ...]
     shared_axis: int | None
+    line: int = field(compare=False)  # of the first statement that needs it
 
 
 def sweep(
@@ -95,7 +97,8 @@ def sweep(
     starts = tuple((operand(base), offset) for base, offset in (_without_constant(each.data) for each in arrays))
     strides = tuple(tuple(map(operand, steps)) for _, steps in axes)
     operands = tuple(map(operand, given))
-    plan = _Plan(row, tuple(each.dtype for each in words), tuple(lengths), starts, strides, operands, shared_axis)
+    types = tuple(each.dtype for each in words)
+    plan = _Plan(row, types, tuple(lengths), starts, strides, operands, shared_axis, here().line())
     task, block = _sweep.address(plan, NULL, NULL, NULL), code.stacked(*words)
     if shared_axis is None:
         code.call_own([], task, block, NULL, ONE)
@@ -144,7 +147,8 @@ def _sweep(plan: _Plan, block: UOp, part: UOp, parts: UOp) -> None:
     if (axis := plan.shared_axis) is not None:
         first, lengths[axis] = threads.share(lengths[axis], part, parts, _SHARED_BY if axis == len(lengths) - 1 else 1)
         bases = moved(first, axis)
-    with ExitStack() as loops:
+    code.emit(tree.Inserted(body := code.Statements(), plan.line))
+    with code.into(body), ExitStack() as loops:
         for axis, length in enumerate(lengths[:-1]):
             bases = moved(loops.enter_context(code.counting(length)), axis)
         walks = zip(bases, plan.starts, values(plan.strides[-1]), strict=True)
