@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from nbtensor.capture import sources
 from nbtensor.capture.arrays import error_state
-from nbtensor.loops import cpython, homes, spreading
+from nbtensor.loops import cpython, homes, spreading, threads
 from nbtensor.loops.checks import TO_MUTE
 from nbtensor.loops.code import Word
 from nbtensor.loops.definitions import Point
@@ -92,7 +92,7 @@ class Entry:
         }
         for word, thing in (objects | others).items():
             self[word] = id(thing)
-        self[loops.MOST_PASSES] = self.most_passes
+        self[loops.MOST_PASSES], self[threads.IS_ALONE] = self.most_passes, not self.version.pacing.shares
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, self.version.garbage
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
@@ -158,7 +158,7 @@ class Entry:
         found: Any = _Misfit
         if number < 0:
             elapsed, self.began = (now := perf_counter()) - self.began, now
-            self.glanced = now
+            self.glanced = self.polled = now
             self.loading_seconds, self.core_seconds = (
                 (elapsed, 0.0) if number == functions.BEGINNING else (self.loading_seconds, elapsed)
             )
@@ -218,7 +218,11 @@ class Entry:
             self.held[index], self[cpython.place_of(index)] = thing, id(thing)
 
     def poll(self) -> bool:
-        if (now := perf_counter()) - self.glanced > _GLANCE_SECONDS:
+        now = perf_counter()
+        if work := self[threads.MIDDLING_WORK]:
+            self.version.pacing.note(now - self.polled, work)
+            self[threads.MIDDLING_WORK], self[threads.IS_ALONE], self.polled = 0, not self.version.pacing.shares, now
+        if now - self.glanced > _GLANCE_SECONDS:
             self.glanced = now
             if self.is_watched or _others_run_users_code():
                 return True

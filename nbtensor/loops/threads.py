@@ -17,6 +17,9 @@ WORK_FOR_A_THREAD = 35_000  # in tenths of a nanosecond; less is done before ano
 _WORK_IN_A_PART = 200_000  # a thread with more has several parts, which others can take over
 _MOST_PARTS = 8  # for each thread
 MOST_USED = Word("most threads used")
+MIDDLING_WORK = Word("middling work")  # that threads might share, since Python last looked
+IS_ALONE = Word("is alone")  # such work is not to be shared for now
+_LARGE = 4_000_000  # work that is always shared
 _SPREAD, _THREADS = Word("spread"), Word("threads")
 
 
@@ -28,7 +31,9 @@ def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
 @routine("apart", code.nothing)
 def _run(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
     with code.block() as done:
-        with when(work >= 2 * WORK_FOR_A_THREAD):
+        with when(is_middling := (work >= 2 * WORK_FOR_A_THREAD) & (work < _LARGE)):
+            MIDDLING_WORK.set(MIDDLING_WORK.get() + work)
+        with when((work >= _LARGE) | (is_middling & IS_ALONE.get().eq(0))):
             with when(_THREADS.get().eq(0), is_rare=True):
                 _hire()
             with when((threads := _THREADS.get().minimum(work.alu(Ops.IDIV, word(WORK_FOR_A_THREAD)))) > 1):

@@ -13,6 +13,7 @@ from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import render_apart
 from nbtensor.loops import caches, code, cpython, independence
 from nbtensor.loops.definitions import Definition
+from nbtensor.loops.pacing import Pacing
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
 from nbtensor.loops.translation.unit import Lessons, Unit
@@ -69,6 +70,7 @@ class Version:
         aside = aside and not any(name.startswith(_BLAS) for name in module.symbols)
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
+        self.pacing = Pacing()
         self.by_rows, self.shadow_size = translation.by_rows, unit.root.variables.shadow.size
         entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.by_rows else ())]
         self.library = compiler.Library(
