@@ -41,6 +41,7 @@ class History:
     takes_all_array_work: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
     obstacle: tuple[int, str] | None = None
     attempts: int = 0
+    fullest: int = 0  # the most arguments of one call that were neither empty nor None
     is_running: bool = False  # as the one pass that holds a loop over a generator
     is_outdated: bool = False  # it has learnt something since it was last compiled
     seconds_in_python: float = 0.0  # since the last attempt

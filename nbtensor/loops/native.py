@@ -168,7 +168,10 @@ class Native:
         )
         outcome = Outcome.NEXT if is_between_passes or is_undone else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
-        history.note_entry(perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, passes)
+        finished = passes - (not (point.is_return or is_between_passes))
+        history.note_entry(
+            perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, max(finished, 0)
+        )
         return outcome
 
     def finish_pass(self, entry: Entry) -> Any:

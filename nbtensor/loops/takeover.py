@@ -78,7 +78,9 @@ class LoopCompiler:
         scope = calls_as_loops.scope_for(loop, function, inner, (*args, *kwargs.values()))
         takeover = Takeover(self, loop, scope, iter(range(1)))
         takeover.native.site, books = site, takeover.native.books
-        books.is_call = True
+        books.is_call, fullness = True, sum(map(_shows_its_kind, args))
+        takeover.history.fullest = max(takeover.history.fullest, fullness)
+        takeover.is_typical = fullness == takeover.history.fullest
         takeover.history.unrecorded_with.add(_large_shapes(args))
         if isinstance(outcome := takeover.natively(), Returned):
             return outcome.value
@@ -107,6 +109,7 @@ class Takeover:
     retry_at = 1  # the pass at which code that did not fit is tried again
     heavy_losses = 0  # passes under hooks that gained nothing by it
     can_compile = True
+    is_typical = True  # unlike the last call of a recursion, which may be given empty lists
     is_mostly_numpy = False
     source: Iterator[Any] | None = None  # where the items come from, if native code is given them in batches
     batch = _FIRST_BATCH
@@ -258,7 +261,7 @@ class Takeover:
         ):
             if self.passes >= self.retry_at:
                 native.misfits, self.retry_at = set(), 2 * self.passes + 1
-        elif history.is_outdated or not native.fitting:
+        elif self.is_typical and (history.is_outdated or not native.fitting):
             self.consider_compiling()
         if not native.has_run:
             early = self.passes_done if self.length and not self.source else self.passes
@@ -308,6 +311,10 @@ class Takeover:
             )
         elif reason:
             self.shared.listener.fall_back(native.site, f"the rest of the loop ran in NumPy: {reason}")
+
+
+def _shows_its_kind(value: Any) -> bool:
+    return value is not None and (type(value) not in (list, tuple, dict, set) or len(value) > 0)
 
 
 def _large_shapes(values: Iterable[Any]) -> Hashable:
