@@ -8,6 +8,7 @@ import math
 import operator
 import random
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -317,7 +318,7 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
             args.append(read_whole(frame, arg))
         else:
             args += (
-                _spread(frame, [arg])
+                iteration.every_item(items := read_whole(frame, arg.value), _places_for(items, function, node))
                 if isinstance(arg, ast.Starred)
                 else [_argument(frame, arg, takes_rows and not args)]
             )
@@ -331,6 +332,23 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
+
+
+def _places_for(items: Value, function: Value, call: ast.Call) -> int | None:
+    """How many items `*items` must have, if its kind does not say, but the function's parameters do."""
+    if (
+        iteration.fixed_count(items) is not None
+        or call.keywords
+        or sum(isinstance(each, ast.Starred) for each in call.args) > 1
+    ):
+        return None
+    if isinstance(function, Lambda):
+        count = len(function.maker.args.posonlyargs) + len(function.maker.args.args)
+    elif isinstance(function, Known) and type(function.thing) is FunctionType:
+        count = function.thing.__code__.co_argcount - len(function.thing.__defaults__ or ())
+    else:
+        return None
+    return max(count - len(call.args) + 1, 0)
 
 
 def _callee(frame: Frame, node: ast.expr) -> Value:
@@ -383,7 +401,7 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
     match node.args:
         case [ast.GeneratorExp() as terms, default] if function is next and not node.keywords and are_plain([default]):
             return _comprehension(frame, terms, name, lambda: evaluate(frame, default))
-    if comprehensions.CONSUMERS.get(name) is not function:
+    if comprehensions.CONSUMERS.get(name) is not function or function is tuple:  # whose length may be fixed
         return None
     match node.args, node.keywords:
         case [ast.GeneratorExp() as terms], []:
