@@ -53,6 +53,7 @@ class Module:
         self.layouts: dict[Hashable, Any] = {}
         self.renamed: dict[UOp, UOp] = {}  # what each name that only adds bounds stands for
         self.serials = count()
+        self.array_reads = 0  # how often code has been written that may read an array's elements
         self.is_stale = False  # it rests on something that has since proved too narrow
 
     @contextmanager

@@ -69,6 +69,9 @@ class Scope(Protocol):
 
     def note_array_work(self) -> None: ...
 
+    def has_read_arrays(self) -> bool:
+        """Whether the work that an exit would have Python do again may have read any array so far."""
+
     def note_narrow(self) -> None:
         """An exit from here may mean that the statement needs 128 bits."""
 

@@ -54,3 +54,20 @@ def test_random_stores_to_overlapping_views_agree_as_kernels(seed, device):
     program, (setup, _) = random_arrays.program_for(seed, 3, ["statement"])
     assert_same_as_plain(program, setup, f"--compile --device {device}", rounds=[*"ABFGHLSTZxy"], action="ignore")
     assert nbtensor.last_run().kernels
+
+
+@pytest.mark.parametrize("action", ["always", "default"])
+def test_a_store_that_warns_leaves_python_all_that_the_statement_reads(action):
+    setup = "x, y, z, w, v = rng.normal(size=(5, 12)); A, D = rng.normal(size=(12, 12)), np.ones((8, 12)); D[6, 3] = 0"
+    cell = """
+def first(array): return array[0]
+for i in range(7):
+    x[:] = (A @ x) / D[i]
+for i in range(7):
+    z[:] = y / z[0] / D[i]
+for i in range(7):
+    np.divide(np.tanh(w), D[i], out=w)
+for i in range(7):
+    v[:] = y * first(v) / D[i]
+"""
+    assert len(assert_exact(cell, [setup], action=action).loops) == 4

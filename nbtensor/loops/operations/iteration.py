@@ -64,6 +64,7 @@ def item_of(sequence: Sequence, index: UOp) -> Value:
     if isinstance(sequence, Text):
         return sequence.piece(index, word(1)) if sequence.of is str else number(word(sequence.point(index)))
     if isinstance(sequence, ByteArray):
+        code.module().array_reads += 1
         return number(word(code.load(dtypes.uint8, sequence.data, index, ELEMENTS)))
     if isinstance(sequence, Array):
         offset = index * sequence.strides[0]

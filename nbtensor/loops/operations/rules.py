@@ -55,7 +55,7 @@ class OpenAxisError(UnsupportedError):
 
 def _for_each_axis(error: OpenAxisError, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     axis, ndim, values, result = error.axis, error.ndim, [*args, *kwargs.values()], Merge()
-    if "keepdims" in kwargs or not any(each is axis for each in values):  # the axis of length one must be fixed
+    if "keepdims" in kwargs or sum(each is axis for each in values) != 1:  # an axis of length one must be fixed
         raise error
     here().compute_waiting(all_of_them=True)
     values = [each.computed() for each in values]

@@ -71,7 +71,7 @@ def _correlation(x: Array, y: Array, /) -> Any:
 
 @models(np.trapezoid)
 def _area(y: Array, x: Any = None, dx: Any = 1.0) -> Any:
-    assert y.ndim == 1
+    assert y.ndim == 1 and (x.ndim == 1 if x is not None else isinstance(dx, (int, float)))
     return ((dx if x is None else np.diff(x)) * (y[1:] + y[:-1]) / 2.0).sum()
 
 

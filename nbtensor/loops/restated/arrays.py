@@ -15,7 +15,8 @@ Array = np.ndarray[Any, Any]
 def _is_close(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08) -> Any:
     assert isinstance(b, float) or b.dtype == np.float64
     assert np.isfinite(a).all() and np.isfinite(b).all()
-    return abs(a - b) <= atol + rtol * abs(b)
+    answer = abs(a - b) <= atol + rtol * abs(b)
+    return answer if isinstance(answer, np.ndarray) else np.bool(answer)
 
 
 @models(np.allclose)
@@ -87,7 +88,7 @@ def _only_item(a: Array, /) -> Any:
 
 
 @models(np.atleast_1d)
-def _at_least_a_vector(a: Any, /) -> Any:
+def _at_least_a_vector(a: Array | int | float | np.number, /) -> Any:
     return a if isinstance(a, np.ndarray) else np.array([a])
 
 
@@ -148,7 +149,7 @@ def _lower(m: Array, k: int = 0) -> Any:
 
 @models(np.round, np.around, np.ndarray.round)
 def _rounded(a: Array, /, decimals: int) -> Any:
-    assert a.dtype == np.float64 and 0 < decimals < 16
+    assert a.ndim == 1 and a.dtype == np.float64 and 0 < decimals < 16
     return np.rint(a * float(10**decimals)) / float(10**decimals)
 
 

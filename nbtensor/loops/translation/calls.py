@@ -132,6 +132,7 @@ class Calls:
         arguments = {name: settings.fixed(value) if name in named else value for name, value in arguments.items()}
         frame.compute_waiting()
         frame.checks.settle()
+        code.module().array_reads += 1
         if frame.strip and frame.strip.has_stores:  # it may read what they write
             frame.refuse_to_repeat()
         for (other, _, earlier), (_, is_finished) in self.unit.functions.items():
@@ -183,6 +184,7 @@ class Calls:
     ) -> Value:
         """One that is not final must have no effect."""
         frame = self.frame
+        code.module().array_reads += 1
         if is_final:
             frame.compute_waiting()
         frame.checks.settle()

@@ -51,6 +51,7 @@ class Way:
     def __init__(self, point: Point, waiting: Sequence[Value]) -> None:
         self.point, self.waiting = point, waiting
         self.code: code.Statements = []
+        self.array_reads = code.module().array_reads
 
 
 @dataclass
@@ -390,6 +391,10 @@ class Frame:
 
     def note_array_work(self) -> None:
         self.unit.has_array_work = True
+        code.module().array_reads += 1
+
+    def has_read_arrays(self) -> bool:
+        return not self.way or self.way.array_reads < code.module().array_reads
 
     def note_narrow(self) -> None:
         if self.way:

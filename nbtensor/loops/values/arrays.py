@@ -112,6 +112,7 @@ class Array(Value):
 
     def read(self, offset: code.Int) -> Scalar:
         element = self.element
+        code.module().array_reads += 1
         within = range(0, self.dtype.itemsize, element.dtype.itemsize)
         return replace(
             element, components=tuple(code.load(element.dtype, self.data, offset + n, ELEMENTS) for n in within)

@@ -247,6 +247,11 @@ def _by_inner_loop(
 ) -> Formula:
     row = ByNumPy(maths.inner_loop(ufunc, types), (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))
+    order = layouts.common_order(operands, shape)
+    if ufunc is np.power and not isinstance(exponent := operands[1], Scalar) and types[0].kind == "f":
+        inner = [axis - len(shape) for axis in order if axis in layouts.long_axes(shape)][-1:]
+        if not {axis - exponent.ndim for axis in layouts.long_axes(exponent.shape)}.issuperset(inner):
+            raise UnsupportedError("this power")  # its loop has short cuts for one exponent, unless NumPy buffers
     is_numpys = row.loop.name.startswith("numpy")  # SciPy's may ask for Python's lock
 
     def job(target: Array) -> None:
@@ -259,7 +264,7 @@ def _by_inner_loop(
                     with code.when(is_so):
                         sweep(row, shape, target.axes, [target, *given], cost=cost, is_serial=not is_numpys)
 
-    return filling.deferred(KINDS[types[-1].type], shape, job, layouts.common_order(operands, shape))
+    return filling.deferred(KINDS[types[-1].type], shape, job, order)
 
 
 def _alone(value: Scalar) -> Array:
@@ -344,4 +349,6 @@ def _fits_in(lowest: int, highest: int) -> Function:
 
 @does(np.ndarray.astype)
 def _as_type(operand: Array | Formula, /, dtype: Value) -> Value:
+    if not (operand.order or operand.ndim == 1):
+        raise UnsupportedError("this order of axes")
     return formula(filling.unchanged, kind := kind_named(dtype), [as_type(operand, kind)])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import UOp
+from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, TRUE, all_of, any_of, choose, equal, not_, when
 from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing, layouts
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
@@ -22,7 +24,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Number, Scalar
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar
 from nbtensor.loops.values.tuples import Tuple
 
 _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() if OPERATORS[node] in elementwise.UFUNCS}
@@ -38,7 +40,7 @@ def require_writable(target: Array) -> None:
 def write(target: Array, value: Operand) -> None:
     """It goes straight to the target where that changes no operand too early, and else by way of scratch memory.
 
-    A target that is an operand too has its old values kept in that memory, in case they must be put back.
+    A target that the statement may read has its old values kept in that memory, in case they must be put back.
     """
     require_writable(target)
     layouts.require_fit(shape_of(value), target.shape)
@@ -46,7 +48,8 @@ def write(target: Array, value: Operand) -> None:
     here().compute_waiting()
     fusion = Fusion(target)
     term = fusion.term(filling.fitted(filling.current(value), target.shape))
-    keeps_old = fusion.may_fault and any(each.data is target.data for each in fusion.in_step)
+    is_read = here().has_read_arrays() or any(each.data is target.data for each in fusion.in_step)
+    keeps_old = fusion.may_fault and is_read
     is_direct = _is_direct(target, fusion, may_change_operands=keeps_old or not fusion.may_fault)
     spare = (
         target
@@ -96,8 +99,46 @@ def _viewed(array: Array, key: Value) -> Array:
 
 @does(operator.setitem)
 def _set(array: Array, key: Value, value: Array | Formula | Scalar) -> Value:
-    write(_viewed(array, key), value)
+    target = _viewed(array, key)
+    is_vector = isinstance(value, Array) and value.ndim == target.ndim == 1 and value.lengths != (1,)
+    if not (is_vector and isinstance(value, Array)) or layouts.are_in_step(target, value).lowest:
+        write(target, value)
+    elif value.element == target.element:
+        _copy_vector(target, value)
+    else:
+        require(layouts.are_apart(target, value))
+        write(target, value)
     return NONE
+
+
+def _copy_vector(target: Array, source: Array) -> None:
+    """NumPy buffers this only if they run opposite ways. Otherwise it may read what it has written."""
+    require_writable(target)
+    layouts.require_fit(source.shape, target.shape)
+    here().compute_waiting()
+    is_buffered = all_of(target.strides[0] * source.strides[0] < 0, not_(layouts.are_apart(target, source)))
+    if is_buffered.highest:
+        spare = scratch(source.element, source.shape, (), is_buffered)
+        with when(is_buffered):
+            filling.fill(spare, source)
+        source = _one_of(is_buffered, spare, source)
+    here().effect()
+    _copy_in_turn(target.element.cls, target.shape[0], target.data, *target.strides, source.data, *source.strides)
+    here().spend(target.size)
+    here().note_array_work()
+
+
+@code.routine("apart", code.nothing)
+def _copy_in_turn(cls: type, count: UOp, target: UOp, step: UOp, source: UOp, source_step: UOp) -> None:
+    """Upwards in the target's memory, or downwards if the target begins within the source."""
+    lowest = choose(step < 0, count - 1, 0)
+    start, source_start = target + lowest * step, source + lowest * source_step
+    is_down = (source_start < start) & (source_start + count * choose(step < 0, -source_step, source_step) > start)
+    is_reversed, vector = is_down ^ (step < 0), Array(KINDS[cls], (None,), None, 0)
+    with code.counting(count) as done:
+        index = choose(is_reversed, count - 1 - done, done)
+        element = replace(vector, data=source).read(index * source_step)
+        replace(vector, data=target).write(index * step, element.components)
 
 
 @does(operator.setitem)
