@@ -157,6 +157,8 @@ def can_call(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
     if function in ON_ITERABLES:
         each = [vectors_read(arg) for arg in args if type(arg) is not int]
         return all(vectors is not None and not (vectors and function in (list, tuple)) for vectors in each)
+    if function is type:
+        return len(args) == 1
     if function is isinstance and len(args) == 2:
         return type(args[0]) in {*INERT, *CONTAINERS, np.ndarray, slice, FunctionType} and _are_plain_classes(args[1])
     return function is len and all(type(arg) in STEADY_ITERABLES for arg in args)

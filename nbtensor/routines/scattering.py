@@ -55,7 +55,7 @@ def tally(places: Array, bins: int, weights: Array | None = None, origin: int = 
     sums = np.zeros((max(tasks.number, 1), bins + apart), float if is_float else np.intp)
     _tally(tasks, packed(places), origin, weights if weights is None else packed(weights), sums, bins + apart)
     if not apart:
-        sums.shape = (bins,)
+        sums.resize(bins, refcheck=False)  # not a view, as NumPy's result owns its memory
         return sums
     with np.errstate(all="ignore"):
         return np.asarray(sums[:, :bins].sum(0))

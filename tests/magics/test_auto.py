@@ -103,7 +103,7 @@ def test_a_traceback_has_the_same_frames():
     ],
 )
 def test_only_work_that_repays_it_is_compiled(cell, compiles, small_work_left_to_numpy):
-    assert bool((run := captured(cell)) and run.kernels) == compiles
+    assert bool((run := captured(cell)) and run._compile_seconds) == compiles
 
 
 def test_off_ends_it_and_a_cell_with_no_array_work_leaves_the_last_run():

@@ -29,7 +29,7 @@ _ON_NAMES = frozenset(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_ATTR",
 _ON_OWN_CELLS = frozenset(("MAKE_CELL", "STORE_DEREF", "DELETE_DEREF"))
 
 _PURE = frozenset(
-    {*OPERATORS.values(), *IN_PLACE.values(), operator.getitem, isinstance, len}
+    {*OPERATORS.values(), *IN_PLACE.values(), operator.getitem, isinstance, len, type}
     | ON_ATOMS
     | ON_ITERABLES
     | NUMPYS_UFUNCS
