@@ -45,7 +45,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
         traced(plain, lambda _: opened, "open_lengths", "Takes long lengths out of the code, to be given at launch.")
         lowered = _lowered(opened, target, options, is_open=True)
     origins = {node: origins[origin] for node, origin in lowered.origins.items() if origin in origins}
-    return Program(body, lowered.schedule, *lowered.sizes_at(lengths), origins, False, lengths, lowered.sizes_at)
+    return Program(body, lowered.schedule, *lowered.sizes_at(lengths), origins, False, lengths, lowered)
 
 
 @lru_cache(256)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from nbtensor.ir import UOp
 from nbtensor.ir.rewrite import Rule
@@ -59,6 +60,15 @@ class Phase:
     task_cost: float  # a rough count of the cycles that one task takes
 
 
+class Sizing(Protocol):
+    """What a kernel takes at other lengths."""
+
+    @property
+    def counts_at(self) -> Callable[[Mapping[int, int]], Any]: ...
+
+    def sizes_at(self, lengths: Mapping[int, int]) -> tuple[tuple[Phase, ...], tuple[int, ...]]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A kernel lowered for one target. Most have one phase; a long reduction has two."""
@@ -70,7 +80,7 @@ class Program:
     origins: Mapping[UOp, UOp]  # for instructions, the node of `body` that each came from
     is_tuned: bool = False  # whether the schedule is one that tuning left on disk
     lengths: Mapping[int, int] = field(default_factory=dict)  # the values of the variables that follow the body's own
-    sizes_at: Callable[[Mapping[int, int]], tuple[tuple[Phase, ...], tuple[int, ...]]] | None = None  # phases, partials
+    sizing: Sizing | None = None
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class OpenProgram:
 
     def sizes_at(self, lengths: Mapping[int, int]) -> tuple[tuple[Phase, ...], tuple[int, ...]]:
         """The phases, and the bytes of each buffer between them."""
-        counts, partials = self._formulas(lengths)
+        counts, partials = self.counts_at(lengths)
         phases = (
             Phase(phase.loops, phase.instructions, tasks, phase.group_size, phase.scratch_bytes, cycles / tasks)
             for phase, (tasks, cycles) in zip(self.phases, counts, strict=True)
@@ -40,8 +40,8 @@ class OpenProgram:
         return tuple(phases), tuple(partials)
 
     @cached_property
-    def _formulas(self) -> Callable[[Mapping[int, int]], Any]:
-        """As one Python function, because walking their nodes would take longer than a short kernel does."""
+    def counts_at(self) -> Callable[[Mapping[int, int]], Any]:
+        """Each phase's tasks and cycles, and those bytes. Walking their nodes would take longer than a short kernel."""
         counts = ", ".join(f"({_written(phase.tasks)}, {_cycles(phase)})" for phase in self.phases)
         sizes = ", ".join(f"{_written(size_of(each))} * {each.pointer.element.itemsize}" for each in self.partials)
         formulas: Callable[[Mapping[int, int]], Any] = eval(f"lambda lengths: ([{counts}], [{sizes}])")

@@ -83,9 +83,10 @@ class CpuExecutable:
     def with_lengths(self, lengths: Mapping[int, int]) -> CpuExecutable:
         """For a plan of one kernel. Near lengths have the same tasks, so that only a few words of the job differ."""
         (binary,) = self.binaries
-        assert binary.program.sizes_at is not None
-        phases, partials = binary.program.sizes_at(lengths)
-        if (near := self._by_tasks.get(key := (*[phase.tasks for phase in phases], *partials))) is None:
+        assert binary.program.sizing is not None
+        counts, sizes = binary.program.sizing.counts_at(lengths)
+        if (near := self._by_tasks.get(key := (*[tasks for tasks, _ in counts], *sizes))) is None:
+            phases, partials = binary.program.sizing.sizes_at(lengths)
             near = self._by_tasks[key] = copy.copy(self)
             near.binaries = [replace(binary, program=replace(binary.program, phases=phases, partials=partials))]
             words = [len(wave.words()) for wave in near._lay_out()]
@@ -127,13 +128,20 @@ class CpuExecutable:
         return waves, arena_bytes
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
+        return self._events(self._finished(arrays, scalars))
+
+    def raises_a_flag(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> bool:
+        """Runs it, for a caller that wants no times."""
+        return bool(self._finished(arrays, scalars)[FLAGS])
+
+    def _finished(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Words:
         frame = self._frame_type()
         if self._is_long:
             held = tuple(arrays)
             run_interruptibly(lambda: self._execute(frame, held, scalars), lambda: frame.__setitem__(CANCELLED, 1))
         else:
             self._execute(frame, arrays, scalars)
-        return self._events(frame)
+        return frame
 
     def _events(self, frame: Words) -> Sequence[Event]:
         origin = frame[self._first_time]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from nbtensor.backends import find
 from nbtensor.backends.cpu.executable import CpuExecutable
@@ -51,6 +51,5 @@ def as_in(earlier: Run, settings: Settings, take: Callable[[], Any]) -> Any:
 
 
 def launch_directly(executable: Executable, batch: Batch) -> None:
-    events = executable.run(batch.arrays, batch.scalars)
-    if events and events[-1].kind == "fault":
+    if cast(CpuExecutable, executable).raises_a_flag(batch.arrays, batch.scalars):
         raise UnrepeatableError

@@ -8,16 +8,15 @@ arguments grow. Each graph must be one kernel over vectors, as a call that was r
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from nbtensor.backends.cpu.executable import CpuExecutable
 from nbtensor.capture.arrays import sizes
-from nbtensor.capture.arrays.error_state import is_deferrable
-from nbtensor.capture.batch import Batch
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.capture.pending import Action
 from nbtensor.capture.places import Place
@@ -25,9 +24,9 @@ from nbtensor.codegen.lengths import FEWEST_ELEMENTS
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
 from nbtensor.runs.settings import Settings
-from nbtensor.runs.shortcuts.checks import Checks, form_of
+from nbtensor.runs.shortcuts.checks import Checks, UnrepeatableError, form_of
 from nbtensor.runs.shortcuts.direct import as_in, is_direct, launch_directly
-from nbtensor.runs.shortcuts.shortcut import Arithmetic, Launch, Shortcut
+from nbtensor.runs.shortcuts.shortcut import Arithmetic, Launch, Shortcut, quietly
 from nbtensor.runs.shortcuts.witness import Witness
 from nbtensor.runs.shortcuts.writing import Calculation
 
@@ -36,6 +35,8 @@ __tracebackhide__ = True
 LONGEST = 1 << 22  # elements; beside more, recording costs little
 MOST_WATCHED = 6  # calls
 LARGEST_SHARED_INT = 256  # Python keeps one object for each up to this
+
+Step = Callable[[list[Any], int], None]  # is given the objects, and by how much the length has grown
 
 _METHODS = frozenset(("sum", "mean", "max", "min", "prod", "astype", "clip", "copy"))
 _BLIND_TO_LENGTH = frozenset(
@@ -86,11 +87,12 @@ class AnyLength:
         self._second: _Watched | None = None
         self._checks: Checks | None = None
         self._vectors: list[int] = []  # the positions, among the objects of a call, of those that have the length
+        self._steps: list[Step] = []
         self.floats_change = True
 
     def fit(self, roots: tuple[Any, ...]) -> list[Any] | None:
-        """The objects of a call that can be repeated."""
-        return self._found(roots) if self._second and is_deferrable() else None
+        """The objects of a call that can be repeated. Any fault but an underflow will raise a flag."""
+        return self._found(roots) if self._second and np.geterr()["under"] == "ignore" else None
 
     def wants_to_watch(self, roots: tuple[Any, ...]) -> bool:
         _, args, kwargs = roots
@@ -111,7 +113,7 @@ class AnyLength:
         parts = [run._parts[step.batch.graph] for step in launches if isinstance(step, Launch)]
         watched = _Watched(self._last_length, shortcut, parts, run)
         if self._first and _are_alike(self._first, watched):
-            self._second = watched
+            self._second, self._steps = watched, [*_steps_of(self._first, watched)]
             return
         each, wanted = list(shortcut.checks.each), (watched.length,)
         self._vectors = [at for at, (*_, how, form) in enumerate(each, 1) if how is form_of and form[0] == wanted]
@@ -121,21 +123,15 @@ class AnyLength:
 
     def take(self, objects: list[Any], settings: Settings) -> Any:
         """The call's result. At a raised flag it raises UnrepeatableError. It changes no argument, even then."""
-        assert self._first
         assert self._second
-        return as_in(self._second.run, settings, partial(self._taken, self._first, self._second, objects))
+        return as_in(self._second.run, settings, partial(self._taken, objects))
 
-    def _taken(self, first: _Watched, second: _Watched, objects: list[Any]) -> Any:
-        growth, parts = len(objects[self._vectors[0]]) - first.length, zip(first.parts, second.parts, strict=True)
-        for step, twin in zip(first.shortcut.steps, second.shortcut.steps, strict=True):
-            if isinstance(step, Launch) and isinstance(twin, Launch):
-                if step.fresh != twin.fresh:
-                    pairs = zip(step.fresh, twin.fresh, strict=True)
-                    step = step._replace(fresh=[a if a == b else ((a[0][0] + growth,), *a[1:]) for a, b in pairs])
-                step.take(objects, partial(_launch, *next(parts), growth))
-            else:
-                cast(Arithmetic, step).take(objects, None)
-        return first.shortcut.result(objects)
+    def _taken(self, objects: list[Any]) -> Any:
+        assert self._first
+        growth = len(objects[self._vectors[0]]) - self._first.length
+        for step in self._steps:
+            step(objects, growth)
+        return self._first.shortcut.result(objects)
 
     def _found(self, roots: tuple[Any, ...]) -> list[Any] | None:
         if self._checks is None or (found := self._checks.passed(roots)) is None:
@@ -177,8 +173,38 @@ def _are_alike(first: _Watched, second: _Watched) -> bool:
     return True
 
 
-def _launch(part: Part, twin: Part, growth: int, batch: Batch) -> None:
+def _steps_of(first: _Watched, second: _Watched) -> Iterator[Step]:
+    parts = zip(first.parts, second.parts, strict=True)
+    pairs = zip(first.shortcut.steps, second.shortcut.steps, strict=True)
+    for is_arithmetic, group in groupby(pairs, lambda pair: isinstance(pair[0], Arithmetic)):
+        if is_arithmetic:
+            yield partial(_calculate, [cast(Arithmetic, step) for step, _ in group])
+        else:
+            yield from (_growing(cast(Launch, step), cast(Launch, twin), *next(parts)) for step, twin in group)
+
+
+def _calculate(steps: Sequence[Arithmetic], objects: list[Any], _: int) -> None:
+    quietly(_calculate_each, (steps, objects))
+
+
+def _calculate_each(steps: Sequence[Arithmetic], objects: list[Any]) -> None:
+    for function, operands, kind in steps:
+        objects.append(number := function(*[get(objects) for get in operands]))
+        if type(number) is not kind:
+            raise UnrepeatableError
+
+
+def _growing(step: Launch, twin: Launch, part: Part, other: Part) -> Step:
     executable = cast(CpuExecutable, part.executable)
-    own, others = executable.binaries[0].program.lengths, twin.executable.binaries[0].program.lengths
-    lengths = {slot: length + growth * (length != others[slot]) for slot, length in own.items()}
-    launch_directly(executable.with_lengths(lengths) if lengths else executable, batch)
+    own, others = executable.binaries[0].program.lengths, other.executable.binaries[0].program.lengths
+    lengths = [(slot, length, length != others[slot]) for slot, length in own.items()]
+    grows = [one != another for one, another in zip(step.fresh, twin.fresh, strict=True)]
+
+    def take(objects: list[Any], growth: int) -> None:
+        grown, now = step, {slot: length + growth * is_growing for slot, length, is_growing in lengths}
+        if any(grows):
+            forms = zip(step.fresh, grows, strict=True)
+            grown = step._replace(fresh=[((f[0][0] + growth,), *f[1:]) if is_growing else f for f, is_growing in forms])
+        grown.take(objects, partial(launch_directly, executable.with_lengths(now) if now else executable))
+
+    return take

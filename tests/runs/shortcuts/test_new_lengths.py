@@ -71,3 +71,7 @@ def test_unequal_lengths_and_faults_still_speak_as_numpy_does():
         compiled(np.ones(20_000), np.ones(20_001), 1.5)
     with pytest.warns(RuntimeWarning, match="overflow encountered"):
         assert compiled(np.full(20_002, 1e200), np.ones(20_002), 1.5) == -np.inf
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="overflow"):
+        compiled(np.full(20_003, 1e200), np.ones(20_003), 1.5)
+    with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
+        compiled(np.full(20_004, 1e-200), np.zeros(20_004), 1.5)
