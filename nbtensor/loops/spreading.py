@@ -20,7 +20,7 @@ from nbtensor.loops.versions import Version
 
 LEAST_SECONDS = 0.0008  # of a whole loop
 _BATCH_SECONDS = 0.02  # on each thread
-_TANKS = 1000  # of fuel for a task, so that an interrupt need not wait for a very long pass
+_TASK_SECONDS = 0.05  # it is given the fuel for that long, so that an interrupt need not wait for a very long pass
 _PARTS = 6  # for each thread, since passes may differ in length
 _MOST_FAILURES = 3  # each of which four good batches make up for
 _SECONDS_A_BYTE = 1e-9  # passes that are quicker than this would gain less than it costs to save their rows
@@ -65,10 +65,12 @@ def spread(
         )
         batch = rows[done : done + count]
         places = [array[min(batch[0], batch[-1]) : max(batch[0], batch[-1]) + 1 : abs(batch.step)] for array in arrays]
-        saved, began = [place.copy() for place in places], perf_counter()
+        saved, tanks, began = [place.copy() for place in places], version.tanks, perf_counter()
         if not _run(version, context, done, count, min(count, threads * _PARTS)):
             for place, content in zip(places, saved, strict=True):
                 place[...] = content
+            if version.tanks > 2 * tanks:  # it may only have lacked fuel
+                continue
             version.batch, version.failures = threads, version.failures + 1
             break
         version.seconds_a_pass = (perf_counter() - began) * min(threads, count) / count
@@ -86,9 +88,12 @@ def _run(version: Version, context: Any, first: int, count: int, parts: int) -> 
     addresses = tasks.ctypes.data + np.arange(parts) * tasks.strides[0]
     starts, stops = np.array(list(pairwise(first + count * part // parts for part in range(parts + 1)))).T
     tasks[:, words[loops.PASSES]], tasks[:, words[loops.MOST_PASSES]] = starts, stops
-    tasks[:, words[frame.SAVED]], tasks[:, words[frame.TANKS]] = addresses + 8 * size, _TANKS
+    tasks[:, words[frame.SAVED]], tasks[:, words[frame.TANKS]] = addresses + 8 * size, version.tanks
     tasks[:, words[cpython.IS_DUE]] = 0
+    began = perf_counter()
     version.run_tasks(context, addresses.ctypes.data, parts)
+    if (burnt := int((version.tanks - tasks[:, words[frame.TANKS]]).sum())) >= parts:
+        version.tanks = int(burnt / ((perf_counter() - began) * min(parts, thread_limit())) * _TASK_SECONDS) + 1
     points = [version.points[number] for number in tasks[:, words[frame.POINT]]]
     if (tasks[:, words[loops.PASSES]] != stops).any() or not all(
         each.is_return or each.statement is each.definition.body[-1] for each in points

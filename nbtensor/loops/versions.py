@@ -63,6 +63,7 @@ class Version:
     garbage = 1 << 24  # bytes that may gather before an exit frees them
     # What spreading its passes over threads has shown: the pace on one, the most in one batch, and batches put back
     seconds_a_pass, batch, failures = 0.0, 2, 0.0
+    tanks = 16  # of fuel for a task
 
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
