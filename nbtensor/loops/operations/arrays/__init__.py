@@ -2,10 +2,13 @@
 
 from nbtensor.loops.operations.arrays import (  # noqa: F401
     algebra,
+    casts,
+    choices,
     creation,
     elementwise,
     indexing,
     joining,
+    operators,
     order,
     products,
     reductions,

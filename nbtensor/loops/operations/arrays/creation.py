@@ -13,7 +13,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import all_of, equal, word
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import filling, indexing, joining, layouts
-from nbtensor.loops.operations.arrays.elementwise import as_type, kind_named
+from nbtensor.loops.operations.arrays.casts import as_type, kind_named
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index

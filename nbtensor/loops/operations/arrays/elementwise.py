@@ -1,58 +1,32 @@
-"""Ufuncs and operators on arrays."""
+"""Ufuncs on arrays: exact arithmetic that can fuse, and else NumPy's inner loops."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nbtensor.ir import Ops, UOp
-from nbtensor.loops import code, cpython
-from nbtensor.loops.code import DOUBLE, choose
+from nbtensor.loops import code
+from nbtensor.loops.code import choose
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts
 from nbtensor.loops.operations.arrays.filling import cast, formula, in_memory
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
-from nbtensor.loops.operations.arrays.terms import Components, Function
+from nbtensor.loops.operations.arrays.terms import Function
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ONE, Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.known import NONE, Known
-from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Origin, Scalar, number
-from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.known import Known
+from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Scalar, number
 
-UFUNCS: dict[Any, Any] = {
-    operator.add: np.add,
-    operator.sub: np.subtract,
-    operator.mul: np.multiply,
-    operator.truediv: np.divide,
-    operator.floordiv: np.floor_divide,
-    operator.mod: np.remainder,
-    operator.pow: np.power,
-    abs: np.absolute,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    operator.lshift: np.left_shift,
-    operator.rshift: np.right_shift,
-    operator.invert: np.invert,
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-    operator.neg: np.negative,
-    operator.pos: np.positive,
-}
 _ON_ALL: dict[str, Any] = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -92,59 +66,6 @@ _EXACT: dict[str, dict[str, Any]] = {
 }
 _MAY_FAULT = ("add", "subtract", "multiply", "divide", "square", "sqrt")
 _CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin", "clip")  # as inner loops
-_CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
-_SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
-
-
-def kind_named(dtype: Value) -> Scalar:
-    name: Any = dtype.thing if isinstance(dtype, Known) else dtype.literal if isinstance(dtype, Text) else None
-    try:
-        found = None if name is None else np.dtype(name)
-    except (TypeError, ValueError):
-        found = None
-    if found is None or found.type not in KINDS or not found.isnative:
-        raise UnsupportedError("this dtype")
-    return KINDS[found.type]
-
-
-@does(*UFUNCS)
-def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
-    base, exponent = operands[0], operands[-1]
-    if function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands):
-        return _complex_product(base, operands[1])
-    is_of_python = isinstance(exponent, Number) and exponent.origin is Origin.PYTHON
-    if function is not operator.pow or isinstance(base, Scalar) or not (is_of_python and isinstance(exponent, Number)):
-        return applied(UFUNCS[function], operands)
-    literal, is_real = exponent.literal, base.dtype.kind == "f"
-    is_usual = literal in _SIMPLE_POWERS and type(literal) is (float if literal == 0.5 else int)
-    if (is_real and (is_usual or literal == 2)) or (is_usual and literal == 2 and base.dtype.kind != "b"):
-        return applied(_SIMPLE_POWERS[literal], [base])
-    # Each version of NumPy has its own short cuts for these.
-    specials = {"f": (0.5, -1), "i": (), "u": ()}.get(base.dtype.kind, (*_SIMPLE_POWERS, 0))
-    if literal in specials:
-        raise UnsupportedError("this power")
-    require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
-    return applied(np.power, operands)
-
-
-def _complex_product(left: Operand, right: Operand) -> Formula:
-    """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
-    usual = applied(np.multiply, [left, right])
-    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim):
-        return usual
-    is_free = code.not_(left.is_numpy if isinstance(left, Scalar) else _is_temporary(left))
-    is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
-    is_exchanged = code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
-    return _by_inner_loop(np.multiply, (usual.dtype,) * 3, [left, right], is_exchanged)
-
-
-def _is_temporary(operand: Array | Formula) -> UOp:
-    if isinstance(operand, Formula):
-        return code.TRUE
-    if not (is_ours := code.all_of(operand.is_whole, here().is_owned(operand.owner))).highest:
-        return is_ours
-    owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)
-    return code.all_of(is_ours, owns_data, cpython.REFERENCES[operand.owner].eq(1))
 
 
 @does(np.ufunc)
@@ -196,7 +117,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
         function = (_BY_CONSTANT.get(ufunc) if is_fit else None) or function
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
-    return _by_inner_loop(ufunc, types, operands)
+    return by_inner_loop(ufunc, types, operands)
 
 
 def _is_natural(x: UOp) -> UOp:
@@ -207,7 +128,7 @@ def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number
     """A remainder of floats is slow. Those within one period of the first need only an addition."""
     assert not isinstance(dividend, Scalar)
     operands: list[Operand] = [in_memory(dividend), period]
-    slowly, quickly = _by_inner_loop(np.remainder, types, operands), formula(_once_round, dividend.element, operands)
+    slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_once_round, dividend.element, operands)
 
     def job(target: Array) -> None:
         with code.either(holds_for_all(_is_near, *operands)) as sides:
@@ -242,7 +163,7 @@ _BY_CONSTANT: dict[Any, Function] = {
 }
 
 
-def _by_inner_loop(
+def by_inner_loop(
     ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand], is_exchanged: UOp = code.FALSE
 ) -> Formula:
     row = ByNumPy(maths.inner_loop(ufunc, types), (*range(1, len(types)), 0))
@@ -279,51 +200,6 @@ def _round(a: Array | Formula | Number, /) -> Value:
     return natively(np.rint, a)
 
 
-@does(np.where)
-def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Value:
-    """Both sides are computed everywhere, and may warn anywhere."""
-    kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
-    test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
-    if isinstance(kind, Number) and kind.dtype.is_float and any(map(filling.has_faults, sides)):
-        return formula(_selected_from_both, kind, [test, *sides, filling.hidden_zero()])
-    sides = [filling.on_its_own(each) if filling.has_faults(each) else each for each in sides]
-    return formula(selected, kind, [test, *sides])
-
-
-def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Components) -> UOp | Components:
-    if isinstance(chosen, UOp) and isinstance(otherwise, UOp):
-        return condition.where(chosen, otherwise)
-    assert isinstance(chosen, tuple) and isinstance(otherwise, tuple)
-    return tuple(map(condition.where, chosen, otherwise))
-
-
-def _selected_from_both(condition: UOp, chosen: UOp, otherwise: UOp, zero: UOp) -> UOp:
-    """LLVM cannot know that the other side does not count, and so cannot skip it."""
-    return filling.tied(condition.where(chosen, otherwise), zero, chosen, otherwise)
-
-
-@does(np.clip, np.ndarray.clip)
-def _clip(a: Array | Formula, low: Number, high: Number, /) -> Value:
-    kind = KINDS[maths.resolved(_CLIP, [a.element, low, high])[-1].type]
-    value, lowest, highest = (cast(each, kind) for each in (a, low, high))
-    if not (isinstance(lowest, Number) and isinstance(highest, Number)):
-        raise UnsupportedError("clip")
-    require(lowest.value < highest.value)
-    return formula(_clipped, kind, [value, lowest, highest])
-
-
-def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
-    return choose(x < low, low, choose(x > high, high, x))
-
-
-@does(np.clip, np.ndarray.clip)
-def _clip_by_ufunc(a: Array | Formula, /, min: Value = NONE, max: Value = NONE) -> Value:
-    bounds = [each for each in (min, max) if isinstance(each, Array | Formula | Number)]
-    if a.dtype.kind != "f" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
-        raise UnsupportedError("clip")
-    return applied(_CLIP if len(bounds) == 2 else np.maximum if max == NONE else np.minimum, [a, *bounds])
-
-
 def holds_for_all(test: Function, *operands: Operand) -> UOp:
     answer = natively(np.all, formula(test, KINDS[np.bool], operands))
     assert isinstance(answer, Number)
@@ -332,23 +208,3 @@ def holds_for_all(test: Function, *operands: Operand) -> UOp:
 
 def require_of_all(test: Function, *operands: Operand) -> None:
     require(holds_for_all(test, *operands))
-
-
-def as_type(operand: Array | Formula, kind: Scalar) -> Array | Formula:
-    """What the processor makes of a float that no integer holds is left to NumPy."""
-    if not (operand.dtype.kind == "f" and kind.dtype.is_int):
-        return filling.cast_array(operand, kind)
-    require_of_all(_fits_in(*kind.dtype.limits), array := in_memory(operand))
-    return formula(filling.cast_to(kind.dtype), kind, [array])
-
-
-@cache
-def _fits_in(lowest: int, highest: int) -> Function:
-    return lambda x: (x >= float(lowest)) & (x < float(highest + 1))
-
-
-@does(np.ndarray.astype)
-def _as_type(operand: Array | Formula, /, dtype: Value) -> Value:
-    if not (operand.order or operand.ndim == 1):
-        raise UnsupportedError("this order of axes")
-    return formula(filling.unchanged, kind := kind_named(dtype), [as_type(operand, kind)])

@@ -14,7 +14,17 @@ from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, TRUE, WORD, Slot, all_of, choose, equal, unsigned, when, word
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing, layouts, stores, terms
+from nbtensor.loops.operations.arrays import (
+    casts,
+    creation,
+    elementwise,
+    faults,
+    filling,
+    indexing,
+    layouts,
+    stores,
+    terms,
+)
 from nbtensor.loops.operations.arrays.filling import Fusion, Picked, cast, formula, in_memory
 from nbtensor.loops.operations.arrays.indexing import ELLIPSIS
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
@@ -199,7 +209,7 @@ def _ready_to_scatter(array: Array, key: Value, value: Operand) -> tuple[_Select
     here().compute_waiting()
     if isinstance(value, Scalar):
         return chosen, cast(value, array.element)
-    return chosen, filling.aside(elementwise.as_type(value, array.element))
+    return chosen, filling.aside(casts.as_type(value, array.element))
 
 
 @does(operator.setitem)

@@ -12,7 +12,17 @@ from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, TRUE, all_of, any_of, choose, equal, not_, when
-from nbtensor.loops.operations.arrays import creation, elementwise, faults, filling, indexing, layouts
+from nbtensor.loops.operations.arrays import (
+    casts,
+    choices,
+    creation,
+    elementwise,
+    faults,
+    filling,
+    indexing,
+    layouts,
+    operators,
+)
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
 from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
 from nbtensor.loops.operations.conversions import as_element
@@ -27,7 +37,7 @@ from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar
 from nbtensor.loops.values.tuples import Tuple
 
-_WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() if OPERATORS[node] in elementwise.UFUNCS}
+_WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() if OPERATORS[node] in operators.UFUNCS}
 
 
 def require_writable(target: Array) -> None:
@@ -44,7 +54,7 @@ def write(target: Array, value: Operand) -> None:
     """
     require_writable(target)
     layouts.require_fit(shape_of(value), target.shape)
-    value = cast(value, target.element) if isinstance(value, Scalar) else elementwise.as_type(value, target.element)
+    value = cast(value, target.element) if isinstance(value, Scalar) else casts.as_type(value, target.element)
     here().compute_waiting()
     fusion = Fusion(target)
     term = fusion.term(filling.fitted(filling.current(value), target.shape))
@@ -188,7 +198,7 @@ def _set_where(array: Array, mask: Array | Formula, value: Scalar) -> Value:
         raise UnsupportedError("this store")
     require(all_of(*map(equal, mask.shape, array.shape)))
     operands = mask, cast(value, array.element), array
-    write(array, Elementwise(array.element, array.shape, array.axes, elementwise.selected, operands, False))
+    write(array, Elementwise(array.element, array.shape, array.axes, choices.selected, operands, False))
     return NONE
 
 

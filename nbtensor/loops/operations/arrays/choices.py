@@ -1,0 +1,70 @@
+"""Elements that are chosen by a condition, or held between bounds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import UOp
+from nbtensor.loops.code import choose
+from nbtensor.loops.operations import maths
+from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays.elementwise import applied
+from nbtensor.loops.operations.arrays.filling import cast, formula
+from nbtensor.loops.operations.arrays.layouts import kind_of
+from nbtensor.loops.operations.arrays.terms import Components
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar
+
+_CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
+
+
+@does(np.where)
+def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Value:
+    """Both sides are computed everywhere, and may warn anywhere."""
+    kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
+    test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
+    if isinstance(kind, Number) and kind.dtype.is_float and any(map(filling.has_faults, sides)):
+        return formula(_selected_from_both, kind, [test, *sides, filling.hidden_zero()])
+    sides = [filling.on_its_own(each) if filling.has_faults(each) else each for each in sides]
+    return formula(selected, kind, [test, *sides])
+
+
+def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Components) -> UOp | Components:
+    if isinstance(chosen, UOp) and isinstance(otherwise, UOp):
+        return condition.where(chosen, otherwise)
+    assert isinstance(chosen, tuple) and isinstance(otherwise, tuple)
+    return tuple(map(condition.where, chosen, otherwise))
+
+
+def _selected_from_both(condition: UOp, chosen: UOp, otherwise: UOp, zero: UOp) -> UOp:
+    """LLVM cannot know that the other side does not count, and so cannot skip it."""
+    return filling.tied(condition.where(chosen, otherwise), zero, chosen, otherwise)
+
+
+@does(np.clip, np.ndarray.clip)
+def _clip(a: Array | Formula, low: Number, high: Number, /) -> Value:
+    kind = KINDS[maths.resolved(_CLIP, [a.element, low, high])[-1].type]
+    value, lowest, highest = (cast(each, kind) for each in (a, low, high))
+    if not (isinstance(lowest, Number) and isinstance(highest, Number)):
+        raise UnsupportedError("clip")
+    require(lowest.value < highest.value)
+    return formula(_clipped, kind, [value, lowest, highest])
+
+
+def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
+    return choose(x < low, low, choose(x > high, high, x))
+
+
+@does(np.clip, np.ndarray.clip)
+def _clip_by_ufunc(a: Array | Formula, /, min: Value = NONE, max: Value = NONE) -> Value:
+    bounds = [each for each in (min, max) if isinstance(each, Array | Formula | Number)]
+    if a.dtype.kind != "f" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
+        raise UnsupportedError("clip")
+    return applied(_CLIP if len(bounds) == 2 else np.maximum if max == NONE else np.minimum, [a, *bounds])

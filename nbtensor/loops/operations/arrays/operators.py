@@ -1,0 +1,87 @@
+"""Operators on arrays, which are their ufuncs but for some short cuts of NumPy's."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code, cpython
+from nbtensor.loops.code import DOUBLE
+from nbtensor.loops.operations.arrays import layouts
+from nbtensor.loops.operations.arrays.elementwise import applied, by_inner_loop
+from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.rules import does
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.numbers import Complex, Number, Origin, Scalar
+
+UFUNCS: dict[Any, Any] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    abs: np.absolute,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.invert: np.invert,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+}
+_SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
+
+
+@does(*UFUNCS)
+def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
+    base, exponent = operands[0], operands[-1]
+    if function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands):
+        return _complex_product(base, operands[1])
+    is_of_python = isinstance(exponent, Number) and exponent.origin is Origin.PYTHON
+    if function is not operator.pow or isinstance(base, Scalar) or not (is_of_python and isinstance(exponent, Number)):
+        return applied(UFUNCS[function], operands)
+    literal, is_real = exponent.literal, base.dtype.kind == "f"
+    is_usual = literal in _SIMPLE_POWERS and type(literal) is (float if literal == 0.5 else int)
+    if (is_real and (is_usual or literal == 2)) or (is_usual and literal == 2 and base.dtype.kind != "b"):
+        return applied(_SIMPLE_POWERS[literal], [base])
+    # Each version of NumPy has its own short cuts for these.
+    specials = {"f": (0.5, -1), "i": (), "u": ()}.get(base.dtype.kind, (*_SIMPLE_POWERS, 0))
+    if literal in specials:
+        raise UnsupportedError("this power")
+    require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
+    return applied(np.power, operands)
+
+
+def _complex_product(left: Operand, right: Operand) -> Formula:
+    """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
+    usual = applied(np.multiply, [left, right])
+    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim):
+        return usual
+    is_free = code.not_(left.is_numpy if isinstance(left, Scalar) else _is_temporary(left))
+    is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
+    is_exchanged = code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
+    return by_inner_loop(np.multiply, (usual.dtype,) * 3, [left, right], is_exchanged)
+
+
+def _is_temporary(operand: Array | Formula) -> UOp:
+    if isinstance(operand, Formula):
+        return code.TRUE
+    if not (is_ours := code.all_of(operand.is_whole, here().is_owned(operand.owner))).highest:
+        return is_ours
+    owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)
+    return code.all_of(is_ours, owns_data, cpython.REFERENCES[operand.owner].eq(1))
