@@ -102,6 +102,10 @@ class History:
         if self.credit < 0:
             self.debt, self.credit = -self.credit * _PENALTY, 0.0
 
+    def unfuse(self, statement: ast.stmt) -> None:
+        self.is_outdated |= statement not in self.lessons.unfused
+        self.lessons.unfused.add(statement)
+
     def learn(self, point: Point, results: tuple[Any, ...]) -> None:
         if point.bet_of:
             self.lessons.lost_bets.add(point.bet_of)

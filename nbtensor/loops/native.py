@@ -157,7 +157,7 @@ class Native:
         if (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
-            self.muted[entry.version].add(offset)
+            self.mute(entry.version, offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
         if not (point.is_return or is_between_passes):
             report._exits[*point.place, point.reason or _reason(entry)] += 1
@@ -173,6 +173,13 @@ class Native:
             perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, max(finished, 0)
         )
         return outcome
+
+    def mute(self, version: Version, offset: int) -> None:
+        statement, actions = version.fused_faults.get(offset - offset % 8), np.geterr()
+        if statement and (actions["invalid"], actions["divide"], actions["over"])[offset % 8] != "ignore":
+            self.history.unfuse(statement)
+        else:
+            self.muted[version].add(offset)
 
     def finish_pass(self, entry: Entry) -> Any:
         *inner, root = entry.stops

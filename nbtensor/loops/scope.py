@@ -69,6 +69,12 @@ class Scope(Protocol):
 
     def note_array_work(self) -> None: ...
 
+    def may_fuse(self) -> bool:
+        """Once fused arithmetic has had a fault, each operation is kept apart, so that each is muted on its own."""
+
+    def note_fused(self, muted: UOp) -> None:
+        """These bytes stand for the faults of several operations."""
+
     def has_read_arrays(self) -> bool:
         """Whether the work that an exit would have Python do again may have read any array so far."""
 

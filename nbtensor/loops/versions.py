@@ -71,7 +71,7 @@ class Version:
         aside = aside and not any(name.startswith(_BLAS) for name in module.symbols)
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
-        self.pacing = Pacing()
+        self.pacing, self.fused_faults = Pacing(), unit.fused_faults
         self.by_rows, self.shadow_size = translation.by_rows, unit.root.variables.shadow.size
         entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.by_rows else ())]
         self.library = compiler.Library(

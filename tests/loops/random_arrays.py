@@ -168,7 +168,7 @@ def try_program(seed):
     program, setups = program_for(seed)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return assert_exact(program, setups, action="always" if seed % 3 else "ignore")
+            return assert_exact(program, setups, action=("always", "default", "ignore")[seed % 3])
     except AssertionError as error:
         error.add_note(program)
         raise

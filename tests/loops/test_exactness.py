@@ -71,3 +71,17 @@ for i in range(7):
     v[:] = y * first(v) / D[i]
 """
     assert len(assert_exact(cell, [setup], action=action).loops) == 4
+
+
+def test_a_muted_fault_hides_no_other_in_a_fused_statement():
+    setup = """
+p, q = rng.random((2, 30, 100))
+p[5:, 2], p[20:, 3], q[20:, 3], q[25:, 4] = np.nan, 0, 0, -1
+"""
+    cell = """
+for i in range(30):
+    r = np.where(p[i] > 0, p[i] / q[i], 0) + np.sqrt(q[i])
+    r += np.maximum(q[i] / (p[i] + 1), 0).sum()
+"""
+    (loop,) = assert_exact(cell, [setup], action="default").loops
+    assert loop.exits.total() < 12

@@ -14,7 +14,7 @@ Array = np.ndarray[Any, Any]
 @models(np.isclose)
 def _is_close(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08) -> Any:
     assert isinstance(b, float) or b.dtype == np.float64
-    assert np.isfinite(a).all() and np.isfinite(b).all()
+    assert np.isfinite(a).all() and np.isfinite(b).all() and 0 <= rtol < 1e100 and 0 <= atol < 1e100
     answer = abs(a - b) <= atol + rtol * abs(b)
     return answer if isinstance(answer, np.ndarray) else np.bool(answer)
 
@@ -114,7 +114,7 @@ def _append(a: Array, value: Any, /) -> Any:
 
 @models(np.delete)
 def _without_one(a: Array, index: int | np.signedinteger, /) -> Any:
-    assert a.ndim == 1 and -len(a) <= index < len(a)
+    assert a.ndim == 1 and not isinstance(index, bool) and -len(a) <= index < len(a)
     return np.concatenate((a[:index], a[index:][1:]))
 
 

@@ -393,6 +393,13 @@ class Frame:
         self.unit.has_array_work = True
         code.module().array_reads += 1
 
+    def may_fuse(self) -> bool:
+        return self.statement not in self.unit.lessons.unfused
+
+    def note_fused(self, muted: UOp) -> None:
+        if self.may_fuse():
+            self.unit.fused_faults[muted.src[1].arg] = self.statement
+
     def has_read_arrays(self) -> bool:
         return not self.way or self.way.array_reads < code.module().array_reads
 

@@ -30,6 +30,7 @@ class Lessons:
     lost_bets: set[ast.AST] = field(default_factory=set)  # loops that are to check each pass on its own
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     unassuming: set[ast.stmt] = field(default_factory=set)  # statements whose models kept giving up
+    unfused: set[ast.stmt] = field(default_factory=set)  # statements whose fused arithmetic has had a fault
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
 
 
@@ -83,6 +84,7 @@ class Unit:
         self.step_lines: dict[tuple[int, str, int], int] = {}  # by owner, function name and line
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
+        self.fused_faults: dict[int, ast.stmt] = {}  # by the offset of the bytes that would mute several operations
         self.has_array_work = self.has_array_steps = self.completes_passes = False
         self.has_other_effects = False  # than the loop's own assignments
         cpython.index_of(self.owner)

@@ -17,7 +17,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, routine, when, word
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, held
 from nbtensor.loops.scope import here, require
-from nbtensor.loops.values.arrays import Array, Order, c_order, new_ndarray, settled_order
+from nbtensor.loops.values.arrays import Array, Order, c_order, gapless_strides, new_ndarray, settled_order
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.numbers import KINDS, Scalar
 
@@ -34,12 +34,14 @@ def new_array(dtype: np.dtype[Any], shape: Sequence[UOp], order: Order = ()) -> 
     """An unfilled one, which lives at least until the end of the statement."""
     order = settled_order(order or c_order(len(shape)), shape)
     here().checks.settle()
-    pointer = _pooled_or_new(dtype, *(shape[axis] for axis in order))
+    strides = gapless_strides(dtype, shape, order)
+    is_in_c_order = order == c_order(len(shape))
+    pointer = _pooled_or_new(dtype, *shape) if is_in_c_order else _new(dtype, tuple(shape), strides)
     require(pointer.ne(0))
     here().own(pointer)
     here().note_array_work()
     array = _at(cpython.ARRAY_DATA[pointer], KINDS[dtype.type], shape, order)
-    return replace(array, owner=pointer, counted=pointer, is_whole=TRUE if order == c_order(len(shape)) else FALSE)
+    return replace(array, owner=pointer, counted=pointer, is_whole=TRUE)
 
 
 def scratch(element: Scalar, shape: Sequence[UOp], order: Order = (), is_needed: UOp = TRUE) -> Array:
@@ -104,6 +106,14 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
         with when(made.eq(0)):
             cpython.clear_error()
     return result.get()
+
+
+@routine("apart", code.a_word)
+def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...]) -> UOp:
+    made = new_ndarray(dtype, shape, code.stacked(*strides), NULL, UOp.const(0, INT))
+    with when(made.eq(0)):
+        cpython.clear_error()
+    return made
 
 
 @routine("cold", code.nothing)

@@ -63,7 +63,11 @@ def _clipped(x: UOp, low: UOp, high: UOp) -> UOp:
 
 
 @does(np.clip, np.ndarray.clip)
-def _clip_by_ufunc(a: Array | Formula, /, min: Value = NONE, max: Value = NONE) -> Value:
+def _clip_by_ufunc(function: Any, a: Array | Formula, /, *given: Value, min: Value = NONE, max: Value = NONE) -> Value:
+    if given:
+        if len(given) not in (2, 1 + (function is np.clip)) or (min, max) != (NONE, NONE):
+            raise UnsupportedError("these arguments")
+        min, max = (*given, NONE)[:2]
     bounds = [each for each in (min, max) if isinstance(each, Array | Formula | Number)]
     if a.dtype.kind != "f" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
         raise UnsupportedError("clip")

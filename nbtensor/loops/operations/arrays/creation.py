@@ -100,8 +100,8 @@ def _eye(length: Number, /, *, dtype: Value = FLOAT) -> Value:
 
 @does(np.arange)
 def _arange(*bounds: Number, dtype: Value | None = None) -> Value:
-    if any(bound.cls is np.uint64 for bound in bounds):  # which gives floats
-        raise UnsupportedError("arange of uint64")
+    if any(bound.dtype not in (code.WORD, code.INT) for bound in bounds):  # NumPy reckons in their own type
+        raise UnsupportedError("arange of this type")
     steps = natively(range, *bounds)
     assert isinstance(steps, Made)
     start, count, step = iteration.range_parts(steps)

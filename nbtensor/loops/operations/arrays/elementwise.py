@@ -177,7 +177,10 @@ def by_inner_loop(
 
     def job(target: Array) -> None:
         arrays = [_alone(each) if isinstance(each, Scalar) else in_memory(each) for each in operands]
-        is_shown = is_numpys and (target.dtype.kind == types[0].kind == "f" or ufunc in (np.multiply, np.square))
+        is_real = target.dtype.kind == types[0].kind == "f"
+        is_shown = is_numpys and (
+            (is_real and (ufunc.nin == 1 or ufunc is np.power)) or ufunc in (np.multiply, np.square)
+        )
         with faults.watched(shown_by=target if is_shown else None):
             cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
             for is_so, given in ((code.not_(is_exchanged), arrays), (is_exchanged, arrays[::-1])):

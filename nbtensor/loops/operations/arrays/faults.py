@@ -25,6 +25,7 @@ def watched(
     work: UOp = NULL,
     *,
     may_mute: bool = True,
+    is_fused: bool = False,
     undo: Callable[[], None] | None = None,
 ) -> Iterator[None]:
     """The work must be harmless to do again, once it has been undone.
@@ -37,21 +38,24 @@ def watched(
     if not may_fault:
         yield
         return
-    row = _as_row(shown_by) if shown_by else None
+    row, muted = _as_row(shown_by) if shown_by else None, checks.flags()
+    if is_fused:
+        here().note_fused(muted)
     is_small = all_of(row[2] <= _SMALL_RESULT, work <= _SMALL_WORK) if row else FALSE
-    is_quick = Slot(is_small)
+    goes_by_values = Slot(is_small)
     with when(not_(is_small)):
         clear()
-    with code.block(repeats=bool(is_small.highest)) as trying:
+    with code.block(repeats=bool(is_small.highest)) as done:  # at most twice: by the values, and then by the flags
         yield
-        with when(is_quick.get() if is_small.highest else FALSE):
-            code.jump(trying, _are_finite(*row) if row and is_small.highest else TRUE)
-        is_heard = _is_heard(checks.flags(), is_quick.get()) if may_mute else _raised().ne(0)
-        code.jump(trying, not_(is_quick.get() | is_heard))
+        if row and is_small.highest:
+            with when(goes_by_values.get()):
+                code.jump(done, _are_finite(*row))
+        is_heard = _is_heard(muted, goes_by_values.get()) if may_mute else _raised().ne(0)
+        code.jump(done, not_(goes_by_values.get() | is_heard))
         if undo:
             undo()
         here().leave_if(is_heard)
-        is_quick.set(FALSE)
+        goes_by_values.set(FALSE)
 
 
 def _as_row(array: Array) -> tuple[DType, UOp, UOp, UOp] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import TypeGuard
@@ -16,7 +17,7 @@ from nbtensor.loops.operations.arrays.layouts import Operand, long_axes, shape_o
 from nbtensor.loops.operations.arrays.sweeps import sweep
 from nbtensor.loops.operations.arrays.terms import Element, Function, Term
 from nbtensor.loops.operations.conversions import as_element
-from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import Array, Order, Shape, c_order, settled_order
 from nbtensor.loops.values.formulas import Formula
@@ -115,9 +116,9 @@ def joined(function: Function, result: Scalar, operands: Sequence[Operand]) -> F
 
 
 def fitted(operand: Operand, shape: Shape) -> Operand:
-    """A formula is computed on its own if it is long, or if fusing would repeat it."""
+    """A formula is computed on its own if it is long, if fusing would repeat it, or if its statement warns."""
     if isinstance(operand, Fusable) and (
-        len(long_axes(operand.shape)) < len(long_axes(shape)) or length_of(operand) > LONGEST
+        not here().may_fuse() or len(long_axes(operand.shape)) < len(long_axes(shape)) or length_of(operand) > LONGEST
     ):
         return on_its_own(operand)
     return operand
@@ -199,8 +200,8 @@ def flattened(operand: Array | Formula) -> Array:
 def fill(target: Array, value: Operand) -> None:
     """The value has the target's type, fits its shape, and reads none of it."""
     fusion = Fusion(target)
-    term = fusion.term(fitted(value, target.shape))
-    with faults.watched(fusion.may_fault, fusion.shown_by):
+    term = fusion.whole_term(value)
+    with fusion.watched():
         fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
 
 
@@ -213,15 +214,21 @@ class Fusion:
         self.in_step: list[Array] = []  # those that are read at the sweep's own index
         self.anywhere: list[Array] = []
         self.may_fault = self.hides_faults = False
+        self.flag_raisers: set[Function] = set()  # comparing a NaN raises a flag too, of which NumPy does not warn
         self.cost = 1
         self.terms: dict[object, tuple[Operand, Term]] = {}
 
-    @property
-    def shown_by(self) -> Array | None:
-        return None if self.hides_faults else self.arrays[0]
+    def watched(self, work: UOp = code.NULL, undo: Callable[[], None] | None = None) -> AbstractContextManager[None]:
+        shown_by = None if self.hides_faults else self.arrays[0]
+        return faults.watched(self.may_fault, shown_by, work, is_fused=len(self.flag_raisers) > 1, undo=undo)
 
     def stored(self, number: int, further: Term | None = None) -> Element:
         return Element(self.arrays[number].element, number, further, ("stored", number))
+
+    def whole_term(self, value: Operand) -> Term:
+        """For what the target is to hold."""
+        is_repeated = len(long_axes(shape_of(value))) < len(long_axes(self.arrays[0].shape))
+        return self.term(on_its_own(value) if is_repeated and isinstance(value, Fusable) else value)
 
     def term(self, operand: Operand) -> Term:
         key = (
@@ -248,14 +255,21 @@ class Fusion:
                 self.cost += 4
                 return Element(operand.element, self.walk(operand.start), self.term(operand.further))
             case Elementwise(function=function, operands=operands):
-                self.may_fault |= operand.may_fault
+                self.note_faults(function, operands, operand.may_fault)
                 self.cost += 3 * (function in _SLOW)
-                spreading = 1 if function is operator.truediv else 2 * (operand.may_fault or function in _SPREADING)
-                self.hides_faults |= any(map(has_faults, operands[spreading:]))
                 if function is operator.truediv and (divisor := _plain_divisor(operands[1])) is not None:
                     return terms.Applied(function, (self.term(operands[0]), divisor))
                 return terms.Applied(function, tuple(self.term_for(operand, each) for each in operands))
         return Element(operand.element, self.walk(in_memory(operand)))
+
+    def note_faults(self, function: Function, operands: Sequence[Operand], may_fault: bool) -> None:
+        self.may_fault |= may_fault
+        if function is operator.truediv:  # an infinite divisor gives a finite quotient
+            self.hides_faults |= has_faults(operands[1])
+        elif not (may_fault or function in _SPREADING):
+            self.hides_faults |= any(map(has_faults, operands))
+        if function not in _SPREADING and any(layouts.kind_of(each).dtype.is_float for each in operands):
+            self.flag_raisers.add(function)
 
     def term_for(self, work: Elementwise, operand: Operand) -> Term:
         """LLVM would answer a question such as `sqrt(x) > 0` without the root."""

@@ -34,11 +34,8 @@ def selected(array: Array, key: Value) -> Array | UOp:
     parts = list(parts_of(key))
     missing = array.ndim - sum(part not in (NONE, ELLIPSIS) for part in parts)
     is_basic = all(is_integer(part) or slices.is_slice(part) or part in (NONE, ELLIPSIS) for part in parts)
-    if (
-        not is_basic
-        or missing < 0
-        or parts.count(ELLIPSIS) > min(missing + (len(parts) > array.ndim + 1 or any(map(slices.is_slice, parts))), 1)
-    ):
+    has_no_axes = ELLIPSIS in parts and not missing and all(is_integer(part) or part == ELLIPSIS for part in parts)
+    if not is_basic or missing < 0 or parts.count(ELLIPSIS) > 1 or has_no_axes:  # the last is an array, not a scalar
         raise UnsupportedError(f"{key} as an index")
     offset, axes = NULL, enumerate(zip(array.shape, array.strides, strict=True))
     kept: list[tuple[UOp, UOp, int | None]] = []

@@ -204,6 +204,8 @@ def _as_length(value: UOp) -> UOp:
 
 
 def _counts(value: Value) -> list[UOp]:
+    if not all(isinstance(each, Number) and each.dtype.kind == "i" for each in indexing.parts_of(value)):
+        raise UnsupportedError("these counts")
     counts = [*map(as_index, indexing.parts_of(value))]
     require(all_of(*(all_of(each >= 0, each < 1 << 31) for each in counts)))
     return [code.bounded(each, 0, 1 << 31) for each in counts]

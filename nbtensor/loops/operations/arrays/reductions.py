@@ -98,6 +98,8 @@ class _Reduction:
     def __init__(self, ufunc: Any, operand: Array | Formula, axes: Order) -> None:
         self.kind = KINDS[type(ufunc.reduce(np.ones(1, operand.dtype)))]
         self.ufunc, self.operand, self.axes = ufunc, cast_array(operand, self.kind), axes
+        if isinstance(self.operand, Elementwise) and not here().may_fuse():
+            self.operand = filling.on_its_own(self.operand)
         self.shape, self.order, dtype = operand.shape, layouts.order_of(operand), self.operand.dtype
         self.function, self.may_fault = elementwise.exactly(ufunc, dtype)
         self.loop = maths.inner_loop(ufunc, (dtype,) * 3)
@@ -195,8 +197,8 @@ class _Reduction:
         assert self.function
         fusion = Fusion(target)
         term = terms.Applied(self.function, (total := fusion.stored(0), fusion.term(self.operand)))
-        shown_by = fusion.shown_by if self.may_fault else None
-        with faults.watched(self.may_fault or fusion.may_fault, shown_by, self.operand.size):
+        fusion.note_faults(self.function, [self.operand], self.may_fault)
+        with fusion.watched(self.operand.size):
             self.begin(target)
             fusion.run([(total, term)], self.shape, self.order)
 

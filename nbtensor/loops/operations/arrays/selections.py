@@ -120,13 +120,14 @@ def _selection(array: Array, key: Value) -> _Selection:
     basic = [each for at, part in enumerate(parts) for each in ([_WHOLE] * widths[at] if at in picking else [part])]
     view = indexing.selected(array, Tuple(tuple(basic)))
     assert isinstance(view, Array)
-    # How many axes of the view each part stands for.
+    # The view has the picked axes whole. This is how many of its axes each part stands for.
     given = [
         array.ndim - sum(widths) if part == ELLIPSIS else 0 if indexing.is_integer(part) else width or 1
         for part, width in zip(parts, widths, strict=True)
     ]
     picked = {at: range(sum(given[:at]), sum(given[: at + 1])) for at in picking}
     rest = [axis for axis in range(view.ndim) if not any(axis in axes for axes in picked.values())]
+    # The indices' own axes stand where the picked ones did if those were side by side, and otherwise first.
     advanced = [at for at, part in enumerate(parts) if at in picking or indexing.is_integer(part)]
     before = sum(given[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
     found = [_offsets(view, axes, parts[at], len(rest) - before) for at, axes in picked.items()]
@@ -137,6 +138,7 @@ def _selection(array: Array, key: Value) -> _Selection:
     if layouts.common_order([each for _, each in found], shape_of(further)) != c_order(len(shape_of(further))):
         raise UnsupportedError("this order of axes")
     layouts.require_room(shape)
+    # In memory they come first, wherever they stand.
     outer = range(before, before + len(own))
     order = (*outer, *(axis for axis in layouts.order_of(start) if axis not in outer))
     return _Selection(shape, settled_order(order, shape), start, further, [each for _, each in found])

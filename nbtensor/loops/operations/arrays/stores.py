@@ -25,6 +25,7 @@ from nbtensor.loops.operations.arrays import (
 )
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
 from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
+from nbtensor.loops.operations.arrays.terms import Term
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -48,38 +49,44 @@ def require_writable(target: Array) -> None:
 
 
 def write(target: Array, value: Operand) -> None:
-    """It goes straight to the target where that changes no operand too early, and else by way of scratch memory.
-
-    A target that the statement may read has its old values kept in that memory, in case they must be put back.
-    """
+    """It goes straight to the target where that changes no operand too early, and else by way of spare memory."""
     require_writable(target)
     layouts.require_fit(shape_of(value), target.shape)
     value = cast(value, target.element) if isinstance(value, Scalar) else casts.as_type(value, target.element)
     here().compute_waiting()
     fusion = Fusion(target)
-    term = fusion.term(filling.fitted(filling.current(value), target.shape))
+    term = fusion.whole_term(filling.current(value))
     is_read = here().has_read_arrays() or any(each.data is target.data for each in fusion.in_step)
-    keeps_old = fusion.may_fault and is_read
-    is_direct = _is_direct(target, fusion, may_change_operands=keeps_old or not fusion.may_fault)
-    spare = (
-        target
-        if is_direct.lowest and not keeps_old
-        else scratch(target.element, target.shape, target.axes, TRUE if keeps_old else not_(is_direct))
-    )
-    fusion.arrays[0], pairs = _one_of(is_direct, target, spare), [(fusion.stored(0), term)]
-    if keeps_old:  # if it is not direct, they are written back where they came from
-        pairs.append((fusion.stored(fusion.walk(_one_of(is_direct, spare, target))), fusion.term(target)))
+    is_direct, spare = (_keeping_old if fusion.may_fault and is_read else _plainly)(target, fusion, term)
+    here().effect()
+    if not is_direct.lowest:
+        with when(not_(is_direct)):
+            filling.fill(target, spare)
+
+
+def _plainly(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
+    is_direct = _is_direct(target, fusion, may_change_operands=not fusion.may_fault)
+    spare = target if is_direct.lowest else scratch(target.element, target.shape, target.axes, not_(is_direct))
+    fusion.arrays[0] = _one_of(is_direct, target, spare)
+    with fusion.watched():
+        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+    return is_direct, spare
+
+
+def _keeping_old(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
+    """The old values go to the spare memory, to be put back on a fault. If the new ones go there, the old stay."""
+    is_direct = _is_direct(target, fusion, may_change_operands=True)
+    spare = scratch(target.element, target.shape, target.axes)
+    fusion.arrays[0], old = _one_of(is_direct, target, spare), fusion.walk(_one_of(is_direct, spare, target))
+    pairs = [(fusion.stored(0), term), (fusion.stored(old), fusion.term(target))]
 
     def undo() -> None:
         with when(is_direct):
             filling.fill(target, spare)
 
-    with faults.watched(fusion.may_fault, fusion.shown_by, undo=undo if keeps_old else None):
+    with fusion.watched(undo=undo):
         fusion.run(pairs, target.shape, target.axes)
-    here().effect()
-    if not is_direct.lowest:
-        with when(not_(is_direct)):
-            filling.fill(target, spare)
+    return is_direct, spare
 
 
 def _is_direct(target: Array, fusion: Fusion, may_change_operands: bool) -> UOp:
@@ -133,7 +140,7 @@ def _copy_vector(target: Array, source: Array) -> None:
             filling.fill(spare, source)
         source = _one_of(is_buffered, spare, source)
     here().effect()
-    _copy_in_turn(target.element.cls, target.shape[0], target.data, *target.strides, source.data, *source.strides)
+    _copy_in_turn(target.element.cls, target.shape[0], target.data, target.strides[0], source.data, source.strides[0])
     here().spend(target.size)
     here().note_array_work()
 
@@ -167,6 +174,9 @@ def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
 
 @does(operator.setitem)
 def _set_from_rows(array: Array, key: Value, values: List | Tuple) -> Value:
+    items = values.leaves() if isinstance(values, Tuple) else values.items.kind.leaves()
+    if not all(isinstance(each, Scalar) for each in items):  # NumPy stores arrays one after the other
+        raise UnsupportedError("this store")
     rows = creation.from_rows(values)
     assert isinstance(rows, Array)
     if rows.element != array.element and array.dtype != np.float64:
@@ -188,8 +198,7 @@ def _fill(array: Array, value: Scalar) -> Value:
 
 @does(np.copyto)
 def _copy_to(dst: Array, src: Array | Formula, /) -> Value:
-    write(dst, _of_the_same_sort(src, dst))
-    return NONE
+    return _set(dst, indexing.ELLIPSIS, _of_the_same_sort(src, dst))
 
 
 @does(operator.setitem)
@@ -197,7 +206,9 @@ def _set_where(array: Array, mask: Array | Formula, value: Scalar) -> Value:
     if mask.dtype != bool or mask.ndim != array.ndim:
         raise UnsupportedError("this store")
     require(all_of(*map(equal, mask.shape, array.shape)))
-    operands = mask, cast(value, array.element), array
+    if isinstance(mask, Array):  # NumPy would read what it has written
+        require(layouts.are_apart(array, mask) | (mask.data.eq(array.data) & layouts.are_in_step(array, mask)))
+    operands = filling.fitted(mask, array.shape), cast(value, array.element), array
     write(array, Elementwise(array.element, array.shape, array.axes, choices.selected, operands, False))
     return NONE
 

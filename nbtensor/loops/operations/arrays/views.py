@@ -101,7 +101,8 @@ def _ravel(a: Array, /) -> Value:
 
 @does(np.ndarray.reshape, np.reshape)
 def _reshape(function: Any, a: Array, /, *shape: Number | Tuple) -> Value:
-    lengths = [as_index(part) for each in shape for part in indexing.parts_of(each)]
+    parts = [part for each in shape for part in indexing.parts_of(each)]
+    lengths = [as_index(part) for part in parts if all(map(indexing.is_integer, parts))]
     given = [length for length in lengths if code.fixed(length) != -1]
     is_nested = len(shape) > 1 and (function is np.reshape or any(isinstance(each, Tuple) for each in shape))
     if not lengths or is_nested or len(given) < len(lengths) - 1:
