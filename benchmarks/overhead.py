@@ -1,4 +1,4 @@
-"""Time what a warm `jit` call and a warm `%%uop --quiet` cell cost beyond the plain ones, on tiny arrays."""
+"""Time what a warm `jit` call and a warm `%%uop --quiet` cell cost beyond the plain ones, mostly on tiny arrays."""
 
 import statistics
 import time
@@ -23,6 +23,21 @@ def scaled_by_its_sum(a):
 
 def axpy(a, b, factor):
     return factor * a + b
+
+
+def log_likelihood(x, mean, spread):
+    return np.sum(-0.5 * ((x - mean) / spread) ** 2 - np.log(spread) - 0.5 * np.log(2 * np.pi))
+
+
+def on_new_lengths(function, samples):
+    """The median microseconds of a call."""
+
+    def timed(sample):
+        start = time.perf_counter()
+        function(sample, 0.1, 1.3)
+        return (time.perf_counter() - start) * 1e6
+
+    return statistics.median(map(timed, samples))
 
 
 def microseconds(*calls):
@@ -56,6 +71,9 @@ def main():
     for name, (function, call) in functions.items():
         plain, ours = microseconds(partial(call, function), partial(call, nbtensor.jit(function)))
         print(f"| `jit`: {name} | {plain:.0f} | {ours:.0f} | {ours - plain:.0f} |")
+    samples = [rng.normal(size=length) for length in rng.choice(range(50_000, 60_000), 100, replace=False)]
+    plain, ours = (on_new_lengths(each, samples) for each in (log_likelihood, nbtensor.jit(log_likelihood)))
+    print(f"| `jit`: a new length of 50,000 to 60,000 each time | {plain:.0f} | {ours:.0f} | {ours - plain:.0f} |")
     shell.push({"np": np, "a": a, "b": b, "c": c, "table": table})
     cells = {
         "a + b": "d = a + b",

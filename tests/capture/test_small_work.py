@@ -101,6 +101,6 @@ def test_numpy_answers_for_a_filled_mask_and_scans_what_would_take_many_kernels(
 
 
 def test_a_loop_over_groups_stays_recorded_though_their_sizes_differ():
-    setup = "x = rng.random(600_000); group = rng.integers(0, 40, x.size)"
+    setup = "x = rng.random(1_200_000); group = rng.integers(0, 40, x.size)"
     assert_same_as_plain("r = [(x[group == k] ** 2).std() for k in range(40)]", setup)
     assert (len(nbtensor.last_run().kernels), nbtensor.last_run().fallbacks) == (1, [])
