@@ -8,7 +8,7 @@ NEXT = "next: "
 
 # Comes after a tutorial's first code cell. Its work is then compiled only where it would be for a reader.
 PRELUDE = """
-import re as _re, bs4 as _bs4, nbtensor as _nbtensor
+import functools as _functools, re as _re, bs4 as _bs4, nbtensor as _nbtensor
 from nbtensor_magics import magics as _magics
 from nbtensor_widgets import view as _view, detail as _detail
 from nbtensor.runs.measuring import timing as _timing
@@ -17,9 +17,11 @@ del _magics.FOR_A_PAGE["is_inspected"]
 _run = _nbtensor.last_run
 _loops = lambda: _run().kernels[0].render("loops")
 _ops = lambda: [node.op.name for node in _run().graph.toposort()]
+@_functools.cache
+def _panels(run, detail):
+    return _bs4.BeautifulSoup(_view.whole(run, detail).pieces[-1], "html.parser")
 def _panel(title):
-    html = _view.whole(_run(), _detail.FULL if title == "Rewrites" else _detail.BRIEF).pieces[-1]
-    return _bs4.BeautifulSoup(html, "html.parser").select_one(f'section[aria-label="{title}"]')
+    return _panels(_run(), _detail.FULL if title == "Rewrites" else _detail.BRIEF).select_one(f'section[aria-label="{title}"]')
 def _shows(title, *words):
     text = " ".join(_panel(title).text.split())
     return all(each in text for each in words)
