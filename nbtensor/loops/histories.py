@@ -28,6 +28,7 @@ WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
 _WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
+_BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
 _PENALTY = 20  # seconds in Python for each that was lost beyond that
 
 
@@ -98,6 +99,7 @@ class History:
         self.plain = self.plain[0] + seconds, self.plain[1] + passes
 
     def note_entry(self, seconds: float, core_seconds: float, passes: int) -> None:
+        self.seconds_in_python += (seconds - core_seconds) * self.is_outdated
         self.credit = min(self.credit + max(passes * self.seconds_a_pass, 8 * core_seconds) - seconds, _MOST_CREDIT)
         if self.credit < 0:
             self.debt, self.credit = -self.credit * _PENALTY, 0.0
@@ -106,22 +108,23 @@ class History:
         self.is_outdated |= statement not in self.lessons.unfused
         self.lessons.unfused.add(statement)
 
-    def learn(self, point: Point, results: tuple[Any, ...]) -> None:
+    def learn(self, point: Point, results: tuple[Any, ...], core_seconds: float) -> None:
         if point.bet_of:
             self.lessons.lost_bets.add(point.bet_of)
             self.is_outdated = True
         elif results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
             samples.append(_miniature(results[0]))
             self.is_outdated = True
-        elif lesson := self.lesson_of(point):
+        elif lesson := self.lesson_of(point, core_seconds < _BRIEF):
             self.surprises[point] += 1
             if self.surprises[point] > 3:
                 lesson[0].add(point.statement)
                 self.is_outdated = True
 
-    def lesson_of(self, point: Point) -> list[set[ast.stmt]]:
+    def lesson_of(self, point: Point, came_soon: bool) -> list[set[ast.stmt]]:
         """What its statement may be added to, if exits keep coming from there."""
-        lessons = ((point.has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
+        has_assumed = point.has_assumed or (point.has_array_calls and came_soon and not point.reason)
+        lessons = ((has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
         return [lesson for applies, lesson in lessons if applies and point.statement not in lesson]
 
 

@@ -155,7 +155,7 @@ class Native:
         report.sweep_threads = max(report.sweep_threads, entry[MOST_USED])
         self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
         if (offset := entry.to_mute) is None or point.bet_of:
-            history.learn(point, entry.results)
+            history.learn(point, entry.results, entry.core_seconds)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.mute(entry.version, offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error

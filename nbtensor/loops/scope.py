@@ -69,6 +69,9 @@ class Scope(Protocol):
 
     def note_array_work(self) -> None: ...
 
+    def may_use_array_rules(self) -> bool:
+        """Whether the statement's calls of NumPy's functions may be native. They are not if they have kept exiting."""
+
     def may_fuse(self) -> bool:
         """Once fused arithmetic has had a fault, each operation is kept apart, so that each is muted on its own."""
 

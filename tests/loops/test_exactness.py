@@ -85,3 +85,9 @@ for i in range(30):
 """
     (loop,) = assert_exact(cell, [setup], action="default").loops
     assert loop.exits.total() < 12
+
+
+def test_a_rule_that_keeps_exiting_gives_way_to_a_call_of_numpy():
+    cell = "found = []\nfor i in range(40):\n    found.append(np.searchsorted(unsorted, keys + i % 2))"
+    (loop,) = assert_exact(cell, ["unsorted, keys = rng.random((2, 20))"] * 2).loops
+    assert not loop.exits

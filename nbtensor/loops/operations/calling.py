@@ -17,6 +17,7 @@ from nbtensor.loops.operations import attributes, library
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.restated import containers
+from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value, split
 from nbtensor.loops.values.formulas import Formula, Method
@@ -29,6 +30,8 @@ def do(function: Any, *args: Value) -> Value:
 
 
 def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if _is_array_call(function, args) and not here().may_use_array_rules():
+        return library.step(function.computed(), [arg.computed() for arg in args], kwargs)
     if isinstance(function, Method):
         work = function.holder
         found = None if work.result else by_rule(getattr(work.cls, function.name), [work, *args], kwargs)
@@ -77,6 +80,15 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
     return found or modelled(method, given, kwargs) or library.step(function, args, kwargs)
+
+
+def _is_array_call(function: Value, args: Sequence[Value]) -> bool:
+    match function:
+        case Known(thing) if isinstance(thing, type(np.sum)):
+            return any(isinstance(arg, Array | Formula) for arg in args)
+        case Made((Array(), Known())):
+            return function.maker is getattr
+    return isinstance(function, Method)
 
 
 def modelled(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:

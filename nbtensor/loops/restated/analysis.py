@@ -113,15 +113,12 @@ def _bin_of(x: Any, bins: Array, /) -> Any:
 
 
 @models(np.interp)
-def _interpolated(x: Any, xp: Array, fp: Array, /) -> Any:
-    assert xp.ndim == fp.ndim == 1 and len(xp) == len(fp) > 1 and xp.dtype == fp.dtype == np.float64
+def _interpolated(x: int | float, xp: Array, fp: Array, /) -> Any:
+    assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 10_000 and xp.dtype == fp.dtype == np.float64
     assert (xp[:-1] < xp[1:]).all()
-    at = np.minimum(np.maximum(np.searchsorted(xp, x, "right") - 1, 0), len(xp) - 2)
+    at = min(max(int(np.searchsorted(xp, x, "right")) - 1, 0), len(xp) - 2)
     inner = (fp[at + 1] - fp[at]) / (xp[at + 1] - xp[at]) * (x - xp[at]) + fp[at]
-    assert np.isfinite(inner).all()
-    if isinstance(x, np.ndarray):
-        assert x.ndim == 1
-        return np.where(x >= xp[-1], fp[-1], np.where(x <= xp[at], fp[at], inner))
+    assert np.isfinite(inner)
     return fp[-1] if x >= xp[-1] else fp[at] if x <= xp[at] else inner
 
 

@@ -407,6 +407,11 @@ class Frame:
         if self.way:
             self.way.point.may_overflow = True
 
+    def may_use_array_rules(self) -> bool:
+        if self.way and not self.called_from:
+            self.way.point.has_array_calls = True
+        return self.statement not in self.unit.lessons.unassuming
+
     def may_assume(self) -> bool:
         if self.way and not self.called_from:
             self.way.point.has_assumed = True

@@ -77,8 +77,9 @@ def _fit_for_blas(array: Array) -> Array:
     if array.is_gapless:
         return array
     if array.ndim > 1:
-        if array.order != c_order(2):
+        if array.order != c_order(2) or 1 in array.lengths:  # which it takes for a vector
             raise UnsupportedError("this order of axes")
+        require(all_of(*(length.ne(1) for length in array.shape)) | layouts.is_contiguous(array))
         return filling.aside(array)
     require(array.strides[0].ne(0))
     is_backwards = array.strides[0] < 0
