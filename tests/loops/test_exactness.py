@@ -8,7 +8,7 @@ import pytest
 import nbtensor
 from tests.loops import random_arrays
 from tests.loops.exact import assert_exact
-from tests.loops.random_programs import try_program
+from tests.loops.random_programs import skip_optimising, try_program
 from tests.notebook import assert_same_as_plain
 
 
@@ -28,7 +28,8 @@ def test_construct_is_compiled_and_exact(name, setup, cell):
 
 
 @pytest.mark.parametrize(("name", "setup", "cell"), list(cases("constructs.cells")))
-def test_python_can_take_over_at_every_point(name, setup, cell):
+def test_python_can_take_over_at_every_point(name, setup, cell, monkeypatch):
+    skip_optimising(monkeypatch)
     run = assert_exact(cell, [setup] * 4, forces_exits=True)
     assert run.loops
 
