@@ -85,9 +85,14 @@ def test_the_same_values_are_shown_under_any_setting(setting, monkeypatch, all_c
 
 
 def test_a_traceback_has_the_same_frames():
+    """IPython 7 has a name of its own for the cell's."""
     outcomes = both_ways("def f(a):\n    return a + a[1:]\ny = x * 2\nz = f(y)", LARGE)
     plain, ours = (
-        [frame[1:] for frame in map(tuple, traceback.extract_tb(each.error.__traceback__))] for each, _ in outcomes
+        [
+            (at.lineno, at.name.startswith("<") or at.name, at.line)
+            for at in traceback.extract_tb(each.error.__traceback__)
+        ]
+        for each, _ in outcomes
     )
     assert ours == plain != []
 
