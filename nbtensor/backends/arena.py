@@ -8,6 +8,8 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
+from nbtensor import system
+
 ALIGNMENT = 64
 KEPT_FOR_GOOD = 8 * 1024 * 1024
 SECONDS_KEPT = 3.0  # for anything larger
@@ -21,6 +23,7 @@ class Arena:
     def __init__(self) -> None:
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
         self._timer = threading.Timer(SECONDS_KEPT, self._spare.clear)
+        system.around_fork(after_in_child=self._spare.clear)  # the timer does not come along
 
     def borrow(self, size: int) -> NDArray[np.uint8]:
         try:
@@ -37,7 +40,10 @@ class Arena:
         if memory.size > KEPT_FOR_GOOD and not self._timer.is_alive():
             self._timer = timer = threading.Timer(SECONDS_KEPT, self._spare.clear)
             timer.daemon = True
-            timer.start()
+            try:
+                timer.start()
+            except RuntimeError:  # there is no room for a thread
+                self._spare.clear()
 
 
 _temporaries = Arena()

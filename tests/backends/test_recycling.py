@@ -1,6 +1,9 @@
 """The memory of a dead result serves the next one, and nothing else about the arrays changes."""
 
+import os
+
 import numpy as np
+import pytest
 
 import nbtensor
 from nbtensor.backends.cpu import recycling
@@ -46,3 +49,12 @@ def test_the_results_of_repeated_work_are_ordinary_arrays():
         last.resize(2 * LENGTH, refcheck=False)
         np.testing.assert_array_equal(last, np.r_[2 * x + 1, np.zeros(LENGTH)])
     assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_keeps_no_block_as_it_has_no_timer():
+    recycler = reopened()
+    recycling.recycled(np.empty, LENGTH)
+    if (child := os.fork()) == 0:
+        os._exit(recycler._is_open.value)
+    assert (os.waitpid(child, 0)[1], recycler._is_open.value) == (0, 1)

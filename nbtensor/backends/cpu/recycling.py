@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from nbtensor import system
 from nbtensor.backends.arena import SECONDS_KEPT
 from nbtensor.backends.cpu.compiler import Library
 from nbtensor.backends.cpu.machine import Machine
@@ -132,6 +133,7 @@ class _Recycler:
         self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[_SET_HANDLER])
         self._close = ctypes.PYFUNCTYPE(None)(close)
         self._timer = threading.Timer(SECONDS_KEPT, self._close)
+        system.around_fork(after_in_child=self._close)  # the timer does not come along
 
     def call(self, allocate: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if not self._timer.is_alive():
