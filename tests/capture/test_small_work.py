@@ -84,6 +84,21 @@ def test_small_calls_of_a_jit_function_do_not_hide_a_large_one():
     assert compiled == [False, False, False, True, False, True]
 
 
+def test_a_small_jit_call_is_made_plainly_through_helpers_and_containers_until_one_holds_more():
+    held = {"weights": [np.ones(9)]}
+
+    def helper(x):
+        return (x[:, None] * held["weights"][0]).sum()
+
+    fast, runs = nbtensor.jit(lambda pair: helper(pair[0]) + pair[1]), []
+    for length in (9, 9, 8, 9000):
+        held["weights"][0] = np.ones(length)
+        assert fast((np.ones(5), 1.0)) == 5 * length + 1
+        runs.append(nbtensor.last_run())
+    assert runs[0] is runs[1] is runs[2] is not runs[3]
+    assert runs[3].kernels
+
+
 def test_a_jit_call_with_nothing_to_record_is_made_plainly_until_it_has_more_to_do():
     fast, runs = nbtensor.jit(lambda rng, x, n: (x.T, rng.normal(size=n))), []
     for n in (900, 900, 800, 90_000):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import operator
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.run import Run
 
 MOST_IN_A_ROW = 32  # then one is captured, as a float or an element may decide a size
+MOST_VALUES = 128
 _MODULES = frozenset(("numpy", "math", "operator", "scipy", "scipy.special"))
-_WITHOUT_SIZE = frozenset((type(None), np.random.Generator))
+_WITHOUT_SIZE = frozenset((type(None), np.random.Generator, np.ufunc, type(np.sum)))
 
 
 class Sizes(NamedTuple):
@@ -48,23 +49,44 @@ class SmallCalls:
 
 
 def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes | None:
-    """None unless it has no loop, and reads only arrays, numbers, generators and NumPy."""
-    if type(function) is not FunctionType or function.__closure__ or (names := _globals_of(function.__code__)) is None:
+    """None unless it has no loop, and reads only arrays, numbers, generators, NumPy and functions of the same sort."""
+    if type(function) is not FunctionType:
         return None
-    kinds: list[Any] = [function.__code__, *kwargs]
+    kinds: list[Any] = [*kwargs]
     amounts: list[int] = []
-    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-    values: tuple[Any, ...] = (*args, *kwargs.values(), *defaults, *map(function.__globals__.get, names))
-    for value in values:
+    values, is_straight = [function, *args, *kwargs.values()], True
+    for value in values:  # it grows; a recursion would have it grow for ever
         kinds.append(kind := type(value))
         if kind is np.ndarray:
             kinds += value.ndim, value.dtype
             amounts += value.shape
         elif kind in NUMBERS:
             amounts += [abs(int(value))] if issubclass(kind, int | np.integer) else ()
-        elif kind not in _WITHOUT_SIZE and not (kind is ModuleType and value.__name__ in _MODULES):
+        elif kind in _WITHOUT_SIZE or (kind is ModuleType and value.__name__ in _MODULES):
+            pass
+        elif kind is str or (kind is type and value in NUMBERS):
+            kinds.append(value)
+        elif (inner := _values_in(value)) is None or len(values) + len(inner) > MOST_VALUES:
             return None
-    return Sizes(kinds, amounts, _is_straight(function.__code__))
+        else:
+            kinds.append(value.__code__ if kind is FunctionType else len(inner))
+            is_straight = is_straight and (kind is not FunctionType or _is_straight(value.__code__))
+            values += inner
+    return Sizes(kinds, amounts, is_straight)
+
+
+def _values_in(value: Any) -> Collection[Any] | None:
+    """What a function can read, or a container holds."""
+    if (kind := type(value)) is not FunctionType:
+        return value if kind is tuple or kind is list else value.values() if kind is dict else None
+    if (names := _globals_of(value.__code__)) is None:
+        return None
+    try:
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+    except ValueError:  # a variable has no value yet
+        return None
+    defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+    return [*defaults, *enclosed, *map(value.__globals__.get, names)]
 
 
 @lru_cache(1024)
