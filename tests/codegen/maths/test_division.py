@@ -25,3 +25,16 @@ def test_quotients_are_exact_at_every_size_and_beside_every_multiple(dtype):
     a = np.concatenate([of_every_size(), multiples, multiples - 1, multiples + 1, np.repeat(edges, len(edges))])
     for ours, numpys in zip(divided(a, b), divided.__wrapped__(a, b), strict=True):
         np.testing.assert_array_equal(ours, numpys, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_one_divisor_for_a_whole_array_is_exact_beside_its_largest_multiples(dtype):
+    generator, limits = np.random.default_rng(0), np.iinfo(dtype)
+    drawn = generator.integers(limits.min, limits.max, 300, dtype, endpoint=True)
+    edges = np.array([limits.min, limits.min + 1, 0, 1, 2, 3, limits.max // 2 + 1, limits.max - 1, limits.max], dtype)
+    for b in (*edges, *~edges, *(drawn[:60] >> generator.integers(0, limits.bits, 60, dtype))):
+        multiples = np.concatenate([drawn, edges]) // b * b
+        a = np.concatenate([drawn, edges, multiples, multiples - 1, multiples + 1])
+        for ours, numpys in zip(divided(a, b), divided.__wrapped__(a, b), strict=True):
+            np.testing.assert_array_equal(ours, numpys, strict=True)
