@@ -26,6 +26,7 @@ from nbtensor.table.definition import Function
 from nbtensor.table.unsupported import UnsupportedError
 
 _NO_OPTIONS: Mapping[str, Any] = {}
+_PLAIN = frozenset((np.ndarray, float, int, tuple, slice, str))
 _DISPATCHER = type(np.sum)
 _HANDS_OVER = frozenset(("tolist", "item", "tobytes", "tofile", "dump", "dumps", "setflags", "resize", "view"))
 
@@ -102,6 +103,8 @@ class Dispatcher:
         return record(self.recorder, *args, **kwargs)
 
     def _for_the_operands(self, function: Function, args: tuple[Any, ...]) -> Entry | None:
+        if _PLAIN.issuperset(map(type, args)):
+            return None
         labelled = labelled_entry(function, args, entry_for)
         return labelled if labelled or self.recorder.defers_scalars else pandas_entry(function, args)
 

@@ -79,7 +79,7 @@ def is_slicing(key: Any) -> bool:
             and type(item.start) in _BOUNDS
             and type(item.stop) in _BOUNDS
             and type(item.step) in _BOUNDS
-        ):
+        ) or item is ...:
             has_slice = True
         elif type(item) not in _BOUNDS:
             return False

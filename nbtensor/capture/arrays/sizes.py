@@ -42,7 +42,7 @@ class Sizes:
     def is_small(self, size: int) -> bool:
         if not (self.least or self._trials):
             return self.is_applied and size <= SMALL >= self.largest
-        if self.largest > max(SMALL, self.least, self._largest_subset):
+        if (largest := self.largest) > SMALL and largest > self.least and largest > self._largest_subset:
             return False
         trials = [trial for each in self._trials if (trial := each())]
         limit = max(SMALL, self.least // math.prod(each.passes for each in trials), *(each.subset for each in trials))
@@ -63,13 +63,14 @@ class Sizes:
         if self.is_small(size):
             self.left += 1
             raise TooSmallError
-        if self.is_applied and (trial := self._innermost()):
-            if max(size, self.largest) <= trial.limit:
+        if self._trials and self.is_applied and (trial := self._innermost()):
+            if size <= trial.limit >= self.largest:
                 self.owes_launch = not gives_number
                 self.spared_launches += gives_number
                 raise TooSmallError
             trial.limit = 0
-        self.largest = max(self.largest, size)
+        if size > self.largest:
+            self.largest = size
 
     def count_flush(self) -> None:
         self.spared_launches += self.owes_launch

@@ -27,6 +27,7 @@ from nbtensor.table.value import Value
 Weighed = tuple[Recipe, int, int, int]  # with its work, its effort, and the size of its largest array
 
 _MOST_ARGUMENTS = 32
+_SEQUENCES = frozenset((list, tuple))
 _PICKERS = (GATHER.function, np.take, np.ndarray.take)  # they read only as many elements as they give
 
 
@@ -44,7 +45,7 @@ class Defined(Entry):
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if self.needs_arrays and not (args and type(args[0]) is np.ndarray) and not holds_array(args):
             return without_arrays(recorder, self.function, args, kwargs)
-        if list in map(type, args) or tuple in map(type, args):
+        if not _SEQUENCES.isdisjoint(map(type, args)):
             leave_long_lists(recorder, args)
         recipe, work, effort, size = self.recipe(recorder, args, kwargs)
         recorder.work += work

@@ -25,10 +25,13 @@ class Ufunc(Defined):
     def __init__(self, definition: UfuncDefinition) -> None:
         super().__init__(definition)
         self.ufunc = definition.ufunc
+        self.is_plain_binary = self.ufunc.nin == 2 and self.ufunc not in _SPELT
         if self.ufunc in POWERS:
             self.positional[1] = exponent
 
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if len(args) == 2 and not kwargs and self.is_plain_binary and _are_real(*args):  # most calls, so it is quick
+            return Defined.run(self, recorder, args, kwargs)
         is_foreign_operator = self.function is not self.ufunc and np.ndarray not in map(type, args)
         if is_foreign_operator and any(type(arg) in SEQUENCES for arg in args):
             raise UnsupportedError("a list's operators are not NumPy's", False)
@@ -75,6 +78,15 @@ class InPlace(Entry):
         if type(args[0]) in (list, tuple, str):
             raise UnsupportedError("the target is not an array", False)
         return without_arrays(recorder, self.function, args, kwargs)
+
+
+def _are_real(first: Any, second: Any) -> bool:
+    """Whether they are real arrays, or one and a number of Python's."""
+    if type(first) is not np.ndarray:
+        first, second = second, first
+    if type(first) is not np.ndarray or first.dtype.kind == "c":
+        return False
+    return second.dtype.kind != "c" if type(second) is np.ndarray else type(second) in (float, int)
 
 
 def _by_its_name(
