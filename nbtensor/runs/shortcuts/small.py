@@ -54,8 +54,9 @@ def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Si
         return None
     kinds: list[Any] = [*kwargs]
     amounts: list[int] = []
-    values, is_straight = [function, *args, *kwargs.values()], True
-    for value in values:  # it grows; a recursion would have it grow for ever
+    values: list[Any] = [function, *args, *kwargs.values()]
+    is_straight = True
+    for value in values:  # it grows, and with a recursion it does so up to the limit
         kinds.append(kind := type(value))
         if kind is np.ndarray:
             kinds += value.ndim, value.dtype
