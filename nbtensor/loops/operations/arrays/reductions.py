@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -217,8 +218,7 @@ class _Reduction:
             with in_one_lot:
                 result.put(self.of_row(filling.aside(array, self.order)))
             with in_several:  # whose lengths differ between versions of NumPy
-                function = known(np.sum if self.ufunc is np.add else np.prod)
-                result.put(caller().step(function, [array], {}, self.kind, is_final=False))
+                result.put(caller().step(known(_in_lots), [known(self.ufunc), array], {}, self.kind, is_final=False))
         found = result.get()
         assert isinstance(found, Scalar)
         return found
@@ -232,6 +232,12 @@ class _Reduction:
             _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)
         here().spend(array.size >> 2)
         return totals.read(0)
+
+
+def _in_lots(ufunc: Any, array: Any) -> Any:
+    """On a fault it gives None, which is an exit, so that the warning comes from the user's own call."""
+    with suppress(FloatingPointError), np.errstate(all="raise", under="ignore"):
+        return ufunc.reduce(array, None)
 
 
 @routine("apart", code.nothing)
