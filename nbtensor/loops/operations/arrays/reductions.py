@@ -41,6 +41,7 @@ _REDUCERS = {getattr(home, name): ufunc for name, ufunc in _UFUNCS.items() for h
     np.amin: np.minimum,
 }
 BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
+_SUMS_IN_LOTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of that many, even where it copies nothing
 _PAIRWISE_FROM = 8  # components; NumPy adds fewer in turn
 _PARTS, _IN_PARTS_FROM = 8, 1 << 14  # three levels of NumPy's tree of sums, and the elements that repay threads
 
@@ -187,6 +188,8 @@ class _Reduction:
 
     def by_rows(self, target: Array, order: Order) -> None:
         array = in_memory(self.operand)
+        if _SUMS_IN_LOTS and self.may_fault:
+            require(self.count <= BUFFER)
         with faults.watched(self.may_fault, target, array.size):
             self.begin(target)
             sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, order, [target, array], cost=3)
@@ -243,6 +246,10 @@ def _in_lots(ufunc: Any, array: Any) -> Any:
 @routine("apart", code.nothing)
 def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: UOp) -> None:
     """With a dtype, a long row is reduced in parts, whose totals follow the first."""
+    if _SUMS_IN_LOTS:
+        with code.counting(count, step=BUFFER) as first:
+            loop.run([totals, data + first * step, totals], [(count - first).minimum(BUFFER)], [0, step, 0])
+        return
     row = [Slot(each) for each in (data, count, step)]
     if dtype:
         with code.when(count >= _IN_PARTS_FROM):
