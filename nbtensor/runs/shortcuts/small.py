@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dis
 import operator
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture.harmless import NUMBERS
+from nbtensor.capture.harmless import CONTAINERS, NUMBERS
 from nbtensor.runs.run import Run
 
 MOST_IN_A_ROW = 32  # then one is captured, as a float or an element may decide a size
@@ -57,47 +58,49 @@ def sizes_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Si
     values: list[Any] = [function, *args, *kwargs.values()]
     is_straight = True
     for value in values:  # it grows, and with a recursion it does so up to the limit
-        kinds.append(kind := type(value))
-        if kind is np.ndarray:
-            kinds += value.ndim, value.dtype
+        if (kind := type(value)) is np.ndarray:
+            kinds += kind, value.ndim, value.dtype
             amounts += value.shape
+        elif kind is FunctionType:
+            if (form := _form_of(value.__code__)) is None or len(values) > MOST_VALUES:
+                return None
+            kinds.append(value.__code__)
+            is_straight &= form.is_straight
+            values += map(value.__globals__.get, form.globals)
+            if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
+                values += _bound_to(value)
+        elif (kind is ModuleType and value.__name__ in _MODULES) or kind in _WITHOUT_SIZE:
+            kinds.append(kind)
         elif kind in NUMBERS:
+            kinds.append(kind)
             amounts += [abs(int(value))] if issubclass(kind, int | np.integer) else ()
-        elif kind in _WITHOUT_SIZE or (kind is ModuleType and value.__name__ in _MODULES):
-            pass
         elif kind is str or (kind is type and value in NUMBERS):
-            kinds.append(value)
-        elif (inner := _values_in(value)) is None or len(values) + len(inner) > MOST_VALUES:
-            return None
+            kinds += kind, value
+        elif kind in CONTAINERS and len(values) + len(value) <= MOST_VALUES:
+            kinds += kind, len(value)
+            values += value.values() if kind is dict else value
         else:
-            kinds.append(value.__code__ if kind is FunctionType else len(inner))
-            is_straight = is_straight and (kind is not FunctionType or _is_straight(value.__code__))
-            values += inner
+            return None
     return Sizes(kinds, amounts, is_straight)
 
 
-def _values_in(value: Any) -> Collection[Any] | None:
-    """What a function can read, or a container holds."""
-    if (kind := type(value)) is not FunctionType:
-        return value if kind is tuple or kind is list else value.values() if kind is dict else None
-    if (names := _globals_of(value.__code__)) is None:
-        return None
-    try:
-        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-    except ValueError:  # a variable has no value yet
-        return None
-    defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-    return [*defaults, *enclosed, *map(value.__globals__.get, names)]
+def _bound_to(function: FunctionType) -> Iterator[Any]:
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the variable has no value yet
+            yield cell.cell_contents
+
+
+class _Form(NamedTuple):
+    globals: tuple[str, ...]
+    is_straight: bool
 
 
 @lru_cache(1024)
-def _globals_of(code: CodeType) -> tuple[str, ...] | None:
+def _form_of(code: CodeType) -> _Form | None:
     instructions = [*dis.get_instructions(code)]
     if any("BACKWARD" in each.opname or each.opname in ("MAKE_FUNCTION", "IMPORT_NAME") for each in instructions):
         return None
-    return tuple(dict.fromkeys(each.argval for each in instructions if each.opname == "LOAD_GLOBAL"))
-
-
-@lru_cache(1024)
-def _is_straight(code: CodeType) -> bool:
-    return not any("JUMP" in each.opname for each in dis.get_instructions(code))
+    names = tuple(dict.fromkeys(each.argval for each in instructions if each.opname == "LOAD_GLOBAL"))
+    return _Form(names, not any("JUMP" in each.opname for each in instructions))
