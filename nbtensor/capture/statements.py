@@ -170,7 +170,7 @@ class Statements(Expressions):
 
     def written(self, node: ast.For | ast.While, parts: Sequence[ast.AST]) -> tuple[ast.expr, ast.expr]:
         loop = Written(Place(self.source, node.lineno, None, self.function), (node.lineno, node.col_offset), node)
-        return self.constant(loop, node), self.scope_of(parts, node)
+        return self.constant(loop, node, key=node), self.scope_of(parts, node)
 
     def ending(self, node: ast.For | ast.While) -> list[ast.stmt]:
         """Native code may have done the last pass, and met a `break` or a `return` in it."""

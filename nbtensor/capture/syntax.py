@@ -44,9 +44,12 @@ class Builder:
         self.constants: dict[str, object] = {}
         self.stand_ins: dict[object, str] = {}
 
-    def constant(self, value: object, at: ast.AST) -> ast.expr:
-        """Any hashable object as a literal: a string holds its place until the code is compiled."""
-        stand_in = self.stand_ins.setdefault(value, f"\0nbtensor {len(self.stand_ins)}")
+    def constant(self, value: object, at: ast.AST, key: object = None) -> ast.expr:
+        """Any hashable object as a literal: a string holds its place until the code is compiled.
+
+        The key tells apart objects that are equal.
+        """
+        stand_in = self.stand_ins.setdefault(key or value, f"\0nbtensor {len(self.stand_ins)}")
         self.constants[stand_in] = value
         return placed(ast.Constant(stand_in), at)
 

@@ -196,3 +196,10 @@ def test_the_outermost_loop_may_be_over_a_generator(forces_exits):
     cell += "        if v == top: return i\n    else:\n        i = None\n    return i, v\n"
     cell += "out = f(20, 50), f(20, 49), f(20, 999)"
     assert assert_exact(cell, [setup] * 2, forces_exits=forces_exits).loops
+
+
+def test_a_generator_that_python_goes_on_with_is_not_begun_again():
+    setup = "log = []\ndef steps(n):\n    for k in range(n):\n        log.append(k)\n        yield k"
+    cell = "for i in range(9):\n    for j in range(2):\n        for k in steps(3):\n"
+    cell += "            try: 1 // k\n            except ZeroDivisionError as error: pass"
+    assert assert_exact(cell, [setup] * 2).loops
