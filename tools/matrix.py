@@ -43,6 +43,7 @@ def passes(name, wanted, arguments):
         run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", f"python={version}")
     run(sys.executable, "-m", "uv", "pip", "install", "-q", "--upgrade", "-p", python, "-e", *wanted, *pins)
     environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    environment["PYTHONPYCACHEPREFIX"] = str(prefix / "bytecode")  # releases of one Python would share their files
     return subprocess.run([python, "-m", "pytest", "-q", *arguments], cwd=ROOT, env=environment).returncode == 0
 
 

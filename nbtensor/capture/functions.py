@@ -11,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from nbtensor.capture.clock import rewriting
+from nbtensor.capture.libraries import OWN_FOLDER
 from nbtensor.capture.sources import source_of
 from nbtensor.capture.statements import Statements
 from nbtensor.capture.syntax import (
@@ -93,7 +94,9 @@ def _found(code: CodeType, source: str) -> Found | str:
             # Bytecode depends on the imports compiled with it, and IPython compiles statement by statement.
             statement = _narrowed(statement, node)
             trees = (ast.Module([statement], []), module)
-            if any(code in _compiled(tree, code.co_filename, code.co_flags & FUTURE_FLAGS) for tree in trees):
+            compiled = (_compiled(tree, code.co_filename, code.co_flags & FUTURE_FLAGS) for tree in trees)
+            # Our own bytecode may have been cached by another release of this Python.
+            if code.co_filename.startswith(OWN_FOLDER) or any(code in each for each in compiled):
                 return Found(node, source, statement, owner)
     except (SyntaxError, RecursionError):
         return _CANNOT_REWRITE

@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-_OWN_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ", _OWN_FOLDER)
+OWN_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ", OWN_FOLDER)
 LARGEST_OWN_PACKAGE = 1 << 20  # bytes of Python source
 
 
