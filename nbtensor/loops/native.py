@@ -164,7 +164,9 @@ class Native:
         before = shared.spent
         # A call that has had no effect is simply made again, by whoever asked for it.
         is_undone = (
-            calls_as_loops.is_call(history.loop) and len(entry.stops) == 1 and not (point.is_return or entry.error)
+            calls_as_loops.is_call(history.loop)
+            and len(entry.stops) == 1
+            and not (point.done or point.is_return or entry.error)
         )
         outcome = Outcome.NEXT if is_between_passes or is_undone else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
