@@ -115,6 +115,8 @@ def cdist(first: Value, second: Value, /, metric: str = "euclidean") -> Value:
 def _of_normal(formula: Callable[[Value, Value], Value]) -> Definition:
     def build(x: Value, loc: Value | None = None, scale: Value | None = None) -> Value:
         x, loc, scale = (each.cast(None) for each in (x, loc or Scalar(0), scale or Scalar(1)))
+        if scale.dtype.itemsize < 8:  # SciPy takes its logarithm in that precision
+            raise UnsupportedError("it is compiled for a scale of 64 bits")
         standard, scale = ((x - loc) / scale).cast(float), scale.cast(float)
         return (scale > 0).where(formula(standard, scale), math.nan).expand(standard.shape)
 

@@ -75,3 +75,9 @@ def test_every_method_is_tested():
 def test_columns_that_go_by_attribute_fuse_with_their_methods():
     assert_same("(frame.x.clip(0, 1) * 2 + frame.holed.fillna(0).abs() - frame.k).sum()", "--strict")
     assert len(nbtensor.last_run().kernels) == 1
+
+
+@pytest.mark.parametrize("made", ["s.cumsum()", "s.fillna(0)", "s.shift()", "-s", "abs(s)", "np.maximum(s, s)", "s+1"])
+def test_naming_the_index_of_a_result_reaches_the_column_only_where_it_does_in_pandas(made):
+    cell = f"r = {made}\nr.index.name = 'new'\nname = s.index.name"
+    assert run(f"%%uop --quiet\n{cell}", SETUP).names["name"] == run(cell, SETUP).names["name"]

@@ -66,6 +66,10 @@ def test_what_is_left_to_scipy_ends_as_it_does_there(call):
     assert nbtensor.last_run().fallbacks == []
 
 
+def test_a_scale_in_single_precision_gives_scipys_density():
+    assert_same_as_plain("r = stats.norm.logpdf(x, 0, abs(x).astype('f4'))", SETUP, "--compile", rounds=["r"])
+
+
 def test_the_normal_distribution_is_fused():
     cell = """
 r = stats.norm.cdf(x * 9), stats.norm.sf(image.T, 99, scale=30), stats.norm.pdf(0.5, x, rows - 1.5)

@@ -88,7 +88,8 @@ def run_on_columns(entry: Entry, recorder: Recorder, args: tuple[Any, ...], kwar
     _require_numpys_meaning(entry.ufunc, operands, len(index))
     values = entry.run(recorder, operands, kwargs)
     name = name if all(column.name == name for column in columns) else None
-    return pandas.Series(values, index=index, name=name, copy=False)
+    shares_index = entry.ufunc.nin == 2 and not isinstance(entry.function, np.ufunc)  # as pandas' binary operators do
+    return pandas.Series(values, index=index if shares_index else index.view(), name=name, copy=False)
 
 
 def _for_gradient(entry: Entry, recorder: Recorder, first: Any = None, second: Any = None, *others: Any) -> Any:

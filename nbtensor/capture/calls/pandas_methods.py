@@ -48,7 +48,7 @@ class OfColumn(Entry):
         named = {key: _bare(recorder, column, arg) for key, arg in kwargs.items()}
         result = _DEFINED[name].run(recorder, tuple(_bare(recorder, column, arg) for arg in args), named)
         if type(result) is np.ndarray:
-            return _like(column, result, column.index)
+            return _like(column, result, column.index.view())  # or naming one index would name both
         if not np.isfinite(result):
             raise UnsupportedError("pandas has rules of its own for a column with too few numbers", False)
         return result
