@@ -5,7 +5,7 @@ Its expressions are UOps, in which a name stands for whatever is known only from
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from nbtensor.ir.args import Shape
@@ -86,6 +86,8 @@ class Jump:
     """Goes on after a block that it stands in."""
 
     block: Block
+    condition: UOp | None = None
+    is_rare: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,3 +130,4 @@ class Function:
     results: tuple[DType, ...]
     body: Body
     use: str = "hot"  # "inline", "hot", "apart" (never inlined), "cold" (not worth optimising) or "entry" (cold too)
+    unread: Container[int] = ()  # the numbers of variables that are never loaded

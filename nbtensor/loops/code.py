@@ -36,6 +36,7 @@ class Writer:
     body: Statements
     known: dict[Hashable, Any] = field(default_factory=dict)  # what the prologue has worked out
     from_prologue: set[int] = field(default_factory=set)  # the serial numbers of its names
+    unread: set[int] = field(default_factory=set)  # those of the variables that it has not loaded
 
 
 class Module:
@@ -172,10 +173,12 @@ class Slot:
     def __init__(self, first: Int | DType, bounds: tuple[int, int] | None = None) -> None:
         dtype = first if isinstance(first, DType) else first.dtype if isinstance(first, UOp) else WORD
         self.storage, self.bounds = tree.Storage("variable", next(module().serials), (), dtype), bounds
+        module().writer.unread.add(self.storage.number)
         if not isinstance(first, DType):
             self.set(first)
 
     def get(self) -> UOp:
+        module().writer.unread.discard(self.storage.number)
         emit(tree.Load(result := fresh(self.storage.dtype, self.bounds), self.storage))
         return result
 
@@ -194,14 +197,18 @@ def bounded(value: UOp, lowest: float, highest: float) -> UOp:
 
 def load(dtype: DType, address: UOp, offset: Int, region: Hashable, bounds: tuple[int, int] | None = None) -> UOp:
     """Memory of one region is never reached as part of another."""
-    storage = tree.Storage("region", number_of(region), (), dtype)
-    emit(tree.Load(result := fresh(dtype, bounds), storage, (address, word(offset))))
+    emit(tree.Load(result := fresh(dtype, bounds), _region(number_of(region), dtype), (address, word(offset))))
     return result
 
 
 def store(value: Int, address: UOp, offset: Int, region: Hashable) -> None:
     value = value if isinstance(value, UOp) else word(value)
-    emit(tree.Store(value, tree.Storage("region", number_of(region), (), value.dtype), (address, word(offset))))
+    emit(tree.Store(value, _region(number_of(region), value.dtype), (address, word(offset))))
+
+
+@lru_cache(maxsize=1024)
+def _region(number: int, dtype: DType) -> tree.Storage:
+    return tree.Storage("region", number, (), dtype)
 
 
 def on_stack(size: SupportsInt) -> UOp:
@@ -219,10 +226,14 @@ def stacked(*values: Int) -> UOp:
 
 def in_context(key: Hashable, size: int = 8) -> UOp:
     """The address of some bytes that are zero on entry."""
+    return module().writer.context + word(_offset_of(key, size))
+
+
+def _offset_of(key: Hashable, size: int = 8) -> int:
     made = module()
     if key not in made.offsets:
         made.offsets[key], made.size = made.size, made.size + size + -size % 8
-    return made.writer.context + word(made.offsets[key])
+    return made.offsets[key]
 
 
 @dataclass(frozen=True)
@@ -232,10 +243,10 @@ class Word:
     name: Hashable
 
     def get(self) -> UOp:
-        return load(WORD, in_context(self), 0, self)
+        return load(WORD, module().writer.context, _offset_of(self), self)
 
     def set(self, value: Int) -> None:
-        store(value, in_context(self), 0, self)
+        store(value, module().writer.context, _offset_of(self), self)
 
 
 @dataclass(frozen=True)
@@ -306,10 +317,8 @@ def block(*, repeats: bool = False) -> Iterator[tree.Block]:
 
 
 def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) -> None:
-    if condition.lowest:
-        emit(tree.Jump(target))
-    elif condition.highest:
-        emit(tree.Branch((tree.Arm((), condition, [tree.Jump(target)], is_rare),)))
+    if condition.highest:
+        emit(tree.Jump(target, None if condition.lowest else condition, is_rare))
 
 
 @contextmanager
@@ -327,7 +336,7 @@ def counting(stop: Int, start: Int = 0, step: int = 1) -> Iterator[UOp]:
 def call(result: DType | None, function: str | UOp, *arguments: Int, is_pure: bool = False) -> UOp:
     """Calls a C function."""
     results = (fresh(result),) if result else ()
-    emit(tree.Call(results, function, tuple(NULL.like(argument) for argument in arguments), is_pure))
+    emit(tree.Call(results, function, tuple(a if isinstance(a, UOp) else word(a) for a in arguments), is_pure))
     return (*results, NULL)[0]
 
 
@@ -348,7 +357,8 @@ def function(name: str, parameters: Sequence[UOp], use: str) -> Iterator[list[UO
     finally:
         made.writer = outer or writer
     body = [*writer.prologue, *writer.body, tree.Return(tuple(results))]
-    made.functions.append(tree.Function(name, (context, *parameters), tuple(r.dtype for r in results), body, use))
+    types = tuple(result.dtype for result in results)
+    made.functions.append(tree.Function(name, (context, *parameters), types, body, use, writer.unread))
 
 
 class Packable:

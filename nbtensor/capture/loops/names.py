@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -14,10 +16,17 @@ _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes and all below them, but not the insides of definitions."""
-    for node in nodes:
-        yield node
+    return chain.from_iterable(map(_with_all_below, nodes))
+
+
+@lru_cache(maxsize=4096)
+def _with_all_below(node: ast.AST) -> list[ast.AST]:
+    found, waiting = [], [node]
+    while waiting:
+        found.append(node := waiting.pop())
         if not isinstance(node, _SCOPES):
-            yield from in_scope(ast.iter_child_nodes(node))
+            waiting += reversed([*ast.iter_child_nodes(node)])
+    return found
 
 
 def assigned(nodes: Iterable[ast.AST]) -> dict[str, None]:

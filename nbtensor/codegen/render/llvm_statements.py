@@ -6,8 +6,7 @@ some bytes on the stack. An expression is written where it is first needed, so o
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 
 from nbtensor.codegen.render.llvm_arithmetic import arithmetic
 from nbtensor.codegen.render.llvm_text import RARELY, RARELY_METADATA, Text, Value, constant
@@ -18,7 +17,6 @@ from nbtensor.ir import statements as tree
 PLAIN_LOOPS = "; plain loops, for LLVM to vectorise"
 
 _USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": "", "entry": ""}
-_POINTER = dtypes.pointer(dtypes.uint8, 0)
 _ATTRIBUTES = 'nounwind "no-builtins"'
 _UNROLL_SPARINGLY = '!2 = !{!"llvm.loop.unroll.runtime.disable"}'
 
@@ -72,7 +70,8 @@ class _Function:
         self.module, self.text, self.function = module, module.text, function
         self.names: dict[UOp, Value] = {}
         self.expressions: dict[UOp, Value] = {}  # those written in the blocks that lead here, oldest first
-        self.variables: dict[tree.Storage, str] = {}
+        self.pointers: dict[UOp, str] = {}  # for the addresses among them
+        self.variables: dict[int, str] = {}
         self.ends: dict[tree.Block, str] = {}
         self.exits: dict[int, tuple[str, tree.Body]] = {}
         self.lines: list[tuple[str, int | None]] = []
@@ -110,17 +109,14 @@ class _Function:
         if next_label:
             self.text.label(next_label)
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        known = len(self.expressions)
-        yield
-        while len(self.expressions) > known:
-            self.expressions.popitem()
-
     def body(self, body: tree.Body) -> None:
-        with self.scope():
-            for statement in body:
-                self.statement(statement)
+        expressions, pointers = len(self.expressions), len(self.pointers)
+        for statement in body:
+            self.statement(statement)
+        while len(self.expressions) > expressions:
+            self.expressions.popitem()
+        while len(self.pointers) > pointers:
+            self.pointers.popitem()
 
     def statement(self, statement: tree.Statement) -> None:
         text = self.text
@@ -128,10 +124,11 @@ class _Function:
             self.text.label(self.label("dead"))  # it may name values that other dead code uses
             self.has_ended = False
         match statement:
-            case tree.Load(result, storage, index):
-                self.names[result] = self.load(storage, index)
-            case tree.Store(value, storage, index):
-                self.store(self.value(value), storage, index)
+            case tree.Load():
+                self.names[statement.result] = self.load(statement.storage, statement.index)
+            case tree.Store():
+                if statement.index or statement.storage.number not in self.function.unread:
+                    self.store(self.value(statement.value), statement.storage, statement.index)
             case tree.Inserted(body, line):
                 self.collect()
                 outer, self.line = self.line, line or self.line
@@ -140,16 +137,13 @@ class _Function:
                 self.collect()
                 self.line = outer
             case tree.Exit(condition, body):
-                label, _ = self.exits.setdefault(id(body), (self.label("exit"), body))
-                stay = self.label("stay")
-                choice = "" if condition.lowest else f", label %{stay}{RARELY}"
-                self.end(f"br {choice and f'{self.value(condition)}, '}label %{label}{choice}", choice and stay)
+                self.jump(self.exits.setdefault(id(body), (self.label("exit"), body))[0], condition, is_rare=True)
             case tree.Branch(arms):
                 self.branch(arms)
             case tree.Block():
                 self.block(statement)
-            case tree.Jump(block):
-                self.end(f"br label %{self.ends[block]}")
+            case tree.Jump(block, condition, is_rare):
+                self.jump(self.ends[block], condition, is_rare)
             case tree.Loop():
                 self.loop(statement)
             case tree.Call():
@@ -160,6 +154,13 @@ class _Function:
                 for number, each in enumerate(results if len(results) > 1 else ()):
                     packed = text.assign(dtypes.void, f"insertvalue {result_type} {packed}, {each}, {number}").name
                 self.end(f"ret {result_type} {packed}" if len(results) > 1 else f"ret {(*results, 'void')[0]}")
+
+    def jump(self, target: str, condition: UOp | None, is_rare: bool) -> None:
+        if condition is None or condition.lowest:
+            self.end(f"br label %{target}")
+        else:
+            stay = self.label("stay")
+            self.end(f"br {self.value(condition)}, label %{target}, label %{stay}{RARELY * is_rare}", stay)
 
     def branch(self, arms: Sequence[tree.Arm]) -> None:
         after = self.label("after")
@@ -228,17 +229,17 @@ class _Function:
 
     def address(self, storage: tree.Storage, index: Sequence[UOp]) -> str:
         if not index:
-            if storage not in self.variables:
-                self.variables[storage] = name = f"%{self.label('variable')}"
+            if storage.number not in self.variables:
+                self.variables[storage.number] = name = f"%{self.label('variable')}"
                 self.text.allocations.append(f"  {name} = alloca {type_name(storage.dtype)}")
-            return f"ptr {self.variables[storage]}"
+            return f"ptr {self.variables[storage.number]}"
         base, offset = index
         while base.op is Ops.ADD and Ops.CONST is base.src[1].op is offset.op:
             base, offset = base.src[0], offset.like(offset.arg + base.src[1].arg)
         if base.op is Ops.DEFINE_REG:  # which LLVM can then keep in registers
             address = self.stack_memory(base)
-        else:
-            address = self.value(UOp(Ops.BITCAST, _POINTER, (base,))).name
+        elif not (address := self.pointers.get(base, "")):
+            address = self.pointers[base] = self.text.assign(dtypes.void, f"inttoptr {self.value(base)} to ptr").name
         if offset.op is not Ops.CONST or offset.arg:
             address = self.text.assign(dtypes.void, f"getelementptr i8, ptr {address}, {self.value(offset)}").name
         return f"ptr {address}, align {min(storage.dtype.itemsize, 8)}, !tbaa !{self.module.region(storage.number)}"
@@ -252,25 +253,25 @@ class _Function:
 
     def value(self, expression: UOp) -> Value:
         known = self.expressions
+        if not expression.src:
+            return self.instruction(expression)
         if expression not in known:
-            for node in expression.toposort(lambda node: node not in known):
+            for node in expression.toposort(lambda node: bool(node.src) and node not in known):
                 known[node] = self.instruction(node)
         return known[expression]
 
     def instruction(self, node: UOp) -> Value:
         match node.op:
-            case Ops.CONST:
-                return constant(node.arg, node.dtype)
             case Ops.DEFINE_VAR:
                 return self.names[node]
+            case Ops.CONST:
+                return constant(node.arg, node.dtype)
             case Ops.DEFINE_GLOBAL:
                 self.module.mentioned.setdefault(node.arg, False)
                 return Value(node.dtype, f'ptrtoint (ptr @"{node.arg}" to i64)')
-            case Ops.BITCAST if node.dtype == _POINTER:
-                return self.text.assign(node.dtype, f"inttoptr {self.expressions[node.src[0]]} to ptr")
             case Ops.DEFINE_REG:
                 return self.text.assign(node.dtype, f"ptrtoint ptr {self.stack_memory(node)} to i64")
-        return arithmetic(self.text, node, [self.expressions[source] for source in node.src])
+        return arithmetic(self.text, node, [*map(self.value, node.src)])
 
 
 def _result_type(results: Sequence[DType]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
+from functools import cache
 
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir.dtypes import Number
@@ -45,6 +46,7 @@ def column(dtype: DType) -> int:
     return {"f": 0, "i": 1}.get(dtype.kind, 2)
 
 
+@cache
 def type_name(dtype: DType) -> str:
     if dtype.kind == "p":
         return "ptr"

@@ -429,7 +429,7 @@ def boxed_together(*values: Value) -> UOp:
 @routine("cold", code.nothing)
 def _note_waiting(*values: Value) -> None:
     with when(SAVED.get().eq(0)):
-        _WAITING.set(boxed_together(*values))
+        _WAITING.set(cpython.new_tuple(*map(box, values)))
 
 
 @routine("cold", code.nothing)

@@ -41,6 +41,7 @@ def part(default: Any = NULL) -> Any:
 @dataclass(frozen=True)
 class Value(code.Packable):
     is_last_resort = False  # it would also take objects that other kinds hold better
+    has_parts = True
 
     @property
     def family(self) -> Hashable:
@@ -368,7 +369,7 @@ def erased(value: Value) -> Value:
 
 def box(value: Value) -> UOp:
     """A new reference. If memory has run out it is one to None, and the error stays set."""
-    return _box(erased(value))
+    return _box(value) if (value := erased(value)).has_parts else value.boxed()
 
 
 @routine("cold", code.a_word)

@@ -25,6 +25,7 @@ class Known(Value):
 
     thing: Any = field(compare=False)
     identity: int
+    has_parts = False
 
     @property
     def cls(self) -> type:
