@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from nbtensor.capture.arrays import sizes
-from nbtensor.capture.cell import compile_cell
+from nbtensor.capture.cell import Cell, compile_cell
 from nbtensor.capture.loops import recorded
 from nbtensor.loops import auditing, code, entries, histories, native, takeover
 from nbtensor.loops.translation import frame
@@ -69,10 +69,14 @@ def assert_exact(cell, setups=("",), *, forces_exits=False, action="always"):
     """Runs the cell after each set-up, and gives the last run. From the second on, loops may be entered at once."""
     distances = (n * 37 % 97 + 1 for n in itertools.count(len(cell))) if forces_exits else None
     cell += f"\n# {next(_serials)}\n"  # so that it has no history
+    with warnings.catch_warnings(action="ignore"):
+        plain = compile(cell, filename := _filed(cell), "exec")
+        rewritten = compile_cell(ast.parse(cell), cell, filename)
     for setup in setups:
-        want = observed(cell, setup, action, is_captured=False)[0]
+        prepare = compile(PRELUDE + setup, _filed(PRELUDE + setup), "exec")
+        want = observed(plain, prepare, action)[0]
         with compiled_at_once(distances):
-            got, run = observed(cell, setup, action, is_captured=True)
+            got, run = observed(rewritten, prepare, action)
         assert not [each for each in run.fallbacks if "nbtensor" in each.reason], run.fallbacks
         different = {key: (got.get(key), want.get(key)) for key in got | want if got.get(key) != want.get(key)}
         assert not different, "\n".join(f"{key}: {_contrast(*pair)}" for key, pair in different.items())
@@ -84,20 +88,17 @@ def _contrast(got, want):
     return f"{repr(got)[start:]:.240} IS NOT {repr(want)[start:]:.240}"
 
 
-def observed(cell, setup, action, is_captured):
+def observed(cell, prepare, action):
     names, error, run = {"__name__": "__main__"}, None, None
-    exec(compile(PRELUDE + setup, _filed(PRELUDE + setup), "exec"), names)
-    with warnings.catch_warnings(action="ignore"):
-        plain = compile(cell, filename := _filed(cell), "exec")
-        rewritten = compile_cell(ast.parse(cell), cell, filename)
+    exec(prepare, names)
     with warnings.catch_warnings(record=True, action=action) as heard, contextlib.redirect_stdout(io.StringIO()) as out:
         try:
-            if is_captured:
-                with Session(Settings("cpu"), rewritten.source, tuple, names) as session:
+            if isinstance(cell, Cell):
+                with Session(Settings("cpu"), cell.source, tuple, names) as session:
                     run = session.run
-                    rewritten.run(names, names)
+                    cell.run(names, names)
             else:
-                exec(plain, names)
+                exec(cell, names)
         except Exception as raised:
             frames = (each for each in traceback.extract_tb(raised.__traceback__) if each.filename.startswith("<loop"))
             error = repr(raised), [(each.name, each.lineno) for each in frames if each.name not in _UNNAMED]

@@ -1,9 +1,12 @@
 """Writes random loop programs, rich in overflows, bad indices, changes of type, aliasing and early exits.
 
-`python -m tests.loops.random_programs FIRST COUNT` tries many of them, and has LLVM optimise one in eleven.
+`python -m tests.loops.random_programs FIRST COUNT` tries many of them. Most are short, as they are quicker to compile.
 """
 
+import ast
+import gc
 import random
+import re
 import sys
 import textwrap
 
@@ -11,23 +14,39 @@ import pytest
 
 from nbtensor.backends import disk
 from nbtensor.backends.cpu import compiler
+from nbtensor.capture.loops import names
 from tests.loops.exact import assert_exact
 
 SETUP = """
-rng = np.random.default_rng({seed})
-special = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 1e308, 1e-320, np.inf, -np.inf, np.nan, 2.0**53, 1e19]
-def floats(*shape): return np.where(rng.random(shape) < {odds}, rng.choice(special, shape), rng.normal(size=shape) * 3)
+special = np.array([0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 1e308, 1e-320, np.inf, -np.inf, np.nan, 2.0**53, 1e19])
+def floats(*shape):
+    return np.where(rng.random(shape) < odds, special[rng.integers(13, size=shape)], rng.normal(size=shape) * 3)
 def ints(n, low, high):
-    return np.where(rng.random(n) < {odds}, rng.choice([low, high, 0], n), rng.integers(max(low, -5), 9, n))
-with np.errstate(all="ignore"):
-    f8, f4, m, q = floats(12), floats(12).astype(np.float32), floats(4, 12), floats(3, 3)
-    c16 = floats(12) + 1j * rng.normal(size=12)
-i8, i4 = ints(12, -2**63, 2**63 - 1), ints(12, -2**31, 2**31 - 1).astype(np.int32)
-u1, u8, flags = ints(12, 0, 255).astype(np.uint8), ints(12, 0, 2**62).astype(np.uint64) * 3, rng.random(12) < 0.5
-back, column, v3 = f8[::-1], m[:, 3], floats(3)
-whole, real = ints(12, -2**62, 2**62).tolist(), floats(12).tolist()
-alias, nested, queue, heap = whole, [[1, 2], [3], []], deque([1, 2], 5), []
-table, counts, seen, log, text = {{1: 0.5, 2: 1.5}}, defaultdict(int), {{3}}, [], "ACGTTGCAAGCT"
+    return np.where(rng.random(n) < odds, rng.choice([low, high, 0], n), rng.integers(max(low, -5), 9, n))
+f8 = floats(12)
+f4 = np.errstate(all="ignore")(np.float32)(floats(12))
+m = floats(4, 12)
+q = floats(3, 3)
+v3 = floats(3)
+c16 = floats(12) + 1j * rng.normal(size=12)
+i8 = ints(12, -2**63, 2**63 - 1)
+i4 = ints(12, -2**31, 2**31 - 1).astype(np.int32)
+u1 = ints(12, 0, 255).astype(np.uint8)
+u8 = ints(12, 0, 2**62).astype(np.uint64) * 3
+flags = rng.random(12) < 0.5
+back = f8[::-1]
+column = m[:, 3]
+whole = ints(12, -2**62, 2**62).tolist()
+real = floats(12).tolist()
+alias = whole
+nested = [[1, 2], [3], []]
+queue = deque([1, 2], 5)
+heap = []
+table = {1: 0.5, 2: 1.5}
+counts = defaultdict(int)
+seen = {3}
+log = []
+text = "ACGTTGCAAGCT"
 class Box:
     scale = 2
     def __init__(self, n): self.n, self.x = n, 0.5
@@ -50,28 +69,35 @@ def tally():
     add(a); add(2)
     return total
 cached = functools.cache(lambda k: k and cached(k - 1) + box.bump(0.5))
-box, calls = Box(3), 0
-a, b, c, x, y, z = 1, 2, -3, 0.5, -1.5, 2.0
+box = Box(3)
+a, b, c, x, y, z, calls = 1, 2, -3, 0.5, -1.5, 2.0, 0
 """
+PARTS = {ast.get_source_segment(SETUP, node): names.assigned([node]) for node in ast.parse(SETUP).body}
 LOCALS, GLOBALS = "a, b, c, x, y", "    global calls, z, box, v3, q\n"
 ERRORS = "(ArithmeticError, LookupError, TypeError, ValueError)"
+BRIEF, SHORT, LONG = "brief", "short", "long"  # a brief program has nothing bulky
+BULKY = re.compile(r"cached|tally|steps|randint|sort|seen [-^]?=|counts\[{small},|for k in|round.*2")
 
 
 class Writer:
-    def __init__(self, seed, with_arrays):
-        self.random, self.with_arrays = random.Random(seed), with_arrays
+    def __init__(self, seed, size):
+        self.random, self.size, self.is_long = random.Random(seed), size, size == LONG
+        self.with_arrays = size != BRIEF and seed % 3 == 0
         self.counters, self.functions, self.loops, self.is_in_function = ["i"], [], 1, False
 
     def pick(self, *options):
         """One of the templates, with each {name} filled in by that method."""
-        return self.random.choice(options).format_map(_Parts(self))
+        while BULKY.search(template := self.random.choice(options)) and self.size == BRIEF:
+            pass
+        return template.format_map(_Parts(self))
 
     depth = 0
 
     def nested(self, leaves, branches):
         self.depth += 1
         try:
-            return self.pick(*(leaves if self.random.random() < 0.25 * self.depth else branches))
+            is_leaf = self.random.random() < (0.25 * self.depth if self.is_long else 0.35 * self.depth - 0.2)
+            return self.pick(*(leaves if is_leaf else branches))
         finally:
             self.depth -= 1
 
@@ -263,7 +289,7 @@ class Writer:
         )
 
     def block(self, depth, length=None):
-        lines = [self.statement(depth) for _ in range(length or self.random.randint(1, 3))]
+        lines = [self.statement(depth) for _ in range(length or self.random.randint(1, 3 if self.is_long else 1))]
         return textwrap.indent("\n".join(lines), "    ")
 
     def statement(self, depth):
@@ -279,7 +305,7 @@ class Writer:
             return f"if {self.test()}: {self.random.choice(ways)}"
         if kind < 0.3:
             return self.loop(depth)
-        return self.guarded(self.simple()) if self.random.random() < 0.7 else self.simple()
+        return self.guarded(self.simple()) if self.random.random() < (0.7 if self.is_long else 0.1) else self.simple()
 
     def guarded(self, text):
         if self.random.random() < 0.3:
@@ -316,17 +342,22 @@ class Writer:
         return text
 
     def program(self):
-        functions = "".join(self.function(f"f{n}") for n in range(self.random.choice((0, 0, 1, 2))))
-        tame = "".join(f"    if type({name}) is int and not -2**100 < {name} < 2**100: {name} = 5\n" for name in "abc")
-        body = textwrap.dedent(self.block(1, self.random.randint(2, 5)))
+        count = self.random.choice((0, 0, 1, 2)) if self.is_long else self.size == SHORT and self.random.random() < 0.4
+        functions = "".join(self.function(f"f{n}") for n in range(count))
+        length = self.random.choice({BRIEF: (1, 1, 1, 2), SHORT: (1, 2, 3), LONG: (2, 3, 4, 5)}[self.size])
+        body = textwrap.dedent(self.block(1, length))
         body = textwrap.indent(self.guarded(body) if self.random.random() < 0.85 else body, "    ")
+        grown = sorted({"a", "b", "c"} & names.assigned(ast.parse(f"if 1:\n{body}").body).keys())
+        tame = "".join(f"    if type({name}) is int and not -2**100 < {name} < 2**100: {name} = 5\n" for name in grown)
+        if self.is_long or self.random.random() < 0.12:
+            body += f"\n    if i > 20 and {self.test()}: break\nelse:\n    finished = True"
         head = self.pick(
             "for i in range(24):",
             "for i in range(24):",
             "i = -1\nwhile (i := i + 1) < 24:",
             "for i, y in enumerate(real * 2):",
         )
-        loop = f"{head}\n{tame}{body}\n    if i > 20 and {self.test()}: break\nelse:\n    finished = True\n"
+        loop = f"{head}\n{tame}{body}\n"
         if self.random.random() < 0.3:
             inner = textwrap.indent(loop, "    ")
             loop = f"def main({LOCALS}):\n{GLOBALS}{inner}    return {LOCALS}\nout = main({LOCALS})\n"
@@ -341,10 +372,21 @@ class _Parts:
         return getattr(self.writer, name)()
 
 
-def try_program(seed, data_sets=2):
+def setup_for(program):
+    """The parts that it uses."""
+    needed, used = [], set(re.findall(r"\w+", program))
+    for text, defined in reversed(PARTS.items()):
+        if not used.isdisjoint(defined):
+            needed.insert(0, text)
+            used.update(re.findall(r"\w+", text))
+    return "\n".join(needed) + "\n"
+
+
+def try_program(seed, size=LONG):
     """Each set of data runs through the same machine code, where its types allow."""
-    program = Writer(seed, with_arrays=seed % 3 == 0).program()
-    setups = [SETUP.format(seed=(seed, n), odds=(0.02, 0.2)[n % 2]) for n in range(data_sets)]
+    program = Writer(seed, size).program()
+    setup = setup_for(program)
+    setups = [f"rng, odds = np.random.default_rng({seed, n}), {odds}\n{setup}" for n, odds in enumerate((0.02, 0.2))]
     try:
         return assert_exact(
             program, setups, forces_exits=seed % 4 == 1, action="default" if seed % 5 == 2 else "always"
@@ -361,14 +403,16 @@ def skip_optimising(patch):
 
 
 if __name__ == "__main__":
-    first, count, *data_sets = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:])
+    gc.freeze()
     for seed in range(first, first + count):
+        size, is_optimised = LONG if seed % 67 == 0 else SHORT if seed % 11 == 0 else BRIEF, seed % 47 == 0
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(disk, "save", lambda *_: None)
-            if seed % 11:
+            if not is_optimised:
                 skip_optimising(patch)
             try:
-                passes = sum(loop.passes for loop in try_program(seed, *data_sets).loops)
-                print(seed, "agrees, with", passes, "native passes", flush=True)
+                passes = sum(loop.passes for loop in try_program(seed, size).loops)
+                print(seed, size, "and optimised " * is_optimised + "agrees, with", passes, "native passes", flush=True)
             except AssertionError as error:
                 print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)
