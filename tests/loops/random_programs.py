@@ -76,7 +76,7 @@ PARTS = {ast.get_source_segment(SETUP, node): names.assigned([node]) for node in
 LOCALS, GLOBALS = "a, b, c, x, y", "    global calls, z, box, v3, q\n"
 ERRORS = "(ArithmeticError, LookupError, TypeError, ValueError)"
 BRIEF, SHORT, LONG = "brief", "short", "long"  # a brief program has nothing bulky
-BULKY = re.compile(r"cached|tally|steps|randint|sort|seen [-^]?=|counts\[{small},|for k in|round.*2")
+BULKY = re.compile(r"cached|tally|steps|randint|sort|seen [-^]?=|counts\[{small},|for k in|round.*2|real \* 2")
 
 
 class Writer:
@@ -96,7 +96,7 @@ class Writer:
     def nested(self, leaves, branches):
         self.depth += 1
         try:
-            is_leaf = self.random.random() < (0.25 * self.depth if self.is_long else 0.35 * self.depth - 0.2)
+            is_leaf = self.random.random() < (0.25 * self.depth if self.is_long else 0.4 * self.depth - 0.25)
             return self.pick(*(leaves if is_leaf else branches))
         finally:
             self.depth -= 1
@@ -344,7 +344,7 @@ class Writer:
     def program(self):
         count = self.random.choice((0, 0, 1, 2)) if self.is_long else self.size == SHORT and self.random.random() < 0.4
         functions = "".join(self.function(f"f{n}") for n in range(count))
-        length = self.random.choice({BRIEF: (1, 1, 1, 2), SHORT: (1, 2, 3), LONG: (2, 3, 4, 5)}[self.size])
+        length = self.random.choice({BRIEF: (1, 1, 1, 1, 1, 2), SHORT: (1, 2, 3), LONG: (2, 3, 4, 5)}[self.size])
         body = textwrap.dedent(self.block(1, length))
         body = textwrap.indent(self.guarded(body) if self.random.random() < 0.85 else body, "    ")
         grown = sorted({"a", "b", "c"} & names.assigned(ast.parse(f"if 1:\n{body}").body).keys())
@@ -356,6 +356,7 @@ class Writer:
             "for i in range(24):",
             "i = -1\nwhile (i := i + 1) < 24:",
             "for i, y in enumerate(real * 2):",
+            "for i in range(23, -1, -1):",
         )
         loop = f"{head}\n{tame}{body}\n"
         if self.random.random() < 0.3:
@@ -406,7 +407,7 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     gc.freeze()
     for seed in range(first, first + count):
-        size, is_optimised = LONG if seed % 67 == 0 else SHORT if seed % 11 == 0 else BRIEF, seed % 47 == 0
+        size, is_optimised = LONG if seed % 97 == 0 else SHORT if seed % 17 == 0 else BRIEF, seed % 47 == 0
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(disk, "save", lambda *_: None)
             if not is_optimised:
