@@ -1,7 +1,7 @@
-"""The verdict of `--bench` against a stopwatch: `python -m benchmarks.verdicts [GROUP_OR_PART_OF_NAME ...]`.
+"""The verdict against a stopwatch: `python -m benchmarks.verdicts [GROUP_OR_PART_OF_NAME ...]`.
 
 The stopwatch gives the ratio of the median times of the whole cell, which runs plainly and under the magic by turns.
-The flag is given to the first run, and to a later one.
+`--bench` is given to the first run, and the Benchmark button is pressed after a later one that has no flag.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import nbtensor
 from benchmarks.suites import GROUPS
-from nbtensor.runs.measuring import studies
+from nbtensor.runs.measuring import INPUTS, progress, studies
 
 TURNS = 3
 WITHIN = 0.25
@@ -29,10 +29,16 @@ def seconds(shell, program, header=""):
         return perf_counter() - began
 
 
-def verdict(shell, program):
+def by_flag(shell, program):
     seconds(shell, program, "%%uop --quiet --bench\n")
-    found = nbtensor.last_run().benchmark
-    return found.cell_speedup if found else 1.0
+    return nbtensor.last_run().benchmark
+
+
+def by_button(shell, program):
+    seconds(shell, program, "%%uop --quiet\n")
+    run = nbtensor.last_run()
+    studies.carry_out(studies.Request(bench=True), INPUTS[run].workload(run, for_timing=True), progress.silent)
+    return run.benchmark
 
 
 def stopwatch(shell, program):
@@ -47,18 +53,19 @@ def main(wanted):
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "nbtensor")
     studies._sweep = studies._roofline = lambda *_: None  # the verdict rests on neither
-    print(f"{'':36}Stopwatch      First run      Later run")
+    print(f"{'':36}Stopwatch        --bench          Button")
     errors = []
     for group, programs in GROUPS.items():
         for name, program in programs.items():
             if any(part == group or (part in name and part not in GROUPS) for part in wanted):
-                first, truth, later = verdict(shell, program), stopwatch(shell, program), verdict(shell, program)
-                errors.append([abs(each / truth - 1) for each in (first, later)])
-                cells = (f"{each:8.2f} {each / truth - 1:+5.0%}" for each in (first, later))
+                first, truth = by_flag(shell, program), stopwatch(shell, program)
+                found = [(each.cell_speedup, "~" * bool(each.doubt)) for each in (first, by_button(shell, program))]
+                errors.append([abs(ratio / truth - 1) for ratio, _ in found])
+                cells = (f"{ratio:8.2f}{doubt:1} {ratio / truth - 1:+5.0%}" for ratio, doubt in found)
                 print(f"{name:36}{truth:9.2f}", *cells, flush=True)
-    for title, column in zip(("first", "later"), zip(*errors, strict=True), strict=False):
+    for title, column in zip(("--bench", "The button"), zip(*errors, strict=True), strict=False):
         near = sum(error <= WITHIN for error in column)
-        print(f"A {title} run: {near} of {len(column)} within {WITHIN:.0%}, median error {median(column):.0%}")
+        print(f"{title}: {near} of {len(column)} within {WITHIN:.0%}, median error {median(column):.0%}")
 
 
 if __name__ == "__main__":

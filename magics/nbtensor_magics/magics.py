@@ -203,8 +203,9 @@ class UopMagics(Magics):
     def _noting_inputs(self, session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
         """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
         takes = given.request != NOTHING or outputs.is_exporting()
-        others = {} if given.quiet and not takes else names  # a small cell would feel the search of all of them
-        inputs = Inputs(session.run, partial(cell.variables, names), others, take=takes, sums=not given.quiet)
+        settings, mentioned = session.launcher.settings, partial(cell.variables, names)
+        inputs = Inputs(session.run, settings, mentioned, names, take=takes, sums=not given.quiet)
+        inputs.searches = takes or not given.quiet  # a small cell would feel it
         INPUTS[session.run], session.launcher.observer = inputs, inputs.observe
         try:
             yield

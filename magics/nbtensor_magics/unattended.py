@@ -15,6 +15,6 @@ from nbtensor_magics.foresight import Foresight
 def session_for(cell: Cell, foresight: Foresight, names: dict[str, Any]) -> Session:
     variables = partial(cell.variables, names)
     session = Session(Settings(least_size=foresight.least_size), cell.source, variables, names)
-    INPUTS[session.run] = inputs = Inputs(session.run, variables, names)
+    INPUTS[session.run] = inputs = Inputs(session.run, session.launcher.settings, variables, names)
     session.launcher.observer = inputs.observe
     return session

@@ -98,13 +98,12 @@ class Rehearsal(Entry):
             raise self.error
 
     def contents(self) -> dict[str, list[Any]]:
-        values = {name: home.get() for name, home in self.watched.items()} | dict(
-            zip(["the result"], self.returned, strict=False)
-        )
+        values = {name: home.get() for name, home in self.watched.items()}
+        values |= zip(["the result"], self.returned, strict=False)
         return {
             name: snapshots.content_of(value)
             for name, value in values.items()
-            if not callable(value) and type(value) is not ModuleType
+            if value is not homes.NOTHING and not callable(value) and type(value) is not ModuleType
         }
 
 
@@ -178,8 +177,9 @@ class Books:
             yield rehearsal
         finally:
             plain, report, core = perf_counter() - began, native.report_for(rehearsal.version), rehearsal.core_seconds
-            for name, content in rehearsal.contents().items():
-                self.shared.listener.compare(name, report.line, rehearsal.left.get(name, []), content)
+            left, ours = rehearsal.contents(), rehearsal.left
+            for name in left | ours:
+                self.shared.listener.compare(name, report.line, ours.get(name, []), left.get(name, []))
             seconds = rehearsal.seconds if is_first else core  # one entry would have done for them all
             self.enter(report, rehearsal.passes, seconds, plain)
             history.note_plain(plain, rehearsal.passes)

@@ -122,7 +122,7 @@ class Native:
         if must_wait or self.history.debt or not (fitting := self.fitting) or np.geterr()["under"] != "ignore":
             return None
         node = self.history.loop.node
-        for version in filter(Version.is_ready, fitting):
+        for version in fitting if self.shared.is_eager else filter(Version.is_ready, fitting):
             if self.books.rehearse(self, version) or self.books.lacks_sample():
                 return None
             began, clock = perf_counter(), self.shared.pending.clock

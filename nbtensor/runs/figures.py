@@ -46,7 +46,7 @@ class Variant(NamedTuple):
 
 
 class Benchmark(NamedTuple):
-    """The compiled work is timed on both sides. The rest of the cell ran once, and was timed then."""
+    """The whole cell's times on both sides, in their parts."""
 
     device: str
     ours: Timing
@@ -56,6 +56,7 @@ class Benchmark(NamedTuple):
     overhead_seconds: float  # recording, and the view
     caveat: str | None = None
     doubt: str = ""  # "about" or "at least", if some of NumPy's time was estimated or is not known
+    is_stopwatch: bool = False  # a dry run timed the whole cell; otherwise the parts were timed apart
 
     @property
     def speedup(self) -> float:
@@ -79,6 +80,14 @@ class Benchmark(NamedTuple):
         """The runs after which the time that the cell saves outweighs compiling. None if it saves none."""
         saved = self.plain_seconds - self.cell_seconds
         return max(math.ceil(self.compile_seconds / saved), 1) if saved > 0 else None
+
+
+class LoopTimes(NamedTuple):
+    line: int
+    plain_seconds: float  # an estimate, but for the audited passes
+    seconds: float
+    passes: int
+    audited_passes: int
 
 
 class Point(NamedTuple):

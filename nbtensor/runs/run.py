@@ -21,7 +21,7 @@ from nbtensor.ir.evaluate import Array
 from nbtensor.loops.reports import Loop
 from nbtensor.runs import check, notebook, shares, verdict
 from nbtensor.runs.check import Difference
-from nbtensor.runs.figures import Benchmark, Point, Roofline, Timing, Tuning, Variant
+from nbtensor.runs.figures import Benchmark, LoopTimes, Point, Roofline, Timing, Tuning, Variant
 from nbtensor.runs.parts import Kernel, Part
 from nbtensor.runs.verdict import Finding, count, duration, ratio
 
@@ -75,6 +75,7 @@ class Run:
     comparison: Comparison | None = None
     tunings: list[Tuning] | None = None
 
+    _measured_loops: Sequence[LoopTimes] = ()  # by a dry run
     _small_operations = 0  # that NumPy did, as they would not repay compiling
     _ledger = Ledger()  # an empty one, until a launcher gives it its own
     _recording_cost = 0  # as the tally counts it
@@ -133,6 +134,15 @@ class Run:
     def _uncompiled_seconds(self) -> float:
         """In Python and in libraries, which the plain cell would spend too."""
         return sum(seconds for account, seconds in self._accounts.items() if account != OURS)
+
+    @property
+    def _compiled_seconds(self) -> float:
+        return sum(part.seconds for part in self._parts.values()) + sum(self._ledger.native.values())
+
+    @property
+    def _loop_times(self) -> list[LoopTimes]:
+        own = (LoopTimes(*(getattr(loop, name) for name in LoopTimes._fields)) for loop in self.loops)
+        return list(self._measured_loops or own)
 
     @property
     def _has_compiled_work(self) -> bool:

@@ -65,13 +65,13 @@ def test_native_code_that_is_wrong_is_found_out(monkeypatch):
 
 def test_a_loop_beyond_the_budget_goes_on_natively(monkeypatch):
     monkeypatch.setattr(auditing, "AUDIT_SECONDS", 1e-9)
-    notebook.assert_same_as_plain("s = 0\nfor i in range(100_000):\n    s += i", "", "--bench")
-    (loop,), benchmark = nbtensor.last_run().loops, nbtensor.last_run().benchmark
+    notebook.assert_same_as_plain("s = 0\nfor i in range(100_000):\n    s += i", "", "--check")
+    (loop,) = nbtensor.last_run().loops
     assert 0 < loop.audited_passes < 99_000 < loop.passes
-    assert benchmark.numpy.median >= loop.plain_seconds > 0
+    assert loop.plain_seconds > 0
 
 
-@pytest.mark.parametrize(("flags", "doubt"), [("--bench", ""), ("", "at least")])
+@pytest.mark.parametrize(("flags", "doubt"), [("--check", ""), ("", "at least")])
 def test_a_routine_is_timed_against_numpy_only_under_a_flag_and_draws_once(flags, doubt):
     notebook.assert_same_as_plain("z = rng.normal(size=600_000)\nz.sort()", "", flags)
     ledger = nbtensor.last_run()._ledger

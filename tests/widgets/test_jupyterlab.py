@@ -185,9 +185,23 @@ def test_a_native_loop_shows_its_types_exits_and_assembly(notebook):
     panel(cell).locator(".nbt-line", has_text="h = x").hover()
     expect(panel(cell).locator(".nbt-code:visible > .L5").first).to_have_css("--lit", "1")
     press(cell, "Check")
-    expect(cell.get_by_role("status")).to_contain_text("it is checked only as it runs")
+    expect(cell.get_by_role("status")).to_contain_text("Line 4 is not run a second time, as it rests on os")
     press(cell, "Benchmark")
-    expect(cell.locator(".nbt-verdict")).to_contain_text("plain NumPy")
+    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("about .* plain NumPy"))
+
+
+def test_check_compare_and_benchmark_measure_a_loop_and_change_no_variable(notebook):
+    notebook.enter("totals, log = np.zeros(200), []")
+    loop = "for i in range(30_000):\n    totals[i % 200] += x[0, i % 200]\nlog.append(totals.copy())\nprint('ran')"
+    cell = live(whole := notebook.enter(f"%%uop --compile\n{loop}"))
+    press(cell, "Compare")
+    expect(panel(cell)).to_contain_text("measured on 30,000 passes of 30,000")
+    press(cell, "Check")
+    expect(panel(cell).locator("tr", has_text="totals")).to_contain_text("equal")
+    press(cell, "Benchmark")
+    expect(panel(cell)).to_contain_text("in a dry run on copies")
+    expect(whole.locator("[data-mime-type='application/vnd.jupyter.stdout']")).to_have_text("ran")
+    expect(output(notebook.enter("print(len(log), (log[0] == totals).all())"))).to_have_text("1 True")
 
 
 def test_in_colab_no_output_hides_another_and_a_button_needs_no_thread(notebook):

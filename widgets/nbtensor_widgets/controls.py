@@ -23,7 +23,7 @@ from nbtensor_widgets.templating import Card
 Job = Callable[[], Sequence[Finding]]
 
 STUDIES = {
-    "Benchmark": (Request(bench=True), "Time the compiled work against NumPy"),
+    "Benchmark": (Request(bench=True), "Time the cell against plain NumPy"),
     "Check": (Request(check=True), "Compare each result with NumPy's"),
     "Compare": (Request(compare=()), "Set every device side by side"),
     "Tune": (Request(tune=tuning.SECONDS), "Search for faster schedules, and remember them"),
@@ -162,7 +162,7 @@ class Explorer(live.LiveCard):
         return INPUTS[self.original].workload(self.run, for_timing=for_timing)
 
     def _study(self, request: Request) -> list[Finding]:
-        work = self._workload(for_timing=request.bench)
+        work = self._workload(for_timing=request.bench or bool(self.run.loops))
         if request.check and work.changed:
             raise CannotMeasure(
                 f"The inputs have changed since the cell ran: {_listed(work.changed)}. "
@@ -171,7 +171,9 @@ class Explorer(live.LiveCard):
         notes = [Finding(problem, "warn") for problem in carry_out(request, work, self._progress)]
         if work.changed:
             notes.append(Finding(f"The inputs have changed since the cell ran: {_listed(work.changed)}.", "warn"))
-        if request.check and work.unvouched:
+        if request.check and self.run.loops and not notes:
+            notes.append(Finding("This checks a dry run on copies. `--check` checks the cell's own results."))
+        elif request.check and work.unvouched:
             caveat = "To check the cell's own results, run it with `--check`."
             notes.append(Finding(f"This checks a replay on the present values of {_listed(work.unvouched)}. {caveat}"))
         return notes

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from itertools import chain, islice
 from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -18,9 +20,11 @@ from nbtensor.capture.batch import Batch
 from nbtensor.capture.harmless import ATOMS, class_attribute
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
+from nbtensor.runs.measuring import packing
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
+from nbtensor.runs.settings import Settings
 
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
@@ -81,10 +85,19 @@ Origin = Array | Named | Produced | Fresh | None  # None: the array had no name,
 class Inputs:
     """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
 
+    searches = True  # all the notebook's variables, for an input that the cell does not mention
+
     def __init__(
-        self, run: Run, mentioned: Variables, namespace: Mapping[str, object], *, take: bool = False, sums: bool = False
+        self,
+        run: Run,
+        settings: Settings,
+        mentioned: Variables,
+        namespace: dict[str, Any],
+        *,
+        take: bool = False,
+        sums: bool = False,
     ) -> None:
-        self._parts, self._takes = run._parts, take
+        self._parts, self._settings, self._takes = run._parts, settings, take
         self._mentioned, self._namespace = mentioned, namespace
         self._samples: dict[tuple[UOp, int], tuple[Array, int]] = {}  # each with the size of the whole
         self._bytes_to_sum = math.inf if take or run.differences is not None else MOST_SUMMED_BYTES * sums
@@ -93,12 +106,17 @@ class Inputs:
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
         self._kept_bytes = 0
         self._first_holders = _holders(mentioned)  # by the launch of `x = 2 * x`, the name has left the input
+        self._first_values = {name: _own(value) for name, value in mentioned() if _is_slight(value)}
+        self._cell: packing.Packed | None = None
+        if take and settings.is_timed:
+            with suppress(CannotMeasure):
+                self._cell = self._packed(run, has_run=False)
 
     def observe(self, batch: Batch) -> None:
         """Call it before a graph's first launch, which is the one that is replayed."""
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
         holders = _holders(self._mentioned)
-        if self._namespace and not all(array is None or _named(array, holders) for array in inputs):
+        if self.searches and not all(array is None or _named(array, holders) for array in inputs):
             holders = _holders(self._variables)  # only now, as a notebook has many
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
@@ -162,7 +180,7 @@ class Inputs:
 
     def let_go(self, *, keep_names: bool) -> None:
         """Drops any copies that were not handed over."""
-        self._taken = {}
+        self._taken, self._cell = {}, None
         if not keep_names:
             self._mentioned, self._namespace = tuple, {}
 
@@ -171,7 +189,7 @@ class Inputs:
 
         `for_timing`, one that cannot be found is made up of values that it held.
         """
-        taken, self._taken = self._taken, {}
+        taken, cell, self._taken, self._cell = self._taken, self._cell, {}, None
         parts = [part for part in run._parts.values() if part.runs and part.graph in self._launches]
         if not parts and not run._ledger.native:
             raise CannotMeasure("No kernel ran, so there is nothing to measure.")
@@ -181,7 +199,7 @@ class Inputs:
 
         def found(origin: Origin, part: Part) -> Array | None:
             if isinstance(origin, Named):
-                array = _found_by_name(origin, arrays)
+                array = origin.window.on(_found(origin.holder, arrays))
                 if origin.checksum is not None and origin.checksum != _checksum(array):
                     changed.add(origin.holder.name)
                 elif origin.checksum is None:
@@ -213,7 +231,33 @@ class Inputs:
                 origins, scalars = self._launches[part.graph]
                 inputs = taken.get(part.graph) or [found_or_made(each, part, n) for n, each in enumerate(origins)]
                 cases[part.graph] = Case(part, inputs, scalars)
-        return Workload(run, list(cases.values()), sorted(changed), sorted(unvouched), bool(stand_ins))
+        packed = (lambda: cell) if cell else cache(partial(self._packed, run, has_run=True))
+        return Workload(
+            run, list(cases.values()), self._settings, packed, sorted(changed), sorted(unvouched), bool(stand_ins)
+        )
+
+    def _packed(self, run: Run, *, has_run: bool) -> packing.Packed:
+        if run._origin != "cell" or not self._namespace:
+            raise CannotMeasure(f"Its variables are gone. {_USE_A_FLAG}")
+        try:
+            cell = packing.packed(run._source, self._namespace, self._first_values, has_run=has_run)
+        except Exception as error:
+            raise CannotMeasure(f"The cell's variables cannot be copied: {error}.") from None
+        arrays = dict(_arrays_among(self._variables()))
+        for holder in self._first_holders:
+            if holder.name in cell.constants and holder.name not in self._first_values:
+                _found(holder, arrays)
+        return cell
+
+
+def _is_slight(value: Any) -> bool:
+    kind = type(value)
+    is_small_array = kind is np.ndarray and value.nbytes <= SMALL_BYTES and not value.dtype.hasobject
+    return is_small_array or kind in (bool, int, float, complex) or issubclass(kind, np.number)
+
+
+def _own(value: Any) -> Any:
+    return value.copy("K") if type(value) is np.ndarray else value
 
 
 def _holders(variables: Variables) -> list[Holder]:
@@ -228,15 +272,14 @@ def _named(array: Array, holders: Sequence[Holder]) -> Named | None:
     return None if holder is None else Named(holder, Window(start - holder.bounds[0], array.nbytes, array.dtype))
 
 
-def _found_by_name(origin: Named, arrays: dict[str, Array]) -> Array:
-    holder = origin.holder
+def _found(holder: Holder, arrays: dict[str, Array]) -> Array:
     if (array := arrays.get(holder.name)) is None:
         raise CannotMeasure(f"`{holder.name}` is gone, or is no longer an array. Define it, and run the cell again.")
     if _form(array) != holder.form:
         now, then = (f"{dtype}{list(shape)}" for shape, _, dtype in (_form(array), holder.form))
         change = f"it is now {now}, and was {then}" if now != then else "it lies in memory in another order"
         raise CannotMeasure(f"`{holder.name}` no longer fits: {change}. {_USE_A_FLAG}")
-    return origin.window.on(array)
+    return array
 
 
 def _arrays_among(variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Array]]:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from nbtensor.backends import available
 from nbtensor.runs.figures import Variant
-from nbtensor.runs.measuring import comparing, roofs, sweeping, tuning
+from nbtensor.runs.measuring import comparing, dry, roofs, sweeping, tuning
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.workload import CannotMeasure, Workload
 
-ONLY_AS_THEY_RUN = "A loop changes its variables as it goes, so it is checked only as it runs. Use `--check`."
 GLANCE_SECONDS = 0.15
 MOST_SECONDS_TO_UNSCHEDULE = 0.02  # without a schedule, a kernel can take a hundred times as long
 
@@ -33,20 +32,19 @@ NOTHING = Request()
 def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]:
     """Gives the reasons why any figures could not be had. The others are measured all the same."""
     studies: list[tuple[float, Callable[[Workload, Progress], None]]] = []  # each with the seconds that it may take
-    if not work.cases:
-        return _without_graphs(request, work, progress)
     if request.check:
-        studies.append((0.5, _check))
+        studies += [(0.5, _check), *[(4, dry.check)] * bool(work.run.loops)]
     if request.tune is not None:
         studies.append((request.tune, partial(_tune, request.tune)))
     if request.compare is not None:
-        studies.append((4, partial(_compare, request.compare)))
+        studies += [(4, partial(_compare, request.compare))] * bool(work.cases)
+        studies += [(4, dry.audit)] * bool(work.run.loops and not work.run._ledger.is_audited)
     elif request.tune is not None:
         studies.append((1, _compare_with_untuned))
     if request.bench:
-        studies += (2, _benchmark), (3, _sweep), (2, _roofline)
+        studies += [(4, _benchmark), *([(3, _sweep), (2, _roofline)] if work.cases else [])]
     if request.gain:
-        studies.append((0.5, partial(_benchmark, seconds=GLANCE_SECONDS)))
+        studies.append((0.5, _gain))
     if request.glance:
         studies.append((1, _glance))
     problems, done, whole = [], 0.0, sum(seconds for seconds, _ in studies)
@@ -59,25 +57,16 @@ def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]
     return list(dict.fromkeys(problems))
 
 
-def _without_graphs(request: Request, work: Workload, progress: Progress) -> list[str]:
-    """Loops and routines were measured as they ran, if at all."""
-    run = work.run
-    if request.bench or request.gain or request.glance:
-        _benchmark(work, progress)
-    if (request.check or request.glance) and run._loop_differences:
-        run._differences = {}
-    elif request.check:
-        return [ONLY_AS_THEY_RUN]
-    return ["Only kernels have schedules to tune, and none ran."] if request.tune is not None else []
-
-
 def _check(work: Workload, progress: Progress) -> None:
-    work.run._differences = comparing.checked(work, progress)._differences
-    if work.run.loops and not work.run._ledger.is_audited:
-        raise CannotMeasure(ONLY_AS_THEY_RUN)
+    if not (work.cases or work.run.loops):
+        raise CannotMeasure("Only kernels and loops are checked, and none ran.")
+    if (work.cases or work.run._loop_differences) and not work.has_stand_ins:
+        work.run._differences = comparing.checked(work, progress)._differences
 
 
 def _tune(seconds: float, work: Workload, progress: Progress) -> None:
+    if not work.cases:
+        raise CannotMeasure("Only kernels have schedules to tune, and none ran.")
     work.run.tunings = tuning.tune(work, seconds, progress)
 
 
@@ -99,8 +88,26 @@ def _compare_with_untuned(work: Workload, progress: Progress) -> None:
         work.run.comparison = comparing.compare(work, variants, progress, 2 * GLANCE_SECONDS)
 
 
-def _benchmark(work: Workload, progress: Progress, seconds: float = comparing.SECONDS_EACH) -> None:
-    work.run.benchmark = comparing.benchmark(work, progress, seconds)
+def _benchmark(work: Workload, progress: Progress) -> None:
+    """Only graphs can be timed again as they are. Where more counts, a dry run times the whole cell."""
+    run, timed = work.run, None
+    rough = comparing.benchmark(work, within(progress, 0.0, 0.1), GLANCE_SECONDS)
+    try:
+        if rough.doubt or rough.caveat or run._ledger.native:
+            timed = dry.benchmark(work, rough, within(progress, 0.1, 0.7))
+    except CannotMeasure:
+        if not run._ledger.is_audited:
+            run.benchmark = rough
+            raise
+    run.benchmark = timed or comparing.benchmark(work, within(progress, 0.7, 1.0))
+
+
+def _gain(work: Workload, progress: Progress) -> None:
+    """Brief, unless loops or routines would leave it a guess."""
+    run = work.run
+    run.benchmark = rough = comparing.benchmark(work, progress, GLANCE_SECONDS)
+    if rough.doubt and run._ledger.native:
+        run.benchmark = dry.benchmark(work, rough, progress) or comparing.benchmark(work, progress, GLANCE_SECONDS)
 
 
 def _sweep(work: Workload, progress: Progress) -> None:
@@ -117,7 +124,7 @@ def _glance(work: Workload, progress: Progress) -> None:
         if run.differences is None:
             _check(work, progress)
         run.benchmark = run.benchmark or comparing.benchmark(work, progress, GLANCE_SECONDS)
-        if run.comparison is None:
+        if run.comparison is None and work.cases:
             rival = Variant(run.device, "none" if work.variant.schedule is None else None)
             is_quick = rival.schedule is None or run.benchmark.ours.median < MOST_SECONDS_TO_UNSCHEDULE
             run.comparison = comparing.compare(work, [work.variant, rival][: 1 + is_quick], progress, GLANCE_SECONDS)
