@@ -76,7 +76,7 @@ class Jitted(Capturable):
         self._parameters = code.co_varnames[: code.co_argcount] if code else ()
         source, line = (sources.source_of(code), code.co_firstlineno) if code else ("", 1)
         self._place = Place(source, line, None, self.__name__)
-        self._shortcuts = Shortcuts(self._place)
+        self._shortcuts = Shortcuts()
         # Pickle finds a function by its name, which now leads to this object. A twin has a name that leads to it.
         self._twin = _renamed(function, f"{self.__qualname__}._twin") if isinstance(function, FunctionType) else None
         autoreload = sys.modules.get("IPython.extensions.autoreload")
@@ -103,7 +103,7 @@ class Jitted(Capturable):
         if fitting := shortcuts.find((self._function, args, kwargs)):
             try:
                 launcher = partial(Launcher, self._settings, self._place.source, variables)
-                result = shortcuts.take(*fitting, self._settings, launcher)
+                result = shortcuts.take(*fitting, self._place, self._settings, launcher)
                 shortcuts.misses = 0
                 return result
             except UnrepeatableError:

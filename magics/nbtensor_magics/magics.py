@@ -25,9 +25,11 @@ from IPython.core.magic import (
 
 from nbtensor.backends import DeviceError, find
 from nbtensor.capture.cell import Cell
+from nbtensor.capture.hooks import Hooks
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
+from nbtensor.runs.cell_run import CellRun
 from nbtensor.runs.measuring import INPUTS, NOTHING, Inputs, progress
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
@@ -91,12 +93,12 @@ class UopMagics(Magics):
             code = self._compiled(given, line, cell)
             if code.awaits:
                 return self._run_awaiting(given, code, names)
-            with self._reported(given, code, names, lead) as session, session:
+            cell_run = CellRun(code, given.settings, shell.user_global_ns, names)
+            with self._reported(given, code, names, lead, cell_run.hooks) as session, session:
                 for place, reason in obstacles.in_text(code, cell):
                     session.hooks.fall_back(place, reason)
-                value = code.run(shell.user_global_ns, names)
+                value = cell_run.run(session)
                 if given.settings.strict:
-                    session.hooks.flush()
                     obstacles.refuse_library_work(session.run, code, names)
                 return value
         except BaseException as error:
@@ -184,14 +186,16 @@ class UopMagics(Magics):
         return cell_of(shell, given.rest, None) if body is None else cell_of(shell, body, f"%%uop {line}".strip())
 
     @contextmanager
-    def _reported(self, given: flags.Flags, cell: Cell, names: dict[str, Any], lead: float = 0.0) -> Iterator[Session]:
+    def _reported(
+        self, given: flags.Flags, cell: Cell, names: dict[str, Any], lead: float = 0.0, hooks: type[Hooks] = Hooks
+    ) -> Iterator[Session]:
         settings = (
             replace(given.settings, **FOR_A_PAGE) if outputs.is_exporting() and not given.quiet else given.settings
         )
         if given.request.bench and _is_small(cell, names):  # otherwise the verdict is of the cell as it runs by default
             settings = replace(settings, is_inspected=True)
         began = perf_counter()
-        session = Session(settings, cell.source, partial(cell.variables, names), names)
+        session = Session(settings, cell.source, partial(cell.variables, names), names, hooks)
         session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given):
             session.run._magic_seconds = lead + perf_counter() - began

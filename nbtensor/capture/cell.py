@@ -25,18 +25,22 @@ class Cell(NamedTuple):
     body: CodeType
     result: CodeType | None  # the last expression, if the cell ends in one
     is_rewritten: bool
+    tree: ast.Module
+
+    @property
+    def codes(self) -> list[CodeType]:
+        return [self.body, self.result] if self.result else [self.body]
 
     def named(self, filename: str) -> Cell:
         return self._replace(body=renamed(self.body, filename), result=self.result and renamed(self.result, filename))
 
     def variables(self, namespace: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         """The values of the names that it mentions."""
-        names = self.body.co_names + (self.result.co_names if self.result else ())
-        return ((name, namespace.get(name)) for name in names)
+        return ((name, namespace.get(name)) for code in self.codes for name in code.co_names)
 
     @property
     def awaits(self) -> bool:
-        return any(code and code.co_flags & inspect.CO_COROUTINE for code in (self.body, self.result))
+        return any(code.co_flags & inspect.CO_COROUTINE for code in self.codes)
 
     def run(self, global_names: dict[str, Any], local_names: dict[str, Any]) -> Any:
         exec(self.body, global_names, local_names)
@@ -46,7 +50,7 @@ class Cell(NamedTuple):
         self, global_names: dict[str, Any], local_names: dict[str, Any], suspended: Suspended
     ) -> Any:
         """Whenever the cell gives way to other tasks, it does so from inside `suspended`."""
-        for code in filter(None, (self.body, self.result)):
+        for code in self.codes:
             result = eval(code, global_names, local_names)
             if code.co_flags & inspect.CO_COROUTINE:
                 result = await _stepped(result, suspended)
@@ -81,8 +85,8 @@ def compile_cell(tree: ast.Module, source: str, filename: str, flags: int = 0) -
     try:
         result = code(ast.Expression(rewriter.expression(last))) if last else None
         statements = rewriter.scope(body) + (rewriter.reaching(last) if last else [])
-        return Cell(source, code(ast.Module(statements, [])), result, is_rewritten=True)
+        return Cell(source, code(ast.Module(statements, [])), result, is_rewritten=True, tree=tree)
     except (SyntaxError, RecursionError):
         pass  # a mistake of the user's is raised below, in terms of what they wrote
     result = code(ast.Expression(last)) if last else None
-    return Cell(source, code(ast.Module(body, [])), result, is_rewritten=False)
+    return Cell(source, code(ast.Module(body, [])), result, is_rewritten=False, tree=tree)

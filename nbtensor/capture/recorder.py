@@ -49,6 +49,7 @@ class Recorder:
         self.routines: dict[tuple[Hashable, str, str], None] = {}  # each one's place, function, and what did the work
         self.timed: Callable[..., Any] = lambda _, work, *call, **more: work()  # does a routine's work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
+        self.on_guard: Callable[[Array], None] | None = None  # sees each answer that `holds` gives
         self.place: Hashable = None
         self.noted = 0  # operations recorded in all
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
@@ -79,7 +80,10 @@ class Recorder:
         return self.array_of(*result[:2])
 
     def holds(self, fault: Value) -> bool:
-        return bool(self.compute(fault))
+        refused = self.compute(fault)
+        if self.on_guard:
+            self.on_guard(refused)
+        return bool(refused)
 
     def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:
         """A new pending array, of the `count` elements or rows that a filled mask selects."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from time import perf_counter
@@ -32,7 +32,7 @@ from nbtensor.ir.ops import FUNCTIONS
 from nbtensor.ir.simulation import TargetTextError
 from nbtensor.loops.takeover import LoopCompiler
 from nbtensor.runs import check
-from nbtensor.runs.naming import variables_of
+from nbtensor.runs.naming import Within, variables_of
 from nbtensor.runs.parts import Part
 from nbtensor.runs.routine_times import RoutineTimes
 from nbtensor.runs.run import MOST_FALLBACKS, MOST_GRAPHS, Fallback, Run
@@ -64,6 +64,7 @@ class Launcher:
         if State.rules:
             settings = replace(settings, options=replace(settings.options, rules=State.rules))
         self.variables, self.namespace = variables, namespace
+        self.known_variables: dict[UOp, Mapping[int, Within]] = {}  # of the graphs that an earlier run has named
         self.device: Device = find(settings.device or State.default_device)
         self.device_name = self.device.name
         self.run = Run(self.device, settings.options, source)
@@ -197,7 +198,10 @@ class Launcher:
         if batch.graph in self.uncompilable:
             return None
         self.graphs += 1
-        began, variables = perf_counter(), variables_of(batch, self.variables())
+        began, variables = (
+            perf_counter(),
+            self.known_variables.get(batch.graph) or variables_of(batch, self.variables()),
+        )
         try:
             plans = (part.executable.plan for part in self.run._parts.values())
             options = self.settings.options.after(plans, ((slot, each.name) for slot, each in variables.items()))

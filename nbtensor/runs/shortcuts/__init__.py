@@ -1,4 +1,4 @@
-"""Repeats a `jit` call without running its Python, when nothing that the Python looked at has changed.
+"""Repeats a `jit` call or a cell without running its Python, when nothing that the Python looked at has changed.
 
 Recording costs some microseconds an operation, which is most of a small call. So a witness watches a call, and if all
 it did was launch graphs, the next call that passes the same checks launches those graphs on its own arrays.
@@ -30,11 +30,18 @@ PATIENCE = 8  # misses in a row, after which only two calls in RETRY are watched
 RETRY = 128
 
 
-class Shortcuts:
-    """Those of one function."""
+def taken(shortcut: Shortcut, objects: list[Any], launcher: Launcher) -> Any:
+    try:
+        return shortcut.take(objects, launcher.launch)
+    except UnrepeatableError:
+        launcher.pending.postponed.clear()  # the code will give those warnings itself
+        raise
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+
+class Shortcuts:
+    """Those of one function or cell."""
+
+    def __init__(self) -> None:
         self._kept: tuple[Shortcut, ...] = ()
         self._direct: tuple[Shortcut, Run] | None = None  # the last one taken, if it needs no launcher, and its run
         self.small = SmallCalls()
@@ -48,7 +55,9 @@ class Shortcuts:
                 return shortcut, found
         return None
 
-    def take(self, shortcut: Shortcut, objects: list[Any], settings: Settings, launcher: Callable[[], Launcher]) -> Any:
+    def take(
+        self, shortcut: Shortcut, objects: list[Any], place: Place, settings: Settings, launcher: Callable[[], Launcher]
+    ) -> Any:
         """The call's result. It raises UnrepeatableError before any argument has been changed."""
         if (direct := self._direct) and direct[0] is shortcut:
             parts = direct[1]._parts
@@ -59,7 +68,7 @@ class Shortcuts:
             with suppress(UnrepeatableError):
                 return as_in(direct[1], settings, partial(shortcut.take, [*objects], launch))
         with launcher() as opened:
-            result = opened.pending.with_recorder(self._place, shortcut.take, objects, opened.launch)
+            result = opened.pending.with_recorder(place, taken, shortcut, objects, opened)
         self._direct = (shortcut, opened.run) if is_direct(shortcut.steps, opened.run) else None
         return result
 

@@ -104,6 +104,13 @@ class Survey:
         """Whether the checks describe all the variables that it reads."""
         return function.__code__ in self.inner_code if self.is_new(function) else id(function) in self.functions
 
+    def note_code(self, code: CodeType) -> None:
+        """For code that the call may run."""
+        self.inner_code.update(islice(nested_code(code), 1, None))
+        self.asks_identity |= _asks_identity(code)
+        if self.asks_identity and self.free:  # those are copies
+            raise UnrepeatableError
+
     def attribute(self, holder: Any, name: str) -> None:
         if type(holder) in _FIXED_ATTRIBUTES or (issubclass(type(holder), np.dtype) and holder.names is None):
             return
@@ -126,7 +133,7 @@ class Survey:
             self.constants.append(value)
         elif type(value) in (tuple, MethodType):
             self._look_inside(position, value)
-        elif describe not in (_atom, finite_float):
+        elif describe not in (_atom, finite_float, _in_its_file):
             self.mutables.append(position)
             if is_new:
                 self._look_inside(position, value)
@@ -168,11 +175,8 @@ class Survey:
 
     def _look_inside_function(self, position: int, function: FunctionType) -> None:
         self.functions.add(id(function))
-        self.inner_code.update(islice(nested_code(function.__code__), 1, None))
-        self.asks_identity |= _asks_identity(function.__code__)
-        if self.asks_identity and self.free:  # those are copies
-            raise UnrepeatableError
-        self.add(position, attrgetter("__code__"), id)
+        self.note_code(function.__code__)
+        self.add(position, attrgetter("__code__"), _in_its_file)
         if function.__defaults__:  # any that are added later can only mend a call that failed
             self.add(position, attrgetter("__defaults__"))
         if function.__kwdefaults__:
@@ -200,6 +204,11 @@ def _atom(value: Any) -> Any:
     if (kind := type(value)) in _TOLD_BY_VALUE and value:
         return kind, value
     return (kind in ATOMS or (kind is slice and is_inert(value))) and (kind, repr(value))
+
+
+def _in_its_file(code: CodeType) -> Any:
+    """A cell that runs again defines its functions anew."""
+    return code, code.co_filename
 
 
 def _extent(value: Any) -> Any:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dis
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.calls.arguments import is_plain
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import Entry, View
-from nbtensor.capture.calls.ufuncs import InPlace
+from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERABLES
 
@@ -41,6 +42,10 @@ _BLIND_HANDLERS = frozenset(
     | {np.copyto, np.fill_diagonal}
     | {np.reshape, np.trace, np.ndarray.reshape, np.ndarray.trace, np.ndarray.view, np.ndarray.fill}
 )
+# Each with the most arguments that it takes before an `out`.
+_ALONG_AN_AXIS = ("sum", "prod", "mean", "max", "min", "cumsum", "cumprod")
+_QUIET: dict[object, int] = {getattr(home, name): 2 for home in (np, np.ndarray) for name in (*_ALONG_AN_AXIS, "dot")}
+_QUIET |= {operator.matmul: 2, np.diff: 2, np.ndarray.copy: 1, np.where: 3, np.clip: 3}
 
 
 @lru_cache(maxsize=1024)
@@ -79,6 +84,13 @@ def is_blind(entry: Entry, args: Sequence[Any]) -> bool:
     if entry.function is operator.setitem:
         return not _may_be_mask(args[1]) or type(args[2]) in NUMBERS
     return isinstance(entry, Defined | InPlace) or entry.function in _BLIND_HANDLERS
+
+
+def is_quiet_in_numpy(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether NumPy's own call changes no argument, and warns of nothing but floating-point faults."""
+    most = entry.ufunc.nin if type(entry) is Ufunc else _QUIET.get(entry.function, 0)
+    are_numbers = all(type(arg) in NUMBERS or (type(arg) is np.ndarray and arg.dtype.kind in "biufc") for arg in args)
+    return 0 < len(args) <= most and are_numbers and kwargs.keys() <= {"axis", "keepdims"} and is_plain(kwargs.values())
 
 
 def _may_be_mask(key: Any) -> bool:

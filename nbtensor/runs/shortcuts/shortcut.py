@@ -60,6 +60,23 @@ class OnHost(NamedTuple):
         objects += results
 
 
+class Viewing(NamedTuple):
+    holder: int  # the position of a contiguous array
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+
+    def of(self, array: Any) -> Any:
+        return np.ndarray(self.shape, self.dtype, array, self.offset, self.strides)
+
+    def take(self, objects: list[Any], _: object) -> None:
+        objects.append(self.of(objects[self.holder]))
+
+
+Step = Launch | Arithmetic | OnHost | Viewing
+
+
 def forms_of(arrays: Sequence[Any]) -> Forms:
     return [(array.shape, array.dtype, array.strides) for array in arrays]
 
@@ -67,7 +84,7 @@ def forms_of(arrays: Sequence[Any]) -> Forms:
 class Shortcut(NamedTuple):
     checks: Checks
     overlaps: Sequence[tuple[int, int]]  # pairs of arrays that must share no memory, because one is overwritten
-    steps: Sequence[Launch | Arithmetic | OnHost]
+    steps: Sequence[Step]
     result: Getter
 
     def fit(self, roots: tuple[Any, ...]) -> list[Any] | None:

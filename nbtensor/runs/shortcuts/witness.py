@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -42,26 +43,33 @@ class Witness(Hooks):
     """
 
     survey: Survey | None = None  # None once it has given up
+    was_left = False  # the latest operation went to NumPy
 
     def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
         """Gives the arguments and keywords to make the call with."""
-        self.events: list[Event] = []
-        self.late: list[Any] = []
-        self.bytes_held, given, recorder = 0, (args, kwargs), self.pending.recorder
-        self.launch, recorder.launch = recorder.launch, self.watch_launch
-        if floats_change:
-            args, kwargs = tuple(map(self.freed, args)), {name: self.freed(arg) for name, arg in kwargs.items()}
-        try:
-            self.survey = Survey((function, args, kwargs), self.is_users, self.late)
-        except UnrepeatableError:
-            return given
-        return args, kwargs
+        given, free = (args, kwargs), list[Any]()
 
-    def freed(self, argument: Any) -> Any:
-        if not finite_float(argument):
-            return argument
-        self.late.append(argument * 1)  # a copy, as the argument may also be one of the function's constants
-        return self.late[-1]
+        def freed(argument: Any) -> Any:
+            if not (floats_change and finite_float(argument)):
+                return argument
+            free.append(argument * 1)  # a copy, as the argument may also be one of the function's constants
+            return free[-1]
+
+        args, kwargs = tuple(map(freed, args)), {name: freed(arg) for name, arg in kwargs.items()}
+        self.watch((function, args, kwargs), free=free)
+        return (args, kwargs) if self.survey else given
+
+    def watch(self, roots: tuple[Any, ...], codes: Iterable[CodeType] = (), free: Iterable[Any] = ()) -> None:
+        """The code that it is about to see reaches only what the roots lead to. `codes` are those of no function."""
+        self.events: list[Event] = []
+        self.late: list[Any] = [*free]
+        self.bytes_held, recorder = 0, self.pending.recorder
+        self.launch, recorder.launch = recorder.launch, self.watch_launch
+        recorder.on_guard = self.watch_guard
+        with suppress(UnrepeatableError):
+            self.survey = survey = Survey(roots, self.is_users, self.late)
+            for code in codes:
+                survey.note_code(code)
 
     def shortcut(self, result: Any) -> Shortcut:
         """How to repeat the call that gave this result. Raises UnrepeatableError if it cannot be done."""
@@ -75,7 +83,7 @@ class Witness(Hooks):
 
     def end(self) -> None:
         self.give_up()
-        self.pending.recorder.launch = self.launch
+        self.pending.recorder.launch, self.pending.recorder.on_guard = self.launch, None
 
     def require(self, is_safe: bool) -> None:
         if not is_safe:
@@ -86,6 +94,10 @@ class Witness(Hooks):
         self.bytes_held += sum(batch.arrays[slot].nbytes for slot in batch.fresh)
         self.note(batch)
         self.launch(batch)
+
+    def watch_guard(self, refused: Any) -> None:
+        self.require(not refused)
+        self.note(HostCall(_unless_refused, (refused,), ()))
 
     def note(self, event: Event) -> None:
         self.require(len(self.events) < MOST_EVENTS)
@@ -151,12 +163,15 @@ class Witness(Hooks):
         entry, given = self.pending.dispatcher.entry_of(function, args)
         entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
         self.require(entry is not None and self.is_recordable(entry, given, kwargs))
-        before, action = len(self.events), super().record(place, function, args, kwargs)
-        if not self.survey or entry is None:
+        before, self.was_left = len(self.events), False
+        action = super().record(place, function, args, kwargs)
+        if not self.survey or entry is None or self.was_left:
             return action
         result, events = action(), pairwise([*self.events[before:], None])
         batches = [event for event, user in events if type(event) is Batch and type(user) is not HostCall]
-        if not batches:
+        if not batches and function is operator.getitem and issubclass(type(result), np.number):
+            self.note(Calculation(function, args, result))
+        elif not batches or (type(result) is np.ndarray and not self.pending.recorder.memory.is_filled(result)):
             is_several = isinstance(entry, Defined) and isinstance(result, tuple) and _is_array(result[0])
             self.require(safe.tells_form(entry) or is_several or _is_arrays(result) or not holds_array(given))
         else:
@@ -164,6 +179,29 @@ class Witness(Hooks):
             # A handler may go on to alter what the kernel gave.
             self.require(isinstance(entry, Defined) and len(cells) == 1 and issubclass(type(result), np.number))
             self.note(Calculation(_ONLY_ELEMENT, tuple(cells), result))
+        return [result].pop
+
+    def leave_to_numpy(
+        self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Action:
+        """Small work is a step of its own."""
+        action = super().leave_to_numpy(place, function, args, kwargs)
+        entry, given = self.pending.dispatcher.entry_of(function, args)
+        if not (self.survey and entry and safe.is_quiet_in_numpy(entry, given, kwargs)):
+            self.give_up()
+            return action
+        try:
+            result = quietly(call := partial(entry.function, **kwargs), given)
+        except UnrepeatableError:
+            self.give_up()
+            return action
+        if issubclass(type(result), np.number):
+            self.note(Calculation(call, given, result))
+        else:
+            self.require(type(result) is np.ndarray and result.base is None and id(result) not in map(id, given))
+            self.note(HostCall(partial(_alone, call), given, (result,)))
+            self.bytes_held += getattr(result, "nbytes", 0)
+        self.was_left = True
         return [result].pop
 
     def is_recordable(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -215,6 +253,16 @@ def _unlisted(name: str) -> property:
 for _name in dir(Hooks):
     if callable(getattr(Hooks, _name)) and _name not in {*safe.HOOKS, *vars(Witness), *dir(object)}:
         setattr(Witness, _name, _unlisted(_name))
+
+
+def _unless_refused(refused: Any) -> tuple[()]:
+    if refused:
+        raise UnrepeatableError
+    return ()
+
+
+def _alone(function: Callable[..., Any], *args: Any) -> list[Any]:
+    return [function(*args)]
 
 
 def _is_float(value: Any) -> bool:

@@ -15,9 +15,9 @@ from numpy.lib.array_utils import byte_bounds
 from nbtensor.backends.cpu import recycling
 from nbtensor.capture.arrays.memory import Array, address
 from nbtensor.capture.batch import Batch
-from nbtensor.capture.harmless import ATOMS
-from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError
-from nbtensor.runs.shortcuts.shortcut import Arithmetic, Getter, Launch, OnHost, Shortcut, forms_of
+from nbtensor.capture.harmless import ABSENT, ATOMS, is_inert
+from nbtensor.runs.shortcuts.checks import Survey, UnrepeatableError, form_of
+from nbtensor.runs.shortcuts.shortcut import Arithmetic, Getter, Launch, OnHost, Shortcut, Step, Viewing, forms_of
 
 _LARGEST_FLOATS = (float(np.finfo(np.float16).max), float(np.finfo(np.float32).max), math.inf)
 
@@ -46,14 +46,19 @@ class Writer:
         self.inputs = {at: survey.found[at] for at in self.positions.values() if type(survey.found[at]) is np.ndarray}
         self.arrays = dict(self.inputs)
         self.overwritten: set[int] = set()  # among the inputs
+        self.steps: list[Step] = []
         self.containers: set[int] = set()  # the ids of those that the call made
 
     def shortcut(self, events: Sequence[Event], result: Any) -> Shortcut:
         if any(np.may_share_memory(*pair) for pair in combinations(self.inputs.values(), 2)):
             raise UnrepeatableError
-        steps = list(map(self.step, events))
+        if not any(isinstance(event, Batch) for event in events):
+            raise UnrepeatableError
+        for event in events:
+            self.steps.append(self.step(event))
+        getter = self.getter(result)
         overlaps = [(one, other) for one in self.overwritten for other in self.inputs if one != other]
-        return Shortcut(self.survey.checks(), overlaps, steps, self.getter(result))
+        return Shortcut(self.survey.checks(), overlaps, self.steps, getter)
 
     def add(self, made: Any) -> None:
         if self.overwritten:  # if a step then met an odd number, the function could not start afresh
@@ -63,7 +68,7 @@ class Writer:
         self.positions[id(made)] = self.count
         self.count += 1
 
-    def step(self, event: Event) -> Launch | Arithmetic | OnHost:
+    def step(self, event: Event) -> Step:
         if isinstance(event, Batch):
             return self.launch(event)
         operands = [*map(self.getter, event.operands)]
@@ -95,13 +100,18 @@ class Writer:
 
     def buffer(self, span: Array) -> tuple[int, Getter]:
         """The position of the array that the span lies in, and how to get the span."""
-        if (at := self.positions.get(id(span))) is not None:
+        if (at := self.positions.get(id(span))) in self.arrays:
             return at, itemgetter(at)
-        start = address(span)
+        at, offset = self.holder_of(span)
+        return at, partial(_span, at, offset, span.size, span.dtype.str)
+
+    def holder_of(self, part: Array) -> tuple[int, int]:
+        """The position of the array that it lies in, and the bytes from that one's first element to its own."""
+        first, last = byte_bounds(part)
         for at, array in self.arrays.items():
             lowest, end = byte_bounds(array)
-            if lowest <= start and start + span.nbytes <= end:
-                return at, partial(_span, at, start - address(array), span.size, span.dtype.str)
+            if lowest <= first and last <= end:
+                return at, address(part) - address(array)
         raise UnrepeatableError
 
     def variable(self, number: Any) -> Getter:
@@ -113,12 +123,30 @@ class Writer:
         kind = type(value)
         if kind is not tuple and id(value) in self.positions:
             return itemgetter(self.positions[id(value)])
-        if kind in ATOMS:
+        if kind in ATOMS or value is ABSENT or (kind is slice and self.is_fixed(value)):
             return lambda _: value
+        if kind is np.ndarray:
+            return self.view(value)
         if kind is not tuple and (kind not in (list, dict) or id(value) in self.containers):
             raise UnrepeatableError
         self.containers.add(id(value))
         return partial(_built, kind, [*map(self.getter, [*value.items()] if kind is dict else value)])
+
+    def is_fixed(self, part: slice) -> bool:
+        return is_inert(part) and self.late.isdisjoint(map(id, (part.start, part.stop, part.step)))
+
+    def view(self, array: Array) -> Getter:
+        """A step makes it, as several names may share it."""
+        step = Viewing(*self.holder_of(array), array.shape, array.dtype, array.strides)
+        try:
+            made = step.of(self.arrays[step.holder])
+        except (TypeError, ValueError):
+            raise UnrepeatableError from None
+        if made.base is not array.base or form_of(made) != form_of(array):
+            raise UnrepeatableError
+        self.steps.append(step)
+        self.positions[id(array)], self.count = self.count, self.count + 1
+        return itemgetter(self.count - 1)
 
 
 class _Memory:
