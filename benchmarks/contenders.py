@@ -22,9 +22,19 @@ def runner_for(contender, name, program, shell):
 
     A contender is `numpy`, a peer or one of nbtensor's devices.
     """
-    variables = shell.user_ns
     if contender not in PEERS:
         return _cell(contender, program.cell, shell)
+    return (call := _call(contender, name, program, shell.user_ns)) and partial(_as_cell, call, shell)
+
+
+def _as_cell(call, shell):
+    """A peer's users, too, run a cell."""
+    shell.user_ns["peer"] = call
+    shell.run_cell("results = peer()").raise_error()
+    return shell.user_ns["results"]
+
+
+def _call(contender, name, program, variables):
     if program.function is None:
         form = _form(contender, name.replace("-", "_"))
         return form and (lambda: form(*(variables[each] for each in inspect.signature(form).parameters)))
