@@ -6,7 +6,7 @@ import gc
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -33,9 +33,9 @@ class Recent(Generic[Value]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._values: OrderedDict[tuple[UOp, Options], Value] = OrderedDict()
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
 
-    def get(self, key: tuple[UOp, Options], make: Callable[[], Value]) -> Value:
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         try:
             self._values.move_to_end(key)
             return self._values[key]
@@ -47,7 +47,18 @@ class Recent(Generic[Value]):
                 self._values.popitem(last=False)
             return value
 
-    def discard(self, key: tuple[UOp, Options]) -> None:
+    def built(self, key: Hashable, build: Callable[[], tuple[Value, bool]]) -> tuple[Value, bool]:
+        """The same, for a function that also says whether no other cache had the value."""
+        is_new = False
+
+        def make() -> Value:
+            nonlocal is_new
+            value, is_new = build()
+            return value
+
+        return self.get(key, make), is_new
+
+    def discard(self, key: Hashable) -> None:
         with compiling:
             self._values.pop(key, None)
 

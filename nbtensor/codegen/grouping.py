@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from itertools import count
 
 from nbtensor.codegen.grid import Grid, reach
-from nbtensor.codegen.nest import CLOSERS, Nest, chain, close, is_static, kind_of, memory_of
+from nbtensor.codegen.nest import CLOSERS, Nest, chain, close, is_multiple, is_static, kind_of, memory_of
 from nbtensor.codegen.program import ScheduleError
-from nbtensor.codegen.transforms import flattened, gated
+from nbtensor.codegen.transforms import blocks_of, flattened, gated
 from nbtensor.ir import AxisKind, Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import row_major_strides
@@ -31,10 +31,10 @@ def pad(nest: Nest, loop: UOp, size: int) -> UOp:
     if nest.having(Ops.DEFINE_LOCAL):
         raise ScheduleError("pad and local must come before share, pack and keep")
     flattened(nest, loop, 1, AxisKind.LOOP)  # which refuses the loops that cannot be cut up
-    if loop.extent % size == 0:
+    if is_multiple(loop, size):
         return nest.body
-    longer = UOp.range(loop.arg.name, loop.extent + -loop.extent % size)
-    is_real = longer < loop.extent
+    longer = UOp.range(loop.arg.name, (Affine.of(blocks_of(loop, size)) * size).node)
+    is_real = longer < loop.src[0]
 
     def build(node: UOp, src: list[UOp]) -> UOp:
         if node.op is Ops.REDUCE and node.src[1] is loop:

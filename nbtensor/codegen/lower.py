@@ -38,7 +38,7 @@ def lower(body: UOp, target: Target, options: Options) -> Program:
     with tracking(origins):
         plain = traced(body, normalise)
         plain = _run(with_borders_apart, plain) if target.any_width else plain
-        opened, lengths = with_open_lengths(plain) if target.takes_lengths else (plain, {})
+        opened, lengths = with_open_lengths(plain)
     if not lengths or (lowered := _for_any_length(opened, target, options)) is None:
         lowered, lengths = _lowered(plain, target, options, is_open=False), {}
     elif active_trace.get() is not None:  # someone wants to watch

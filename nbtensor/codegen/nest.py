@@ -194,6 +194,12 @@ def is_static(counter: UOp) -> bool:
     return counter.src[0].op is Ops.CONST
 
 
+def is_multiple(counter: UOp, size: int) -> bool:
+    """Whether its passes always make whole blocks of that size."""
+    length = Affine.of(counter.src[0])
+    return all(factor % size == 0 for factor in (length.constant, *length.terms.values()))
+
+
 def is_known_at_launch(index: UOp) -> bool:
     """Whether it is made of constants and open lengths alone."""
     if not index.src:

@@ -30,7 +30,6 @@ class Target:
     group_size: int = 1  # the most work-items in a group
     local_bytes: int = 4 * 1024 * 1024  # the most scratch memory for a task or a group
     launch_cycles: int = 0  # a kernel that takes fewer than its launch does is left plain, which builds soonest
-    takes_lengths: bool = False  # whether a launch gives its kernel `Program.lengths`
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from nbtensor.codegen.nest import (
     chain,
     close,
     is_known_at_launch,
+    is_multiple,
     is_static,
     kind_of,
     memory_of,
@@ -20,6 +21,7 @@ from nbtensor.codegen.nest import (
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.sinking import interleaved, outermost_folds, sink_results
 from nbtensor.ir import AxisKind, Ops, UOp
+from nbtensor.ir.affine import Affine
 from nbtensor.ir.args import TAIL
 from nbtensor.ir.dtypes import Space
 from nbtensor.ir.rewrite import rebuild
@@ -101,11 +103,12 @@ def _blocked(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
     """The last block is shorter if it has to be."""
     _require_plain(nest, loop)
     size, extent = _clamped(size, loop), loop.src[0]
-    outer = UOp.range(loop.arg.name, _blocks(loop, size), kind)
+    outer = UOp.range(loop.arg.name, blocks_of(loop, size), kind)
     if size == 1:
         return _replaced(nest, loop, outer, [outer])
-    is_even = is_static(loop) and loop.extent % size == 0
-    inner = UOp.range(nest.unused_name(loop), size if is_even else (extent - outer * size).minimum(size))
+    inner = UOp.range(
+        nest.unused_name(loop), size if is_multiple(loop, size) else (extent - outer * size).minimum(size)
+    )
     return _replaced(nest, loop, outer * size + inner, [outer, inner])
 
 
@@ -121,14 +124,16 @@ def flattened(nest: Nest, loop: UOp, size: int, kind: AxisKind) -> UOp:
         whole = UOp.range(loop.arg.name, size, kind)
         return _replaced(nest, loop, whole, [whole])
     _require(size <= loop.src[0].lowest, f"{loop.arg.name} may have fewer than {size} passes")
-    outer, inner = UOp.range(loop.arg.name, _blocks(loop, size)), UOp.range(nest.unused_name(loop), size, kind)
-    if is_static(loop) and loop.extent % size == 0:
+    outer, inner = UOp.range(loop.arg.name, blocks_of(loop, size)), UOp.range(nest.unused_name(loop), size, kind)
+    if is_multiple(loop, size):
         return _replaced(nest, loop, outer * size + inner, [outer, inner])
     start = (outer * size).minimum(loop.extent - size if is_static(loop) else loop.src[0] - size)
     return _replaced(nest, loop, start + inner, [outer, inner], fresh=outer * size - 1 < start + inner)
 
 
-def _blocks(loop: UOp, size: int) -> UOp:
+def blocks_of(loop: UOp, size: int) -> UOp:
+    if is_multiple(loop, size):
+        return divmod(Affine.of(loop.src[0]), size)[0].node
     return UOp.const(-(-loop.extent // size)) if is_static(loop) else (loop.src[0] + (size - 1)).alu(Ops.IDIV, size)
 
 

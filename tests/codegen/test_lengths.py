@@ -8,6 +8,10 @@ from nbtensor import backends
 from nbtensor.backends.cpu.device import CpuDevice
 from nbtensor.codegen import lower
 from nbtensor.codegen.program import Options
+from nbtensor.codegen.render import opencl
+from nbtensor.ir import UOp
+from nbtensor.runs.listings import TYPICAL_GPU
+from tests.backends.opencl.devices import GPU, limited
 from tests.graphs import Graph, RandomGraph, total
 
 
@@ -46,10 +50,13 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("name", FORMULAS)
-def test_other_lengths_compile_nothing_and_give_numpys_results(name):
+ON_OPENCL = [("opencl", "stencil"), ("opencl", "rows"), (GPU, "in place"), (GPU, "columns"), (GPU, "by a vector")]
+
+
+@pytest.mark.parametrize(("device", "name"), [*(("cpu", name) for name in FORMULAS), *ON_OPENCL])
+def test_other_lengths_compile_nothing_and_give_numpys_results(device, name):
     row, formula = FORMULAS[name]
-    compiled, rng = nbtensor.jit(formula, strict=True), np.random.default_rng(0)
+    compiled, rng = nbtensor.jit(formula, strict=True, device=device), np.random.default_rng(0)
     for number, length in enumerate((9001, 70_003 if not row else 20_011, 8192)):
         x = rng.random((length, *row))
         np.testing.assert_allclose(compiled(x.copy()), formula(x), rtol=1e-6 if name == "spread" else 1e-11, atol=1e-12)
@@ -77,6 +84,18 @@ def test_all_pairs_of_two_arrays_take_both_lengths():
         assert number == 0 or nbtensor.last_run().compiles == 0
 
 
+def test_a_gpu_counts_in_32_bits_until_the_lengths_outgrow_them():
+    def source(length):
+        x, y = (UOp.buffer(slot, length, np.float32) for slot in (1, 2))
+        pairs = x.reshape((length, 1)).expand((length, length)) - y.expand((length, length))
+        position = UOp.iota(length * length).reshape(pairs.shape).cast(pairs.dtype)
+        graph = Graph().store(total(pairs * position, 1), into=UOp.buffer(0, length, np.float32))
+        return opencl.render(lower.lower(graph.plan.launches[0].body, TYPICAL_GPU, Options())).text
+
+    assert "const int task" in source(30_000)
+    assert "const long task" in source(70_000)
+
+
 def test_a_long_sum_is_as_accurate_as_numpys():
     x = np.full(20_000_003, 0.1, np.float32)
     summed = nbtensor.jit(lambda x: (x * 1).sum(), strict=True)
@@ -84,10 +103,11 @@ def test_a_long_sum_is_as_accurate_as_numpys():
     assert summed(x) == pytest.approx(x.sum(dtype=np.float64), rel=6e-7)
 
 
-def test_the_bits_of_a_sum_do_not_depend_on_the_lengths_before_it():
+@pytest.mark.parametrize("fresh", [lambda: CpuDevice("fresh", backends.find("cpu").machine), limited])
+def test_the_bits_of_a_sum_do_not_depend_on_the_lengths_before_it(fresh):
     def last_sum(*lengths):
         lower._for_any_length.cache_clear()
-        device = CpuDevice("fresh", backends.find("cpu").machine)
+        device = fresh()
         for length in lengths:
             graph, arrays = Graph(), [np.sin(np.arange(length)), np.empty(1)]
             device.prepare(graph.store(total(graph.input(length), 0)).sink, Options())[0].run(arrays, [])

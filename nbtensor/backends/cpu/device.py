@@ -38,15 +38,9 @@ class CpuDevice(CachingDevice[CpuBinary]):
 
     def compile(self, program: Program, options: Options) -> tuple[CpuBinary, bool]:
         """Programs that differ only in their lengths share their machine code."""
-        is_new = False
-
-        def make() -> CpuBinary:
-            nonlocal is_new
-            binary, is_new = self.load(program, render(program))
-            return binary
-
         instructions = UOp.sink(*(phase.instructions for phase in program.phases))
-        return replace(self._by_instructions.get((instructions, Options()), make), program=program), is_new
+        binary, is_new = self._by_instructions.built(instructions, lambda: self.load(program, render(program)))
+        return replace(binary, program=program), is_new
 
     def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
         functions = [f"phase{number}" for number in range(len(program.phases))]

@@ -48,7 +48,6 @@ class Machine:
             cache_bytes=self.cache_bytes,
             has_fma=self.is_arm or "+fma" in self.features,
             converted_bits=64 if self.is_arm or "+avx512dq" in self.features else 32,
-            takes_lengths=True,
         )
 
 

@@ -13,7 +13,7 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from nbtensor.backends import disk
-from nbtensor.backends.caching import CachingDevice
+from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.device import CannotRun, Executable, Properties
 from nbtensor.backends.opencl.connection import Connection, is_forked, refuse_a_fork
 from nbtensor.backends.opencl.executable import OpenclBinary, OpenclExecutable, buffer_sizes, code_of
@@ -50,6 +50,7 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
     def __init__(self, name: str, device: cl.Device, limits: Limits) -> None:
         super().__init__(name, limits.target)
         self.limits, self._device = limits, device
+        self._by_text: Recent[list[cl.Kernel]] = Recent(MOST_BINARIES)  # which is the same for most lengths
         self._flags = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.rounds_division]
         self._identity = device.platform.version, device.name, device.driver_version, *self._flags
         kind = (
@@ -91,7 +92,7 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
         self._refuse(self.limits.objections_to(program, exact=not options.fastmath))
         source = render(program)
         try:
-            kernels, is_new = self._build(source.text, len(program.phases))
+            kernels, is_new = self._by_text.built(source.text, lambda: self._build(source.text, len(program.phases)))
         except CannotRun as failure:
             raise CannotRun(f"{self.name} {failure}") from failure.__cause__
         for phase, kernel in zip(program.phases, kernels, strict=True):

@@ -20,10 +20,12 @@ from nbtensor.backends.opencl.connection import Connection, refuse_a_fork
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.backends.opencl.stretches import Stretch, stretches
 from nbtensor.codegen.program import Phase, Program, Source, Target
-from nbtensor.codegen.render.opencl import MOST_CYCLES_IN_ONE_GO, only_read, parameters, runs_in_slices
+from nbtensor.codegen.render.opencl import only_read, parameters
 from nbtensor.ir import Ops
+from nbtensor.ir.args import LENGTH
 from nbtensor.schedule.plan import Launch, Plan
 
+MOST_CYCLES_IN_ONE_GO = 1e9
 OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -173,17 +175,18 @@ class OpenclRun:
         for phase, kernel, nodes in zip(binary.program.phases, binary.kernels, binary.parameters, strict=True):
             arguments: list[Any] = []
             for node in nodes:
-                if node.op is not Ops.DEFINE_GLOBAL:
+                if node.tag == LENGTH:
+                    arguments.append(np.int32(binary.program.lengths[node.slot]))
+                elif node.op is Ops.DEFINE_VAR:
                     arguments.append(node.dtype.numpy.type(values[node.slot]))
-                    continue
-                arguments.append(self.buffers[slot := slots[node.arg]])
-                if node.arg in binary.only_read:
-                    arguments.append(np.int64(self.offsets.get(slot, 0)))
+                else:
+                    arguments.append(self.buffers[slot := slots[node.arg]])
+                    arguments += [np.int64(self.offsets.get(slot, 0))] * (node.arg in binary.only_read)
             self._enqueue(number, launch, phase, kernel, arguments)
 
     def _enqueue(self, number: int, launch: Launch, phase: Phase, kernel: cl.Kernel, arguments: list[Any]) -> None:
         group, cores, at_once = phase.group_size, self.limits.cores, phase.tasks
-        if runs_in_slices(phase):
+        if phase.tasks * phase.task_cost > MOST_CYCLES_IN_ONE_GO:
             at_once = cores * max(int(MOST_CYCLES_IN_ONE_GO / phase.task_cost), 1 if self.limits.is_cpu else 16)
         for first in range(0, phase.tasks, at_once):
             if self.cancelled.is_set():

@@ -16,6 +16,7 @@ def choose(schedule: Schedule, *, is_open: bool) -> None:
     model = Schedule(typical(schedule.nest.body), schedule.target)
     longest_run = _choose(model, tasks.MOST_TYPICAL_TASKS)
     schedule.follow(str(model))
+    gpu.require_shared_groups(schedule, model)
     loops.shorten_sums(schedule, longest_run)
 
 

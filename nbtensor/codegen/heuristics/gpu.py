@@ -38,6 +38,13 @@ def choose(schedule: Schedule) -> None:
     shorten_sums(schedule, LONGEST_PRODUCT_RUN // TILE_DEPTH if is_tiled else LONGEST_RUN)
 
 
+def require_shared_groups(schedule: Schedule, model: Schedule) -> None:
+    """Loops share their tasks only if they are known to be equally long. Otherwise each pair of passes gets one."""
+    own, typical = (len(Grid(each.nest, AxisKind.THREAD).dimensions) for each in (schedule, model))
+    if own > typical:
+        raise ScheduleError("its folds share their groups, and so must know their lengths")
+
+
 def _free(nest: Nest) -> list[UOp]:
     """The loops whose passes have nothing to do with one another, outermost first."""
     return [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded and loop.extent > 1]
@@ -173,7 +180,7 @@ def _tile(schedule: Schedule) -> bool:
         for side in sides:
             width = min(items, _power_of_two_within(side.extent))
             own = min(copies, -(-side.extent // width))
-            if side.extent % (width * own):
+            if own > 1:  # even if this length needs none, as another may
                 trial.apply("pad", side.arg.name, width * own)
             trial.apply("local", side.arg.name, width)
             if own > 1:

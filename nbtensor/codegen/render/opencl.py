@@ -1,14 +1,14 @@
 """A program as OpenCL C.
 
 Phase N is the kernel `phaseN`, which takes its `parameters`, with an offset after each buffer that is `only_read`.
-A task is a work-group.
+A task is a work-group. A running kernel cannot be stopped, so it accepts a global offset, to run some tasks at a time.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nbtensor.codegen.nest import memory_of
+from nbtensor.codegen.nest import memory_of, size_of
 from nbtensor.codegen.program import Phase, Program, Source
 from nbtensor.codegen.render import opencl_memory
 from nbtensor.codegen.render.inlining import Inlining
@@ -17,10 +17,11 @@ from nbtensor.codegen.render.opencl_memory import Address
 from nbtensor.codegen.render.opencl_names import Names
 from nbtensor.codegen.render.opencl_values import Binding, Code, Spelling
 from nbtensor.ir import DType, Ops, UOp, dtypes
+from nbtensor.ir.args import LENGTH
 from nbtensor.ir.ops import POINTWISE
+from nbtensor.ir.rewrite import substitute
 
 LONGEST_EXPRESSION = 64  # characters, beyond which a value gets a name of its own
-MOST_CYCLES_IN_ONE_GO = 1e9
 _REGISTER_MASK_BYTES = 4
 
 
@@ -58,27 +59,24 @@ def argument_count(program: Program, phase: Phase) -> int:
     return sum(1 + (node.op is Ops.DEFINE_GLOBAL and node.arg in windows) for node in parameters(phase))
 
 
-def runs_in_slices(phase: Phase) -> bool:
-    """A running kernel cannot be stopped, so a long one must accept a global offset and run some tasks at a time."""
-    return phase.tasks * phase.task_cost > MOST_CYCLES_IN_ONE_GO
-
-
-def _index_type(instructions: tuple[UOp, ...]) -> str:
-    """GPUs take several instructions over arithmetic in 64 bits, so indices have 32 wherever that is enough."""
-    for node in instructions:
-        if node.op is Ops.DEFINE_GLOBAL and node.pointer.size >= 2**31:
-            return "long"
-        is_index = node.dtype.name == "index"
-        if is_index and (node.op is Ops.DEFINE_VAR or max(-node.lowest, node.highest) >= 2**31):
-            return "long"
-    return "int"
+def _index_type(instructions: tuple[UOp, ...], lengths: Mapping[int, int]) -> str:
+    """GPUs take several instructions over arithmetic in 64 bits, so indices have 32 at all lengths that allow it."""
+    sizes = [size_of(node) for node in instructions if node.op is Ops.DEFINE_GLOBAL]
+    given = {node: UOp.const(lengths[node.slot]) for node in instructions if node.tag == LENGTH}
+    indices = substitute(UOp.sink(*sizes, *(node for node in instructions if node.dtype.name == "index")), given)
+    is_wide = any(node.op is Ops.DEFINE_VAR or max(-node.lowest, node.highest) >= 2**31 for node in indices.src)
+    return "long" if is_wide else "int"
 
 
 class _Kernel:
     def __init__(self, number: int, program: Program, wishes: Mapping[int, str], called: Mapping[UOp, str]) -> None:
         phase = program.phases[number]
         instructions = phase.instructions.src
-        self.phase, self.names, self.spell = phase, Names(), Spelling(_index_type(instructions), self._named)
+        self.phase, self.names, self.spell = (
+            phase,
+            Names(),
+            Spelling(_index_type(instructions, program.lengths), self._named),
+        )
         self.lines: list[tuple[str, UOp | None]] = [("", None)]
         self.values: dict[UOp, Code] = {}
         self.declared: set[UOp] = set()
@@ -124,6 +122,10 @@ class _Kernel:
                 self._write(f"const {self.spell.index_type} {node.arg} = {self._position(node)};")
 
     def _parameter(self, node: UOp, wishes: Mapping[int, str]) -> str:
+        if node.tag == LENGTH:
+            name = self.names.like("length")
+            self.values[node] = Code(name) if self.spell.index_type == "int" else Code(f"(long){name}", Binding.UNARY)
+            return f"const int {name}"
         if node.op is Ops.DEFINE_VAR:
             self.values[node] = Code(name := self.names.like(f"scalar{node.slot}"))
             return f"const {self.spell.type_name(in_memory(node.dtype))} {name}"
@@ -138,7 +140,7 @@ class _Kernel:
     def _position(self, special: UOp) -> str:
         if special.arg == "item":
             return "get_local_id(0)"
-        return f"get_global_offset(0) / {self.phase.group_size} + " * runs_in_slices(self.phase) + "get_group_id(0)"
+        return f"get_global_offset(0) / {self.phase.group_size} + get_group_id(0)"
 
     def _write(self, *lines: str) -> None:
         self.lines += (("    " * self.depth + line, self.origin) for line in lines)
@@ -210,7 +212,9 @@ class _Kernel:
         return None
 
     def _address(self, index: UOp) -> Address:
-        return Address(index, self.values[memory_of(index)].text, *(self.values[source] for source in index.src[1:]))
+        memory = memory_of(index)
+        size = self.values.get(size_of(memory)) or Code(str(memory.pointer.size))
+        return Address(index, self.values[memory].text, size, *(self.values[source] for source in index.src[1:]))
 
     def _store(self, node: UOp, value: Code, dtype: DType) -> None:
         memory = memory_of(node)

@@ -10,10 +10,10 @@ from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.ir.args import LOOSE
 
 _NEAR_EDGE = """\
-__attribute__((noinline)) {vector} near_edge_{vector}(__global const {element} *buffer, long start, long last) {{
+__attribute__((noinline)) {vector} near_edge_{vector}(__global const {element} *buffer, long start, long size) {{
     {element} lanes[{width}];
     #pragma unroll 1
-    for (int lane = 0; lane < {width}; lane++) lanes[lane] = buffer[clamp(start + lane, 0L, last)];
+    for (int lane = 0; lane < {width}; lane++) lanes[lane] = buffer[clamp(start + lane, 0L, size - 1)];
     return vload{width}(0, lanes);
 }}"""
 
@@ -21,6 +21,7 @@ __attribute__((noinline)) {vector} near_edge_{vector}(__global const {element} *
 class Address(NamedTuple):
     node: UOp  # the INDEX
     memory: str
+    size: Code  # of the memory
     offset: Code
     gate: Code | None = None
 
@@ -62,12 +63,12 @@ def load(spell: Spelling, address: Address, dtype: DType) -> Code:
 def _load_near_edges(spell: Spelling, address: Address, dtype: DType) -> Code:
     """The rare vector that sticks out of its buffer is loaded by a function, which keeps the kernel short."""
     vector, element, width = spell.type_name(dtype), spell.type_name(dtype.scalar), dtype.lanes
-    name, size = f"near_edge_{vector}", address.node.pointer.size
+    name, size = f"near_edge_{vector}", address.size
     spell.helpers.append(_NEAR_EDGE.format(vector=vector, element=element, width=width))
     address = address._replace(offset=spell.name(address.offset, dtypes.index))
     at = address.offset.text
-    inside = Code(f"0 <= {at} && {at} <= {size - width}", Binding.BOTH)
-    return choice(inside, call(f"vload{width}", "0", address.start), call(name, address.memory, at, str(size - 1)))
+    inside = Code(f"0 <= {at} && {at} + {width} <= {size.within(Binding.PRODUCT)}", Binding.BOTH)
+    return choice(inside, call(f"vload{width}", "0", address.start), call(name, address.memory, at, size.text))
 
 
 def store(spell: Spelling, address: Address, value: Code, dtype: DType) -> list[str]:

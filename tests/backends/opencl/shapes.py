@@ -61,6 +61,7 @@ def running_totals(rows, columns):
 AWKWARD = [
     (elementwise, 1),
     (elementwise, 257),
+    (elementwise, 1025),
     (whole_sum, 17),
     (whole_sum, 257),
     (whole_sum, 8209),
@@ -71,7 +72,9 @@ AWKWARD = [
     (product, 1, 33, 17),
     (product, 33, 17, 65),
     (product, 11, 521, 9),
+    (product, 131, 17, 9),
     (transposed, 33),
     (stencil, 13, 37),
+    (stencil, 131, 19),
     (running_totals, 7, 33),
 ]

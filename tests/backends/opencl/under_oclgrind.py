@@ -40,6 +40,7 @@ heading("sound: a tree in each pass of a loop")
 shapes.centred_rows(18, 41).check(GPU, "local j 12; unroll i 2")
 heading("sound: vectors at the edges of a buffer")
 shapes.stencil(5, 19).check("opencl", "lanes j 8; thread i 2")
+shapes.stencil(131, 19).check("opencl", "lanes j 8; thread i 50")
 
 for make, *sizes in [(shapes.whole_sum, 300), (shapes.product, 17, 40, 18)]:
     (binary,) = make(*sizes).check(GPU).binaries
