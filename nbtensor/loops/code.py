@@ -54,8 +54,14 @@ class Module:
         self.layouts: dict[Hashable, Any] = {}
         self.renamed: dict[UOp, UOp] = {}  # what each name that only adds bounds stands for
         self.serials = count()
+        self.pointed_to: list[str] = []  # the routines whose addresses are taken
+        self.stored_to: list[UOp] = []  # the owners of the arrays that the user's code may change
         self.array_reads = 0  # how often code has been written that may read an array's elements
         self.is_stale = False  # it rests on something that has since proved too narrow
+
+    def names_of(self, *routines: object) -> set[str]:
+        """Those of all their versions."""
+        return {name for key, (name, _) in self.routines.items() if cast(Any, key)[0] in routines}
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -396,6 +402,7 @@ class Routine(Generic[Arguments, Result]):
         if key not in made.routines:
             name = self.new_name()
             made.routines[key] = name, None
+            made.pointed_to.append(name)
             made.postponed.append(lambda: self.define(name, args))
         return symbol(made.routines[key][0])
 

@@ -1,8 +1,10 @@
-"""Python's and NumPy's objects and C functions, as native code reaches them. It always holds the GIL."""
+"""Python's and NumPy's objects and C functions, as native code reaches them. It holds the GIL, unless in a task."""
 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -100,6 +102,14 @@ def decref(*pointers: UOp) -> None:
     """They may be null."""
     for pointer in pointers:
         api("Py_DecRef", pointer, result=None)
+
+
+@contextmanager
+def locked() -> Iterator[None]:
+    """Surrounds the calls of Python that a task may make too."""
+    state = api("PyGILState_Ensure", result=INT)
+    yield
+    api("PyGILState_Release", state, result=None)
 
 
 def clear_error() -> None:

@@ -164,8 +164,10 @@ class Entry:
             )
             if number == functions.ENDING:
                 gc.disable()  # it would walk the new objects over and over
-            elif self.version.by_rows:
-                self.spread(self.version.by_rows)
+                if self.threads == 1 and self[loops.PASSES]:
+                    self.version.spreading.seconds_a_pass = elapsed / self[loops.PASSES]
+            elif self.version.changes and not self.is_watched:
+                self[loops.PASSES], self.threads = spreading.spread(self, self.version.changes)
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
             try:
@@ -183,14 +185,6 @@ class Entry:
             return None if self.is_arranged_as_before() else _Misfit
         self.inputs.append(found)
         return found
-
-    def spread(self, names: list[str]) -> None:
-        arrays = [homes.own_value(self.held[0], name) for name in names]
-        rows = (spreading.rows_of(self.held[1][0]) or range(0))[: self.most_passes - 1]
-        if rows and not self.is_watched and all(spreading.is_alone(each, self.inputs, self.kept) for each in arrays):
-            self[loops.PASSES], self.threads = spreading.spread(
-                self.version, self.context, rows, arrays, self.take_batch
-            )
 
     def take_batch(self) -> bool:
         for each in self.frames:

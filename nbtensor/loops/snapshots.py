@@ -73,7 +73,7 @@ def saved(roots: Iterable[Any]) -> list[Callable[[], object]]:
         elif kind in (*_TABLES, set, deque):
             steps.append(partial(_refill, thing, thing.copy()))
         elif kind in _DRAWING:
-            steps.append(partial(_set_state, thing, state_of(thing)))
+            steps.append(partial(set_state, thing, state_of(thing)))
         elif _is_record(thing):
             steps += [partial(_refill, vars(thing), vars(thing).copy())] if hasattr(thing, "__dict__") else []
             steps += (partial(_set_slot, thing, name, getattr(thing, name, _UNSET)) for name in _slots(kind))
@@ -103,7 +103,7 @@ def state_of(source: Any) -> Any:
     return source.getstate() if type(source) is random.Random else source.get_state(legacy=False)
 
 
-def _set_state(source: Any, state: Any) -> None:
+def set_state(source: Any, state: Any) -> None:
     if type(source) is np.random.Generator:
         source.bit_generator.state = state
     else:

@@ -1,6 +1,6 @@
 """Spreads the parts of one piece of native work over the thread pool.
 
-A task is a routine of a block's address, the number of its part, and how many parts there are. The caller keeps
+A task is a routine of a block's address, the number of its part, and how many parts there are. The caller may have
 Python's lock, so a task must not touch Python, and must not write to the context.
 """
 
@@ -19,17 +19,18 @@ _MOST_PARTS = 8  # for each thread
 MOST_USED = Word("most threads used")
 MIDDLING_WORK = Word("middling work")  # that threads might share, since Python last looked
 IS_ALONE = Word("is alone")  # such work is not to be shared for now
+BY_BLAS = Word("by BLAS")  # set once it has had work that it shares among threads of its own
 _LARGE = 4_000_000  # work that is always shared
 _SPREAD, _THREADS = Word("spread"), Word("threads")
 
 
 def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
     """With no number of parts, it chooses one that suits the work."""
-    _run(task, block, work, word(parts))
+    run_parts(task, block, work, word(parts))
 
 
 @routine("apart", code.nothing)
-def _run(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
+def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
     with code.block() as done:
         with when(is_middling := (work >= 2 * WORK_FOR_A_THREAD) & (work < _LARGE)):
             MIDDLING_WORK.set(MIDDLING_WORK.get() + work)
@@ -55,8 +56,7 @@ def _staff() -> tuple[int, int]:
 @routine("cold", code.nothing)
 def _hire() -> None:
     _THREADS.set(1)
-    answer = cpython.call_python(_staff)
-    with code.either(answer.eq(0)) as (failed, succeeded):
+    with cpython.locked(), code.either((answer := cpython.call_python(_staff)).eq(0)) as (failed, succeeded):
         with failed:
             cpython.clear_error()
         with succeeded:

@@ -13,7 +13,7 @@ from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import render_apart
 from nbtensor.loops import caches, code, cpython, independence
 from nbtensor.loops.definitions import Definition
-from nbtensor.loops.pacing import Pacing
+from nbtensor.loops.pacing import Pacing, Spreading
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
 from nbtensor.loops.translation.unit import Lessons, Unit
@@ -40,13 +40,16 @@ class Translation:
                 lessons.tables.add(error.keys)
                 unit = Unit(owner, lessons)
                 continue
-            if not module.is_stale:
-                self.unit = unit
-                with module.open():
-                    self.by_rows = independence.written_by_rows(unit, definition, functions.LOOP)
-                    if self.by_rows:
-                        functions.write_tasks(unit.root)
-                return
+            if module.is_stale:
+                continue
+            with module.open():
+                self.unit, self.changes = unit, independence.changes_of(unit, definition, functions.LOOP)
+                if self.changes and self.changes.last_draw is not unit.last_draw:
+                    unit.last_draw = self.changes.last_draw
+                    continue
+                if self.changes:
+                    functions.write_tasks(unit.root)
+            return
         raise UnsupportedError("variables whose types keep changing")
 
     @property
@@ -61,9 +64,6 @@ class Translation:
 
 class Version:
     garbage = 1 << 24  # bytes that may gather before an exit frees them
-    # What spreading its passes over threads has shown: the pace on one, the most in one batch, and batches put back
-    seconds_a_pass, batch, failures = 0.0, 2, 0.0
-    tanks = 16  # of fuel for a task
 
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
@@ -72,8 +72,9 @@ class Version:
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.pacing, self.fused_faults = Pacing(), unit.fused_faults
-        self.by_rows, self.shadow_size = translation.by_rows, unit.root.variables.shadow.size
-        entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.by_rows else ())]
+        self.spreading = Spreading(unit.has_array_work or bool(unit.last_draw))
+        self.changes, self.shadow_size = translation.changes, unit.root.variables.shadow.size
+        entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.changes else ())]
         self.library = compiler.Library(
             self.text, Machine.host(), entries, module.symbols, cold_text=cold_text, aside=aside
         )
@@ -108,7 +109,7 @@ class Version:
 
     @cached_property
     def run_tasks(self) -> Callable[[Any, int, int], None]:
-        return ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(self.library.addresses[1])
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(self.library.addresses[1])
 
     @cached_property
     def tell(self) -> Callable[[Any, Any], None]:

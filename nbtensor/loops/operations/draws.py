@@ -201,8 +201,10 @@ def _geometric(source: Generator, p: Number, size: Value | None = None) -> Value
 
 @does(New.shuffle, Old.shuffle)
 def _shuffle(source: Generator, x: Array | List) -> Value:
-    if x.cls is deque or (isinstance(x, Array) and (x.ndim > 1 or not x.is_writable)):
+    if x.cls is deque or (isinstance(x, Array) and x.ndim > 1):
         raise UnsupportedError("this shuffle")
+    if isinstance(x, Array):
+        x.expect_store()
     code.symbol("random_interval", _address("random_interval"))
     _swap_at_random(x, lambda last: code.call(WORD, "random_interval", source.bits, last))
     return NONE

@@ -164,6 +164,7 @@ def _set_byte(data: ByteArray, index: Number, value: Number) -> Value:
     require(code.unsigned(byte := as_index(value)) < 256)
     at = slices.checked(as_index(index), data.length)
     here().effect()
+    code.module().stored_to.append(data.data)
     code.store(byte.cast(dtypes.uint8), data.data, at, ELEMENTS)
     return NONE
 

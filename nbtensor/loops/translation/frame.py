@@ -265,7 +265,6 @@ class Frame:
         self.compute_waiting()
         self.checks.settle()
         self.has_effects, self.way = True, None
-        self.unit.has_other_effects |= not (self.definition.loop and self.is_ending)
 
     @contextmanager
     def arm(self) -> Iterator[None]:
@@ -434,13 +433,12 @@ def _note_waiting(*values: Value) -> None:
 
 @routine("cold", code.nothing)
 def _leave(frame: Frame, address: UOp, point: UOp) -> None:
-    with code.either(SAVED.get().eq(0)) as (alone, in_task):
-        with alone:
-            hand_over(frame, address, point)
-        if frame.definition.loop:
-            with in_task:
-                POINT.set(point)
-                heap.copy(SAVED.get(), address, code.word(frame.variables.shadow.size))
+    is_saved = SAVED.get().ne(0) if frame.definition.loop else code.FALSE
+    with when(code.not_(is_saved)):
+        hand_over(frame, address, point)
+    with when(is_saved):
+        POINT.set(point)
+        heap.copy(SAVED.get(), address, code.word(frame.variables.shadow.size))
 
 
 @routine("cold", code.nothing)
@@ -448,7 +446,8 @@ def hand_over(frame: Frame, address: UOp, point: UOp) -> None:
     shadow = frame.variables.shadow
     values = [shadow.read(address, name, kind) for name, kind in frame.variables.ever.items()]
     if (*frame.hosts, frame)[0].has_effects:
-        _add_frame(point, cpython.new_tuple(*map(box, values)))
+        with when(SAVED.get().eq(0)):
+            _add_frame(point, cpython.new_tuple(*map(box, values)))
     for value in values:
         allocation.release(value)
     for offset in frame.temporaries:

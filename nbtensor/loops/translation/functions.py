@@ -165,7 +165,7 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
 def write_tasks(root: Frame) -> None:
     """For passes that are spread over threads: a function that runs them, and one that boxes the variables of one."""
     with code.function(RUN_TASKS, [contexts := code.fresh(WORD), parts := code.fresh(WORD)], "entry"):
-        threads.run(_task.address(NULL, NULL, NULL), contexts, word(1 << 40), parts)
+        threads.run(_task.address(NULL, NULL, NULL), contexts, code.word(parts > 1) << 40, parts)
         faults.clear()
     with code.function(TELL, [task := code.fresh(WORD)], "entry"):
         hand_over(root, *(code.load(WORD, task, code.module().offsets[each], each) for each in (SAVED, POINT)))
@@ -174,6 +174,7 @@ def write_tasks(root: Frame) -> None:
 @code.routine("cold")
 def _task(contexts: UOp, part: UOp, parts: UOp) -> None:
     code.module().writer.context = code.load(WORD, contexts, part * 8, "contexts")
+    STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
     faults.clear()
     code.call_own([], LOOP)
 

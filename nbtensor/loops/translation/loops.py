@@ -32,6 +32,7 @@ Block = Callable[[Frame, Sequence[ast.stmt]], None]  # writes statements
 
 PASSES = Word("passes")  # of the outermost loop, that have begun
 MOST_PASSES = Word("most passes")  # after which it exits, unless the loop is known to be short
+FIRST_OWN = Word("first own")  # a task does the passes before that one only for their random numbers
 STRIP = 2048  # passes between two looks at the fuel
 _FEW = 16  # passes, which are not worth counting
 
@@ -45,6 +46,11 @@ def skip(frame: Frame, is_break: bool) -> None:
         loop.end_walks()
     (loop.breaks if is_break else loop.continues).append(frame.variables.state)
     code.jump(loop.after if is_break else loop.one_pass)
+
+
+def skip_unless_own(frame: Frame) -> None:
+    frame.loops[-1].continues.append(dict(frame.variables.state))
+    code.jump(frame.loops[-1].one_pass, PASSES.get() <= FIRST_OWN.get())
 
 
 def note_last_pass(frame: Frame, body: Sequence[ast.stmt]) -> None:

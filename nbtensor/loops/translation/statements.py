@@ -45,6 +45,8 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
                 frame.burn(0)
             _statement(frame, node)
             frame.release_temporaries()
+            if node is frame.unit.last_draw:
+                loops.skip_unless_own(frame)
 
 
 def _statement(frame: Frame, node: ast.stmt) -> None:

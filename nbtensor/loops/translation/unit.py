@@ -63,6 +63,7 @@ class Input(NamedTuple):
 
 class Unit:
     root: Any  # the frame of the loop itself
+    last_draw: ast.stmt | None = None  # of independent passes
 
     def __init__(self, owner: Any, lessons: Lessons) -> None:
         """The owner is a function that can see the loop's variables."""
@@ -86,7 +87,6 @@ class Unit:
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.fused_faults: dict[int, ast.stmt] = {}  # by the offset of the bytes that would mute several operations
         self.has_array_work = self.has_array_steps = self.completes_passes = False
-        self.has_other_effects = False  # than the loop's own assignments
         cpython.index_of(self.owner)
 
     def note_unfit(self) -> None:

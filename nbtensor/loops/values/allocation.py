@@ -17,7 +17,15 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, routine, when, word
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, held
 from nbtensor.loops.scope import here, require
-from nbtensor.loops.values.arrays import Array, Order, c_order, gapless_strides, new_ndarray, settled_order
+from nbtensor.loops.values.arrays import (
+    Array,
+    Order,
+    c_order,
+    gapless_strides,
+    keep_if_counted,
+    new_ndarray,
+    settled_order,
+)
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.numbers import KINDS, Scalar
 
@@ -72,13 +80,14 @@ def _reserved(place: UOp, size: UOp) -> UOp:
 
 @routine("cold", code.nothing)
 def _enlarge(place: UOp, size: UOp) -> None:
-    owner = new_ndarray(np.dtype(np.uint8), [size + _CACHE_LINE], NULL, NULL, UOp.const(0, INT))
-    key, address = cpython.new_int(place), Slot(NULL)
-    with when(owner.ne(0) & key.ne(0)):
-        is_kept = cpython.api("PyDict_SetItem", SCRATCH.get(), key, owner, result=INT).eq(0)
-        address.set(code.choose(is_kept, cpython.ARRAY_DATA[owner] + (_CACHE_LINE - 1) & -_CACHE_LINE, 0))
-    cpython.clear_error()
-    cpython.decref(key, owner)
+    with cpython.locked():
+        owner = new_ndarray(np.dtype(np.uint8), [size + _CACHE_LINE], NULL, NULL, UOp.const(0, INT))
+        key, address = cpython.new_int(place), Slot(NULL)
+        with when(owner.ne(0) & key.ne(0)):
+            is_kept = cpython.api("PyDict_SetItem", SCRATCH.get(), key, owner, result=INT).eq(0)
+            address.set(code.choose(is_kept, cpython.ARRAY_DATA[owner] + (_CACHE_LINE - 1) & -_CACHE_LINE, 0))
+        cpython.clear_error()
+        cpython.decref(key, owner)
     code.store(address.get(), place, 0, SCRATCH)
     code.store(code.choose(address.get().ne(0), size, 0), place, 8, SCRATCH)
 
@@ -102,26 +111,32 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
                     code.jump(done)
         with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
             _empty_pool()
-        result.set(made := new_ndarray(dtype, shape, NULL, NULL, UOp.const(0, INT)))
-        with when(made.eq(0)):
-            cpython.clear_error()
+        result.set(_new(dtype, shape, ()))
     return result.get()
 
 
-@routine("apart", code.a_word)
+@routine("cold", code.a_word)
 def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...]) -> UOp:
-    made = new_ndarray(dtype, shape, code.stacked(*strides), NULL, UOp.const(0, INT))
-    with when(made.eq(0)):
-        cpython.clear_error()
+    with cpython.locked():
+        made = new_ndarray(dtype, shape, code.stacked(*strides) if strides else NULL, NULL, UOp.const(0, INT))
+        with when(made.eq(0)):
+            cpython.clear_error()
     return made
+
+
+@routine("cold", code.nothing)
+def _free(pointer: UOp) -> None:
+    with cpython.locked():
+        cpython.decref(pointer)
 
 
 @routine("cold", code.nothing)
 def _empty_pool() -> None:
     pool = cpython.LIST_ITEMS[POOL.get()]
     with code.counting(_POOLED.get()) as index:
-        cpython.decref(code.load(WORD, pool, index * 8, OBJECTS))
+        pointer = code.load(WORD, pool, index * 8, OBJECTS)
         code.store(held(None), pool, index * 8, OBJECTS)
+        _free(pointer)
     _POOLED.set(0)
     _POOLED_BYTES.set(0)
 
@@ -151,9 +166,9 @@ def _drop(pointer: UOp) -> None:
                     oldest = code.load(WORD, pool, turn * 8, OBJECTS)
                     code.store(pointer, pool, turn * 8, OBJECTS)
                     _POOLED_BYTES.set(_POOLED_BYTES.get() - _bytes_of(oldest))
-                    cpython.decref(oldest)
+                    _free(oldest)
             code.jump(done)
-        cpython.decref(pointer)
+        _free(pointer)
 
 
 def _has_odd_strides(pointer: UOp) -> UOp:
@@ -190,3 +205,7 @@ def retain(value: Value) -> None:
 def release(value: Value) -> None:
     for pointer in references(value):
         release_reference(pointer)
+
+
+MAKERS = _pooled_or_new, _new
+FOR_TASKS = _reserved, release_reference, _retain_reference, keep_if_counted  # they change only what is the task's own

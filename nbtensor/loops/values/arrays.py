@@ -12,6 +12,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, all_of, routine, when, word
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, api, held
+from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part
 from nbtensor.loops.values.known import Opaque
 from nbtensor.loops.values.numbers import KINDS, Scalar
@@ -118,6 +119,12 @@ class Array(Value):
             element, components=tuple(code.load(element.dtype, self.data, offset + n, ELEMENTS) for n in within)
         )
 
+    def expect_store(self) -> None:
+        """Comes before the user's code changes any of its elements."""
+        if not self.is_writable:
+            raise UnsupportedError("this store")
+        code.module().stored_to.append(self.owner)
+
     def write(self, offset: code.Int, components: Sequence[UOp]) -> None:
         for index, component in enumerate(components):
             code.store(component, self.data, offset + index * component.dtype.itemsize, ELEMENTS)
@@ -165,7 +172,7 @@ class Array(Value):
 
     def lasting(self) -> Value:
         if self.is_counted and self.shape:
-            _keep_if_counted(self.counted, self.size * self.dtype.itemsize)
+            keep_if_counted(self.counted, self.size * self.dtype.itemsize)
         return replace(self, is_counted=False, counted=NULL)
 
     def counted_by_holder(self) -> Value:
@@ -277,8 +284,8 @@ def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: 
 
 
 @routine("cold", code.nothing)
-def _keep_if_counted(pointer: UOp, size: UOp) -> None:
-    with when(pointer.ne(0)):
+def keep_if_counted(pointer: UOp, size: UOp) -> None:
+    with when(pointer.ne(0)), cpython.locked():
         cpython.keep(pointer, size)
 
 

@@ -26,7 +26,7 @@ HEADER_SIZE = 32
 MAKE, LOAD, UPDATE = 1, 2, 3
 
 COPIES = Word("copies")  # a dict from the address of an object to that of its copy
-TOP, _END, _QUEUE = Word("top"), Word("end"), Word("queue")
+TOP, END, _QUEUE = Word("top"), Word("end"), Word("queue")
 CHUNKS = Word("chunks")  # a list of those that this entry has taken
 _CHUNK = 1 << 22
 _spare_chunks: deque[Any] = deque(maxlen=8)
@@ -37,7 +37,7 @@ def try_to_allocate(size: UOp) -> UOp:
     """Unfilled memory, or null."""
     size = (size + 7) & -8
     result = Slot(top := TOP.get())
-    with code.either(size >= _END.get() - top, is_rare=True) as (is_full, has_room):
+    with code.either(size >= END.get() - top, is_rare=True) as (is_full, has_room):
         with is_full:
             result.set(_new_chunk(size))
         with has_room:
@@ -46,23 +46,23 @@ def try_to_allocate(size: UOp) -> UOp:
 
 
 def has_room(size: UOp) -> UOp:
-    return size < _END.get() - TOP.get()
+    return size < END.get() - TOP.get()
 
 
 @routine("cold")
 def _new_chunk(size: UOp) -> UOp:
     result = Slot(0)
-    chunk = cpython.call_consuming(_take_chunk, cpython.increfed(CHUNKS.get()), cpython.new_int(size))
-    with code.either(chunk.eq(0)) as (failed, succeeded):
-        with failed:
+    with cpython.locked():
+        chunk = cpython.call_consuming(_take_chunk, cpython.increfed(CHUNKS.get()), cpython.new_int(size))
+        with when(chunk.eq(0)):
             cpython.clear_error()
-        with succeeded:
+        with when(chunk.ne(0)):
             cpython.keep(chunk, whole := size.maximum(_CHUNK))
             cpython.decref(chunk)
             result.set(start := cpython.ARRAY_DATA[chunk])
-            with when(whole - size > _END.get() - TOP.get()):
+            with when(whole - size > END.get() - TOP.get()):
                 TOP.set(start + size)
-                _END.set(start + whole)
+                END.set(start + whole)
     return result.get()
 
 

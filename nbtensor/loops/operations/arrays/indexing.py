@@ -71,8 +71,9 @@ def _get(array: Array, key: Value) -> Value:
 
 @does(operator.setitem)
 def _set(array: Array, key: Value, value: Scalar) -> Value:
-    if not array.is_writable or len(parts_of(key)) != array.ndim or not all(map(is_integer, parts_of(key))):
+    if len(parts_of(key)) != array.ndim or not all(map(is_integer, parts_of(key))):
         raise UnsupportedError("this store")
+    array.expect_store()
     offset, components = selected(array, key), as_element(value, array.element)
     assert isinstance(offset, UOp)
     here().repeatable_effect()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import UOp
-from nbtensor.loops import code
+from nbtensor.loops import code, threads
 from nbtensor.loops.code import all_of, choose, equal, word
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions
@@ -25,6 +25,7 @@ from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 
 _FLOAT = np.dtype(np.float64)
+_SHARED_BY_BLAS = 10_000, 1 << 18  # multiplications, for two vectors and otherwise
 
 
 def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], work: UOp) -> None:
@@ -32,6 +33,9 @@ def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Seq
     loop = maths.inner_loop(ufunc, tuple(array.dtype for array, _ in operands))
     strides = [stride for array, own in operands for stride in array.strides[array.ndim - own :]]
     stacks = [array.permuted(range(array.ndim - own) or [None]) for array, own in operands]
+    is_dot = all_of(*(equal(length, work) | equal(length, 1) for length in lengths))
+    with code.when(work > choose(is_dot, *_SHARED_BY_BLAS), is_rare=True):
+        threads.BY_BLAS.set(1)
     row, batch = ByNumPy(loop, c_order(len(stacks)), len(lengths)), stacks[-1].shape
     sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
 

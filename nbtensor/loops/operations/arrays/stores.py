@@ -43,8 +43,9 @@ _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() i
 
 def require_writable(target: Array) -> None:
     """And that no two of its elements share memory."""
-    if not target.is_writable or not (target.order or target.ndim == 1):
+    if not (target.order or target.ndim == 1):
         raise UnsupportedError("this store")
+    target.expect_store()
     require(TRUE if target.order else target.strides[0].ne(0))
 
 
@@ -162,8 +163,9 @@ def _copy_in_turn(cls: type, count: UOp, target: UOp, step: UOp, source: UOp, so
 def _set_from_tuple(array: Array, key: Value, values: Tuple) -> Value:
     view = _viewed(array, key)
     is_plain = all(isinstance(each, Number) for each in values.items) and array.dtype == np.float64
-    if view.ndim != 1 or not array.is_writable or not is_plain:
+    if view.ndim != 1 or not is_plain:
         raise UnsupportedError("this store")
+    array.expect_store()
     require(equal(view.shape[0], len(values.items)))
     elements = [as_element(each, array.element) for each in values.items]
     here().effect()
