@@ -159,20 +159,21 @@ class _Analysis:
         return [(parents[node], parents[parents[node]]) for node in mentions]
 
     def part_of(self, name: str) -> Part:
-        is_pair = isinstance(self.target, ast.Tuple) and bool(self.target.elts)
-        counter, *others = getattr(self.target, "elts", ()) if is_pair else [self.target]
+        target = self.target
+        first, *others = target.elts if isinstance(target, ast.Tuple) and target.elts else [target]
+        counter = getattr(first, "id", "")
         rebound = names.assigned([*self.definition.body, *others]) | _bound_within(self.definition.body)
-        _need(isinstance(counter, ast.Name) and counter.id not in rebound)
+        _need(counter and counter not in rebound)
         parts = set[Part | None]()
         for use, _ in self.uses_of(name):
             match use:
                 case ast.Subscript(ast.Name(holder), key) if holder == name:
-                    parts.add(_part_for(key.elts if isinstance(key, ast.Tuple) else [key], counter.id))
+                    parts.add(_part_for(key.elts if isinstance(key, ast.Tuple) else [key], counter))
                 case ast.Attribute(_, "shape" | "dtype" | "size") | ast.Call(ast.Name("len")):
                     _need(isinstance(use, ast.Attribute) or "len" not in rebound)
                 case _:
                     raise _DependentError
-        _need(len(parts) == 1 and (part := parts.pop()) and part.shift not in rebound and part.shift != counter.id)
+        _need(len(parts) == 1 and (part := parts.pop()) and part.shift not in rebound and part.shift != counter)
         assert part
         return part
 
