@@ -10,6 +10,7 @@ from nbtensor.codegen.borders import parts_of, with_borders_apart
 from nbtensor.codegen.edges import ungate_edges
 from nbtensor.codegen.grid import Grid
 from nbtensor.codegen.lengths import with_open_lengths
+from nbtensor.codegen.narrowing import try_32_bits
 from nbtensor.codegen.nest import Nest, bytes_in
 from nbtensor.codegen.normalise import normalise
 from nbtensor.codegen.ordering import linearise
@@ -95,6 +96,7 @@ def _phase(nest: Nest, target: Target, options: Options) -> OpenPhase:
         *([skip_idle_items] if group_size > 1 else []),
         vectorise,
         *([hold_tiles_in_registers, transpose_in_registers] if target.any_width else [ungate_edges]),
+        *([try_32_bits] if target.converted_bits == 32 else []),
         place_prefetches,
     )
     for lowering in lowerings:

@@ -9,6 +9,7 @@ Shape = tuple[int, ...]
 
 LOOSE = "loose"  # the tag of an INDEX whose offset is clamped only for safety: what is read out of range goes unused
 TAIL = "tail"  # the tag of a WHERE that picks its first value in every pass of a loop but the last
+USUALLY_SMALL = "small"  # the tag of work on int64 that is quicker where every lane fits an int32
 SHIELD = "shield"  # the tag of a WHERE that keeps an unused lane from raising a flag, and must not be optimised away
 LENGTH = "length"  # the tag of a variable that stands for a length, or for an offset that follows from one
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from nbtensor.codegen.nest import memory_of, size_of
 from nbtensor.codegen.program import Phase, Program, Source
 from nbtensor.codegen.render import llvm_memory
-from nbtensor.codegen.render.llvm_arithmetic import arithmetic
+from nbtensor.codegen.render.llvm_arithmetic import arithmetic, in_32_bits_if_possible
 from nbtensor.codegen.render.llvm_memory import Address
 from nbtensor.codegen.render.llvm_text import RARELY, RARELY_METADATA, Text, Value, constant
 from nbtensor.codegen.render.llvm_values import (
@@ -19,7 +19,7 @@ from nbtensor.codegen.render.llvm_values import (
     vector_literal,
 )
 from nbtensor.ir import Lanes, Ops, UOp, dtypes
-from nbtensor.ir.args import LOOSE, SHIELD, TAIL, Ahead
+from nbtensor.ir.args import LOOSE, SHIELD, TAIL, USUALLY_SMALL, Ahead
 
 SCHEDULED = "; scheduled loops, which LLVM need only tidy"
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
@@ -189,6 +189,8 @@ class _Function:
             case Ops.WHERE if node.tag == TAIL and dtype.lanes > 1:
                 is_tail = text.assign(dtypes.bool_, f"xor {self._holds_in_every_lane(node.src[0])}, true")
                 return text.when(is_tail, lambda: text.select(*src), src[1], RARELY)
+            case Ops.CAST | Ops.IDIV | Ops.MOD if node.tag == USUALLY_SMALL:
+                return in_32_bits_if_possible(text, node, src)
             case Ops.VECTORIZE:
                 return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
             case Ops.GEP:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nbtensor.codegen.render.llvm_text import Text, Value, constant
 from nbtensor.codegen.render.llvm_values import INSTRUCTIONS, INTRINSICS, column, conversion, suffix, type_name
-from nbtensor.ir import Ops, UOp, dtypes
+from nbtensor.ir import DType, Ops, UOp, dtypes
 
 
 def arithmetic(text: Text, node: UOp, src: Sequence[Value]) -> Value:
@@ -38,6 +38,37 @@ def arithmetic(text: Text, node: UOp, src: Sequence[Value]) -> Value:
         case Ops.BITCAST:
             return text.assign(dtype, f"bitcast {first} to {type_name(dtype)}")
     raise NotImplementedError(f"LLVM has no instruction for {node!r}")
+
+
+def in_32_bits_if_possible(text: Text, node: UOp, src: Sequence[Value]) -> Value:
+    """For a conversion or a division on vectors of int64."""
+    lanes = node.dtype.lanes
+    truth, narrow, real = (each.vector(lanes) for each in (dtypes.bool_, dtypes.int32, dtypes.float64))
+
+    def converted(how: str, value: Value, dtype: DType) -> Value:
+        return text.assign(dtype, f"{how} {value} to {type_name(dtype)}")
+
+    def quickly() -> Value:
+        if src[0].dtype.is_float:
+            return converted("sext", converted("fptosi", src[0], narrow), node.dtype)
+        first, *others = (converted("trunc", each, narrow) for each in src)
+        if not others:
+            return converted("sitofp", first, node.dtype)
+        ratio = f"fdiv {converted('sitofp', first, real)}, {converted('sitofp', others[0], real).name}"
+        whole = converted("fptosi", text.assign(real, ratio), narrow)  # no rounding reaches the next integer
+        if node.op is Ops.MOD:
+            whole = text.assign(narrow, f"sub {first}, {text.assign(narrow, f'mul {whole}, {others[0].name}').name}")
+        return converted("sext", whole, node.dtype)
+
+    if (dtype := src[0].dtype).is_float:
+        size = text.call(dtype, f"llvm.fabs.{suffix(dtype)}", src)
+        is_large = text.assign(truth, f"fcmp uge {size}, {constant(2.0**31, dtype).name}")
+    else:
+        shifted = [text.assign(dtype, f"add {each}, {constant(1 << 30, dtype).name}") for each in src]
+        both = text.assign(dtype, f"or {shifted[0]}, {shifted[-1].name}")
+        is_large = text.assign(truth, f"icmp uge {both}, {constant(1 << 31, dtype).name}")
+    has_large = text.call(dtypes.bool_, f"llvm.vector.reduce.or.{suffix(truth)}", [is_large])
+    return text.either(has_large, lambda: arithmetic(text, node, src), quickly)
 
 
 def _overflows(text: Text, operation: str, first: Value, second: Value) -> Value:

@@ -38,3 +38,21 @@ def test_one_divisor_for_a_whole_array_is_exact_beside_its_largest_multiples(dty
         a = np.concatenate([drawn, edges, multiples, multiples - 1, multiples + 1])
         for ours, numpys in zip(divided(a, b), divided.__wrapped__(a, b), strict=True):
             np.testing.assert_array_equal(ours, numpys, strict=True)
+
+
+@nbtensor.jit(strict=True)
+def converted(whole, real):
+    return whole.astype(float), whole.astype(np.float32), real.astype(int), real.astype(np.float32).astype(int)
+
+
+@pytest.mark.parametrize("bits", [4, 24, 29, 30, 31, 32, 53])
+def test_int64_is_exact_where_whole_vectors_are_small_and_beside_the_limit_of_that(bits):
+    generator = np.random.default_rng(bits)
+    edges = np.repeat([sign * (1 << bits) + step for sign in (-1, 1) for step in (-1, 0, 1)], 64)
+    a = np.concatenate([generator.integers(-1 << bits, 1 << bits, 2000), edges])
+    for b in (a[::-1] >> bits // 2 | 1, np.int64(-1), np.int64(7), a | 1):
+        for ours, numpys in zip(divided(a, b), divided.__wrapped__(a, b), strict=True):
+            np.testing.assert_array_equal(ours, numpys, strict=True)
+    real = a + generator.uniform(-1, 1, a.size)
+    for ours, numpys in zip(converted(a, real), converted.__wrapped__(a, real), strict=True):
+        np.testing.assert_array_equal(ours, numpys, strict=True)
