@@ -80,9 +80,14 @@ class Recorder:
         return self.array_of(*result[:2])
 
     def holds(self, fault: Value) -> bool:
+        """Several tables are often read at the same indices, which are then checked once."""
+        if fault.node in self.memory.ruled_out:
+            return False
         refused = self.compute(fault)
         if self.on_guard:
             self.on_guard(refused)
+        if not refused:
+            self.memory.ruled_out.add(fault.node)
         return bool(refused)
 
     def select(self, whole: Value, mask: Array, count: int, place: Hashable = None) -> Array:

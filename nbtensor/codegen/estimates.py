@@ -20,6 +20,7 @@ NEAR_STRIDE = 8  # elements this close are loaded together and then shuffled
 MOST_CODE = 1600  # instructions, which bounds the time that LLVM takes
 MOST_CODE_FOR_A_MASK = 12  # instructions
 MOST_SHUFFLED = 16  # strided accesses of one register each; LLVM is slow to work their shuffles out
+WIDE_TABLE, STRIP_BYTES = 1024, 512
 SHORT_ROW = 16  # elements; rows up to this long are transposed whole
 
 
@@ -142,6 +143,8 @@ def vectors_in_flight(nest: Nest, loop: UOp, target: Target) -> int:
     wanted = target.registers // (4 if is_chain else 8) * (2 if target.registers <= 16 else 1)
     if loop not in nest.folded and nest.folded and is_light_fold(nest):
         wanted = target.registers // 2 // accumulators(nest)  # a column's sum reads long runs of each row
+    if nest.scanned and loop.extent >= WIDE_TABLE and depth[nest.body] < 8 and not nest.having(Ops.DEFINE_REG):
+        wanted = STRIP_BYTES // target.vector_bytes  # so does a running total down the columns
     is_long_chain = is_chain and 2 * depth[nest.body] > code_size(nest)  # one vector would leave the processor idle
     count = min(wanted // copies, MOST_CODE * (1 + is_long_chain) // max(code_size(nest, loop), 1))
     if not is_long_chain and not nest.folded and 8 * code_size(nest, loop) > MOST_CODE:

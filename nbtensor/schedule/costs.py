@@ -71,9 +71,14 @@ def costs_from_memory(order: Sequence[UOp], results: Container[UOp], components:
 
 
 def cost_of_storing(node: UOp) -> int:
-    """All of it, in a kernel of its own, and loading it again."""
-    size = node.size * node.dtype.itemsize
+    """All of it, in a kernel of its own, and loading it again. That of a mask reads the wider values once more."""
+    size = node.size * _widest(node)
     return KERNEL_COST + size * (STORE_COST_PER_BYTE if size <= CACHED_BYTES else UNCACHED_STORE_COST_PER_BYTE)
+
+
+def _widest(node: UOp, depth: int = 4) -> int:
+    is_mask = node.dtype.is_bool and node.op in POINTWISE and depth > 0
+    return max([node.dtype.itemsize, *(_widest(each, depth - 1) for each in node.src if is_mask and each.shape)])
 
 
 def fold_length(reduction: UOp) -> int:

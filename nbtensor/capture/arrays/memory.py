@@ -18,6 +18,7 @@ from nbtensor.backends.cpu import recycling
 from nbtensor.capture.arrays.layout import REMEMBERED, Layout, layout_of, loaded, viewed, written
 from nbtensor.capture.declined import UnfilledError
 from nbtensor.capture.handlers import may_be_handled
+from nbtensor.ir import UOp
 from nbtensor.table.unsupported import UnsupportedError
 from nbtensor.table.value import Scalar, Value
 from nbtensor.table.windows import memory_order
@@ -124,6 +125,7 @@ class Memory:
         self.owners: set[int] = set()  # the ids of the arrays that the spans keep alive
         self.input_bytes = self.searched_bytes = 0  # theirs, and what those came to at the last search for orphans
         self.has_refusals = False
+        self.ruled_out: set[UOp] = set()  # the conditions of guards that were found false
 
     def block_of(self, array: Array) -> Block | None:
         """The block that the array is, or is a view of."""
