@@ -24,6 +24,7 @@ from IPython.core.magic import (
 )
 
 from nbtensor.backends import DeviceError, find
+from nbtensor.backends.cpu.pool import pool_library
 from nbtensor.capture.cell import Cell
 from nbtensor.capture.hooks import Hooks
 from nbtensor.codegen.addressing import refuse_unknown
@@ -52,6 +53,7 @@ class UopMagics(Magics):
         others = [each for each in shell.input_transformers_post if type(each) is not Awaiting]
         shell.input_transformers_post[:] = [*others, Awaiting(shell)]
         self.journal = Journal.of(shell)
+        pool_library()
         if outputs.shows_controls():
             templating.warm_up()
 

@@ -25,6 +25,7 @@ REPEATED = {
     "maximum": "top = x.max()\ny = x / top",
     "loop": "y = x * 1\nfor k in range(3):\n    y = y * k + x\ndel k",
     "branch": "y = x * 3\nif wanted:\n    extra = 3",
+    "list": "terms = [1, 2, 3, 4, 5]\ny = x * np.array(terms)\nterms[0] = 7",
     "warning": "y = 1 / (x - x)",
 }
 CHANGES = [
@@ -83,7 +84,8 @@ def test_a_cell_with_another_effect_runs_its_python_each_time(effect):
 
 def test_small_work_beside_large_is_done_again_on_the_new_values(small_work_left_to_numpy, recorded):
     setup = "x, dz = rng.random((2000, 5)), rng.random(5)"
-    warm(cell := "depth = np.cumsum(dz[::-1])[::-1]\ny = x * depth / dz.sum()", setup)
+    cell = "ramp, weights = np.linspace(0, 1, 5), np.array([1, 2, 3, 2, 1])\ndepth = np.cumsum(dz[::-1])[::-1] + ramp\n"
+    warm(cell := cell + "y = x * depth / dz.sum() * weights - np.array([0.5] * 5)", setup)
     recorded.clear()
     assert_same_as_plain(cell, setup, action="default")
     assert not recorded

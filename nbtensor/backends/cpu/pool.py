@@ -60,17 +60,23 @@ def job_table(waves: Sequence[Wave], arrays: int, first_time: int, watched_flags
     return (ctypes.c_int64 * len(words)).from_buffer_copy(array("q", words))
 
 
+@cache
+def pool_library() -> Library:
+    """Asking early has it compiled on another thread, before any kernel waits for it."""
+    text = Template(files("nbtensor.backends.cpu").joinpath("pool.ll").read_text()).substitute(
+        MOST_THREADS=MOST_THREADS,
+        SPIN_NANOSECONDS=SPIN_NANOSECONDS,
+        CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
+        DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
+    )
+    return Library(text, Machine.host(), ["run", "hire", "spread"], aside=True)
+
+
 class Pool:
     """The workers of this process. They are started when a job first has use for them."""
 
     def __init__(self) -> None:
-        text = Template(files("nbtensor.backends.cpu").joinpath("pool.ll").read_text()).substitute(
-            MOST_THREADS=MOST_THREADS,
-            SPIN_NANOSECONDS=SPIN_NANOSECONDS,
-            CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
-            DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
-        )
-        library = Library(text, Machine.host(), ["run", "hire", "spread"])
+        library = pool_library()
         library.keep_for_good()
         run, hire, self.spread = library.addresses
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(run)
@@ -104,6 +110,7 @@ def pool() -> Pool:
 
 # A child has none of its parent's threads.
 system.around_fork(after_in_child=pool.cache_clear)
+system.around_fork(after_in_child=pool_library.cache_clear)
 
 
 def thread_limit() -> int:

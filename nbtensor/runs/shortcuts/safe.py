@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.capture.calls.arguments import is_plain
+from nbtensor.capture.calls.arguments import is_plain, is_short
 from nbtensor.capture.calls.defined import Defined
-from nbtensor.capture.calls.entry import Entry, View
+from nbtensor.capture.calls.entry import ENTRIES, Entry, View
 from nbtensor.capture.calls.ufuncs import InPlace, Ufunc
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERABLES
@@ -44,8 +44,9 @@ _BLIND_HANDLERS = frozenset(
 )
 # Each with the most arguments that it takes before an `out`.
 _ALONG_AN_AXIS = ("sum", "prod", "mean", "max", "min", "cumsum", "cumprod")
-_QUIET: dict[object, int] = {getattr(home, name): 2 for home in (np, np.ndarray) for name in (*_ALONG_AN_AXIS, "dot")}
-_QUIET |= {operator.matmul: 2, np.diff: 2, np.ndarray.copy: 1, np.where: 3, np.clip: 3}
+_QUIET = {id(getattr(home, name)): 2 for home in (np, np.ndarray) for name in (*_ALONG_AN_AXIS, "dot")}
+_QUIET |= {id(operator.matmul): 2, id(np.diff): 2, id(np.ndarray.copy): 1, id(np.where): 3, id(np.clip): 3}
+_MAKERS = {id(getattr(np, name)) for name in ("array", "asarray", "arange", "linspace", "eye", "ones", "zeros", "full")}
 
 
 @lru_cache(maxsize=1024)
@@ -86,11 +87,24 @@ def is_blind(entry: Entry, args: Sequence[Any]) -> bool:
     return isinstance(entry, Defined | InPlace) or entry.function in _BLIND_HANDLERS
 
 
-def is_quiet_in_numpy(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def is_quiet_in_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether NumPy's own call changes no argument, and warns of nothing but floating-point faults."""
-    most = entry.ufunc.nin if type(entry) is Ufunc else _QUIET.get(entry.function, 0)
+    entry = ENTRIES.get(id(function))
+    most = entry.ufunc.nin if type(entry) is Ufunc else _QUIET.get(id(function), 0)
     are_numbers = all(type(arg) in NUMBERS or (type(arg) is np.ndarray and arg.dtype.kind in "biufc") for arg in args)
     return 0 < len(args) <= most and are_numbers and kwargs.keys() <= {"axis", "keepdims"} and is_plain(kwargs.values())
+
+
+def makes_constant(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether it makes a new array from a few numbers, with no cast that could warn."""
+    if id(function) not in _MAKERS or not kwargs.keys() <= {"dtype", "endpoint", "num"}:
+        return False
+    given = [*args, *kwargs.values()]
+    return is_short(given) and is_plain(given) and not _holds_complex(given)
+
+
+def _holds_complex(items: Sequence[Any]) -> bool:
+    return any(_holds_complex(each) if type(each) in (list, tuple) else np.iscomplexobj(each) for each in items)
 
 
 def _may_be_mask(key: Any) -> bool:

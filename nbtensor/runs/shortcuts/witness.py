@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 from types import CodeType, FunctionType
@@ -13,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture import harmless
+from nbtensor.capture.arrays.memory import owner_of
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.calls.arguments import holds_array, operand
 from nbtensor.capture.calls.defined import Defined
 from nbtensor.capture.calls.entry import ENTRIES, Entry
 from nbtensor.capture.calls.ufuncs import InPlace
+from nbtensor.capture.dispatch import unbound
 from nbtensor.capture.harmless import ATOMS, CONTAINERS, FEW, NUMBERS
 from nbtensor.capture.hooks import Capturable, Hooks
 from nbtensor.capture.loops.written import Written
@@ -43,7 +46,7 @@ class Witness(Hooks):
     """
 
     survey: Survey | None = None  # None once it has given up
-    was_left = False  # the latest operation went to NumPy
+    was_stepped = False  # NumPy did the latest operation, as a step
 
     def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
         """Gives the arguments and keywords to make the call with."""
@@ -162,15 +165,18 @@ class Witness(Hooks):
             return super().record(place, function, args, kwargs)
         entry, given = self.pending.dispatcher.entry_of(function, args)
         entry = ENTRIES[id(entry.ufunc)] if isinstance(entry, InPlace) else entry
-        self.require(entry is not None and self.is_recordable(entry, given, kwargs))
-        before, self.was_left = len(self.events), False
+        is_constant = safe.makes_constant(function, args, kwargs) and not self.is_late((args, kwargs), depth=5)
+        self.require(is_constant or (entry is not None and self.is_recordable(entry, given, kwargs)))
+        before, self.was_stepped = len(self.events), False
         action = super().record(place, function, args, kwargs)
-        if not self.survey or entry is None or self.was_left:
+        if not self.survey or entry is None or self.was_stepped:
             return action
         result, events = action(), pairwise([*self.events[before:], None])
         batches = [event for event, user in events if type(event) is Batch and type(user) is not HostCall]
-        if not batches and function is operator.getitem and issubclass(type(result), np.number):
-            self.note(Calculation(function, args, result))
+        is_element = function is operator.getitem and issubclass(type(result), np.number)
+        is_made = is_constant and type(result) is np.ndarray and self.pending.recorder.memory.block_of(result) is None
+        if not batches and (is_element or is_made):
+            self.note_call(function, args, kwargs, result)
         elif not batches or (type(result) is np.ndarray and not self.pending.recorder.memory.is_filled(result)):
             is_several = isinstance(entry, Defined) and isinstance(result, tuple) and _is_array(result[0])
             self.require(safe.tells_form(entry) or is_several or _is_arrays(result) or not holds_array(given))
@@ -184,25 +190,38 @@ class Witness(Hooks):
     def leave_to_numpy(
         self, place: Place, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action:
-        """Small work is a step of its own."""
-        action = super().leave_to_numpy(place, function, args, kwargs)
-        entry, given = self.pending.dispatcher.entry_of(function, args)
-        if not (self.survey and entry and safe.is_quiet_in_numpy(entry, given, kwargs)):
+        return self.as_step(super().leave_to_numpy(place, function, args, kwargs), function, args, kwargs)
+
+    def foreign(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Action:
+        if not (self.survey and safe.makes_constant(function, args, kwargs)):
             self.give_up()
-            return action
+            return super().foreign(function, *args, **kwargs)
+        self.pending.flush()
+        return self.as_step(partial(function, *args, **kwargs), function, args, kwargs)
+
+    def as_step(self, action: Action, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        """Small work that NumPy does is a step of its own."""
+        function, args = unbound(function, args)
+        self.require(safe.makes_constant(function, args, kwargs) or safe.is_quiet_in_numpy(function, args, kwargs))
         try:
-            result = quietly(call := partial(entry.function, **kwargs), given)
+            if self.survey:
+                self.note_call(function, args, kwargs, result := quietly(action, ()))
+                self.was_stepped = True
+                return [result].pop
         except UnrepeatableError:
             self.give_up()
-            return action
+        return action
+
+    def note_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        if safe.makes_constant(function, args, kwargs):  # a list may be changed afterwards
+            function, args, kwargs = partial(function, *deepcopy(args), **deepcopy(kwargs)), (), {}
         if issubclass(type(result), np.number):
-            self.note(Calculation(call, given, result))
+            self.note(Calculation(partial(function, **kwargs), args, result))
+        elif type(result) is np.ndarray and id(owner_of(result)) not in (id(owner_of(a)) for a in args if _is_array(a)):
+            self.note(HostCall(partial(_alone, partial(function, **kwargs)), args, (result,)))
+            self.bytes_held += result.nbytes
         else:
-            self.require(type(result) is np.ndarray and result.base is None and id(result) not in map(id, given))
-            self.note(HostCall(partial(_alone, call), given, (result,)))
-            self.bytes_held += getattr(result, "nbytes", 0)
-        self.was_left = True
-        return [result].pop
+            self.give_up()
 
     def is_recordable(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """A late number must become a variable of a kernel."""
