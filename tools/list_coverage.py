@@ -77,6 +77,8 @@ The sections from Histograms to Library calls are *routines*: steps between kern
 whatever the device. They give NumPy's bits, with the same order among ties. Where NumPy's own routine is the fastest,
 as for short arrays, that is the one that runs. `last_run().routines` lists them, and none is a fallback.
 
+On 2¹⁸ elements or more, the series of `np.polynomial` and `np.poly1d` are compiled from NumPy's own code.
+
 `python tools/list_coverage.py` writes this page from `nbtensor/table/` and `nbtensor/capture/calls/`.
 """
 TAIL = """\

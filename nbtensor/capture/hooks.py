@@ -18,6 +18,7 @@ import numpy as np
 
 from nbtensor.capture import detached, finalisers, functions, harmless, mapping, sources
 from nbtensor.capture.declined import TOO_SMALL, Declined
+from nbtensor.capture.formulas import is_formula
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops import callbacks
@@ -102,7 +103,7 @@ class Hooks:
         kind = type(function)
         if kind is MethodType and not self.pending.dispatcher.knows(function):
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
-        if kind is FunctionType and self.is_users(function):
+        if kind is FunctionType and (self.is_users(function) or is_formula(function, args)):
             return self.enter(place, function, args, kwargs)
         if (kind is FunctionType or kind is callbacks.CACHED or "key" in kwargs) and (
             action := self.for_inner_loops(place, function, args, kwargs)
@@ -122,7 +123,8 @@ class Hooks:
         if kind is type and hasattr(function, "__del__"):
             self.is_wary |= finalisers.is_users(function.__del__)
         method = harmless.class_attribute(kind, "__call__")
-        if (type(method) is FunctionType and self.is_users(method)) or isinstance(method, Capturable):
+        is_entered = type(method) is FunctionType and (self.is_users(method) or is_formula(method, args))
+        if is_entered or isinstance(method, Capturable):
             return self.redirect(place, method, (function, *args), kwargs)
         return self.record(place, function, args, kwargs)
 

@@ -78,8 +78,10 @@ def copy(a: Value, order: str = "K") -> Value:
 
 
 @defines(np.array, np.asarray, np.asanyarray)
-def array(a: Value, dtype: DTypeLike | None = None, *, order: str | None = None, copy: bool | None = None) -> Value:
-    return a.cast(dtype)
+def array(
+    a: Value, dtype: DTypeLike | None = None, *, order: str | None = None, copy: bool | None = None, ndmin: int = 0
+) -> Value:
+    return a.cast(dtype).reshape((1,) * (ndmin - a.ndim) + a.shape)
 
 
 @defines(np.ascontiguousarray, np.asfortranarray)
