@@ -14,11 +14,12 @@ MOST_ENTRIES = 1000
 class Journal:
     """A cell that runs again takes the place of its earlier entry."""
 
-    is_magic = False
+    is_magic, arrived = False, 0.0
 
     def __init__(self, shell: Any) -> None:
         self.entries: dict[str, Entry] = {}
         self.running: list[tuple[float, list[Run]]] = []  # a magic such as `%%capture` runs a cell inside its own
+        shell.input_transformers_cleanup.insert(0, self.arrive)
         shell.events.register("pre_run_cell", self.begin)
         shell.events.register("post_run_cell", self.end)
 
@@ -30,6 +31,11 @@ class Journal:
         journal: Journal = shell.meta.nbtensor_journal
         return journal
 
+    def arrive(self, lines: list[str]) -> list[str]:
+        """IPython reads a cell's text before it says that the cell begins."""
+        self.arrived = perf_counter()
+        return lines
+
     def begin(self, info: Any) -> None:
         self.running.append((perf_counter(), self.running[0][1] if self.running else []))
         self.is_magic = info.raw_cell.lstrip().startswith("%%uop")
@@ -37,7 +43,7 @@ class Journal:
     def lead(self) -> float:
         """The seconds that IPython took to reach a `%%uop` that heads the cell."""
         is_magic, self.is_magic = self.is_magic, False
-        return perf_counter() - self.running[-1][0] if is_magic and self.running else 0.0
+        return perf_counter() - self.arrived if is_magic else 0.0
 
     def note(self, run: Run) -> None:
         """Of a cell's runs, the one that counts is the longest with compiled work."""

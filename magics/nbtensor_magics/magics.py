@@ -201,6 +201,8 @@ class UopMagics(Magics):
         session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given):
             session.run._magic_seconds = lead + perf_counter() - began
+            if given.request.bench:
+                INPUTS[session.run].take_cell(session.run)
             yield session
             self.journal.note(session.run)
             _report(session.run, given)

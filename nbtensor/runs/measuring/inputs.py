@@ -108,9 +108,11 @@ class Inputs:
         self._first_holders = _holders(mentioned)  # by the launch of `x = 2 * x`, the name has left the input
         self._first_values = {name: _own(value) for name, value in mentioned() if _is_slight(value)}
         self._cell: packing.Packed | None = None
-        if take and settings.is_timed:
-            with suppress(CannotMeasure):
-                self._cell = self._packed(run, has_run=False)
+
+    def take_cell(self, run: Run) -> None:
+        """Before it runs, for a dry run on the very same values."""
+        with suppress(CannotMeasure):
+            self._cell = self._packed(run, has_run=False)
 
     def observe(self, batch: Batch) -> None:
         """Call it before a graph's first launch, which is the one that is replayed."""
