@@ -9,9 +9,44 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.claims import CLAIMS, NEXT, PRELUDE
+from tests.widgets.viewing import open_tab, panel
 
 TUTORIALS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EVERY_TAB = {"Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"}
+# How many of a graph's edges lead from one kernel's box to another's
+CROSSING = """(svg) => {
+  const boxes = [...svg.querySelectorAll(".nbt-group rect")];
+  const boxAt = (x, y) => boxes.findIndex((box) => box.isPointInFill(Object.assign(svg.createSVGPoint(), { x, y })));
+  const edges = svg.querySelector(".nbt-edges").getAttribute("d").split("M").slice(1);
+  const points = edges.map((edge) => edge.match(/-?[0-9.]+/g).map(Number));
+  const ends = points.map((at) => [boxAt(...at), boxAt(...at.slice(-2))]);
+  return [boxes.length, ends.filter(([from, to]) => from >= 0 && to >= 0 && from != to).length];
+}"""
+
+
+def last_graph(page):
+    open_tab(explorer := page.locator(".nbt:has(.nbt-main)").last, "Graph")
+    return panel(explorer).locator("svg")
+
+
+def no_edge_joins_the_shards(page):
+    assert last_graph(page).evaluate(CROSSING) == [2, 0]
+
+
+def one_graph_has_the_operators(page):
+    expect(last_graph(page)).to_have_count(1)
+    expect(last_graph(page)).to_contain_text("CUSTOM_KERNEL")
+
+
+def the_listing_has_both_fused_operations(page):
+    assert page.locator(".jp-RenderedText", has_text="func.func").last.inner_text().count("math.fma") == 2
+
+
+ON_THE_PAGE = {
+    "5-devices": no_edge_joins_the_shards,
+    "7-operators": one_graph_has_the_operators,
+    "8-floating-point": the_listing_has_both_fused_operations,
+}
 
 
 def test_there_are_nine_with_no_outputs_and_each_ends_with_something_to_try():
@@ -59,14 +94,15 @@ def test_its_claims_hold_and_the_exported_page_has_its_pictures_and_working_tabs
         explorers = page.locator(".nbt:has(.nbt-main)")
         assert set(explorers.first.locator(".nbt-tab").all_inner_texts()) == EVERY_TAB
         for title in EVERY_TAB:
-            explorers.first.get_by_role("radio", name=title, exact=True).check()
-            panel = explorers.first.locator(".nbt-main > section:visible")
-            expect(panel).to_have_count(1)
+            open_tab(explorers.first, title)
+            expect(shown := panel(explorers.first)).to_have_count(1)
             if title in ("Graph", "Benchmark"):
-                expect(panel.locator("svg, img, .nbt-types").first).to_be_visible()
+                expect(shown.locator("svg, img, .nbt-types").first).to_be_visible()
             if title == "Rewrites":
-                header = panel.locator("header:visible")
+                header = shown.locator("header:visible")
                 before = header.inner_text()
                 header.get_by_text("Next").click()
                 expect(header).not_to_have_text(before, use_inner_text=True)
+        if path.stem in ON_THE_PAGE:
+            ON_THE_PAGE[path.stem](page)
         assert [url for url in requests if not url.startswith("data:")] == [out.as_uri()]

@@ -47,6 +47,7 @@ class _Runner:
                 source = "".join(linecache.getlines(cell_name))
                 cell = compile_cell(ast.Module(own, []), source, cell_name, flags_of(shell))
         if cell is None or not cell.is_rewritten:
+            Journal.of(shell).is_passed_over = cell is None
             return await self.plainly(nodelist, cell_name, interactivity, **more)
         try:
             session, before = unattended.session_for(cell, foresight, shell.user_ns), State.last_run

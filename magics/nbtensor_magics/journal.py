@@ -14,7 +14,8 @@ MOST_ENTRIES = 1000
 class Journal:
     """A cell that runs again takes the place of its earlier entry."""
 
-    is_magic, arrived = False, 0.0
+    is_magic = is_passed_over = False
+    arrived = 0.0
 
     def __init__(self, shell: Any) -> None:
         self.entries: dict[str, Entry] = {}
@@ -38,7 +39,7 @@ class Journal:
 
     def begin(self, info: Any) -> None:
         self.running.append((perf_counter(), self.running[0][1] if self.running else []))
-        self.is_magic = info.raw_cell.lstrip().startswith("%%uop")
+        self.is_magic, self.is_passed_over = info.raw_cell.lstrip().startswith("%%uop"), False
 
     def lead(self) -> float:
         """The seconds that IPython took to reach a `%%uop` that heads the cell."""
@@ -60,7 +61,8 @@ class Journal:
             return
         self.entries.pop(key := getattr(result.info, "cell_id", None) or text, None)
         name = f"[{result.execution_count or ' '}]"
-        self.entries[key] = Entry(name, _title(text), perf_counter() - began, runs[0] if runs else None)
+        passed_over = text if self.is_passed_over and not text.lstrip().startswith("%") else ""
+        self.entries[key] = Entry(name, _title(text), perf_counter() - began, runs[0] if runs else None, passed_over)
         if len(self.entries) > MOST_ENTRIES:
             del self.entries[next(iter(self.entries))]
 

@@ -10,6 +10,7 @@ class Ledger:
     """All times are in seconds."""
 
     is_audited = False  # a flag wants plain code to do the same work, to be timed and compared
+    is_dry = False  # nobody will see the results
     plain = 0.0  # what plain code takes for the work
     warm = 0.0  # what native code takes for it on a later run
     warming_up = 0.0  # Python's time on passes that a later run does natively

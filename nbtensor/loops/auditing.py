@@ -50,6 +50,7 @@ class Rehearsal(Entry):
     passes = 0  # that it finished
     is_whole = is_refused = False  # it stopped between passes; it could not begin
     seconds = 0.0  # with the copying before and after
+    is_dry = False
 
     def __init__(
         self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int], most_passes: int
@@ -67,7 +68,7 @@ class Rehearsal(Entry):
         if fits:
             values = [home.get() for home in self.homes]
             try:
-                self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values])
+                self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values], may_reorder=self.is_dry)
             except (snapshots.CannotSaveError, MemoryError):
                 self.is_refused = True
                 return False
@@ -161,6 +162,7 @@ class Books:
         """A brief one is done twice, as the first finds the caches colder than a run does."""
         for _ in range(2):
             rehearsal = Rehearsal(version, native.scope, native.items, native.muted.get(version, set()), most)
+            rehearsal.is_dry = self.ledger.is_dry
             rehearsal.rehearse(self.history.definition.body[-1], self.is_call)
             if not rehearsal.is_whole or rehearsal.seconds + rehearsal.saving > _BRIEF:
                 break

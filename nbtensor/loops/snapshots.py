@@ -59,8 +59,8 @@ def _slots(kind: type) -> list[str]:
     return [name for base in kind.__mro__ for name, each in vars(base).items() if type(each) is MemberDescriptorType]
 
 
-def saved(roots: Iterable[Any]) -> list[Callable[[], object]]:
-    """The steps that put it all back."""
+def saved(roots: Iterable[Any], *, may_reorder: bool) -> list[Callable[[], object]]:
+    """The steps that put it all back. The order of a set's items rests on all that was ever done to it."""
     steps: list[Callable[[], object]] = []
     for thing in reached([*roots, np.random.random, random.random]):
         kind = type(thing)
@@ -68,9 +68,12 @@ def saved(roots: Iterable[Any]) -> list[Callable[[], object]]:
             steps += [partial(np.copyto, thing, thing.copy())] if thing.flags.writeable else []
         elif kind in (list, bytearray):
             steps.append(partial(thing.__setitem__, slice(None), thing.copy()))
-        elif kind is set and (thing or sys.getsizeof(thing) > sys.getsizeof(set())):
-            raise CannotSaveError  # the order of its items rests on all that was ever done to it
-        elif kind in (*_TABLES, set, deque):
+        elif kind is set:
+            if not may_reorder and (thing or sys.getsizeof(thing) > sys.getsizeof(set())):
+                raise CannotSaveError
+            steps.append(partial(_rebuild, thing, list(thing)))
+            steps[-1]()
+        elif kind in (*_TABLES, deque):
             steps.append(partial(_refill, thing, thing.copy()))
         elif kind in _DRAWING:
             steps.append(partial(set_state, thing, state_of(thing)))
@@ -78,6 +81,11 @@ def saved(roots: Iterable[Any]) -> list[Callable[[], object]]:
             steps += [partial(_refill, vars(thing), vars(thing).copy())] if hasattr(thing, "__dict__") else []
             steps += (partial(_set_slot, thing, name, getattr(thing, name, _UNSET)) for name in _slots(kind))
     return steps
+
+
+def _rebuild(members: set[Any], items: list[Any]) -> None:
+    members.clear()
+    members.update(items)
 
 
 def _refill(table: Any, content: Any) -> None:

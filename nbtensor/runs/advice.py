@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 from nbtensor.capture.clock import Worker
+from nbtensor.loops import anatomy
 from nbtensor.routines import NUMPYS
 from nbtensor.runs.run import Run
-from nbtensor.runs.shares import is_notable
+from nbtensor.runs.shares import IMPORT, is_notable
 
 _LIBRARIES = NUMPYS, "BLAS"
 _FOR_CODE = {
@@ -46,7 +47,10 @@ class Obstacle(NamedTuple):
 
 
 def costliest_obstacle(run: Run) -> Obstacle | None:
-    slow = (each for each in run.times if each.ran != "native" and is_notable(each))
+    native = {each.line for each in run.times if each.ran == "native"}
+    looped = (line for loop in run.loops if loop.line in native for line in anatomy.lines_of(loop))
+    native |= {line.number for line in looped if line.source is run._source and not line.exits}  # but for first passes
+    slow = (each for each in run.times if each.line not in native and is_notable(each))
     if (worst := max(slow, key=lambda each: each.seconds, default=None)) is None:
         return None
     blamed = {reason: seconds for (line, _, reason), seconds in run._accounts.items() if line == worst.line}
@@ -65,8 +69,8 @@ def costliest_obstacle(run: Run) -> Obstacle | None:
 
 
 def likely_reason(code: str, ran: Worker) -> str:
-    if re.match(r"\s*(import|from)\b", code):
-        return "it imports a module"
+    if IMPORT.match(code):
+        return "it imports a module, which only a first run waits for"
     if ran == "library":
         return "a library does its work"
     return "its loop ran in Python" if re.search(r"\b(for|while)\b", code) else "it is Python, with no array work"

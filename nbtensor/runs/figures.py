@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+ESTIMATED, AT_LEAST = "an estimated", "at least"
+
 
 class Timing(NamedTuple):
     """Seconds. The spread is from the lower quartile to the upper."""
@@ -55,7 +57,7 @@ class Benchmark(NamedTuple):
     uncompiled_seconds: float  # Python and libraries, which both sides pay for
     overhead_seconds: float  # recording, and the view
     caveat: str | None = None
-    doubt: str = ""  # "about" or "at least", if some of NumPy's time was estimated or is not known
+    doubt: str = ""  # `ESTIMATED` or `AT_LEAST`, if some of the times were not measured warm, or not at all
     is_stopwatch: bool = False  # a dry run timed the whole cell; otherwise the parts were timed apart
 
     @property

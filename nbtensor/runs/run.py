@@ -136,6 +136,16 @@ class Run:
         return sum(seconds for account, seconds in self._accounts.items() if account != OURS)
 
     @property
+    def _importing_lines(self) -> set[int]:
+        return {number for number, text in enumerate(self._source.split("\n"), 1) if shares.IMPORT.match(text)}
+
+    @property
+    def _importing_seconds(self) -> float:
+        """Which neither the plain cell nor this one spends a second time."""
+        lines = self._importing_lines
+        return sum(seconds for (line, _, _), seconds in self._accounts.items() if line in lines)
+
+    @property
     def _compiled_seconds(self) -> float:
         return sum(part.seconds for part in self._parts.values()) + sum(self._ledger.native.values())
 
@@ -211,6 +221,8 @@ class Run:
             yield Finding(f"fastmath on ({', '.join(sorted(self._options.fastmath))})", "warn")
         if self.differences is not None:
             yield verdict.agreement(self.differences)
+            if self.differences and (unchecked := sum(not loop.audited_passes for loop in self._loop_times)):
+                yield Finding(f"{count(unchecked, 'loop')} not checked", "warn")
         if self.benchmark is not None:
             yield from verdict.speed(self.benchmark)
 

@@ -21,8 +21,11 @@ class Settings:
 
     @property
     def compiles_small_work(self) -> bool:
-        options = self.options
-        return self.strict or self.check or self.is_inspected or options.schedule is not None or bool(options.rules)
+        """A cell that is timed does just what it does by default."""
+        options, is_only_checked = self.options, self.check and not self.is_timed
+        return (
+            self.strict or is_only_checked or self.is_inspected or options.schedule is not None or bool(options.rules)
+        )
 
 
 class State:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from nbtensor.runs.parts import Part
 
 NOTABLE_SHARE = 0.05
 NOTABLE_SECONDS = 1e-3
+IMPORT = re.compile(r"\s*(import|from)\b")
 _MATHS_FUNCTION = 8  # additions
 
 

@@ -78,12 +78,12 @@ def test_a_routine_is_timed_against_numpy_only_under_a_flag_and_draws_once(flags
     assert (sorted(ledger.native), ledger.unknown > 0) == ([2, 3], bool(doubt))
 
 
-def test_with_no_flag_python_is_timed_on_some_passes_and_the_verdict_says_about(monkeypatch):
+def test_with_no_flag_python_is_timed_on_some_passes_and_the_verdict_is_an_estimate(monkeypatch):
     monkeypatch.setattr(auditing, "SAMPLE_SECONDS", 0.002)
     notebook.run("%%uop\nt = 0\nfor i in range(3_000_000):\n    t += i % 7")
     (loop,) = (run := nbtensor.last_run()).loops
     found = comparing.benchmark(INPUTS[run].workload(run), progress.silent)
-    assert (loop.audited_passes, found.doubt) == (0, "about")
+    assert (loop.audited_passes, found.doubt) == (0, "an estimated")
     assert loop.plain_seconds != loop.seconds
 
 

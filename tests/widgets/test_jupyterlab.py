@@ -158,7 +158,10 @@ def test_the_report_lists_the_cells_that_auto_captured_and_opens_their_explorers
     notebook.enter("%uop_auto on\nimport time; big = np.ones(2_000_000)")
     slow = notebook.enter("wave = np.sin(big) * np.cos(big)\ntime.sleep(0.5)\nprint(wave.shape)")
     expect(output(slow)).to_have_text("(2000000,)")
-    row = notebook.enter("%uop_auto off\n%uop_report").locator(".nbt-entry", has_text="wave = np.sin")
+    notebook.enter("doubled = list(range(9)); time.sleep(0.01); total = sum(doubled)")
+    rows = notebook.enter("%uop_auto off\n%uop_report").locator(".nbt-entry")
+    expect(rows.filter(has_text="doubled")).to_contain_text(re.compile("too little array work.*NumPy's method", re.S))
+    row = rows.filter(has_text="wave = np.sin")
     expect(row.locator(".nbt-gain")).to_contain_text("plain NumPy")
     expect(row.locator(".nbt-why")).to_contain_text(re.compile(r"Line 2 takes \d+% of the time and did not compile"))
     row.locator("summary").first.click()
@@ -187,7 +190,7 @@ def test_a_native_loop_shows_its_types_exits_and_assembly(notebook):
     press(cell, "Check")
     expect(cell.get_by_role("status")).to_contain_text("Line 4 is not run a second time, as it rests on os")
     press(cell, "Benchmark")
-    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("about .* plain NumPy"))
+    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("an estimated .* plain NumPy"))
 
 
 def test_check_compare_and_benchmark_measure_a_loop_and_change_no_variable(notebook):

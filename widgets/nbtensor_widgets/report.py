@@ -13,6 +13,7 @@ from nbtensor.runs import advice, verdict
 from nbtensor.runs.measuring import INPUTS, CannotMeasure, Progress, Request, carry_out
 from nbtensor.runs.measuring.progress import within
 from nbtensor.runs.run import Run
+from nbtensor.runs.shares import NOTABLE_SECONDS
 from nbtensor_widgets import outputs, templating, view
 from nbtensor_widgets.detail import BRIEF
 from nbtensor_widgets.templating import Card, fill
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     title: str
     seconds: float
     run: Run | None  # None if nothing was captured
+    passed_over: str = ""  # its text, if `%uop_auto` saw no work in it that would repay compiling
 
 
 class Row(NamedTuple):
@@ -60,7 +62,7 @@ def _opened(ranked: Sequence[Entry]) -> list[Entry]:
 
 def _measure(ranked: Sequence[Entry], progress: Progress) -> None:
     opened = _opened(ranked)
-    for number, (name, _, _, run) in enumerate(opened):
+    for number, (name, _, _, run, _) in enumerate(opened):
         if run and run in INPUTS and run._has_compiled_work and run.benchmark is None:
             share = within(progress, number / len(opened), (number + 1) / len(opened), name)
             with suppress(CannotMeasure):
@@ -82,7 +84,9 @@ def _card(ranked: Sequence[Entry], hint: str) -> Card:
 
 def _row(entry: Entry, *, is_opened: bool) -> Row:
     if (run := entry.run) is None:
-        return Row(entry, verdict.Finding("not captured"), "", Markup())
+        status = "too little array work to compile" if entry.passed_over else "not captured"
+        instead = advice.instead(entry.passed_over, "") if entry.seconds > NOTABLE_SECONDS else ""
+        return Row(entry, verdict.Finding(status), instead, Markup())
     if run.benchmark:
         gain = verdict.cell_speed(run.benchmark)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nbtensor.backends import DeviceError
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.runs.baseline import Baseline
-from nbtensor.runs.figures import Benchmark, Timing, Variant
+from nbtensor.runs.figures import AT_LEAST, ESTIMATED, Benchmark, Timing, Variant
 from nbtensor.runs.measuring import replay
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.timing import side_by_side
@@ -38,9 +38,9 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
         warm = min(recording, (run._recording_cost - ledger.warming_cost) * _SECONDS_OF_A_COST)
     once, overhead = run._compile_seconds + recording - warm, warm + run._magic_seconds
     notable = (numpy.median + ledger.plain + shared) / 10
-    uncompiled = max(shared - ledger.warming_up, 0.0)
+    uncompiled = max(shared - ledger.warming_up - run._importing_seconds, 0.0)
     is_cold = is_first and uncompiled + warm + ledger.warm > ours.median / 4  # only kernels can be timed again, warm
-    doubt = "about" if work.has_stand_ins or ledger.estimated > notable or is_cold else ""
+    doubt = ESTIMATED if work.has_stand_ins or ledger.estimated > notable or is_cold else ""
     return Benchmark(
         run.device,
         ours.plus(ledger.warm + 1e-9),
@@ -49,7 +49,7 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
         uncompiled,
         overhead,
         _caveat(work),
-        "at least" if ledger.unknown > notable / 2 and ledger.estimated < notable else doubt,
+        AT_LEAST if ledger.unknown > notable / 2 and ledger.estimated < notable else doubt,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -86,6 +87,7 @@ class Inputs:
     """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
 
     searches = True  # all the notebook's variables, for an input that the cell does not mention
+    lines = range(sys.maxsize)  # of the source, which for a script holds other cells too
 
     def __init__(
         self,
@@ -239,10 +241,10 @@ class Inputs:
         )
 
     def _packed(self, run: Run, *, has_run: bool) -> packing.Packed:
-        if run._origin != "cell" or not self._namespace:
+        if run._origin == "call" or not self._namespace:
             raise CannotMeasure(f"Its variables are gone. {_USE_A_FLAG}")
         try:
-            cell = packing.packed(run._source, self._namespace, self._first_values, has_run=has_run)
+            cell = packing.packed(run._source, self.lines, self._namespace, self._first_values, has_run=has_run)
         except Exception as error:
             raise CannotMeasure(f"The cell's variables cannot be copied: {error}.") from None
         arrays = dict(_arrays_among(self._variables()))

@@ -27,10 +27,12 @@ MOST_BYTES = 1 << 30
 _ONLY_COMPUTE = re.compile(
     "_?(numpy|scipy|pandas|nbtensor|tqdm|cloudpickle|dateutil|abc|array|bisect|builtins|cmath|collections|copy|copyreg"
     "|dataclasses|datetime|decimal|enum|fractions|functools|heapq|itertools|math|numbers|operator|random|re|statistics"
-    "|string|sys|time|types|typing|warnings|__future__|annotationlib|contextlib|json|pprint|queue|reprlib|struct"
-    r"|textwrap|thread|unicodedata)(\..*)?"
+    "|string|sys|time|types|typing|warnings|__future__|annotationlib|argparse|contextlib|json|logging|pathlib|pprint"
+    r"|queue|reprlib|struct|textwrap|thread|unicodedata)(\..*)?"
 )
-_WRITING = re.compile(r"save\w*|tofile|dump|\w*memmap|plot|to_(csv|json|excel|pickle|parquet|feather|orc|hdf|sql)")
+_WRITING = re.compile(
+    r"save\w*|tofile|dump|\w*memmap|plot|write_\w+|mkdir|to_(csv|json|excel|pickle|parquet|feather|orc|hdf|sql)"
+)
 _UNFORESEEABLE = ("open", "eval", "exec", "__import__", "breakpoint")
 _CACHED = type(lru_cache(print))
 
@@ -57,12 +59,14 @@ class _BarredError(Exception):
     pass
 
 
-def packed(source: str, namespace: dict[str, Any], earlier: Mapping[str, Any], *, has_run: bool) -> Packed:
-    """`earlier` has values that go before the namespace's. Once the cell has run, that has the results of any line."""
+def packed(
+    source: str, lines: range, namespace: dict[str, Any], earlier: Mapping[str, Any], *, has_run: bool
+) -> Packed:
+    """`earlier` has values that go before the namespace's. Once the cell has run, any line's results are there."""
     kept, left_out, made, values = list[ast.stmt](), dict[ast.stmt, str](), set[str](), dict[str, Any]()
     known, barred = vars(builtins) | namespace | dict(earlier), dict[str, str]()
     with warnings.catch_warnings(action="ignore"):
-        for statement in (body := ast.parse(source).body):
+        for statement in (body := [each for each in ast.parse(source).body if each.lineno in lines]):
             own, read = names.assigned([statement]), [name for name in _read(statement) if name not in made]
             for name in read:
                 if name in known and name not in barred:

@@ -24,7 +24,7 @@ def half(n):
 def note(text):
     with open(path, "a") as file:
         file.write(text)
-walker, log, a, n, lines = Walker(), [], np.zeros(50), 400, (line for line in "ab")
+walker, log, a, n, seen, lines = Walker(), [], np.zeros(50), 400, {1}, (line for line in "ab")
 """
 
 
@@ -34,7 +34,8 @@ def pressed(request, listener=progress.silent):
 
 
 def test_check_covers_a_loop_and_leaves_no_trace(tmp_path, capfd):
-    cell = "%%uop --quiet --compile\nnote('once')\nwhile n:\n    n -= 1; walker.step(); a[n % 50] += n\nprint('end')"
+    loop = "while n:\n    n -= 1; walker.step(); a[n % 50] += n; seen.add(n * 37)"
+    cell = f"%%uop --quiet --compile\nnote('once')\n{loop}\nprint('end')"
     names = notebook.run(cell, f"{SETUP}path = {str(tmp_path / 'log')!r}").names
 
     def state():
@@ -44,7 +45,7 @@ def test_check_covers_a_loop_and_leaves_no_trace(tmp_path, capfd):
     before = state()
     assert pressed(Request(check=True)) == []
     differences = nbtensor.last_run().differences
-    assert {"n", "a", "walker"} <= {each.name for each in differences}
+    assert {"n", "a", "walker", "seen"} <= {each.name for each in differences}
     assert verdict.agreement(differences).text == "equal to NumPy"
     assert (state(), (tmp_path / "log").read_text(), capfd.readouterr().out) == (before, "once", "")
 
@@ -105,5 +106,5 @@ def test_stopping_ends_the_process():
 )
 def test_only_statements_that_compute_are_packed(statement, reason):
     notebook.run("pass", SETUP)
-    cell = packing.packed(statement, notebook.shell().user_ns, {}, has_run=True)
+    cell = packing.packed(statement, range(9), notebook.shell().user_ns, {}, has_run=True)
     assert list(cell.left_out.values()) == [reason] * bool(reason)

@@ -105,4 +105,4 @@ def test_an_input_that_is_gone_is_timed_on_its_own_values_and_the_verdict_says_a
     work = INPUTS[run := nbtensor.last_run()].workload(run, for_timing=True)
     (stand_in,) = (each for each in work.cases[0].inputs if each is not None)
     assert (stand_in.size, set(stand_in)) == (20_000, {5, 6, 7, 8})
-    assert verdict.cell_speed(comparing.benchmark(work, progress.silent, seconds=0)).text.startswith("about ")
+    assert verdict.cell_speed(comparing.benchmark(work, progress.silent, seconds=0)).text.startswith("an estimated ")

@@ -53,7 +53,7 @@ class Plot(NamedTuple):
 def plots(run: Run) -> list[Plot]:
     found = []
     if benchmark := run.benchmark:
-        method = _WHOLE if benchmark.is_stopwatch else _ESTIMATED if benchmark.doubt else _IN_PARTS
+        method = _ESTIMATED if benchmark.doubt else _WHOLE if benchmark.is_stopwatch else _IN_PARTS
         caption = f"{method} Compiling, {duration(benchmark.compile_seconds)}, counts for neither side."
         found.append(Plot("The whole cell", caption, _drawn(_cells, benchmark, (4.5, 1.4)), is_wide=True))
         caption = (
@@ -83,8 +83,8 @@ def _drawn(draw: Callable[[Axes, Any], None], data: object, inches: tuple[float,
 
 def _cells(axes: Axes, benchmark: Benchmark) -> None:
     parts = [
-        ("compiled work", _ACCENT, [benchmark.numpy.median, benchmark.ours.median]),
-        ("Python and libraries", _SOFT, [benchmark.uncompiled_seconds] * 2),
+        ("compiled", _ACCENT, [benchmark.numpy.median, benchmark.ours.median]),
+        ("not compiled", _SOFT, [benchmark.uncompiled_seconds] * 2),
         ("recording and view", _COLOURS["k5"], [0, benchmark.overhead_seconds]),
     ]
     ends = np.zeros(2)

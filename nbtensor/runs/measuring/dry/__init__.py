@@ -16,7 +16,7 @@ from time import perf_counter
 
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.capture.loops import names
-from nbtensor.runs.figures import Benchmark
+from nbtensor.runs.figures import ESTIMATED, Benchmark
 from nbtensor.runs.measuring.dry.process import Findings, Job, Stopwatch
 from nbtensor.runs.measuring.packing import Packed
 from nbtensor.runs.measuring.progress import Progress
@@ -65,11 +65,13 @@ def _timed(run: Run, rough: Benchmark, watch: Stopwatch, left_out: float) -> Ben
     return rough._replace(
         ours=watch.compiled,
         numpy=watch.plain.plus(-shared),
-        compile_seconds=max(run._seconds - watch.whole.median - left_out, run._compile_seconds),
+        compile_seconds=max(
+            run._seconds - run._importing_seconds - watch.whole.median - left_out, run._compile_seconds
+        ),
         uncompiled_seconds=shared + left_out,
         overhead_seconds=max(watch.whole.median - watch.compiled.median - shared, 0.0) + run._magic_seconds,
         caveat=None,
-        doubt="",
+        doubt=ESTIMATED if rough.doubt and left_out > watch.whole.median / 4 else "",
         is_stopwatch=True,
     )
 
@@ -79,8 +81,8 @@ def _lines(statement: ast.stmt) -> range:
 
 
 def _seconds_in(run: Run, cell: Packed) -> float:
-    """What the run spent on the statements that were left out."""
-    lines = {line for statement in cell.left_out for line in _lines(statement)}
+    """What a later run will spend on the statements that were left out."""
+    lines = {line for statement in cell.left_out for line in _lines(statement)} - run._importing_lines
     return sum(each.seconds for each in run.times if each.line in lines)
 
 
@@ -109,8 +111,8 @@ def _carried_out(
     is_audited = check or (bool(run._ledger.native) and not run._ledger.is_audited)
     audit = replace(settings, check=check, is_timed=True) if is_audited else None
     is_brief = run._seconds - run._compile_seconds < MOST_SECONDS
-    found = _answer_to(Job(cell, settings, is_brief, audit, spare_seconds, sys.getrecursionlimit()), progress)
-    if isinstance(found, str):
+    job = Job(cell, settings, is_brief, audit, spare_seconds, sys.getrecursionlimit(), sys.argv)
+    if isinstance(found := _answer_to(job, progress), str):
         raise CannotMeasure(f"A dry run on copies of its variables failed ({found}). {_USE_A_FLAG}")
     if costliest := max(run.loops, key=lambda loop: loop.seconds, default=None):
         passes = [each.passes for each in found.loops if each.line == costliest.line]

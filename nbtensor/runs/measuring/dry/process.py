@@ -38,6 +38,7 @@ class Job(NamedTuple):
     audit: Settings | None  # for a run that holds its loops and routines to plain code
     spare_seconds: float | None  # it is timed if those take less than this in plain code
     recursion_limit: int
+    arguments: list[str]
 
 
 class Findings(NamedTuple):
@@ -76,6 +77,7 @@ class _Runner:
     def captured(self, settings: Settings) -> tuple[Run, float]:
         began, cell, names = self.begin(), self.rewritten, self.namespace
         with Session(settings, cell.source, partial(cell.variables, names), names) as session:
+            session.run._ledger.is_dry = True
             cell.run(names, names)
         return session.run, perf_counter() - began
 
@@ -95,6 +97,7 @@ class _Runner:
 def _findings(job: Job) -> Findings:
     sources.adopt(job.cell.texts)
     sys.setrecursionlimit(job.recursion_limit)
+    sys.argv = job.arguments
     runner, settings = _Runner(job), replace(job.settings, check=False, is_timed=False)
     for _ in range(2 * job.is_brief):  # some loops are native only from a second or a third run
         runner.captured(settings)
