@@ -80,7 +80,7 @@ class UopMagics(Magics):
             --strict            Raise nbtensor.FallbackError where NumPy would have to do the work.
             --compile           Compile even work that is too small to repay it, to see its kernels.
             --check             Compare each result with NumPy's.
-            --bench             Time the compiled work against NumPy, and plot it.
+            --bench             Time the cell against the plain one, and plot it.
             --schedule "TEXT"   Set the kernels' loop transforms by hand.
             --tune[=SECONDS]    Search for the fastest schedules, and remember them.
             --compare A B ...   Set variants side by side. Each is a device, or in quotes a device and a schedule.

@@ -40,6 +40,7 @@ _CHUNK_SECONDS = 0.001
 _MEASURABLE = 0.0003  # seconds; a shorter time says little about the passes to come
 _HEAVY = 0.002  # seconds for one pass, which hooks then hardly slow down
 _WORTH_COMPILING_TWICE = 0.2  # seconds
+_WORTH_COMPILING_UNASKED = 0.3  # seconds; under `%uop_auto` a cell may never run again
 _SETTLING = 64  # passes in Python, within which variables may yet come to fit the code that there is
 _MOST_EAGER = 8  # attempts
 _FIRST_BATCH, _LARGEST_BATCH = 1 << 10, 1 << 16
@@ -289,6 +290,8 @@ class Takeover:
             return
         if history.may_stop_early and self.seconds_a_pass < _HEAVY:
             to_come = min(to_come, 4 * self.seconds)
+        if self.shared.pending.recorder.sizes.least and history.seconds_in_python + to_come < _WORTH_COMPILING_UNASKED:
+            return
         if self.shared.is_eager and not history.obstacle and history.attempts < _MOST_EAGER:
             self.native.compile(aside=False)
         elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.is_in_a_new_loop():

@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 import nbtensor
+from nbtensor.loops import histories, takeover
 from nbtensor_magics import auto
 from nbtensor_magics.foresight import Foresight
 from nbtensor_magics.journal import Journal
@@ -109,6 +110,14 @@ def test_a_traceback_has_the_same_frames():
 )
 def test_only_work_that_repays_it_is_compiled(cell, compiles, small_work_left_to_numpy):
     assert bool((run := captured(cell)) and run._compile_seconds) == compiles
+
+
+@pytest.mark.parametrize(("seconds", "compiles"), [(1e9, False), (0.0, True)])
+def test_a_loop_must_repay_compiling_in_the_runs_so_far(seconds, compiles, monkeypatch, small_work_left_to_numpy):
+    monkeypatch.setattr(histories, "WORTH_COMPILING", 0.0)
+    monkeypatch.setattr(takeover, "_WORTH_COMPILING_UNASKED", seconds)
+    run = captured(f"t = {seconds}\nfor i in range(50_000):\n    t += i")
+    assert bool(run and run.loops) == compiles
 
 
 def test_off_ends_it_and_a_cell_with_no_array_work_leaves_the_last_run():
