@@ -39,6 +39,10 @@ class Shown(NamedTuple):
     nests: list[anatomy.Nest] | None  # None until the assembly is built
     listings: list[Listing]
 
+    @property
+    def looks_independent(self) -> bool:
+        return bool(self.loop._version.changes)
+
 
 def shown(run: Run, detail: Detail) -> list[Shown]:
     loops = run.loops[: detail.kernels]
