@@ -14,6 +14,7 @@ from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.workload import CannotMeasure, Workload
 
 GLANCE_SECONDS = 0.15
+_NEARLY_ALL = 0.8
 MOST_SECONDS_TO_UNSCHEDULE = 0.02  # without a schedule, a kernel can take a hundred times as long
 
 
@@ -93,10 +94,10 @@ def _benchmark(work: Workload, progress: Progress) -> None:
     run, timed = work.run, None
     rough = comparing.benchmark(work, within(progress, 0.0, 0.1), GLANCE_SECONDS)
     try:
-        if rough.doubt or rough.caveat or run._ledger.native:
+        if rough.doubt or rough.caveat or run._ledger.native or rough.ours.median < _NEARLY_ALL * rough.cell_seconds:
             timed = dry.benchmark(work, rough, within(progress, 0.1, 0.7))
     except CannotMeasure:
-        if not run._ledger.is_audited:
+        if rough.doubt and run._ledger.native and not run._ledger.is_audited:
             run.benchmark = rough
             raise
     run.benchmark = timed or comparing.benchmark(work, within(progress, 0.7, 1.0))

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from nbtensor.capture import sources
 from nbtensor.capture.cell import compile_cell
+from nbtensor.runs.cell_run import CellRun
 from nbtensor.runs.check import Difference
 from nbtensor.runs.figures import LoopTimes, Timing
 from nbtensor.runs.measuring.packing import Packed
@@ -76,9 +77,10 @@ class _Runner:
 
     def captured(self, settings: Settings) -> tuple[Run, float]:
         began, cell, names = self.begin(), self.rewritten, self.namespace
-        with Session(settings, cell.source, partial(cell.variables, names), names) as session:
+        cell_run = CellRun(cell, settings, names, names)
+        with Session(settings, cell.source, partial(cell.variables, names), names, cell_run.hooks) as session:
             session.run._ledger.is_dry = True
-            cell.run(names, names)
+            cell_run.run(session)
         return session.run, perf_counter() - began
 
     def timed(self, settings: Settings) -> float:
