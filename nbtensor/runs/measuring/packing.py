@@ -126,6 +126,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) is CodeType:
             _vet(thing)
+        elif isinstance(thing, np.dtype) and thing.isbuiltin == 1:
+            return np.dtype, (thing.char,)  # with a mere copy of it, `ufunc.at` takes a slow path
         elif isinstance(thing, ModuleType):
             _vet_module(thing.__name__)
         elif callable(thing) and (home := getattr(thing, "__module__", None)) in sys.modules and home != "__main__":

@@ -20,14 +20,12 @@ from nbtensor.runs.cell_run import CellRun
 from nbtensor.runs.check import Difference
 from nbtensor.runs.figures import LoopTimes, Timing
 from nbtensor.runs.measuring.packing import Packed
-from nbtensor.runs.measuring.progress import silent
-from nbtensor.runs.measuring.timing import Trial, side_by_side
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
 
 _FILE = "<dry run>"
-_SECONDS_EACH = 0.9
+_SECONDS, _LEAST_TURNS, _MOST_TURNS = 2.0, 3, 15
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ACTING = re.compile(r"os\.(?!listdir|scandir|walk|putenv|add_dll)|(shutil|socket|subprocess|sqlite3)\.")
 
@@ -54,11 +52,12 @@ class Stopwatch(NamedTuple):
     whole: Timing
     compiled: Timing  # of the whole, in kernels and native code
     uncompiled_seconds: float  # and in Python and libraries
+    loops: list[LoopTimes]
 
 
 class _Runner:
     def __init__(self, job: Job) -> None:
-        self.cell, self.namespace, self.runs = job.cell, dict[str, Any](), list[Run]()
+        self.cell, self.namespace = job.cell, dict[str, Any]()
         source, tree = job.cell.source, ast.Module(job.cell.kept, [])
         linecache.cache[_FILE] = len(source), None, source.splitlines(keepends=True), _FILE
         self.plain, self.rewritten = compile(tree, _FILE, "exec"), compile_cell(tree, source, _FILE)
@@ -83,17 +82,16 @@ class _Runner:
             cell_run.run(session)
         return session.run, perf_counter() - began
 
-    def timed(self, settings: Settings) -> float:
-        run, seconds = self.captured(settings)
-        self.runs.append(run)
-        return seconds
-
     def stopwatch(self, settings: Settings) -> Stopwatch:
-        trials: list[tuple[str, Trial]] = [("plain", self.plainly), ("captured", partial(self.timed, settings))]
-        plain, whole = side_by_side(trials, _SECONDS_EACH, silent)
-        warm = self.runs[len(self.runs) // 2 :]
-        compiled = Timing(tuple(run._compiled_seconds + 1e-9 for run in warm))
-        return Stopwatch(plain, whole, compiled, median(run._uncompiled_seconds for run in warm))
+        """The first run after the plain cell's does not count, as BLAS may have left its threads spinning."""
+        began, plain, ours = perf_counter(), list[float](), list[tuple[Run, float]]()
+        while len(plain) < (_MOST_TURNS if perf_counter() - began < _SECONDS else _LEAST_TURNS):
+            plain.append(self.plainly())
+            ours += [self.captured(settings) for _ in range(3)][1:]
+        runs, whole = zip(*ours, strict=True)
+        compiled = Timing(tuple(run._compiled_seconds + 1e-9 for run in runs))
+        uncompiled = median(run._uncompiled_seconds for run in runs)
+        return Stopwatch(Timing(tuple(plain)), Timing(whole), compiled, uncompiled, runs[-1]._loop_times)
 
 
 def _findings(job: Job) -> Findings:
@@ -108,7 +106,8 @@ def _findings(job: Job) -> Findings:
         run = runner.captured(job.audit)[0]
         found = Findings(run.differences or [], run._loop_times, (run._ledger.plain, run._ledger.warm), None)
     if job.spare_seconds is not None and (found.audited or [0])[0] < job.spare_seconds:
-        return found._replace(stopwatch=runner.stopwatch(settings), loops=found.loops or runner.runs[-1]._loop_times)
+        watch = runner.stopwatch(settings)
+        return found._replace(stopwatch=watch, loops=found.loops or watch.loops)
     return found
 
 
