@@ -205,7 +205,7 @@ class _Team:
         self[frame.TANKS] = tanks = sys.maxsize if record.is_long else record.tanks
         self.watching_for_signals(work) if record.is_long else work()
         seconds, left = perf_counter() - began, self[frame.TANKS][:parts]
-        if not record.is_long and (burnt := int((tanks - left).sum())) >= parts:
+        if frame.TANKS in self.version.words and not record.is_long and (burnt := int((tanks - left).sum())) >= parts:
             record.tanks = int(burnt / (seconds * min(parts, self.threads)) * _TASK_SECONDS) + 1
             record.is_long = bool(left.min() < 0 and record.tanks <= 2 * tanks)
         if parts == 1 and (shared := int(self[threads.MIDDLING_WORK][0])):
