@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import BOOL, FALSE, Slot, Word, all_of, any_of, is_finite, not_, routine, when
 
@@ -30,9 +30,7 @@ class _Suspect:
 class Checks:
     def __init__(self, leave_if: Callable[[UOp], None]) -> None:
         self.leave_if = leave_if
-        self.postponed: Slot | None = (
-            None  # if faults that only warn are to be looked for later: whether there may be one
-        )
+        self.postponed: Slot | None = None  # gains bits from faults that only warn, if they are looked for later
         self.suspects: list[_Suspect] = []
         self.doubts: list[tuple[UOp, list[UOp]]] = []  # integers, and the conditions on which each has wrapped
 
@@ -63,7 +61,9 @@ class Checks:
 
     def warns_if(self, condition: UOp, is_numpy: UOp) -> None:
         """For a fault of integers. With Python's own it is always an exit."""
-        if condition.highest:
+        if self.postponed:
+            self.leave_if(condition)
+        elif condition.highest:
             self.settle()
             with when(condition, is_rare=True):
                 self.leave_if(any_of(not_(is_numpy), is_heard(flags(), is_numpy)))
@@ -76,7 +76,8 @@ class Checks:
         if self.postponed:
             for each in suspects:
                 if not (each.is_covered or each.raises.highest):
-                    self.postponed.set(self.postponed.get() | ~is_finite(each.result))
+                    bits = (each.result - each.result).bitcast(dtypes.of(f"int{each.result.dtype.bits}"))
+                    self.postponed.set(self.postponed.get() | code.word(bits))
                 elif each.raises.highest:
                     self.leave_if(~is_finite(each.result))
         elif suspects:

@@ -173,6 +173,12 @@ def emit(statement: tree.Statement) -> None:
     module().writer.body.append(statement)
 
 
+def room(*statements: tree.Statement) -> Statements:
+    """For code that is written, or changed, later."""
+    emit(tree.Inserted(body := list(statements)))
+    return body
+
+
 class Slot:
     """A variable of the native function."""
 
@@ -184,9 +190,12 @@ class Slot:
             self.set(first)
 
     def get(self) -> UOp:
-        module().writer.unread.discard(self.storage.number)
-        emit(tree.Load(result := fresh(self.storage.dtype, self.bounds), self.storage))
+        emit(self.loaded_as(result := fresh(self.storage.dtype, self.bounds)))
         return result
+
+    def loaded_as(self, name: UOp) -> tree.Load:
+        module().writer.unread.discard(self.storage.number)
+        return tree.Load(name, self.storage)
 
     def set(self, value: Int) -> None:
         emit(tree.Store(value if isinstance(value, UOp) else UOp.const(value, self.storage.dtype), self.storage))

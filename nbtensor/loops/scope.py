@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -34,8 +34,17 @@ class Scope(Protocol):
     def effect(self) -> None:
         """Comes before anything that must not be done twice. No exit may follow within the same operation."""
 
-    def repeatable_effect(self) -> None:
-        """Comes before a store to an element of an array."""
+    def refuse_to_repeat(self) -> None:
+        """Comes before what a strip of passes could not undo, or that would hide its faults."""
+
+    def note_test(self, condition: UOp) -> None:
+        """Comes before arms that it chooses between."""
+
+    def element(self, array: Any, offset: UOp) -> Any:
+        """Like `array.read`, but the value may still be in a register."""
+
+    def set_element(self, array: Any, offset: UOp, components: Sequence[UOp]) -> None:
+        """An effect, which a strip of passes may be able to undo."""
 
     def checked_ahead(self, index: UOp, length: UOp) -> UOp | None:
         """The index counted from the start, if the loop can check it for many passes at once."""

@@ -76,7 +76,7 @@ PARTS = {ast.get_source_segment(SETUP, node): names.assigned([node]) for node in
 LOCALS, GLOBALS = "a, b, c, x, y", "    global calls, z, box, v3, q\n"
 ERRORS = "(ArithmeticError, LookupError, TypeError, ValueError)"
 BRIEF, SHORT, LONG = "brief", "short", "long"  # a brief program has nothing bulky
-BULKY = re.compile(r"cached|tally|steps|randint|sort|seen [-^]?=|counts\[{small},|for k in|round.*2|real \* 2")
+BULKY = re.compile(r"cached|tally|steps|randint|sort|seen [-^]?=|counts\[{small},|\S for k in|round.*2|real \* 2")
 
 
 class Writer:
@@ -91,7 +91,7 @@ class Writer:
             pass
         return template.format_map(_Parts(self))
 
-    depth = 0
+    depth, is_in_sweep = 0, False
 
     def nested(self, leaves, branches):
         self.depth += 1
@@ -108,6 +108,8 @@ class Writer:
         return self.pick("0", "1", "2", "3", "-1", "-2", "7", "{counter}", "{counter}")
 
     def index(self):
+        if self.is_in_sweep:
+            return self.pick("k", "k", "k", "k - 1", "k - 1", "k + 1", "11 - k", "3", "i % 12", "k + i // 21")
         return self.pick(
             "{counter} % 12", "{counter} % 12", "({counter} + 5) % 12", "{small}", "{counter} - 9", "{int} % 12"
         )
@@ -303,8 +305,10 @@ class Writer:
                 *["return a"] * self.is_in_function,
             ]
             return f"if {self.test()}: {self.random.choice(ways)}"
-        if kind < 0.3:
+        if kind < 0.28:
             return self.loop(depth)
+        if kind < 0.38 and not self.is_in_function:
+            return self.sweep()
         return self.guarded(self.simple()) if self.random.random() < (0.7 if self.is_long else 0.1) else self.simple()
 
     def guarded(self, text):
@@ -333,6 +337,28 @@ class Writer:
         body = self.block(depth + 1)
         self.counters, self.loops = self.counters[:-1], self.loops - 1
         return f"{head}\n{body}{self.otherwise(depth)}"
+
+    def sweep(self):
+        """A loop whose indices move steadily, so that it is checked in strips, and may have to be undone."""
+        self.is_in_sweep = True
+        head = self.pick("for k in range(1, 11):", "for k in range(10, 0, -1):", "for k in range(1, i // 2, 2):")
+        lines = [self.update() for _ in range(self.random.randint(1, 3))]
+        self.is_in_sweep = False
+        return "\n    ".join([head, *lines])
+
+    def update(self):
+        arrays = self.random.choice((("f8", "back", "m[1]", "f4"), ("f8", "f8", "c16"), ("i8", "i8", "i4", "u1")))
+        first, second, third = (f"{self.random.choice(arrays)}[{self.index()}]" for _ in range(3))
+        return self.pick(*[""] * 5, "if flags[k]: ", "if k > 2: ", f"if {third} == 0: continue\n    ") + self.pick(
+            f"{first} = {second} + {third}",
+            f"{first} -= {second} * {{small}}",
+            f"{first} = {second} / {third}",
+            f"{first} += {{number}}",
+            "f8[{index}], back[{index}] = back[{index}], f8[{index}]",
+            f"x += {first} * {second}",
+            f"m[{{small}}, k] = max({first}.real, m[0, k - 1] + 1)",
+            f"q[k % 3, 0] += {first}.real",
+        )
 
     def function(self, name):
         self.is_in_function, self.loops, self.counters = True, 0, ["calls"]

@@ -73,7 +73,8 @@ class _Function:
         self.pointers: dict[UOp, str] = {}  # for the addresses among them
         self.variables: dict[int, str] = {}
         self.ends: dict[tree.Block, str] = {}
-        self.exits: dict[int, tuple[str, tree.Body]] = {}
+        self.exits: dict[int, str] = {}
+        self.ways_out: list[tuple[str, tree.Body]] = []
         self.lines: list[tuple[str, int | None]] = []
         self.line: int | None = None
         self.has_ended = False  # so that nothing is written until the next label
@@ -83,7 +84,7 @@ class _Function:
         self.names = {name: Value(name.dtype, f"%given{n}") for n, name in enumerate(function.parameters)}
         text.allocations.clear()
         self.body(function.body)
-        for label, body in self.exits.values():
+        for label, body in self.ways_out:  # which may lead to more
             self.end("unreachable", label)
             self.body(body)
         self.end("unreachable")
@@ -137,7 +138,9 @@ class _Function:
                 self.collect()
                 self.line = outer
             case tree.Exit(condition, body):
-                self.jump(self.exits.setdefault(id(body), (self.label("exit"), body))[0], condition, is_rare=True)
+                if id(body) not in self.exits:
+                    self.ways_out.append((self.exits.setdefault(id(body), self.label("exit")), body))
+                self.jump(self.exits[id(body)], condition, is_rare=True)
             case tree.Branch(arms):
                 self.branch(arms)
             case tree.Block():

@@ -131,8 +131,8 @@ def _on_fixed_integers(function: Any, a: UOp, b: UOp, is_numpy: UOp) -> UOp:
         return powers.of_integers(a, b)
     if function in _DIVISIONS:
         here().checks.warns_if(is_zero := equal(b, 0), is_numpy)
-        quotient, remainder = _floored(a, choose(is_zero, 1, b))
-        return remainder if function is operator.mod else choose(is_zero, 0, quotient)
+        b = choose(is_zero, 1, b)
+        return _remainder(a, b) if function is operator.mod else choose(is_zero, 0, _floored(a, b)[0])
     require(all_of(b >= 0, b < a.dtype.bits))
     if function is operator.lshift:
         require(any_of(is_numpy, (a << b >> b).eq(a)))
@@ -153,6 +153,16 @@ def _floored(a: UOp, b: UOp) -> tuple[UOp, UOp]:
     ) if b.lowest >= 0 else remainder
 
 
+def _remainder(a: UOp, b: UOp) -> UOp:
+    """A sum, such as `(i + 1) % n`, is seldom more than one turn out, and then needs no division."""
+    if a.op not in (Ops.ADD, Ops.SUB) or code.fixed(b) is not None or a.dtype is not WORD:
+        return _floored(a, b)[1]
+    found = Slot(near := choose(a < 0, a + b, choose(a < b, a, a - b)))
+    with when((near < 0) | (near >= b)):
+        found.set(_floored(a, b)[1])
+    return code.bounded(found.get(), min(b.lowest + 1, 0), max(b.highest - 1, 0))
+
+
 def _on_python_integers(function: Any, a: UOp, b: UOp) -> Number:
     scope, checks = here(), here().checks
     is_product = function in (operator.mul, operator.lshift, operator.pow)
@@ -164,7 +174,7 @@ def _on_python_integers(function: Any, a: UOp, b: UOp) -> Number:
     if function in _DIVISIONS:
         if a.dtype is WORD and b.dtype is WORD:
             require_or_raise(not_(equal(b, 0)), ZeroDivisionError)
-            return number(_floored(a, b)[function is operator.mod])
+            return number(_remainder(a, b) if function is operator.mod else _floored(a, b)[0])
         require(b > 0)
         quotient, remainder = wide.floored(a.cast(WIDE), b.cast(WIDE))
         return integer(code.bounded(remainder, 0, b.highest - 1) if function is operator.mod else quotient)

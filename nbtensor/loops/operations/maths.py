@@ -253,10 +253,12 @@ def _ufunc(function: Any, *values: Scalar) -> Value:
         components: tuple[UOp, ...] = (EXACT[name](*flat),)
     elif is_own and is_real and name in ("maximum", "minimum"):
         found = Slot(getattr(flat[0], name)(flat[1]))
+        here().refuse_to_repeat()
         with when(flat[0].eq(0) & flat[1].eq(0)):  # which zero wins depends on the processor
             found.set(_through_loop(function, dtypes, *flat)[0])
         return number(found.get(), TRUE)
     else:
+        here().refuse_to_repeat()  # NumPy's loop may clear the processor's flags
         components = _through_loop(function, dtypes, *flat)
     for component in components if result.dtype.is_float else ():
         here().checks.suspect(component, flat, TRUE)

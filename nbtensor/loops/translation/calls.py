@@ -133,8 +133,6 @@ class Calls:
         frame.compute_waiting()
         frame.checks.settle()
         code.module().array_reads += 1
-        if frame.strip and frame.strip.has_stores:  # it may read what they write
-            frame.refuse_to_repeat()
         for (other, _, earlier), (_, is_finished) in self.unit.functions.items():
             if other is definition and not is_finished:  # or each level of a recursion might make lists of a new kind
                 _share_kinds(dict(earlier), arguments)

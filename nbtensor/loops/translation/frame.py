@@ -27,6 +27,7 @@ from nbtensor.loops.translation.strips import Strip
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import CONTENTS, State, Variables, merged
 from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value, box, erased, references
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.heap import Collection
@@ -85,7 +86,6 @@ class Frame:
     strip: Strip | None = None
     depth = 0  # of the arms around the code under way
     width = 0
-    bet: Way  # to the start of the strip
     spendings = scratches = 0
     inner_key: Hashable = None
     key: Hashable = None  # which version of the function this is
@@ -184,16 +184,22 @@ class Frame:
         return Way(point, [value.computed() for _, value in operands])
 
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
-        if self.strip and self.strip.is_repeatable and way is not self.bet:
-            if way:
+        strip = self.strip
+        if way:
+            if not (way.point.reason and code.module().is_stale):  # or it may yet be supported
                 self.refuse_to_repeat()
-            way = self.bet
-        if not (way or (self.way and not self.had_effect_in_arm)):
+            self.leave_by(way, condition)
+        elif not condition.highest or (strip and strip.rules_out(condition, self.depth)):
+            pass
+        elif strip and strip.is_repeatable:
+            strip.lose_if(condition)
+        elif self.way and not self.had_effect_in_arm:
+            self.note_check(self.node)
+            self.leave_by(self.way, condition)
+        else:
             raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")
-        if way is None:
-            self.note_check(condition, self.node)
-        way = way or self.way
-        assert way is not None
+
+    def leave_by(self, way: Way, condition: UOp) -> None:
         if condition.highest:
             if not way.code:
                 self.pave(way)
@@ -231,8 +237,8 @@ class Frame:
         self.leave_if(condition)
         self.node = node
 
-    def note_check(self, condition: UOp, node: ast.AST) -> None:
-        if condition.highest and not isinstance(node, ast.Continue):  # which stands for a loop's head
+    def note_check(self, node: ast.AST) -> None:
+        if not isinstance(node, ast.Continue):  # which stands for a loop's head
             checks = self.unit.checks.setdefault(self.line(), {})
             checks[None if node is _ARITHMETIC else node] = None
 
@@ -255,13 +261,32 @@ class Frame:
             code.module().is_stale = True
 
     def checked_ahead(self, index: UOp, length: UOp) -> UOp | None:
-        return self.strip.checked(index, length) if self.strip and self.strip.depth == self.depth else None
+        return self.strip.checked(index, length, self.depth) if self.strip else None
+
+    def note_test(self, condition: UOp) -> None:
+        if self.strip:
+            self.strip.note_test(condition)
+
+    def element(self, array: Array, offset: UOp) -> Value:
+        with code.into(room := code.room()):
+            value = array.read(offset)
+        if self.strip and len(value.components) == 1:
+            self.strip.note_load(value.components[0], array.data + offset, room)
+        return value
+
+    def set_element(self, array: Array, offset: UOp, components: Sequence[UOp]) -> None:
+        self.undoable_effect()
+        array.write(offset, components)
+        if self.strip and self.strip.is_repeatable and not code.module().is_stale:  # or kinds may yet settle
+            for index, each in enumerate(components):
+                if not self.strip.note_store(each, array.data, offset + 8 * index, self.depth):
+                    self.refuse_to_repeat()
 
     def effect(self) -> None:
         self.refuse_to_repeat()
-        self.repeatable_effect()
+        self.undoable_effect()
 
-    def repeatable_effect(self) -> None:
+    def undoable_effect(self) -> None:
         self.compute_waiting()
         self.checks.settle()
         self.has_effects, self.way = True, None
@@ -314,6 +339,7 @@ class Frame:
         if (decided := code.fixed(condition)) is not None:
             arms[1 - decided]()
             return
+        self.note_test(condition)
         before, after = self.variables.state, list[State]()
         with code.either(condition) as sides:
             for side, write in zip(sides, arms, strict=True):

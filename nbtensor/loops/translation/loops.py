@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from types import ModuleType
 
-from nbtensor.capture import sources
 from nbtensor.capture.loops import names
 from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
@@ -16,16 +14,14 @@ from nbtensor.loops.cpython import IS_DUE
 from nbtensor.loops.definitions import Outcome, count_name, items_name
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.operations.arrays.layouts import are_apart
 from nbtensor.loops.translation import strips
 from nbtensor.loops.translation.expressions import decided
 from nbtensor.loops.translation.frame import Frame, Loop
-from nbtensor.loops.translation.strips import Strip
+from nbtensor.loops.translation.strips import STRIP, Strip
 from nbtensor.loops.translation.variables import State, merged, unpacked
-from nbtensor.loops.values import heap
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Fact, Mixed, Value, ask
-from nbtensor.loops.values.known import NONE, UNSET, Known, is_users, known
+from nbtensor.loops.values.base import Fact, Value, ask
+from nbtensor.loops.values.known import NONE, UNSET, known
 from nbtensor.loops.values.numbers import Number, number
 
 Block = Callable[[Frame, Sequence[ast.stmt]], None]  # writes statements
@@ -33,7 +29,6 @@ Block = Callable[[Frame, Sequence[ast.stmt]], None]  # writes statements
 PASSES = Word("passes")  # of the outermost loop, that have begun
 MOST_PASSES = Word("most passes")  # after which it exits, unless the loop is known to be short
 FIRST_OWN = Word("first own")  # a task does the passes before that one only for their random numbers
-STRIP = 2048  # passes between two looks at the fuel
 _FEW = 16  # passes, which are not worth counting
 
 
@@ -44,6 +39,8 @@ def skip(frame: Frame, is_break: bool) -> None:
     loop = frame.loops[-1]
     if is_break:
         loop.end_walks()
+    if frame.strip:
+        frame.strip.has_skipped = True
     (loop.breaks if is_break else loop.continues).append(frame.variables.state)
     code.jump(loop.after if is_break else loop.one_pass)
 
@@ -138,11 +135,11 @@ def write_loop(
                 frame.leave_if(IS_DUE.get().ne(0) | (PASSES.get() >= MOST_PASSES.get()))
             stop = _next_strip(frame, first, 1 if is_outer else count)
             stop = stop.minimum(MOST_PASSES.get()) if is_root else stop
-            strip = None if is_outer else _bets_on(frame, node, body, items, first, stop, facts)
+            strip = None if is_outer else _bets_on(frame, node, items, first, stop, facts)
             with code.block(repeats=not is_outer) as passes, frame.arm():
                 at = index.get() if count is None else code.bounded(index.get(), 0, int(count.highest) - 1)
                 if strip:
-                    strip.counter, strip.depth = at, frame.depth + 1
+                    strip.begin_pass(at, frame.depth + 1)
                 if items.more:
                     code.jump(finished, code.not_(more := items.more(at)))
                     ended += [] if more.lowest else [dict(variables.state)]
@@ -181,65 +178,28 @@ def _next_strip(frame: Frame, first: UOp, count: UOp | int | None) -> UOp:
 
 
 def _bets_on(
-    frame: Frame,
-    node: ast.stmt,
-    body: Sequence[ast.stmt],
-    items: iteration.Items,
-    first: UOp,
-    stop: UOp,
-    facts: dict[str, Fact],
+    frame: Frame, node: ast.stmt, items: iteration.Items, first: UOp, stop: UOp, facts: dict[str, Fact]
 ) -> Strip | None:
-    if (
-        not isinstance(node, ast.For)
-        or items.count is None
-        or items.more
-        or node in frame.unit.lessons.lost_bets
-        or not strips.runs_every_pass(body)
-    ):
+    if not isinstance(node, ast.For) or items.count is None or items.more:
         return None
-    bet = frame.bet = frame.way_with([], bet_of=node)
-    strip = Strip(node, first, stop, lambda condition: frame.leave_if(condition, bet), next(code.module().serials))
-    code.emit(tree.Inserted(strip.opening))
-    stored = None if node in frame.unit.unrepeatable else strips.only_stored_to(body)
+    if node in frame.unit.lessons.lost_bets or not strips.runs_to_its_end(node.body):
+        return None
+    bet = frame.way_with([], bet_of=node)
     holds_arrays = any(isinstance(leaf, Array) for fact in facts.values() for leaf in fact.kind.leaves())
-    if (
-        stored is not None
-        and not holds_arrays
-        and (is_apart := _are_apart(frame, stored, body, items, facts)) is not None
-    ):
-        strip.lose_if(code.not_(is_apart))
-        strip.is_repeatable, strip.has_stores = True, bool(stored)
-        frame.checks.postponed, frame.variables.keeps_record = strip.has_fault, False
-    frame.strip = strip
+    is_repeatable = not (holds_arrays or node in frame.unit.unrepeatable)
+    frame.strip = strip = Strip(node, first, stop, lambda condition: frame.leave_by(bet, condition), is_repeatable)
+    if is_repeatable:
+        frame.checks.postponed, frame.variables.keeps_record = strip.faults, False
     return strip
-
-
-def _are_apart(
-    frame: Frame, stored: set[str], body: Sequence[ast.stmt], items: iteration.Items, facts: dict[str, Fact]
-) -> UOp | None:
-    """Whether the strip reads nothing that it writes, or None if there is no telling."""
-    if not stored:
-        return code.TRUE
-    seen = {name: frame.variables.as_it_is(name) for name in names.mentioned(body) if name not in facts}
-    written = [seen.pop(name, NONE) for name in sorted(stored)]
-    read = [leaf for value in (items.iterable, *seen.values()) for leaf in value.leaves()]
-    has_options = any(
-        isinstance(each, Mixed) and any(isinstance(leaf, Array) for leaf in each.leaves()) for each in seen.values()
-    )
-    is_hidden = has_options or any(isinstance(leaf, heap.Container) or _may_hold_arrays(leaf) for leaf in read)
-    targets = [each for each in written if isinstance(each, Array)]
-    if is_hidden or len(targets) < len(written):
-        return None
-    pairs = ((target, leaf) for target in targets for leaf in read if isinstance(leaf, Array))
-    return code.all_of(faults.RAISES.get().eq(0), *(are_apart(*pair) for pair in pairs))
 
 
 def _settle_bets(frame: Frame, strip: Strip, facts: dict[str, Fact]) -> None:
     variables = frame.variables
     if strip.is_repeatable:
+        strip.finish()
         variables.open_loop(facts)
         totals = (ask(variables.peek(name), _is_not_finite) for name in strip.totals if name in variables.registers)
-        with code.when(code.any_of(strip.has_fault.get(), *totals), is_rare=True):
+        with code.when(code.any_of(strip.faults.get().ne(0), *totals), is_rare=True):
             strip.lose_if(faults.has_any())  # or its data held NaN or infinity already
         variables.record(facts)
     frame.strip, frame.checks.postponed, variables.keeps_record = None, None, True
@@ -247,8 +207,3 @@ def _settle_bets(frame: Frame, strip: Strip, facts: dict[str, Fact]) -> None:
 
 def _is_not_finite(value: Value) -> UOp:
     return ~code.is_finite(value.value) if isinstance(value, Number) and value.dtype.is_float else FALSE
-
-
-def _may_hold_arrays(value: Value) -> bool:
-    thing = value.thing if isinstance(value, Known) else None
-    return is_users(thing) or (type(thing) is ModuleType and sources.is_users_module(thing))

@@ -30,7 +30,7 @@ class Shadow:
 
     def write(self, name: Hashable, value: Value, before: Mapping[Path, UOp]) -> None:
         """`before` has parts that it is known to hold."""
-        code.emit(tree.Inserted(place := list[tree.Statement]()))
+        place = code.room()
         for path, part in flatten(value).items():
             if before.get(path) is not part:
                 self.writes[name, path].append((place, part))

@@ -333,6 +333,7 @@ def split(value: Value, work: Callable[[Value], Value]) -> Value:
         return work(value)
     here().compute_waiting(all_of_them=True)
     here().checks.settle()
+    here().note_test(value.tag)
     result = Merge()
     with code.block() as done:
         for option in value.among:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import cast
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
@@ -66,7 +67,7 @@ def diagonal(matrix: Array) -> Array:
 
 @does(operator.getitem)
 def _get(array: Array, key: Value) -> Value:
-    return found if isinstance(found := selected(array, key), Array) else array.read(found)
+    return found if isinstance(found := selected(array, key), Array) else cast(Value, here().element(array, found))
 
 
 @does(operator.setitem)
@@ -76,6 +77,5 @@ def _set(array: Array, key: Value, value: Scalar) -> Value:
     array.expect_store()
     offset, components = selected(array, key), as_element(value, array.element)
     assert isinstance(offset, UOp)
-    here().repeatable_effect()
-    array.write(offset, components)
+    here().set_element(array, offset, components)
     return NONE
