@@ -150,3 +150,12 @@ def test_autoreload_gives_an_imported_function_its_new_code(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["2.0", "3.0", "4.0"]
+
+
+def inner_columns(a):
+    return a[:, 1:-1] * 2
+
+
+def test_a_function_whose_slices_are_constants_pickles():
+    grid = np.eye(4)
+    assert_close(pickle.loads(pickle.dumps(nbtensor.jit(inner_columns)))(grid), inner_columns(grid))

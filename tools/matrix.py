@@ -21,6 +21,7 @@ ENVIRONMENTS = {
     "3.13": ("3.13", []),
     "newest": ("3.14", []),
 }
+NEEDS_TENSORFLOW = "tests/ovl/test_gradients.py::test_tensorflow_runs"
 FOR_CELLS = ["nbformat", "pandas", "playwright", "pytest", "pytest-xdist", "scipy"]
 
 
@@ -42,6 +43,9 @@ def passes(name, wanted, arguments):
     if not python.exists():
         run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", f"python={version}")
     run(sys.executable, "-m", "uv", "pip", "install", "-q", "--upgrade", "-p", python, "-e", *wanted, *pins)
+    if name == "newest":  # TensorFlow holds NumPy back, so its test is left to the other environments
+        run(sys.executable, "-m", "uv", "pip", "install", "-q", "--upgrade", "-p", python, "numpy")
+        arguments = [*arguments, "--deselect", NEEDS_TENSORFLOW]
     environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     environment["PYTHONPYCACHEPREFIX"] = str(prefix / "bytecode")  # releases of one Python would share their files
     return subprocess.run([python, "-m", "pytest", "-q", *arguments], cwd=ROOT, env=environment).returncode == 0

@@ -93,4 +93,6 @@ def _without_slices(constant: Any) -> Any:
     """From Python 3.14 a slice can be a constant, which that format cannot hold."""
     if type(constant) is CodeType:
         return constant.replace(co_consts=tuple(map(_without_slices, constant.co_consts)))
+    if type(constant) is tuple:
+        return tuple(map(_without_slices, constant))
     return repr(constant) if type(constant) is slice else constant

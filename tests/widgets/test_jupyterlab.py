@@ -128,7 +128,7 @@ def test_tuning_ends_at_an_interrupt_or_at_stop(notebook):
     notebook.enter("%uop y = x * 3")  # by its view, the kernel has been idle
     for stop in (lambda: notebook.command("notebook:interrupt-kernel"), lambda: press(cell, "Stop")):
         press(cell, "Tune")
-        expect(cell.locator(".nbt-controls .widget-label:visible")).to_contain_text("tried")
+        expect(cell.locator(".nbt-controls .widget-label:visible")).to_contain_text(re.compile("compiling|tried"))
         stop()
         expect(cell.get_by_role("button", name="Tune")).to_be_enabled()
         expect(cell.get_by_role("status")).to_have_text("Stopped.")

@@ -83,7 +83,9 @@ def _run(data: bytes, filename: str, timed: list[Timed]) -> None:
 def _new_main(filename: str, docstring: str | None) -> dict[str, Any]:
     main = sys.modules["__main__"] = ModuleType("__main__", docstring)
     main.__file__, main.__loader__ = filename, SourceFileLoader("__main__", filename)
-    vars(main).update(__builtins__=builtins, __cached__=None, __annotations__={})
+    vars(main).update(__builtins__=builtins, __cached__=None)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return vars(main)
 
 
