@@ -87,7 +87,7 @@ class Statements(Expressions):
                 return self.try_block(node)
             case ast.Match(subject, cases):
                 return [changed(node, subject=self.flushed(subject), cases=[self.case(case) for case in cases])]
-            case ast.FunctionDef(name) if _is_plain_definition(node):
+            case ast.FunctionDef(name) if is_plain_definition(node):
                 return self.rebinding(node, [placed(ast.Name(name, ast.Store()), node)])
         return [self.hook_statement("flush", node), node]
 
@@ -226,7 +226,7 @@ def _has_call(node: ast.expr) -> bool:
     return any(isinstance(inner, ast.Call) for inner in ast.walk(node))
 
 
-def _is_plain_definition(node: ast.FunctionDef) -> bool:
+def is_plain_definition(node: ast.FunctionDef) -> bool:
     annotations = [inner.annotation for inner in ast.walk(node.args) if isinstance(inner, ast.arg)]
     evaluated = [*node.args.defaults, *node.args.kw_defaults, *annotations, node.returns]
     return not node.decorator_list and are_plain(evaluated)

@@ -51,28 +51,28 @@ class CellRun:
 
     def __init__(self, cell: Cell, settings: Settings, global_names: dict[str, Any], names: dict[str, Any]) -> None:
         self.cell, self.global_names, self.namespace = cell, global_names, names
-        self.past = past = _past_of(cell.tree, settings, State.default_device, State.rules)
-        self.hooks = Hooks
-        self.fitting: tuple[Shortcut, list[Any]] | None = None
+        self.past = past = _past_of(cell.work, settings, State.default_device, State.rules)
         is_ordinary = names is global_names and not (settings.check or settings.is_timed)
-        if is_ordinary and past.only_launched and (signature := _signature_of(cell.tree)) and self.is_free(signature):
-            self.fitting = past.shortcuts.find(self.roots(signature))
-            past.shortcuts.misses = 0 if self.fitting else past.shortcuts.misses + 1
-            self.hooks = Witness if not self.fitting and past.shortcuts.is_worth_watching else Hooks
+        self.signature = _signature_of(cell.work) if is_ordinary and past.only_launched else None
+        self.hooks = Witness if self.signature and past.shortcuts.is_worth_watching else Hooks
 
     def run(self, session: Session) -> Any:
         """The value of its last expression."""
-        launcher, run = session.launcher, session.run
-        if self.fitting:
+        launcher, run, shortcuts = session.launcher, session.run, self.past.shortcuts
+        self.cell.run_preamble(self.global_names, self.namespace)
+        signature = self.signature if self.signature and self.is_free(self.signature) else None
+        if signature and (fitting := shortcuts.find(self.roots(signature))):
             with suppress(UnrepeatableError):
-                return launcher.pending.with_recorder(Place(self.cell.source, 1), self.repeated, launcher)
-        value = self.watched(session) if self.hooks is Witness else self.recorded(session)
+                return launcher.pending.with_recorder(Place(self.cell.source, 1), self.repeated, launcher, *fitting)
+            del fitting
+        shortcuts.misses += signature is not None
+        value = self.watched(session, signature) if signature and self.hooks is Witness else self.recorded(session)
         is_short = perf_counter() - launcher.start - run._compile_seconds < LONGEST_SECONDS
         self.past.only_launched = is_short and bool(run._parts) and not (run._fallbacks or run._loops)
         return value
 
     def recorded(self, session: Session) -> Any:
-        value = self.cell.run(self.global_names, self.namespace)
+        value = self.cell.run_work(self.global_names, self.namespace)
         session.launcher.pending.flush()
         return value
 
@@ -87,8 +87,8 @@ class CellRun:
         own = {name: self.namespace.get(name, ABSENT) for name in signature.reads}
         return own, {name: getattr(builtins, name, ABSENT) for name, value in own.items() if value is ABSENT}
 
-    def watched(self, session: Session) -> Any:
-        witness, signature = cast(Witness, session.hooks), cast(Signature, _signature_of(self.cell.tree))
+    def watched(self, session: Session, signature: Signature) -> Any:
+        witness = cast(Witness, session.hooks)
         witness.watch(self.roots(signature), self.cell.codes)
         try:
             value = self.recorded(session)
@@ -101,14 +101,14 @@ class CellRun:
         finally:
             witness.end()
 
-    def repeated(self, launcher: Launcher) -> Any:
-        (shortcut, objects), self.fitting = cast(tuple[Shortcut, list[Any]], self.fitting), None
+    def repeated(self, launcher: Launcher, shortcut: Shortcut, objects: list[Any]) -> Any:
         launcher.known_variables = self.past.variables  # the results have no names yet
         try:
             assigned, value = taken(shortcut, objects, launcher)
         finally:
             launcher.known_variables = {}
         _assign(self.namespace, assigned)
+        self.past.shortcuts.misses = 0
         return value
 
 

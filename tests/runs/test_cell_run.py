@@ -17,6 +17,7 @@ def scaled(a):
 """
 REPEATED = {
     "function": "y = scaled(x) + 1\ny * 2",
+    "definition": "import math\ndef area(r):\n    return math.pi * r**2\ny = area(x)",
     "in place": "x[1:-1] += x[2:] * gain",
     "rebinding": "x = x * 2 - dz",
     "views": "y = x + 1\nrow, first = y[2, ::-1], x[0]\nsame, inner = row, slice(1, -1)",

@@ -46,6 +46,7 @@ class Witness(Hooks):
     """
 
     survey: Survey | None = None  # None once it has given up
+    late: list[Any] = []  # noqa: RUF012 (it is replaced before it grows)
     was_stepped = False  # NumPy did the latest operation, as a step
 
     def begin(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], floats_change: bool) -> Any:
@@ -65,7 +66,7 @@ class Witness(Hooks):
     def watch(self, roots: tuple[Any, ...], codes: Iterable[CodeType] = (), free: Iterable[Any] = ()) -> None:
         """The code that it is about to see reaches only what the roots lead to. `codes` are those of no function."""
         self.events: list[Event] = []
-        self.late: list[Any] = [*free]
+        self.late = [*free]
         self.bytes_held, recorder = 0, self.pending.recorder
         self.launch, recorder.launch = recorder.launch, self.watch_launch
         recorder.on_guard = self.watch_guard
