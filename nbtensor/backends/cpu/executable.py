@@ -7,7 +7,7 @@ import ctypes
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from nbtensor.backends import arena
 from nbtensor.backends.cpu.compiler import Library, assembly
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Wave, Words, job_table, pool
+from nbtensor.backends.cpu.recycling import recycled_if_large
+from nbtensor.backends.cpu.tiling import Memory, Tiling, is_worth_tiling, work_of
 from nbtensor.backends.device import FAULT, Event, Executable, Remark
 from nbtensor.backends.interrupts import run_interruptibly
 from nbtensor.codegen.program import Program, Source, Target
@@ -70,10 +72,13 @@ class CpuExecutable:
 
     remarks: Sequence[Remark] = ()
     _wave_ends: Sequence[int] = ()  # in the job's words
+    _tiling: Tiling | None = None
 
     def __init__(self, plan: Plan, binaries: Sequence[CpuBinary]) -> None:
         self.plan, self.binaries = plan, binaries
-        variables = {node.slot: node.dtype for node in plan.graph.toposort() if node.op is Ops.DEFINE_VAR}
+        nodes = plan.graph.toposort()
+        variables = {node.slot: node.dtype for node in nodes if node.op is Ops.DEFINE_VAR}
+        self._graph_bytes = sum(node.size * node.dtype.itemsize for node in nodes if node.op is Ops.BUFFER)
         self._variables = sorted(variables)
         formats = (_SCALAR_FORMATS[f"{variables[slot].kind}{variables[slot].itemsize}"] for slot in self._variables)
         self._packer = struct.Struct(f"={plan.slots + 1}Q{''.join(formats)}")
@@ -98,18 +103,23 @@ class CpuExecutable:
         return other
 
     def _lay_out(self) -> list[Wave]:
-        binaries, plan = self.binaries, self.plan
-        waves, self._arena_bytes = self._waves()
-        first_time = FIRST_ARRAY + self._packer.size // 8
-        bounds = list(accumulate((len(binary.program.phases) for binary in binaries), initial=first_time))
-        self._first_time, self._spans = first_time, list(zip(range(len(binaries)), bounds, bounds[1:], strict=False))
-        self._frame_type = ctypes.c_int64 * (first_time + len(waves) + 1)
+        plan, phases = self.plan, [phase for binary in self.binaries for phase in binary.program.phases]
+        waves, partials_start, self._arena_bytes = self._waves()
+        self._first_time = first_time = FIRST_ARRAY + self._packer.size // 8
+        self._spans = [*pairwise(accumulate((len(binary.program.phases) for binary in self.binaries), initial=0))]
+        self._is_long = sum(wave.tasks * wave.task_cost for wave in waves) > MOST_CYCLES_UNINTERRUPTED
+        size = self._graph_bytes + self._arena_bytes
+        if len(self.binaries) > 1 and is_worth_tiling(size, cache := self.binaries[0].target.cache_bytes):
+            memories = ([_memory(*place, partials_start) for place in wave.buffers] for wave in waves)
+            self._tiling = Tiling(waves, [*map(work_of, waves, phases, memories)], size, cache, first_time)
+            waves = self._tiling.waves
+        self._frame_type = ctypes.c_int64 * (self._tiling.words if self._tiling else first_time + len(waves) + 1)
         self._job = job_table(waves, plan.slots + 1, first_time, sum(FAULT_FLAGS))
         self._useful_threads = max((wave.useful_threads for wave in waves), default=1)
-        self._is_long = sum(wave.tasks * wave.task_cost for wave in waves) > MOST_CYCLES_UNINTERRUPTED
         return waves
 
-    def _waves(self) -> tuple[list[Wave], int]:
+    def _waves(self) -> tuple[list[Wave], int, int]:
+        """Also where in the arena the partials start, and its size."""
         plan, arena_word = self.plan, FIRST_ARRAY + self.plan.slots
         scratch = max((phase.scratch_bytes for binary in self.binaries for phase in binary.program.phases), default=0)
         *temporaries, partials_start = _offsets(plan.temporaries, arena.aligned(scratch))
@@ -125,7 +135,7 @@ class CpuExecutable:
                 scalars[min(lengths) :] = ((ZERO, length) for length in lengths.values())
             for phase, function in zip(binary.program.phases, binary.library.addresses, strict=True):
                 waves.append(Wave(function, phase.tasks, phase.task_cost, buffers, scalars))
-        return waves, arena_bytes
+        return waves, partials_start, arena_bytes
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
         return self._events(self._finished(arrays, scalars))
@@ -144,10 +154,10 @@ class CpuExecutable:
         return frame
 
     def _events(self, frame: Words) -> Sequence[Event]:
-        origin = frame[self._first_time]
+        times = self._tiling.times(frame) if self._tiling else frame[self._first_time :]
         events = [
-            Event("kernel", number, (frame[first] - origin) * 1e-9, (frame[last] - frame[first]) * 1e-9)
-            for number, first, last in self._spans
+            Event("kernel", number, (times[first] - times[0]) * 1e-9, (times[last] - times[first]) * 1e-9)
+            for number, (first, last) in enumerate(self._spans)
         ]
         if frame[FLAGS]:
             events.append(FAULT._replace(number=_flags(frame)))
@@ -194,16 +204,14 @@ class CpuResidence:
             self.arena = self.empty(size, np.dtype(np.uint8))
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        memory = np.empty(size * dtype.itemsize + arena.ALIGNMENT, np.uint8)
+        padded = size * dtype.itemsize + arena.ALIGNMENT
+        memory: NDArray[Any] = recycled_if_large(padded, np.empty, padded, np.uint8)
         return memory[-memory.ctypes.data % arena.ALIGNMENT :][: size * dtype.itemsize].view(dtype)
 
     def hold(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
     contents = hold
-
-    def fill(self, held: NDArray[Any], contents: NDArray[Any]) -> None:
-        pass
 
     def runner(self, executable: Executable) -> CpuRunner:
         assert isinstance(executable, CpuExecutable)
@@ -212,6 +220,11 @@ class CpuResidence:
 
 def _flags(frame: Words) -> int:
     return sum(1 << bit for bit, flag in enumerate(FAULT_FLAGS) if frame[FLAGS] & flag)
+
+
+def _memory(word: int, offset: int, partials_start: int) -> Memory:
+    """Each launch lays its partials out in its own way, so they count as one memory."""
+    return (word, min(offset, partials_start)), max(offset - partials_start, 0)
 
 
 def _offsets(sizes: Sequence[int], start: int) -> list[int]:

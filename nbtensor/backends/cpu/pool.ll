@@ -8,6 +8,7 @@
 %Job = type { i64, i64, i64, i64 }            ; arrays, word of the first time, waves, watched flags; then the waves
 %Wave = type { ptr, i64, i64, i64, i64, i64 } ; function, tasks, tasks in a chunk, most threads, buffers, arguments;
 %Argument = type { i64, i64 }                 ;   then for each argument a word of the frame, and what to add to it
+%Run = type { ptr, i64, i64, i64 }            ; a wave, its first task, a number of tasks, a word for their time
 %Frame = type { i64, i64, i64 }               ; cancelled, raised flags, zero; then arrays, scalars and times
 %Seat = type { i64, i64, ptr, ptr, [12 x i64] } ; share, asleep, the lock to sleep on, scratch; two cache lines
 
@@ -268,19 +269,18 @@ done:
   ret void
 }
 
-; Runs one wave, and gives the address of the next. A caller that finds the workers taken works alone.
-define internal ptr @run_wave(ptr %job, ptr %wave, ptr %frame, i64 %threads, ptr %scratch) noinline {
+; Looks a wave's arguments up in the frame, and gives the address of the next wave.
+define internal ptr @gather(ptr %wave, ptr %frame, ptr %arguments) noinline {
 start:
   %count = call i64 @word(ptr %wave, i64 5)
   %recipes = getelementptr %Wave, ptr %wave, i64 1
-  %arguments = alloca i64, i64 %count
   br label %test
 test:
-  %number = phi i64 [ 0, %start ], [ %next, %gather ]
+  %number = phi i64 [ 0, %start ], [ %next, %body ]
   %recipe = getelementptr %Argument, ptr %recipes, i64 %number
   %more = icmp ult i64 %number, %count
-  br i1 %more, label %gather, label %choose
-gather:
+  br i1 %more, label %body, label %done
+body:
   %where = call i64 @word(ptr %recipe, i64 0)
   %offset = call i64 @word(ptr %recipe, i64 1)
   %base = call i64 @word(ptr %frame, i64 %where)
@@ -289,7 +289,50 @@ gather:
   store i64 %value, ptr %argument
   %next = add i64 %number, 1
   br label %test
-choose:
+done:
+  ret ptr %recipe
+}
+
+; The function of a wave whose tasks are tiles. Its numbers are a table of runs, the most arguments that any has, and
+; the number of each tile's first run. It adds the time of each run to a word of the frame.
+define void @run_tile(ptr %buffers, ptr %numbers, i64 %tile, ptr %scratch, ptr %frame) {
+start:
+  %runs = load ptr, ptr %numbers
+  %most = call i64 @word(ptr %numbers, i64 1)
+  %arguments = alloca i64, i64 %most
+  %bounds = getelementptr i64, ptr %numbers, i64 %tile
+  %first_run = call i64 @word(ptr %bounds, i64 2)
+  %end = call i64 @word(ptr %bounds, i64 3)
+  %began = call i64 @nanoseconds()
+  br label %body
+body:
+  %number = phi i64 [ %first_run, %start ], [ %next, %body ]
+  %before = phi i64 [ %began, %start ], [ %now, %body ]
+  %run = getelementptr %Run, ptr %runs, i64 %number
+  %wave = load ptr, ptr %run
+  %first = call i64 @word(ptr %run, i64 1)
+  %count = call i64 @word(ptr %run, i64 2)
+  %where = call i64 @word(ptr %run, i64 3)
+  call ptr @gather(ptr %wave, ptr %frame, ptr %arguments)
+  call void @run_tasks(ptr %wave, ptr %arguments, ptr %frame, i64 %first, i64 %count, ptr %scratch)
+  %now = call i64 @nanoseconds()
+  %spent = sub i64 %now, %before
+  %total = getelementptr i64, ptr %frame, i64 %where
+  %old = load i64, ptr %total
+  %new = add i64 %old, %spent
+  store i64 %new, ptr %total
+  %next = add i64 %number, 1
+  %more = icmp ult i64 %next, %end
+  br i1 %more, label %body, label %done
+done:
+  ret void
+}
+
+; Runs one wave, and gives the address of the next. A caller that finds the workers taken works alone.
+define internal ptr @run_wave(ptr %job, ptr %wave, ptr %frame, i64 %threads, ptr %scratch) noinline {
+  %count = call i64 @word(ptr %wave, i64 5)
+  %arguments = alloca i64, i64 %count
+  %recipe = call ptr @gather(ptr %wave, ptr %frame, ptr %arguments)
   %useful = call i64 @word(ptr %wave, i64 3)
   %width = call i64 @llvm.smin.i64(i64 %useful, i64 %threads)
   %wide = icmp sgt i64 %width, 1

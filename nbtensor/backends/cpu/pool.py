@@ -56,7 +56,10 @@ class Wave(NamedTuple):
 
 
 def job_table(waves: Sequence[Wave], arrays: int, first_time: int, watched_flags: int) -> Words:
-    words = [arrays, first_time, len(waves), watched_flags, *chain(*map(Wave.words, waves))]
+    return table([arrays, first_time, len(waves), watched_flags, *chain(*map(Wave.words, waves))])
+
+
+def table(words: Sequence[int]) -> Words:
     return (ctypes.c_int64 * len(words)).from_buffer_copy(array("q", words))
 
 
@@ -69,7 +72,7 @@ def pool_library() -> Library:
         CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
         DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
     )
-    return Library(text, Machine.host(), ["run", "hire", "spread"], aside=True)
+    return Library(text, Machine.host(), ["run", "hire", "spread", "run_tile"], aside=True)
 
 
 class Pool:
@@ -78,7 +81,7 @@ class Pool:
     def __init__(self) -> None:
         library = pool_library()
         library.keep_for_good()
-        run, hire, self.spread = library.addresses
+        run, hire, self.spread, self.run_tile = library.addresses
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(run)
         self._hire = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(hire)
         self._threads = 1

@@ -116,6 +116,10 @@ def recycled(allocate: Callable[..., Any], *args: Any) -> Any:
     return _recycler().call(allocate, args)
 
 
+def recycled_if_large(size: int, allocate: Callable[..., Any], *args: Any) -> Any:
+    return recycled(allocate, *args) if size in SIZES else allocate(*args)
+
+
 class _Recycler:
     def __init__(self) -> None:
         pointer_in = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

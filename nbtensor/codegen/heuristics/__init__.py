@@ -23,7 +23,7 @@ def choose(schedule: Schedule, *, is_open: bool) -> None:
 def threaded(border: Schedule) -> UOp:
     """A border has so few elements that it gets only tasks."""
     model = Schedule(typical(border.nest.body), border.target)
-    tasks.share_out(model, tasks.MOST_TASKS, tiled=False)
+    tasks.share_border(model)
     border.follow(str(model))
     return border.nest.body
 

@@ -12,12 +12,13 @@ from nbtensor.codegen.phases import LONGEST_RUN, parallel_loops, separate_phases
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.codegen.sinking import outermost_folds
 from nbtensor.codegen.steps import Schedule
-from nbtensor.ir import AxisKind, UOp
+from nbtensor.ir import AxisKind, Ops, UOp
 from nbtensor.schedule.costs import passes
 
 TASK_CYCLES = 40_000  # a task should outweigh the cost of handing it to a thread
 MOST_TASKS = 256
 MOST_TYPICAL_TASKS = 4096  # their size is fixed, and must leave several for much shorter arrays
+STRIP_BYTES, FEWEST_STRIPS = 32 << 10, 64
 SHORT_ROW = 64  # passes
 FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, because each task packs a panel again
 
@@ -25,9 +26,12 @@ FEWEST_PRODUCT_TASKS = 16  # beyond these, a product's rows are not split, becau
 def share_out(schedule: Schedule, most_tasks: int, *, tiled: bool) -> None:
     nest = schedule.nest
     wanted = int(min(estimates.cycles(nest, schedule.target) / TASK_CYCLES, most_tasks))
+    free = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
+    if free and schedule.target.any_width and (size := _strip(nest, free)) and free[0].extent > wanted * size:
+        schedule.apply("thread", free[0].arg.name, size)
+        return
     if wanted < 2:
         return
-    free = [loop for loop in plain(nest.outputs, nest) if loop not in nest.folded]
     if (cut := _fold_to_cut(schedule, free, wanted, tiled=tiled)) is not None:
         fold, size = cut
         with suppress(ScheduleError):
@@ -43,6 +47,24 @@ def share_out(schedule: Schedule, most_tasks: int, *, tiled: bool) -> None:
             size = -(-loop.extent // wanted)
             schedule.apply("thread", loop.arg.name, size)
             wanted //= -(-loop.extent // size)
+
+
+def share_border(border: Schedule) -> None:
+    """The two ends of the outer axis get tasks of their own, which then touch only nearby rows."""
+    nest, outer = border.nest, border.nest.outputs[:1]
+    tests = Nest(nest.stores[0].src[0].src[1]).having(Ops.CMPLT)
+    if first_end := [test.src[1].arg for test in tests if test.src[0] in outer and test.src[1].op is Ops.CONST]:
+        border.apply("thread", outer[0].arg.name, first_end[0])
+    else:
+        share_out(border, MOST_TASKS, tiled=False)
+
+
+def _strip(nest: Nest, free: list[UOp]) -> int:
+    """The passes of the outer loop that store a few rows of a large array. Kernels can then take turns on those."""
+    pace = max((pace_of(store, free[0]) * store.src[0].pointer.element.itemsize for store in nest.stores), default=0)
+    is_large = free[0].extent * pace >= FEWEST_STRIPS * STRIP_BYTES
+    suits = is_large and not nest.folded and not _runs_along_short_rows(nest, free[0], free[-1])
+    return max(STRIP_BYTES // pace, 1) if suits else 0
 
 
 def _runs_along_short_rows(nest: Nest, loop: UOp, innermost: UOp) -> bool:
