@@ -120,9 +120,6 @@ class Residence(Protocol):
     def contents(self, held: Held) -> NDArray[Any]:
         """Good until the next launch that stores to it."""
 
-    def fill(self, held: Held, contents: NDArray[Any]) -> None:
-        """Comes after its `contents` have been changed."""
-
     def runner(self, executable: Executable) -> Runner | None:
         """None if another device has taken the work over."""
 

@@ -34,7 +34,9 @@ class OpenclResidence:
         return OnDevice(buffer, size, dtype)
 
     def hold(self, array: NDArray[Any]) -> OnDevice:
-        self.fill(held := self.empty(array.size, array.dtype), array)
+        held = self.empty(array.size, array.dtype)
+        with _within_memory():
+            self._connect().transfers.upload(array.reshape(-1).view(np.uint8), held.buffer)
         return held
 
     def contents(self, held: OnDevice) -> NDArray[Any]:
@@ -42,10 +44,6 @@ class OpenclResidence:
         with _within_memory():
             self._connect().transfers.download(held.buffer, array.view(np.uint8))
         return array
-
-    def fill(self, held: OnDevice, contents: NDArray[Any]) -> None:
-        with _within_memory():
-            self._connect().transfers.upload(contents.reshape(-1).view(np.uint8), held.buffer)
 
     def runner(self, executable: Executable) -> OpenclRunner | None:
         inner = getattr(executable, "inner", None)

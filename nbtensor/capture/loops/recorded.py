@@ -35,7 +35,7 @@ LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may tak
 LARGEST_IN_FIRST_PASS = 1_000_000  # likewise, for a loop that native code may take
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
 OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
-LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, so that nothing more is compiled
+LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, unless they repay compiling
 MINOR_PASSES, USUAL_PASS_COST = 128, 8 * OPERATION_COST  # as of a sweep along the levels of a grid
 
 TOO_SMALL = "its passes do too little work to repay recording"
@@ -74,6 +74,7 @@ class Passes:
         self.earlier_nodes, self.graphs = self.pending.recorder.nodes, self.loops.listener.graphs
         self.first_noted, self.first_rounded = self.pending.recorder.noted, loops.listener.rounded_launches
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
+        self.runs = self.odd_gain = 0  # of a script, and what recording the passes between them would gain
         self.sizes: set[int] = set()
         self.allowance = self.pending.recorder.effort
         self.repeats = loops.repeats
@@ -107,7 +108,7 @@ class Passes:
             raise StopIteration
         self.started = True
         try:
-            is_offered = self.offers and not self.may_go_native and not is_minor
+            is_offered = self.offers and not is_minor
             return self.after_repeats(self.step(), sys._getframe(1), work) if is_offered else self.step()
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
@@ -139,17 +140,29 @@ class Passes:
 
     def after_repeats(self, item: Any, frame: FrameType, work: int) -> Any:
         """The item of the first pass that is left to Python."""
-        loops, self.offers, self.is_repeating = self.loops, self.offers - 1, False
+        loops, self.offers, self.is_repeating = self.loops, self.offers - (not self.may_go_native), False
         is_in_scope = frame.f_code.co_flags & inspect.CO_OPTIMIZED or frame.f_locals is frame.f_globals
         if not (loops.repeat and is_in_scope) or self.pending.recorder.defers_scalars:
             return item
-        if repeated := loops.repeat(Offer(self.loop, self.scope, item, self.items, self.vectors, work)):
+        repeated = loops.repeat(Offer(self.loop, self.scope, item, self.items, self.vectors, work, self.may_go_native))
+        if repeated and repeated.gain is None:
+            self.offers = self.trial.limit = 0
+        elif repeated and repeated.gain is not None:
             loops.repeats += 1
             self.offers, self.last, item = OFFERS, loops.tally(), repeated.item
-            self.trial.limit, self.is_repeating = LARGEST_ODD_PASS, True
+            self.is_repeating, self.may_go_native = True, False
+            self.trial.limit = 0 if self.are_odd_passes_costly(repeated.passes, repeated.gain) else LARGEST_ODD_PASS
         if item is END:
             raise StopIteration
         return item
+
+    def are_odd_passes_costly(self, period: int, gain: int) -> bool:
+        """Whether those that a script leaves to Python repay compiling. The second shows how often they come."""
+        self.runs += 1
+        if self.runs > 1:
+            to_come = self.passes_left() // (period + 1) if period > 1 else 0
+            self.odd_gain = max(self.odd_gain, (self.runs + to_come) * gain)
+        return self.odd_gain > COMPILE_COST / 2
 
     def has_more(self) -> bool:
         return length_hint(self.items, 1) > 0

@@ -75,11 +75,13 @@ class Offer(NamedTuple):
     items: Iterator[Any]  # those that follow
     vectors: Sequence[Any]  # taking an item reads an element of each
     work: int  # of the pass before
+    may_go_native: bool  # no pass has run, and native code may yet prove the better route
 
 
 class Repeated(NamedTuple):
     passes: int
     item: Any  # that of the next pass
+    gain: int | None  # of recording one pass, over leaving it to NumPy; None if all are best recorded
 
 
 Repeat = Callable[[Offer], Repeated | None]  # does as many as it can without their Python

@@ -2,13 +2,14 @@
 
 One pass is traced into a script: launches, the arithmetic on numbers between them, and checks. It works on storage of
 its own, so a pass whose check fails is simply dropped. Python then does that pass, and the script takes the next.
+If Python needs none of their results, the launches of many passes are chained, and run as one job.
 """
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,21 +24,25 @@ from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.recorded import LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
-from nbtensor.capture.recorder import LONGEST
+from nbtensor.capture.tally import Tally
 from nbtensor.loops.homes import own_value
 from nbtensor.runs.launcher import Launcher
-from nbtensor.runs.repeats import late
+from nbtensor.runs.repeats.chains import BrokenChainError
 from nbtensor.runs.repeats.launching import Launching
-from nbtensor.runs.repeats.script import FAILURES, Lessons, MismatchError
-from nbtensor.runs.repeats.tracing import Traced, traced
+from nbtensor.runs.repeats.running import Running
+from nbtensor.runs.repeats.script import FAILURES, Lessons, MismatchError, Script
+from nbtensor.runs.repeats.tracing import MOST_BYTES, Traced, traced
 
-MOST_TRACES = 5  # of one loop
+MOST_TRACES = 6  # of one loop
 MOST_FAILURES = 3
 SHORT_RUN = 3  # passes
 FEW_PASSES, UNCOUNTED_PASSES = 128, 16  # the second is a guess, as for `enumerate` or `zip`
-ELEMENTS_FOR_A_PASS = 8192  # a loop with so many for each of its passes loses little to recording
+BYTES_FOR_A_PASS = 256 << 10  # with so many in an array for each pass, recording costs less than a script's copies
+BYTES_FOR_A_TAP = 64 << 10  # likewise where the counter moves slices, as recorded passes then fuse
+SMALLEST_UNTRIED = 1 << 16  # elements; with fewer, the first pass in NumPy is a quicker guide to the route than a trace
 PATIENCE = 3  # short runs in a row, before the pass is traced anew
-LONGEST_RUN = 1 << 14  # passes; then the variables are read again, as another thread may have set one
+
+_NOTHING = Tally(0, 0, 0, 0, 0)
 
 
 @dataclass
@@ -56,81 +61,77 @@ class Repeats:
     def __init__(self, launcher: Launcher, residence: Residence) -> None:
         self.pending, self.launching = launcher.pending, Launching(launcher, residence)
         self.loops: dict[Hashable, _Loop] = {}
+        self.allocated: dict[Script, list[Any]] = {}  # the registers of some, with their storage
+        self.bytes = 0  # of that
 
     def repeat(self, offer: Offer) -> Repeated | None:
-        if _has_growing_slices(offer.loop.node):
+        if (moving_ends := _moving_ends(offer.loop.node)) == 1:  # each pass would need kernels of its own
             return None
         found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node))
-        size = max([0, *(each.size for each in found if type(each) is np.ndarray)])
-        if (offer.loop, size) not in self.loops and size <= SMALL and offer.work <= 2 * SMALL:
+        size, nbytes = max([(0, 0), *((each.size, each.nbytes) for each in found if type(each) is np.ndarray)])
+        loop = self.loops.get((offer.loop, size))
+        if (not loop and size <= SMALL and offer.work <= 2 * SMALL) or (
+            offer.may_go_native and size < SMALLEST_UNTRIED
+        ):
             return None
         left = length_hint(offer.items) or (math.inf if isinstance(offer.loop.node, ast.While) else UNCOUNTED_PASSES)
-        if left <= min(size / ELEMENTS_FOR_A_PASS, (offer.work or size) / ELEMENTS_FOR_A_PASS, FEW_PASSES):
-            return None  # recorded, the passes fuse, as the taps of a filter do
+        few = min(nbytes, 8 * offer.work or nbytes) / (BYTES_FOR_A_TAP if moving_ends else BYTES_FOR_A_PASS)
+        if left <= min(few, FEW_PASSES) and not (loop and loop.traced and left >= SHORT_RUN):
+            return None
         loop = self.loops.setdefault((offer.loop, size), _Loop())
         if loop.failures >= MOST_FAILURES or filter_action() == "always" or not is_deferrable():
             return None
-        repeated: Repeated | None = self.pending.with_recorder(offer.loop.place, self.run, loop, offer)
+        repeated: Repeated | None = self.pending.with_recorder(offer.loop.place, self.run, loop, offer, size)
         return repeated
 
-    def run(self, loop: _Loop, offer: Offer) -> Repeated | None:
-        while loop.traced or self.trace(loop, offer):
-            assert loop.traced is not None
-            if (left := length_hint(offer.items)) and (loop.passes_seen + left) * loop.traced.work < LEAST_GAIN:
+    def run(self, loop: _Loop, offer: Offer, size: int) -> Repeated | None:
+        while traced := loop.traced or self.trace(loop, offer, size):
+            if offer.may_go_native and traced.tally.suits_native_code(_NOTHING):
+                return None
+            if traced.is_large_map:
+                return Repeated(0, offer.item, None)
+            if (left := length_hint(offer.items)) and (loop.passes_seen + left) * traced.tally.work < LEAST_GAIN:
                 loop.passes_seen += left // 2
                 return None
             self.pending.recorder.flush()
-            script = loop.traced.script
-            registers = script.registers.copy()
-            registers[script.scope], registers[script.vectors] = offer.scope, offer.vectors
-            registers[script.residence] = self.launching.residence
             try:
-                loop.traced.enter(registers)
+                registers = traced.script.given(self.storage_of(traced), offer.scope, offer.vectors)
+                traced.enter(registers)
             except FAILURES as error:
                 loop.lessons.varying.update(error.args if type(error) is MismatchError else ())
                 loop.traced = None
                 continue
-            return self.passes(loop, loop.traced, registers, offer)
+            with suppress(BrokenChainError):  # nothing has changed, and it begins again with each launch on its own
+                return self.passes(loop, traced, registers, offer)
         return None
 
-    def trace(self, loop: _Loop, offer: Offer) -> bool:
+    def trace(self, loop: _Loop, offer: Offer, size: int) -> Traced | None:
         loop.traces += 1
         if loop.traces <= MOST_TRACES:
             with suppress(Exception):  # if it is the user's, Python raises it next
-                loop.traced = traced(offer, loop.lessons, self.pending, self.launching)
+                loop.traced = traced(offer, size, loop.lessons, self.pending, self.launching.residence.launch_cost)
         loop.failures += loop.traced is None
-        return loop.traced is not None
+        return loop.traced
+
+    def storage_of(self, traced: Traced) -> list[Any]:
+        """It is kept from one entry to the next, as new pages take longer than a pass does."""
+        if (script := traced.script) not in self.allocated:
+            if self.bytes + traced.bytes > MOST_BYTES:
+                self.allocated, self.bytes = {}, 0
+            registers = script.registers.copy()
+            registers[script.residence], registers[script.launching] = self.launching.residence, self.launching
+            traced.allocate(registers)
+            self.allocated[script], self.bytes = registers, self.bytes + traced.bytes
+        return self.allocated[script]
 
     def passes(self, loop: _Loop, traced: Traced, registers: list[Any], offer: Offer) -> Repeated:
-        pending, item, items, count, done = self.pending, offer.item, offer.items, 0, None
-        most, at = min(LONGEST_RUN, max(8 * LONGEST // traced.effort, 2 * SHORT_RUN)), traced.script.item
-        generators, states = [registers[each] for each in traced.generators], []
-        culprit: Sequence[Hashable] = ()
-        attempt, commit, retire, move = traced.attempt, traced.commit, traced.retire, traced.move
-        self.launching.listen()
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                while item is not END and count < most and not pending.held_interrupt:
-                    registers[at], states = item, generators and [*map(late.state_of, generators)]
-                    attempt(registers)
-                    commit(registers)
-                    if done:
-                        retire(done)
-                    done, registers, count, states = registers, [*move(registers)], count + 1, []
-                    item = next(items, END)
-        except FAILURES as error:
-            culprit = error.args if type(error) is MismatchError else ()
-        finally:
-            for generator, state in zip(generators, states, strict=False):
-                late.restore(generator, state)
-            if done:
-                traced.leave(done)
-        pending.recorder.work += count * traced.work
-        loop.short_runs = loop.short_runs + 1 if count < SHORT_RUN and item is not END else 0
+        (running := Running(traced, registers, offer, self.pending, self.launching)).run()
+        self.pending.recorder.work += running.count * traced.tally.work
+        loop.short_runs = loop.short_runs + 1 if running.count < SHORT_RUN and running.item is not END else 0
         if loop.short_runs >= PATIENCE:
             loop.traced, loop.short_runs = None, 0
-            loop.lessons.turns.update((branch, not loop.lessons.turns[branch]) for branch in culprit)
-        return Repeated(count, item)
+            loop.lessons.turns.update((branch, not loop.lessons.turns[branch]) for branch in running.culprit)
+        return Repeated(running.count, running.item, traced.tally.gain(_NOTHING))
 
 
 @lru_cache(256)
@@ -139,8 +140,9 @@ def _names_in(loop: ast.stmt) -> frozenset[str]:
 
 
 @lru_cache(256)
-def _has_growing_slices(loop: ast.For | ast.While) -> bool:
-    """Whether its counter moves just one end of a slice, so that each pass would need kernels of its own."""
+def _moving_ends(loop: ast.For | ast.While) -> int:
+    """The fewest ends of one slice that its counter moves, if it moves any."""
     counters = names.assigned([loop.target] if isinstance(loop, ast.For) else []).keys()
     ends = ((node.lower, node.upper) for node in names.in_scope(loop.body) if isinstance(node, ast.Slice))
-    return any(sum(bool(end and counters & names.mentioned([end]).keys()) for end in pair) == 1 for pair in ends)
+    moved = (sum(bool(end and counters & names.mentioned([end]).keys()) for end in pair) for pair in ends)
+    return min(filter(None, moved), default=0)

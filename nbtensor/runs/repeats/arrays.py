@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbtensor.backends.cpu.recycling import recycled_if_large
 from nbtensor.capture.arrays.layout import layout_of
 from nbtensor.capture.arrays.memory import Array, Memory, address, owner_of
 from nbtensor.capture.arrays.numbering import History
@@ -44,7 +45,8 @@ class Form(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def new(self) -> Array:
-        return np.ndarray(self.shape, self.dtype, strides=self.strides)
+        array: Array = recycled_if_large(self.nbytes, np.ndarray, self.shape, self.dtype, None, 0, self.strides)
+        return array
 
     def view_of(self, owner: Array) -> Array:
         view: Array = np.ndarray(self.shape, self.dtype, owner.ravel("K"), self.offset, self.strides)
@@ -118,7 +120,7 @@ class ArrayTrace(Recorder):
         """A stand-in for what some storage holds."""
         if form.dtype not in PART_TYPES or not layout_of(*form[:3]).is_packed:
             raise UntraceableError
-        array = form.new()
+        array: Array = np.ndarray(form.shape, form.dtype, strides=form.strides)
         array.flags.writeable = form.is_writable
         self.owners[id(array)] = Owner(weakref.ref(array), form, origin, storage)
         return array

@@ -15,17 +15,14 @@ from nbtensor.capture.arrays.numbering import numbered, places_of
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.arrays import Form, Stage
 from nbtensor.runs.repeats.hoisting import Graph, only_once, split, steady_values
+from nbtensor.runs.repeats.launching import Launching
 from nbtensor.runs.repeats.script import Call, Register, Script, read_by
-
-Launcher = Callable[[Graph], Callable[..., None]]
 
 
 class Launches:
-    def __init__(
-        self, script: Script, stages: Sequence[Stage], steady: set[Register], in_pass: Launcher, on_leaving: Launcher
-    ) -> None:
+    def __init__(self, script: Script, stages: Sequence[Stage], steady: set[Register]) -> None:
         """`steady` holds the storage of the inputs that no pass changes."""
-        self.script, self.steady, self.in_pass = script, steady, in_pass
+        self.script, self.steady = script, steady
         self.hoisted: dict[Hashable, list[Register]] = {}
         self.graphs: list[Graph] = []  # those of the pass
         self.forms: dict[Register, Form] = {}  # of what they store
@@ -36,14 +33,15 @@ class Launches:
         for segment, stage in reversed([*zip(script.segments, stages, strict=False)]):
             if late := [register for register in stage.stores if register in self.lasting - needed]:
                 graph = self.graph_of(stage, late)
-                made = [self.allocation(stage.stores[register][1], register) for register in late]
-                script.leaving[:0] = [*made, self.call(on_leaving(graph), graph)]
+                made = [Call(partial(storage.to_compute, stage.stores[each][1]), (), each) for each in late]
+                self.bytes += sum(stage.stores[each][1].nbytes for each in late)
+                script.leaving[:0] = [*made, self.call(Launching.on_leaving, graph)]
                 self.lasting.update(graph.buffers)
             if stored := [register for register in stage.stores if register in needed]:
                 graph = self.graph_of(stage, stored)
                 needed.update(graph.buffers)
                 graph = self.hoisting(graph)
-                segment.append(self.call(in_pass(graph), graph))
+                segment.append(self.call(Launching.in_pass, graph))
                 self.graphs.append(graph)
                 self.launches.insert(0, segment[-1])
                 self.forms |= {register: stage.stores[register][1] for register in stored}
@@ -59,7 +57,7 @@ class Launches:
             if slot < 0 or slot in stage.buffers:
                 return stored[~slot] if slot < 0 else stage.buffers[slot]
             constant = script.new(storage.Origin(memory.spans[slot].flat()))  # from a list of numbers
-            return script.add(script.entry, storage.admit, script.residence, constant)
+            return script.add(script.admitting, storage.admit, script.residence, constant)
 
         def scalar(slot: int, convert: Callable[[Any], Any]) -> Register:
             if (late := stage.numbers.get(id(memory.numbers[slot]))) is not None:
@@ -71,7 +69,10 @@ class Launches:
         return Graph(found.graph, (*map(buffer, found.buffers),), (*starmap(scalar, found.variables),), places)
 
     def call(self, launch: Callable[..., None], graph: Graph, *first: Register) -> Call:
-        return Call(launch, (*first, self.script.residence, *graph.buffers, *graph.scalars), self.script.unused)
+        script = self.script
+        return Call(
+            launch, (*first, script.launching, script.new(graph), *graph.buffers, *graph.scalars), script.unused
+        )
 
     def hoisting(self, graph: Graph) -> Graph:
         """The first pass after each entry computes what is steady, so a fault in that fails a pass like any other."""
@@ -85,14 +86,14 @@ class Launches:
         once, rest = split(graph, values, self.hoisted[key])
         if is_new:
             for value, register in zip(values, self.hoisted[key], strict=True):
-                script.entry.append(self.allocation(Form((value.size,), (), value.dtype.numpy, 0, True), register))
-            done = script.add(script.entry, list)
-            script.segments[0].insert(0, self.call(partial(only_once, self.in_pass(once)), once, done))
+                self.allocate(Form((value.size,), (), value.dtype.numpy, 0, True), register)
+            done = script.add(script.admitting, list)
+            script.segments[0].insert(0, self.call(partial(only_once, Launching.in_pass), once, done))
         return rest
 
-    def allocation(self, form: Form, register: Register) -> Call:
+    def allocate(self, form: Form, register: Register) -> None:
         self.bytes += form.nbytes
-        return Call(partial(storage.allocate, form), (self.script.residence,), register)
+        self.script.allocating.append(Call(partial(storage.allocate, form), (self.script.residence,), register))
 
     def give_storage(self) -> None:
         """What outlives the pass takes turns in a ring of storage. The rest shares it as soon as it has been read."""
@@ -109,9 +110,10 @@ class Launches:
                     ring.append(script.new())
                 ring += [script.new()] * (holder in self.lasting)
                 if len(ring) == 1 and register not in self.by_python and (spare := free[form.nbytes, form.dtype]):
-                    script.entry.append(Call(_same, (spare.pop(),), register))
+                    script.allocating.append(Call(_same, (spare.pop(),), register))
                 else:
-                    script.entry += [self.allocation(form, each) for each in ring]
+                    for each in ring:
+                        self.allocate(form, each)
                     script.moves |= zip(ring, (*ring[1:], register), strict=True)
             for register in dict.fromkeys(each for each in call.arguments if each in self.forms):
                 is_kept = register in following or register in self.lasting or register in self.by_python

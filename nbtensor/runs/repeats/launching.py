@@ -2,63 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from nbtensor.backends.device import Held, Residence, Runner
+from nbtensor.backends.device import Held, Residence
 from nbtensor.capture.batch import Batch
 from nbtensor.capture.faults.outlook import outlook_of
 from nbtensor.capture.faults.questions import NOBODY
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import evaluate
+from nbtensor.ir.ops import VIEWS
 from nbtensor.runs.launcher import Launcher
-from nbtensor.runs.parts import Part
+from nbtensor.runs.repeats.chains import Chains, Link
 from nbtensor.runs.repeats.hoisting import Graph
 from nbtensor.runs.repeats.script import MismatchError, require
+from nbtensor.runs.repeats.storage import contents
 
-MOST_EVALUATED = 30_000_000  # elements that NumPy computes for one graph, before that is worth compiling
+MOST_EVALUATED = 4_000_000  # elements that NumPy computes for one graph, before that is worth compiling
 
 
 class Launching:
+    """That of one run."""
+
     def __init__(self, launcher: Launcher, residence: Residence) -> None:
         self.launcher, self.residence = launcher, residence
         self.heard: set[Hashable] = set()  # the faults that Python has been left to warn of
         self.handling: Any = {}
+        self.launches: dict[UOp, _Launch] = {}
+        self.evaluated = Counter[UOp]()
+        self.may_chain = residence.has_flags  # no launch has had to be searched for faults
+        self.chains = Chains(residence)
 
     def listen(self) -> None:
         """Notes the user's error state, which a script runs without."""
         self.handling = np.geterr()
 
-    def in_pass(self, graph: Graph) -> Callable[..., None]:
-        return _Launch(self, graph).__call__
+    def in_pass(self, graph: Graph, *arguments: Any) -> None:
+        held, scalars = arguments[: len(graph.buffers)], arguments[len(graph.buffers) :]
+        if (launch := self.launches.get(graph.graph)) is None:
+            launch = self.launches[graph.graph] = _Launch(self, graph, held, scalars)
+        if self.chains.queue is None:
+            launch.run(self, graph, held, scalars)
+        else:
+            self.chains.queue.append(Link(launch.part, held, scalars))
 
-    def on_leaving(self, graph: Graph) -> Callable[..., None]:
-        """It is run too seldom to be compiled, unless the loop is inside another."""
-        size, evaluated = sum(node.size for node in graph.graph.toposort()[:-1] if node.shape), 0
-
-        def launch(residence: Residence, *arguments: Any) -> None:
-            nonlocal evaluated
-            held, evaluated = arguments[: len(graph.buffers)], evaluated + size
-            batch = self.batch(graph, held, arguments[len(graph.buffers) :])
-            with np.errstate(all="ignore"):
-                if evaluated > MOST_EVALUATED and (part := self.launcher.part_for(batch)):
-                    self.launcher.timed(part, batch)
-                else:
-                    evaluate(batch.graph, batch.arrays, batch.scalars)
-            for slot in graph.fresh:
-                residence.fill(held[slot], batch.arrays[slot])
-
-        return launch
+    def on_leaving(self, graph: Graph, *arguments: Any) -> None:
+        """It runs on arrays in the host's memory, and too seldom to be compiled unless it is large."""
+        self.evaluated[graph.graph] += work_of(graph.graph)
+        batch = self.batch(graph, arguments[: len(graph.buffers)], arguments[len(graph.buffers) :])
+        with np.errstate(all="ignore"):
+            if self.evaluated[graph.graph] > MOST_EVALUATED and (part := self.launcher.part_for(batch)):
+                self.launcher.timed(part, batch)
+            else:
+                evaluate(batch.graph, batch.arrays, batch.scalars)
 
     def batch(self, graph: Graph, held: Sequence[Held], scalars: Sequence[Any]) -> Batch:
-        arrays = [*map(self.residence.contents, held)]
+        arrays = [contents(self.residence, each) for each in held]
         return Batch(graph.graph, arrays, scalars, arrays, graph.fresh, graph.places)
 
     def look_for_faults(self, batch: Batch, flags: int) -> None:
         """Python does a pass that has a new one, and so warns of it. The filters drop a repeat."""
+        self.may_chain = False
         with np.errstate(**self.handling):
             found = {*self.launcher.faults.during(batch, lambda: flags)}
         is_new, self.heard = not found <= self.heard, self.heard | found
@@ -66,47 +75,16 @@ class Launching:
 
 
 class _Launch:
-    """One launch of a pass. It is compiled when it is first reached."""
+    """One graph of a pass. It is compiled when it is first reached."""
 
-    part: Part
-    runner: Runner | None = None
     pause = unheard = 0  # launches: one in so many is searched, while the alarm goes on ringing
 
-    def __init__(self, launching: Launching, graph: Graph) -> None:
+    def __init__(self, launching: Launching, graph: Graph, held: tuple[Held, ...], scalars: Sequence[Any]) -> None:
         outlook, residence = outlook_of(graph.graph), launching.residence
-        self.launching, self.graph, self.has_suspects = launching, graph, bool(outlook.suspects)
-        self.buffers = len(graph.buffers)
+        self.has_suspects = bool(outlook.suspects)
         self.is_unflagged = residence.has_flags and bool(outlook.unflagged)
         self.alarms: tuple[Held, ...] = ()  # one, if the graph itself must tell of faults
-
-    def __call__(self, residence: Residence, *arguments: Any) -> None:
-        held, scalars = arguments[: self.buffers], arguments[self.buffers :]
-        runner = self.runner or self.prepare(held, scalars)
-        part, began = self.part, perf_counter()
-        flags = runner.launch(held + self.alarms, scalars)
-        if not part.runs:
-            part.start, part.events = began - self.launching.launcher.start, runner.events()
-        part.runs += 1
-        part.seconds += perf_counter() - began
-        if self.has_suspects and (flags or self.is_unflagged or self.rings()):
-            self.launching.look_for_faults(self.launching.batch(self.graph, held, scalars), flags)
-
-    def rings(self) -> bool:
-        if not self.alarms or not self.launching.residence.contents(self.alarms[0]).any():
-            self.pause = self.unheard = 0
-            return False
-        self.unheard += 1
-        if self.unheard > self.pause:
-            self.pause, self.unheard = 2 * self.pause + 1, 0
-        return not self.unheard
-
-    def prepare(self, held: tuple[Held, ...], scalars: Sequence[Any]) -> Runner:
-        launching, graph, residence = self.launching, self.graph, self.launching.residence
-        if (
-            self.has_suspects
-            and not residence.has_flags
-            and (sign := outlook_of(graph.graph).likely_fault) is not NOBODY
-        ):
+        if self.has_suspects and not residence.has_flags and (sign := outlook.likely_fault) is not NOBODY:
             self.alarms = (residence.empty(1, np.dtype(np.int32)),)
             whole = UOp.sink(*graph.graph.src, UOp.buffer(len(held), 1, sign.dtype).store(sign.reshape([1])))
             graph = graph._replace(graph=whole)
@@ -115,4 +93,27 @@ class _Launch:
         if part is None or (runner := residence.runner(part.executable)) is None:
             raise MismatchError
         self.part, self.runner = part, runner
-        return runner
+
+    def run(self, launching: Launching, graph: Graph, held: tuple[Held, ...], scalars: Sequence[Any]) -> None:
+        part, began = self.part, perf_counter()
+        flags = self.runner.launch(held + self.alarms, scalars)
+        if not part.runs:
+            part.start, part.events = began - launching.launcher.start, self.runner.events()
+        part.runs += 1
+        part.seconds += perf_counter() - began
+        if self.has_suspects and (flags or self.is_unflagged or (self.alarms and self.rings(launching.residence))):
+            launching.look_for_faults(launching.batch(graph, held, scalars), flags)
+
+    def rings(self, residence: Residence) -> bool:
+        if not residence.contents(self.alarms[0]).any():
+            self.pause = self.unheard = 0
+            return False
+        self.unheard += 1
+        if self.unheard > self.pause:
+            self.pause, self.unheard = 2 * self.pause + 1, 0
+        return not self.unheard
+
+
+@lru_cache(256)
+def work_of(graph: UOp) -> int:
+    return sum(node.size for node in graph.toposort()[:-1] if node.shape and node.op not in VIEWS)

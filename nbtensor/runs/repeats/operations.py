@@ -55,6 +55,7 @@ class Operations:
         self.outside = Outside(self.arrays, lessons)
         self.place: Hashable = None
         self.branches = 0
+        self.has_guessed = False  # the way of a branch, from values that no check on entry sees
         self.generators: dict[Register, None] = {}
         self.appended: list[tuple[Outer, Outer, Any]] = []  # the method, the list and the item
         self.searched: set[Register] = set()  # the lists that Python subscripts
@@ -208,6 +209,7 @@ class Operations:
             if type(value) not in (*harmless.ATOMS, tuple, list):
                 raise UntraceableError
             return bool(value)
+        self.has_guessed |= guess is None and branch not in self.lessons.turns
         turn = self.lessons.turns.setdefault(branch, bool(value.example) if guess is None else guess)
         self.emit(lambda found: require(bool(found) is turn, branch), value)
         self.branches += 1

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.capture import harmless
+from nbtensor.capture import harmless, sources
 from nbtensor.capture.arrays.memory import Array, owner_of
 from nbtensor.capture.calls import entry_for
 from nbtensor.capture.calls.arguments import is_dtype
@@ -123,10 +123,13 @@ class Outside:
         thing, register, path = found
         kind = type(thing)
         if kind in NUMBERS and path in self.lessons.varying:
-            self.check(lambda value: type(value) in NUMBERS, register)
+            self.check(lambda value: type(value) is kind, register)
             return Late(thing, register)
         if kind in ATOMS or (kind is slice and harmless.is_inert(thing)):
             self.check(partial(_is_equal, kind, thing), register, path=path if kind in NUMBERS else None)
+            return thing
+        if kind is CodeType:
+            self.check(partial(_is_same_code, thing, sources.source_of(thing)), register)
             return thing
         if thing is ABSENT or _is_fixed(thing):
             self.check(partial(operator.is_, thing), register)
@@ -202,11 +205,16 @@ def _is_fixed(thing: object) -> bool:
         return thing.__self__ is None or type(thing.__self__) is ModuleType
     if type(thing) is type:
         return thing.__module__ in ("builtins", "numpy")
-    return type(thing) in (CodeType, np.ufunc) or is_dtype(thing) or entry_for(thing) is not None
+    return type(thing) is np.ufunc or is_dtype(thing) or entry_for(thing) is not None
 
 
 def _is_equal(kind: type, known: object, value: object) -> bool:
     return value is known or (type(value) is kind and repr(value) == repr(known) and value == known)
+
+
+def _is_same_code(known: CodeType, source: str, code: object) -> bool:
+    """A function that is defined again has new code."""
+    return code is known or (type(code) is CodeType and code == known and sources.source_of(code) == source)
 
 
 def _if_alike(form: Form, array: Any) -> Any:

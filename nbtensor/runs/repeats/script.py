@@ -49,9 +49,12 @@ class Lessons:
 
 class Script:
     def __init__(self) -> None:
-        self.registers: list[Any] = []  # as they are before `entry`: constants, and None
-        self.unused, self.nothing, self.scope, self.item, self.vectors, self.residence = (self.new() for _ in range(6))
-        self.entry: list[Call] = []
+        self.registers: list[Any] = []  # as they are before any call: constants, and None
+        self.unused, self.nothing, self.scope, self.item, self.vectors = (self.new() for _ in range(5))
+        self.residence, self.launching = self.new(), self.new()
+        self.allocating: list[Call] = []  # once in a run
+        self.entry: list[Call] = []  # they read the user's variables, and check them
+        self.admitting: list[Call] = []  # they follow those, and bring arrays to the device
         self.segments: list[list[Call]] = [[], []]  # of the pass. A launch ends each, and the last two are still open.
         self.effects: list[Call] = []  # they follow the pass, and cannot fail
         self.moves: dict[Register, Register] = {}  # for the next pass, where each register gets its content
@@ -62,6 +65,12 @@ class Script:
     def segment(self) -> int:
         """The one that comes before the launch of what is being traced."""
         return len(self.segments) - 2
+
+    def given(self, registers: list[Any], scope: object, vectors: object) -> list[Any]:
+        """A copy of the registers, for an entry."""
+        registers = registers.copy()
+        registers[self.scope], registers[self.vectors] = scope, vectors
+        return registers
 
     def new(self, content: object = None) -> Register:
         self.registers.append(content)

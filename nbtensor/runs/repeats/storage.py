@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,17 +34,33 @@ def take_in(residence: Residence, array: Any, form: Form, may_change: bool) -> H
     return residence.hold(flat(array))
 
 
+class Computed(NamedTuple):
+    """In place of storage, a new array in the host's memory, which the user can be given as it is."""
+
+    array: Array
+
+
 def allocate(form: Form, residence: Residence) -> Held:
     part = np.empty(0, form.dtype).real.dtype
     return residence.empty(form.nbytes // part.itemsize, part)
 
 
+def to_compute(form: Form) -> Computed:
+    return Computed(form.new())
+
+
+def contents(residence: Residence, held: Held) -> Array:
+    return flat(held.array) if type(held) is Computed else residence.contents(held)
+
+
 def fetch(residence: Residence, held: Held, form: Form) -> Array:
-    return np.ndarray(form.shape, form.dtype, residence.contents(held), 0, form.strides)
+    return np.ndarray(form.shape, form.dtype, contents(residence, held), 0, form.strides)
 
 
 def publish(form: Form, residence: Residence, origin: Origin | None, held: Held) -> Origin:
     """Gives the user an array for the storage, unless they have one."""
+    if origin is None and type(held) is Computed:
+        return Origin(held.array)
     if origin is None:
         origin = Origin(form.new())
         origin.array[...] = fetch(residence, held, form)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,21 +15,23 @@ from nbtensor.capture.loops.names import assigned
 from nbtensor.capture.loops.written import Offer
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.recorder import LONGEST
+from nbtensor.capture.tally import OPERATION_COST, Tally
 from nbtensor.ir import Ops
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.closing import Closing
 from nbtensor.runs.repeats.launches import Launches
-from nbtensor.runs.repeats.launching import Launching
 from nbtensor.runs.repeats.operations import Operations
 from nbtensor.runs.repeats.outside import Outer
 from nbtensor.runs.repeats.script import (
+    FAILURES,
     Call,
     Late,
     Lessons,
     Register,
     Script,
     UntraceableError,
+    read_by,
     require,
     runner_of,
 )
@@ -37,12 +41,14 @@ MOST_BYTES = 96 << 20  # of storage. Beside larger arrays recording costs nothin
 MOST_GRAPHS = 8  # distinct ones in a pass
 SMALLEST_MAP = 1 << 18  # elements; from here on, a pass with no neighbours or sums is faster fused with the next
 _OF_A_MAP = POINTWISE | {Ops.BUFFER, Ops.CONST, Ops.DEFINE_VAR, Ops.RESHAPE, Ops.EXPAND}
+MOST_REMEMBERED = 64
 
 Runner = Callable[[list[Any]], None]
 
 
 class Traced(NamedTuple):
     script: Script
+    allocate: Runner
     enter: Runner
     attempt: Runner
     commit: Runner
@@ -50,50 +56,129 @@ class Traced(NamedTuple):
     leave: Runner
     move: Callable[[list[Any]], Sequence[Any]]
     generators: Sequence[Register]
-    work: int  # of a pass, in NumPy
+    tally: Tally  # of a pass
     effort: int
+    bytes: int
+    may_chain: bool  # Python reads nothing that its launches store, and nothing outside changes until it leaves
+    ignores_item: bool  # a pass only checks its type
+    is_large_map: bool
 
 
-def traced(offer: Offer, lessons: Lessons, pending: Pending, launching: Launching) -> Traced:
-    known, loop = -1, offer.loop
-    line = None if loop.place.source is pending.source else pending.line
-    while known < len(lessons.varying):
-        operations = Operations(lessons, pending.recorder.may_use_routines)
-        outside = operations.outside
-        names = Names(outside, outside.outer(Outer(offer.scope, operations.script.scope, ())), {})
-        lessons.varying.update(outside.variable(*names.home(name)).path for name in assigned([loop.node]))
-        known, item = len(lessons.varying), _late(operations, offer.item, operations.script.item)
-        Walker(operations, names, loop.place, line).one_pass(loop.node, item)
-        (closing := Closing(operations)).learn()
-    script, arrays = operations.script, operations.arrays
+class _Outcome(NamedTuple):
+    """What tracing gives whenever those checks of the loop's variables hold."""
+
+    script: Script
+    check: Runner
+    lessons: Lessons
+    traced: Traced | None
+
+    def holds(self, offer: Offer) -> bool:
+        try:
+            self.check(self.script.given(self.script.registers, offer.scope, offer.vectors))
+        except FAILURES:
+            return False
+        return True
+
+
+_remembered: dict[Hashable, _Outcome] = {}
+
+
+def traced(offer: Offer, size: int, lessons: Lessons, pending: Pending, launch_cost: int) -> Traced | None:
+    """An earlier run's script serves only where a new trace would be the same, so no bit depends on there being one."""
+    line = None if offer.loop.place.source is pending.source else pending.line
+    settings = line, pending.recorder.may_use_routines, launch_cost
+    key = offer.loop.node, size, _kind_of(offer.item), frozenset(lessons.varying), *lessons.turns.items(), settings
+    if (outcome := _remembered.pop(key, None)) and outcome.holds(offer):
+        lessons.varying |= outcome.lessons.varying
+        lessons.turns |= outcome.lessons.turns
+    else:
+        outcome, has_guessed = _outcome(offer, lessons, *settings)
+        if has_guessed:
+            return outcome.traced
+    _remembered[key] = outcome
+    for oldest in [*_remembered][:-MOST_REMEMBERED]:
+        _remembered.pop(oldest, None)
+    return outcome.traced
+
+
+def _outcome(
+    offer: Offer, lessons: Lessons, line: int | None, may_use_routines: bool, launch_cost: int
+) -> tuple[_Outcome, bool]:
+    known, loop, has_guessed, found = -1, offer.loop, False, None
+    with suppress(UntraceableError):
+        while known < len(lessons.varying):
+            operations = Operations(lessons, may_use_routines)
+            outside = operations.outside
+            names = Names(outside, outside.outer(Outer(offer.scope, operations.script.scope, ())), {})
+            lessons.varying.update(outside.variable(*names.home(name)).path for name in assigned([loop.node]))
+            known, item = len(lessons.varying), _late(operations, offer.item, operations.script.item)
+            Walker(operations, names, loop.place, line).one_pass(loop.node, item)
+            (closing := Closing(operations)).learn()
+            has_guessed |= operations.has_guessed
+        found = _finished(operations, closing, launch_cost)
+    script, learnt = operations.script, Lessons(lessons.varying.copy(), lessons.turns.copy())
+    return _Outcome(script, runner_of(script.entry), learnt, found), has_guessed or operations.has_guessed
+
+
+def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Traced:
+    script, arrays, inputs = operations.script, operations.arrays, operations.outside.inputs.values()
     if not arrays.is_large():
         raise UntraceableError
     closing.close()
-    steady = {each.storage for each in outside.inputs.values()}.difference(script.moves)
-    launches = Launches(script, arrays.stages, steady, launching.in_pass, launching.on_leaving)
-    for each in outside.inputs.values():
+    launches = Launches(script, arrays.stages, {each.storage for each in inputs}.difference(script.moves))
+    for each in inputs:
         if each.storage in launches.read:
             if each.owner in operations.targets:
                 raise UntraceableError
-            script.entry.append(Call(storage.admit, (script.residence, each.origin), each.storage))
-    if not _repays(launches, operations) or arrays.work < len(launches.graphs) * launching.residence.launch_cost:
+            script.admitting.append(Call(storage.admit, (script.residence, each.origin), each.storage))
+    if not _repays(launches, operations) or arrays.work < len(launches.graphs) * launch_cost:
         raise UntraceableError
     calls = [call for segment in script.segments for call in segment]
-    runners = map(runner_of, (script.entry, calls, script.effects, script.retiring, script.leaving))
+    steps = script.allocating, script.entry + script.admitting, calls, script.effects, script.retiring, script.leaving
+    allocate, enter, attempt, commit, retire, leave = map(runner_of, steps)
     move = operator.itemgetter(*(script.moves.get(each, each) for each in range(len(script.registers))))
-    enter, attempt, commit, retire, leave = runners
     generators = [*operations.generators]
-    return Traced(script, enter, attempt, commit, retire, leave, move, generators, arrays.work, arrays.total_effort)
+    tally = Tally(arrays.work, arrays.maths, (arrays.operations + 1) * OPERATION_COST, len(launches.graphs), 0)
+    may_chain = not (script.effects or script.retiring or generators or script.residence in read_by(calls))
+    users = sum(script.item in call.arguments for call in calls)
+    ignores_item = users <= 1 and script.item not in script.moves.values()
+    return Traced(
+        script,
+        allocate,
+        enter,
+        attempt,
+        commit,
+        retire,
+        leave,
+        move,
+        generators,
+        tally,
+        arrays.total_effort,
+        launches.bytes,
+        may_chain,
+        ignores_item,
+        _is_large_map(launches, operations),
+    )
+
+
+def _kind_of(item: Any) -> object:
+    if type(item) is tuple:
+        return tuple(map(_kind_of, item))
+    return (item.shape, item.strides, item.dtype) if type(item) is np.ndarray else type(item)
 
 
 def _repays(launches: Launches, operations: Operations) -> bool:
     graphs, arrays = {each.graph for each in launches.graphs}, operations.arrays
     if not 0 < len(graphs) <= MOST_GRAPHS or launches.bytes > MOST_BYTES or arrays.total_effort > LONGEST:
         return False
-    if sum(np.prod(form.shape) for form in launches.forms.values()) > 2 * arrays.work:
-        return False  # it would copy large arrays to change small parts
-    is_map = all(node.op in _OF_A_MAP for graph in graphs for node in graph.toposort() if node.dtype.kind != "V")
-    return not (is_map and arrays.largest >= SMALLEST_MAP and not operations.generators and not operations.entered)
+    stored = sum(math.prod(form.shape) for form in launches.forms.values())
+    return stored <= 2 * arrays.work  # or it would copy large arrays to change small parts
+
+
+def _is_large_map(launches: Launches, operations: Operations) -> bool:
+    nodes = (node for each in launches.graphs for node in each.graph.toposort() if node.dtype.kind != "V")
+    is_map = all(node.op in _OF_A_MAP for node in nodes) and not operations.generators and not operations.entered
+    return is_map and operations.arrays.largest >= SMALLEST_MAP
 
 
 def _late(operations: Operations, item: Any, register: Register) -> Any:

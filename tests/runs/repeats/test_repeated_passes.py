@@ -1,11 +1,13 @@
 """A loop over large arrays gives the plain cell's results, whether its passes are repeated by a script or not."""
 
+import gc
 import os
 import random
 import signal
 import threading
 import tracemalloc
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,8 @@ from nbtensor.backends.opencl.residence import OpenclResidence
 from nbtensor.backends.opencl.transfers import Transfers
 from nbtensor.ir import Ops
 from nbtensor.runs import repeats
+from nbtensor.runs.repeats import tracing
+from nbtensor.runs.repeats.chains import Chains
 from tests.notebook import assert_same_as_plain, run
 
 GRIDS = "u, v = rng.random((2, 96, 96)).copy(); u, v = u.copy(), v.copy(); x = rng.random(9000)\n"
@@ -62,9 +66,33 @@ def test_more_passes_take_no_more_memory_and_no_more_kernels():
             tracemalloc.stop()
 
     run(cell.format(200), GRIDS)
+    run(cell.format(2000), GRIDS)
+    assert nbtensor.last_run().compiles == 0
     assert peak(2000) < 1.1 * peak(200)
     assert [part.runs for part in nbtensor.last_run()._parts.values()] == [200]
-    assert nbtensor.last_run().compiles == 0
+
+
+def test_a_cell_that_runs_again_is_traced_again_only_if_it_would_differ(repeated, monkeypatch):
+    traces, outcome = [], tracing._outcome
+    monkeypatch.setattr(tracing, "_outcome", lambda *args: traces.append(1) or outcome(*args))
+    setup = GRIDS + "def mixed(a):\n    return rate * a + np.roll(a, 3)\nrate = "
+    for rate, count in (("0.5", 1), ("0.5", 1), ("0.25", 2)):
+        result = assert_same_as_plain("for again in range(11):\n    x = mixed(x)", setup + rate, action="default")
+        assert len(traces) == count
+    kept = weakref.ref(result.names["x"]), weakref.ref(result.names["mixed"])
+    del result
+    run("")
+    gc.collect()
+    assert [each() for each in kept] == [None, None]
+    assert repeated == [11] * 3
+
+
+def test_no_python_runs_between_passes_that_are_alike(repeated, monkeypatch):
+    calls, end = [], Chains.end
+    monkeypatch.setattr(Chains, "end", lambda chains: calls.append(len(chains.queue)) or end(chains))
+    assert_same_as_plain("for i in range(1000):\n    x = 0.5 * (x + np.roll(x, 1))", GRIDS, action="default")
+    assert repeated == [1000]
+    assert sum(calls) < 120
 
 
 def test_an_interrupt_leaves_the_variables_after_a_whole_pass(repeated, monkeypatch):
