@@ -40,7 +40,7 @@ def _matrices(a: Array | Formula, kind: Scalar) -> Array:
 
 def _run(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], may_fail: bool = True) -> None:
     """Each operand comes with the number of its own axes. A loop says by a flag that it has failed."""
-    with faults.watched(may_mute=not may_fail):
+    with faults.watched(operands[0][0].size * 16, may_mute=not may_fail):
         run_on_cores(ufunc, operands, lengths, code.product([lengths[0]] * 3))
 
 

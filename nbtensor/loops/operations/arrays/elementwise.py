@@ -181,7 +181,7 @@ def by_inner_loop(
         is_shown = is_numpys and (
             (is_real and (ufunc.nin == 1 or ufunc is np.power)) or ufunc in (np.multiply, np.square)
         )
-        with faults.watched(shown_by=target if is_shown else None):
+        with faults.watched(target.size * 4, shown_by=target if is_shown else None):
             cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
             for is_so, given in ((code.not_(is_exchanged), arrays), (is_exchanged, arrays[::-1])):
                 if is_so.highest:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nbtensor import system
-from nbtensor.ir import DType, UOp, dtypes
+from nbtensor.ir import UOp
 from nbtensor.loops import checks, code, threads
-from nbtensor.loops.code import FALSE, INT, NULL, TRUE, Slot, Word, all_of, not_, routine, when, word
-from nbtensor.loops.operations.arrays.layouts import long_axes
+from nbtensor.loops.code import FALSE, INT, NULL, Slot, Word, all_of, not_, routine, when, word
 from nbtensor.loops.scope import here
-from nbtensor.loops.values.arrays import ELEMENTS, Array
+from nbtensor.loops.values.arrays import Array
 
 RAISES = Word("raises")  # set if a fault would do more than warn, so that it must come before any store
 _ALL = UOp.const(sum(system.FAULT_FLAGS), INT)
-_SMALL_RESULT, _SMALL_WORK = 64, 4096  # elements
+_TINY, _SHORT_WORK = 16, 4096  # elements
+_SILENT, _STALE, _HEARD = range(3)
 
 
 @contextmanager
 def watched(
+    work: UOp,
     may_fault: bool = True,
     shown_by: Array | None = None,
-    work: UOp = NULL,
     *,
     may_mute: bool = True,
     is_fused: bool = False,
@@ -30,63 +31,40 @@ def watched(
 ) -> Iterator[None]:
     """The work must be harmless to do again, once it has been undone.
 
-    An array shows its faults if each would leave an infinity or a NaN there. If the array and the work are small,
-    looking at it is quicker than looking at the flags, and only if it holds such a value is the work done again.
+    An array shows its faults if each would leave an infinity or a NaN there. Looking at a tiny one is quicker than
+    looking at the flags. Those are cleared only before long work. Short work is done again if they may be older.
     """
     here().checks.settle()
     here().note_array_work()
     if not may_fault:
         yield
         return
-    row, muted = _as_row(shown_by) if shown_by else None, checks.flags()
+    muted, is_short = checks.flags(), all_of(work <= _SHORT_WORK)
     if is_fused:
         here().note_fused(muted)
-    is_small = all_of(row[2] <= _SMALL_RESULT, work <= _SMALL_WORK) if row else FALSE
-    goes_by_values = Slot(is_small)
-    with when(not_(is_small)):
+    may_be_stale = Slot(is_short)
+    with when(not_(is_short)):
         clear()
-    with code.block(repeats=bool(is_small.highest)) as done:  # at most twice: by the values, and then by the flags
+    with code.block(repeats=True) as done:
         yield
-        if row and is_small.highest:
-            with when(goes_by_values.get()):
-                code.jump(done, _are_finite(*row))
-        is_heard = _is_heard(muted, goes_by_values.get()) if may_mute else _raised().ne(0)
-        code.jump(done, not_(goes_by_values.get() | is_heard))
+        if shown_by and (code.fixed(shown_by.size) or _TINY + 1) <= _TINY and None not in shown_by.lengths:
+            code.jump(done, _are_finite(shown_by))
+        code.jump(done, (outcome := _outcome(muted, may_be_stale.get(), may_mute)).eq(_SILENT))
         if undo:
             undo()
-        here().leave_if(is_heard)
-        goes_by_values.set(FALSE)
+        here().leave_if(outcome.eq(_HEARD))
+        may_be_stale.set(FALSE)
 
 
-def _as_row(array: Array) -> tuple[DType, UOp, UOp, UOp] | None:
-    """The type, address, count and step of its floats, if they are evenly spaced."""
-    long, dtype = long_axes(array.shape), array.element.dtype
-    if dtype.is_float and array.is_gapless:
-        return (
-            dtype,
-            array.data,
-            code.times(array.size, word(array.dtype.itemsize // dtype.itemsize)),
-            word(dtype.itemsize),
-        )
-    return (
-        (dtype, array.data, array.size, array.strides[long[0]]) if array.dtype.kind == "f" and len(long) == 1 else None
-    )
-
-
-def _are_finite(dtype: DType, data: UOp, count: UOp, step: UOp) -> UOp:
-    if code.fixed(count) == 1:
-        return code.is_finite(code.load(dtype, data, 0, ELEMENTS))
-    return _is_all_finite(dtype, data, count, code.fixed(step) or step)
-
-
-@routine("apart", lambda *_: TRUE)
-def _is_all_finite(dtype: DType, data: UOp, count: UOp, step: code.Int) -> UOp:
-    bits = dtypes.of(f"int{dtype.bits}")
-    found = Slot(UOp.const(0, bits))
-    with code.counting(count) as index:
-        value = code.load(dtype, data, index * step, ELEMENTS)
-        found.set(found.get() | (value - value).bitcast(bits))
-    return found.get().eq(0)
+def _are_finite(array: Array) -> UOp:
+    if array.dtype.kind not in "fc":
+        return FALSE
+    indices = itertools.product(*(range(length or 0) for length in array.lengths))
+    places = (sum(map(code.times, map(word, index), array.strides), start=NULL) for index in indices)
+    parts = [part for place in places for part in array.read(place).components]
+    while len(parts) > 1:  # a sum that overflows only leads to the flags
+        parts = [*parts[2:], parts[0] + parts[1]]
+    return code.is_finite(parts[0])
 
 
 def has_any() -> UOp:
@@ -104,13 +82,15 @@ def clear() -> None:
         code.call(INT, "feclearexcept", _ALL)
 
 
-@routine("apart", lambda *_: TRUE)
-def _is_heard(muted: UOp, is_stale: UOp) -> UOp:
-    """Flags that may be older than the work are only cleared."""
-    result = Slot(FALSE)
-    with when(is_stale, is_rare=True):
-        clear()
+@routine("apart", code.a_word)
+def _outcome(muted: UOp, may_be_stale: UOp, may_mute: bool) -> UOp:
+    result = Slot(_SILENT)
     with when((raised := _raised()).ne(0), is_rare=True):
         for index, flag in enumerate(system.FAULT_FLAGS):
-            result.set(result.get() | checks.is_heard(muted + index, (raised & flag).ne(0)))
+            is_up = (raised & flag).ne(0)
+            with when(checks.is_heard(muted + index, is_up) if may_mute else is_up):
+                result.set(code.choose(may_be_stale, _STALE, _HEARD))
+        with when(may_be_stale):
+            checks.TO_MUTE.set(0)
+        clear()
     return result.get()

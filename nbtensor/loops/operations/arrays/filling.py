@@ -218,17 +218,20 @@ class Fusion:
         self.cost = 1
         self.terms: dict[object, tuple[Operand, Term]] = {}
 
-    def watched(self, work: UOp = code.NULL, undo: Callable[[], None] | None = None) -> AbstractContextManager[None]:
+    def watched(self, work: UOp | None = None, undo: Callable[[], None] | None = None) -> AbstractContextManager[None]:
         shown_by = None if self.hides_faults else self.arrays[0]
-        return faults.watched(self.may_fault, shown_by, work, is_fused=len(self.flag_raisers) > 1, undo=undo)
+        work = self.arrays[0].size if work is None else work
+        return faults.watched(work, self.may_fault, shown_by, is_fused=len(self.flag_raisers) > 1, undo=undo)
 
     def stored(self, number: int, further: Term | None = None) -> Element:
         return Element(self.arrays[number].element, number, further, ("stored", number))
 
     def whole_term(self, value: Operand) -> Term:
         """For what the target is to hold."""
-        is_repeated = len(long_axes(shape_of(value))) < len(long_axes(self.arrays[0].shape))
-        return self.term(on_its_own(value) if is_repeated and isinstance(value, Fusable) else value)
+        return self.term(on_its_own(value) if isinstance(value, Fusable) and self.is_repeated(value) else value)
+
+    def is_repeated(self, operand: Array | Formula) -> bool:
+        return len(long_axes(operand.shape)) < len(long_axes(self.arrays[0].shape))
 
     def term(self, operand: Operand) -> Term:
         key = (
@@ -246,6 +249,8 @@ class Fusion:
                 self.given += operand.components
                 return terms.Given(tuple(range(len(self.given) - len(operand.components), len(self.given))))
             case Array():
+                if self.is_repeated(operand) and operand.owner is self.arrays[0].owner is not code.NULL:
+                    operand = aside(operand)  # which is little, and lets the results go straight to the target
                 self.in_step.append(operand)
                 return Element(operand.element, self.walk(operand))
             case Counted():

@@ -60,7 +60,7 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
     def job(target: Array) -> None:
         own = [len(batch) if left.ndim > 1 else None, len(shape) - 1 if right.ndim > 1 else None]
         operands = [(each, 2) for each in (rows, columns, target.permuted([*range(len(batch)), *own]))]
-        with faults.watched(kind.dtype.is_float, target, code.product(lengths)):
+        with faults.watched(code.product([*batch, *lengths]), kind.dtype.is_float, target):
             run_on_cores(np.matmul, operands, lengths, code.product(lengths))
 
     if shape:
@@ -130,7 +130,7 @@ def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
         raise UnsupportedError("this product")  # which NumPy may see as one row with gaps
     require(all_of(left.strides[0] > 0, right.strides[0] > 0, equal(left.size, right.size)))
     total = scratch(left.element, [ONE])
-    with faults.watched(True, total, left.size):
+    with faults.watched(left.size, shown_by=total):
         run_on_cores(np.vecdot, [(left, 1), (right, 1), (total, 0)], left.shape, left.size)
     return total.read(0)
 
@@ -156,7 +156,7 @@ def _cross(a: Array, b: Array, /) -> Value:
         raise UnsupportedError("cross")
     require(all_of(equal(a.shape[0], 3), equal(b.shape[0], 3)))
     result = new_array(_FLOAT, [word(3)])
-    with faults.watched(shown_by=result):
+    with faults.watched(result.size, shown_by=result):
         x, y = ([each.read(each.strides[0] * index).components[0] for index in range(3)] for each in (a, b))
         for index in range(3):
             result.write(index * 8, [x[index - 2] * y[index - 1] - x[index - 1] * y[index - 2]])

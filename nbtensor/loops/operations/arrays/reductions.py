@@ -190,7 +190,7 @@ class _Reduction:
         array = in_memory(self.operand)
         if _SUMS_IN_LOTS and self.may_fault:
             require(self.count <= BUFFER)
-        with faults.watched(self.may_fault, target, array.size):
+        with faults.watched(array.size, self.may_fault, target):
             self.begin(target)
             sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, order, [target, array], cost=3)
 
@@ -229,7 +229,7 @@ class _Reduction:
     def of_row(self, array: Array) -> Scalar:
         totals = scratch(self.kind, [word(_PARTS + 1)])
         may_part = isinstance(self.kind, Number) and self.ufunc is not np.multiply
-        with faults.watched(self.may_fault, total := totals.part_of(0, 0, 1), array.size):
+        with faults.watched(array.size, self.may_fault, total := totals.part_of(0, 0, 1)):
             self.begin(total)
             row = array.data, array.size, array.strides[self.summed[-1]]
             _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)

@@ -110,7 +110,7 @@ def _running(ufunc: Any, a: Array | Formula, axis: Value) -> Value:
     def job(target: Array) -> None:
         starts, length = [each.part_of(along, 0, 1) for each in (target, array)], array.shape[along]
         given = length, target.strides[along], array.strides[along]
-        with faults.watched(may_fault, target):
+        with faults.watched(target.size, may_fault, target):
             sweep(_Running(kind.dtype, function), starts[0].shape, target.axes, starts, given, cost=length * 10)
 
     return filling.deferred(kind, array.shape, job, layouts.order_of(array))

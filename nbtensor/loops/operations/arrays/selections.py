@@ -234,7 +234,9 @@ def _at(ufunc: Known, array: Array, key: Array | Formula | Tuple | List, value: 
         raise UnsupportedError("at")
     chosen, ready = _ready_to_scatter(array, key, value)
     old = filling.aside(_gathered(array, chosen)) if may_fault else array
-    with faults.watched(may_fault, undo=(lambda: _scatter(array, chosen, old)) if may_fault else None):
+    with faults.watched(
+        code.product(chosen.shape), may_fault, undo=(lambda: _scatter(array, chosen, old)) if may_fault else None
+    ):
         _scatter(array, chosen, ready, function)
     here().effect()
     return NONE
