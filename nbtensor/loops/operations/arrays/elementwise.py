@@ -18,6 +18,7 @@ from nbtensor.loops.operations.arrays.filling import cast, formula, in_memory
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.terms import Function
+from nbtensor.loops.operations.arrays.twins import complex_numbers, functions
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.allocation import scratch
@@ -166,7 +167,12 @@ _BY_CONSTANT: dict[Any, Function] = {
 def by_inner_loop(
     ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand], is_exchanged: UOp = code.FALSE
 ) -> Formula:
-    row = ByNumPy(maths.inner_loop(ufunc, types), (*range(1, len(types)), 0))
+    if types[0].kind == "c" and (function := complex_numbers.twin_of(ufunc)):
+        choice = [number(is_exchanged)] if is_exchanged.highest else []
+        return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
+    loop = maths.inner_loop(ufunc, types)
+    has_twin = functions.has_twin(loop.name)
+    row = ByNumPy(functions.Function(*loop) if has_twin else loop, (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))
     order = layouts.common_order(operands, shape)
     if ufunc is np.power and not isinstance(exponent := operands[1], Scalar) and types[0].kind == "f":
@@ -182,7 +188,7 @@ def by_inner_loop(
             (is_real and (ufunc.nin == 1 or ufunc is np.power)) or ufunc in (np.multiply, np.square)
         )
         with faults.watched(target.size * 4, shown_by=target if is_shown else None):
-            cost = 12 if ufunc.__name__ in _CHEAP else 8 * min(types[0].itemsize, 8)
+            cost = 12 if ufunc.__name__ in _CHEAP else 30 if has_twin else 8 * min(types[0].itemsize, 8)
             for is_so, given in ((code.not_(is_exchanged), arrays), (is_exchanged, arrays[::-1])):
                 if is_so.highest:
                     with code.when(is_so):

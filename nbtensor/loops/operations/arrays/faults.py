@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+
+import numpy as np
 
 from nbtensor import system
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import checks, code, threads
 from nbtensor.loops.code import FALSE, INT, NULL, Slot, Word, all_of, not_, routine, when, word
 from nbtensor.loops.scope import here
@@ -47,8 +52,8 @@ def watched(
         clear()
     with code.block(repeats=True) as done:
         yield
-        if shown_by and (code.fixed(shown_by.size) or _TINY + 1) <= _TINY and None not in shown_by.lengths:
-            code.jump(done, _are_finite(shown_by))
+        if shown_by and shown_by.dtype.kind in "fc" and 0 < math.prod(each or 0 for each in shown_by.lengths) <= _TINY:
+            code.jump(done, are_finite(_floats_of(shown_by)))
         code.jump(done, (outcome := _outcome(muted, may_be_stale.get(), may_mute)).eq(_SILENT))
         if undo:
             undo()
@@ -56,15 +61,18 @@ def watched(
         may_be_stale.set(FALSE)
 
 
-def _are_finite(array: Array) -> UOp:
-    if array.dtype.kind not in "fc":
-        return FALSE
+def _floats_of(array: Array) -> list[UOp]:
     indices = itertools.product(*(range(length or 0) for length in array.lengths))
     places = (sum(map(code.times, map(word, index), array.strides), start=NULL) for index in indices)
-    parts = [part for place in places for part in array.read(place).components]
-    while len(parts) > 1:  # a sum that overflows only leads to the flags
-        parts = [*parts[2:], parts[0] + parts[1]]
-    return code.is_finite(parts[0])
+    return [part for place in places for part in array.read(place).components]
+
+
+def are_finite(values: Sequence[UOp]) -> UOp:
+    """By their bits, which raises no flag: one more than the highest exponent reaches the sign."""
+    bits, info = dtypes.of(f"int{values[0].dtype.bits}"), np.finfo(values[0].dtype.numpy)
+    return (
+        reduce(operator.or_, ((each.bitcast(bits) & int(bits.limits[1])) + (1 << info.nmant) for each in values)) >= 0
+    )
 
 
 def has_any() -> UOp:

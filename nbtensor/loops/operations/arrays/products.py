@@ -15,6 +15,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions
 from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
+from nbtensor.loops.operations.arrays.twins.products import Product
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
@@ -31,6 +32,7 @@ _SHARED_BY_BLAS = 10_000, 1 << 18  # multiplications, for two vectors and otherw
 def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], work: UOp) -> None:
     """For a ufunc that takes whole vectors or matrices. Each operand comes with the number of such axes."""
     loop = maths.inner_loop(ufunc, tuple(array.dtype for array, _ in operands))
+    loop = Product(*loop) if ufunc is np.matmul else loop
     strides = [stride for array, own in operands for stride in array.strides[array.ndim - own :]]
     stacks = [array.permuted(range(array.ndim - own) or [None]) for array, own in operands]
     is_dot = all_of(*(equal(length, work) | equal(length, 1) for length in lengths))

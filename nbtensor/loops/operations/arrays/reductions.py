@@ -11,12 +11,13 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, threads
-from nbtensor.loops.code import NULL, TRUE, WORD, Slot, all_of, choose, routine, word
+from nbtensor.loops.code import NULL, TRUE, WORD, all_of, choose, routine, word
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing, layouts, terms
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
+from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import OpenAxisError, does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -42,7 +43,7 @@ _REDUCERS = {getattr(home, name): ufunc for name, ufunc in _UFUNCS.items() for h
 }
 BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
 _SUMS_IN_LOTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of that many, even where it copies nothing
-_PAIRWISE_FROM = 8  # components; NumPy adds fewer in turn
+_PAIRWISE_FROM = sums.LANES  # components; NumPy adds fewer in turn
 _PARTS, _IN_PARTS_FROM = 8, 1 << 14  # three levels of NumPy's tree of sums, and the elements that repay threads
 
 
@@ -105,6 +106,7 @@ class _Reduction:
         self.shape, self.order, dtype = operand.shape, layouts.order_of(operand), self.operand.dtype
         self.function, self.may_fault = elementwise.exactly(ufunc, dtype)
         self.loop = maths.inner_loop(ufunc, (dtype,) * 3)
+        self.loop = sums.Sum(*self.loop) if ufunc is np.add and dtype.kind == "f" else self.loop
         self.walked = [axis for axis in self.order if axis in long_axes(self.shape)]
         self.summed = [axis for axis in self.walked if axis in axes]
         self.count = code.product(self.shape[axis] for axis in self.summed)
@@ -231,7 +233,7 @@ class _Reduction:
         may_part = isinstance(self.kind, Number) and self.ufunc is not np.multiply
         with faults.watched(array.size, self.may_fault, total := totals.part_of(0, 0, 1)):
             self.begin(total)
-            row = array.data, array.size, array.strides[self.summed[-1]]
+            row = array.data, array.size, code.fixed(step := array.strides[self.summed[-1]]) or step
             _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)
         here().spend(array.size >> 2)
         return totals.read(0)
@@ -243,30 +245,30 @@ def _in_lots(ufunc: Any, array: Any) -> Any:
         return ufunc.reduce(array, None)
 
 
-@routine("apart", code.nothing)
-def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: UOp) -> None:
+@routine("hot", code.nothing)
+def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: code.Int) -> None:
     """With a dtype, a long row is reduced in parts, whose totals follow the first."""
     if _SUMS_IN_LOTS:
         with code.counting(count, step=BUFFER) as first:
             loop.run([totals, data + first * step, totals], [(count - first).minimum(BUFFER)], [0, step, 0])
         return
-    row = [Slot(each) for each in (data, count, step)]
+    is_long = count >= _IN_PARTS_FROM if dtype else code.FALSE
     if dtype:
-        with code.when(count >= _IN_PARTS_FROM):
-            task = _of_part.address(loop, dtype, NULL, NULL, NULL)
+        with code.when(is_long, is_rare=True):
+            task = _of_part.address(loop, dtype, None if isinstance(step, UOp) else step, NULL, NULL, NULL)
             threads.run(task, code.stacked(totals, data, count, step), count * 2, _PARTS)
-            for slot, value in zip(row, (totals + dtype.itemsize, _PARTS, dtype.itemsize), strict=True):
-                slot.set(value)
-    data, count, step = (slot.get() for slot in row)
-    loop.run([totals, data, totals], [count], [0, step, 0])
+            loop.run([totals, totals + dtype.itemsize, totals], [_PARTS], [0, dtype.itemsize, 0])
+    with code.when(code.not_(is_long)):
+        loop.run([totals, data, totals], [count], [0, step, 0])
 
 
 @routine("apart")
-def _of_part(loop: Any, dtype: Any, block: UOp, part: UOp, _parts: UOp) -> None:
+def _of_part(loop: Any, dtype: Any, fixed_step: int | None, block: UOp, part: UOp, _parts: UOp) -> None:
     totals, data, count, step = (code.load(WORD, block, 8 * number, "stack") for number in range(4))
     for level in (4, 2, 1):
-        half, is_second = count >> 1 & -8, (part & level).ne(0)
+        half, is_second = sums.first_half(count), (part & level).ne(0)
         data, count = data + choose(is_second, half * step, 0), choose(is_second, count - half, half)
-    total = code.stacked(code.load(dtype, totals, 0, ELEMENTS))  # apart from the others, which share a cache line
-    loop.run([total, data, total], [count], [0, step, 0])
-    code.store(code.load(dtype, total, 0, "stack"), totals, (part + 1) * dtype.itemsize, ELEMENTS)
+    total = code.on_stack(8)  # apart from the others, which share a cache line
+    code.store(code.load(dtype, totals, 0, ELEMENTS), total, 0, ELEMENTS)
+    loop.run([total, data, total], [count], [0, fixed_step or step, 0])
+    code.store(code.load(dtype, total, 0, ELEMENTS), totals, (part + 1) * dtype.itemsize, ELEMENTS)

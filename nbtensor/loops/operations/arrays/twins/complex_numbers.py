@@ -1,0 +1,65 @@
+"""Complex products and magnitudes as formulas, where samples show that NumPy works them out in just these ways."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import DOUBLE, WORD, choose
+
+Pair = tuple[UOp, ...]
+
+_INFINITY = 0x7FF << 52
+
+
+def _product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> Pair:
+    (a, b), (c, d) = x, y or x
+    first, second, third, fourth = (choose(is_exchanged, *pair) for pair in ((c, a), (b, d), (d, b), (a, c)))
+    return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
+
+
+def _magnitude(z: Pair) -> UOp:
+    """The parts are compared by their bits, in which a NaN is the largest."""
+    x, y = (abs(part).bitcast(WORD) for part in z)
+    larger, smaller = choose(x > y, x, y), choose(x > y, y, x)
+    is_plain = (larger > 0) & (larger < _INFINITY)
+    ratio = (smaller & -code.word(is_plain)).bitcast(DOUBLE) / choose(is_plain, larger, 1).bitcast(DOUBLE)
+    return ratio.mulacc(ratio, 1.0).sqrt() * choose(smaller.eq(_INFINITY), smaller, larger).bitcast(DOUBLE)
+
+
+def _fused(x: float, y: float, z: float) -> float:
+    return float(Fraction(x) * Fraction(y) + Fraction(z))
+
+
+def _product_in_python(x: complex, y: complex | None = None) -> complex:
+    y = x if y is None else y
+    return complex(_fused(x.real, y.real, -x.imag * y.imag), _fused(x.real, y.imag, x.imag * y.real))
+
+
+def _magnitude_in_python(z: complex) -> float:
+    smaller, larger = sorted((abs(z.real), abs(z.imag)))
+    return math.sqrt(_fused(smaller / larger, smaller / larger, 1)) * larger
+
+
+_TWINS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    np.multiply: (_product, _product_in_python),
+    np.square: (_product, _product_in_python),
+    np.absolute: (_magnitude, _magnitude_in_python),
+}
+
+
+@cache
+def twin_of(ufunc: Any) -> Callable[..., Any] | None:
+    if ufunc not in _TWINS:
+        return None
+    (twin, in_python), sample = _TWINS[ufunc], np.exp(np.arange(90) * (0.01 + 1j))
+    trials = ([sample[:45], sample[45:]][: ufunc.nin], [sample[::2], sample[::-2]][: ufunc.nin])
+    agrees = all(ufunc(*given).tolist() == [*map(in_python, *(each.tolist() for each in given))] for given in trials)
+    return twin if agrees else None

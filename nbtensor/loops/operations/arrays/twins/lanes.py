@@ -1,0 +1,22 @@
+"""Vectors and their lanes. They meet in memory that LLVM then does without."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbtensor.ir import UOp
+from nbtensor.loops import code
+
+
+def apart(vector: UOp) -> list[UOp]:
+    dtype, count = vector.dtype.scalar, vector.dtype.lanes
+    code.store(vector, place := code.on_stack(count * dtype.itemsize), 0, "stack")
+    return [code.load(dtype, place, lane * dtype.itemsize, "stack") for lane in range(count)]
+
+
+def together(values: Sequence[UOp]) -> UOp:
+    dtype = values[0].dtype
+    place = code.on_stack(len(values) * dtype.itemsize)
+    for lane, value in enumerate(values):
+        code.store(value, place, lane * dtype.itemsize, "stack")
+    return code.load(dtype.vector(len(values)), place, 0, "stack")
