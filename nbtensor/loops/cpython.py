@@ -37,7 +37,8 @@ IS_DUE = Word("is due")  # an exit should come soon, between two passes
 FUEL = Word("fuel")  # the work that may be done before the next look at interrupts
 
 _NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282, "GetArrFuncs": 365}
-_ARRAY_FUNCTIONS = {"argmax": 26, "argmin": 46}  # their places in `PyArray_ArrFuncs`
+# Their places in `PyArray_ArrFuncs`
+_ARRAY_FUNCTIONS = {"argmax": 26, "argmin": 46, "sort": 33, "stable sort": 35, "argsort": 36, "stable argsort": 38}
 
 
 def api(name: str, *arguments: Int, result: DType | None = WORD) -> UOp:
@@ -53,10 +54,11 @@ def _address(name: str) -> int:
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
 
 
-def array_function(dtype: np.dtype[Any], name: str) -> int:
-    """The address of one of NumPy's C functions for contiguous elements of that type."""
+def array_function(dtype: np.dtype[Any], name: str, *arguments: Int) -> UOp:
+    """Calls one of NumPy's C functions for contiguous elements of that type. It gives zero if all went well."""
     table = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_address("GetArrFuncs"))(dtype)
-    return word_at(table + 8 * _ARRAY_FUNCTIONS[name])
+    code.symbol(symbol := f"numpy.{name.replace(' ', '_')}.{dtype}", word_at(table + 8 * _ARRAY_FUNCTIONS[name]))
+    return code.call(INT, symbol, *arguments, NULL)
 
 
 def word_at(address: int) -> int:

@@ -7,7 +7,7 @@ import math
 import random
 from collections import deque
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -29,7 +29,7 @@ from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, Origin, Scalar, number
-from nbtensor.loops.values.tuples import Made, new_tuple
+from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 New, Old, Plain = np.random.Generator, np.random.RandomState, random.Random
 
@@ -62,7 +62,7 @@ def _uniform(source: Generator) -> UOp:
     return code.call(DOUBLE, code.load(WORD, source.bits, 24, STATE), code.load(WORD, source.bits, 0, STATE))
 
 
-def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: UOp = FALSE) -> Value:
+def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: UOp = FALSE, fill: Any = None) -> Value:
     """An array has the values that as many single draws would give."""
     if size is None or size == NONE:
         here().effect()
@@ -71,8 +71,11 @@ def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: 
         raise UnsupportedError("this size")
     array = new_array(dtype.numpy, [as_index(length) for length in parts_of(size)])
     here().effect()
-    with code.counting(array.size) as index:
-        array.write(index * 8, [draw()])
+    if fill:
+        fill(array.size, array.data)
+    else:
+        with code.counting(array.size) as index:
+            array.write(index * 8, [draw()])
     here().spend(array.size)
     return array
 
@@ -236,19 +239,27 @@ def _whole_type(source: Generator, size: Value | None) -> DType:
     return WORD
 
 
+def _fill_between(source: Generator, low: UOp, high: UOp, count: code.Int, data: UOp) -> None:
+    _exported("bounded_uint64_fill", None, source, low, high - low - 1, count, UOp.const(source.of is Old, INT), data)()
+
+
 def _below(source: Generator, low: UOp, high: UOp) -> Callable[[], UOp]:
     require(all_of(low < high, *([low >= -(1 << 31), high <= 1 << 31] if source.of is Old else [])))
     place = code.on_stack(8)
-    fill = _exported(
-        "bounded_uint64_fill", None, source, low, high - low - 1, 1, UOp.const(source.of is Old, INT), place
-    )
+    fill = partial(_fill_between, source, low, high, 1, place)
     return lambda: (fill(), code.bounded(code.load(WORD, place, 0, "stack"), low.lowest, high.highest - 1))[1]
 
 
 @does(New.integers, Old.randint)
 def _integers(source: Generator, low: Number, high: Number | None = None, size: Value | None = None) -> Value:
-    draw = _below(source, *((as_index(low), as_index(high)) if high else (NULL, as_index(low))))
-    return _drawn(size, _whole_type(source, size), draw, TRUE if source.of is New else FALSE)
+    bounds = (as_index(low), as_index(high)) if high else (NULL, as_index(low))
+    draw, is_numpy = _below(source, *bounds), TRUE if source.of is New else FALSE
+    return _drawn(size, _whole_type(source, size), draw, is_numpy, partial(_fill_between, source, *bounds))
+
+
+@does(New.choice, Old.choice)
+def _positions(source: Generator, a: Number, size: Number | Tuple) -> Value:
+    return _integers(source, a, size=size)
 
 
 @does(New.choice, Old.choice)

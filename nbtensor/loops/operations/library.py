@@ -56,6 +56,7 @@ _FUNCTIONS = {
     *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
     *(np.indices, np.tri, np.triu_indices, np.tril_indices, np.diag_indices, np.fromiter, np.isscalar),
     *(np.random.default_rng, np.random.RandomState, random.Random),
+    *(np.asanyarray, np.asfortranarray, operator.abs, np.polynomial.polynomial.polyval),
     *(np.hanning, np.hamming, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
@@ -68,6 +69,8 @@ _READ_ONLY_METHODS = frozenset(
     {"count", "index", "copy", "most_common", "total", "union", "intersection", "difference"}
     | {"symmetric_difference", "issubset", "issuperset", "isdisjoint"}
 )
+_DISTRIBUTIONS = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
+_DISTRIBUTION_METHODS = frozenset(("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf"))
 _PROGRESS_METHODS = frozenset(
     ("update", "set_description", "set_description_str", "set_postfix", "set_postfix_str", "refresh", "write")
 )
@@ -149,6 +152,7 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
             return (
                 (isinstance(holder, Array) and name in _ARRAY_METHODS)
                 or (is_plain and holder.is_inert)
+                or (holder.cls.__module__ in _DISTRIBUTIONS and name in _DISTRIBUTION_METHODS)
                 or _is_progress_bar(function)
             )
     return False

@@ -175,6 +175,8 @@ def _phase(value: Scalar) -> Value:
 
 # Ufuncs
 
+_HOMES = "numpy", "numpy._core.umath", "numpy.linalg._umath_linalg", "numpy.fft._pocketfft_umath", "scipy.special"
+
 
 class InnerLoop(NamedTuple):
     """NumPy's C function for one ufunc and one set of types."""
@@ -193,9 +195,7 @@ class InnerLoop(NamedTuple):
 def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop:
     letters = "".join(dtype.char for dtype in dtypes)
     signature = f"{letters[: ufunc.nin]}->{letters[ufunc.nin :]}"
-    homes = (
-        sys.modules.get(name) for name in ("numpy", "numpy._core.umath", "numpy.linalg._umath_linalg", "scipy.special")
-    )
+    homes = map(sys.modules.get, _HOMES)
     home = next((home for home in homes if getattr(home, ufunc.__name__, None) is ufunc), None)
     if (
         home is None

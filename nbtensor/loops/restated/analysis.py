@@ -49,7 +49,9 @@ def _count(a: Array, /, axis: int) -> Any:
 def _covariance(m: Array, y: Any = None) -> Any:
     assert m.ndim == (2 if y is None else 1)
     rows = np.array(m) if y is None else np.array([m, y])
-    assert rows.dtype == np.float64 and len(rows) > 1 and rows.shape[1] > 1
+    assert rows.dtype == np.float64 or rows.dtype == np.int64
+    rows = np.asarray(rows, np.float64)
+    assert len(rows) > 1 and rows.shape[1] > 1
     rows -= rows.mean(axis=1)[:, None]
     moments = rows @ rows.T
     moments *= 1 / (rows.shape[1] - 1)
@@ -110,6 +112,38 @@ def _difference(a: Array, /, n: int) -> Any:
 def _bin_of(x: Any, bins: Array, /) -> Any:
     assert len(bins) > 1 and bins[0] < bins[-1] and (bins[:-1] <= bins[1:]).all()
     return np.searchsorted(bins, x, "right")
+
+
+@models(np.histogram)
+def _in_equal_bins(a: Array, /, bins: int = 10, range: Any = None) -> Any:
+    assert a.dtype == np.float64 and bins > 1
+    low, high = (a.min(), a.max()) if range is None else range
+    assert isinstance(low + high, (int, float)) and 1e-9 * (abs(low) + abs(high)) * bins < high - low < 1e15
+    edges, counts = np.linspace(low, high, bins + 1), np.zeros(bins, np.int64)
+    for x in a.ravel():
+        if low <= x <= high:
+            at = min(int((x - low) / (high - low) * bins), bins - 1)
+            counts[min(at - int(x < edges[at]) + int(x >= edges[at + 1]), bins - 1)] += 1
+    return counts, edges
+
+
+@models(np.unique)
+def _distinct(a: Array, /) -> Any:
+    assert a.dtype == np.int64 and a.size > 0
+    rising = np.sort(a.ravel())
+    return np.concatenate((rising[:1], rising[1:][rising[1:] != rising[:-1]]))
+
+
+@models(np.fft.fft2)
+def _transform(a: Array, /) -> Any:
+    assert a.ndim > 1
+    return np.fft.fft(np.fft.fft(a), axis=-2)
+
+
+@models(np.fft.ifft2)
+def _inverse_transform(a: Array, /) -> Any:
+    assert a.ndim > 1
+    return np.fft.ifft(np.fft.ifft(a), axis=-2)
 
 
 @models(np.interp)

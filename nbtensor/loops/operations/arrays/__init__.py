@@ -14,6 +14,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     reductions,
     scans,
     selections,
+    spectra,
     statistics,
     stores,
     views,

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import DType, UOp
-from nbtensor.loops import code
+from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, routine, unsigned, when, word
 from nbtensor.loops.operations.arrays import filling
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
+from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import ELEMENTS, Array
+from nbtensor.loops.values.arrays import ELEMENTS, Array, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import KINDS, Number, number
@@ -77,6 +78,44 @@ def _search_all(a: Array | Formula, v: Array | Formula, side: Text | None = None
     return filling.deferred(
         KINDS[np.int64], v.shape, lambda target: sweep(row, v.shape, target.axes, [target, keys], given, cost=150)
     )
+
+
+@dataclass(frozen=True)
+class _Sorting:
+    """For each element of a row, along a contiguous axis. It is given its length, and where to note a failure."""
+
+    dtype: DType
+    name: str
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        length, failure = given
+        with code.counting(count) as index:
+            starts = [each.data + index * each.step for each in walks]
+            with code.counting(length if len(starts) > 1 else 0) as at:
+                code.store(at, starts[0], at * 8, "positions")
+            with when(cpython.array_function(self.dtype.numpy, self.name, *starts[::-1], length).ne(0), is_rare=True):
+                code.store(1, failure, 0, "stack")
+
+
+@does(np.sort, np.argsort, np.ndarray.argsort)
+def _sort(function: Any, a: Array | Formula, /, axis: Number | None = None, kind: Text | None = None) -> Value:
+    is_last = axes_of(axis or number(-1), a.ndim) == (a.ndim - 1,) and (a.ndim == 1 or a.order == c_order(a.ndim))
+    if not is_last or a.dtype.kind not in "iuf" or (kind and kind.literal not in ("stable", "mergesort")):
+        raise UnsupportedError("this sort")
+    is_indirect, name = function is not np.sort, "stable " * bool(kind) + function.__name__
+
+    def job(target: Array) -> None:
+        if is_indirect:
+            arrays = [target, a if isinstance(a, Array) and a.gapless else filling.aside(a)]
+        else:
+            filling.fill((arrays := [target])[0], a)
+        starts, failure = [each.permuted(range(a.ndim - 1) or [None]) for each in arrays], code.stacked(0)
+        row, length = _Sorting(a.element.dtype, name), a.shape[-1]
+        sweep(row, starts[0].shape, c_order(starts[0].ndim), starts, (length, failure), cost=length * 100)
+        require(code.load(code.WORD, failure, 0, "stack").eq(0))
+
+    require(a.size > 0)
+    return filling.deferred(KINDS[np.int64] if is_indirect else a.element, a.shape, job)
 
 
 def _tame_copy(a: Array | Formula) -> Array:

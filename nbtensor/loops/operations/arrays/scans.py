@@ -53,9 +53,8 @@ class _FirstExtreme:
             position = Slot(0)
             with code.either((length > _SHORT) & code.equal(stride, self.dtype.itemsize)) as (by_numpy, by_hand):
                 with by_numpy:
-                    name = f"numpy.{'argmax' if self.is_max else 'argmin'}.{self.dtype.numpy}"
-                    code.symbol(name, cpython.array_function(self.dtype.numpy, name.split(".")[1]))
-                    code.call(code.INT, name, data, length, found := code.on_stack(8), 0)
+                    name, found = "argmax" if self.is_max else "argmin", code.on_stack(8)
+                    cpython.array_function(self.dtype.numpy, name, data, length, found)
                     position.set(code.load(code.WORD, found, 0, "stack"))
                 with by_hand:
                     best = Slot(code.load(self.dtype, data, 0, ELEMENTS))
