@@ -21,7 +21,7 @@ globals().update(copy.deepcopy(operands({SIZE}))); del operands
 
 
 CHANGING = re.compile(r"operator\.(i[^n]|set)|\.(put|fill|copyto|at$)")
-OF_UNFORESEEN_KINDS = re.compile(r"split|\.tri$|multi_dot|rv_continuous")  # the first call exits, to show the kind
+OF_UNFORESEEN_KINDS = re.compile(r"split|\.(tri|indices|eig|eigvals|multi_dot)$|rv_continuous")  # until a call exits
 
 
 def statement_for(name, result):

@@ -121,7 +121,7 @@ class _Trials:
         words = [each.ctypes.data for each in arrays], (1, *core[:3]), (0, 0, 0, *core[3:])
         arguments = [(ctypes.c_int64 * len(each))(*each) for each in words]
         function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 4)(loop.address)
-        self.run = lambda: function(*arguments, loop.data)
+        self.run: Callable[[], object] = lambda: function(*arguments, loop.data)
         self.slight = 2.0 ** -(np.finfo(self.dtype).nmant // 2 + 2)  # its square is lost beside one
 
     def total(self, at: int, others: float, chosen: dict[int, tuple[float, float]]) -> float:
