@@ -60,4 +60,4 @@ def duration(seconds: float) -> str:
 
 
 def ratio(times: float) -> str:
-    return f"{times:,.{0 if times >= 20 else 1 if times >= 2 else 2}f}\N{MULTIPLICATION SIGN}"
+    return f"{times:,.{0 if times >= 20 else 1 if times >= 2 else 2 if times >= 0.1 else 3}f}\N{MULTIPLICATION SIGN}"

@@ -78,6 +78,11 @@ def test_an_input_that_no_longer_fits_is_named():
     assert "`big` no longer fits" in pressed(Request(check=True))[0]
 
 
+def test_a_loop_that_has_used_up_its_input_is_not_timed_on_nothing():
+    notebook.run("%%uop --quiet --compile\nwhile work:\n    a[0] += work.pop()", f"{SETUP}work = [1.0] * 400")
+    assert "little to do" in pressed(Request(bench=True))[0]
+
+
 def test_stopping_ends_the_process():
     def stop(_, what):
         if "copies" in what:

@@ -24,7 +24,7 @@ from nbtensor.runs.measuring.workload import CannotMeasure, Workload
 from nbtensor.runs.run import Run
 
 MOST_SECONDS = 3.0  # of a plain cell that is timed whole; a longer one is measured on some of its passes
-_LEAST_SHARE = 0.25  # of the passes that the run's costliest loop made
+_LEAST_SHARE = 0.25  # of the passes that a loop made in the cell itself
 _USUAL_SECONDS = 5.0
 _USE_A_FLAG = "`--check` and `--bench` measure a cell as it runs."
 _COMMAND = "from nbtensor.runs.measuring.dry.process import main; main()"
@@ -114,10 +114,9 @@ def _carried_out(
     job = Job(cell, settings, is_brief, audit, spare_seconds, sys.getrecursionlimit(), sys.argv)
     if isinstance(found := _answer_to(job, progress), str):
         raise CannotMeasure(f"A dry run on copies of its variables failed ({found}). {_USE_A_FLAG}")
-    if costliest := max(run.loops, key=lambda loop: loop.seconds, default=None):
-        passes = [each.passes for each in found.loops if each.line == costliest.line]
-        if not found.loops or (passes and max(passes) < _LEAST_SHARE * costliest.passes):
-            raise CannotMeasure(f"On the present values of its variables, its loops have little to do. {_USE_A_FLAG}")
+    passes = {loop.line: loop.passes for loop in run.loops}
+    if passes and all(each.passes < _LEAST_SHARE * passes.get(each.line, 0) for each in found.loops):
+        raise CannotMeasure(f"On the present values of its variables, its loops have little to do. {_USE_A_FLAG}")
     if audit:
         run._measured_loops = found.loops
     return found
