@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce, update_wrapper
 from itertools import count
-from typing import Any, Generic, ParamSpec, SupportsInt, TypeVar, cast
+from typing import Any, Generic, NamedTuple, ParamSpec, SupportsInt, TypeVar, cast
 
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir import statements as tree
@@ -37,6 +37,7 @@ class Writer:
     known: dict[Hashable, Any] = field(default_factory=dict)  # what the prologue has worked out
     from_prologue: set[int] = field(default_factory=set)  # the serial numbers of its names
     unread: set[int] = field(default_factory=set)  # those of the variables that it has not loaded
+    checked: dict[Hashable, UOp] = field(default_factory=dict)  # the results of checks on every path to here
 
 
 class Module:
@@ -251,8 +252,7 @@ def _offset_of(key: Hashable, size: int = 8) -> int:
     return made.offsets[key]
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(NamedTuple):
     """One word of the context, which Python can reach too."""
 
     name: Hashable
@@ -293,6 +293,17 @@ def into(body: Statements) -> Iterator[Statements]:
         writer.body = outer
 
 
+@contextmanager
+def _nested(body: Statements) -> Iterator[Statements]:
+    """For code that may be skipped, or left half-way."""
+    writer = module().writer
+    outer, writer.body, writer.checked = (writer.body, writer.checked), body, dict(writer.checked)
+    try:
+        yield body
+    finally:
+        writer.body, writer.checked = outer
+
+
 def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
     """For what cannot change while the function runs. It is worked out at the start."""
     writer = module().writer
@@ -306,7 +317,7 @@ def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
 
 @contextmanager
 def when(condition: UOp, *, is_rare: bool = False) -> Iterator[None]:
-    with into([]) as body:
+    with _nested([]) as body:
         yield
     if condition.lowest:
         emit(tree.Inserted(body))
@@ -319,14 +330,14 @@ def either(condition: UOp, *, is_rare: bool = False) -> Iterator[tuple[Any, Any]
     """Gives what to write each side within."""
     chosen: Statements = []
     otherwise: Statements = []
-    yield into(chosen), into(otherwise)
+    yield _nested(chosen), _nested(otherwise)
     emit(tree.Branch((tree.Arm((), condition, chosen, is_rare), tree.Arm((), None, otherwise))))
 
 
 @contextmanager
 def block(*, repeats: bool = False) -> Iterator[tree.Block]:
     made = tree.Block(body := list[tree.Statement](), repeats)
-    with into(body):
+    with _nested(body):
         yield made
     emit(made)
 
@@ -340,7 +351,7 @@ def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) ->
 def counting(stop: Int, start: Int = 0, step: int = 1) -> Iterator[UOp]:
     start, stop = word(start), word(stop)
     counter = fresh(WORD, (int(start.lowest), int(max(stop.highest - 1, start.lowest))))
-    with into([]) as body:
+    with _nested([]) as body:
         yield counter
     emit(tree.Loop(counter, start, stop, word(step), body))
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from signal import SIGINT
 from time import perf_counter
-from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -67,9 +66,8 @@ class Entry:
         self.frames: list[Any] = []
         self.callers: list[FunctionType] = []
         self.signals: list[int] = []
-        self.bytes = (ctypes.c_uint8 * ctypes.sizeof(self.context)).from_buffer(self.context)
         for offset in muted:
-            self.bytes[offset] = 1
+            ctypes.c_uint8.from_buffer(self.context, offset).value = 1
 
     def __getitem__(self, word: Word) -> int:
         return self.context[self.version.words[word]] if word in self.version.words else 0
@@ -95,7 +93,7 @@ class Entry:
         self[loops.MOST_PASSES], self[threads.IS_ALONE] = self.most_passes, not self.version.pacing.shares
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, self.version.garbage
         if functions.DEPTH_LEFT in self.version.words:
-            self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in walk_stack(sys._getframe()))
+            self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in _stack_of(sys._getframe()))
         if faults.RAISES in self.version.words:
             self[faults.RAISES] = not error_state.is_deferrable()
         self.is_watched = self.version.has_containers and _others_run_users_code()
@@ -234,8 +232,15 @@ class Entry:
 def _others_run_users_code() -> bool:
     """Such a thread may be waiting for a variable to change, or be changing one."""
     own = threading.get_ident()
-    stacks = (walk_stack(top) for thread, top in sys._current_frames().items() if thread != own)
-    return any(sources.is_users_file(each.f_code.co_filename) for stack in stacks for each, _ in stack)
+    stacks = (_stack_of(top) for thread, top in sys._current_frames().items() if thread != own)
+    return any(sources.is_users_file(each.f_code.co_filename) for stack in stacks for each in stack)
+
+
+def _stack_of(frame: FrameType | None) -> Iterator[FrameType]:
+    """`walk_stack` would look up each one's line."""
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 _CALLER = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__

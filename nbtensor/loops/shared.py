@@ -19,7 +19,7 @@ class Spent(NamedTuple):
     compiling: float = 0.0
 
     def since(self, before: Spent) -> Spent:
-        return Spent(*(now - then for now, then in zip(self, before, strict=True)))
+        return self.plus(-before.in_python, -before.natively, -before.compiling)
 
     def plus(self, in_python: float = 0.0, natively: float = 0.0, compiling: float = 0.0) -> Spent:
         return Spent(self.in_python + in_python, self.natively + natively, self.compiling + compiling)

@@ -249,7 +249,8 @@ class _Function:
 
     def stack_memory(self, node: UOp) -> str:
         if node not in self.names:
-            self.names[node] = Value(node.dtype, self.text.allocate(dtypes.uint8, int(node.arg[1])))
+            self.names[node] = Value(node.dtype, name := f"%{self.label('local')}")
+            self.text.allocations.append(f"  {name} = alloca [{int(node.arg[1])} x i8], align 16")
         return self.names[node].name
 
     # Expressions

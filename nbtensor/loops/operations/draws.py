@@ -59,7 +59,12 @@ def _exported(name: str, result: DType | None, source: Generator, *arguments: co
 
 
 def _uniform(source: Generator) -> UOp:
-    return code.call(DOUBLE, code.load(WORD, source.bits, 24, STATE), code.load(WORD, source.bits, 0, STATE))
+    return _stepped(source, 24, DOUBLE)
+
+
+def _stepped(source: Generator, offset: int, result: DType) -> UOp:
+    """By the function at that offset of NumPy's `bitgen_t`."""
+    return code.call(result, code.load(WORD, source.bits, offset, STATE), code.load(WORD, source.bits, 0, STATE))
 
 
 def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: UOp = FALSE, fill: Any = None) -> Value:
@@ -244,10 +249,23 @@ def _fill_between(source: Generator, low: UOp, high: UOp, count: code.Int, data:
 
 
 def _below(source: Generator, low: UOp, high: UOp) -> Callable[[], UOp]:
-    require(all_of(low < high, *([low >= -(1 << 31), high <= 1 << 31] if source.of is Old else [])))
+    if source.of is Old:
+        require(all_of(low < high, low >= -(1 << 31), high <= 1 << 31))
+        return lambda: code.bounded(low + _by_masking(source, high - low - 1), low.lowest, high.highest - 1)
+    require(low < high)
     place = code.on_stack(8)
     fill = partial(_fill_between, source, low, high, 1, place)
     return lambda: (fill(), code.bounded(code.load(WORD, place, 0, "stack"), low.lowest, high.highest - 1))[1]
+
+
+@routine("hot")
+def _by_masking(source: Generator, most: UOp) -> UOp:
+    """RandomState's way to draw up to a number of 32 bits, which NumPy has promised never to change."""
+    found, mask = Slot(0), (1 << 64 - (most | 1).math("ctlz")) - 1
+    with when(most > 0), code.block(repeats=True) as trying:
+        found.set(word(_stepped(source, 16, U32)) & mask)
+        code.jump(trying, found.get() <= most)
+    return found.get()
 
 
 @does(New.integers, Old.randint)

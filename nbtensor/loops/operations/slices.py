@@ -31,8 +31,14 @@ def is_of_one(key: Value) -> bool:
 
 def checked(index: UOp, length: UOp) -> UOp:
     """Counted from the start, and in range."""
-    if (sure := here().checked_ahead(index, length)) is not None:
-        return sure
+    known = code.module().writer.checked
+    if (index, length) not in known:
+        ahead = here().checked_ahead(index, length)
+        known[index, length] = _checked_here(index, length) if ahead is None else ahead
+    return known[index, length]
+
+
+def _checked_here(index: UOp, length: UOp) -> UOp:
     if index.highest < 0:
         index += length
     elif index.lowest < 0:  # a branch, so that the usual index does not wait for the test

@@ -122,6 +122,7 @@ class Frame:
     def start(self, arguments: Mapping[str, Value]) -> None:
         variables = self.variables
         variables.assign(list(arguments.items()))
+        variables.shadow.start()
         given = {name for name, value in arguments.items() if value.cls is CellType}
         self.begin(self.definition.body[0])
         made = {

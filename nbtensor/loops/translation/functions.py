@@ -99,6 +99,7 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
                 unit.need(outer, unit.owner, name)
                 frame.variables.assign([(name, read_input(outer, outer.fact))])
                 facts[name] = outer.fact
+        frame.variables.shadow.start()
         frame.begin(definition.body[-1])
         items = iteration.Items(NONE, lambda _: NONE, more=lambda _: TRUE)
         if isinstance(node, ast.For):

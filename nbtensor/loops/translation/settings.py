@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from functools import lru_cache
 
+from nbtensor.capture.loops import names
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import Fixed, Number, Origin, literal
@@ -24,6 +25,14 @@ def names_in(definition: Definition) -> frozenset[str]:
     )
 
 
+@lru_cache(maxsize=1024)
+def counts_in(definition: Definition) -> frozenset[str]:
+    """The variables that it counts up to. One that is the length of a tiny array is fixed, as that length is."""
+    calls = (node for node in names.in_scope(definition.body) if isinstance(node, ast.Call))
+    ranges = (call.args for call in calls if getattr(call.func, "id", "") == "range")
+    return frozenset(names.mentioned(arg for args in ranges for arg in args))
+
+
 def fixed(value: Value) -> Value:
     if isinstance(value, Number) and value.origin is Origin.PYTHON and is_small(value.literal):
         return Fixed(value.dtype, value.origin, value.components, thing=value.literal)
@@ -35,4 +44,4 @@ def is_small(thing: object) -> bool:
 
 
 def kind_of(thing: int) -> Value:
-    return fixed(literal(thing))
+    return Fixed((value := literal(thing)).dtype, value.origin, value.components, thing=thing)

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 from nbtensor.ir import DType, Ops, UOp
-from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.values.base import Path, Value, build, flatten
 
@@ -17,8 +16,8 @@ class Shadow:
         self.size = 8
         self.address = code.on_stack(self)
         self.writes: defaultdict[Hashable, list[tuple[code.Statements, UOp]]] = defaultdict(list)
-        self.opening: code.Statements = []
-        code.module().writer.prologue.append(tree.Inserted(self.opening))
+        self.first: dict[Hashable, UOp] = {}  # the parts that it has when the function starts
+        self.opening: code.Statements | None = None
 
     def __int__(self) -> int:
         return self.size
@@ -28,19 +27,28 @@ class Shadow:
             self.offsets[key], self.size = self.size, self.size + max(dtype.itemsize, 8)
         return self.offsets[key]
 
+    def start(self) -> None:
+        """Comes when the variables have their first values, and before any exit."""
+        self.opening = code.room()
+
     def write(self, name: Hashable, value: Value, before: Mapping[Path, UOp]) -> None:
         """`before` has parts that it is known to hold."""
+        if self.opening is None:
+            self.first |= {(name, path): part for path, part in flatten(value).items()}
+            return
         place = code.room()
         for path, part in flatten(value).items():
             if before.get(path) is not part:
                 self.writes[name, path].append((place, part))
 
     def finish(self) -> None:
-        """Comes only if it is read. A part that is always the same constant is written once, at the start."""
-        for key, writes in self.writes.items():
+        """Comes only if it is read, and just before that. A part that is always the same is written only then."""
+        assert self.opening is not None
+        for key in {**self.first, **self.writes}:
+            writes = [*([(self.opening, self.first[key])] if key in self.first else []), *self.writes[key]]
             first = writes[0][1]
-            is_constant = first.op is Ops.CONST and all(part is first for _, part in writes)
-            for place, part in [(self.opening, first)] if is_constant else writes:
+            is_steady = (key in self.first or first.op is Ops.CONST) and all(part is first for _, part in writes)
+            for place, part in [(code.room(), first)] if is_steady else writes:
                 with code.into(place):
                     code.store(part, self.address, self.offset(key, part.dtype), self)
 

@@ -6,10 +6,11 @@ import ast
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from nbtensor.loops import code
+from nbtensor.loops import code, homes
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.operations import iteration, sequences
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave, require
+from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import allocation
@@ -98,12 +99,7 @@ class Variables:
                 if is_new:  # this round is lost, but it can still learn from what follows
                     value = read_input(outer, Fact(join(outer.fact.kind, Mixed(value.options).without(UNSET))))
         else:
-            self.unit.need(outer := self.outer(name, owner), owner or self.owner, name)
-            value = (
-                read_input(outer, outer.fact)
-                if outer.is_assigned
-                else code.once(outer, lambda: read_input(outer, outer.fact))
-            )
+            value = self.of_outer(name, owner)
         if value == UNSET and (name.startswith(".") or (self.unit.model and name in self.registers)):
             leave()  # our own code, in an early round
         if value == UNSET:
@@ -123,14 +119,17 @@ class Variables:
 
     def as_it_is(self, name: str) -> Value:
         """With no check that it is set."""
-        if name in self.registers:
-            return self.peek(name)
-        self.unit.need(outer := self.outer(name), self.owner, name)
-        return (
-            read_input(outer, outer.fact)
-            if outer.is_assigned
-            else code.once(outer, lambda: read_input(outer, outer.fact))
-        )
+        return self.peek(name) if name in self.registers else self.of_outer(name)
+
+    def of_outer(self, name: str, module: Any = None) -> Value:
+        unit, owner = self.unit, module or self.owner
+        unit.need(outer := self.outer(name, module), owner, name)
+        if outer.is_assigned:
+            return read_input(outer, outer.fact)
+        count = homes.own_value(owner, name) if name in settings.counts_in(self.definition) else None
+        if type(count) is int and count > 1 and count in unit.scanner.fixed_lengths:
+            return unit.fetched(homes.own_value, owner, (name,), settings.kind_of)
+        return code.once(outer, lambda: read_input(outer, outer.fact))
 
     def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
         """All at once, so that no array is dropped in the middle of a swap."""

@@ -21,6 +21,7 @@ from nbtensor.loops.values.arrays import (
     Array,
     Order,
     c_order,
+    distance,
     gapless_strides,
     keep_if_counted,
     new_ndarray,
@@ -34,6 +35,7 @@ POOL_SIZE = 24
 SCRATCH = Word("scratch")  # a dict of the objects that own it
 _POOLED, _POOLED_BYTES, _EVICTED = Word("pooled"), Word("pooled bytes"), Word("evicted")
 _MOST_POOLED_BYTES = 1 << 25  # that may lie idle while more is allocated
+_LARGE = 1 << 15  # bytes
 _MOST_ON_STACK = 256  # bytes
 _CACHE_LINE = 64
 
@@ -96,19 +98,25 @@ def _enlarge(place: UOp, size: UOp) -> None:
 def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
     with code.block() as done:
-        with code.counting(_POOLED.get()) as back:
+        with code.block() as searching, code.counting(_POOLED.get()) as back:
             last = _POOLED.get() - 1
             found = code.load(WORD, pool, (last - back) * 8, OBJECTS)
             with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
                 lengths = cpython.ARRAY_SHAPE[found]
                 same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
-                with when(code.all_of(*same)):
+                is_same, size, wanted = code.all_of(*same), _bytes_of(found), code.product(shape) * dtype.itemsize
+                is_outgrown = (size > _LARGE) & (
+                    distance(size - wanted) < size >> 3
+                )  # its pages will serve the new one
+                with when(is_same | is_outgrown):
                     code.store(code.load(WORD, pool, last * 8, OBJECTS), pool, (last - back) * 8, OBJECTS)
                     code.store(none, pool, last * 8, OBJECTS)  # with the reference that it had before
                     _POOLED.set(last)
-                    _POOLED_BYTES.set(_POOLED_BYTES.get() - _bytes_of(found))
+                    _POOLED_BYTES.set(_POOLED_BYTES.get() - size)
                     result.set(found)
-                    code.jump(done)
+                    code.jump(done, is_same)
+                    _free(found)
+                    code.jump(searching)
         with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
             _empty_pool()
         result.set(_new(dtype, shape, ()))

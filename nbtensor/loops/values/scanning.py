@@ -66,6 +66,7 @@ class Scanner:
     def __init__(self, fixes_lengths: bool, tables: set[tuple[str, ...]]) -> None:
         self.fixes_lengths, self.tables, self.depth = fixes_lengths, tables, 0
         self.seen: dict[int, tuple[object, heap.Container]] = {}
+        self.fixed_lengths: set[int | None] = set()  # of the axes of its arrays
         self.forms: dict[Hashable, Form] = {}
         self.unvisited: deque[tuple[Form, Sequence[Any]]] = deque()
 
@@ -127,6 +128,7 @@ class Scanner:
             return OtherArray() if array.dtype.kind in NUMERIC else Opaque(np.ndarray)
         fixed = range(TINY + 1) if self.fixes_lengths else range(1, min(array.ndim, 2))  # only a fixed one broadcasts
         lengths = tuple(length if length in fixed else None for length in array.shape)
+        self.fixed_lengths.update(lengths)
         return Array(KINDS[array.dtype.type], lengths, *layout_of(array), array.flags.writeable, False)
 
     def of_pieces(self, thing: Any) -> Value:
