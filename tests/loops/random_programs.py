@@ -296,6 +296,7 @@ class Writer:
 
     def statement(self, depth):
         kind = self.random.random() if depth < 3 else 1
+        kind *= 2 if self.size == BRIEF else 1
         if kind < 0.12:
             return f"if {self.test()}:\n{self.block(depth + 1)}" + self.otherwise(depth)
         if kind < 0.2:
@@ -312,7 +313,7 @@ class Writer:
         return self.guarded(self.simple()) if self.random.random() < (0.7 if self.is_long else 0.1) else self.simple()
 
     def guarded(self, text):
-        if self.random.random() < 0.3:
+        if self.random.random() < (0.1 if self.size == BRIEF else 0.3):
             caught = self.pick("IndexError", "LookupError", "(KeyError, ZeroDivisionError)")
             text = f"try:\n{textwrap.indent(text, '    ')}\nexcept {caught}:\n    {self.simple()}"
         return f"try:\n{textwrap.indent(text, '    ')}\nexcept {ERRORS} as error:\n    errors.append(repr(error))"
@@ -375,6 +376,7 @@ class Writer:
         body = textwrap.indent(self.guarded(body) if self.random.random() < 0.85 else body, "    ")
         grown = sorted({"a", "b", "c"} & names.assigned(ast.parse(f"if 1:\n{body}").body).keys())
         tame = "".join(f"    if type({name}) is int and not -2**100 < {name} < 2**100: {name} = 5\n" for name in grown)
+        tame *= self.size != BRIEF  # which is too short for its integers to grow much
         if self.is_long or self.random.random() < 0.12:
             body += f"\n    if i > 20 and {self.test()}: break\nelse:\n    finished = True"
         head = self.pick(
@@ -412,8 +414,8 @@ def setup_for(program):
 def try_program(seed, size=LONG):
     """Each set of data runs through the same machine code, where its types allow."""
     program = Writer(seed, size).program()
-    setup = setup_for(program)
-    setups = [f"rng, odds = np.random.default_rng({seed, n}), {odds}\n{setup}" for n, odds in enumerate((0.02, 0.2))]
+    setup, rarities = setup_for(program), (0.1,) if size == BRIEF else (0.02, 0.2)
+    setups = [f"rng, odds = np.random.default_rng({seed, n}), {odds}\n{setup}" for n, odds in enumerate(rarities)]
     try:
         return assert_exact(
             program, setups, forces_exits=seed % 4 == 1, action="default" if seed % 5 == 2 else "always"
