@@ -61,6 +61,10 @@ def array_function(dtype: np.dtype[Any], name: str, *arguments: Int) -> UOp:
     return code.call(INT, symbol, *arguments, NULL)
 
 
+def object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
+
+
 def word_at(address: int) -> int:
     return ctypes.c_int64.from_address(address).value
 

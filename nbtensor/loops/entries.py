@@ -164,8 +164,8 @@ class Entry:
                 gc.disable()  # it would walk the new objects over and over
                 if self.threads == 1 and self[loops.PASSES]:
                     self.version.spreading.seconds_a_pass = elapsed / self[loops.PASSES]
-            elif self.version.changes and not self.is_watched:
-                self[loops.PASSES], self.threads = spreading.spread(self, self.version.changes)
+            else:
+                self.begin()
             return None
         for (fetch, holder, keys), index in self.version.inputs[self.fetched : number + 1]:
             try:
@@ -183,6 +183,12 @@ class Entry:
             return None if self.is_arranged_as_before() else _Misfit
         self.inputs.append(found)
         return found
+
+    def begin(self) -> None:
+        for permit in self.version.permits.granted(self.context) if self.version.permits else ():
+            self[permit] = 1
+        if self.version.changes and not self.is_watched:
+            self[loops.PASSES], self.threads = spreading.spread(self, self.version.changes)
 
     def take_batch(self) -> bool:
         for each in self.frames:

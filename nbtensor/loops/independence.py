@@ -17,7 +17,7 @@ from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.operations.draws import STATE
-from nbtensor.loops.origins import Origin, Origins, Source, flat
+from nbtensor.loops.translation.origins import Made, Origin, Origins, flat
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit
 from nbtensor.loops.values import allocation
@@ -73,7 +73,7 @@ class _Analysis:
     def __init__(self, unit: Unit, definition: Definition, root: str) -> None:
         assert isinstance(definition.loop, ast.For)
         self.unit, self.definition, self.target, self.root = unit, definition, definition.loop.target, root
-        self.origins = Origins(root, unit.inputs)
+        self.origins = Origins(root, unit)
         self.changed: list[UOp] = []  # addresses in containers
         self.drawn: list[UOp] = []  # addresses in generators
         self.drawing: set[Hashable] = set()  # the statements that reach those, by their ids
@@ -84,12 +84,12 @@ class _Analysis:
             for statement in statements:
                 self.look_at(statement)
         found, changed_names = Changes(), set[str]()
-        for origin in self.origins.of_stores() - {Source.MADE}:
+        for origin in _given(self.origins.of_stores()):
             word, name, kind = self.input_at(origin)
             _need(name is None or type(kind) is Array)
             found.arrays[word] = None if name is None else self.part_of(name)
             changed_names |= {name} if name else set(names.assigned([self.target]))
-        for origin in self.origins.of(*self.changed) - {Source.MADE}:
+        for origin in _given(self.origins.of(*self.changed)):
             word, name, kind = self.input_at(origin)
             _need(name and type(kind) is List and kind.cls is list and self.is_only_appended_to(name, kind, word))
             assert name and isinstance(kind, List)
@@ -180,7 +180,7 @@ class _Analysis:
     def is_only_appended_to(self, name: str, kind: List, word: int) -> bool:
         """And not reached in any other way."""
         reaching = self.origins.of(*(address for stem, address in self.members if stem is kind.region))
-        return reaching <= {Source.MADE, word} and all(
+        return _given(reaching) <= {word} and all(
             isinstance(use, ast.Attribute) and use.attr == "append" and getattr(call, "func", None) is use
             for use, call in self.uses_of(name)
         )
@@ -204,6 +204,10 @@ class _Analysis:
             if isinstance(statement, tree.Inserted) and statement.line and id(statement) not in within:
                 within.update(map(id, inner := list(flat(statement.body))))
                 yield any(id(each) in self.drawing or getattr(each, "function", None) in callers for each in inner)
+
+
+def _given(origins: set[Origin]) -> set[Origin]:
+    return {each for each in origins if not isinstance(each, Made)}
 
 
 def _part_for(indices: list[ast.expr], counter: str) -> Part | None:

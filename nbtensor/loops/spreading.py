@@ -63,17 +63,13 @@ def spread(entry: Entered, changes: Changes) -> tuple[int, int]:
     count = min(iterators.items_left(items), entry.most_passes - 1)
     if not _repays(record, count) or thread_limit() < 2 or not _has_positions(items):
         return 0, 1
-    written = [_by_passes(entry, _object_at(entry.context[word]), part) for word, part in changes.arrays.items()]
+    written = [_by_passes(entry, cpython.object_at(entry.context[word]), part) for word, part in changes.arrays.items()]
     return (0, 1) if any(each is None for each in written) else _Team(entry, changes, written).run(count)
 
 
 def _repays(record: Spreading, passes: int, least_a_pass: float = 0) -> bool:
     is_quick = 0 < record.seconds_a_pass < max(least_a_pass, LEAST_SECONDS / max(passes, 1))
     return passes > 1 and not is_quick and record.failures < _MOST_FAILURES
-
-
-def _object_at(address: int) -> Any:
-    return ctypes.cast(address, ctypes.py_object).value
 
 
 def _has_positions(items: Iterator[Any]) -> bool:
@@ -138,7 +134,7 @@ class _Team:
         self[frame.SAVED], self[heap.END] = self.addresses + 8 * len(self.own), self[heap.TOP] + _FIRST_ARENA
         for number, word in enumerate(changes.lists):
             self.tasks[:, word] = self.addresses + 8 * (self.lists_at + _HEADER * number)
-        self.generators = [_object_at(int(self.own[word])) for word in changes.generators]
+        self.generators = [cpython.object_at(int(self.own[word])) for word in changes.generators]
         self.copies = [copy.deepcopy(self.generators) for _ in range(self.threads if self.generators else 0)]
         for task, copies in zip(self.tasks, self.copies, strict=False):
             task[list(changes.generators)] = [*map(id, copies)]

@@ -16,6 +16,7 @@ from nbtensor.loops.definitions import Definition
 from nbtensor.loops.pacing import Pacing, Spreading
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
+from nbtensor.loops.translation.invariants import Permits
 from nbtensor.loops.translation.unit import Lessons, Unit
 from nbtensor.loops.values.base import Fact
 from nbtensor.loops.values.known import Known, is_users
@@ -47,6 +48,7 @@ class Translation:
                 if self.changes and self.changes.last_draw is not unit.last_draw:
                     unit.last_draw = self.changes.last_draw
                     continue
+                self.permits = Permits(unit, functions.LOOP) if unit.invariants else None
                 if self.changes:
                     functions.write_tasks(unit.root)
             return
@@ -73,6 +75,7 @@ class Version:
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.pacing, self.fused_faults = Pacing(), unit.fused_faults
         self.spreading = Spreading(unit.has_array_work or bool(unit.last_draw))
+        self.permits = translation.permits
         self.changes, self.shadow_size = translation.changes, unit.root.variables.shadow.size
         entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.changes else ())]
         self.library = compiler.Library(

@@ -11,15 +11,17 @@ import operator
 import random
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.syntax import unheard
+from nbtensor.loops import code
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError, here, leave
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import NEVER, Sizes, Value
+from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known, Opaque
@@ -102,7 +104,26 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         *(each.literal for each in values if isinstance(each, Scalar | Text) and hasattr(each, "literal")),
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
+    if not (is_silent or here().remembered((*key, "reads"), lambda: _only_reads(function, args, kwargs))):
+        arrays = (leaf for value in (function, *values) for leaf in value.leaves() if leaf.cls is np.ndarray)
+        code.module().stored_to += (each.owner if isinstance(each, Array) else code.fresh(code.WORD) for each in arrays)
     return caller().step(function, args, kwargs, kind)
+
+
+def _only_reads(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> bool:
+    """Whether it is NumPy's or Python's, and takes arrays that are read-only. `at` takes no notice of that."""
+    is_scipys = isinstance(function, Known) and str(getattr(function.thing, "__module__", "")).startswith("scipy")
+    if is_scipys or (isinstance(function, Made) and str(function.items[-1].example(Sizes(1, 1))) == "at"):
+        return False
+
+    def read_only(value: Value) -> Value:
+        return value.mapped(lambda each: replace(each, is_writable=False) if isinstance(each, Array) else each)
+
+    leaves = [leaf for value in (function, *args, *kwargs.values()) for leaf in value.leaves()]
+    named = {name: read_only(value) for name, value in kwargs.items()}
+    is_seen = all(isinstance(each, Array) for each in leaves if each.cls is np.ndarray)
+    is_plain = not any(isinstance(each, Mixed) for each in (*args, *kwargs.values())) and "copy" not in kwargs
+    return is_seen and is_plain and _kind_from_examples(read_only(function), [*map(read_only, args)], named) != NEVER
 
 
 def _fails_for_none(function: Value, args: Sequence[Value]) -> bool:

@@ -22,6 +22,7 @@ from nbtensor.loops.code import FALSE, TRUE
 from nbtensor.loops.operations import attributes, building, do, iteration, logic, sets
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.translation import invariants
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Merge, Value, references
@@ -73,8 +74,9 @@ def evaluate(frame: Frame, node: ast.expr) -> Value:
 
 def lazily(frame: Frame, node: ast.expr) -> Value:
     """It may give a formula."""
+    parent = frame.node
     with frame.at(node):
-        value = _value_of(frame, node)
+        value = invariants.value_of(frame, node, parent, lambda: _value_of(frame, node))
     return frame.finished(node, value)
 
 

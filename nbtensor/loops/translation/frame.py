@@ -63,6 +63,8 @@ class Loop:
     continues: list[State] = field(default_factory=list)
     walks: Sequence[tuple[Collection, UOp]] = ()  # what it goes through, and whether a loop around it did too
     can_end_early: bool = False  # no handler leads back into it
+    assigned: set[str] | None = None  # the variables that may change in it
+    opening: code.Statements = field(default_factory=list)  # comes before its first pass
 
     def end_walks(self) -> None:
         for table, before in reversed(self.walks):
@@ -89,6 +91,7 @@ class Frame:
     spendings = scratches = 0
     inner_key: Hashable = None
     key: Hashable = None  # which version of the function this is
+    is_keeping = False  # the expression under way may be kept from pass to pass
     is_ending = False  # the operation is the last that the statement does
     give: Callable[[Value], None]  # returns from the function
     give_item: Callable[[Value], None]  # yields
@@ -255,6 +258,10 @@ class Frame:
     def compute_waiting(self, all_of_them: bool = False) -> None:
         for _, value in self.operands[: None if all_of_them else self.operands_before]:
             value.computed()
+
+    def waiting_formulas(self) -> int:
+        formulas = (getattr(value, "holder", value) for _, value in self.operands[: self.operands_before])
+        return sum(isinstance(each, Formula) and not each.result for each in formulas)
 
     def refuse_to_repeat(self) -> None:
         if self.strip and self.strip.is_repeatable:

@@ -123,6 +123,7 @@ def write_loop(
         loop.can_end_early = not is_root and not any(
             isinstance(each, ast.Try | ast.Yield) for each in names.in_scope(body)
         )
+        loop.assigned, loop.opening = set(facts), code.room()
         for table in items.walked:
             table.set("is_walked", 1)
         with code.block() as finished, code.block(repeats=True), frame.arm():

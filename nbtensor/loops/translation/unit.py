@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
+from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, homes
 from nbtensor.loops.definitions import Definition, Point
 from nbtensor.loops.restated.marks import changes_only_its_own
@@ -86,6 +87,8 @@ class Unit:
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.fused_faults: dict[int, ast.stmt] = {}  # by the offset of the bytes that would mute several operations
+        # For each result that may be kept: its permit, the arrays that it rests on, and whether it calls Python
+        self.invariants: dict[code.Word, tuple[list[UOp], bool]] = {}
         self.has_array_work = self.has_array_steps = self.completes_passes = False
         cpython.index_of(self.owner)
 

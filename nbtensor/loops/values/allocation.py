@@ -6,7 +6,7 @@ small pool for the next array of its shape. The others lie in scratch memory, wh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,17 +54,18 @@ def new_array(dtype: np.dtype[Any], shape: Sequence[UOp], order: Order = ()) -> 
     return replace(array, owner=pointer, counted=pointer, is_whole=TRUE)
 
 
-def scratch(element: Scalar, shape: Sequence[UOp], order: Order = (), is_needed: UOp = TRUE) -> Array:
-    """An unfilled one that is no value of the user's. It is lost when the statement ends or calls a function."""
+def scratch(
+    element: Scalar, shape: Sequence[UOp], order: Order = (), is_needed: UOp = TRUE, place: Hashable = None
+) -> Array:
+    """An unfilled one that is no value of the user's. Unless it has a place of its own, it is lost when the statement
+    ends or calls a function.
+    """
     size = code.times(code.product(shape), word(np.dtype(element.cls).itemsize))
-    if size.lowest >= 0 and size.highest <= _MOST_ON_STACK:
+    if size.lowest >= 0 and size.highest <= _MOST_ON_STACK and not place:
         return _at(code.on_stack(int(size.highest) or 1), element, shape, order)
     here().checks.settle()
-    require(
-        (data := _reserved(code.in_context((SCRATCH, here().next_scratch()), 16), code.choose(is_needed, size, 0))).ne(
-            0
-        )
-    )
+    words = code.in_context((SCRATCH, place or here().next_scratch()), 16)
+    require((data := _reserved(words, code.choose(is_needed, size, 0))).ne(0))
     return _at(data, element, shape, order)
 
 

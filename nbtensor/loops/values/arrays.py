@@ -217,7 +217,9 @@ class Array(Value):
     def example(self, sizes: Sizes) -> Any:
         shape = [sizes.length if length is None else length for length in self.lengths]
         values = np.eye(shape[0], shape[1]) * len(shape) + 1 if self.ndim == 2 else np.ones(shape)
-        return values.transpose(self.axes).astype(self.dtype, order="C").transpose(ranked(self.axes))
+        values = values.transpose(self.axes).astype(self.dtype, order="C").transpose(ranked(self.axes))
+        values.flags.writeable = self.is_writable
+        return values
 
 
 def layout_of(array: Any) -> tuple[Order | None, int]:

@@ -38,6 +38,16 @@ class Deferred(Formula):
 
 
 @dataclass(frozen=True, eq=False)
+class Kept(Formula):
+    """The result of work that was done in an earlier pass. Whoever wants an array gets a copy."""
+
+    array: Array
+
+    def fill(self, target: Array) -> None:
+        fill(target, self.array)
+
+
+@dataclass(frozen=True, eq=False)
 class Fusable(Formula):
     def fill(self, target: Array) -> None:
         fill(target, self)
@@ -99,6 +109,10 @@ def current(operand: Operand) -> Operand:
 
 def deferred(element: Scalar, shape: Sequence[UOp], job: Callable[[Array], None], order: Order = ()) -> Formula:
     return Deferred(element, tuple(shape), settled_order(order or c_order(len(shape)), shape), job)
+
+
+def kept(array: Array) -> Formula:
+    return Kept(array.element, array.shape, array.axes, array)
 
 
 def formula(function: Function, result: Scalar, operands: Sequence[Operand], *, may_fault: bool = False) -> Formula:
@@ -168,6 +182,8 @@ def in_memory(operand: Array | Formula) -> Array:
     """For an operation to read. It may lie in scratch memory."""
     if isinstance(operand, Array) or operand.result:
         return operand if isinstance(operand, Array) else operand.result[0]
+    if isinstance(operand, Kept):
+        return operand.array
     operand.fill(target := scratch(operand.element, operand.shape, operand.order))
     return target
 

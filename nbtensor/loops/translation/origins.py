@@ -5,32 +5,37 @@ It heeds no order of statements and tells no two calls of a function apart, so i
 
 from __future__ import annotations
 
-import enum
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
+from typing import NamedTuple
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code, threads
+from nbtensor.loops.translation.unit import Outer, Unit
 from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values.base import TAG, Layout, Value
 
 
-class Source(enum.Enum):
-    MADE = enum.auto()  # by the loop itself
-    UNKNOWN = enum.auto()
+class Made(NamedTuple):
+    """By the loop itself."""
+
+    where: UOp
 
 
-Origin = Source | int  # a number is that of the word in the context that holds an input
+UNKNOWN = None
+Origin = Made | int | None  # a number is that of the word in the context that holds an input
 
 _OWNED = ("data", "entries", "index")  # the members of a container that point to memory of its own
 
 
 class Origins:
-    def __init__(self, root: str, inputs: Collection[Hashable]) -> None:
+    def __init__(self, root: str, unit: Unit) -> None:
         """Of the code that the root can reach, without going into any that is cold."""
         module = code.module()
         self.functions, self.regions = {each.name: each for each in module.functions}, list(module.numbers)
-        self.inputs, self.makers = inputs, module.names_of(*allocation.MAKERS, heap.try_to_allocate)
+        self.inputs = {key for key, (_, fact) in unit.inputs.items() if _is_plain(key, fact.kind)}
+        self.makers = module.names_of(*allocation.MAKERS, heap.try_to_allocate)
         self.closed = self.makers | module.names_of(*allocation.FOR_TASKS, threads.run_parts)
         self.sources: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self.reached: dict[str, list[tree.Statement]] = {}
@@ -56,7 +61,7 @@ class Origins:
                     for number, value in enumerate(values):
                         self.sources[name, number].append(value)
                 case tree.Call((result,), str(callee)) if callee in self.makers:
-                    self.sources[result].append(Source.MADE)
+                    self.sources[result].append(Made(result))
                 case tree.Call(results, str(callee), arguments) if self.is_open(callee):
                     for parameter, argument in zip(self.functions[callee].parameters, arguments, strict=True):
                         self.sources[parameter].append(argument)
@@ -67,7 +72,7 @@ class Origins:
     def loaded(self, region: Hashable, address: UOp, offset: UOp) -> Hashable:
         if region in self.inputs:
             return (int(address.src[1].arg) + int(offset.lowest)) // 8
-        return address if type(region) is tuple and region[-1] in _OWNED else Source.UNKNOWN
+        return address if type(region) is tuple and region[-1] in _OWNED else UNKNOWN
 
     def of(self, *addresses: UOp) -> set[Origin]:
         waiting: list[Hashable] = list(addresses)
@@ -85,16 +90,21 @@ class Origins:
             case Ops.CONST:
                 return ()
             case Ops.DEFINE_REG:
-                return (Source.MADE,)
+                return (Made(node),)
             case Ops.WHERE:
                 return node.src[1:]
             case Ops.ADD:  # what is added to an address comes second
                 return (node.src[node.src[0].op is Ops.CONST],)
-        return self.sources.get(node) or (Source.UNKNOWN,)
+        return self.sources.get(node) or (UNKNOWN,)
 
     def of_stores(self) -> set[Origin]:
         """Those of the arrays that the user's code stores to."""
         return self.of(*code.module().stored_to)
+
+
+def _is_plain(key: Hashable, kind: Value) -> bool:
+    """Whether its words hold the same things throughout."""
+    return not (isinstance(key, Outer) and key.is_shared) and all(path[-1:] != TAG for path in Layout(kind).places)
 
 
 def flat(body: tree.Body, seen: set[int] | None = None) -> Iterator[tree.Statement]:

@@ -1,0 +1,58 @@
+"""Array work on what a loop never changes is done once, unless anything might change it."""
+
+import pytest
+
+from nbtensor.loops import entries
+from tests.loops.exact import assert_exact
+from tests.loops.random_programs import skip_optimising
+
+SETUP = """
+A, x, y = rng.random((12, 12)), rng.random(12), rng.random(12)
+row, held, found = A[3], [x], []
+def spoil(v): v[0] += 1
+def nested(v, depth):
+    total = 0.0
+    for k in range(3):
+        total += np.exp(v).sum() + (nested(v + 1, depth - 1) if depth else 0)
+    return total
+"""
+
+
+@pytest.fixture
+def kept(monkeypatch):
+    """How many results the last entry has kept."""
+    skip_optimising(monkeypatch)
+    counts, run = [], entries.Entry.run
+
+    def counting(entry, *args):
+        run(entry, *args)
+        counts.append(sum(bool(entry[word]) for word in entry.version.words if "kept by" in str(word.name)))
+
+    def of(body):
+        assert_exact(f"for i in range(9):\n    {body}\n    y = y / 2", [SETUP], action="default")
+        return counts[-1]
+
+    monkeypatch.setattr(entries.Entry, "run", counting)
+    return of
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        ("y = np.linalg.inv(A.T @ A + np.eye(12)) @ y + np.exp(-x) * i", 2),
+        ("y = y * 2 + (y - x.mean()) * np.hanning(12)", 2),
+        ("w = np.exp(x); w[0] = i; found.append(w)", 1),
+        ("B = A * i\n    for k in range(3): y = y + np.sort(B @ x) * k", 1),
+        ("found.append(nested(y, 2))", 1),
+    ],
+)
+def test_work_on_what_does_not_change_is_kept(kept, body, count):
+    assert kept(body) == count
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["x[i] = 0", "row += 1", "spoil(A.T[1])", "held[0][2] = i", "x.sort()", "np.put(x, i, 0)", "rng.shuffle(x)"],
+)
+def test_work_on_what_may_change_is_done_each_time(kept, change):
+    assert kept(f"y = y + np.exp(A @ x)\n    {change}") == 0
