@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -111,6 +111,7 @@ class Residence(Protocol):
 
     has_flags: bool  # its launches tell of floating-point faults
     launch_cost: int  # as the elements that NumPy would compute in that time
+    link: Callable[[Plan, Any], Executable]  # the device's own, which joins binaries
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> Held: ...
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -198,6 +198,9 @@ class CpuResidence:
 
     has_flags, launch_cost = True, 8_000
     arena: NDArray[np.uint8] = np.empty(0, np.uint8)  # its runners share one
+
+    def __init__(self) -> None:
+        self.link: Callable[[Plan, Any], Executable] = CpuExecutable
 
     def reserve(self, size: int) -> None:
         if size > self.arena.size:

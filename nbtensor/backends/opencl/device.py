@@ -82,7 +82,7 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
         return Connection(self._device)
 
     def residence(self) -> OpenclResidence | None:
-        return None if is_forked() else OpenclResidence(lambda: self._connection)
+        return None if is_forked() else OpenclResidence(lambda: self._connection, self.link)
 
     def prepare(self, graph: UOp, options: Options) -> tuple[Executable, int]:
         refuse_a_fork(self.name)

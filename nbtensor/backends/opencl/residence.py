@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from nbtensor.backends.device import Event, Executable
 from nbtensor.backends.opencl.connection import Connection
 from nbtensor.backends.opencl.executable import OUT_OF_MEMORY, OpenclExecutable, OpenclRun
+from nbtensor.schedule.plan import Plan
 
 
 class OnDevice(NamedTuple):
@@ -25,8 +26,8 @@ class OnDevice(NamedTuple):
 class OpenclResidence:
     has_flags, launch_cost = False, 500_000
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], Connection], link: Callable[[Plan, Any], Executable]) -> None:
+        self._connect, self.link = connect, link
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> OnDevice:
         with _within_memory():
@@ -46,7 +47,7 @@ class OpenclResidence:
         return array
 
     def runner(self, executable: Executable) -> OpenclRunner | None:
-        inner = getattr(executable, "inner", None)
+        inner = getattr(executable, "inner", executable)
         return OpenclRunner(inner, self) if isinstance(inner, OpenclExecutable) else None
 
 

@@ -15,7 +15,7 @@ from nbtensor.capture.arrays.memory import Array, owner_of
 from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.arrays import Form, Owner
-from nbtensor.runs.repeats.masks import Selected
+from nbtensor.runs.repeats.masks import Selected, picked
 from nbtensor.runs.repeats.operations import Operations
 from nbtensor.runs.repeats.outside import OVERLAPS, Outer, Variable, attribute, content
 from nbtensor.runs.repeats.script import Call, Late, Register, UntraceableError, listed, packed, require
@@ -119,7 +119,9 @@ class Closing:
                 self.built[id(value)] = self.array(value, calls)
             elif kind is Selected:
                 whole, mask = self.build(value.whole, in_pass), self.build(value.mask, in_pass)
-                self.built[id(value)] = script.add(calls, operator.getitem, whole, mask)
+                self.built[id(value)] = script.add(
+                    calls, partial(picked, value.axis, value.has_picked_columns), whole, mask
+                )
             elif kind in (tuple, list):
                 parts = [self.build(part, in_pass) for part in value]
                 self.built[id(value)] = script.add(calls, packed if kind is tuple else listed, *parts)

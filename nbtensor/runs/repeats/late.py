@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import BuiltinMethodType, MethodType
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
+from nbtensor.capture.declined import Declined
 from nbtensor.runs.repeats.script import MismatchError, UntraceableError, require
 
 _LARGEST_FLOATS = (float(np.finfo(np.float16).max), float(np.finfo(np.float32).max), math.inf)
@@ -89,9 +90,13 @@ def is_compiled_method(function: Any) -> bool:
     return is_method and type(function.__self__) in (list, np.random.Generator, np.random.RandomState)
 
 
-def called(keywords: Sequence[str], function: Callable[..., Any], *args: Any) -> Any:
-    positional = len(args) - len(keywords)
-    return function(*args[:positional], **dict(zip(keywords, args[positional:], strict=True)))
+def drawn(keywords: Sequence[str], launching: Any, place: Hashable, method: Callable[..., Any], *values: Any) -> Any:
+    """Outside a trace, a long draw is left to the routines, which share it among threads."""
+    positional = len(values) - len(keywords)
+    args, kwargs = values[:positional], dict(zip(keywords, values[positional:], strict=True))
+    if launching is not None and type(found := launching.by_routine(place, method, args, kwargs)) is not Declined:
+        return found
+    return method(*args, **kwargs)
 
 
 def state_of(generator: Any) -> Any:

@@ -35,7 +35,7 @@ class Launching:
         self.handling: Any = {}
         self.launches: dict[UOp, _Launch] = {}
         self.evaluated = Counter[UOp]()
-        self.may_chain = residence.has_flags  # no launch has had to be searched for faults
+        self.may_chain = True  # no launch has had to be searched for faults
         self.chains = Chains(residence)
 
     def listen(self) -> None:
@@ -49,7 +49,7 @@ class Launching:
         if self.chains.queue is None:
             launch.run(self, graph, held, scalars)
         else:
-            self.chains.queue.append(Link(launch.part, held, scalars))
+            self.chains.queue.append(Link(launch.part, held, scalars, launch.alarms))
 
     def on_leaving(self, graph: Graph, *arguments: Any) -> None:
         """It runs on arrays in the host's memory, and too seldom to be compiled unless it is large."""
@@ -60,6 +60,11 @@ class Launching:
                 self.launcher.timed(part, batch)
             else:
                 evaluate(batch.graph, batch.arrays, batch.scalars)
+
+    def by_routine(self, place: Hashable, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        pending = self.launcher.pending
+        pending.recorder.place = place
+        return pending.dispatcher.apply(function, args, kwargs)
 
     def batch(self, graph: Graph, held: Sequence[Held], scalars: Sequence[Any]) -> Batch:
         arrays = [contents(self.residence, each) for each in held]
@@ -83,10 +88,10 @@ class _Launch:
         outlook, residence = outlook_of(graph.graph), launching.residence
         self.has_suspects = bool(outlook.suspects)
         self.is_unflagged = residence.has_flags and bool(outlook.unflagged)
-        self.alarms: tuple[Held, ...] = ()  # one, if the graph itself must tell of faults
+        self.alarms: tuple[Held, ...] = ()  # one, if the graph itself must tell of faults; it rings until replaced
         if self.has_suspects and not residence.has_flags and (sign := outlook.likely_fault) is not NOBODY:
-            self.alarms = (residence.empty(1, np.dtype(np.int32)),)
-            whole = UOp.sink(*graph.graph.src, UOp.buffer(len(held), 1, sign.dtype).store(sign.reshape([1])))
+            self.alarms, alarm = _silent(residence), UOp.buffer(len(held), 1, sign.dtype)
+            whole = UOp.sink(*graph.graph.src, alarm.store(alarm.maximum(sign.reshape([1]))))
             graph = graph._replace(graph=whole)
         with np.errstate(**launching.handling):
             part = launching.launcher.part_for(launching.batch(graph, held + self.alarms, scalars))
@@ -108,10 +113,14 @@ class _Launch:
         if not residence.contents(self.alarms[0]).any():
             self.pause = self.unheard = 0
             return False
-        self.unheard += 1
+        self.unheard, self.alarms = self.unheard + 1, _silent(residence)
         if self.unheard > self.pause:
             self.pause, self.unheard = 2 * self.pause + 1, 0
         return not self.unheard
+
+
+def _silent(residence: Residence) -> tuple[Held]:
+    return (residence.hold(np.zeros(1, np.int32)),)
 
 
 @lru_cache(256)

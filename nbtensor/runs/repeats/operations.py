@@ -18,7 +18,7 @@ from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import NUMBERS
 from nbtensor.runs.repeats import late, masks, storage
 from nbtensor.runs.repeats.arrays import ArrayTrace, Form, Owner, arrays_in
-from nbtensor.runs.repeats.masks import Selected
+from nbtensor.runs.repeats.masks import Masked, Selected
 from nbtensor.runs.repeats.outside import Outer, Outside, element
 from nbtensor.runs.repeats.script import (
     Call,
@@ -140,9 +140,11 @@ class Operations:
         self.generators[holder.register] = None
         given = self.opened((*args, *kwargs.values()))
         self.wait_for(self.register(given)[1])  # draws keep their order
-        draw = partial(late.called, tuple(kwargs))
+        draw = partial(late.drawn, tuple(kwargs))
         with late.undoing_draws([holder.thing]):
-            drawn = self.in_python(draw, method, *given, may_be_array=True)
+            drawn = self.in_python(
+                draw, Late(None, self.script.launching), self.place, method, *given, may_be_array=True
+            )
         return self.entering(drawn, is_own=True) if type(drawn.example) is np.ndarray else drawn
 
     def grows(self, value: Any) -> bool:
@@ -302,8 +304,10 @@ class Operations:
         key = self.opened(key)
         if self.grows(holder):
             return self.item_of_growing(holder, key)
-        if masks.is_mask_of(holder, key):
-            return masks.selected(self.on_arrays, self.arrays, holder, key)
+        if masked := Masked.of(holder, key):
+            return masks.selected(self.on_arrays, self.arrays, masked)
+        if type(holder) is Selected:
+            return masks.with_columns_picked(self.on_arrays, holder, key)
         if type(holder) is Outer:
             if has(lates_in([key])) and type(holder.thing) in (list, tuple):
                 self.outside.length(holder)
@@ -354,7 +358,7 @@ class Operations:
         elif type(holder) is list and type(key) is int:
             holder[key] = value
         elif type(value) is Selected:
-            masks.store(self.on_arrays, self.arrays, holder, key, value)
+            masks.store(self.on_arrays, self.arrays, Masked.of(holder, key), value)
         elif type(holder) is Late or has(lates_in([key])):
             self.store_late(self.in_users_memory(holder), key, self.opened(value))
         elif type(holder) is np.ndarray:

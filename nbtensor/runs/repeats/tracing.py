@@ -41,6 +41,7 @@ MOST_BYTES = 96 << 20  # of storage. Beside larger arrays recording costs nothin
 MOST_GRAPHS = 8  # distinct ones in a pass
 SMALLEST_MAP = 1 << 18  # elements; from here on, a pass with no neighbours or sums is faster fused with the next
 _OF_A_MAP = POINTWISE | {Ops.BUFFER, Ops.CONST, Ops.DEFINE_VAR, Ops.RESHAPE, Ops.EXPAND}
+CHAINED_SHARE = 0.2  # of the cost of a launch, if nobody waits for it
 MOST_REMEMBERED = 64
 
 Runner = Callable[[list[Any]], None]
@@ -131,15 +132,15 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
             if each.owner in operations.targets:
                 raise UntraceableError
             script.admitting.append(Call(storage.admit, (script.residence, each.origin), each.storage))
-    if not _repays(launches, operations) or arrays.work < len(launches.graphs) * launch_cost:
+    calls, generators = [call for segment in script.segments for call in segment], [*operations.generators]
+    may_chain = not (script.effects or script.retiring or generators or script.residence in read_by(calls))
+    cost = len(launches.graphs) * launch_cost * (CHAINED_SHARE if may_chain else 1)
+    if not _repays(launches, operations) or arrays.work < cost:
         raise UntraceableError
-    calls = [call for segment in script.segments for call in segment]
     steps = script.allocating, script.entry + script.admitting, calls, script.effects, script.retiring, script.leaving
     allocate, enter, attempt, commit, retire, leave = map(runner_of, steps)
     move = operator.itemgetter(*(script.moves.get(each, each) for each in range(len(script.registers))))
-    generators = [*operations.generators]
     tally = Tally(arrays.work, arrays.maths, (arrays.operations + 1) * OPERATION_COST, len(launches.graphs), 0)
-    may_chain = not (script.effects or script.retiring or generators or script.residence in read_by(calls))
     users = sum(script.item in call.arguments for call in calls)
     ignores_item = users <= 1 and script.item not in script.moves.values()
     return Traced(

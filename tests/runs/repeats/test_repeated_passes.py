@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 import warnings
 import weakref
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -127,10 +128,10 @@ def test_a_jit_function_with_a_repeated_loop_sees_new_arguments(repeated):
 def test_arrays_stay_on_an_opencl_device_and_its_faults_are_heard(repeated, monkeypatch):
     monkeypatch.setattr(OpenclResidence, "launch_cost", 0)
     uploads, upload = [], Transfers.upload
-    monkeypatch.setattr(Transfers, "upload", lambda *args: uploads.append(upload(*args)))
+    monkeypatch.setattr(Transfers, "upload", lambda *args: uploads.append(upload(*args) or args[1].size))
     cell = "for i in range(40):\n    v[1:] = u[:-1] / (30.0 - i)\n    u, v = v, u"
     assert_same_as_plain(cell, GRIDS, "--device opencl", action="default")
-    assert (repeated, len(uploads)) == ([30, 9], 4)
+    assert (repeated, uploads.count(96 * 96 * 8)) == ([30, 9], 6)  # on three entries, as the first chain broke
 
 
 def test_what_no_pass_changes_is_computed_once():
@@ -151,6 +152,8 @@ STATEMENTS = """
 {a} = {b}.copy()
 {a}[1:] = {b}[:-1] - {a}[1:] * 0.5
 {a}[::2] *= -0.5
+{a}[:-3] += {a}[3:]
+{a}[::-1] = {b}
 {a}[0] = {b}[-1] + s
 {a}[7] += s
 {a} = np.roll({b}, 2) / (steady + 1)
@@ -172,10 +175,14 @@ if i == 9: print({a}[2])
 """.strip().split("\n")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NBTENSOR_RANDOM_LOOPS", "12"))))
-def test_a_random_loop_does_what_it_does_without_the_magic(repeated, seed):
+SEEDS = range(int(os.environ.get("NBTENSOR_RANDOM_LOOPS", "12")))
+
+
+@pytest.mark.parametrize(("device", "seed"), [*product(["cpu"], SEEDS), *product(["opencl:as-gpu"], SEEDS[::4])])
+def test_a_random_loop_does_what_it_does_without_the_magic(repeated, monkeypatch, device, seed):
+    monkeypatch.setattr(OpenclResidence, "launch_cost", 0)
     choose = random.Random(seed)
     lines = [choose.choice(STATEMENTS).format(a=choose.choice("abc"), b=choose.choice("abc")) for _ in range(5)]
     setup = "a, b, c, steady = (rng.random(9000) for _ in range(4)); s, log, table = 0.5, [], np.ones((14, 9000))"
     setup += "\nbox = {'held': a + 1}; before = a, b, c[3:], box['held']"
-    assert_same_as_plain("\n    ".join(["for i in range(14):", *lines]), setup, action="default")
+    assert_same_as_plain("\n    ".join(["for i in range(14):", *lines]), setup, f"--device {device}", action="default")
