@@ -28,7 +28,7 @@ _ONLY_COMPUTE = re.compile(
     "_?(numpy|scipy|pandas|nbtensor|tqdm|cloudpickle|dateutil|abc|array|bisect|builtins|cmath|collections|copy|copyreg"
     "|dataclasses|datetime|decimal|enum|fractions|functools|heapq|itertools|math|numbers|operator|random|re|statistics"
     "|string|sys|time|types|typing|warnings|__future__|annotationlib|argparse|contextlib|json|logging|pathlib|pprint"
-    r"|queue|reprlib|struct|textwrap|thread|unicodedata)(\..*)?"
+    r"|queue|reprlib|struct|textwrap|thread|unicodedata|weakrefset|zoneinfo|pytz|pyarrow\.lib|cython_\w+)(\..*)?"
 )
 _WRITING = re.compile(
     r"save\w*|tofile|dump|\w*memmap|plot|write_\w+|mkdir|to_(csv|json|excel|pickle|parquet|feather|orc|hdf|sql)"
@@ -83,7 +83,7 @@ def packed(
         values = {name: value for name, value in values.items() if name in namespace or name in earlier}
         pickler = _Pickler()
         pickler.dump((FunctionType((lambda: None).__code__, namespace), values))
-    if sum(each.raw().nbytes for each in pickler.buffers) > MOST_BYTES:
+    if pickler.file.tell() + sum(each.raw().nbytes for each in pickler.buffers) > MOST_BYTES:
         raise MemoryError("its variables are too large to copy")
     buffers = [bytes(each.raw()) for each in pickler.buffers]
     constants = list(values.keys() - names.assigned(body))
@@ -124,19 +124,24 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL, self.buffers.append)
 
     def reducer_override(self, thing: Any) -> Any:
+        _vet_home(type(thing))  # before its own way of pickling runs, which for a file is to read it
         if type(thing) is CodeType:
             _vet(thing)
         elif isinstance(thing, np.dtype) and thing.isbuiltin == 1:
             return np.dtype, (thing.char,)  # with a mere copy of it, `ufunc.at` takes a slow path
         elif isinstance(thing, ModuleType):
             _vet_module(thing.__name__)
-        elif callable(thing) and (home := getattr(thing, "__module__", None)) in sys.modules and home != "__main__":
-            _vet_module(str(home))
+        elif callable(thing) and _vet_home(thing):
+            pass  # it goes by its name
         elif type(thing) is FunctionType:
             self.texts |= sources.behind(thing)
         elif isinstance(thing, _CACHED):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
-        return super().reducer_override(thing)
+        reduced = super().reducer_override(thing)
+        match reduced:
+            case _, (type(), str(), tuple(), dict(body), *_), *_ if "__slots__" in vars(thing):
+                body["__slots__"] = thing.__slots__  # cloudpickle sets them too late, which spoils a named tuple
+        return reduced
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -151,6 +156,13 @@ def _vet(outermost: CodeType) -> None:
         is_variable = step.opname in ("LOAD_NAME", "LOAD_GLOBAL")
         if (is_attribute and _WRITING.fullmatch(step.argval)) or (is_variable and step.argval in _UNFORESEEABLE):
             raise _BarredError(step.argval)
+
+
+def _vet_home(thing: Any) -> bool:
+    """Whether it belongs to a module, and not to the notebook."""
+    if is_imported := (home := getattr(thing, "__module__", None)) in sys.modules and home != "__main__":
+        _vet_module(str(home))
+    return is_imported
 
 
 def _vet_module(name: str) -> None:

@@ -11,12 +11,13 @@ from nbtensor.runs import verdict
 from nbtensor.runs.measuring import INPUTS, Request, carry_out, packing, progress
 from tests import notebook
 
-SETUP = """import os, sys, random, functools, dataclasses
+SETUP = """import os, sys, random, functools, dataclasses, collections, scipy.stats
+Pair, norm = collections.namedtuple("Pair", "a b"), scipy.stats.norm
 @dataclasses.dataclass
 class Walker:
     x: float = 0.0
     def step(self):
-        self.x += random.random() + np.random.rand() + rng.normal()
+        self.x += random.random() + Pair(np.random.rand(), 0).a + rng.normal()
         log.append(half(len(log) % 8))
 @functools.cache
 def half(n):
@@ -98,7 +99,7 @@ def test_stopping_ends_the_process():
 @pytest.mark.parametrize(
     ("statement", "reason"),
     [
-        ("walker.step(); hist = a.sum(); import scipy.signal", None),
+        ("walker.step(); hist = norm.cdf(a); import scipy.signal", None),
         ("for lines in range(3): pass", None),
         ("note('x')", "`note`"),
         ("next(lines)", "`lines`"),
