@@ -134,6 +134,8 @@ class Books:
         self.clock, self.ledger = shared.pending.clock, (ledger := shared.pending.ledger)
         self.at_start = ledger.plain, ledger.warm, ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
         self.later_cost = shared.pending.cost - ledger.warming_cost
+        if ledger.is_audited and history.loop not in shared.reports:
+            history.debt = 0.0  # or Python might do it all, and nothing would be checked
 
     def rehearse(self, native: Execution, version: Version) -> bool:
         """Whether there is now a rehearsal for Python to follow."""

@@ -3,7 +3,7 @@
 import pytest
 
 import nbtensor
-from nbtensor.loops import auditing, spreading
+from nbtensor.loops import auditing, histories, spreading
 from nbtensor.runs import verdict
 from nbtensor.runs.measuring import INPUTS, comparing, progress
 from tests import notebook
@@ -37,6 +37,14 @@ def test_a_checked_loop_has_each_effect_once_and_is_equal(cell):
     run = nbtensor.last_run()
     assert sum(loop.audited_passes for loop in run.loops) > 10
     assert verdict.agreement(run.differences).text == "equal to NumPy"
+
+
+def test_a_loop_that_has_gone_back_to_python_is_checked_all_the_same():
+    notebook.run(cell := "%%uop --quiet --check\nfor i in range(300):\n    a[1] += i", SETUP)
+    for loop in nbtensor.last_run()._loops:
+        histories.history_of(loop).debt = 99.0
+    notebook.run(cell, SETUP)
+    assert nbtensor.last_run().loops[0].audited_passes > 200
 
 
 def test_a_recursive_function_is_checked_on_its_result():
