@@ -76,6 +76,9 @@ class Scope(Protocol):
     def compute_waiting(self, all_of_them: bool = False) -> None:
         """Computes the formulas that wait for this operation to end, or all, with its own operands."""
 
+    def is_unconditional(self) -> bool:
+        """Whether the code under way runs whenever the rest of the statement does."""
+
     def note_array_work(self) -> None: ...
 
     def may_use_array_rules(self) -> bool:

@@ -7,7 +7,10 @@ import random
 import sys
 import warnings
 
+import pytest
+
 from tests.loops.exact import PRELUDE, assert_exact
+from tests.loops.random_programs import skip_optimising
 
 SETUP = """
 rng = np.random.default_rng({seed})
@@ -21,6 +24,16 @@ with np.errstate(all="ignore"):
     L, Z, z = floats(n, m).astype(np.float32), floats(n, m) + 1j * floats(n, m), floats(m) - 2j
 ramp = np.linspace(-4, 4, m)
 I, U = rng.integers(-9, 9, (n, m)), rng.integers(0, 255, (n, m)).astype(np.uint8)
+def step(u, v):
+    gap = u - v
+    size = gap * gap + 1
+    pull = gap / size
+    return u - 0.1 * pull
+def relax(u, v):
+    change = (v - u) * 0.25
+    u[:, 1:] += change[:, :-1] if len(u) % 2 else 0
+    back = v[::-1] / 3
+    u -= back
 rows, columns, picks = rng.integers(-n, n, 5), rng.integers(0, m, 5).astype(np.int32), rng.integers(0, m, m)
 """
 AXIS = ("0", "1", "-1", "axis=0", "axis=1, keepdims=True", "axis=0, keepdims=True", "")
@@ -106,6 +119,19 @@ RULES = {
         *("np.histogram({matrix}, 7)", "np.histogram({vector}, bins=4, range=(-2, i))", "np.corrcoef(picks, {vector})"),
         *("np.random.uniform(-9, ramp)", "rng.choice(x, 4, p=np.ones(m) / m)", "np.isclose({matrix}, {matrix})"),
     ),
+    "group": (
+        *(
+            "d = {matrix} {sign} {matrix}; e = d * d - {number}; B = B * 0.5 + e / (1 + abs(d))",
+            "B = step(B, {matrix})",
+        ),
+        *("d = {vector} * 2; s = {number}; e = {matrix} {sign} d * s; A[1:] -= e[:-1] + d", "y = y * 0.5; x = x - y"),
+        *(
+            "d = {matrix} / {number}; e = np.exp(d) * d; s = e.{reducer}({axis}) + d.{reducer}()",
+            "relax({target}, {matrix})",
+        ),
+        *("d = {mask}; e = np.where(d, {matrix}, 0) + 1; A += e; s = d.sum()", "d = A * 2; A[0] = 1; e = d + A"),
+        *("d = x + 1; e = d * rng.random(); s = (d + e) @ {vector}", "d = S[:3, :3].copy() / 9; e = d @ d.T @ d[0]"),
+    ),
     "square": ("S", "S.T", "(S + 1j * S.T)", "np.stack([S, S.T + 1])"),
     "fft": ("fft", "ifft", "rfft", "irfft"),
     "ord": ("1", "2", "np.inf"),
@@ -154,17 +180,23 @@ def _is_valid(line, setup):
     return True
 
 
-def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call")):
+def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call", "group")):
     """With two set-ups: the first is tame, and the second gives warnings."""
     parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]
     lines = []
     while len(lines) < statements:
-        sort = chance.choice(sorts)
-        line = parts[sort] if sort == "statement" else f"r{len(lines)} = {parts[sort]}"
+        sort = chance.choice(sorts) if seed % 9 != 4 else chance.choice(["anything", "call"]) if lines else "matrix"
+        line = parts[sort] if sort in ("statement", "group") else f"r{len(lines)} = {parts[sort]}"
         lines += [line] * _is_valid(line, setups[0])
     body = "".join(f"        {line}\n" for line in lines)
     handler = "    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"
+    if seed % 9 == 4:  # passes that may be spread, as they change nothing that they share
+        body = "".join(f"    {line}\n" for line in lines)
+        return (
+            f"found = []\nfor i in range(12):\n    noise = rng.random(m)\n{body}    found.append(r0 * noise[0])",
+            setups,
+        )
     return f"for i in range(6):\n    try:\n{body}{handler}", setups
 
 
@@ -172,7 +204,8 @@ def try_program(seed):
     program, setups = program_for(seed)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return assert_exact(program, setups, action=("always", "default", "ignore")[seed % 3])
+            action = ("always", "default", "ignore", "default", "error")[seed % 5]
+            return assert_exact(program, setups, action=action, forces_exits=seed % 7 == 3)
     except AssertionError as error:
         error.add_note(program)
         raise
@@ -182,7 +215,10 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
         try:
-            passes = sum(loop.passes for loop in try_program(seed).loops)
+            with pytest.MonkeyPatch.context() as patch:
+                if seed % 4:
+                    skip_optimising(patch)
+                passes = sum(loop.passes for loop in try_program(seed).loops)
             print(seed, "agrees, with", passes, "native passes", flush=True)
         except AssertionError as error:
             print(seed, "DIFFERS", error, *error.__notes__, sep="\n", flush=True)

@@ -91,7 +91,7 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
                 else known(thing)
             )
         case ast.Name(name):
-            return frame.variables.read(name)
+            return frame.read(name)
         case ast.BinOp(left, op, right):
             return do(OPERATORS[type(op)], lazily(frame, left), lazily(frame, right))
         case ast.UnaryOp(ast.Not()):

@@ -103,6 +103,9 @@ class Frame:
         self.variables = Variables(unit, definition, owner, [*outers, *definition.own, *definition.hidden])
         self.checks = Checks(self.leave_on_fault)
         self.operands: list[tuple[ast.AST, Value]] = []
+        self.unbound: dict[str, Value] = {}  # what the earlier statements of a group have assigned
+        self.uses_left: dict[str, int] = {}  # of those that nothing reads afterwards
+        self.lines: code.Statements = []  # of this statement
         self.temporaries: list[int] = []  # the offsets in the shadow of all of the function's
         self.owned: list[int] = []  # those of this statement
         self.point_slot = Slot(WORD)
@@ -141,14 +144,35 @@ class Frame:
 
     # Statements and expressions
 
-    def begin(self, node: ast.stmt) -> None:
+    def begin(self, node: ast.stmt, *, is_in_group: bool = False) -> None:
         self.statement = self.node = node
-        self.operands, self.operands_before, self.owned, self.scratches = [], 0, [], 0
+        self.operands, self.operands_before = [], 0
         self.is_ending, self.width = False, 2 * (node in self.unit.lessons.wide)
-        self.mark()
+        if not is_in_group:
+            self.owned, self.scratches, self.unbound, self.uses_left = [], 0, {}, {}
+            self.mark()
+
+    def read(self, name: str) -> Value:
+        if name in self.unbound and name in self.uses_left:
+            self.uses_left[name] -= 1
+        is_last = self.uses_left.get(name) == 0
+        return (self.unbound.pop if is_last else self.unbound.get)(name, None) or self.variables.read(name)
+
+    def end_group(self) -> None:
+        if self.unbound and self.is_unconditional():
+            self.bind([])
+        elif self.unbound:
+            self.unit.ungrouped.add(self.statement)
+            code.module().is_stale = True
+
+    def is_unconditional(self) -> bool:
+        return code.module().writer.body is self.lines
 
     def bind(self, pairs: Sequence[tuple[str, Value]]) -> None:
         self.checks.settle()
+        self.compute_unbound()
+        own, unbound, self.unbound = pairs, self.unbound, {}
+        pairs = [*((name, value.computed()) for name, value in unbound.items()), *own]
         cells, registers = self.variables.cells, self.variables.registers
         self.has_effects |= any(
             name in cells or not (name in self.definition.own or name[0] == PRIVATE) for name, _ in pairs
@@ -157,7 +181,7 @@ class Frame:
             self.refuse_to_repeat()
         self.variables.assign(pairs)
         kinds = self.unit.kinds.setdefault(self.line(), {})
-        kinds |= {name: str(value) for name, value in pairs if name.isidentifier() and value != UNSET}
+        kinds |= {name: str(value) for name, value in own if name.isidentifier() and value != UNSET}
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
@@ -183,9 +207,11 @@ class Frame:
         self.way, self.had_effect_in_arm = self.way_with(self.operands), False
 
     def way_with(self, operands: Sequence[tuple[ast.AST, Value]], **details: Any) -> Way:
+        waiting = [value.computed() for _, value in operands]
+        self.end_group()
         done = tuple(node for node, _ in operands)
         point = Point(self.definition, cpython.index_of(self.owner), self.statement, self.place, done, **details)
-        return Way(point, [value.computed() for _, value in operands])
+        return Way(point, waiting)
 
     def leave_if(self, condition: UOp, way: Way | None = None) -> None:
         strip = self.strip
@@ -215,7 +241,8 @@ class Frame:
             self.leave_if(condition)
             return
         self.refuse_to_repeat()
-        if any(isinstance(value, Formula | Method) for _, value in self.operands):  # whose warnings must come first
+        # The warnings of formulas must come first.
+        if self.unbound or any(isinstance(value, Formula | Method) for _, value in self.operands):
             self.leave_if(condition)
             return
         owned, pending = self.owned, (self.checks.suspects, self.checks.doubts)
@@ -258,10 +285,15 @@ class Frame:
     def compute_waiting(self, all_of_them: bool = False) -> None:
         for _, value in self.operands[: None if all_of_them else self.operands_before]:
             value.computed()
+        self.compute_unbound()
+
+    def compute_unbound(self) -> None:
+        for value in reversed(self.unbound.values()):  # as the later ones may store the earlier on their way
+            value.computed()
 
     def waiting_formulas(self) -> int:
         formulas = (getattr(value, "holder", value) for _, value in self.operands[: self.operands_before])
-        return sum(isinstance(each, Formula) and not each.result for each in formulas)
+        return sum(isinstance(each, Formula) and not each.result for each in (*formulas, *self.unbound.values()))
 
     def refuse_to_repeat(self) -> None:
         if self.strip and self.strip.is_repeatable:
@@ -302,7 +334,8 @@ class Frame:
     @contextmanager
     def arm(self) -> Iterator[None]:
         way, had_effect, self.had_effect_in_arm = self.way, self.had_effect_in_arm, False
-        operands, place = list(self.operands), (self.statement, self.node, self.width)
+        operands = list(self.operands)
+        place = self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left
         self.depth += 1
         try:
             with self.exiting_if_unsupported():
@@ -312,7 +345,7 @@ class Frame:
             pass
         self.depth -= 1
         self.way, self.had_effect_in_arm, self.operands = way, had_effect, operands
-        self.statement, self.node, self.width = place
+        self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left = place
 
     @contextmanager
     def exiting_if_unsupported(self) -> Iterator[None]:
@@ -324,7 +357,7 @@ class Frame:
                 leave()
             self.unit.note_unfit()
             self.note_escapes()
-            self.leave_if(TRUE, Way(replace(self.way.point, reason=str(error)), self.way.waiting))
+            self.leave_if(TRUE, Way(replace(self.way.point, place=self.place, reason=str(error)), self.way.waiting))
             self.checks.suspects, self.checks.doubts = [], []
             raise UnreachedError from None
 

@@ -14,7 +14,7 @@ from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.operations import attributes, do
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
-from nbtensor.loops.translation import generators, handlers, loops
+from nbtensor.loops.translation import generators, groups, handlers, loops
 from nbtensor.loops.translation.expressions import (
     closure,
     condition_of,
@@ -36,15 +36,21 @@ from nbtensor.loops.values.tuples import Unstarted
 def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
     spendings = frame.spendings
     loops.note_last_pass(frame, body)
-    for node in body:
-        lines: code.Statements = []
-        code.emit(tree.Inserted(lines, frame.unit.line_of(frame.definition, node)))
-        with code.into(lines), frame.exiting_if_unsupported():
-            frame.begin(node)
-            if spendings != (spendings := frame.spendings):
+    for at, node in enumerate(body):
+        frame.lines = []
+        code.emit(tree.Inserted(frame.lines, frame.unit.line_of(frame.definition, node)))
+        with code.into(frame.lines), frame.exiting_if_unsupported():
+            frame.begin(node, is_in_group=bool(at and frame.unbound))
+            if not frame.unbound and spendings != (spendings := frame.spendings):
                 frame.burn(0)
-            _statement(frame, node)
-            frame.release_temporaries()
+            match node:
+                case ast.Assign([ast.Name(name)], value) if run := groups.following(frame, body, at):
+                    groups.assign(frame, name, lazily(frame, value), run)
+                case _:
+                    _statement(frame, node)
+                    frame.end_group()
+            if not frame.unbound:
+                frame.release_temporaries()
             if node is frame.unit.last_draw:
                 loops.skip_unless_own(frame)
 
@@ -97,6 +103,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             handlers.try_block(frame, node, block)
         case ast.Return(value):
             result = nameable(evaluate(frame, value)) if value else NONE
+            frame.end_group()
             frame.checks.settle()
             for loop in reversed(frame.loops):
                 loop.end_walks()

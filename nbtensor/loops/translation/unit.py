@@ -73,6 +73,7 @@ class Unit:
         self.memory: dict[Hashable, Any] = {}
         self.model: tuple[Any, ...] | None = None  # the one that is being compiled, with the kinds of its arguments
         self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
+        self.ungrouped: set[ast.stmt] = set()  # statements with an effect on a condition
         self.escaping: set[object] = set()  # the lambdas that Python may come to keep
         self.unfit_models: set[Hashable] = set()
         self.sources: dict[str, int] = {}

@@ -20,12 +20,13 @@ from nbtensor.loops.values.tuples import Made
 
 @dataclass(frozen=True, eq=False)
 class Formula(Value):
-    """It never outlives its statement, and is computed before any effect."""
+    """It never outlives its group of statements, and is computed before any effect."""
 
     element: Scalar
     shape: Shape
     order: Order  # that NumPy would give it
     result: list[Array] = field(default_factory=list, init=False)
+    names: list[str] = field(default_factory=list, init=False)  # the variables that are to hold it
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 

@@ -39,7 +39,7 @@ class Deferred(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Kept(Formula):
-    """The result of work that was done in an earlier pass. Whoever wants an array gets a copy."""
+    """The result of work that has been done, as in an earlier pass. Whoever wants an array gets a copy."""
 
     array: Array
 
@@ -50,7 +50,7 @@ class Kept(Formula):
 @dataclass(frozen=True, eq=False)
 class Fusable(Formula):
     def fill(self, target: Array) -> None:
-        fill(target, self)
+        fill(target, self, is_for_itself=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,12 @@ def current(operand: Operand) -> Operand:
     return operand.result[0] if isinstance(operand, Formula) and operand.result else operand
 
 
+def as_named(operand: Operand) -> Operand:
+    """For a formula that is to be computed on its own. If a variable waits for it, once is enough."""
+    is_due = isinstance(operand, Formula) and operand.names and here().is_unconditional()
+    return operand.computed() if is_due and isinstance(operand, Formula) else current(operand)
+
+
 def deferred(element: Scalar, shape: Sequence[UOp], job: Callable[[Array], None], order: Order = ()) -> Formula:
     return Deferred(element, tuple(shape), settled_order(order or c_order(len(shape)), shape), job)
 
@@ -139,6 +145,8 @@ def fitted(operand: Operand, shape: Shape) -> Operand:
 
 
 def on_its_own(work: Formula) -> Formula:
+    if isinstance(array := as_named(work), Array):
+        return kept(array)
     return Deferred(work.element, work.shape, work.order, work.fill)
 
 
@@ -180,8 +188,9 @@ _SPREADING = (operator.neg, abs, unchanged, _as_complex, cast_to(DOUBLE))  # the
 
 def in_memory(operand: Array | Formula) -> Array:
     """For an operation to read. It may lie in scratch memory."""
-    if isinstance(operand, Array) or operand.result:
-        return operand if isinstance(operand, Array) else operand.result[0]
+    if isinstance(array := as_named(operand), Array):
+        return array
+    assert isinstance(operand, Formula)
     if isinstance(operand, Kept):
         return operand.array
     operand.fill(target := scratch(operand.element, operand.shape, operand.order))
@@ -213,19 +222,24 @@ def flattened(operand: Array | Formula) -> Array:
     return array.reshaped([array.size])
 
 
-def fill(target: Array, value: Operand) -> None:
-    """The value has the target's type, fits its shape, and reads none of it."""
-    fusion = Fusion(target)
-    term = fusion.whole_term(value)
+def fill(target: Array, value: Operand, *, is_for_itself: bool = False) -> None:
+    """The value has the target's type, fits its shape, and reads none of it. Named parts are stored on the way."""
+    fusion = Fusion(target, stores_named=here().is_unconditional())
+    pairs = [(fusion.stored(0), fusion.new_term(value) if is_for_itself else fusion.whole_term(value))]
+    named = {each: new_array(each.dtype, each.shape) for each in fusion.named if not each.result}
+    pairs += [(fusion.stored(fusion.walk(array)), fusion.term(each)) for each, array in named.items()]
     with fusion.watched():
-        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+        fusion.run(pairs, target.shape, target.axes)
+    for each, array in named.items():
+        each.result.append(array)
 
 
 class Fusion:
     """One sweep under way. Its first array is the target. What cannot fuse is computed at once."""
 
-    def __init__(self, target: Array) -> None:
-        self.arrays = [target]
+    def __init__(self, target: Array, stores_named: bool = False) -> None:
+        self.arrays, self.stores_named = [target], stores_named
+        self.named: list[Formula] = []
         self.given: list[UOp] = []
         self.in_step: list[Array] = []  # those that are read at the sweep's own index
         self.anywhere: list[Array] = []
@@ -256,8 +270,17 @@ class Fusion:
             else id(operand)
         )
         if key not in self.terms:
-            self.terms[key] = operand, self.new_term(operand)
+            self.terms[key] = operand, self.new_term(self.fused_or_computed(operand))
         return self.terms[key][1]
+
+    def fused_or_computed(self, operand: Operand) -> Operand:
+        target = self.arrays[0]
+        if not (isinstance(operand, Formula) and operand.names and not operand.result and self.stores_named):
+            return as_named(operand)
+        if (operand.order, long_axes(operand.shape)) != (target.order, long_axes(target.shape)):
+            return as_named(operand)
+        self.named.append(operand)
+        return operand
 
     def new_term(self, operand: Operand) -> Term:
         match operand:
@@ -339,6 +362,6 @@ def at_index(operand: Operand, ndim: int, axis: int, index: int, keeps_axis: boo
 
 def with_plain_leaves(operand: Operand) -> Operand:
     """The same, with all that is not elementwise computed."""
-    if isinstance(operand := current(operand), Elementwise):
+    if isinstance(operand := as_named(operand), Elementwise):
         return replace(operand, operands=tuple(map(with_plain_leaves, operand.operands)))
     return in_memory(operand) if isinstance(operand, Formula) else operand
