@@ -39,7 +39,7 @@ class LiveCard:
         self.cell = shell.kernel.get_parent().get("metadata", {}).get("cellId")
         self.box = made(Box, "nbt-live")
         view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
-        outputs.show_next({WIDGET: view, "text/plain": ""})
+        outputs.publish({WIDGET: view, "text/plain": ""})
         if _close_old_cards not in shell.events.callbacks["pre_run_cell"]:
             shell.events.register("pre_run_cell", _close_old_cards)
         open_cards.append(self)

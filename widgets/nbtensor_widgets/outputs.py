@@ -47,13 +47,15 @@ def is_colab() -> bool:
     return "google.colab" in sys.modules
 
 
-def show_next(bundle: dict[str, Any]) -> None:
-    """Straight after another output. The publisher would flush both streams again, which takes a millisecond."""
-    publisher, kernel = shell().display_pub, shell().kernel
-    if isinstance(publisher, shell().display_pub_class):
-        kernel.send_response(kernel.iopub_socket, "display_data", {"data": bundle, "metadata": {}, "transient": {}})
-    else:  # as under `%%capture`
-        publisher.publish(bundle)
+def publish(bundle: dict[str, Any], **transient: str) -> None:
+    """A kernel's publisher would flush both streams even if they hold nothing, which takes a millisecond."""
+    publisher, kernel = shell().display_pub, getattr(shell(), "kernel", None)
+    holds_text = any(getattr(stream, "_flush_pending", True) for stream in (sys.stdout, sys.stderr))
+    if kernel is None or holds_text or not isinstance(publisher, shell().display_pub_class):  # as under `%%capture`
+        publisher.publish(bundle, transient=transient)
+    else:
+        content = {"data": bundle, "metadata": {}, "transient": transient}
+        kernel.send_response(kernel.iopub_socket, "display_data", content)
 
 
 class Output:
@@ -67,7 +69,8 @@ class Output:
         if shell() is None:
             print(text)
         elif self._handle is None:
-            self._handle = _ipython.display.display(bundle, raw=True, display_id=True)
+            self._handle = _ipython.display.DisplayHandle()
+            publish(bundle, display_id=self._handle.display_id)
         else:
             self._handle.update(bundle, raw=True)
 
