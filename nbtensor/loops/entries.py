@@ -22,7 +22,7 @@ from nbtensor.loops.code import Word
 from nbtensor.loops.definitions import Point
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
-from nbtensor.loops.translation import calls, frame, functions, loops
+from nbtensor.loops.translation import calls, functions, handover, loops
 from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness
@@ -79,19 +79,19 @@ class Entry:
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results, chunks, collects = self.frames, list[Any](), list[Any](), gc.isenabled()
-        objects = {cpython.KEPT: self.kept, heap.CHUNKS: chunks, frame.FRAMES: frames, frame.RESULT: results}
+        objects = {cpython.KEPT: self.kept, heap.CHUNKS: chunks, handover.FRAMES: frames, handover.RESULT: results}
         objects |= {calls.CALLERS: self.callers, allocation.POOL: [None] * allocation.POOL_SIZE}
         others: dict[Word, Any] = {
             heap.COPIES: {},
             allocation.SCRATCH: {},
             functions.FETCH: self.fetch,
             MATCHER: self.match,
-            frame.POLL: self.poll,
+            handover.POLL: self.poll,
         }
         for word, thing in (objects | others).items():
             self[word] = id(thing)
         self[loops.MOST_PASSES], self[threads.IS_ALONE] = self.most_passes, not self.version.pacing.shares
-        self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = frame.FULL_TANK, self.version.garbage
+        self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = handover.FULL_TANK, self.version.garbage
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in _stack_of(sys._getframe()))
         if faults.RAISES in self.version.words:

@@ -23,7 +23,7 @@ from nbtensor.loops import cpython, homes, iterators, snapshots, threads
 from nbtensor.loops.code import Word
 from nbtensor.loops.independence import Changes, Part
 from nbtensor.loops.pacing import Spreading
-from nbtensor.loops.translation import frame, loops
+from nbtensor.loops.translation import handover, loops
 from nbtensor.loops.values import allocation, heap
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.versions import Version
@@ -131,7 +131,7 @@ class _Team:
         self[allocation.POOL], self[allocation.SCRATCH] = [*map(id, self.pools)], [*map(id, self.scratches)]
         entry.kept.append(arenas := np.empty((len(self.tasks), _FIRST_ARENA), np.uint8))
         self[heap.TOP] = arenas.ctypes.data + np.arange(len(arenas)) * _FIRST_ARENA
-        self[frame.SAVED], self[heap.END] = self.addresses + 8 * len(self.own), self[heap.TOP] + _FIRST_ARENA
+        self[handover.SAVED], self[heap.END] = self.addresses + 8 * len(self.own), self[heap.TOP] + _FIRST_ARENA
         for number, word in enumerate(changes.lists):
             self.tasks[:, word] = self.addresses + 8 * (self.lists_at + _HEADER * number)
         self.generators = [cpython.object_at(int(self.own[word])) for word in changes.generators]
@@ -183,7 +183,7 @@ class _Team:
         self.run_tasks(parts)
         for address in self.addresses[:parts].tolist():
             self.version.tell(self.entry.context, address)
-        points = [self.version.points[number] for number in self[frame.POINT][:parts]]
+        points = [self.version.points[number] for number in self[handover.POINT][:parts]]
         has_ended = all(each.is_return or each.statement is each.definition.body[-1] for each in points)
         if not (has_ended and (self[loops.PASSES][:parts] == borders[1:]).all()):
             self.entry.frames.clear()
@@ -198,10 +198,14 @@ class _Team:
     def run_tasks(self, parts: int) -> None:
         record, began = self.record, perf_counter()
         work = partial(self.version.run_tasks, self.entry.context, self.addresses.ctypes.data, parts)
-        self[frame.TANKS] = tanks = sys.maxsize if record.is_long else record.tanks
+        self[handover.TANKS] = tanks = sys.maxsize if record.is_long else record.tanks
         self.watching_for_signals(work) if record.is_long else work()
-        seconds, left = perf_counter() - began, self[frame.TANKS][:parts]
-        if frame.TANKS in self.version.words and not record.is_long and (burnt := int((tanks - left).sum())) >= parts:
+        seconds, left = perf_counter() - began, self[handover.TANKS][:parts]
+        if (
+            handover.TANKS in self.version.words
+            and not record.is_long
+            and (burnt := int((tanks - left).sum())) >= parts
+        ):
             record.tanks = int(burnt / (seconds * min(parts, self.threads)) * _TASK_SECONDS) + 1
             record.is_long = bool(left.min() < 0 and record.tanks <= 2 * tanks)
         if parts == 1 and (shared := int(self[threads.MIDDLING_WORK][0])):
@@ -214,7 +218,7 @@ class _Team:
             job = helper.submit(work)
             while wait([job], _TASK_SECONDS / 4).not_done:
                 if self.entry.signals:
-                    self[frame.TANKS] = -1
+                    self[handover.TANKS] = -1
 
     def join(self, address: int, parts: Any, size: int) -> None:
         """Adds the items of the tasks' lists to the loop's own."""

@@ -120,7 +120,7 @@ def _deque(iterable: iteration.Sequence | None = None, maxlen: Number | None = N
     made, length = new_list([], deque), iteration.length_of(iterable) if iterable else code.NULL
     if maxlen:
         require(code.all_of(length <= (limit := as_index(maxlen)), limit < NO_LIMIT))
-        made.set("limit", limit)
+        made.set(limit=limit)
     made.reshape()
     if iterable:
         made.reserve(length)

@@ -91,7 +91,7 @@ def _selected(items: List, first: UOp, count: UOp, step: UOp) -> List:
     made.reserve(count)
     with code.counting(count) as index:
         made.write(index, items.read(first + index * step))
-    made.set("length", count)
+    made.set(length=count)
     here().spend(count)
     return made
 
@@ -145,7 +145,7 @@ def _repeated(first: List | Number, second: List | Number) -> Value:
         item = items.read(index)
         with code.counting(count) as turn:
             made.write(turn * length + index, item)
-    made.set("length", count * length)
+    made.set(length=count * length)
     here().spend(count * length)
     return made
 
@@ -190,7 +190,7 @@ def _append_left(items: List, value: Value) -> Value:
     here().effect()
     items.drop_first(-1)
     items.write(NULL, value)
-    items.set("length", items.length.minimum(items.get("limit")))
+    items.set(length=items.length.minimum(items.get("limit")))
     return NONE
 
 
@@ -217,7 +217,7 @@ def _insert(items: List, index: Number, value: Value) -> Value:
     here().effect()
     items.move(at + 1, at, length - at)
     items.write(at, value)
-    items.set("length", length + 1)
+    items.set(length=length + 1)
     items.touch(at)
     here().spend(length - at >> 3)
     return NONE
@@ -233,7 +233,7 @@ def _take(items: List, at: UOp) -> Value:
     with code.when(at + 1 < length):
         items.move(at, at + 1, length - at - 1)
         here().spend(length - at >> 3)
-    items.set("length", length - 1)
+    items.set(length=length - 1)
     items.touch(at)
     return value
 
@@ -250,7 +250,7 @@ def pop(items: List) -> Value:
     value = items.read(length - 1)
     items.reshape()
     here().effect()
-    items.set("length", length - 1)
+    items.set(length=length - 1)
     items.touch(length - 1)
     return value
 
@@ -299,7 +299,7 @@ def _count(items: List | Tuple | OpenTuple, wanted: Value) -> Value:
 def _clear(items: List) -> Value:
     items.reshape()
     here().effect()
-    items.set("length", 0)
+    items.set(length=0)
     items.touch()
     return NONE
 
@@ -327,7 +327,7 @@ def _set_slice(items: List, key: Made, values: Sequence | Made) -> Value:
     here().effect()
     with code.when(growth.ne(0)):
         items.move(first + new.length, first + count, items.length - first - count)
-        items.set("length", items.length + growth)
+        items.set(length=items.length + growth)
     with code.counting(new.length) as index:
         items.write(first + index * step, new.read(index))
     items.touch(first if code.fixed(step) == 1 else 0)

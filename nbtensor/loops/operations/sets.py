@@ -90,7 +90,7 @@ def _pop(table: Set) -> Value:
     _change(table)
     here().effect()
     table.remove(slot := table.next_live(finger := Slot(table.get("finger"))))
-    table.set("finger", finger.get())
+    table.set(finger=finger.get())
     return table.key_at(slot)
 
 

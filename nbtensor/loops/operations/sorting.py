@@ -67,6 +67,5 @@ def _merge_sort(items: List, is_reversed: bool) -> UOp:
         source.set(target.get())
         target.set(rows)
         run.set(run.get() * 2)
-    for name, value in (("data", source.get()), ("capacity", length), ("front", NULL)):
-        items.set(name, value)
+    items.set(data=source.get(), capacity=length, front=0)
     return succeeded.get()

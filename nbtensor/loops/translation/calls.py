@@ -21,7 +21,9 @@ from nbtensor.loops.operations.caller import Caller
 from nbtensor.loops.restated.marks import changes_only_its_own, is_model, takes
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
 from nbtensor.loops.translation import settings
-from nbtensor.loops.translation.frame import RESULT, Frame, Way, save_error
+from nbtensor.loops.translation.exits import Way
+from nbtensor.loops.translation.frame import Frame
+from nbtensor.loops.translation.handover import RESULT, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap

@@ -228,7 +228,7 @@ def condition_of(frame: Frame, node: ast.expr) -> UOp:
 def decided(frame: Frame, test: ast.expr) -> UOp:
     condition = condition_of(frame, test)
     frame.checks.settle()
-    frame.release_temporaries()
+    frame.temporaries.release()
     return condition
 
 

@@ -19,7 +19,8 @@ from nbtensor.loops.restated.marks import is_model
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import loops
 from nbtensor.loops.translation.calls import Calls, Traits
-from nbtensor.loops.translation.frame import FRAMES, POINT, SAVED, Frame, boxed_together, hand_over
+from nbtensor.loops.translation.frame import Frame
+from nbtensor.loops.translation.handover import FRAMES, POINT, SAVED, boxed_together, hand_over
 from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
@@ -45,7 +46,7 @@ def _write_function(
         traits.result.widen(value)
         allocation.retain(value)
         result.set(value)
-        frame.release_temporaries()
+        frame.temporaries.release()
         for name in frame.variables.registers:
             allocation.release(frame.variables.dropping(name))
         if traits.is_recursive:

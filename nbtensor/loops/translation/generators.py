@@ -15,7 +15,8 @@ from nbtensor.loops.definitions import Point, count_name, items_name
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import calls, loops
-from nbtensor.loops.translation.frame import Frame, Loop
+from nbtensor.loops.translation.exits import Loop
+from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import merged, unpacked
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import Value, box, lasting
@@ -50,7 +51,7 @@ def for_loop(frame: Frame, node: ast.For, generator: Unstarted, block: loops.Blo
     definition, arguments = calls.arguments_of(frame.unit, owner, *generator.arguments)
     arguments = {name: lasting(value) for name, value in arguments.items()}
     frame.refuse_to_repeat()
-    frame.release_temporaries()
+    frame.temporaries.release()
     inner = frame.guest(definition, owner)
     inner.key = frame.key, node, definition
     facts, way = loops.facts_of(frame, node, items_name(node), count_name(node)), frame.way_with([], awaited=node.iter)
@@ -75,7 +76,7 @@ def for_loop(frame: Frame, node: ast.For, generator: Unstarted, block: loops.Blo
             variables.state = dict(at_head)
             frame.statement = node
             frame.bind([(items_name(node), rest), (count_name(node), number(0)), *pairs])
-            inner.release_temporaries()
+            inner.temporaries.release()
             block(frame, node.body)
         frame.loops.pop()
         variables.state = merged(loop.continues)

@@ -9,7 +9,8 @@ from typing import Any
 from nbtensor.capture.loops import names
 from nbtensor.loops import code
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.translation.frame import Frame, Handler
+from nbtensor.loops.translation.exits import Handler
+from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.loops import Block
 from nbtensor.loops.translation.variables import State, merged
 from nbtensor.loops.values.known import Known, is_users

@@ -15,8 +15,9 @@ from nbtensor.loops.definitions import Outcome, count_name, items_name
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import strips
+from nbtensor.loops.translation.exits import Loop
 from nbtensor.loops.translation.expressions import decided
-from nbtensor.loops.translation.frame import Frame, Loop
+from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.strips import STRIP, Strip
 from nbtensor.loops.translation.variables import State, merged, unpacked
 from nbtensor.loops.values.arrays import Array
@@ -63,7 +64,7 @@ def note_last_pass(frame: Frame, body: Sequence[ast.stmt]) -> None:
 def for_loop(frame: Frame, node: ast.For, iterable: Value, block: Block) -> None:
     items = iteration.items_of(iterable)
     frame.variables.assign([(items_name(node), items.iterable), (count_name(node), number(0))])
-    frame.release_temporaries()
+    frame.temporaries.release()
 
     def begin_pass(index: UOp) -> None:
         frame.bind([*unpacked(node.target, items.at(index)), (count_name(node), number(index + 1))])
@@ -125,7 +126,7 @@ def write_loop(
         )
         loop.assigned, loop.opening = set(facts), code.room()
         for table in items.walked:
-            table.set("is_walked", 1)
+            table.set(is_walked=1)
         with code.block() as finished, code.block(repeats=True), frame.arm():
             frame.begin(body[-1])
             first = index.get()

@@ -50,7 +50,7 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
                     _statement(frame, node)
                     frame.end_group()
             if not frame.unbound:
-                frame.release_temporaries()
+                frame.temporaries.release()
             if node is frame.unit.last_draw:
                 loops.skip_unless_own(frame)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from nbtensor.ir import DType, UOp
 from nbtensor.loops import code, cpython
@@ -21,6 +21,7 @@ Path = tuple[Hashable, ...]
 Parts = Iterable[tuple[Path, UOp]]
 Read = Callable[[Path, DType], UOp]
 Require = Callable[[UOp], None]
+Answer = TypeVar("Answer")
 
 TAG: Path = ("tag",)
 COUNTED = "counted"  # ends the path of a reference that whoever stores the value must count
@@ -294,6 +295,8 @@ class Layout:
 class Fact:
     """The kind of all that one place ever holds. If it widens after code relied on it, the code is written again."""
 
+    _is_asked = False
+
     def __init__(self, kind: Value = NEVER) -> None:
         self._kind, self._same, self._serial = kind, self, next(_serials)
         self._reader: code.Module | None = None
@@ -309,6 +312,16 @@ class Fact:
     def kind(self) -> Value:
         self.root._reader = code.module()
         return self.root._kind
+
+    def asked(self, question: Callable[[Value], Answer], otherwise: Answer) -> Answer:
+        """The other answer is for when its kind holds containers of itself, and so leads back here."""
+        if (root := self.root)._is_asked:
+            return otherwise
+        root._is_asked = True
+        try:
+            return question(self.kind)
+        finally:
+            root._is_asked = False
 
     def widen(self, kind: Value) -> None:
         before = self.root._kind

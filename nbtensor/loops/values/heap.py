@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Member, Slot, Word, routine, when, word
 from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import require
-from nbtensor.loops.values.base import Parts, Read, Require, Value, part
+from nbtensor.loops.values.base import Fact, Parts, Read, Require, Value, part
 from nbtensor.loops.values.known import is_counterpart
 
 OBJECT, MIRROR, TASK, NEXT = (Member(8 * index, "header") for index in range(4))
@@ -167,15 +167,38 @@ class Container(Value):
 
 @dataclass(frozen=True)
 class Collection(Container):
-    """Its header goes on with a word for each of its members. They are counts, but for those that are addresses."""
+    """Its header goes on with a word for each of its members. They are counts, but for those that are addresses.
+
+    Its group is its class, and it has a fact for each sort of thing that it holds.
+    """
 
     @property
     def members(self) -> tuple[str, ...]:
         raise NotImplementedError
 
     @property
-    def region(self) -> Hashable:
-        raise NotImplementedError
+    def cls(self) -> type:
+        return cast(type, self.group)
+
+    @property
+    def contents(self) -> dict[str, Fact]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Fact)}
+
+    @property
+    def region(self) -> Fact:
+        return next(iter(self.contents.values())).root
+
+    @property
+    def is_inert(self) -> bool:
+        return all(each.asked(lambda kind: kind.is_inert, True) for each in self.contents.values())
+
+    def joined(self, other: Collection) -> Self:
+        for mine, theirs in zip(self.contents.values(), other.contents.values(), strict=True):
+            mine.unify(theirs)
+        return self
+
+    def canonical(self) -> Self:
+        return replace(self, **{name: each.root for name, each in self.contents.items()})  # type: ignore[arg-type]
 
     @property
     def header_size(self) -> int:
@@ -188,8 +211,9 @@ class Collection(Container):
     def get(self, name: str) -> UOp:
         return self.member(name)[self.address]
 
-    def set(self, name: str, value: code.Int) -> None:
-        self.member(name)[self.address] = value
+    def set(self, **members: code.Int) -> None:
+        for name, value in members.items():
+            self.member(name)[self.address] = value
 
     @property
     def length(self) -> UOp:

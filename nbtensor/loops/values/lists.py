@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from nbtensor.ir import UOp
@@ -30,23 +30,8 @@ class List(heap.Collection):
         of_deque = ("limit", "is_walked", "is_reshaped") if self.cls is deque else ()
         return "length", "data", "capacity", "clean", "front", *of_deque
 
-    @property
-    def cls(self) -> type:
-        return deque if self.group is deque else list
-
     def __str__(self) -> str:
-        return f"{self.cls.__name__}[{_described(self.items)}]"
-
-    def joined(self, other: List) -> Self:
-        self.items.unify(other.items)
-        return self
-
-    def canonical(self) -> Self:
-        return replace(self, items=self.items.root)
-
-    @property
-    def region(self) -> Fact:
-        return self.items.root
+        return f"{self.cls.__name__}[{self.items.asked(str, '...')}]"
 
     @property
     def layout(self) -> Layout:
@@ -66,18 +51,17 @@ class List(heap.Collection):
 
     def touch(self, first: code.Int = 0) -> None:
         """Notes that the items from this one on may differ from the object's."""
-        self.set("clean", self.get("clean").minimum(first) if isinstance(first, UOp) else 0)
+        self.set(clean=self.get("clean").minimum(first) if isinstance(first, UOp) else 0)
 
     def reshape(self) -> None:
         if self.cls is deque:
             super().reshape()
-            self.set("is_reshaped", 1)
+            self.set(is_reshaped=1)
 
     def with_room(self, count: int) -> Self:
         """A new one, in one piece of memory with the places for its first items."""
         made = self.started_at(heap.allocate(self.header_size + count * self.layout.size))
-        made.set("data", made.address + self.header_size)
-        made.set("capacity", count)
+        made.set(data=made.address + self.header_size, capacity=count)
         return made
 
     def reserve(self, more: code.Int, require: Require = require, *, in_front: bool = False) -> None:
@@ -88,12 +72,11 @@ class List(heap.Collection):
     def append(self, value: Value) -> None:
         """There must be room."""
         self.write(length := self.length, value)
-        self.set("length", length + 1)
+        self.set(length=length + 1)
 
     def drop_first(self, count: code.Int = 1) -> None:
-        self.set("data", self.get("data") + word(count) * self.layout.size)
-        for name, change in (("length", -count), ("capacity", -count), ("front", count)):
-            self.set(name, self.get(name) + change)
+        self.set(data=self.get("data") + word(count) * self.layout.size, front=self.get("front") + count)
+        self.set(length=self.length - count, capacity=self.get("capacity") - count)
         self.touch()
 
     def move(self, target: UOp, source: UOp, count: UOp) -> None:
@@ -103,8 +86,7 @@ class List(heap.Collection):
     # Its object
 
     def clear_header(self) -> None:
-        for name in self.members:
-            self.set(name, NO_LIMIT if name == "limit" else 0)
+        self.set(**{name: NO_LIMIT if name == "limit" else 0 for name in self.members})
 
     def make_object(self) -> UOp:
         if self.cls is list:
@@ -114,7 +96,7 @@ class List(heap.Collection):
     def load_from(self, pointer: UOp, require: Require) -> None:
         if self.cls is deque:
             limit = cpython.call_python(_limit_of, pointer)
-            self.set("limit", api("PyLong_AsLongLong", limit))
+            self.set(limit=api("PyLong_AsLongLong", limit))
             pointer = cpython.call_python(list, pointer)
             cpython.keep(pointer, code.NULL)
             cpython.decref(limit, pointer)
@@ -122,8 +104,7 @@ class List(heap.Collection):
         with code.counting(length) as index:
             item = code.load(WORD, cpython.LIST_ITEMS[pointer], index * 8, cpython.OBJECTS)
             self.write(index, self.items.kind.unboxed(item, require))
-        self.set("length", length)
-        self.set("clean", length)
+        self.set(length=length, clean=length)
 
     def update(self, pointer: UOp) -> None:
         clean = Slot(self.get("clean"))
@@ -133,7 +114,7 @@ class List(heap.Collection):
             with when(self.get("is_reshaped").ne(0)):  # which Python's iterators must notice, and nothing else
                 cpython.decref(cpython.call_python(deque.clear, pointer))
                 clean.set(0)
-            self.set("is_reshaped", 0)
+            self.set(is_reshaped=0)
         with code.counting(self.length, 0 if heap.holds_containers(self.items.kind) else clean.get()) as index:
             item = value.boxed() if isinstance(value := self.read(index), Scalar) else box(value)
             with when(index >= clean.get()):
@@ -142,14 +123,10 @@ class List(heap.Collection):
                 else:
                     _put_in_deque(pointer, index, item)
             cpython.decref(item)
-        self.set("clean", self.length)
+        self.set(clean=self.length)
 
     def example(self, sizes: Sizes) -> Any:
         return self.cls(self.items.kind.example(sizes) for _ in range(sizes.length))
-
-    @property
-    def is_inert(self) -> bool:
-        return is_inert(self.items)
 
 
 def storable(value: Value, fact: Fact) -> Value:
@@ -157,27 +134,6 @@ def storable(value: Value, fact: Fact) -> Value:
         raise UnsupportedError("an iterator or a lambda that is kept for later")
     fact.widen(value := lasting(value))
     return value
-
-
-_visiting: set[Fact] = set()  # contents may hold containers of themselves
-
-
-def is_inert(fact: Fact) -> bool:
-    return bool(_unless_visiting(fact, lambda: fact.kind.is_inert, True))
-
-
-def _described(fact: Fact) -> str:
-    return str(_unless_visiting(fact, lambda: str(fact.kind), "..."))
-
-
-def _unless_visiting(fact: Fact, ask: Any, otherwise: Any) -> Any:
-    if fact.root in _visiting:
-        return otherwise
-    _visiting.add(root := fact.root)
-    try:
-        return ask()
-    finally:
-        _visiting.discard(root)
 
 
 @routine("apart")
@@ -191,15 +147,13 @@ def _grow(items: List, more: UOp, in_front: bool) -> UOp:
     with code.either(code.FALSE if in_front else is_possible & is_last) as (extends, moves):
         with extends:
             heap.TOP.set(heap.TOP.get() + extra)
-            items.set("capacity", length + spare)
+            items.set(capacity=length + spare)
         with moves:
             start = heap.try_to_allocate(code.choose(is_possible, (front + length + spare) * size, 0))
             succeeded.set(start.ne(0) & is_possible)
             with when(succeeded.get()):
                 heap.copy(start + front * size, items.get("data"), length * size)
-                items.set("data", start + front * size)
-                items.set("front", front)
-                items.set("capacity", length + spare)
+                items.set(data=start + front * size, front=front, capacity=length + spare)
     return succeeded.get()
 
 

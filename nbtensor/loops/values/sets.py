@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import operator
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
@@ -33,26 +33,11 @@ _TABLE = Member(HEAD + 24, OBJECTS)
 
 @dataclass(frozen=True)
 class Set(heap.Collection):
-    """Its group is its class. A slot is a hash, a state and a key; `fill` counts those that are not empty."""
+    """A slot is a hash, a state and a key; `fill` counts those that are not empty."""
 
     group: type
     keys: Fact = field(default_factory=Fact)
     members = ("length", "fill", "mask", "finger", "data", "is_changed", "is_walked")
-
-    @property
-    def cls(self) -> type:
-        return self.group
-
-    def joined(self, other: Set) -> Self:
-        self.keys.unify(other.keys)
-        return self
-
-    def canonical(self) -> Self:
-        return replace(self, keys=self.keys.root)
-
-    @property
-    def region(self) -> Fact:
-        return self.keys.root
 
     # Slots
 
@@ -97,16 +82,14 @@ class Set(heap.Collection):
 
     def remove(self, slot: UOp) -> None:
         self.hash[slot], self.state[slot] = -1, _VACATED
-        self.set("length", self.length - 1)
+        self.set(length=self.length - 1)
 
     def reshape(self) -> None:
         super().reshape()
-        self.set("is_changed", 1)
+        self.set(is_changed=1)
 
     def clear(self) -> None:
-        self.set("data", self.no_slots)
-        for name, value in (("length", 0), ("fill", 0), ("mask", _SMALLEST - 1)):
-            self.set(name, value)
+        self.set(data=self.no_slots, length=0, fill=0, mask=_SMALLEST - 1)
 
     def merge(self, other: Set) -> None:
         require(_merge(self.canonical(), other.canonical()))
@@ -129,17 +112,14 @@ class Set(heap.Collection):
 
     def clear_header(self) -> None:
         self.clear()
-        for name in ("finger", "is_changed", "is_walked"):
-            self.set(name, 0)
+        self.set(finger=0, is_changed=0, is_walked=0)
 
     def make_object(self) -> UOp:
         return cpython.call_python(set)
 
     def load_from(self, pointer: UOp, require: Require) -> None:
         require((slots := _new_slots(self, count := _COUNTS["mask"][pointer] + 1)).ne(0))
-        self.set("data", slots)
-        for name, member in _COUNTS.items():
-            self.set(name, member[pointer])
+        self.set(data=slots, **{name: member[pointer] for name, member in _COUNTS.items()})
         with code.counting(count) as number:
             key, hashed = (code.load(WORD, _TABLE[pointer], number * 16 + at, OBJECTS) for at in (0, 8))
             with when(hashed.eq(-1)):
@@ -167,14 +147,10 @@ class Set(heap.Collection):
                     api("PyMem_Free", table, result=None)
             for name, member in _COUNTS.items():
                 member[pointer] = self.get(name)
-            self.set("is_changed", 0)
+            self.set(is_changed=0)
 
     def example(self, sizes: Sizes) -> Any:
         return self.cls([self.keys.kind.example(sizes)])
-
-    @property
-    def is_inert(self) -> bool:
-        return self.keys.kind.is_inert
 
 
 def _probe(table: Set, hashed: UOp, look: Any) -> None:
@@ -235,13 +211,12 @@ def _add(table: Set, hashed: UOp, key: Value) -> UOp:
         with when(table.state[slot].eq(_EMPTY)):
             is_fresh = vacated.get().eq(0)
             table.occupy(choose(is_fresh, slot, vacated.get()), hashed, key)
-            table.set("length", length := table.length + 1)
-            table.set("fill", fill := table.get("fill") + word(is_fresh))
+            length, fill = table.length + 1, table.get("fill") + word(is_fresh)
+            table.set(length=length, fill=fill)
             is_full = is_fresh & (fill * 5 >= table.get("mask") * 3)
             with when(is_full, is_rare=True), when(~_resize(table, _roomy(length))):
                 table.hash[slot], table.state[slot] = 0, _EMPTY
-                table.set("length", length - 1)
-                table.set("fill", fill - 1)
+                table.set(length=length - 1, fill=fill - 1)
                 code.jump(done)
         succeeded.set(TRUE)
     return succeeded.get()
@@ -263,8 +238,7 @@ def _resize(table: Set, least: UOp) -> UOp:
     count = word(1) << 64 - (least | _SMALLEST - 1).math("ctlz")
     with when(succeeded := (slots := _new_slots(table, count)).ne(0)):
         old, old_count = table.get("data"), table.get("mask") + 1
-        for name, value in (("data", slots), ("mask", count - 1), ("fill", table.length)):
-            table.set(name, value)
+        table.set(data=slots, mask=count - 1, fill=table.length)
         with code.counting(old_count) as number, when(table.state[source := old + number * table.slot_size].eq(_LIVE)):
             _place(table, source)
     return succeeded
@@ -283,8 +257,7 @@ def _merge(table: Set, other: Set) -> UOp:
             with code.either(is_empty & is_like) as (copies, adds):
                 with copies:
                     heap.copy(table.get("data"), other.get("data"), count * table.slot_size)
-                    table.set("length", other.length)
-                    table.set("fill", other.length)
+                    table.set(length=other.length, fill=other.length)
                 with adds, code.counting(count) as number, when(other.state[slot := other.slot(number)].eq(_LIVE)):
                     code.jump(done, ~_add(table, other.hash[slot], other.key_at(slot)))
         succeeded.set(TRUE)

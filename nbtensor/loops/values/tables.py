@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
@@ -18,7 +18,6 @@ from nbtensor.loops.cpython import api
 from nbtensor.loops.scope import require
 from nbtensor.loops.values import comparing, heap
 from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box
-from nbtensor.loops.values.lists import is_inert
 
 CLASSES = (dict, defaultdict, Counter)
 _LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the rest are its hash
@@ -36,18 +35,6 @@ class Table(heap.Collection):
     @property
     def cls(self) -> type:
         return self.group[0]
-
-    def joined(self, other: Table) -> Self:
-        self.keys.unify(other.keys)
-        self.values.unify(other.values)
-        return self
-
-    def canonical(self) -> Self:
-        return replace(self, keys=self.keys.root, values=self.values.root)
-
-    @property
-    def region(self) -> Fact:
-        return self.keys.root
 
     # Entries
 
@@ -77,7 +64,7 @@ class Table(heap.Collection):
 
     def overwrite(self, entry: UOp, value: Value) -> None:
         self.write(entry, value)
-        self.set("clean", 0)
+        self.set(clean=0)
 
     def find(self, key: Value) -> UOp:
         """The address of its entry, or null."""
@@ -104,16 +91,14 @@ class Table(heap.Collection):
         used = self.get("used")
         heap.copy(removal := self.entry(used), entry, word(self.entry_size))
         self.stamp[entry], self.stamp[removal] = _DEAD, _REMOVAL
-        self.set("used", used + 1)
-        self.set("length", self.length - 1)
+        self.set(used=used + 1, length=self.length - 1)
 
     def clear(self) -> None:
         """Its object is cleared at once, and so has had no entry."""
         with when((pointer := heap.OBJECT[self.address]).ne(0)):
             api("PyDict_Clear", pointer, result=None)
         heap.clear(self.get("index"), self.get("capacity") * 8)
-        for name in ("used", "length", "logged", "clean"):
-            self.set(name, 0)
+        self.set(used=0, length=0, logged=0, clean=0)
 
     def link(self, stamp: UOp, number: UOp) -> None:
         index, mask = self.get("index"), self.get("mask")
@@ -126,8 +111,7 @@ class Table(heap.Collection):
     # Its object
 
     def clear_header(self) -> None:
-        for name in self.members:
-            self.set(name, code.in_context("empty index") if name == "index" else 0)
+        self.set(**{name: code.in_context("empty index") if name == "index" else 0 for name in self.members})
 
     def make_object(self) -> UOp:
         return cpython.call_consuming(self.cls, *([box(self.group[1])] if self.cls is defaultdict else []))
@@ -146,8 +130,7 @@ class Table(heap.Collection):
             )
             require(comparing.is_itself(key))
             self.add(key, value)
-        self.set("logged", length)
-        self.set("clean", length)
+        self.set(logged=length, clean=length)
 
     def update(self, pointer: UOp) -> None:
         logged = self.get("logged")
@@ -163,15 +146,10 @@ class Table(heap.Collection):
                         api("PyDict_SetItem", pointer, key, value := box(self.value_at(entry)), result=INT)
                         cpython.decref(value)
                 cpython.decref(key)
-        self.set("logged", self.get("used"))
-        self.set("clean", self.get("used"))
+        self.set(logged=self.get("used"), clean=self.get("used"))
 
     def example(self, sizes: Sizes) -> Any:
         return {self.keys.kind.example(sizes): self.values.kind.example(sizes)}
-
-    @property
-    def is_inert(self) -> bool:
-        return is_inert(self.keys) and is_inert(self.values)
 
 
 def _stamp_of(key: Value) -> UOp:
@@ -199,8 +177,7 @@ def _add(table: Table, key: Value) -> UOp:
     table.stamp[entry := table.entry(used)] = stamp
     Layout(table.keys.kind).store(key, entry, 8, table.keys.root)
     table.link(stamp, used)
-    table.set("used", used + 1)
-    table.set("length", table.length + 1)
+    table.set(used=used + 1, length=table.length + 1)
     return entry
 
 
@@ -217,8 +194,7 @@ def _rebuild(table: Table, length: UOp) -> UOp:
             cpython.decref(box(table))
             heap.work_off_queue()
         heap.clear(index := entries + capacity * size, capacity * 8)
-        for name, value in (("entries", entries), ("index", index), ("capacity", capacity), ("mask", capacity * 2 - 1)):
-            table.set(name, value)
+        table.set(entries=entries, index=index, capacity=capacity, mask=capacity * 2 - 1)
         count = Slot(0)
         with code.counting(used) as number, when(((stamp := table.stamp[old + number * size]) & 3).eq(_LIVE)):
             for offset in range(0, size, 8):
@@ -228,8 +204,7 @@ def _rebuild(table: Table, length: UOp) -> UOp:
                 )
             table.link(stamp, count.get())
             count.set(count.get() + 1)
-        table.set("used", count.get())
+        table.set(used=count.get())
         with when(has_log):
-            table.set("logged", count.get())
-            table.set("clean", count.get())
+            table.set(logged=count.get(), clean=count.get())
     return succeeded
