@@ -294,7 +294,7 @@ def into(body: Statements) -> Iterator[Statements]:
 
 
 @contextmanager
-def _nested(body: Statements) -> Iterator[Statements]:
+def nested(body: Statements) -> Iterator[Statements]:
     """For code that may be skipped, or left half-way."""
     writer = module().writer
     outer, writer.body, writer.checked = (writer.body, writer.checked), body, dict(writer.checked)
@@ -317,7 +317,7 @@ def once(key: Hashable, work_out: Callable[[], Result]) -> Result:
 
 @contextmanager
 def when(condition: UOp, *, is_rare: bool = False) -> Iterator[None]:
-    with _nested([]) as body:
+    with nested([]) as body:
         yield
     if condition.lowest:
         emit(tree.Inserted(body))
@@ -330,14 +330,14 @@ def either(condition: UOp, *, is_rare: bool = False) -> Iterator[tuple[Any, Any]
     """Gives what to write each side within."""
     chosen: Statements = []
     otherwise: Statements = []
-    yield _nested(chosen), _nested(otherwise)
+    yield nested(chosen), nested(otherwise)
     emit(tree.Branch((tree.Arm((), condition, chosen, is_rare), tree.Arm((), None, otherwise))))
 
 
 @contextmanager
 def block(*, repeats: bool = False) -> Iterator[tree.Block]:
     made = tree.Block(body := list[tree.Statement](), repeats)
-    with _nested(body):
+    with nested(body):
         yield made
     emit(made)
 
@@ -351,7 +351,7 @@ def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) ->
 def counting(stop: Int, start: Int = 0, step: int = 1) -> Iterator[UOp]:
     start, stop = word(start), word(stop)
     counter = fresh(WORD, (int(start.lowest), int(max(stop.highest - 1, start.lowest))))
-    with _nested([]) as body:
+    with nested([]) as body:
         yield counter
     emit(tree.Loop(counter, start, stop, word(step), body))
 

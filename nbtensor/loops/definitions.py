@@ -17,6 +17,7 @@ from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.loops.names import PRIVATE
 from nbtensor.capture.syntax import Literal, changed, placed, replaced
 from nbtensor.errors import PASSES_ON, STANDS_IN
+from nbtensor.loops import hushing
 from nbtensor.loops.scope import UnsupportedError
 
 ITEMS = f"{PRIVATE}items"
@@ -241,9 +242,11 @@ class _Preparer:
                 return [
                     changed(node, body=[*self.block(body), placed(ast.Continue(), node)], orelse=self.block(orelse))
                 ]
-            case ast.Try(body, handlers, orelse):
-                handlers = [changed(each, body=self.block(each.body)) for each in handlers]
-                return [changed(node, body=self.block(body), handlers=handlers, orelse=self.block(orelse))]
+            case ast.Try(handlers=handlers):
+                blocks = {name: self.block(getattr(node, name)) for name in ("body", "orelse", "finalbody")}
+                return [changed(node, handlers=[changed(h, body=self.block(h.body)) for h in handlers], **blocks)]
+            case ast.With([ast.withitem(ast.Call(ast.Attribute(_, "errstate"), []) as call, None)]):
+                return self.block(hushing.spelt_out(node, call))
             case ast.If(body=body, orelse=orelse):
                 return [changed(node, body=self.block(body), orelse=self.block(orelse))]
         return [node]

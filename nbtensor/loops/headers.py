@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
+import sys
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
@@ -27,6 +28,8 @@ def can_be_repeated(header: ast.expr, scope: FunctionType) -> bool:
 
 def _is_harmless(node: ast.expr, scope: FunctionType) -> bool:
     match node:
+        case ast.Call(ast.Attribute(holder, "iterrows" | "itertuples"), [], []):
+            return type(_looked_up(holder, scope)) is getattr(sys.modules.get("pandas"), "DataFrame", None)
         case ast.Call(function, args, keywords):
             found = _looked_up(function, scope)
             is_lazy = any(found is each for each in _HARMLESS) or (

@@ -6,7 +6,7 @@ import ast
 import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import combinations, combinations_with_replacement, islice, permutations, product
+from itertools import chain, combinations, combinations_with_replacement, islice, permutations, product
 from itertools import count as count_up
 from operator import length_hint
 from types import BuiltinFunctionType, GeneratorType, MethodType
@@ -45,8 +45,13 @@ def walking(table: Any, view: str, index: int) -> Iterator[Any]:
     return advanced(iter(getattr(table, view)() if view else table), index)
 
 
+def rows(frame: Any, method: str) -> Iterator[Any]:
+    """Begun at once, since that is when pandas takes the frame's values."""
+    return chain(list(islice(items := getattr(frame, method)(), 1)), items)
+
+
 WRAPPERS = (enumerate, zip)
-STATEFUL = (onwards, elements, backwards, walking, *WRAPPERS, product, combinations)
+STATEFUL = (onwards, elements, backwards, walking, rows, *WRAPPERS, product, combinations)
 PURE = (
     product,
     combinations,

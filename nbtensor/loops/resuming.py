@@ -130,11 +130,14 @@ def _rest(body: Sequence[ast.stmt], statement: ast.stmt, first: list[ast.stmt]) 
     if node is statement:
         return [*first, *body[at + 1 :]]
     assert isinstance(node, ast.If | ast.For | ast.While | ast.Try)
-    blocks = (node.body, node.orelse, *(each.body for each in getattr(node, "handlers", ())))
+    final = getattr(node, "finalbody", [])
+    blocks = (node.body, node.orelse, final, *(each.body for each in getattr(node, "handlers", ())))
     holder = next(each for each in blocks if statement in in_scope(each))
     inner, is_in_body = _rest(holder, statement, first), holder is node.body
     if is_in_body and isinstance(node, ast.Try):
         inner = [changed(node, body=inner or [placed(ast.Pass(), node)])]
+    elif final and holder is not final:
+        inner = [changed(node, body=inner or [placed(ast.Pass(), node)], handlers=[], orelse=[])]
     elif is_in_body and not isinstance(node, ast.If):
         remaining = changed(node, iter=_variable(items_name(node), node.iter)) if isinstance(node, ast.For) else node
         inner = [_once(inner, [remaining], node)]

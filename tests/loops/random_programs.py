@@ -313,6 +313,10 @@ class Writer:
         return self.guarded(self.simple()) if self.random.random() < (0.7 if self.is_long else 0.1) else self.simple()
 
     def guarded(self, text):
+        if self.random.random() < 0.04:
+            text = f"try:\n{textwrap.indent(text, '    ')}\nfinally:\n    {self.simple()}"
+        elif self.random.random() < 0.04:
+            text = f"with np.errstate(over='ignore', invalid='ignore'):\n{textwrap.indent(text, '    ')}"
         if self.random.random() < (0.1 if self.size == BRIEF else 0.3):
             caught = self.pick("IndexError", "LookupError", "(KeyError, ZeroDivisionError)")
             text = f"try:\n{textwrap.indent(text, '    ')}\nexcept {caught}:\n    {self.simple()}"

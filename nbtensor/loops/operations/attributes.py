@@ -19,7 +19,7 @@ from nbtensor.capture import sources
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.loops import code
 from nbtensor.loops.iterators import Name
-from nbtensor.loops.operations import library
+from nbtensor.loops.operations import exposed, library
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -42,6 +42,8 @@ _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items()}
 
 
 def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | None = None) -> Value:
+    if found := exposed.attribute(holder, name):
+        return found
     match holder, name:
         case Mixed(), _:
             return split(holder, lambda option: get(option, name, read_variable))

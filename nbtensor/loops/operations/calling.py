@@ -20,6 +20,7 @@ from nbtensor.loops.restated import containers
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import Known, Opaque, is_users, known
 from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
@@ -60,6 +61,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             is_class = isinstance(holder, Known) and isinstance(holder.thing, type)
             method = getattr(holder.thing if isinstance(holder, Known) and is_class else holder.cls, name, None)
             method = f"{holder.cls.__module__}.{holder.cls.__name__}.{name}" if type(holder) is Opaque else method
+            method = f"{holder.maker.sort}.{name}" if isinstance(holder, Exposed) else method
             given = args if is_class else [holder, *args]
             found = by_rule(method, given, kwargs)
         case Known(thing) if caches.function_in(thing) and is_users(thing) and not kwargs:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code, iterators
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, choose, equal, word
@@ -20,6 +22,7 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.arrays import ELEMENTS, Array
 from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
+from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
@@ -94,6 +97,8 @@ def items_of(value: Value) -> Items:
             return replace(_onwards(value, NULL), iterable=value)
         case Mixed(options) if any(isinstance(option, Sequence) for option in options):
             return _of_any_sequence(value)
+        case Exposed():
+            return items_of(Made((value, number(0)), onwards))
         case Made(parts, maker) if maker is range:
             start, count, step = range_parts(value)
             return Items(value, lambda index: number(_in_range(start + index * step, parts)), count)
@@ -269,7 +274,8 @@ def _range(first: Value, second: Value | None = None, third: Value | None = None
 
 def _is_iterable(value: Value) -> bool:
     is_made = isinstance(value, Made) and (value.maker in (range, *iterators.STATEFUL) or value.maker in VIEWS)
-    return is_made or isinstance(value, Sequence | Collection)
+    is_array = isinstance(value, Exposed) and value.cls is np.ndarray
+    return is_made or is_array or isinstance(value, Sequence | Collection)
 
 
 @does(enumerate, zip)

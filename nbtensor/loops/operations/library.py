@@ -17,14 +17,15 @@ import numpy as np
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.syntax import unheard
-from nbtensor.loops import code
+from nbtensor.loops import code, hushing
 from nbtensor.loops.operations.caller import caller
+from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, leave
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
-from nbtensor.loops.values.known import NONE, Known, Opaque
+from nbtensor.loops.values.known import NONE, Known, Opaque, known
 from nbtensor.loops.values.numbers import Number, Scalar
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.tables import Table
@@ -124,6 +125,18 @@ def _only_reads(function: Value, args: Sequence[Value], kwargs: Mapping[str, Val
     is_seen = all(isinstance(each, Array) for each in leaves if each.cls is np.ndarray)
     is_plain = not any(isinstance(each, Mixed) for each in (*args, *kwargs.values())) and "copy" not in kwargs
     return is_seen and is_plain and _kind_from_examples(read_only(function), [*map(read_only, args)], named) != NEVER
+
+
+@does(hushing.entered)
+def _hush(make: Known, /, **actions: Text) -> Value:
+    if make.thing is not np.errstate or any(each.literal != "ignore" for each in actions.values()):
+        raise UnsupportedError("an error state that does more than ignore")
+    return caller().step(known(hushing.entered), [make], actions, Opaque(np.errstate))
+
+
+@does(hushing.left)
+def _end_hush(state: Opaque) -> Value:
+    return caller().step(known(hushing.left), [state], {}, NONE)
 
 
 def _fails_for_none(function: Value, args: Sequence[Value]) -> bool:

@@ -23,7 +23,7 @@ from nbtensor.loops.operations.complex_numbers import pair_of
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Scalar, complex_number, number
 
@@ -61,6 +61,9 @@ def _checked(result: UOp, *operands: UOp) -> Number:
 @does(*(getattr(math, name) for name in _IN_C.split()))
 def _in_c(function: Any, value: Number) -> Value:
     x = converted(value, DOUBLE)
+    if function in (math.log, math.log2, math.log10):
+        require_or_raise(~(x <= 0), ValueError)
+        return number(code.call(DOUBLE, function.__name__, x, is_pure=True))
     return _checked(code.call(DOUBLE, function.__name__, x, is_pure=True), x)
 
 
@@ -76,7 +79,7 @@ def _exact(function: Any, *values: Number) -> Value:
         raise UnsupportedError("these arguments")
     operands = [converted(value, DOUBLE) for value in values]
     if function is math.sqrt:
-        require(~(operands[0] < 0))
+        require_or_raise(~(operands[0] < 0), ValueError)
     return number(EXACT[function.__name__](*operands))
 
 

@@ -88,7 +88,7 @@ def _character(value: Number) -> Value:
 @does(str)
 def _as_text(value: Text | Number) -> Value:
     if isinstance(value, Text) and value.of is str:
-        return value
+        return value.piece(code.NULL, value.length) if value.is_numpy else value
     if not isinstance(value, Number) or not value.dtype.is_int or value.dtype.bits > 64:
         raise UnsupportedError("str")
     whole, end = as_index(value), heap.allocate(20 * 4) + 20 * 4

@@ -8,13 +8,68 @@ from nbtensor.loops.models import models
 
 
 @models(int)
-def _digits(text: str, /) -> Any:
-    assert 0 < len(text) < 19
-    value = 0
-    for each in text:
+def _whole_number(text: str, /) -> Any:
+    digits, value = text[1:] if text[:1] == "-" else text[:], 0
+    assert 0 < len(digits) < 19
+    for each in digits:
         assert "0" <= each <= "9"
         value = value * 10 + ord(each) - 48
-    return value
+    return -value if len(digits) < len(text) else value
+
+
+@models(float)
+def _decimal(text: str, /) -> Any:
+    """Both the digits and the power of ten are exact as floats, so their quotient is rounded correctly."""
+    digits, value, scale, has_point = text[1:] if text[:1] == "-" else text[:], 0.0, 1.0, False
+    for each in digits:
+        if each == "." and not has_point:
+            has_point = True
+        else:
+            assert "0" <= each <= "9"
+            value, scale = value * 10 + (ord(each) - 48), scale * 10 if has_point else scale
+    assert 0 < len(digits) - has_point < 16
+    return -(value / scale) if len(digits) < len(text) else value / scale
+
+
+@models(str.isspace)
+def _is_space(text: str, /) -> Any:
+    for each in text:
+        assert ord(each) < 128
+        if not (9 <= ord(each) <= 13 or 28 <= ord(each) <= 32):
+            return False
+    return len(text) > 0
+
+
+@models(str.strip)
+def _stripped(text: str, /) -> Any:
+    start, end = 0, len(text)
+    while start < end and text[start].isspace():
+        start += 1
+    while start < end and text[end - 1].isspace():
+        end -= 1
+    return text[start:end]
+
+
+@models(str.split)
+def _words(text: str, /) -> Any:
+    words, start = [], 0
+    for at in range(len(text) + 1):
+        if at == len(text) or text[at].isspace():
+            if at > start:
+                words.append(text[start:at])
+            start = at + 1
+    return words
+
+
+@models(str.split)
+def _fields(text: str, separator: str, /) -> Any:
+    assert len(separator) == 1
+    fields, start = [], 0
+    for at in range(len(text) + 1):
+        if at == len(text) or text[at] == separator[0]:
+            fields.append(text[start:at])
+            start = at + 1
+    return fields
 
 
 @models(str.isdigit, str.isdecimal, str.isnumeric)

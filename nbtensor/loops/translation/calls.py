@@ -16,6 +16,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, definitions, scope
 from nbtensor.loops.code import BOOL, INT, TRUE, Word, routine, when
 from nbtensor.loops.definitions import Definition
+from nbtensor.loops.hushing import hushed_by
 from nbtensor.loops.operations import caller
 from nbtensor.loops.operations.caller import Caller
 from nbtensor.loops.restated.marks import changes_only_its_own, is_model, takes
@@ -142,7 +143,7 @@ class Calls:
             self.unit,
             tuple((name, value.mapped(lambda each: each.canonical())) for name, value in arguments.items()),
         )
-        key: Hashable = definition, id(owner), kinds
+        key: Hashable = definition, (id(owner), hushed_by.get()), kinds
         traits = unit.remembered(key, Traits)
         if key not in unit.functions:
             if sum(other[0] is definition for other in unit.functions) >= _MOST_VERSIONS * (1 + 3 * is_model(owner)):

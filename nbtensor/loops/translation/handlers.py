@@ -8,7 +8,8 @@ from typing import Any
 
 from nbtensor.capture.loops import names
 from nbtensor.loops import code
-from nbtensor.loops.scope import UnsupportedError
+from nbtensor.loops.hushing import Hushed, hushed_by
+from nbtensor.loops.scope import UnsupportedError, set_to
 from nbtensor.loops.translation.exits import Handler
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.loops import Block
@@ -43,6 +44,25 @@ def try_block(frame: Frame, node: ast.Try, block: Block) -> None:
     with code.block() as done:
         write_with(len(handlers))
     frame.variables.state = merged(after)
+
+
+def with_finally(frame: Frame, node: ast.Try, block: Block) -> None:
+    """An error is left to Python, whatever handlers lie beyond."""
+    if _may_jump_out([*node.body, *node.handlers, *node.orelse]):
+        raise UnsupportedError("a jump out of `with`" if type(node) is Hushed else "a jump through `finally`")
+    barrier = Handler((BaseException,), False, len(frame.loops))
+    with frame.trying([barrier]), set_to(hushed_by, node if type(node) is Hushed else hushed_by.get()):
+        try_block(frame, node, block)
+    block(frame, node.finalbody)
+
+
+def _may_jump_out(nodes: Sequence[ast.AST]) -> bool:
+    loops = (each for each in names.in_scope(nodes) if isinstance(each, ast.For | ast.While))
+    looped = {inner for each in loops for inner in names.in_scope(each.body)}
+    return any(
+        isinstance(each, ast.Return | ast.Yield) or (isinstance(each, ast.Break | ast.Continue) and each not in looped)
+        for each in names.in_scope(nodes)
+    )
 
 
 def _handler(frame: Frame, node: ast.ExceptHandler) -> Handler:

@@ -104,14 +104,14 @@ class _Site:
         if has_calls := frame.remembered("has calls", list[bool]):
             frame.compute_waiting()
         frame.checks.settle()
-        way, waiting, effort = frame.way, frame.waiting_formulas(), (frame.spendings, len(frame.owned))
+        way, waiting, effort = frame.way, frame.waiting_formulas(), (frame.spendings, len(frame.temporaries.current))
         place, frame.is_keeping = code.room(tree.Inserted(body := code.Statements())), True
         try:
-            with code.into(body):
+            with code.nested(body):
                 value = work_out()
         finally:
             frame.is_keeping = False
-        if not self.is_worth(value, effort != (frame.spendings, len(frame.owned))):
+        if not self.is_worth(value, effort != (frame.spendings, len(frame.temporaries.current))):
             return value
         if frame.waiting_formulas() < waiting:
             has_calls.append(True)

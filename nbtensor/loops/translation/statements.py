@@ -99,8 +99,8 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
                 loops.for_loop(frame, node, iterable, block)
         case ast.While():
             loops.while_loop(frame, node, block)
-        case ast.Try(finalbody=[]):
-            handlers.try_block(frame, node, block)
+        case ast.Try():
+            (handlers.with_finally if node.finalbody else handlers.try_block)(frame, node, block)
         case ast.Return(value):
             result = nameable(evaluate(frame, value)) if value else NONE
             frame.end_group()
@@ -167,7 +167,6 @@ def _end_with(frame: Frame, function: Callable[..., Any], *operands: Value) -> N
 
 _CONSTRUCTS: dict[type, str] = {
     ast.With: "`with`",
-    ast.Try: "`finally`",
     ast.Raise: "`raise`",
     ast.Match: "`match`",
     ast.FunctionDef: "`def`",

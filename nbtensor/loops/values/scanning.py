@@ -26,7 +26,7 @@ from nbtensor.capture.loops.callbacks import CACHED
 from nbtensor.loops import iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values import comparing, heap, sets, tables, tuples
+from nbtensor.loops.values import comparing, exposed, heap, sets, tables, tuples
 from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layout_of
 from nbtensor.loops.values.base import Fact, Value, join
 from nbtensor.loops.values.generators import Generator, is_native
@@ -92,8 +92,10 @@ class Scanner:
             return _of_integers(min(things), max(things))
         if cls in KINDS:
             return KINDS[cls]
-        if cls is str or cls is bytes:
-            return Text(cls)
+        if cls in (str, bytes, np.str_):
+            return Text(bytes if cls is bytes else str, is_numpy=cls is np.str_)
+        if len(things) == 1 and (found := self.of_exposed(things[0])):
+            return found
         if cls is np.ndarray:
             return join(*dict.fromkeys(map(self.of_array, things)))
         if cls in _GENERATORS and all(map(is_native, things)):
@@ -130,6 +132,11 @@ class Scanner:
         lengths = tuple(length if length in fixed else None for length in array.shape)
         self.fixed_lengths.update(lengths)
         return Array(KINDS[array.dtype.type], lengths, *layout_of(array), array.flags.writeable, False)
+
+    def of_exposed(self, thing: Any) -> Value | None:
+        outline, *pieces = exposed.taken_apart(thing)
+        items = (self.kind_of([piece]) for piece in pieces[1:])
+        return exposed.Exposed((Opaque(type(thing)), *items), outline) if outline else None
 
     def of_pieces(self, thing: Any) -> Value:
         """For a range, a slice, a bound method, or the iterator of the loop itself."""

@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import INT, LENGTHS, NULL, WORD, Slot, when, word
@@ -22,17 +24,18 @@ class Text(Value):
     of: type = str
     is_single: bool = False  # it is one character
     literal: str | bytes | None = None
+    is_numpy: bool = False  # it is an `np.str_`
     data: UOp = part()
     length: UOp = part()
     pointer: UOp = part()  # to its object, or null if there is none
 
     @property
     def family(self) -> Hashable:
-        return Text, self.of
+        return Text, self.cls
 
     @property
     def cls(self) -> type:
-        return self.of
+        return np.str_ if self.is_numpy else self.of
 
     def point(self, index: code.Int) -> UOp:
         if self.literal and (at := code.fixed(word(index))) is not None and 0 <= at < len(self.literal):
@@ -40,7 +43,7 @@ class Text(Value):
         return code.load(INT, self.data, word(index) * 4, TEXT, (0, 0x10FFFF))
 
     def piece(self, start: UOp, length: UOp) -> Text:
-        return Text(self.of, code.fixed(length) == 1, None, self.data + start * 4, length)
+        return Text(self.of, code.fixed(length) == 1, data=self.data + start * 4, length=length)
 
     def parts(self) -> Parts:
         return [(("data",), self.data), (("length",), self.length), (("object",), self.pointer)]
@@ -52,7 +55,7 @@ class Text(Value):
         return replace(self, data=read(("data",), WORD), length=length, pointer=pointer)
 
     def joined(self, other: Text) -> Self:
-        return self if self == other else type(self)(self.of, self.is_single and other.is_single)
+        return self if self == other else type(self)(self.of, self.is_single and other.is_single, None, self.is_numpy)
 
     def erased(self) -> Value:
         return replace(self, is_single=False, literal=None)
@@ -63,11 +66,11 @@ class Text(Value):
             made = api("PyUnicode_FromKindAndData", UOp.const(4, INT), self.data, self.length)
             if self.of is bytes:
                 made = cpython.call_consuming(str.encode, made, cpython.increfed(cpython.held("latin-1")))
-            result.set(made)
+            result.set(cpython.call_consuming(np.str_, made) if self.is_numpy else made)
         return result.get()
 
     def unboxed(self, pointer: UOp, require: Require) -> Value:
-        require(cpython.is_a(pointer, self.of))
+        require(cpython.is_a(pointer, self.cls))
         length = api("PyObject_Size", pointer)
         require(length.eq(1) if self.is_single else code.TRUE)
         if self.literal is not None:
@@ -84,7 +87,7 @@ class Text(Value):
         return replace(self, data=data, length=length, pointer=pointer)
 
     def example(self, sizes: Sizes) -> Any:
-        return self.literal if self.literal is not None else "1" if self.of is str else b"1"
+        return self.literal if self.literal is not None else self.cls("1") if self.of is str else b"1"
 
 
 @dataclass(frozen=True)
