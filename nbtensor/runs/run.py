@@ -203,7 +203,7 @@ class Run:
         if self.kernels or not self.loops:
             yield Finding(count(len(self.kernels), "kernel"))
         if self.loops:
-            yield Finding(count(len(self.loops), "native loop"))
+            yield Finding(count(len(self.loops), "native loop") + " on cpu" * (not self.device.startswith("cpu")))
         if self.routines:
             yield Finding(count(len(self.routines), "routine") + " on cpu" * (self.device != "cpu"))
         if self._fused_for_dask:

@@ -29,6 +29,11 @@ def test_a_long_loop_is_compiled_once_and_then_entered_at_its_first_pass():
     assert "srem" in loop.render("llvm")
 
 
+def test_a_scalar_loop_runs_on_the_host_whatever_the_device_and_says_so():
+    shown = run("%%uop --compile --device opencl\ns = 0\nfor i in range(50):\n    s += i * i").printed
+    assert shown.startswith("opencl") and "1 native loop on cpu" in shown
+
+
 def test_a_jit_function_compiles_its_loops_also_under_strict():
     @nbtensor.jit(strict=True)
     def digits(n):
