@@ -3,7 +3,7 @@
 import pytest
 
 from nbtensor.loops import pacing, spreading
-from nbtensor.loops.translation import frame
+from nbtensor.loops.translation import handover
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import skip_optimising
 
@@ -68,7 +68,7 @@ def test_all_beyond_a_fault_is_as_python_leaves_it(fault, monkeypatch):
 
 def test_passes_that_outlast_their_fuel_are_spread_all_the_same(monkeypatch):
     monkeypatch.setattr(spreading, "_TASK_SECONDS", 1e-4)
-    monkeypatch.setattr(frame, "FULL_TANK", 64)
+    monkeypatch.setattr(handover, "FULL_TANK", 64)
     assert threads_of("w = x + v\n    for k in range(200): w = w * 0.5 + k\n    found.append(w)") == 2
 
 

@@ -196,7 +196,7 @@ def test_a_native_loop_is_in_every_tab_with_the_lines_of_its_own_functions(tmp_p
     cell = """%%uop --quiet --check --bench
 t = 0.0
 for i in range(300):
-    h = twice(a[i])
+    h = twice(a[i % 300])
     t += h
     if i == 200:
         os.getpid()"""
@@ -205,7 +205,11 @@ for i in range(300):
     assert list(found) == ["Source", "Graph", "Schedule", "Kernels", "Rewrites", "Compare", "Benchmark", "Check"]
     assert [line.small.text for line in found["Source"].select('[title="h: float64"]')] == ["4"]
     assert "return v * 2.5" in found["Graph"].text and "hunter2" not in html
-    for words in ("In line 7, Python took over 1 time", "Line 4 checks that a[i] exists", "line 3 has no vectors"):
+    for words in (
+        "In line 7, Python took over 1 time",
+        "Line 4 checks that a[i % 300] exists",
+        "line 3 has no vectors",
+    ):
         assert words in found["Schedule"].text
     (link,) = (line["class"][1] for line in found["Kernels"].select(".nbt-line") if "return v" in line.text)
     assert "mul" in "".join(span.text for span in found["Kernels"].select(f'[aria-label="Assembly"] .{link}'))

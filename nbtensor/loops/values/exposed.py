@@ -6,7 +6,7 @@ Python takes one apart on entry. Nothing but an exit can then change which array
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ class Outline(NamedTuple):
     row_type: np.dtype[Any] | None = None  # to which a row of a frame is converted
 
 
-_outline = cache(Outline)
+_outline: Callable[..., Outline] = cache(Outline)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Exposed(Row):
 
     @property
     def family(self) -> Hashable:
-        return self.maker
+        return Exposed, self.maker
 
     @property
     def cls(self) -> type:
