@@ -183,9 +183,10 @@ def _drop(pointer: UOp) -> None:
 def _has_odd_strides(pointer: UOp) -> UOp:
     """An axis of length one may have any stride in C order, and whoever reuses the array counts on the usual ones."""
     is_odd, shape, strides = Slot(FALSE), cpython.ARRAY_SHAPE[pointer], cpython.ARRAY_STRIDES[pointer]
-    with code.counting(word(cpython.ARRAY_NDIM[pointer]), 1) as axis:
+    with code.block() as done, code.counting(word(cpython.ARRAY_NDIM[pointer]), 1) as axis:
         length, stride = (code.load(WORD, each, axis * 8, OBJECTS) for each in (shape, strides))
-        is_odd.set(is_odd.get() | code.load(WORD, strides, axis * 8 - 8, OBJECTS).ne(length * stride))
+        is_odd.set(differs := code.load(WORD, strides, axis * 8 - 8, OBJECTS).ne(length * stride))
+        code.jump(done, differs)  # or LLVM would spend its time on vectors for a few axes
     return is_odd.get()
 
 
