@@ -25,7 +25,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-_WORTH_COMPILING_ASIDE = 0.0005  # in one execution, for the next run of a cell whose other loops are native already
+_WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
