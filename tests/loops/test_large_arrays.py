@@ -34,6 +34,12 @@ def test_few_passes_and_maths_functions_are_left_to_kernels(cell):
     assert nbtensor.last_run().kernels and not nbtensor.last_run().loops
 
 
+def test_a_grid_of_short_vectors_is_left_to_kernels():
+    cell = "for step in range(100):\n    for k in range(9):\n        f[:, :, k] = np.roll(f[:, :, k], k, 1) * 0.5 + 1"
+    assert_same_as_plain(cell, "f = rng.random((90, 90, 9))", action="default")
+    assert nbtensor.last_run().kernels and not nbtensor.last_run().loops
+
+
 def test_picking_a_few_elements_of_a_large_array_is_small_work():
     cell = "for i in range(40):\n    corners = np.array([i, i + 1])\n    K[np.ix_(corners, corners)] += 1.5"
     assert_same_as_plain(cell, "K = np.zeros((1500, 1500))")

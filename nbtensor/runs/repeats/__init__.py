@@ -31,7 +31,7 @@ from nbtensor.runs.repeats.chains import BrokenChainError
 from nbtensor.runs.repeats.launching import Launching
 from nbtensor.runs.repeats.running import Running
 from nbtensor.runs.repeats.script import FAILURES, Lessons, MismatchError, Script
-from nbtensor.runs.repeats.tracing import MOST_BYTES, SMALLEST_GRID, Traced, traced
+from nbtensor.runs.repeats.tracing import MOST_BYTES, Traced, traced
 
 MOST_TRACES = 6  # of one loop
 MOST_FAILURES = 3
@@ -39,7 +39,7 @@ SHORT_RUN = 3  # passes
 FEW_PASSES, UNCOUNTED_PASSES = 128, 16  # the second is a guess, as for `enumerate` or `zip`
 BYTES_FOR_A_PASS = 256 << 10  # with so many in an array for each pass, recording costs less than a script's copies
 BYTES_FOR_A_TAP = 64 << 10  # likewise where the counter moves slices, as recorded passes then fuse
-LEAST_TIME_STEPS = 20_000_000  # elements in all passes; a loop with fewer may be in another, which goes native whole
+SMALLEST_UNTRIED = 1 << 16  # elements; with fewer, the first pass in NumPy is a quicker guide to the route than a trace
 PATIENCE = 3  # short runs in a row, before the pass is traced anew
 
 _NOTHING = Tally(0, 0, 0, 0, 0)
@@ -70,7 +70,9 @@ class Repeats:
         found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node))
         size, nbytes = max([(0, 0), *((each.size, each.nbytes) for each in found if type(each) is np.ndarray)])
         loop = self.loops.get((offer.loop, size))
-        if (not loop and size <= SMALL and offer.work <= 2 * SMALL) or (offer.may_go_native and size < SMALLEST_GRID):
+        if (not loop and size <= SMALL and offer.work <= 2 * SMALL) or (
+            offer.may_go_native and size < SMALLEST_UNTRIED
+        ):
             return None
         left = length_hint(offer.items) or (math.inf if isinstance(offer.loop.node, ast.While) else UNCOUNTED_PASSES)
         few = min(nbytes, 8 * offer.work or nbytes) / (BYTES_FOR_A_TAP if moving_ends else BYTES_FOR_A_PASS)
@@ -79,18 +81,17 @@ class Repeats:
         loop = self.loops.setdefault((offer.loop, size), _Loop())
         if loop.failures >= MOST_FAILURES or filter_action() == "always" or not is_deferrable():
             return None
-        repeated: Repeated | None = self.pending.with_recorder(offer.loop.place, self.run, loop, offer, size, left)
+        repeated: Repeated | None = self.pending.with_recorder(offer.loop.place, self.run, loop, offer, size)
         return repeated
 
-    def run(self, loop: _Loop, offer: Offer, size: int, left: float) -> Repeated | None:
+    def run(self, loop: _Loop, offer: Offer, size: int) -> Repeated | None:
         while traced := loop.traced or self.trace(loop, offer, size):
-            is_long = traced.is_time_step and left * traced.tally.work >= LEAST_TIME_STEPS
-            if offer.may_go_native and not is_long and traced.tally.suits_native_code(_NOTHING):
+            if offer.may_go_native and not traced.has_components and traced.tally.suits_native_code(_NOTHING):
                 return None
             if traced.is_large_map:
                 return Repeated(0, offer.item, None)
-            if (known := length_hint(offer.items)) and (loop.passes_seen + known) * traced.tally.work < LEAST_GAIN:
-                loop.passes_seen += known // 2
+            if (left := length_hint(offer.items)) and (loop.passes_seen + left) * traced.tally.work < LEAST_GAIN:
+                loop.passes_seen += left // 2
                 return None
             self.pending.recorder.flush()
             try:

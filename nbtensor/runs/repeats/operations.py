@@ -55,7 +55,6 @@ class Operations:
         self.outside = Outside(self.arrays, lessons)
         self.place: Hashable = None
         self.branches = 0
-        self.has_odd_passes = False  # a branch may now and then go the other way, and the loop go on
         self.has_guessed = False  # the way of a branch, from values that no check on entry sees
         self.generators: dict[Register, None] = {}
         self.appended: list[tuple[Outer, Outer, Any]] = []  # the method, the list and the item

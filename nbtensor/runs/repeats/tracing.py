@@ -16,7 +16,7 @@ from nbtensor.capture.loops.written import Offer
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.recorder import LONGEST
 from nbtensor.capture.tally import OPERATION_COST, Tally
-from nbtensor.ir import Ops, UOp
+from nbtensor.ir import Ops
 from nbtensor.ir.ops import POINTWISE
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.closing import Closing
@@ -37,12 +37,10 @@ from nbtensor.runs.repeats.script import (
 )
 from nbtensor.runs.repeats.walker import Names, Walker
 from nbtensor.schedule.components import MOST_COMPONENTS
-from nbtensor.schedule.costs import fold_length, is_contraction
+from nbtensor.schedule.costs import is_contraction
 
 MOST_BYTES = 96 << 20  # of storage. Beside larger arrays recording costs nothing, and it works in place.
 MOST_GRAPHS = 8  # distinct ones in a pass
-SMALLEST_GRID, LEAST_FOR_A_LAUNCH = 1 << 14, 60_000  # elements; native code has the edge with less
-MOST_NODES_IN_A_STEP = 1000  # native code shares its sweeps among more, and is much sooner compiled
 SMALLEST_MAP = 1 << 18  # elements; from here on, a pass with no neighbours or sums is faster fused with the next
 _OF_A_MAP = POINTWISE | {Ops.BUFFER, Ops.CONST, Ops.DEFINE_VAR, Ops.RESHAPE, Ops.EXPAND}
 CHAINED_SHARE = 0.2  # of the cost of a launch, if nobody waits for it
@@ -67,7 +65,7 @@ class Traced(NamedTuple):
     may_chain: bool  # Python reads nothing that its launches store, and nothing outside changes until it leaves
     ignores_item: bool  # a pass only checks its type
     is_large_map: bool
-    is_time_step: bool
+    has_components: bool
 
 
 class _Outcome(NamedTuple):
@@ -164,7 +162,7 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
         may_chain,
         ignores_item,
         _is_large_map(launches, operations),
-        _is_time_step(launches, operations),
+        _has_components(launches, operations),
     )
 
 
@@ -188,18 +186,11 @@ def _is_large_map(launches: Launches, operations: Operations) -> bool:
     return is_map and operations.arrays.largest >= SMALLEST_MAP
 
 
-def _is_time_step(launches: Launches, operations: Operations) -> bool:
-    """Whether its passes are all alike, and work on neighbours in grids. Fusing their statements beats native code."""
-    arrays, nodes = operations.arrays, {node for each in launches.graphs for node in each.graph.toposort()}
-    if operations.has_odd_passes or operations.entered or arrays.work < len(launches.graphs) * LEAST_FOR_A_LAUNCH:
-        return False
-    return arrays.largest >= SMALLEST_GRID and len(nodes) <= MOST_NODES_IN_A_STEP and all(map(_suits_a_grid, nodes))
-
-
-def _suits_a_grid(node: UOp) -> bool:
-    if node.op is Ops.REDUCE_AXIS:
-        return node.size == 1 or (fold_length(node) <= MOST_COMPONENTS and not is_contraction(node))
-    return node.op is not Ops.SCAN_AXIS and (node.op is not Ops.GATHER or node.src[1].size <= SMALLEST_GRID // 16)
+def _has_components(launches: Launches, operations: Operations) -> bool:
+    """Whether it steps a grid of short vectors. Kernels take those side by side, and native code one at a time."""
+    shapes = [form.shape for form in launches.forms.values() if len(form.shape) > 2]
+    is_such = any(1 < shape[-1] <= MOST_COMPONENTS < shape[-2] for shape in shapes) and not operations.entered
+    return is_such and not any(is_contraction(node) for each in launches.graphs for node in each.graph.toposort())
 
 
 def _late(operations: Operations, item: Any, register: Register) -> Any:

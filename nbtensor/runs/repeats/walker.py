@@ -102,10 +102,7 @@ class Walker:
             case ast.AugAssign():
                 self.augmented(node)
             case ast.If(test, body, orelse):
-                branches, holds = self.operations.branches, self.test(test, None if orelse else False)
-                is_an_end = isinstance(body[-1], ast.Break | ast.Return | ast.Raise) and not holds
-                self.operations.has_odd_passes |= self.operations.branches > branches and not is_an_end
-                return self.block(body if holds else orelse)
+                return self.block(body if self.test(test, None if orelse else False) else orelse)
             case ast.Assert(test):
                 if not self.test(test, True):
                     raise UntraceableError
