@@ -21,7 +21,13 @@ ENVIRONMENTS = {
     "3.13": ("3.13", []),
     "newest": ("3.14", []),
 }
-NEEDS_TENSORFLOW = "tests/ovl/test_gradients.py::test_tensorflow_runs"
+CANNOT_RUN = {
+    "newest": ["tests/ovl/test_gradients.py::test_tensorflow_runs"],  # TensorFlow fails beside that NumPy
+    "colab": [
+        "tests/test_jitted.py::test_autoreload",  # that IPython's needs `imp`, which that Python lacks
+        "tests/capture/test_table.py::test_the_coverage_page",  # the page lists newer NumPy's functions
+    ],
+}
 FOR_CELLS = ["nbformat", "pandas", "playwright", "pytest", "pytest-xdist", "scipy"]
 
 
@@ -43,9 +49,9 @@ def passes(name, wanted, arguments):
     if not python.exists():
         run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", f"python={version}")
     run(sys.executable, "-m", "uv", "pip", "install", "-q", "--upgrade", "-p", python, "-e", *wanted, *pins)
-    if name == "newest":  # TensorFlow holds NumPy back, so its test is left to the other environments
+    if name == "newest":  # TensorFlow has held it back
         run(sys.executable, "-m", "uv", "pip", "install", "-q", "--upgrade", "-p", python, "numpy")
-        arguments = [*arguments, "--deselect", NEEDS_TENSORFLOW]
+    arguments = [*arguments, *(f"--deselect={test}" for test in CANNOT_RUN.get(name, ()))]
     environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     environment["PYTHONPYCACHEPREFIX"] = str(prefix / "bytecode")  # releases of one Python would share their files
     return subprocess.run([python, "-m", "pytest", "-q", *arguments], cwd=ROOT, env=environment).returncode == 0

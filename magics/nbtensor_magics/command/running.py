@@ -39,6 +39,7 @@ class _Client(NotebookClient):
 
 def run(notebook: NotebookNode, path: Path) -> None:
     """The kernel works in the notebook's folder, as it would in Jupyter."""
+    os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # or looking for an older ipykernel prints a notice
     client = _Client(notebook, _kernel_for(notebook, path), record_timing=False, log=_UNHEARD)
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}  # plots go in the page
     launch = {"cwd": path.parent, "env": environment | {EXPORT_SWITCH: "1"}}
@@ -49,6 +50,9 @@ def run(notebook: NotebookNode, path: Path) -> None:
                 for count, (index, cell) in enumerate(progress, 1):
                     _run_cell(client, cell, index, count, path)
             client.set_widgets_metadata()
+    except KeyboardInterrupt:
+        logging.getLogger("asyncio").disabled = True  # it would print the task of the cell that was stopped
+        raise
     except RuntimeError as error:
         raise CommandError(f"{path}: its kernel did not start: {error}") from None
 

@@ -1,0 +1,1 @@
+"""A package, or it would give way to any `tests` that a library has installed."""
