@@ -19,6 +19,7 @@ PLAIN_LOOPS = "; plain loops, for LLVM to vectorise"
 _USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": "", "entry": ""}
 _ATTRIBUTES = 'nounwind "no-builtins"'
 _UNROLL_SPARINGLY = '!2 = !{!"llvm.loop.unroll.runtime.disable"}'
+_ONE_VECTOR = '!{!"llvm.loop.interleave.count", i32 1}'  # at a time, which compiles sooner and suits short rows
 
 
 Lines = list[tuple[str, int | None]]  # each with the line of the user's code whose work it does
@@ -59,8 +60,8 @@ class _Module:
             self.regions[number], self.metadata = self.metadata, self.metadata + 2
         return self.regions[number]
 
-    def loop(self) -> int:
-        self.loops.append(f"!{self.metadata} = distinct !{{!{self.metadata}, !2}}")
+    def loop(self, *hints: str) -> int:
+        self.loops.append(f"!{self.metadata} = distinct !{{{', '.join([f'!{self.metadata}', '!2', *hints])}}}")
         self.metadata += 1
         return self.metadata - 1
 
@@ -195,7 +196,7 @@ class _Function:
         self.body(loop.body)
         self.end(f"br label %{name}.end", f"{name}.end")
         text.write(f"%{name}.next = add nsw {counter}, {step.name}")
-        self.end(f"br label %{name}, !llvm.loop !{self.module.loop()}", f"{name}.done")
+        self.end(f"br label %{name}, !llvm.loop !{self.module.loop(_ONE_VECTOR)}", f"{name}.done")
 
     def call(self, call: tree.Call) -> None:
         text, arguments = self.text, [*map(self.value, call.arguments)]

@@ -21,7 +21,7 @@ from nbtensor.loops import code, hushing
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, leave
-from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.values.arrays import Array, OtherArray
 from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
@@ -204,7 +204,7 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
     leaves = [leaf for value in (function, *args, *kwargs.values()) for leaf in value.leaves()]
     lengths = [length for leaf in leaves if isinstance(leaf, Array) for length in leaf.lengths]
     is_open = None in lengths or any(
-        isinstance(leaf, Collection | OpenTuple | Generator)
+        isinstance(leaf, Collection | OpenTuple | Generator | OtherArray)
         or (isinstance(leaf, Number) and leaf.dtype.is_int and leaf.literal is None)
         for leaf in leaves
     )

@@ -296,15 +296,24 @@ class OtherArray(Opaque):
     """An array of numbers that only NumPy can work on, such as one with no axes."""
 
     of: type = np.ndarray
+    scalar: type = np.float64
+    ndim: int = 0
+
+    @property
+    def family(self) -> Hashable:
+        return OtherArray, self.scalar, self.ndim
 
     def unboxed(self, pointer: UOp, require: Require) -> Value:
         require(cpython.is_a(pointer, np.ndarray))
-        letter = cpython.DTYPE_KIND[cpython.ARRAY_DTYPE[pointer]]
-        require(code.any_of(*(letter.eq(ord(each)) for each in NUMERIC)))
+        scalar = cpython.DTYPE_TYPE[cpython.ARRAY_DTYPE[pointer]]
+        require(scalar.eq(held(self.scalar)) & cpython.ARRAY_NDIM[pointer].eq(self.ndim))
         return super().unboxed(pointer, require)
 
+    def __str__(self) -> str:
+        return f"{np.dtype(self.scalar)}[{', '.join('?' * self.ndim)}]"
+
     def example(self, sizes: Sizes) -> Any:
-        return np.array(1.0)
+        return np.ones([sizes.length] * self.ndim, self.scalar)
 
     @property
     def is_inert(self) -> bool:

@@ -75,6 +75,9 @@ def is_counterpart(pointer: UOp, thing: object) -> UOp:
     return pointer.eq(held(thing))
 
 
+_GRIDS = tuple(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
+
+
 @dataclass(frozen=True)
 class Opaque(Value):
     of: type
@@ -104,8 +107,10 @@ class Opaque(Value):
         return replace(self, pointer=pointer)
 
     def example(self, sizes: Sizes) -> Any:
+        if self.of in _GRIDS:
+            return self.of()
         return self.of(1) if issubclass(self.of, np.number) else super().example(sizes)
 
     @property
     def is_inert(self) -> bool:
-        return issubclass(self.of, np.number | np.str_ | np.dtype | frozenset)
+        return issubclass(self.of, np.number | np.str_ | np.dtype | frozenset) or self.of in _GRIDS

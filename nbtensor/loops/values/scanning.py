@@ -127,7 +127,8 @@ class Scanner:
 
     def of_array(self, array: Any) -> Value:
         if not (array.dtype.type in KINDS and array.ndim and array.dtype.isnative and array.flags.aligned):
-            return OtherArray() if array.dtype.kind in NUMERIC else Opaque(np.ndarray)
+            is_numeric = array.dtype.kind in NUMERIC
+            return OtherArray(scalar=array.dtype.type, ndim=array.ndim) if is_numeric else Opaque(np.ndarray)
         fixed = range(TINY + 1) if self.fixes_lengths else range(1, min(array.ndim, 2))  # only a fixed one broadcasts
         lengths = tuple(length if length in fixed else None for length in array.shape)
         self.fixed_lengths.update(lengths)

@@ -226,6 +226,11 @@ def _of_rows(function: Any, rows: Tuple | List, /, **options: Number | Known) ->
     return result
 
 
+@does(np.sum, np.mean, np.min, np.max)
+def _of_one(function: Any, a: Number, /) -> Value:
+    return _of_rows(function, Tuple((a,)))
+
+
 @does(np.ufunc.reduce)
 def _reduce_rows(ufunc: Known, rows: Tuple | List, /) -> Value:
     return natively(np.ufunc.reduce, ufunc, from_rows(rows))

@@ -14,7 +14,7 @@ import numpy as np
 from nbtensor import system
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import checks, code, threads
-from nbtensor.loops.code import FALSE, INT, NULL, Slot, Word, all_of, not_, routine, when, word
+from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, routine, when, word
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
 
@@ -47,18 +47,17 @@ def watched(
     muted, is_short = checks.flags(), all_of(work <= _SHORT_WORK)
     if is_fused:
         here().note_fused(muted)
-    may_be_stale = Slot(is_short)
-    with when(not_(is_short)):
-        clear()
+    may_be_stale = code.stacked(word(is_short))  # in memory, or LLVM would write the work out twice
+    if not is_short.lowest:
+        _clear_unless(is_short)
     with code.block(repeats=True) as done:
         yield
         if shown_by and shown_by.dtype.kind in "fc" and 0 < math.prod(each or 0 for each in shown_by.lengths) <= _TINY:
             code.jump(done, are_finite(_floats_of(shown_by)))
-        code.jump(done, (outcome := _outcome(muted, may_be_stale.get(), may_mute)).eq(_SILENT))
+        code.jump(done, (outcome := _outcome(muted, may_be_stale, may_mute)).eq(_SILENT))
         if undo:
             undo()
         here().leave_if(outcome.eq(_HEARD))
-        may_be_stale.set(FALSE)
 
 
 def _floats_of(array: Array) -> list[UOp]:
@@ -90,10 +89,18 @@ def clear() -> None:
         code.call(INT, "feclearexcept", _ALL)
 
 
+@routine("apart", code.nothing)
+def _clear_unless(is_short: UOp) -> None:
+    with when(~is_short):
+        clear()
+
+
 @routine("apart", code.a_word)
-def _outcome(muted: UOp, may_be_stale: UOp, may_mute: bool) -> UOp:
+def _outcome(muted: UOp, place: UOp, may_mute: bool) -> UOp:
     result = Slot(_SILENT)
     with when((raised := _raised()).ne(0), is_rare=True):
+        may_be_stale = code.load(code.WORD, place, 0, "stack").ne(0)
+        code.store(0, place, 0, "stack")
         for index, flag in enumerate(system.FAULT_FLAGS):
             is_up = (raised & flag).ne(0)
             with when(checks.is_heard(muted + index, is_up) if may_mute else is_up):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,16 @@ def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Seq
     loop = Product(*loop) if ufunc is np.matmul else loop
     strides = [stride for array, own in operands for stride in array.strides[array.ndim - own :]]
     stacks = [array.permuted(range(array.ndim - own) or [None]) for array, own in operands]
-    is_dot = all_of(*(equal(length, work) | equal(length, 1) for length in lengths))
-    with code.when(work > choose(is_dot, *_SHARED_BY_BLAS), is_rare=True):
-        threads.BY_BLAS.set(1)
+    if work.highest > min(_SHARED_BY_BLAS):
+        _note_size(work, reduce(UOp.maximum, lengths))
     row, batch = ByNumPy(loop, c_order(len(stacks)), len(lengths)), stacks[-1].shape
     sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
+
+
+@code.routine("apart", code.nothing)
+def _note_size(work: UOp, longest: UOp) -> None:
+    with code.when(work > choose(longest.eq(work), *_SHARED_BY_BLAS)):
+        threads.BY_BLAS.set(1)
 
 
 @does(operator.matmul, np.matmul)

@@ -31,6 +31,11 @@ def _transpose(function: Any, a: Array, /, *axes: Number | Tuple) -> Value:
     return a.permuted(listed or range(a.ndim)[::-1])
 
 
+@does(np.transpose)
+def _transpose_to(function: Any, a: Array, /, *, axes: Tuple) -> Value:
+    return _transpose(function, a, axes)
+
+
 @does(np.swapaxes, np.ndarray.swapaxes)
 def _swap_axes(a: Array, axis1: Number, axis2: Number, /) -> Value:
     (first,), (second,) = (axes_of(each, a.ndim) for each in (axis1, axis2))
@@ -125,7 +130,7 @@ def _in_shape(a: Array, shape: list[UOp]) -> Value:
         return a.laid_out(a.data, shape, strides, a.order and c_order(len(shape)))
     if len(layouts.long_axes(shape)) > 1 or a.gapless == 0:
         raise UnsupportedError("a reshape that may copy")
-    require(a.shape[a.axes[-1]] > 1)  # or it could be a view with gaps
+    require(code.TRUE if a.is_gapless else a.shape[a.axes[-1]] > 1)  # or it could be a view with gaps
     flat = _ravel(a)
     assert isinstance(flat, Array)
     return flat.reshaped(shape)
