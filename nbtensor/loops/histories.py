@@ -78,7 +78,10 @@ class History:
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
 
     def is_worth_compiling_aside(self, seconds: float) -> bool:
-        return self.loop.place.source in _compiled_sources and not self.attempts and seconds > _WORTH_COMPILING_ASIDE
+        """Code that calls BLAS cannot be compiled aside, and a neighbour's is the best sign of that."""
+        neighbour = _compiled_sources.get(self.loop.place.source)
+        is_free = neighbour is not None and not neighbour.versions[0].calls_blas
+        return is_free and not self.attempts and seconds > _WORTH_COMPILING_ASIDE
 
     def note_start(self, kinds: dict[str, Value]) -> None:
         self.lessons.first_kinds |= kinds

@@ -154,7 +154,8 @@ class _Team:
             tanks, was_long, began = record.tanks, record.is_long, perf_counter()
             if not self.run_batch(done, count, min(count, most_parts) if width > 1 else 1):
                 if not self.entry.signals and (record.tanks > 2 * tanks or record.is_long > was_long):
-                    continue  # it may only have lacked fuel
+                    record.seconds_a_pass, record.batch = 0, 2  # it may only have lacked fuel, for slower passes
+                    continue
                 record.batch, record.failures = 2, record.failures + (not self.entry.signals)
                 break
             record.note_batch(perf_counter() - began, count, width, bool(self[threads.BY_BLAS].any()))

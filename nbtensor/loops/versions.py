@@ -70,7 +70,8 @@ class Version:
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
         # The threads of BLAS would wait on each call for the one that compiles.
-        aside = aside and not any(name.startswith(_BLAS) for name in module.symbols)
+        self.calls_blas = any(name.startswith(_BLAS) for name in module.symbols)
+        aside = aside and not self.calls_blas
         self.lines, cold_lines = render_apart(module.functions)
         self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
         self.pacing, self.fused_faults = Pacing(), unit.fused_faults

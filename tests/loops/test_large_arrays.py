@@ -6,7 +6,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import nbtensor
-from nbtensor.loops import anatomy
+from nbtensor.backends.cpu import compiler
+from nbtensor.loops import anatomy, pacing
 from tests.loops.exact import assert_exact
 from tests.notebook import assert_same_as_plain, run
 
@@ -82,13 +83,15 @@ for step in range(6):
     assert assert_exact(cell, [GRIDS + "a, b = u[:60] + 1j * v[:60], v[:60] + 1j * w[:60]"]).loops
 
 
-def test_more_passes_take_no_more_memory():
-    cell = f"%%uop --quiet\nfor k in range(n):\n    {STENCIL}\n    part = u[k % 99 :] * 2"
+@pytest.mark.parametrize("first", [STENCIL, "out[k] = (u * v[k % 99]).sum()"], ids=["in turn", "spread"])
+def test_more_passes_take_no_more_memory_and_compile_nothing(first, monkeypatch):
+    cell = f"%%uop --quiet\nfor k in range(n):\n    {first}\n    part = u[k % 2 :] * 2"
+    monkeypatch.setattr(pacing.Pacing, "shares", True)
 
     def peak(passes):
         tracemalloc.start()
         try:
-            assert run(cell, f"{GRIDS}n = {passes}").error is None
+            assert run(cell, f"{GRIDS}n, out = {passes}, np.zeros(3000)").error is None
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -97,5 +100,6 @@ def test_more_passes_take_no_more_memory():
         few = peak(300)
         if nbtensor.last_run().loops and nbtensor.last_run().loops[0].passes == 300:
             break
-    assert peak(3000) < 1.1 * few
-    assert nbtensor.last_run().loops
+    monkeypatch.setattr(compiler.Library, "__init__", lambda *_, **__: pytest.fail("more was compiled"))
+    assert peak(3000) < few + 1.5e6  # an exit on the way leaves Python an array or two
+    assert nbtensor.last_run().loops[0].passes == 3000
