@@ -22,7 +22,7 @@ from nbtensor.backends.device import Residence
 from nbtensor.capture.arrays.error_state import filter_action, is_deferrable
 from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.loops import names
-from nbtensor.capture.loops.recorded import LEAST_GAIN
+from nbtensor.capture.loops.recorded import COMPILE_COST, LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
 from nbtensor.capture.tally import Tally
 from nbtensor.loops.homes import own_value
@@ -86,7 +86,9 @@ class Repeats:
 
     def run(self, loop: _Loop, offer: Offer, size: int) -> Repeated | None:
         while traced := loop.traced or self.trace(loop, offer, size):
-            if offer.may_go_native and not traced.has_components and traced.tally.suits_native_code(_NOTHING):
+            is_long = length_hint(offer.items) * traced.tally.work >= COMPILE_COST
+            beats_native_code = traced.has_components or (traced.is_plain_stencil and is_long)
+            if offer.may_go_native and not beats_native_code and traced.tally.suits_native_code(_NOTHING):
                 return None
             if traced.is_large_map:
                 return Repeated(0, offer.item, None)

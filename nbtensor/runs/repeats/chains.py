@@ -74,7 +74,7 @@ class _Chain:
         self.parts, self.runs, self.runner = parts, Counter(parts), None
         self.shares = dict.fromkeys(parts, 0.0)  # the time of each in the first run, by which that of all is divided
         links = tuple(zip((part.executable.plan for part in parts), places, strict=True))
-        binaries = tuple(binary for part in parts for binary in part.executable.binaries)
+        binaries: tuple[Any, ...] = tuple(binary for part in parts for binary in part.executable.binaries)
         with suppress(MemoryError, CannotRun):
             self.runner = residence.runner(_linked(residence.link, links, binaries))
 

@@ -79,7 +79,8 @@ def with_columns_picked(record: Record, rows: Selected, key: Any) -> Selected:
 
 def picked(axis: int, has_picked_columns: bool, whole: Array, mask: Array) -> Array:
     """What the user would have."""
-    found: Array = whole[(*[_ALL] * axis, mask)]
+    key: Any = (*[_ALL] * axis, mask)
+    found: Array = whole[key]
     return np.ascontiguousarray(found)[:, np.arange(found.shape[1])] if has_picked_columns else found
 
 

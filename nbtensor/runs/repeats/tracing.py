@@ -17,7 +17,7 @@ from nbtensor.capture.pending import Pending
 from nbtensor.capture.recorder import LONGEST
 from nbtensor.capture.tally import OPERATION_COST, Tally
 from nbtensor.ir import Ops
-from nbtensor.ir.ops import POINTWISE
+from nbtensor.ir.ops import POINTWISE, VIEWS
 from nbtensor.runs.repeats import storage
 from nbtensor.runs.repeats.closing import Closing
 from nbtensor.runs.repeats.launches import Launches
@@ -66,6 +66,7 @@ class Traced(NamedTuple):
     ignores_item: bool  # a pass only checks its type
     is_large_map: bool
     has_components: bool
+    is_plain_stencil: bool  # one exact launch, with nothing for Python to do
 
 
 class _Outcome(NamedTuple):
@@ -163,6 +164,7 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
         ignores_item,
         _is_large_map(launches, operations),
         _has_components(launches, operations),
+        may_chain and ignores_item and _is_plain_stencil(launches, operations),
     )
 
 
@@ -191,6 +193,12 @@ def _has_components(launches: Launches, operations: Operations) -> bool:
     shapes = [form.shape for form in launches.forms.values() if len(form.shape) > 2]
     is_such = any(1 < shape[-1] <= MOST_COMPONENTS < shape[-2] for shape in shapes) and not operations.entered
     return is_such and not any(is_contraction(node) for each in launches.graphs for node in each.graph.toposort())
+
+
+def _is_plain_stencil(launches: Launches, operations: Operations) -> bool:
+    nodes = (node for each in launches.graphs for node in each.graph.toposort() if node.dtype.kind != "V")
+    is_exact = all(node.op in _OF_A_MAP | VIEWS | {Ops.ASSIGN} for node in nodes) and not operations.arrays.maths
+    return is_exact and len(launches.graphs) == 1 and not operations.branches
 
 
 def _late(operations: Operations, item: Any, register: Register) -> Any:
