@@ -108,9 +108,8 @@ def _sequences_in(items: Any) -> list[tuple[Any, int]]:
 def _is_alone(array: Any, *groups: Sequence[Any]) -> bool:
     """Whether no two of its elements overlap, and no group has it twice or has another view of it."""
     is_whole = array.flags.c_contiguous or array.flags.f_contiguous
-    shares = (
-        [each for each in group if type(each) is np.ndarray and np.may_share_memory(each, array)] for group in groups
-    )
+    memories = ([each for each in group if type(each) in (np.ndarray, bytearray)] for group in groups)
+    shares = ([each for each in group if np.may_share_memory(each, array)] for group in memories)
     return is_whole and all(len(found) <= 1 and all(each is array for each in found) for found in shares)
 
 

@@ -56,3 +56,12 @@ def test_work_on_what_does_not_change_is_kept(kept, body, count):
 )
 def test_work_on_what_may_change_is_done_each_time(kept, change):
     assert kept(f"y = y + np.exp(A @ x)\n    {change}") == 0
+
+
+def test_a_switch_may_let_numpy_overwrite_an_operand(kept):
+    assert kept("y = y + np.exp(x)\n    np.median(x, overwrite_input=i > 4)") == 0
+
+
+def test_an_array_changes_with_the_bytes_that_it_views():
+    cell = "for i in range(9):\n    total += np.sqrt(view * 1.0).sum()\n    data[i : i + 1] = b'a'"
+    assert_exact(cell, ["total, data = 0.0, bytearray(12); view = np.frombuffer(data, np.uint8)"], action="default")

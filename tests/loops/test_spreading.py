@@ -90,3 +90,9 @@ def test_passes_that_outlast_their_fuel_are_spread_all_the_same(monkeypatch):
 )
 def test_passes_that_may_depend_on_one_another_run_in_turn(body):
     assert threads_of(body) == 1
+
+
+def test_passes_that_read_an_arrays_bytes_run_in_turn():
+    cell = "for i in range(1, 60):\n    view[i] = data[i - 1] + int(np.exp(x).sum()) % 3"
+    setup = "x, data = rng.random(9), bytearray(60); view = np.frombuffer(data, np.uint8)"
+    assert max(loop.threads for loop in assert_exact(cell, [setup] * 2).loops) == 1

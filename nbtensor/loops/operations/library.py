@@ -63,6 +63,8 @@ _FUNCTIONS = {
     *(np.hanning, np.hamming, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
+_MEMORIES = (np.ndarray, bytearray)
+_LEAVE_TO_OVERWRITE = frozenset(("copy", "overwrite_input"))  # an example tries only one of their values
 _MODULES = {"math", "cmath", "statistics"} | {
     f"scipy.{part}" for part in ("linalg", "fft", "special", "signal", "ndimage", "spatial", "integrate")
 }
@@ -106,7 +108,7 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
     if not (is_silent or here().remembered((*key, "reads"), lambda: _only_reads(function, args, kwargs))):
-        arrays = (leaf for value in (function, *values) for leaf in value.leaves() if leaf.cls is np.ndarray)
+        arrays = (leaf for value in (function, *values) for leaf in value.leaves() if leaf.cls in _MEMORIES)
         code.module().stored_to += (each.owner if isinstance(each, Array) else code.fresh(code.WORD) for each in arrays)
     return caller().step(function, args, kwargs, kind)
 
@@ -122,9 +124,11 @@ def _only_reads(function: Value, args: Sequence[Value], kwargs: Mapping[str, Val
 
     leaves = [leaf for value in (function, *args, *kwargs.values()) for leaf in value.leaves()]
     named = {name: read_only(value) for name, value in kwargs.items()}
-    is_seen = all(isinstance(each, Array) for each in leaves if each.cls is np.ndarray)
-    is_plain = not any(isinstance(each, Mixed) for each in (*args, *kwargs.values())) and "copy" not in kwargs
-    return is_seen and is_plain and _kind_from_examples(read_only(function), [*map(read_only, args)], named) != NEVER
+    is_seen = all(isinstance(each, Array) for each in leaves if each.cls in _MEMORIES)
+    is_plain = not any(isinstance(each, Mixed) for each in (*args, *kwargs.values()))
+    if not (is_seen and is_plain and _LEAVE_TO_OVERWRITE.isdisjoint(kwargs)):
+        return False
+    return _kind_from_examples(read_only(function), [*map(read_only, args)], named) != NEVER
 
 
 @does(hushing.entered)
