@@ -57,6 +57,7 @@ class Module:
         self.serials = count()
         self.pointed_to: list[str] = []  # the routines whose addresses are taken
         self.stored_to: list[UOp] = []  # the owners of the arrays that the user's code may change
+        self.read_late: list[UOp] = []  # and of those that it reads in place where Python would have made a copy
         self.array_reads = 0  # how often code has been written that may read an array's elements
         self.is_stale = False  # it rests on something that has since proved too narrow
 

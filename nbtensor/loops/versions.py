@@ -48,7 +48,7 @@ class Translation:
                 if self.changes and self.changes.last_draw is not unit.last_draw:
                     unit.last_draw = self.changes.last_draw
                     continue
-                self.permits = Permits(unit, functions.LOOP) if unit.invariants else None
+                self.permits = Permits(unit, functions.LOOP) if unit.invariants or module.read_late else None
                 if self.changes:
                     functions.write_tasks(unit.root)
             return

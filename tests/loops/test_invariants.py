@@ -65,3 +65,14 @@ def test_a_switch_may_let_numpy_overwrite_an_operand(kept):
 def test_an_array_changes_with_the_bytes_that_it_views():
     cell = "for i in range(9):\n    total += np.sqrt(view * 1.0).sum()\n    data[i : i + 1] = b'a'"
     assert_exact(cell, ["total, data = 0.0, bytearray(12); view = np.frombuffer(data, np.uint8)"], action="default")
+
+
+@pytest.mark.parametrize("item", ["words[i]", "frame.iloc[i]"])
+def test_a_string_or_a_row_keeps_its_value_when_its_source_is_overwritten(item):
+    setup = """
+import pandas as pd
+words, x, found = np.array(["ab", "c"] * 9), rng.random(18), []
+points, frame = words.view(np.uint32), pd.DataFrame({"x": x, "n": np.arange(18)}, copy=False)
+"""
+    cell = f"for i in range(18):\n    item = {item}\n    points[2 * i] = x[i] = 65\n    found.append(item)"
+    assert_exact(cell, [setup] * 2)

@@ -17,6 +17,7 @@ from nbtensor.loops.operations.iteration import ITEMS_OF_MADE, Items, item_of, l
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
+from nbtensor.loops.values import heap
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.exposed import COLUMN, FRAME, RECORDS, SPARSE, STRINGS, Exposed
@@ -78,6 +79,11 @@ def _element(holder: Exposed, name: object, key: Value, *, is_label: bool) -> Va
     index = as_index(key)
     require(index >= 0 if is_label else code.TRUE)
     return item_of(values, slices.checked(index, length_of(values)))
+
+
+def _row_at(frame: Exposed, method: Value, position: Value) -> Value:
+    require(frame.may_be_read_late())
+    return Made((frame, method, position), row)
 
 
 def _in_row(frame: Exposed, method: str, position: Value, name: object) -> Value:
@@ -150,7 +156,7 @@ def _located(source: Value, key: Value, *, is_label: bool, may_be_row: bool) -> 
             if outline.is_numbered or not is_label:
                 require(as_index(key) >= 0 if is_label else code.TRUE)
                 position = number(slices.checked(as_index(key), _length(source)))
-                return Made((source, known(Name("iterrows")), position), row)
+                return _row_at(source, known(Name("iterrows")), position)
     raise UnsupportedError("this subscript")
 
 
@@ -178,7 +184,7 @@ def _points(strings: Exposed) -> Array:
 
 
 def _string_at(strings: Exposed, key: Value) -> Value:
-    """It lies in the array itself, which only Python can write to."""
+    """It lies in the array itself, unless the loop may write to that through a view of numbers."""
     if len(parts_of(key)) != _points(strings).ndim - 1 or not all(map(is_integer, parts_of(key))):
         raise UnsupportedError("this subscript")
     points = natively(operator.getitem, _points(strings), key)
@@ -186,7 +192,11 @@ def _string_at(strings: Exposed, key: Value) -> Value:
     text, length = Text(data=points.data), code.Slot(0, code.LENGTHS)
     with code.counting(points.shape[0]) as index:
         length.set(code.choose(text.point(index).ne(0), index + 1, length.get()))
-    return Text(is_numpy=True, data=points.data, length=length.get())
+    data = code.Slot(points.data)
+    with code.when(code.not_(strings.may_be_read_late()), is_rare=True):
+        data.set(heap.allocate(length.get() * 4))
+        heap.copy(data.get(), points.data, length.get() * 4)
+    return Text(is_numpy=True, data=data.get(), length=length.get())
 
 
 # Loops over them
@@ -202,7 +212,7 @@ def _items_of_rows(value: Made) -> Items:
     assert isinstance(frame, Exposed) and isinstance(method, Known)
 
     def at(index: UOp) -> Value:
-        item = Made((frame, method, number(index)), row)
+        item = _row_at(frame, method, number(index))
         return new_tuple(_label_at(frame, number(index)), item) if method.thing == "iterrows" else item
 
     return Items(value, at, _length(frame))

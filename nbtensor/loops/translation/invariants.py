@@ -26,6 +26,7 @@ from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.values import allocation
 from nbtensor.loops.values.arrays import Array, c_order
 from nbtensor.loops.values.base import Layout, Value
+from nbtensor.loops.values.exposed import UNCHANGED
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known
 from nbtensor.loops.values.numbers import Scalar
@@ -154,7 +155,7 @@ class _Site:
 
 
 class Permits:
-    """Which results may be kept, provided that some inputs do not overlap. Those go by their words in the context."""
+    """What may be kept or read late, if some inputs do not overlap. Those go by their words in the context."""
 
     def __init__(self, unit: Unit, root: str) -> None:
         origins = Origins(root, unit)
@@ -162,7 +163,7 @@ class Permits:
         self.written = [each for each in written if isinstance(each, int)]
         self.needs: dict[Word, list[int]] = {}
         self.may_warn = {permit for permit, (_, calls_python) in unit.invariants.items() if calls_python}
-        for permit, (owners, _) in unit.invariants.items():
+        for permit, (owners, _) in (unit.invariants | {UNCHANGED: (code.module().read_late, False)}).items():
             read = origins.of(*owners)
             if not (read and written and (read & written or UNKNOWN in read | written)):
                 self.needs[permit] = [each for each in read if isinstance(each, int)]

@@ -15,11 +15,12 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.values.arrays import NUMERIC
+from nbtensor.loops.values.arrays import NUMERIC, Array
 from nbtensor.loops.values.base import Require, Value
 from nbtensor.loops.values.tuples import Row
 
 FRAME, COLUMN, SPARSE, STRINGS, RECORDS = "frame", "column", "sparse", "strings", "records"
+UNCHANGED = code.Word("unchanged")  # a permit, given if the loop stores to none of the arrays that it reads late
 _MOST_NAMES = 32
 _OF_SPARSE = ("data", "indices", "indptr", "shape")
 
@@ -52,6 +53,11 @@ class Exposed(Row):
     def piece(self, name: object) -> Value | None:
         found = self.items[1 + self.maker.names.index(name)] if name in self.maker.names else None
         return None if found is None or found.cls is type(None) else found
+
+    def may_be_read_late(self) -> UOp:
+        """Whether a place in it can stand for a copy of what is there now."""
+        code.module().read_late += (each.owner for each in self.items[1:] if isinstance(each, Array))
+        return UNCHANGED.get().ne(0)
 
     def boxed(self) -> UOp:
         return self.items[0].boxed()
