@@ -70,7 +70,7 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
 def _complex_product(left: Operand, right: Operand) -> Formula:
     """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
     usual = applied(np.multiply, [left, right])
-    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim):
+    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim) or not layouts.are_temporaries_reused():
         return usual
     is_free = code.not_(left.is_numpy if isinstance(left, Scalar) else _is_temporary(left))
     is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
