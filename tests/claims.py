@@ -95,7 +95,8 @@ CLAIMS = {
     "9-loops": {
         "one native loop, and no exit": "[loop.exits for loop in _run().loops] == [{}] and infected == as_python",
         "`step` is an `int`": "_shows('Graph', 'step: int', 'new: float')",
-        "has no vectors, and says why": "_shows('Schedule', 'has no vectors', 'checks')",
+        "has no vectors, and says why": "_shows('Schedule', 'has no vectors: a pass needs')",
+        "None remains here": "not _shows('Schedule', 'Line 7 checks')",
         "**Check** says that they are equal": "'equal to NumPy' in str(_run())",
         "counts three exits": "_run().loops[0].exits.total() == 3 and _shows('Source', 'Python took over 3 times')",
         NEXT + "Here are the first instructions": "_re.search('mul', assembly) and _re.search('sub', assembly)",

@@ -26,6 +26,7 @@ CANNOT_RUN = {
     "colab": [
         "tests/test_jitted.py::test_autoreload",  # that IPython's needs `imp`, which that Python lacks
         "tests/capture/test_table.py::test_the_coverage_page",  # the page lists newer NumPy's functions
+        "tests/command/test_page_in_browsers.py::test_the_page_shows",  # JupyterLab never finishes its sample there
     ],
 }
 FOR_CELLS = ["nbformat", "pandas", "playwright", "pytest", "pytest-xdist", "scipy"]
