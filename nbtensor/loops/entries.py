@@ -13,6 +13,7 @@ from signal import SIGINT
 from time import perf_counter
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from nbtensor.capture import sources
 from nbtensor.capture.arrays import error_state
@@ -23,7 +24,7 @@ from nbtensor.loops.definitions import Point
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, functions, handover, loops
-from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values import allocation, exposed, heap
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness
 
@@ -83,6 +84,7 @@ class Entry:
         objects |= {calls.CALLERS: self.callers, allocation.POOL: [None] * allocation.POOL_SIZE}
         others: dict[Word, Any] = {
             heap.COPIES: {},
+            exposed.ROWS: WeakValueDictionary(),
             allocation.SCRATCH: {},
             functions.FETCH: self.fetch,
             MATCHER: self.match,

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays.memory import is_freely_writable
 from nbtensor.loops.values.scanning import is_plain_class
 
 _NUMBERS = (int, float, complex, np.generic, str, bytes, type(None))
@@ -65,7 +66,7 @@ def saved(roots: Iterable[Any], *, may_reorder: bool) -> list[Callable[[], objec
     for thing in reached([*roots, np.random.random, random.random]):
         kind = type(thing)
         if kind is np.ndarray:
-            steps += [partial(np.copyto, thing, thing.copy())] if thing.flags.writeable else []
+            steps += [partial(np.copyto, thing, thing.copy())] if is_freely_writable(thing) else []
         elif kind in (list, bytearray):
             steps.append(partial(thing.__setitem__, slice(None), thing.copy()))
         elif kind is set:

@@ -76,3 +76,19 @@ points, frame = words.view(np.uint32), pd.DataFrame({"x": x, "n": np.arange(18)}
 """
     cell = f"for i in range(18):\n    item = {item}\n    points[2 * i] = x[i] = 65\n    found.append(item)"
     assert_exact(cell, [setup] * 2)
+
+
+def test_a_row_is_one_series_under_all_its_names_and_no_other_row_is():
+    setup = "import pandas as pd\nframe, found = pd.DataFrame({'a': rng.random(18), 'b': 1.0}), []"
+    cell = """for i in range(18):
+    row, twin = frame.iloc[i], frame.iloc[i]
+    same = row
+    if i == 9:
+        row["a"] = 5.0
+    found.append((same["a"], twin["a"]))"""
+    assert_exact(cell, [setup] * 2)
+
+
+def test_reading_a_broadcast_array_gives_no_warning():
+    setup = "wide, found = np.broadcast_arrays(rng.random((3, 3)), np.zeros((18, 3, 3)))[0], []"
+    assert_exact("for each in wide:\n    found.append(np.sin(each).sum())", [setup] * 2)

@@ -29,6 +29,7 @@ _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (np.float1
 _STRIDE_TRICK = type(np.lib.stride_tricks.as_strided(np.empty(1)).base)
 _word_at = ctypes.c_size_t.from_address
 _HEADER = object.__basicsize__
+_WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31
 _variable = lru_cache(REMEMBERED, typed=True)(Scalar)
 _stored_before: set[int] = set()  # the ids of the values that large results began as; a stale one does no harm
 
@@ -36,6 +37,11 @@ _stored_before: set[int] = set()  # the ids of the values that large results beg
 def address(array: Array) -> int:
     """`array.ctypes.data` in a tenth of the time: NumPy's ABI puts the pointer right after the object's header."""
     return _word_at(id(array) + _HEADER).value
+
+
+def is_freely_writable(array: Array) -> bool:
+    """Writing to a result of `np.broadcast_arrays` warns, and so does asking `flags.writeable`."""
+    return array.flags.num & (_WRITABLE | _WARNS_ON_WRITE) == _WRITABLE
 
 
 def owner_of(array: Array) -> Array:
@@ -103,7 +109,7 @@ class _Window:
     def __init__(self, span: Span) -> None:
         self.base, part = span.array, span.layout.part
         self.__array_interface__ = {
-            "data": (span.start, not span.layout.is_packed or not span.array.flags.writeable),
+            "data": (span.start, not span.layout.is_packed or not is_freely_writable(span.array)),
             "shape": (span.layout.nbytes // part.itemsize,),
             "typestr": part.numpy.str,
             "version": 3,

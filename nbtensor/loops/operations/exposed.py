@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import operator
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,14 +21,15 @@ from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.exposed import COLUMN, FRAME, RECORDS, SPARSE, STRINGS, Exposed
-from nbtensor.loops.values.known import Known, known
+from nbtensor.loops.values.exposed import COLUMN, FRAME, RECORDS, ROWS, SPARSE, STRINGS, Exposed
+from nbtensor.loops.values.known import Known, Opaque, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 _BY_POSITION, _BY_LABEL = ("iloc", "iat"), ("loc", "at")
+_SERIAL = code.Word("serial number of a row")
 
 
 # The makers of what lies between
@@ -41,9 +43,10 @@ def label(frame: Any, position: int) -> Any:
     return next(iter(frame.index[position : position + 1]))
 
 
-def row(frame: Any, method: str, position: int) -> Any:
+def row(frame: Any, method: str, position: int, made: WeakValueDictionary[Any, Any], serial: int) -> Any:
+    """A Series can be changed, so all its names must get the same one."""
     one = next(getattr(frame.iloc[position : position + 1], method)())
-    return one[1] if method == "iterrows" else one
+    return made.setdefault((id(frame), position, serial), one[1]) if method == "iterrows" else one
 
 
 def record(array: Any, position: int) -> Any:
@@ -83,7 +86,8 @@ def _element(holder: Exposed, name: object, key: Value, *, is_label: bool) -> Va
 
 def _row_at(frame: Exposed, method: Value, position: Value) -> Value:
     require(frame.may_be_read_late())
-    return Made((frame, method, position), row)
+    _SERIAL.set(serial := _SERIAL.get() + 1)
+    return Made((frame, method, position, Opaque(WeakValueDictionary, pointer=ROWS.get()), number(serial)), row)
 
 
 def _in_row(frame: Exposed, method: str, position: Value, name: object) -> Value:
@@ -108,7 +112,7 @@ def attribute(holder: Value, name: str) -> Value | None:
             return new_tuple(number(_length(holder)), *[number(len(holder.maker.names))] * _is(holder, FRAME))
         case Exposed() if _is(holder, FRAME) and name in holder.maker.names and not hasattr(holder.cls, name):
             return None if name.startswith("_") else _get(holder, Text(literal=name))
-        case Made((Exposed() as frame, Known(method), position)) if holder.maker is row:
+        case Made((Exposed() as frame, Known(method), position, *_)) if holder.maker is row:
             if method == "itertuples" and name == "Index" and name not in frame.maker.names:
                 return _label_at(frame, position)
             is_field = name != "Index" and not (name.startswith("_") or keyword.iskeyword(name))
@@ -136,7 +140,7 @@ def _get(holder: Exposed | Made, key: Value) -> Value:
             return _values(holder, name)
         case Made((Exposed() as array, position)) if holder.maker is record:
             return _element(array, name, position, is_label=False)
-        case Made((Exposed() as frame, Known("iterrows"), position)) if holder.maker is row:
+        case Made((Exposed() as frame, Known("iterrows"), position, *_)) if holder.maker is row:
             return _in_row(frame, "iterrows", position, name)
         case Made((source, Known(way))) if holder.maker is getattr and way in (*_BY_POSITION, *_BY_LABEL):
             return _located(source, key, is_label=way in _BY_LABEL, may_be_row=way in ("iloc", "loc"))

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nbtensor.capture.arrays.memory import is_freely_writable
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, all_of, routine, when, word
@@ -246,7 +247,7 @@ def miniature(array: Any) -> Any:
         strides[axis] = span if depth < gapless else 2 * span * bool(order)
         span = max(span, strides[axis] * shape[axis])
     small: Any = np.ndarray(shape, array.dtype, np.zeros(span // max(array.itemsize, 1) + 1, array.dtype), 0, strides)
-    small.flags.writeable = array.flags.writeable
+    small.flags.writeable = is_freely_writable(array)
     return small
 
 

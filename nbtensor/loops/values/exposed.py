@@ -21,6 +21,7 @@ from nbtensor.loops.values.tuples import Row
 
 FRAME, COLUMN, SPARSE, STRINGS, RECORDS = "frame", "column", "sparse", "strings", "records"
 UNCHANGED = code.Word("unchanged")  # a permit, given if the loop stores to none of the arrays that it reads late
+ROWS = code.Word("rows")  # those of frames that Python holds, by their serial numbers
 _MOST_NAMES = 32
 _OF_SPARSE = ("data", "indices", "indptr", "shape")
 

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays.memory import is_freely_writable
 from nbtensor.capture.loops.callbacks import CACHED
 from nbtensor.loops import iterators
 from nbtensor.loops.code import WORD
@@ -132,7 +133,7 @@ class Scanner:
         fixed = range(TINY + 1) if self.fixes_lengths else range(1, min(array.ndim, 2))  # only a fixed one broadcasts
         lengths = tuple(length if length in fixed else None for length in array.shape)
         self.fixed_lengths.update(lengths)
-        return Array(KINDS[array.dtype.type], lengths, *layout_of(array), array.flags.writeable, False)
+        return Array(KINDS[array.dtype.type], lengths, *layout_of(array), is_freely_writable(array), False)
 
     def of_exposed(self, thing: Any) -> Value | None:
         outline, *pieces = exposed.taken_apart(thing)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nbtensor.backends.cpu.recycling import recycled_if_large
 from nbtensor.capture.arrays.layout import layout_of
-from nbtensor.capture.arrays.memory import Array, Memory, address, owner_of
+from nbtensor.capture.arrays.memory import Array, Memory, address, is_freely_writable, owner_of
 from nbtensor.capture.arrays.numbering import History
 from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.batch import Batch
@@ -38,7 +38,7 @@ class Form(NamedTuple):
     @staticmethod
     def of(array: Array) -> Form:
         offset = address(array) - address(owner_of(array))
-        return Form(array.shape, array.strides, array.dtype, offset, array.flags.writeable)
+        return Form(array.shape, array.strides, array.dtype, offset, is_freely_writable(array))
 
     @property
     def nbytes(self) -> int:
