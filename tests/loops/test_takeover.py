@@ -80,9 +80,7 @@ def test_a_loop_that_stays_in_python_is_listed_with_its_construct():
 
 
 def test_inner_loops_are_compiled_where_the_outer_one_cannot_be():
-    cell = (
-        "for i in range(9):\n    with np.errstate(all='ignore'):\n        for j in range(3000):\n            s = i * j"
-    )
+    cell = "for i in range(9):\n    with memoryview(b''):\n        for j in range(3000):\n            s = i * j"
     assert [(loop.line, loop.passes > 20_000) for loop in assert_exact(cell).loops] == [(3, True)]
 
 
