@@ -97,7 +97,11 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         if isinstance(function, Made) and isinstance(function.items[-1], Known)
         else str(function)
     )
-    if _may_add_a_key(function, args) or not (_is_allowed(function, args) and all(value.is_inert for value in values)):
+    if (
+        _may_add_a_key(function, args)
+        or _is_better_in_python(function, args)
+        or not (_is_allowed(function, args) and all(value.is_inert for value in values))
+    ):
         raise UnsupportedError(f"{name}({', '.join(map(str, values))})")
     is_silent = (isinstance(function, Known) and function.thing is print) or _is_progress_bar(function)
     key = (
@@ -159,6 +163,12 @@ def _may_add_a_key(function: Value, args: Sequence[Value]) -> bool:
         case Known(operator.getitem | operator.mod | operator.imod) | Made((_, Known("format_map"))):
             return any(isinstance(arg, Table) and arg.cls is collections.defaultdict for arg in args)
     return False
+
+
+def _is_better_in_python(function: Value, args: Sequence[Value]) -> bool:
+    """Arithmetic on arrays that only NumPy can work on would gain nothing, and each result would last until an exit."""
+    is_arithmetic = isinstance(function, Known) and function.thing in (operator.add, operator.sub, operator.mul)
+    return is_arithmetic and any(isinstance(each, OtherArray) and each.ndim for each in args)
 
 
 def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
