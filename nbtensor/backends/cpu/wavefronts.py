@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 MOST_BLOCKS = 62  # each is a bit of an integer
 MOST_WAVES = 96  # in a group
+MOST_SMALL_WAVES = 16  # in a row in a group, which never starts with one
 FEWEST_TASKS = 8  # of a wave that is taken to sweep its arrays from end to end
 LARGEST_SEAMS = 0.5  # as a share of such a wave's tasks
 
@@ -70,12 +71,17 @@ def groups_of(waves: Sequence[Work], blocks: int, cache_bytes: float) -> Iterato
     sizes = defaultdict[Hashable, float](float)
     for memory, stretches in (touch for wave in waves for touch in wave.touches):
         sizes[memory] = max(sizes[memory], stretches.reach)
-    start = 0
+    start, sweeps = 0, [wave.tasks >= FEWEST_TASKS for wave in waves]
+
+    def may_join(end: int) -> bool:
+        """Each wave is compared with all before it, so a long run of small ones would be slow to plan."""
+        return end < min(start + MOST_WAVES, len(waves)) and any(sweeps[max(end - MOST_SMALL_WAVES, start) : end + 1])
+
     while start < len(waves):
         cones, end = _Cones(sizes, min(blocks, MOST_BLOCKS), cache_bytes), start
-        while end < min(start + MOST_WAVES, len(waves)) and cones.admit(waves[end]):
+        while may_join(end) and cones.admit(waves[end]):
             end += 1
-        is_worthwhile = sum(wave.tasks >= FEWEST_TASKS for wave in waves[start:end]) > 1
+        is_worthwhile = sum(sweeps[start:end]) > 1
         end = end if is_worthwhile else start + 1
         yield Group(range(start, end), cones.rounds(start) if is_worthwhile else ())
         start = end
