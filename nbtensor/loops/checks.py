@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import BOOL, FALSE, Slot, Word, all_of, any_of, is_finite, not_, routine, when
+from nbtensor.loops.code import BOOL, FALSE, Slot, Word, all_of, any_of, is_finite, not_, when
+from nbtensor.loops.routines import routine
 
 TO_MUTE = Word("to mute")  # the address of the byte that mutes the fault behind this exit
 

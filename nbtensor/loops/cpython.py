@@ -12,7 +12,8 @@ import numpy as np
 
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import INT, LENGTHS, NULL, WORD, Int, Member, Word, routine, when
+from nbtensor.loops.code import INT, LENGTHS, NULL, WORD, Int, Member, Word, when
+from nbtensor.loops.routines import routine
 
 HEAD = object.__basicsize__
 OBJECTS = "objects"

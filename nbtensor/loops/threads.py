@@ -10,7 +10,8 @@ from nbtensor import system
 from nbtensor.backends.cpu.pool import MOST_THREADS, pool
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import NULL, WORD, Slot, Word, routine, when, word
+from nbtensor.loops.code import NULL, WORD, Slot, Word, when, word
+from nbtensor.loops.routines import a_word, nothing, routine
 
 RAISED = Word("raised")  # the fault flags that were taken from the threads, and so are not up in the processor
 WORK_FOR_A_THREAD = 35_000  # in tenths of a nanosecond; less is done before another thread could join in
@@ -29,7 +30,7 @@ def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
     run_parts(task, block, work, word(parts))
 
 
-@routine("apart", code.nothing)
+@routine("apart", nothing)
 def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
     with code.block() as done:
         with when(is_middling := (work >= 2 * WORK_FOR_A_THREAD) & (work < _LARGE)):
@@ -53,7 +54,7 @@ def _staff() -> tuple[int, int]:
     return pool().spread, pool().staffed(MOST_THREADS)
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def _hire() -> None:
     _THREADS.set(1)
     with cpython.locked(), code.either((answer := cpython.call_python(_staff)).eq(0)) as (failed, succeeded):
@@ -75,6 +76,6 @@ def share(length: UOp, part: UOp, parts: UOp, unit: int = 1) -> tuple[UOp, UOp]:
     return first.get(), count.get()
 
 
-@routine("apart", code.a_word)
+@routine("apart", a_word)
 def _border(length: UOp, part: UOp, parts: UOp, unit: UOp) -> UOp:
     return code.choose(part < parts, (length * part).alu(Ops.IDIV, parts) & -unit, length)

@@ -18,7 +18,7 @@ from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
 from nbtensor.loops.translation.invariants import Permits
 from nbtensor.loops.translation.unit import Lessons, Unit
-from nbtensor.loops.values.base import Fact
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import Known, is_users
 from nbtensor.loops.values.records import UsedAsTableError, has_plain_equality
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class

@@ -11,6 +11,7 @@ from nbtensor.loops.operations import (  # noqa: F401
     heaps,
     mappings,
     maths,
+    plain_draws,
     sequences,
     sets,
     sorting,

@@ -9,10 +9,11 @@ from typing import Any
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, equal, not_, routine, when
+from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, equal, not_, when
 from nbtensor.loops.operations import powers, wide
 from nbtensor.loops.operations.promotion import as_index, converted, fits, integer, promoted
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import WIDE, Number, Origin, Scalar, literal, number

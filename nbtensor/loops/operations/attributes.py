@@ -24,10 +24,11 @@ from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Merge, Mixed, Value, split
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.comparing import RELATIONS
 from nbtensor.loops.values.known import NONE, Known, Opaque, is_users, known
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, literal, number
+from nbtensor.loops.values.options import Merge, split
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 from nbtensor.loops.values.tables import Table

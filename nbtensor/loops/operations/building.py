@@ -12,7 +12,8 @@ from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.base import Fact, Value
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import NO_LIMIT, List

@@ -19,10 +19,11 @@ from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.restated import containers
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Mixed, Value, split
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import Known, Opaque, is_users, known
+from nbtensor.loops.values.options import split
 from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
 
 

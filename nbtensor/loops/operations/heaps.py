@@ -9,11 +9,12 @@ from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import NULL, Slot, choose, routine, when, word
+from nbtensor.loops.code import NULL, Slot, choose, when, word
 from nbtensor.loops.operations import sequences
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Value

@@ -21,12 +21,13 @@ from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.arrays import ELEMENTS, Array
-from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.options import Merge, ask, split
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.sets import Set
 from nbtensor.loops.values.tables import Table

@@ -20,10 +20,11 @@ from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, leave, require
 from nbtensor.loops.values import comparing, heap
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Merge, Mixed, Value, ask, split
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.known import NONE, Known, Opaque, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, Origin, Scalar, number
+from nbtensor.loops.values.options import Merge, ask, split
 from nbtensor.loops.values.records import Record, refuse_as_record
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Lambda, Made, OpenTuple, Tuple

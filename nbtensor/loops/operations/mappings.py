@@ -13,10 +13,11 @@ from nbtensor.loops.operations.iteration import VIEWS
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values import comparing
-from nbtensor.loops.values.base import Merge, Value
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import storable
 from nbtensor.loops.values.numbers import literal, number
+from nbtensor.loops.values.options import Merge
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text

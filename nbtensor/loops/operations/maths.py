@@ -17,12 +17,13 @@ import numpy as np
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, choose, is_finite, routine, when
+from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, choose, is_finite, when
 from nbtensor.loops.cpython import HEAD, word_at
 from nbtensor.loops.operations.complex_numbers import pair_of
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Scalar, complex_number, number

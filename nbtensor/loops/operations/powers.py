@@ -7,7 +7,8 @@ from functools import cache
 
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, FALSE, Slot, all_of, routine, when
+from nbtensor.loops.code import DOUBLE, FALSE, Slot, all_of, when
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import require
 
 # glibc's `pow` is within 0.523 of a unit in the last place for results in this range. So where the true result is

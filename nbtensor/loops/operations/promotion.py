@@ -14,8 +14,9 @@ from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, all_of, any_of, not_
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.base import Merge, Value, split
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin, Scalar, number
+from nbtensor.loops.values.options import Merge, split
 
 
 @cache

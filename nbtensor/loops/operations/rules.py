@@ -13,9 +13,10 @@ import numpy as np
 
 from nbtensor.loops import code
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.base import Merge, Mixed, Value, split
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.options import Merge, split
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 

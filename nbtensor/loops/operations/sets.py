@@ -12,7 +12,8 @@ from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
-from nbtensor.loops.values.base import Fact, Value
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import storable
 from nbtensor.loops.values.numbers import number

@@ -7,9 +7,10 @@ from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import NULL, Slot, choose, routine, when, word
+from nbtensor.loops.code import NULL, Slot, choose, when, word
 from nbtensor.loops.operations import building, iteration
 from nbtensor.loops.operations.rules import does
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing, heap
 from nbtensor.loops.values.base import Value

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, WORD, Slot, choose, routine, unsigned, when
+from nbtensor.loops.code import DOUBLE, WORD, Slot, choose, unsigned, when
+from nbtensor.loops.routines import routine
 from nbtensor.loops.values.numbers import WIDE
 
 

@@ -14,12 +14,13 @@ from nbtensor.capture.loops import comprehensions, names
 from nbtensor.capture.loops.names import in_scope
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, definitions, scope
-from nbtensor.loops.code import BOOL, INT, TRUE, Word, routine, when
+from nbtensor.loops.code import BOOL, INT, TRUE, Word, when
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.hushing import hushed_by
 from nbtensor.loops.operations import caller
 from nbtensor.loops.operations.caller import Caller
 from nbtensor.loops.restated.marks import changes_only_its_own, is_model, takes
+from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.scope import UnreachedError, UnsupportedError
 from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.exits import Way
@@ -28,7 +29,8 @@ from nbtensor.loops.translation.handover import RESULT, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import NEVER, Fact, Layout, Register, Value, box, build, erased, references, unbox
+from nbtensor.loops.values.base import NEVER, Layout, Register, Value, box, build, erased, references, unbox
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import known
 from nbtensor.loops.values.tuples import Lambda, Unstarted, new_tuple
 
@@ -274,7 +276,7 @@ def _default_of(function: Any, name: str) -> Any:
     return defaults[name]
 
 
-@routine("cold", code.a_word)
+@routine("cold", a_word)
 def _call_from(line: UOp, keywords: UOp, keyword_count: int, *values: Value) -> UOp:
     objects = [box(value) for value in values]
     if any(map(heap.holds_containers, values)):

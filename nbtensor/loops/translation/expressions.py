@@ -25,11 +25,12 @@ from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import invariants
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
-from nbtensor.loops.values.base import Merge, Value, references
+from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, literal, number
+from nbtensor.loops.values.options import Merge
 from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, Unstarted, new_tuple
 
 _READ_ALL = (

@@ -16,6 +16,7 @@ from nbtensor.loops.definitions import Definition, Outcome
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.restated.marks import is_model
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import loops
 from nbtensor.loops.translation.calls import Calls, Traits
@@ -25,7 +26,8 @@ from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
 from nbtensor.loops.values import allocation, heap
-from nbtensor.loops.values.base import Fact, Layout, Register, Value, erased, unbox
+from nbtensor.loops.values.base import Layout, Register, Value, erased, unbox
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.tuples import lambdas_in
 
@@ -173,7 +175,7 @@ def write_tasks(root: Frame) -> None:
         hand_over(root, *(code.load(WORD, task, code.module().offsets[each], each) for each in (SAVED, POINT)))
 
 
-@code.routine("cold")
+@routine("cold")
 def _task(contexts: UOp, part: UOp, parts: UOp) -> None:
     code.module().writer.context = code.load(WORD, contexts, part * 8, "contexts")
     STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
@@ -181,7 +183,7 @@ def _task(contexts: UOp, part: UOp, parts: UOp) -> None:
     code.call_own([], LOOP)
 
 
-@code.routine("cold")
+@routine("cold")
 def _fetch(number: UOp) -> UOp:
     """The Python side keeps the object alive."""
     cpython.decref(pointer := cpython.call_consuming(FETCH.get(), cpython.new_int(number)))

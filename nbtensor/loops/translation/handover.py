@@ -6,9 +6,10 @@ from typing import Protocol
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, routine, when
+from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, when
 from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
 from nbtensor.loops.definitions import Definition
+from nbtensor.loops.routines import a_word, nothing, routine
 from nbtensor.loops.translation.temporaries import Temporaries
 from nbtensor.loops.translation.variables import Variables
 from nbtensor.loops.values import allocation, heap
@@ -34,18 +35,18 @@ class Leaving(Protocol):
     def is_finished_by_python(self) -> bool: ...
 
 
-@routine("cold", code.a_word)
+@routine("cold", a_word)
 def boxed_together(*values: Value) -> UOp:
     return cpython.new_tuple(*map(box, values))
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def note_waiting(*values: Value) -> None:
     with when(SAVED.get().eq(0)):
         _WAITING.set(cpython.new_tuple(*map(box, values)))
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def leave(frame: Leaving, address: UOp, point: UOp) -> None:
     is_saved = SAVED.get().ne(0) if frame.definition.loop else code.FALSE
     with when(code.not_(is_saved)):
@@ -55,7 +56,7 @@ def leave(frame: Leaving, address: UOp, point: UOp) -> None:
         heap.copy(SAVED.get(), address, code.word(frame.variables.shadow.size))
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def hand_over(frame: Leaving, address: UOp, point: UOp) -> None:
     shadow = frame.variables.shadow
     values = [shadow.read(address, name, kind) for name, kind in frame.variables.ever.items()]

@@ -21,9 +21,11 @@ from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.strips import STRIP, Strip
 from nbtensor.loops.translation.variables import State, merged, unpacked
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Fact, Value, ask
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import NONE, UNSET, known
 from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.options import ask
 
 Block = Callable[[Frame, Sequence[ast.stmt]], None]  # writes statements
 

@@ -17,7 +17,8 @@ from nbtensor.capture.loops import names
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code
-from nbtensor.loops.code import TRUE, Slot, Statements, all_of, choose, routine, unsigned, word
+from nbtensor.loops.code import TRUE, Slot, Statements, all_of, choose, unsigned, word
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.translation.lines import Line, line_of
 from nbtensor.loops.values.arrays import ELEMENTS
 
@@ -222,7 +223,7 @@ def _is_gentle(line: Line) -> UOp:
     return all_of(line.step > -_STEEPEST, line.step < _STEEPEST)
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def _put_back(passes: UOp, *logs: tuple[UOp, int, UOp, UOp, DType]) -> None:
     """The last pass first, since places may overlap."""
     with code.counting(passes) as undone:

@@ -12,7 +12,8 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, homes
 from nbtensor.loops.definitions import Definition, Point
 from nbtensor.loops.restated.marks import changes_only_its_own
-from nbtensor.loops.values.base import Fact, Layout, Value
+from nbtensor.loops.values.base import Layout, Value
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.scanning import Scanner
 from nbtensor.loops.values.text import Text
 

@@ -14,18 +14,8 @@ from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import allocation
-from nbtensor.loops.values.base import (
-    Fact,
-    Mixed,
-    Register,
-    Value,
-    build,
-    erased,
-    flatten,
-    join,
-    lasting,
-    references,
-)
+from nbtensor.loops.values.base import Mixed, Register, Value, build, erased, flatten, join, lasting, references
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.records import Record
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading

@@ -14,8 +14,9 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, routine, when, word
+from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, when, word
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, REFERENCES, held
+from nbtensor.loops.routines import a_word, nothing, routine
 from nbtensor.loops.scope import here, require
 from nbtensor.loops.values.arrays import (
     Array,
@@ -73,7 +74,7 @@ def _at(data: UOp, element: Scalar, shape: Sequence[UOp], order: Order) -> Array
     return Array(element, (), None, 0, data=data).reshaped(shape, order)
 
 
-@routine("apart", code.a_word)
+@routine("apart", a_word)
 def _reserved(place: UOp, size: UOp) -> UOp:
     """The place holds an address, and how many bytes there are. It gives null if there is no memory."""
     with when(size >= (room := code.load(WORD, place, 8, SCRATCH)), is_rare=True):
@@ -81,7 +82,7 @@ def _reserved(place: UOp, size: UOp) -> UOp:
     return code.load(WORD, place, 0, SCRATCH)
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def _enlarge(place: UOp, size: UOp) -> None:
     with cpython.locked():
         owner = new_ndarray(np.dtype(np.uint8), [size + _CACHE_LINE], NULL, NULL, UOp.const(0, INT))
@@ -95,7 +96,7 @@ def _enlarge(place: UOp, size: UOp) -> None:
     code.store(code.choose(address.get().ne(0), size, 0), place, 8, SCRATCH)
 
 
-@routine("apart", code.a_word)
+@routine("apart", a_word)
 def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
     with code.block() as done:
@@ -124,7 +125,7 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     return result.get()
 
 
-@routine("cold", code.a_word)
+@routine("cold", a_word)
 def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...]) -> UOp:
     with cpython.locked():
         made = new_ndarray(dtype, shape, code.stacked(*strides) if strides else NULL, NULL, UOp.const(0, INT))
@@ -133,13 +134,13 @@ def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...])
     return made
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def _free(pointer: UOp) -> None:
     with cpython.locked():
         cpython.decref(pointer)
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def _empty_pool() -> None:
     pool = cpython.LIST_ITEMS[POOL.get()]
     with code.counting(_POOLED.get()) as index:
@@ -190,7 +191,7 @@ def _has_odd_strides(pointer: UOp) -> UOp:
     return is_odd.get()
 
 
-@routine("apart", code.nothing)
+@routine("apart", nothing)
 def release_reference(pointer: UOp) -> None:
     with when(pointer.ne(0)):
         count = REFERENCES[pointer]

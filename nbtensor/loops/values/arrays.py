@@ -11,8 +11,9 @@ import numpy as np
 from nbtensor.capture.arrays.memory import is_freely_writable
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, all_of, routine, when, word
+from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slot, all_of, when, word
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, api, held
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part
 from nbtensor.loops.values.known import Opaque
@@ -286,7 +287,7 @@ def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: 
     return api("PyArray_NewFromDescr", held(np.ndarray), cpython.increfed(held(dtype)), *arguments)
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)), cpython.locked():
         cpython.keep(pointer, size)

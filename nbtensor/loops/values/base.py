@@ -9,23 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import count
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, cast
 
 from nbtensor.ir import DType, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import FALSE, INT, NULL, TRUE, Slot, routine, when
-from nbtensor.loops.scope import UnreachedError, UnsupportedError, here
+from nbtensor.loops.code import FALSE, INT, NULL, TRUE, Slot, when
+from nbtensor.loops.routines import Packable, a_word, routine
+from nbtensor.loops.scope import UnsupportedError
 
 Path = tuple[Hashable, ...]
 Parts = Iterable[tuple[Path, UOp]]
 Read = Callable[[Path, DType], UOp]
 Require = Callable[[UOp], None]
-Answer = TypeVar("Answer")
 
 TAG: Path = ("tag",)
 COUNTED = "counted"  # ends the path of a reference that whoever stores the value must count
-_serials = count()
 
 
 class Sizes(NamedTuple):
@@ -40,7 +38,7 @@ def part(default: Any = NULL) -> Any:
 
 
 @dataclass(frozen=True)
-class Value(code.Packable):
+class Value(Packable):
     is_last_resort = False  # it would also take objects that other kinds hold better
     has_parts = True
 
@@ -239,22 +237,6 @@ class Register:
         return build(kind, lambda path, dtype: self.slot(path, dtype).get())
 
 
-class Merge:
-    """The value that whichever of several paths ran has given."""
-
-    def __init__(self) -> None:
-        self.register, self.values = Register(), list[Value]()
-
-    def put(self, value: Value) -> None:
-        self.register.set(value)
-        self.values.append(value)
-
-    def get(self) -> Value:
-        if not self.values:
-            raise UnreachedError
-        return self.values[0] if len(self.values) == 1 else self.register.get(join(*self.values))
-
-
 class Layout:
     """The parts that a kind leaves open, side by side."""
 
@@ -292,87 +274,6 @@ class Layout:
             code.store(each, address, offset + within, region)
 
 
-class Fact:
-    """The kind of all that one place ever holds. If it widens after code relied on it, the code is written again."""
-
-    _is_asked = False
-
-    def __init__(self, kind: Value = NEVER) -> None:
-        self._kind, self._same, self._serial = kind, self, next(_serials)
-        self._reader: code.Module | None = None
-
-    @property
-    def root(self) -> Fact:
-        """The one that stands for all that were unified with this."""
-        while self._same._same is not self._same:
-            self._same = self._same._same
-        return self._same
-
-    @property
-    def kind(self) -> Value:
-        self.root._reader = code.module()
-        return self.root._kind
-
-    def asked(self, question: Callable[[Value], Answer], otherwise: Answer) -> Answer:
-        """The other answer is for when its kind holds containers of itself, and so leads back here."""
-        if (root := self.root)._is_asked:
-            return otherwise
-        root._is_asked = True
-        try:
-            return question(self.kind)
-        finally:
-            root._is_asked = False
-
-    def widen(self, kind: Value) -> None:
-        before = self.root._kind
-        wider = join(before, kind)
-        if wider != before:
-            root = self.root  # joining may have unified this very fact
-            root._kind = wider if root._kind is before else join(root._kind, wider)
-            code.module().is_stale |= root._reader is code.module()
-
-    def unify(self, other: Fact) -> None:
-        """The elder stays the root, or whatever was remembered by it would be made anew for ever."""
-        mine, theirs = sorted((self.root, other.root), key=lambda fact: fact._serial)
-        if mine is not theirs:
-            theirs._same = mine
-            code.module().is_stale = True
-            mine.widen(theirs._kind)
-
-
-def split(value: Value, work: Callable[[Value], Value]) -> Value:
-    """Does the work for whichever option the value holds. Only that arm exits, if Python must do it."""
-    if not isinstance(value, Mixed):
-        return work(value)
-    here().compute_waiting(all_of_them=True)
-    here().checks.settle()
-    here().note_test(value.tag)
-    result = Merge()
-    with code.block() as done:
-        for option in value.among:
-            with when(TRUE if option is value.among[-1] else value.holds(option)), here().arm():
-                given = work(option).computed()
-                here().checks.settle()
-                result.put(given)
-                code.jump(done)
-    if not value.among:
-        here().leave_if(TRUE)
-    return result.get()
-
-
-def ask(value: Value, question: Callable[[Value], UOp]) -> UOp:
-    """The answer for whichever option the value holds. It must not exit."""
-    if not isinstance(value, Mixed):
-        return question(value)
-    result = None
-    for option in value.among:
-        with when(value.holds(option)):
-            answer = question(option)
-            result = result or Slot(answer.dtype)
-            result.set(answer)
-    return result.get() if result else FALSE
-
-
 def lasting(value: Value) -> Value:
     return value.mapped(lambda each: each.lasting())
 
@@ -386,7 +287,7 @@ def box(value: Value) -> UOp:
     return _box(value) if (value := erased(value)).has_parts else value.boxed()
 
 
-@routine("cold", code.a_word)
+@routine("cold", a_word)
 def _box(value: Value) -> UOp:
     result = Slot(value.boxed())
     with when(result.get().eq(0)):

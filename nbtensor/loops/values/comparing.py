@@ -10,12 +10,14 @@ import numpy as np
 
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, not_, routine, when, word
+from nbtensor.loops.code import DOUBLE, FALSE, TRUE, WORD, Slot, all_of, any_of, choose, not_, when, word
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values.base import Mixed, Value, ask
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import WIDE, Complex, Number, Origin, Scalar
+from nbtensor.loops.values.options import ask
 from nbtensor.loops.values.records import Record, has_plain_equality
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import OpenTuple, Row, Tuple, is_flat

@@ -15,10 +15,12 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Member, Slot, Word, routine, when, word
+from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Member, Slot, Word, when, word
 from nbtensor.loops.cpython import api
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import require
-from nbtensor.loops.values.base import Fact, Parts, Read, Require, Value, part
+from nbtensor.loops.values.base import Parts, Read, Require, Value, part
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import is_counterpart
 
 OBJECT, MIRROR, TASK, NEXT = (Member(8 * index, "header") for index in range(4))
@@ -285,7 +287,7 @@ def work_off_queue() -> UOp:
     return succeeded.get()
 
 
-@routine("cold", code.nothing)
+@routine("cold", nothing)
 def update_all() -> None:
     position, key, value = code.stacked(0), code.on_stack(8), code.on_stack(8)
     with code.block(repeats=True) as walking:

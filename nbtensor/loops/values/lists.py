@@ -8,11 +8,13 @@ from typing import Any, Self
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, LENGTHS, WORD, Slot, routine, when, word
+from nbtensor.loops.code import INT, LENGTHS, WORD, Slot, when, word
 from nbtensor.loops.cpython import api
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box, lasting
+from nbtensor.loops.values.base import Layout, Require, Sizes, Value, box, lasting
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
 

@@ -14,7 +14,8 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, DOUBLE, FALSE, INT, TRUE, WORD, Slot
 from nbtensor.loops.cpython import HEAD, OBJECTS, api, held, is_a
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values.base import Merge, Parts, Read, Require, Sizes, Value, part
+from nbtensor.loops.values.base import Parts, Read, Require, Sizes, Value, part
+from nbtensor.loops.values.options import Merge
 
 WIDE = dtypes.int128
 

@@ -13,7 +13,8 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Slot, when
 from nbtensor.loops.cpython import api, held
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import Fact, Layout, Mixed, Require, Value, box, unbox
+from nbtensor.loops.values.base import Layout, Mixed, Require, Value, box, unbox
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.lists import storable
 

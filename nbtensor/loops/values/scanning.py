@@ -29,7 +29,8 @@ from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import comparing, exposed, heap, sets, tables, tuples
 from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layout_of
-from nbtensor.loops.values.base import Fact, Value, join
+from nbtensor.loops.values.base import Value, join
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.generators import Generator, is_native
 from nbtensor.loops.values.known import UNSET, Known, Opaque, is_users, known
 from nbtensor.loops.values.lists import List

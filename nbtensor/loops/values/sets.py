@@ -11,12 +11,15 @@ from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import DOUBLE, FALSE, NULL, TRUE, WORD, Member, Slot, choose, routine, unsigned, when, word
+from nbtensor.loops.code import DOUBLE, FALSE, NULL, TRUE, WORD, Member, Slot, choose, unsigned, when, word
 from nbtensor.loops.cpython import HEAD, OBJECTS, api, word_at
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import require
 from nbtensor.loops.values import comparing, heap
-from nbtensor.loops.values.base import Fact, Layout, Mixed, Require, Sizes, Value, ask, box
+from nbtensor.loops.values.base import Layout, Mixed, Require, Sizes, Value, box
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.numbers import WIDE, Number
+from nbtensor.loops.values.options import ask
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import OpenTuple, Tuple
 

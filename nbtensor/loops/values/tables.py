@@ -13,11 +13,13 @@ from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, WORD, Member, Slot, routine, when, word
+from nbtensor.loops.code import INT, WORD, Member, Slot, when, word
 from nbtensor.loops.cpython import api
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import require
 from nbtensor.loops.values import comparing, heap
-from nbtensor.loops.values.base import Fact, Layout, Require, Sizes, Value, box
+from nbtensor.loops.values.base import Layout, Require, Sizes, Value, box
+from nbtensor.loops.values.facts import Fact
 
 CLASSES = (dict, defaultdict, Counter)
 _LIVE, _DEAD, _REMOVAL = 0, 1, 2  # the low bits of an entry's first word; the rest are its hash

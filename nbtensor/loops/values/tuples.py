@@ -13,7 +13,6 @@ from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import (
-    Fact,
     Layout,
     Parts,
     Read,
@@ -28,6 +27,7 @@ from nbtensor.loops.values.base import (
     unbox,
     under,
 )
+from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import NONE, Known, is_counterpart
 from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.text import Text

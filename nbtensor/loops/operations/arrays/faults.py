@@ -14,7 +14,8 @@ import numpy as np
 from nbtensor import system
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import checks, code, threads
-from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, routine, when, word
+from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, when, word
+from nbtensor.loops.routines import a_word, nothing, routine
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
 
@@ -82,20 +83,20 @@ def _raised() -> UOp:
     return code.call(INT, "fetestexcept", _ALL) | threads.RAISED.get().cast(INT)
 
 
-@routine("apart", code.nothing)
+@routine("apart", nothing)
 def clear() -> None:
     threads.RAISED.set(0)
     with when(has_any(), is_rare=True):  # testing is much faster than clearing
         code.call(INT, "feclearexcept", _ALL)
 
 
-@routine("apart", code.nothing)
+@routine("apart", nothing)
 def _clear_unless(is_short: UOp) -> None:
     with when(~is_short):
         clear()
 
 
-@routine("apart", code.a_word)
+@routine("apart", a_word)
 def _outcome(muted: UOp, place: UOp, may_mute: bool) -> UOp:
     result = Slot(_SILENT)
     with when((raised := _raised()).ne(0), is_rare=True):

@@ -12,13 +12,14 @@ import numpy as np
 
 from nbtensor.ir import DType, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, routine, unsigned, when, word
+from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, unsigned, when, word
 from nbtensor.loops.operations.arrays import filling
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import ELEMENTS, Array, c_order
 from nbtensor.loops.values.base import Value

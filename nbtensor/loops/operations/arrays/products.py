@@ -18,6 +18,7 @@ from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.twins.products import Product
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import ONE, Array, c_order
@@ -42,7 +43,7 @@ def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Seq
     sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
 
 
-@code.routine("apart", code.nothing)
+@routine("apart", nothing)
 def _note_size(work: UOp, longest: UOp) -> None:
     with code.when(work > choose(longest.eq(work), *_SHARED_BY_BLAS)):
         threads.BY_BLAS.set(1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, threads
-from nbtensor.loops.code import NULL, TRUE, WORD, all_of, choose, routine, word
+from nbtensor.loops.code import NULL, TRUE, WORD, all_of, choose, word
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing, layouts, terms
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
@@ -20,13 +20,15 @@ from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import OpenAxisError, does
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, settled_order
-from nbtensor.loops.values.base import Merge, Value
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, Scalar, number
+from nbtensor.loops.values.options import Merge
 from nbtensor.loops.values.tuples import Tuple
 
 _UFUNCS = {
@@ -245,7 +247,7 @@ def _in_lots(ufunc: Any, array: Any) -> Any:
         return ufunc.reduce(array, None)
 
 
-@routine("hot", code.nothing)
+@routine("hot", nothing)
 def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: code.Int) -> None:
     """With a dtype, a long row is reduced in parts, whose totals follow the first."""
     if _SUMS_IN_LOTS:

@@ -32,6 +32,7 @@ from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, Shape, c_order, gapless_strides, settled_order
@@ -76,7 +77,7 @@ class _Compaction:
         code.store(cursor.get(), given[0], 0, "stack")
 
 
-@code.routine("apart", code.a_word)
+@routine("apart", a_word)
 def _as_bits(mask: UOp, count: UOp, step: code.Int) -> UOp:
     """Its first lot."""
     bits, done = Slot(0), count.minimum(_LOT) & -8 if isinstance(step, int) and step == 1 else NULL

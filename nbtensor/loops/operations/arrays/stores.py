@@ -28,6 +28,7 @@ from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
 from nbtensor.loops.operations.arrays.terms import Term
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import Array
@@ -146,7 +147,7 @@ def _copy_vector(target: Array, source: Array) -> None:
     here().note_array_work()
 
 
-@code.routine("apart", code.nothing)
+@routine("apart", nothing)
 def _copy_in_turn(cls: type, count: UOp, target: UOp, step: UOp, source: UOp, source_step: UOp) -> None:
     """Upwards in the target's memory, or downwards if the target begins within the source."""
     lowest = choose(step < 0, count - 1, 0)

@@ -14,9 +14,10 @@ from typing import NamedTuple, Protocol
 from nbtensor.ir import DType, Ops, UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code, threads
-from nbtensor.loops.code import NULL, routine
+from nbtensor.loops.code import NULL
 from nbtensor.loops.operations.arrays.layouts import strides_within
 from nbtensor.loops.operations.maths import InnerLoop
+from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, Shape
 

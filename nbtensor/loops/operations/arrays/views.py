@@ -17,9 +17,10 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, c_order
-from nbtensor.loops.values.base import Merge, Value
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.options import Merge
 from nbtensor.loops.values.tuples import Tuple
 
 

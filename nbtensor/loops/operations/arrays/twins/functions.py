@@ -20,9 +20,10 @@ import numpy as np
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, WORD, Slot, routine, when, word
+from nbtensor.loops.code import DOUBLE, WORD, Slot, when, word
 from nbtensor.loops.operations.arrays.twins.lanes import apart, together
 from nbtensor.loops.operations.maths import InnerLoop
+from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.values.arrays import ELEMENTS
 
 Estimate = tuple[UOp, UOp]  # a value, and whether it is sure
@@ -163,7 +164,7 @@ class Function(InnerLoop):
                 _in_lots(InnerLoop(*self), size, pointers[0], pointers[1], count)
 
 
-@routine("apart", code.nothing)
+@routine("apart", nothing)
 def _in_lots(loop: InnerLoop, size: int, sources: UOp, targets: UOp, count: UOp) -> None:
     parts = range(0, size, 8)
     with code.counting(count, step=_LOT) as first:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import Slot, routine, when, word
+from nbtensor.loops.code import Slot, when, word
 from nbtensor.loops.operations.arrays.twins.lanes import apart
 from nbtensor.loops.operations.maths import InnerLoop
+from nbtensor.loops.routines import routine
 from nbtensor.loops.values.arrays import ELEMENTS
 
 LANES, _BLOCK = 8, 128  # NumPy keeps so many running totals, and halves a row of more elements
