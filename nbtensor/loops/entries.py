@@ -219,9 +219,9 @@ class Entry:
 
     def poll(self) -> bool:
         now = perf_counter()
-        if work := self[threads.MIDDLING_WORK]:
+        if work := self[threads.SHAREABLE_WORK]:
             self.version.pacing.note(now - self.polled, work)
-            self[threads.MIDDLING_WORK], self[threads.IS_ALONE], self.polled = 0, not self.version.pacing.shares, now
+            self[threads.SHAREABLE_WORK], self[threads.IS_ALONE], self.polled = 0, not self.version.pacing.shares, now
         if now - self.glanced > _GLANCE_SECONDS:
             self.glanced = now
             if self.is_watched or _others_run_users_code():

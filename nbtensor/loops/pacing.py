@@ -12,10 +12,14 @@ _BATCH_SECONDS = 0.02
 
 
 class Pacing:
-    """One way is the usual one. After a stay in it the other has a short trial, and takes its place if it is faster."""
+    """One way is the usual one. After a stay in it the other has a short trial.
+
+    It takes the usual one's place if it is faster twice running, as a trial may fall on a lighter part of a long pass.
+    """
 
     def __init__(self) -> None:
         self.usually_shares, self.is_trial, self.stay = True, False, 2 * _TRIAL
+        self.has_won = False  # the last trial
         self.seconds = self.work = self.usual_pace = 0.0
 
     @property
@@ -35,8 +39,10 @@ class Pacing:
         if not self.is_trial:
             self.usual_pace = pace
         elif pace > self.usual_pace:
-            self.usually_shares, self.stay = self.shares, 2 * _TRIAL
+            self.usually_shares, self.stay = self.usually_shares != self.has_won, 2 * _TRIAL
+            self.has_won = not self.has_won
         else:
+            self.has_won = False
             self.stay = min(max(2 * self.stay, _SHORTEST_STAY * longer), _LONGEST_STAY * longer)
         self.is_trial = not self.is_trial
 

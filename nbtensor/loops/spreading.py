@@ -208,9 +208,9 @@ class _Team:
         ):
             record.tanks = int(burnt / (seconds * min(parts, self.threads)) * _TASK_SECONDS) + 1
             record.is_long = bool(left.min() < 0 and record.tanks <= 2 * tanks)
-        if parts == 1 and (shared := int(self[threads.MIDDLING_WORK][0])):
+        if parts == 1 and (shared := int(self[threads.SHAREABLE_WORK][0])):
             self.version.pacing.note(seconds, shared)
-        self[threads.MIDDLING_WORK] = 0
+        self[threads.SHAREABLE_WORK] = 0
 
     def watching_for_signals(self, work: Callable[[], None]) -> None:
         """Only this thread can hear of one, so another works in its place."""

@@ -7,22 +7,23 @@ Python's lock, so a task must not touch Python, and must not write to the contex
 from __future__ import annotations
 
 from nbtensor import system
+from nbtensor.backends.cpu.borrowing import lender
 from nbtensor.backends.cpu.pool import MOST_THREADS, pool
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import NULL, WORD, Slot, Word, when, word
+from nbtensor.loops.code import INT, NULL, WORD, Slot, Word, when, word
 from nbtensor.loops.routines import a_word, nothing, routine
 
 RAISED = Word("raised")  # the fault flags that were taken from the threads, and so are not up in the processor
-WORK_FOR_A_THREAD = 35_000  # in tenths of a nanosecond; less is done before another thread could join in
+WORK_FOR_A_THREAD = 25_000  # in tenths of a nanosecond, for each that joins the caller
 _WORK_IN_A_PART = 200_000  # a thread with more has several parts, which others can take over
 _MOST_PARTS = 8  # for each thread
 MOST_USED = Word("most threads used")
-MIDDLING_WORK = Word("middling work")  # that threads might share, since Python last looked
-IS_ALONE = Word("is alone")  # such work is not to be shared for now
+SHAREABLE_WORK = Word("shareable work")  # since Python last looked
+IS_ALONE = Word("is alone")  # only large work is to be shared for now
 BY_BLAS = Word("by BLAS")  # set once it has had work that it shares among threads of its own
 _LARGE = 4_000_000  # work that is always shared
-_SPREAD, _THREADS = Word("spread"), Word("threads")
+_SPREAD, _THREADS, _LENDER, _LENT = _STAFF = Word("spread"), Word("threads"), Word("lender"), Word("lent")
 
 
 def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
@@ -33,25 +34,37 @@ def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
 @routine("apart", nothing)
 def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
     with code.block() as done:
-        with when(is_middling := (work >= 2 * WORK_FOR_A_THREAD) & (work < _LARGE)):
-            MIDDLING_WORK.set(MIDDLING_WORK.get() + work)
-        with when((work >= _LARGE) | (is_middling & IS_ALONE.get().eq(0))):
+        with when(is_enough := work >= WORK_FOR_A_THREAD):
+            SHAREABLE_WORK.set(SHAREABLE_WORK.get() + work)
+        with when((work >= _LARGE) | (is_enough & IS_ALONE.get().eq(0))):
             with when(_THREADS.get().eq(0), is_rare=True):
                 _hire()
-            with when((threads := _THREADS.get().minimum(work.alu(Ops.IDIV, word(WORK_FOR_A_THREAD)))) > 1):
+            with when((threads := _THREADS.get().minimum(work.alu(Ops.IDIV, word(WORK_FOR_A_THREAD)) + 1)) > 1):
                 each = work.alu(Ops.IDIV, threads * _WORK_IN_A_PART).maximum(1).minimum(_MOST_PARTS)
                 parts = code.choose(wanted_parts > 0, wanted_parts, threads * each)
                 given = code.stacked(task, code.module().writer.context, block, parts)
-                flags = code.call(WORD, _SPREAD.get(), given, threads.minimum(parts), sum(system.FAULT_FLAGS))
-                MOST_USED.set(MOST_USED.get().maximum(threads.minimum(parts)))
+                used, whose = _borrowed_if_awake(threads.minimum(parts))
+                flags = code.call(WORD, _SPREAD.get(), given, used, sum(system.FAULT_FLAGS), whose)
+                MOST_USED.set(MOST_USED.get().maximum(used))
                 RAISED.set(RAISED.get() | flags)
                 code.jump(done)
         with code.counting(parts := wanted_parts.maximum(1)) as part:
             code.call_own([], task, block, part, parts)
 
 
-def _staff() -> tuple[int, int]:
-    return pool().spread, pool().staffed(MOST_THREADS)
+def _borrowed_if_awake(wanted: UOp) -> tuple[UOp, UOp]:
+    """How many threads to use, and their lender. Only sweeps come after a product, and they never call BLAS."""
+    used, whose = Slot(wanted), Slot(NULL)
+    with when(BY_BLAS.get().ne(0) & _LENDER.get().ne(0)):
+        lent = word(code.load(INT, _LENT.get(), 0, "lent"))
+        with when(lent > 1):
+            used.set(wanted.minimum(lent))
+            whose.set(_LENDER.get())
+    return used.get(), whose.get()
+
+
+def _staff() -> tuple[int, ...]:
+    return pool().spread, pool().staffed(MOST_THREADS), *lender()
 
 
 @routine("cold", nothing)
@@ -61,7 +74,7 @@ def _hire() -> None:
         with failed:
             cpython.clear_error()
         with succeeded:
-            for index, each in enumerate((_SPREAD, _THREADS)):
+            for index, each in enumerate(_STAFF):
                 each.set(cpython.api("PyLong_AsLongLong", cpython.tuple_item(answer, index)))
             cpython.decref(answer)
 

@@ -37,6 +37,20 @@ define internal i64 @word(ptr %table, i64 %number) alwaysinline {
   ret i64 %value
 }
 
+; One turn of waiting. Giving way takes a microsecond, so it is only for a wait that has lasted.
+define internal i64 @waited_since(i64 %began) alwaysinline {
+start:
+  %now = call i64 @nanoseconds()
+  %waited = sub i64 %now, %began
+  %lasts = icmp sgt i64 %waited, $EAGER_NANOSECONDS
+  br i1 %lasts, label %yield, label %done
+yield:
+  call void @give_way()
+  br label %done
+done:
+  ret i64 %waited
+}
+
 ; Moves this thread's floating-point status flags into a frame.
 define internal void @collect_flags(ptr %job, ptr %frame) noinline {
   %watched = call i64 @word(ptr %job, i64 3)
@@ -157,7 +171,6 @@ start:
 rest:
   %handled = phi i64 [ 0, %start ], [ %round, %join ], [ %seen, %doze ], [ %seen, %sleep ]
   %now = call i64 @nanoseconds()
-  %bedtime = add i64 %now, $SPIN_NANOSECONDS
   br label %spin
 spin:
   %seen = phi i64 [ %handled, %rest ], [ %round, %wait ]
@@ -171,9 +184,8 @@ join:
   call void @help(i64 %number, i64 %width, ptr %scratch)
   br label %rest
 wait:
-  call void @give_way()
-  %later = call i64 @nanoseconds()
-  %early = icmp slt i64 %later, %bedtime
+  %waited = call i64 @waited_since(i64 %now)
+  %early = icmp slt i64 %waited, $SPIN_NANOSECONDS
   br i1 %early, label %spin, label %announce
 announce:
   store atomic i64 1, ptr %asleep seq_cst, align 8
@@ -210,8 +222,8 @@ fail:
   ret i64 0
 }
 
-; Deals a wave out to `width` seats, wakes their workers, works, and waits until every chunk is reported.
-define internal void @share_out(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width, ptr %scratch) noinline {
+; Gives each of `width` seats its share of a wave.
+define internal void @deal(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width) noinline {
 start:
   store ptr %job, ptr @job
   store ptr %wave, ptr @wave
@@ -236,7 +248,29 @@ deal:
   %seat = getelementptr %Seat, ptr @seats, i64 %number
   store atomic i64 %share, ptr %seat release, align 8
   %more_seats = icmp ult i64 %dealt, %width
-  br i1 %more_seats, label %deal, label %announce
+  br i1 %more_seats, label %deal, label %done
+done:
+  ret void
+}
+
+; Waits until every chunk is reported.
+define internal void @finish() noinline {
+start:
+  %began = call i64 @nanoseconds()
+  br label %look
+look:
+  %left = load atomic i64, ptr @unreported acquire, align 8
+  %finished = icmp eq i64 %left, 0
+  br i1 %finished, label %done, label %wait
+wait:
+  call i64 @waited_since(i64 %began)
+  br label %look
+done:
+  ret void
+}
+
+; Wakes the workers of the seats that have a share, and works with them.
+define internal void @work_together(i64 %width, ptr %scratch) noinline {
 announce:
   atomicrmw add ptr @round, i64 1 seq_cst
   br label %check
@@ -257,15 +291,7 @@ checked:
   br i1 %more_workers, label %check, label %work
 work:
   call void @help(i64 0, i64 %width, ptr %scratch)
-  br label %look
-look:
-  %left = load atomic i64, ptr @unreported acquire, align 8
-  %finished = icmp eq i64 %left, 0
-  br i1 %finished, label %done, label %wait
-wait:
-  call void @give_way()
-  br label %look
-done:
+  call void @finish()
   ret void
 }
 
@@ -342,7 +368,8 @@ ask:
   %free = icmp eq i64 %taken, 0
   br i1 %free, label %together, label %alone
 together:
-  call void @share_out(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width, ptr %scratch)
+  call void @deal(ptr %job, ptr %wave, ptr %arguments, ptr %frame, i64 %width)
+  call void @work_together(i64 %width, ptr %scratch)
   store atomic i64 0, ptr @taken release, align 8
   ret ptr %recipe
 alone:
@@ -400,9 +427,27 @@ define internal void @run_part(ptr %given, ptr %scalars, i64 %part, ptr %scratch
   ret void
 }
 
+; What a borrowed thread does. Its flags are left over from its own work.
+define internal void @help_as_guest(ptr %argument) {
+start:
+  %number = ptrtoint ptr %argument to i64
+  %is_guest = icmp ne i64 %number, 0
+  br i1 %is_guest, label %clear, label %work
+clear:
+  %stale = alloca %Frame
+  %job = load ptr, ptr @job
+  call void @collect_flags(ptr %job, ptr %stale)
+  br label %work
+work:
+  %width = load atomic i64, ptr @width monotonic, align 8
+  call void @help(i64 %number, i64 %width, ptr null)
+  ret void
+}
+
 ; For compiled loops. Given a task, a context, a block and a number of parts, it calls the task for each part.
 ; It gives the watched flags that it took from any thread; those of a caller that worked alone stay up.
-define i64 @spread(ptr %given, i64 %threads, i64 %watched) {
+; With a lender, which is described in borrowing.py, that one's threads take the place of the workers.
+define i64 @spread(ptr %given, i64 %threads, i64 %watched, ptr %lender) {
 start:
   %job = alloca %Job
   %wave = alloca %Wave
@@ -417,7 +462,18 @@ start:
   %free = icmp eq i64 %taken, 0
   br i1 %free, label %together, label %alone
 together:
-  call void @share_out(ptr %job, ptr %wave, ptr %given, ptr %frame, i64 %threads, ptr null)
+  call void @deal(ptr %job, ptr %wave, ptr %given, ptr %frame, i64 %threads)
+  %has_lender = icmp ne ptr %lender, null
+  br i1 %has_lender, label %borrow, label %own
+borrow:
+  %count = trunc i64 %threads to i32
+  call i32 %lender(i32 %count, ptr @help_as_guest, ptr null, i32 1)
+  call void @finish()
+  br label %done
+own:
+  call void @work_together(i64 %threads, ptr null)
+  br label %done
+done:
   store atomic i64 0, ptr @taken release, align 8
   %flags = call i64 @word(ptr %frame, i64 1)
   ret i64 %flags

@@ -25,6 +25,7 @@ from nbtensor.codegen.program import Target
 
 MOST_THREADS = 256
 SPIN_NANOSECONDS = 300_000  # long enough to span the Python between two flushes of a loop
+EAGER_NANOSECONDS = 10_000  # and the native code between two tasks of a compiled loop
 CYCLES_FOR_A_THREAD = 30_000  # less work than this is done before another thread could join in
 CYCLES_IN_A_CHUNK = 10_000  # cheap tasks are claimed several at a time
 MOST_CHUNKS = 1 << 30
@@ -69,6 +70,7 @@ def pool_library() -> Library:
     text = Template(files("nbtensor.backends.cpu").joinpath("pool.ll").read_text()).substitute(
         MOST_THREADS=MOST_THREADS,
         SPIN_NANOSECONDS=SPIN_NANOSECONDS,
+        EAGER_NANOSECONDS=EAGER_NANOSECONDS,
         CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
         DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
     )
