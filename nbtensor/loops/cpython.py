@@ -37,7 +37,13 @@ GARBAGE_LIMIT = Word("garbage limit")
 IS_DUE = Word("is due")  # an exit should come soon, between two passes
 FUEL = Word("fuel")  # the work that may be done before the next look at interrupts
 
-_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282, "GetArrFuncs": 365}
+_NUMPY_API = {
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_Resize": 80,
+    "PyArray_SetBaseObject": 282,
+    "GetArrFuncs": 365,
+}
 # Their places in `PyArray_ArrFuncs`
 _ARRAY_FUNCTIONS = {"argmax": 26, "argmin": 46, "sort": 33, "stable sort": 35, "argsort": 36, "stable argsort": 38}
 

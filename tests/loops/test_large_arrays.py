@@ -61,7 +61,53 @@ for step in range(6):
     assert [nest.has_vectors for nest in anatomy.nests_of(loop)] == [True]
 
 
-@pytest.mark.parametrize("statement", ["u *= v", "u += v * w", "w[:] = u * v", "w = np.exp(v)", "s = (u * v).sum()"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_totals_of_formulas_and_picks_by_masks_have_numpys_bits_at_any_length(threads):
+    cell = """
+found = []
+for n in lengths:
+    a, b, grid = u.ravel()[:n], v.ravel()[:n], u[: n // 300 + 1, 1:]
+    found.append(((a * b).sum(), np.abs(a - b).max(), (a * b).astype(np.float32).sum(), (a > b).sum(), (a < 4).all()))
+    found.append(((grid * 2).sum(), (-grid).min(), (grid * w[0, 1:]).sum(axis=1), (grid * 9).astype(int).max()))
+    is_high, rows = a > b, grid > 0.5
+    found.append((a[is_high], grid[rows], grid.T[rows.T], np.nonzero(rows), is_high.sum(), b[::2][is_high[::2]]))
+    a[is_high] = b[is_high] - 1
+    grid[rows] = grid[rows] * 0.5
+"""
+    lengths = "lengths = [1, 7, 9, 63, 64, 65, 129, 416, 417, 833, 3333, 9001, 26_001, 70_007, 78_000]"
+    with threadpool_limits(threads, "nbtensor"):
+        (loop,) = assert_exact(cell, [GRIDS + lengths] * 2).loops
+    assert loop.passes == 15 and not loop.exits
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_sweeps_between_threaded_products_have_numpys_bits_and_faults(threads):
+    cell = """
+for step in range(9):
+    u -= 1e-3 * np.outer(u @ v[0], w[0]) / np.vdot(v, v)
+    w[-1, -1] = 1e300 if step == 7 else 1
+    total = (w * w).sum()
+"""
+    with threadpool_limits(threads, "blas"), threadpool_limits(3, "nbtensor"):
+        assert assert_exact(cell, [GRIDS]).loops[0].sweep_threads > 1
+
+
+def test_arrays_that_shrink_and_grow_are_whole_and_their_own():
+    cell = """
+kept = []
+for step in range(40):
+    part = u[: 260 - step * 37 % 100] * step
+    z = z[np.abs(z) < 3 - step / 15] * 1
+    if step % 7 == 0:
+        kept.append((part, z))
+owned = [(each.flags.owndata, each.strides) for pair in kept for each in pair]
+"""
+    assert assert_exact(cell, [GRIDS + "z = v.flatten()"]).loops
+
+
+@pytest.mark.parametrize(
+    "statement", ["s = (u * v).max()", "u *= v", "u += v * w", "w[:] = u * v", "w = np.exp(v)", "s = (u * v).sum()"]
+)
 @pytest.mark.parametrize("state", ["warn", "raise"])
 def test_a_fault_in_any_part_is_heard_and_spoils_nothing(statement, state):
     cell = f"""

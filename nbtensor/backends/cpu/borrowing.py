@@ -9,7 +9,7 @@ import ctypes
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 
 class Lender(NamedTuple):
@@ -21,7 +21,6 @@ class Lender(NamedTuple):
 
 @cache
 def lender() -> Lender:
-    core: Any = np._core
-    library = ctypes.CDLL(core._multiarray_umath.__file__)  # a name is looked up in what it depends on too
-    found = [getattr(library, name, None) for name in ("gotoblas_pthread", "blas_cpu_number")]
+    library = ctypes.CDLL(_multiarray_umath.__file__)  # a name is looked up in what it depends on too
+    found: list[Any] = [getattr(library, name, None) for name in ("gotoblas_pthread", "blas_cpu_number")]
     return Lender(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found)) if all(found) else Lender()

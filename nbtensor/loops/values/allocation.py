@@ -22,7 +22,6 @@ from nbtensor.loops.values.arrays import (
     Array,
     Order,
     c_order,
-    distance,
     gapless_strides,
     keep_if_counted,
     new_ndarray,
@@ -98,31 +97,42 @@ def _enlarge(place: UOp, size: UOp) -> None:
 
 @routine("apart", a_word)
 def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
-    result, pool, none = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], held(None)
+    result, pool, wanted = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], code.product(shape) * dtype.itemsize
+    place, is_exact = Slot(NULL), Slot(FALSE)
+    with code.block() as searching, code.counting(count := _POOLED.get()) as back:
+        found = code.load(WORD, at := pool + (count - 1 - back) * 8, 0, OBJECTS)
+        with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
+            lengths, size = cpython.ARRAY_SHAPE[found], _bytes_of(found)
+            same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
+            is_exact.set(is_same := code.all_of(*same))
+            is_near = (size > _LARGE) & (wanted > size >> 1) & (wanted < size + (size >> 3))
+            place.set(code.choose(is_same | (is_near & place.get().eq(0)), at, place.get()))
+            code.jump(searching, is_same)
     with code.block() as done:
-        with code.block() as searching, code.counting(_POOLED.get()) as back:
-            last = _POOLED.get() - 1
-            found = code.load(WORD, pool, (last - back) * 8, OBJECTS)
-            with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
-                lengths = cpython.ARRAY_SHAPE[found]
-                same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
-                is_same, size, wanted = code.all_of(*same), _bytes_of(found), code.product(shape) * dtype.itemsize
-                is_outgrown = (size > _LARGE) & (
-                    distance(size - wanted) < size >> 3
-                )  # its pages will serve the new one
-                with when(is_same | is_outgrown):
-                    code.store(code.load(WORD, pool, last * 8, OBJECTS), pool, (last - back) * 8, OBJECTS)
-                    code.store(none, pool, last * 8, OBJECTS)  # with the reference that it had before
-                    _POOLED.set(last)
-                    _POOLED_BYTES.set(_POOLED_BYTES.get() - size)
-                    result.set(found)
-                    code.jump(done, is_same)
-                    _free(found)
-                    code.jump(searching)
+        with when(place.get().ne(0)):
+            result.set(found := code.load(WORD, place.get(), 0, OBJECTS))
+            code.store(code.load(WORD, pool, (count - 1) * 8, OBJECTS), place.get(), 0, OBJECTS)
+            code.store(held(None), pool, (count - 1) * 8, OBJECTS)  # with the reference that it had before
+            _POOLED.set(count - 1)
+            _POOLED_BYTES.set(_POOLED_BYTES.get() - _bytes_of(found))
+            code.jump(done, is_exact.get())
+            code.jump(done, _resized(found, code.stacked(*shape), word(len(shape))).ne(0))
+            _free(found)
         with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
             _empty_pool()
         result.set(_new(dtype, shape, ()))
     return result.get()
+
+
+@routine("cold", a_word)
+def _resized(pointer: UOp, lengths: UOp, ndim: UOp) -> UOp:
+    """Null if it could not be. An array that shrinks from pass to pass thus keeps its pages."""
+    with cpython.locked():
+        unchecked, any_order = UOp.const(0, INT), UOp.const(-1, INT)
+        outcome = cpython.api("PyArray_Resize", pointer, code.stacked(lengths, ndim), unchecked, any_order)
+        cpython.decref(outcome)
+        cpython.clear_error()
+    return outcome
 
 
 @routine("cold", a_word)

@@ -245,8 +245,12 @@ class Fusion:
         self.anywhere: list[Array] = []
         self.may_fault = self.hides_faults = False
         self.flag_raisers: set[Function] = set()  # comparing a NaN raises a flag too, of which NumPy does not warn
-        self.cost = 1
+        self.own_cost = 1
         self.terms: dict[object, tuple[Operand, Term]] = {}
+
+    @property
+    def cost(self) -> int:
+        return self.own_cost + len(self.terms) // 4
 
     def watched(self, work: UOp | None = None, undo: Callable[[], None] | None = None) -> AbstractContextManager[None]:
         shown_by = None if self.hides_faults else self.arrays[0]
@@ -296,11 +300,11 @@ class Fusion:
                 return terms.Position(self.walk(operand.walk))
             case Picked():
                 self.anywhere.append(operand.source)
-                self.cost += 4
+                self.own_cost += 4
                 return Element(operand.element, self.walk(operand.start), self.term(operand.further))
             case Elementwise(function=function, operands=operands):
                 self.note_faults(function, operands, operand.may_fault)
-                self.cost += 3 * (function in _SLOW)
+                self.own_cost += 3 * (function in _SLOW)
                 if function is operator.truediv and (divisor := _plain_divisor(operands[1])) is not None:
                     return terms.Applied(function, (self.term(operands[0]), divisor))
                 return terms.Applied(function, tuple(self.term_for(operand, each) for each in operands))
@@ -323,12 +327,11 @@ class Fusion:
 
     def walk(self, array: Array) -> int:
         self.arrays.append(array)
-        self.cost += 1 + (array.gapless == 0) * 3 + isinstance(array.element, Complex)
+        self.own_cost += 1 + (array.gapless == 0) * 3 + isinstance(array.element, Complex)
         return len(self.arrays) - 1
 
     def run(self, pairs: Sequence[tuple[Element, Term]], shape: Shape, order: Order, is_serial: bool = False) -> None:
-        cost = self.cost + len(self.terms) // 4
-        sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=cost, is_serial=is_serial)
+        sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=self.cost, is_serial=is_serial)
 
 
 def _plain_divisor(operand: Operand) -> UOp | None:

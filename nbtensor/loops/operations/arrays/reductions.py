@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -10,20 +11,21 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import UOp
-from nbtensor.loops import code, threads
-from nbtensor.loops.code import NULL, TRUE, WORD, all_of, choose, word
+from nbtensor.loops import code
+from nbtensor.loops.code import TRUE, WORD, all_of
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import elementwise, faults, filling, indexing, layouts, terms
+from nbtensor.loops.operations.arrays import elementwise, filling, folds, indexing, layouts, tallies, terms
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
+from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.layouts import long_axes
-from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
+from nbtensor.loops.operations.arrays.masks import Picks
+from nbtensor.loops.operations.arrays.sweeps import Row, joined_axes, sweep
 from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import OpenAxisError, does
-from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
-from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, settled_order
+from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, settled_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known, known
@@ -43,10 +45,7 @@ _REDUCERS = {getattr(home, name): ufunc for name, ufunc in _UFUNCS.items() for h
     np.amax: np.maximum,
     np.amin: np.minimum,
 }
-BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
-_SUMS_IN_LOTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of that many, even where it copies nothing
 _PAIRWISE_FROM = sums.LANES  # components; NumPy adds fewer in turn
-_PARTS, _IN_PARTS_FROM = 8, 1 << 14  # three levels of NumPy's tree of sums, and the elements that repay threads
 
 
 def axes_of(axis: Value, ndim: int) -> Order:
@@ -96,6 +95,9 @@ def _count(a: Array | Formula, /) -> Value:
 
 
 def reduced(ufunc: Any, operand: Array | Formula, axes: Order, keeps_axes: bool = False) -> Formula | Scalar:
+    is_mask = isinstance(operand, Array) and operand.dtype == bool and operand.gapless and operand.size.highest > TINY
+    if is_mask and isinstance(operand, Array) and ufunc is np.add and len(axes) == operand.ndim and not keeps_axes:
+        return number(Picks(flags := operand.permuted(operand.axes), flags).count, TRUE)
     return _Reduction(ufunc, operand, axes).result(keeps_axes)
 
 
@@ -176,101 +178,74 @@ class _Reduction:
         """The target has all the axes."""
         is_one_column = code.equal(self.shape[self.walked[-1]], 1) if self.is_down_columns else code.FALSE
         if not is_one_column.highest:
-            self.onto(target)
+            self.onto(target, self.order)
             return
         with code.either(is_one_column, is_rare=True) as (as_row, as_usual):
             with as_row:
-                self.by_rows(target, self.order[::-1])
+                self.onto(target, self.order[::-1])
             with as_usual:
-                self.onto(target)
+                self.onto(target, self.order)
 
-    def begin(self, target: Array) -> None:
-        if code.fixed(target.size) == 1:
-            target.write(0, self.start.components)
-        else:
-            fill(target, self.start)
-
-    def by_rows(self, target: Array, order: Order) -> None:
-        array = in_memory(self.operand)
-        if _SUMS_IN_LOTS and self.may_fault:
-            require(self.count <= BUFFER)
-        with faults.watched(array.size, self.may_fault, target):
-            self.begin(target)
-            sweep(ByNumPy(self.loop, (0, 1, 0)), self.shape, order, [target, array], cost=3)
-
-    def onto(self, target: Array) -> None:
-        if self.is_along_rows and not (self.is_short and self.may_fault):
-            self.by_rows(target, self.order)
-            return
-        assert self.function
-        fusion = Fusion(target)
-        term = terms.Applied(self.function, (total := fusion.stored(0), fusion.term(self.operand)))
-        fusion.note_faults(self.function, [self.operand], self.may_fault)
+    def onto(self, target: Array, order: Order, may_part: bool = False) -> None:
+        """To be made in parts, the target must be a tally."""
+        fusion, row = self.row_for(target, order)
+        parts = tallies.parts_for(self.count, fusion.cost) if may_part else ONE
         with fusion.watched(self.operand.size):
-            self.begin(target)
-            fusion.run([(total, term)], self.shape, self.order)
+            if code.fixed(target.size) == 1:
+                with code.counting(parts) as part:
+                    target.write(part * tallies.APART, self.start.components)
+            else:
+                fill(target, self.start)
+            sweep(row, self.shape, order, fusion.arrays, fusion.given, cost=fusion.cost, parts=parts)
+            if parts.highest > 1:
+                assert self.function
+                (start,) = self.start.components
+                total = tallies.in_pairs(
+                    self.function, start, parts, lambda n: target.read(n * tallies.APART).components[0]
+                )
+                target.write(0, [total])
+
+    def row_for(self, target: Array, order: Order) -> tuple[Fusion, Row]:
+        is_folded = (self.is_along_rows or order != self.order) and not (self.is_short and self.may_fault)
+        fusion, operand = Fusion(target), self.operand if self.is_plain or not is_folded else in_memory(self.operand)
+        term = fusion.term(operand)
+        if is_folded and self.may_fault and isinstance(operand, Formula) and not self.is_one_row(fusion.arrays):
+            fusion.arrays[0] = operand = scratch(self.kind, self.shape, self.order)
+            with fusion.watched():
+                fusion.run([(fusion.stored(0), term)], self.shape, self.order)
+            term = (fusion := Fusion(target)).term(operand)
+        join = self.function or operator.mul
+        fusion.note_faults(join, [operand], self.may_fault)
+        if is_folded:
+            return fusion, folds.Fold(self.loop, join, self.start.components[0], fusion.stored(0), term)
+        return fusion, terms.Stores(((total := fusion.stored(0), terms.Applied(join, (total, term))),))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether NumPy's result is that of the halves of a row."""
+        return isinstance(self.kind, Number) and not (self.ufunc is np.multiply and self.may_fault)
+
+    def is_one_row(self, arrays: Sequence[Array]) -> bool:
+        return len(joined_axes(self.shape, tuple(self.summed), arrays)) == 1
 
     def of_all(self) -> Scalar:
-        if not self.is_along_rows or self.is_short:
-            self.onto(total := scratch(self.kind, [ONE]))
+        if self.is_gapless or len(self.summed) <= 1 or not self.may_fault:
+            may_part = self.is_plain and not (self.may_fault and folds.SUMS_IN_LOTS)
+            self.onto(total := tallies.new_tally(self.kind, self.count), self.order, may_part)
             return total.read(0)
-        if self.is_gapless or len(self.summed) == 1:
-            return self.of_row(in_memory(self.operand))
-        array = in_memory(self.operand)
-        if not self.may_fault:
-            return self.of_row(filling.aside(array, self.order))
+        array, result = in_memory(self.operand), Merge()
         here().checks.settle()
-        result = Merge()
         with code.either((array.size <= BUFFER) | layouts.is_contiguous(array, self.order)) as (in_one_lot, in_several):
             with in_one_lot:
-                result.put(self.of_row(filling.aside(array, self.order)))
+                result.put(reduced(self.ufunc, filling.aside(array, self.order), self.axes))
             with in_several:  # whose lengths differ between versions of NumPy
                 result.put(caller().step(known(_in_lots), [known(self.ufunc), array], {}, self.kind, is_final=False))
         found = result.get()
         assert isinstance(found, Scalar)
         return found
 
-    def of_row(self, array: Array) -> Scalar:
-        totals = scratch(self.kind, [word(_PARTS + 1)])
-        may_part = isinstance(self.kind, Number) and self.ufunc is not np.multiply
-        with faults.watched(array.size, self.may_fault, total := totals.part_of(0, 0, 1)):
-            self.begin(total)
-            row = array.data, array.size, code.fixed(step := array.strides[self.summed[-1]]) or step
-            _of_row(self.loop, self.kind.dtype if may_part else None, totals.data, *row)
-        here().spend(array.size >> 2)
-        return totals.read(0)
-
 
 def _in_lots(ufunc: Any, array: Any) -> Any:
     """On a fault it gives None, which is an exit, so that the warning comes from the user's own call."""
     with suppress(FloatingPointError), np.errstate(all="raise", under="ignore"):
         return ufunc.reduce(array, None)
-
-
-@routine("hot", nothing)
-def _of_row(loop: Any, dtype: Any, totals: UOp, data: UOp, count: UOp, step: code.Int) -> None:
-    """With a dtype, a long row is reduced in parts, whose totals follow the first."""
-    if _SUMS_IN_LOTS:
-        with code.counting(count, step=BUFFER) as first:
-            loop.run([totals, data + first * step, totals], [(count - first).minimum(BUFFER)], [0, step, 0])
-        return
-    is_long = count >= _IN_PARTS_FROM if dtype else code.FALSE
-    if dtype:
-        with code.when(is_long, is_rare=True):
-            task = _of_part.address(loop, dtype, None if isinstance(step, UOp) else step, NULL, NULL, NULL)
-            threads.run(task, code.stacked(totals, data, count, step), count * 2, _PARTS)
-            loop.run([totals, totals + dtype.itemsize, totals], [_PARTS], [0, dtype.itemsize, 0])
-    with code.when(code.not_(is_long)):
-        loop.run([totals, data, totals], [count], [0, step, 0])
-
-
-@routine("apart")
-def _of_part(loop: Any, dtype: Any, fixed_step: int | None, block: UOp, part: UOp, _parts: UOp) -> None:
-    totals, data, count, step = (code.load(WORD, block, 8 * number, "stack") for number in range(4))
-    for level in (4, 2, 1):
-        half, is_second = sums.first_half(count), (part & level).ne(0)
-        data, count = data + choose(is_second, half * step, 0), choose(is_second, count - half, half)
-    total = code.on_stack(8)  # apart from the others, which share a cache line
-    code.store(code.load(dtype, totals, 0, ELEMENTS), total, 0, ELEMENTS)
-    loop.run([total, data, total], [count], [0, fixed_step or step, 0])
-    code.store(code.load(dtype, total, 0, ELEMENTS), totals, (part + 1) * dtype.itemsize, ELEMENTS)

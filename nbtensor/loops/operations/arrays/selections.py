@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.ir import UOp, dtypes
+from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import NULL, TRUE, WORD, Slot, all_of, choose, equal, unsigned, when, word
+from nbtensor.loops.code import NULL, TRUE, all_of, choose, equal, unsigned, word
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
@@ -28,14 +28,13 @@ from nbtensor.loops.operations.arrays import (
 from nbtensor.loops.operations.arrays.filling import Fusion, Picked, cast, formula, in_memory
 from nbtensor.loops.operations.arrays.indexing import ELLIPSIS
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.arrays.masks import Picks
 from nbtensor.loops.operations.arrays.reductions import axes_of
-from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
-from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, Shape, c_order, gapless_strides, settled_order
+from nbtensor.loops.values.arrays import ONE, Array, Order, Shape, c_order, gapless_strides, settled_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
@@ -44,97 +43,42 @@ from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 _INDEX, _WHOLE = KINDS[np.int64], Made((NONE,) * 3, slice)
-_LOT = 64  # elements of a mask, which make one word of bits
 
 
-@dataclass(frozen=True)
-class _Compaction:
-    """Packs or unpacks the second walk's elements wherever the first is true. It is given where its cursor is."""
-
-    size: int = 0  # of an element; with none, it packs the walk's positions
-    unpacks: bool = False
-
-    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        (mask, source), cursor, size = walks, Slot(code.load(WORD, given[0], 0, "stack")), self.size or 8
-
-        def move(index: UOp, many: int = 1) -> None:
-            loose, packed = source.data + index * source.step, cursor.get()
-            start, end = (packed, loose) if self.unpacks else (loose, packed)
-            dtype = dtypes.of(f"int{8 * min(size, 8)}").vector(many * size // min(size, 8))
-            code.store(code.load(dtype, start, 0, ELEMENTS) if self.size else loose, end, 0, ELEMENTS)
-            cursor.set(packed + many * size)
-
-        with code.counting(count, step=_LOT) as first:
-            left = Slot(_as_bits(mask.data + first * mask.step, count - first, code.fixed(mask.step) or mask.step))
-            with when(left.get().eq(-1) if self.size and code.fixed(source.step) == size else code.FALSE):
-                with code.counting(_LOT, step=16) as index:
-                    move(first + index, 16)
-                left.set(0)
-            with code.block(repeats=True) as picking:  # whose one branch is easier to foresee than the mask
-                code.jump(picking, (bits := left.get()).eq(0))
-                move(first + bits.math("cttz"))
-                left.set(bits & bits - 1)
-        code.store(cursor.get(), given[0], 0, "stack")
-
-
-@routine("apart", a_word)
-def _as_bits(mask: UOp, count: UOp, step: code.Int) -> UOp:
-    """Its first lot."""
-    bits, done = Slot(0), count.minimum(_LOT) & -8 if isinstance(step, int) and step == 1 else NULL
-    with code.counting(done, step=8) as first:  # the product gathers the low bits of eight bytes
-        flags = code.stacked(code.load(dtypes.uint8.vector(8), mask, first, ELEMENTS).minimum(1))
-        bits.set(bits.get() | (code.load(WORD, flags, 0, "stack") * 0x0102040810204080 >> 56 & 255) << first)
-    with code.counting(count.minimum(_LOT), done) as index:
-        bits.set(bits.get() | word(code.load(code.BOOL, mask, index * step, ELEMENTS)) << index)
-    return bits.get()
-
-
-def _compact(row: _Compaction, mask: Array, loose: Array, packed: Array) -> UOp:
-    """Where the packed elements end."""
-    cursor = code.stacked(packed.data)
-    sweep(row, mask.shape, c_order(mask.ndim), [mask, loose], [cursor], cost=6, is_serial=True)
-    return code.load(WORD, cursor, 0, "stack")
-
-
-def _counted(array: Array, mask: Array | Formula) -> tuple[Array, UOp]:
+def _picks(array: Array, mask: Array | Formula) -> Picks:
     """For a mask of all its axes."""
     if mask.dtype != bool or mask.ndim != array.ndim:
         raise UnsupportedError("this index")
     require(all_of(*map(equal, mask.shape, array.shape)))
-    flags = in_memory(mask) if mask.order or mask.ndim == 1 else filling.aside(mask)
-    return flags, code.bounded(as_index(natively(np.sum, flags)), *code.LENGTHS)
+    return Picks(in_memory(mask), array)
 
 
 @does(operator.getitem)
 def _where_true(array: Array, mask: Array | Formula) -> Value:
-    flags, count = _counted(array, mask)
-
-    def job(target: Array) -> None:
-        _compact(_Compaction(array.dtype.itemsize), flags, array, target)
-
-    return filling.deferred(array.element, [count], job)
+    picks = _picks(array, mask)
+    return filling.deferred(array.element, [picks.count], picks.pack)
 
 
 @does(operator.setitem)
 def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula) -> Value:
     if values.ndim > 1 or code.fixed(values.size) == 1:
         raise UnsupportedError("this store")
-    flags, count = _counted(array, mask)
+    picks = _picks(array, mask)
     stores.require_writable(array)
-    require(all_of(equal(values.size, count), layouts.are_apart(array, flags)))
+    require(all_of(equal(values.size, picks.count), layouts.are_apart(array, picks.mask)))
     here().compute_waiting()
     ready = filling.aside(casts.as_type(values, array.element))
     here().effect()
-    _compact(_Compaction(array.dtype.itemsize, unpacks=True), flags, array, ready)
+    picks.unpack(ready)
     return NONE
 
 
 def positions(mask: Array | Formula, steps: Sequence[UOp]) -> Array:
     """For each true element in C's order, the sum of its indices times the steps. They lie in scratch memory."""
     flags = in_memory(filling.cast_array(mask, KINDS[np.bool]))
-    found, walk = scratch(_INDEX, [flags.size + 1]), flags.laid_out(NULL, flags.shape, steps, None)
-    count = _compact(_Compaction(), flags, walk, found) - found.data >> 3
-    return found.reshaped([code.bounded(count, *code.LENGTHS)])
+    picks = Picks(flags, flags.laid_out(NULL, flags.shape, steps, None))
+    picks.pack_addresses(found := scratch(_INDEX, [picks.count]))
+    return found
 
 
 @does(np.flatnonzero)

@@ -13,7 +13,8 @@ from nbtensor.loops.code import TRUE, all_of
 from nbtensor.loops.operations.arrays import layouts
 from nbtensor.loops.operations.arrays.elementwise import applied, require_of_all
 from nbtensor.loops.operations.arrays.filling import cast, cast_array, in_memory
-from nbtensor.loops.operations.arrays.reductions import BUFFER, axes_of, is_on, reduced
+from nbtensor.loops.operations.arrays.folds import BUFFER
+from nbtensor.loops.operations.arrays.reductions import axes_of, is_on, reduced
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, Order

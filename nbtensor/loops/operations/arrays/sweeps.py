@@ -15,6 +15,7 @@ from nbtensor.ir import DType, Ops, UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code, threads
 from nbtensor.loops.code import NULL
+from nbtensor.loops.operations.arrays import tallies
 from nbtensor.loops.operations.arrays.layouts import strides_within
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import routine
@@ -62,6 +63,7 @@ class _Plan:
     strides: tuple[tuple[Operand, ...], ...]  # for each axis, those of all the arrays
     given: tuple[Operand, ...]
     shared_axis: int | None
+    is_tallied: bool
     line: int = field(compare=False)  # of the first statement that needs it
 
 
@@ -74,9 +76,11 @@ def sweep(
     *,
     cost: code.Int,
     is_serial: bool = False,
+    parts: UOp = ONE,
 ) -> None:
     """The arrays are broadcast to the shape. Threads part it only along an axis on which the first array moves.
 
+    Or that array is a tally, of which each of some parts has its own. Those follow one another in the order.
     The cost is that of one element, in tenths of a nanosecond.
     """
     words: dict[UOp, int] = {}
@@ -90,7 +94,8 @@ def sweep(
     work = code.times(code.product(shape), code.word(cost))
     moving = [at for at, (length, steps) in enumerate(axes) if code.fixed(steps[0]) != 0 and length.highest > TINY]
     is_short = work.lowest >= 0 and work.highest < threads.WORK_FOR_A_THREAD
-    shared_axis = moving[0] if moving and not (is_serial or is_short) else None
+    is_tallied = parts.highest > 1
+    shared_axis = 0 if is_tallied else moving[0] if moving and not (is_serial or is_short) else None
     lengths, unrolled = list[Operand](), float(min(code.word(cost).highest, _MOST_UNROLLED))
     for length, _ in reversed(axes):
         lengths.insert(0, operand(length, unrolled * length.highest <= _MOST_UNROLLED))
@@ -99,12 +104,12 @@ def sweep(
     strides = tuple(tuple(map(operand, steps)) for _, steps in axes)
     operands = tuple(map(operand, given))
     types = tuple(each.dtype for each in words)
-    plan = _Plan(row, types, tuple(lengths), starts, strides, operands, shared_axis, here().line())
+    plan = _Plan(row, types, tuple(lengths), starts, strides, operands, shared_axis, is_tallied, here().line())
     task, block = _sweep.address(plan, NULL, NULL, NULL), code.stacked(*words)
     if shared_axis is None:
         code.call_own([], task, block, NULL, ONE)
     else:
-        threads.run(task, block, work)
+        threads.run(task, block, work, parts if is_tallied else 0)
     here().spend(work >> 3)
     here().note_array_work()
 
@@ -146,8 +151,15 @@ def _sweep(plan: _Plan, block: UOp, part: UOp, parts: UOp) -> None:
 
     lengths, bases = values(plan.lengths), values([base for base, _ in plan.starts])
     if (axis := plan.shared_axis) is not None:
-        first, lengths[axis] = threads.share(lengths[axis], part, parts, _SHARED_BY if axis == len(lengths) - 1 else 1)
+        if axis < len(lengths) - 1:
+            first, lengths[axis] = threads.share(lengths[axis], part, parts)
+        elif plan.is_tallied:
+            first, lengths[axis] = tallies.branch(lengths[axis], part, parts)
+        else:
+            first, lengths[axis] = threads.share(lengths[axis], part, parts, _SHARED_BY)
         bases = moved(first, axis)
+    if plan.is_tallied:
+        bases[0] += part * tallies.APART
     code.emit(tree.Inserted(body := code.Statements(), plan.line))
     with code.into(body), ExitStack() as loops:
         for axis, length in enumerate(lengths[:-1]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
@@ -12,6 +12,14 @@ def apart(vector: UOp) -> list[UOp]:
     dtype, count = vector.dtype.scalar, vector.dtype.lanes
     code.store(vector, place := code.on_stack(count * dtype.itemsize), 0, "stack")
     return [code.load(dtype, place, lane * dtype.itemsize, "stack") for lane in range(count)]
+
+
+def joined(join: Callable[[UOp, UOp], UOp], vector: UOp) -> UOp:
+    """Neighbours first."""
+    parts = apart(vector)
+    while len(parts) > 1:
+        parts = [*parts[2:], join(parts[0], parts[1])]
+    return parts[0]
 
 
 def together(values: Sequence[UOp]) -> UOp:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, when, word
-from nbtensor.loops.operations.arrays.twins.lanes import apart
+from nbtensor.loops.operations.arrays.twins.lanes import joined
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import routine
 from nbtensor.loops.values.arrays import ELEMENTS
 
-LANES, _BLOCK = 8, 128  # NumPy keeps so many running totals, and halves a row of more elements
+LANES, BLOCK = 8, 128  # NumPy keeps so many running totals, and halves a row of more elements
 
 
 class Sum(InnerLoop):
@@ -26,7 +27,7 @@ class Sum(InnerLoop):
         if [code.fixed(word(step)) for step in steps] != [0, self.dtype.itemsize, 0]:
             super().run(pointers, lengths, steps)
             return
-        total = _of_row(self.dtype, pointers[1], word(lengths[0]))
+        total = of_row(self.dtype, pointers[1], word(lengths[0]))
         code.store(code.load(self.dtype, pointers[0], 0, ELEMENTS) + total, pointers[2], 0, ELEMENTS)
 
 
@@ -39,21 +40,18 @@ def first_half(count: UOp) -> UOp:
 
 
 @routine("apart", _a_float)
-def _of_row(dtype: DType, data: UOp, count: UOp) -> UOp:
+def of_row(dtype: DType, data: UOp, count: UOp) -> UOp:
     total, size = Slot(UOp.const(-0.0, dtype)), dtype.itemsize
-    with code.either(count > _BLOCK) as (in_halves, at_once):
+    with code.either(count > BLOCK) as (in_halves, at_once):
         with in_halves:
             half = first_half(count)
-            total.set(_of_row(dtype, data, half) + _of_row(dtype, data + half * size, count - half))
+            total.set(of_row(dtype, data, half) + of_row(dtype, data + half * size, count - half))
         with at_once:
             with when(count >= LANES):
                 lanes = Slot(code.load(vector := dtype.vector(LANES), data, 0, ELEMENTS))
                 with code.counting(count & -LANES, LANES, LANES) as first:
                     lanes.set(lanes.get() + code.load(vector, data, first * size, ELEMENTS))
-                parts = apart(lanes.get())
-                while len(parts) > 1:
-                    parts = [*parts[2:], parts[0] + parts[1]]
-                total.set(parts[0])
+                total.set(joined(operator.add, lanes.get()))
             with code.counting(count, count & -LANES) as index:
                 total.set(total.get() + code.load(dtype, data, index * size, ELEMENTS))
     return total.get()

@@ -1,0 +1,81 @@
+"""Rows of floats that are reduced to one. A formula is worked out by lots, which stay in the first cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbtensor.ir import Ops, UOp
+from nbtensor.loops import code
+from nbtensor.loops.code import Slot, word
+from nbtensor.loops.operations.arrays import tallies
+from nbtensor.loops.operations.arrays.sweeps import Walk
+from nbtensor.loops.operations.arrays.terms import Element, Function, Stores, Term
+from nbtensor.loops.operations.arrays.twins import sums
+from nbtensor.loops.operations.arrays.twins.lanes import joined
+from nbtensor.loops.operations.maths import InnerLoop
+from nbtensor.loops.routines import routine
+from nbtensor.loops.values.arrays import ELEMENTS
+
+BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
+SUMS_IN_LOTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of that many, even where it copies nothing
+_LANES = 16
+_LEAF = 416  # elements, or up to two vectors more; the stack frame stays within a page
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Joins the values of a term to the first walk's one element."""
+
+    loop: InnerLoop
+    join: Function
+    start: UOp
+    stored: Element
+    term: Term
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        if SUMS_IN_LOTS:
+            with code.counting(count, step=BUFFER) as first:
+                self.write_lot((count - first).minimum(BUFFER), _from(first, walks), given)
+        else:
+            self.write_lot(count, walks, given)
+
+    def write_lot(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        total, dtype = walks[0].data, self.start.dtype
+        if isinstance(self.term, Element) and self.term.further is None:
+            data, step = walks[self.term.walk]
+            self.loop.run([total, data, total], [count], [0, step, 0])
+            return
+        values = Walk(code.on_stack((_LEAF + 2 * sums.LANES) * dtype.itemsize), word(dtype.itemsize))
+        levels = 64 - (count - 1).maximum(0).alu(Ops.IDIV, word(_LEAF)).math("ctlz")
+        leaves = code.bounded(word(1) << levels, 1, 1 << 32)
+
+        def of_leaf(number: UOp) -> UOp:
+            first, length = tallies.branch(count, number, leaves)
+            Stores(((self.stored, self.term),)).write(length, [values, *_from(first, walks[1:])], given)
+            if isinstance(self.loop, sums.Sum):
+                return sums.of_row(dtype, values.data, length)
+            return _extreme(self.join, self.start, values.data, length)
+
+        found = tallies.in_pairs(self.join, self.start, leaves, of_leaf)
+        code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
+
+
+@routine("apart", lambda _, start, *__: start)
+def _extreme(join: Function, start: UOp, data: UOp, count: UOp) -> UOp:
+    """NumPy's own loop would clear the flags that the formula has raised."""
+    dtype, total = start.dtype, Slot(start)
+    with code.when(count >= _LANES):
+        lanes = Slot(code.load(vector := dtype.vector(_LANES), data, 0, ELEMENTS))
+        with code.counting(count & -_LANES, _LANES, _LANES) as first:
+            lanes.set(join(lanes.get(), code.load(vector, data, first * dtype.itemsize, ELEMENTS)))
+        total.set(joined(join, lanes.get()))
+    with code.counting(count, count & -_LANES) as index:
+        total.set(join(total.get(), code.load(dtype, data, index * dtype.itemsize, ELEMENTS)))
+    return total.get()
+
+
+def _from(first: UOp, walks: Sequence[Walk]) -> list[Walk]:
+    return [Walk(data + code.times(first, step), step) for data, step in walks]
