@@ -49,6 +49,8 @@ class Translation:
                     unit.last_draw = self.changes.last_draw
                     continue
                 self.permits = Permits(unit, functions.LOOP) if unit.invariants or module.read_late else None
+                if self.permits and self.permits.is_any_refused:
+                    continue
                 if self.changes:
                     functions.write_tasks(unit.root)
             return

@@ -58,6 +58,13 @@ def test_work_on_what_may_change_is_done_each_time(kept, change):
     assert kept(f"y = y + np.exp(A @ x)\n    {change}") == 0
 
 
+@pytest.mark.parametrize("change", ["x[i] = 0", "spoil(x)"])
+def test_a_formula_on_what_changes_is_not_set_apart_to_be_kept(change):
+    cell = f"for i in range(9):\n    y[1:-1] = (x[2:] + x[1:-1] + x[:-2]) / 3 + np.exp(A[0, 2:]).sum()\n    {change}"
+    (loop,) = assert_exact(cell, [SETUP], action="default").loops
+    assert sum("kept by" in str(word.name) for word in loop._version.words) == 1
+
+
 def test_a_switch_may_let_numpy_overwrite_an_operand(kept):
     assert kept("y = y + np.exp(x)\n    np.median(x, overwrite_input=i > 4)") == 0
 

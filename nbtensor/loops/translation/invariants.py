@@ -1,7 +1,8 @@
 """Array work whose operands a loop never changes is done once, and its result kept for the passes to come.
 
 The syntax says that its variables keep their values. Whether their elements do is known only when all the code has
-been written, and on entry, when it shows which inputs share memory. Without that permit the work is done every time.
+been written, and on entry, when it shows which inputs share memory. Without that permit the work is done every time,
+and cannot fuse. So if no entry could have it, the loop is translated again.
 """
 
 from __future__ import annotations
@@ -16,13 +17,14 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays import error_state
+from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import Word, when
 from nbtensor.loops.operations.arrays import filling
 from nbtensor.loops.translation.frame import Frame
-from nbtensor.loops.translation.origins import UNKNOWN, Origins
-from nbtensor.loops.translation.unit import Unit
+from nbtensor.loops.translation.origins import UNKNOWN, Origin, Origins
+from nbtensor.loops.translation.unit import Invariant, Unit
 from nbtensor.loops.values import allocation
 from nbtensor.loops.values.arrays import Array, c_order
 from nbtensor.loops.values.base import Layout, Value
@@ -44,15 +46,26 @@ _LONGEST_REPEATED = 4  # operations and operands of a formula that is cheaper to
 def value_of(frame: Frame, node: ast.expr, parent: ast.AST, work_out: Callable[[], Value]) -> Value:
     is_read = isinstance(parent, _OPERATIONS | ast.AugAssign)
     names = None if frame.is_keeping or frame.unit.model else _variables_of(node, is_read)
-    opening = _opening_of_loop_without(frame, names) if names else None
+    opening = _opening_of_loop_without(frame, names) if names and _changing(frame).isdisjoint(names) else None
     if not names or opening is None:
         return work_out()
-    leaves = [leaf for name in names for leaf in frame.variables.read(name).leaves()]
-    arrays = [each for each in leaves if isinstance(each, Array)]
-    if not all(map(_is_steady, leaves)) or not (arrays or any(each.cls is ModuleType for each in leaves)):
+    leaves = [(name, leaf) for name in names for leaf in frame.variables.read(name).leaves()]
+    arrays = [(name, each.owner) for name, each in leaves if isinstance(each, Array)]
+    if not all(_is_steady(each) for _, each in leaves) or not (
+        arrays or any(each.cls is ModuleType for _, each in leaves)
+    ):
         return work_out()
     is_local = any(name in frame.variables.registers for name in names)
     return _Site(frame, node, parent, arrays, is_local).value(opening, work_out)
+
+
+def _changing(frame: Frame) -> set[str]:
+    """The variables whose elements are known to change, which the syntax shows for most."""
+    if frame.definition not in frame.unit.changing:
+        nodes = (node for statement in frame.definition.body for node in ast.walk(statement))
+        stores = (each for each in nodes if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store))
+        frame.unit.changing[frame.definition] = {getattr(each.value, "id", "") for each in stores}
+    return frame.unit.changing[frame.definition]
 
 
 @lru_cache(maxsize=4096)
@@ -95,7 +108,7 @@ class _Site:
     frame: Frame
     node: ast.expr
     parent: ast.AST
-    arrays: list[Array]
+    arrays: list[tuple[str, UOp]]
     is_local: bool  # it rests on variables of this call
 
     def value(self, opening: code.Statements, work_out: Callable[[], Value]) -> Value:
@@ -118,7 +131,7 @@ class _Site:
             has_calls.append(True)
             module.is_stale = True
         kept, permit = (Word((name, next(module.serials))) for name in ("kept by", "may keep"))
-        frame.unit.invariants[permit] = [each.owner for each in self.arrays], frame.way is not way
+        frame.unit.invariants[permit] = Invariant(frame.definition, self.arrays, frame.way is not way)
         frame.way, frame.had_effect_in_arm = way, False  # Python may make its calls again
         keeper = code.on_stack(8) if self.is_local else code.word(1)  # which tells the calls of a recursion apart
         with code.into(body):
@@ -162,11 +175,19 @@ class Permits:
         written = origins.of_stores()
         self.written = [each for each in written if isinstance(each, int)]
         self.needs: dict[Word, list[int]] = {}
-        self.may_warn = {permit for permit, (_, calls_python) in unit.invariants.items() if calls_python}
-        for permit, (owners, _) in (unit.invariants | {UNCHANGED: (code.module().read_late, False)}).items():
-            read = origins.of(*owners)
-            if not (read and written and (read & written or UNKNOWN in read | written)):
+        self.may_warn = {permit for permit, each in unit.invariants.items() if each.calls_python}
+
+        def may_change(read: set[Origin]) -> bool:
+            return bool(read and written and (read & written or UNKNOWN in read | written))
+
+        owners = {permit: [owner for _, owner in each.arrays] for permit, each in unit.invariants.items()}
+        for permit, found in (owners | {UNCHANGED: code.module().read_late}).items():
+            if not may_change(read := origins.of(*found)):
                 self.needs[permit] = [each for each in read if isinstance(each, int)]
+        refused = [each for permit, each in unit.invariants.items() if permit not in self.needs]
+        for definition, arrays, _ in refused:
+            unit.changing[definition].update(name for name, owner in arrays if may_change(origins.of(owner)))
+        self.is_any_refused = bool(refused)
 
     def granted(self, context: Any) -> list[Word]:
         def overlap(first: int, second: int) -> bool:

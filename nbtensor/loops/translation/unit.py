@@ -63,6 +63,14 @@ class Input(NamedTuple):
     keys: tuple[Hashable, ...]
 
 
+class Invariant(NamedTuple):
+    """A result that may be kept from pass to pass."""
+
+    definition: Definition
+    arrays: list[tuple[str, UOp]]  # that it rests on: their variables and their owners
+    calls_python: bool
+
+
 class Unit:
     root: Any  # the frame of the loop itself
     last_draw: ast.stmt | None = None  # of independent passes
@@ -75,6 +83,7 @@ class Unit:
         self.model: tuple[Any, ...] | None = None  # the one that is being compiled, with the kinds of its arguments
         self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
         self.ungrouped: set[ast.stmt] = set()  # statements with an effect on a condition
+        self.changing: dict[Definition, set[str]] = {}  # the variables whose elements may be stored to
         self.escaping: set[object] = set()  # the lambdas that Python may come to keep
         self.unfit_models: set[Hashable] = set()
         self.sources: dict[str, int] = {}
@@ -89,8 +98,7 @@ class Unit:
         self.kinds: dict[int, dict[str, str]] = {}  # of the variables that each line assigns
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.fused_faults: dict[int, ast.stmt] = {}  # by the offset of the bytes that would mute several operations
-        # For each result that may be kept: its permit, the arrays that it rests on, and whether it calls Python
-        self.invariants: dict[code.Word, tuple[list[UOp], bool]] = {}
+        self.invariants: dict[code.Word, Invariant] = {}  # by their permits
         self.has_array_work = self.has_array_steps = self.completes_passes = False
         cpython.index_of(self.owner)
 

@@ -19,11 +19,12 @@ from nbtensor.loops.operations.arrays.terms import Element, Function, Term
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.allocation import new_array, scratch
-from nbtensor.loops.values.arrays import Array, Order, Shape, c_order, settled_order
+from nbtensor.loops.values.arrays import TINY, Array, Order, Shape, c_order, settled_order
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Complex, Number, Scalar, number
 
 LONGEST = 100  # operations and operands of one sweep
+_LEAST_COST = 4
 _SLOW: tuple[Function, ...] = (operator.truediv, UOp.sqrt)
 
 
@@ -250,7 +251,8 @@ class Fusion:
 
     @property
     def cost(self) -> int:
-        return self.own_cost + len(self.terms) // 4
+        """Threads that share one sweep had better share the next, whose operands are then in their own caches."""
+        return max(self.own_cost + len(self.terms) // 4, _LEAST_COST)
 
     def watched(self, work: UOp | None = None, undo: Callable[[], None] | None = None) -> AbstractContextManager[None]:
         shown_by = None if self.hides_faults else self.arrays[0]
@@ -266,6 +268,15 @@ class Fusion:
 
     def is_repeated(self, operand: Array | Formula) -> bool:
         return len(long_axes(operand.shape)) < len(long_axes(self.arrays[0].shape))
+
+    def is_better_copied(self, array: Array) -> bool:
+        """One that is repeated is little. A copy lets the results go straight to the target, or gives rows vectors."""
+        target, long = self.arrays[0], long_axes(array.shape)
+        is_along_rows = [axis - array.ndim for axis in long] == [target.axes[-1] - target.ndim]
+        has_gaps = (
+            is_along_rows and array.size.highest > TINY and code.fixed(array.strides[long[0]]) != array.dtype.itemsize
+        )
+        return self.is_repeated(array) and (has_gaps or array.owner is target.owner is not code.NULL)
 
     def term(self, operand: Operand) -> Term:
         key = (
@@ -292,8 +303,7 @@ class Fusion:
                 self.given += operand.components
                 return terms.Given(tuple(range(len(self.given) - len(operand.components), len(self.given))))
             case Array():
-                if self.is_repeated(operand) and operand.owner is self.arrays[0].owner is not code.NULL:
-                    operand = aside(operand)  # which is little, and lets the results go straight to the target
+                operand = aside(operand) if self.is_better_copied(operand) else operand
                 self.in_step.append(operand)
                 return Element(operand.element, self.walk(operand))
             case Counted():
