@@ -125,9 +125,16 @@ Body = Sequence[Statement]
 
 @dataclass(frozen=True)
 class Function:
+    """Its use says how it is compiled:
+
+    - "inline" always, "hot" where the optimiser likes, and "near" never, though the optimiser sees what it does;
+    - "apart" is optimised on its own, and "glue", which mostly calls others, is only tidied;
+    - "cold" is not worth even that, nor is an "entry".
+    """
+
     name: str
     parameters: tuple[UOp, ...]
     results: tuple[DType, ...]
     body: Body
-    use: str = "hot"  # "inline", "hot", "apart" (never inlined), "cold" (not worth optimising) or "entry" (cold too)
+    use: str = "hot"
     unread: Container[int] = ()  # the numbers of variables that are never loaded

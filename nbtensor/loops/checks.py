@@ -104,7 +104,7 @@ def is_heard(flag: UOp, condition: UOp) -> UOp:
     return heard
 
 
-@routine("apart")
+@routine("near")
 def _fault_in(earlier: UOp, muted: UOp, result: UOp, warns: UOp, raises: UOp, *operands: UOp) -> UOp:
     """The byte that would mute it, or -1 if it raises. It writes nothing, so loads can be moved past it."""
     is_invalid = all_of(result.ne(result), *(each.eq(each) for each in operands))

@@ -30,6 +30,7 @@ LENGTHS = (0, 1 << 56)  # no memory holds more, and sums of such numbers cannot 
 class Writer:
     """One function under way."""
 
+    use: str
     context: UOp
     prologue: Statements
     body: Statements
@@ -37,6 +38,7 @@ class Writer:
     from_prologue: set[int] = field(default_factory=set)  # the serial numbers of its names
     unread: set[int] = field(default_factory=set)  # those of the variables that it has not loaded
     checked: dict[Hashable, UOp] = field(default_factory=dict)  # the results of checks on every path to here
+    has_loops: bool = False
 
 
 class Module:
@@ -337,6 +339,7 @@ def either(condition: UOp, *, is_rare: bool = False) -> Iterator[tuple[Any, Any]
 @contextmanager
 def block(*, repeats: bool = False) -> Iterator[tree.Block]:
     made = tree.Block(body := list[tree.Statement](), repeats)
+    module().writer.has_loops |= repeats
     with nested(body):
         yield made
     emit(made)
@@ -351,6 +354,7 @@ def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) ->
 def counting(stop: Int, start: Int = 0, step: int = 1) -> Iterator[UOp]:
     start, stop = word(start), word(stop)
     counter = fresh(WORD, (int(start.lowest), int(max(stop.highest - 1, start.lowest))))
+    module().writer.has_loops = True
     with nested([]) as body:
         yield counter
     emit(tree.Loop(counter, start, stop, word(step), body))
@@ -376,7 +380,7 @@ def call_own(results: Iterable[DType], function: str | UOp, *arguments: UOp) -> 
 def function(name: str, parameters: Sequence[UOp], use: str) -> Iterator[list[UOp]]:
     """Gives a list, for the results."""
     made = module()
-    outer, writer = getattr(made, "writer", None), Writer(fresh(WORD), [], [])
+    outer, writer = getattr(made, "writer", None), Writer(use, fresh(WORD), [], [])
     made.writer, results, context = writer, list[UOp](), writer.context
     try:
         yield results
@@ -384,4 +388,5 @@ def function(name: str, parameters: Sequence[UOp], use: str) -> Iterator[list[UO
         made.writer = outer or writer
     body = [*writer.prologue, *writer.body, tree.Return(tuple(results))]
     types = tuple(result.dtype for result in results)
+    use = "glue" if writer.use == "apart" and not writer.has_loops else writer.use
     made.functions.append(tree.Function(name, (context, *parameters), types, body, use, writer.unread))

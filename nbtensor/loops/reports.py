@@ -61,6 +61,10 @@ class Loop:
 
 @lru_cache(maxsize=32)
 def _assembly(version: Version) -> list[tuple[str, int | None]]:
-    texts, numbers = zip(*version.lines, strict=True)
+    return [line for listing in version.listings for line in _assembled(listing)]
+
+
+def _assembled(lines: list[tuple[str, int | None]]) -> list[tuple[str, int | None]]:
+    texts, numbers = zip(*lines, strict=True)
     listing = assembly.render(Source("\n".join(texts), numbers), partial(compiler.assembly, machine=Machine.host()))
     return list(zip(listing.text.split("\n"), cast(list[int | None], listing.origins), strict=False))

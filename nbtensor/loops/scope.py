@@ -81,6 +81,8 @@ class Scope(Protocol):
 
     def note_array_work(self) -> None: ...
 
+    def note_heavy_call(self) -> None: ...
+
     def may_use_array_rules(self) -> bool:
         """Whether the statement's calls of NumPy's functions may be native. They are not if they have kept exiting."""
 

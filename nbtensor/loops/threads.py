@@ -31,7 +31,7 @@ def run(task: UOp, block: UOp, work: UOp, parts: code.Int = 0) -> None:
     run_parts(task, block, work, word(parts))
 
 
-@routine("apart", nothing)
+@routine("glue", nothing)
 def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
     with code.block() as done:
         with when(is_enough := work >= WORK_FOR_A_THREAD):

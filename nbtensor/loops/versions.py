@@ -8,9 +8,9 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from nbtensor.backends.cpu import compiler
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
-from nbtensor.codegen.render.llvm_statements import render_apart
+from nbtensor.codegen.render.llvm_statements import COLD, Lines, render_apart
 from nbtensor.loops import caches, code, cpython, independence
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.pacing import Pacing, Spreading
@@ -74,16 +74,13 @@ class Version:
         # The threads of BLAS would wait on each call for the one that compiles.
         self.calls_blas = any(name.startswith(_BLAS) for name in module.symbols)
         aside = aside and not self.calls_blas
-        self.lines, cold_lines = render_apart(module.functions)
-        self.text, cold_text = ("\n".join(line for line, _ in lines) for lines in (self.lines, cold_lines))
+        self.listings: list[Lines] = []  # of the modules that are not cold
         self.pacing, self.fused_faults = Pacing(), unit.fused_faults
         self.spreading = Spreading(unit.has_array_work or bool(unit.last_draw))
         self.permits = translation.permits
         self.changes, self.shadow_size = translation.changes, unit.root.variables.shadow.size
         entries = [functions.ENTRY, *((functions.RUN_TASKS, functions.TELL) if self.changes else ())]
-        self.library = compiler.Library(
-            self.text, Machine.host(), entries, module.symbols, cold_text=cold_text, aside=aside
-        )
+        self.library = Library(self.texts_of(module), Machine.host(), entries, module.symbols, aside=aside)
         self.context = ctypes.c_int64 * (module.size // 8)
         self.words = {key: offset // 8 for key, offset in module.offsets.items() if isinstance(key, code.Word)}
         self.likenesses = {
@@ -105,6 +102,16 @@ class Version:
         self.has_containers = unit.scanner.has_seen_containers
         self.kinds = {line: dict(kinds) for line, kinds in unit.kinds.items()}
         self.sources, self.checks = list(unit.sources), unit.checks
+
+    def texts_of(self, module: code.Module) -> Iterator[str]:
+        """The loop itself comes first, as it takes longest."""
+        for lines in render_apart(sorted(module.functions, key=lambda each: each.name != functions.LOOP)):
+            self.listings += [lines] * (lines[0][0] != COLD)
+            yield "\n".join(line for line, _ in lines)
+
+    @property
+    def lines(self) -> Lines:
+        return [line for listing in self.listings for line in listing]
 
     def is_ready(self) -> bool:
         return self.library.is_compiled

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor import system
-from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import FIRST_ARRAY, FLAGS, ZERO, Wave, job_table, pool
 from nbtensor.codegen.render.llvm_statements import render
@@ -79,7 +79,7 @@ class Native:
             self._write(task, *_stand_in(form, words), **settings)
         work = tree.Function("work", parameters, (), [*body, tree.Return(())], "apart")
         entry = tree.Function("run", parameters, (), [tree.Call((), "work", parameters), tree.Return(())], "entry")
-        library = Library("\n".join(line for line, _ in render([work, entry])), Machine.host(), ["run"])
+        library = Library(["\n".join(line for line, _ in render([work, entry]))], Machine.host(), ["run"])
         Native.compiling_seconds += perf_counter() - began
         return library
 

@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from nbtensor.backends import disk
-from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 
 KEY = disk.key_of("a kernel")
@@ -35,20 +35,20 @@ def test_an_entry_that_others_can_write_is_not_trusted():
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"?"])
 def test_a_damaged_entry_is_rebuilt(damage):
-    assert [Library(TEXT, Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, False]
+    assert [Library([TEXT], Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, False]
     (path,) = entries()
     path.write_bytes(damage(path.read_bytes()))
-    assert [Library(TEXT, Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, False]
+    assert [Library([TEXT], Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, False]
 
 
 def test_code_for_another_processor_is_not_reused():
-    Library(TEXT, Machine.host(), ["answer"])
-    assert Library(TEXT, Machine.host().without("aes", "crc"), ["answer"]).is_new
+    Library([TEXT], Machine.host(), ["answer"])
+    assert Library([TEXT], Machine.host().without("aes", "crc"), ["answer"]).is_new
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
-    assert [Library(TEXT, Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, True]
+    assert [Library([TEXT], Machine.host(), ["answer"]).is_new for _ in range(2)] == [True, True]
 
 
 @pytest.mark.parametrize(("bound", "value"), [("MOST_ENTRIES", 3), ("MOST_BYTES", 3500)])

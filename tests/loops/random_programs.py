@@ -431,8 +431,7 @@ def try_program(seed, size=LONG):
 
 def skip_optimising(patch):
     """LLVM's optimiser is most of the cost of a program, and the least likely to be at fault."""
-    patch.setattr(compiler, "_SPEED_LEVEL", 0)
-    patch.setattr(compiler, "_target_machine", lambda machine, _=0, real=compiler._target_machine: real(machine, 0))
+    patch.setattr(compiler, "SPEED_LEVEL", 0)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import nbtensor
-from nbtensor.backends.cpu import compiler
+from nbtensor.backends.cpu import library
 from nbtensor.loops import anatomy, pacing
 from tests.loops.exact import assert_exact
 from tests.notebook import assert_same_as_plain, run
@@ -146,6 +146,6 @@ def test_more_passes_take_no_more_memory_and_compile_nothing(first, monkeypatch)
         few = peak(300)
         if nbtensor.last_run().loops and nbtensor.last_run().loops[0].passes == 300:
             break
-    monkeypatch.setattr(compiler.Library, "__init__", lambda *_, **__: pytest.fail("more was compiled"))
+    monkeypatch.setattr(library.Library, "__init__", lambda *_, **__: pytest.fail("more was compiled"))
     assert peak(3000) < few + 1.5e6  # an exit on the way leaves Python an array or two
     assert nbtensor.last_run().loops[0].passes == 3000

@@ -8,8 +8,8 @@ from dataclasses import replace
 import psutil
 
 from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
-from nbtensor.backends.cpu.compiler import Library
 from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable, CpuResidence
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import Properties
@@ -44,7 +44,7 @@ class CpuDevice(CachingDevice[CpuBinary]):
 
     def load(self, program: Program, source: Source) -> tuple[CpuBinary, bool]:
         functions = [f"phase{number}" for number in range(len(program.phases))]
-        library = Library(source.text, self.machine, functions, aside=thread_limit() > 1)
+        library = Library([source.text], self.machine, functions, aside=thread_limit() > 1)
         return CpuBinary(program, source, self.machine, library), library.is_new
 
     def link(self, plan: Plan, binaries: Sequence[CpuBinary]) -> CpuExecutable:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbtensor.backends import arena
-from nbtensor.backends.cpu.compiler import Library, assembly
+from nbtensor.backends.cpu.compiler import assembly
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.backends.cpu.pool import CANCELLED, FIRST_ARRAY, FLAGS, ZERO, Wave, Words, job_table, pool
 from nbtensor.backends.cpu.recycling import recycled_if_large
@@ -58,7 +59,7 @@ class CpuBinary:
 
     @property
     def code(self) -> bytes:
-        return self.library.code
+        return self.library.modules[0].code
 
     def assembly(self) -> str:
         return assembly(self.source.text, self.machine)

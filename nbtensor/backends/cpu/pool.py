@@ -19,7 +19,7 @@ import threadpoolctl
 from nbtensor import system
 from nbtensor.backends import arena
 from nbtensor.backends.caching import compiling
-from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.program import Target
 
@@ -74,7 +74,7 @@ def pool_library() -> Library:
         CLOCK_AND_YIELD=system.CLOCK_AND_YIELD,
         DATA_OFFSET=object.__basicsize__,  # in NumPy's C interface, an array's first field is its address
     )
-    return Library(text, Machine.host(), ["run", "hire", "spread", "run_tile"], aside=True)
+    return Library([text], Machine.host(), ["run", "hire", "spread", "run_tile"], aside=True)
 
 
 class Pool:

@@ -18,7 +18,7 @@ import psutil
 
 from nbtensor import system
 from nbtensor.backends.arena import SECONDS_KEPT
-from nbtensor.backends.cpu.compiler import Library
+from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 
 MOST_BLOCKS = 8
@@ -130,7 +130,7 @@ class _Recycler:
         context, *functions = (ctypes.c_size_t * 5).from_address(usual + 128)
         symbols = dict(zip(("usual_malloc", "usual_calloc", "usual_realloc", "usual_free"), functions, strict=True))
         text = _TEXT.format(blocks=MOST_BLOCKS, least=SIZES.start, spread=len(SIZES), context=context)
-        library = Library(text, Machine.host(), ["handler", "capsule_name", "is_open", "close"], symbols)
+        library = Library([text], Machine.host(), ["handler", "capsule_name", "is_open", "close"], symbols)
         library.keep_for_good()
         handler, name, is_open, close = library.addresses
         self._handler, self._is_open = new_capsule(handler, name, None), ctypes.c_int64.from_address(is_open)

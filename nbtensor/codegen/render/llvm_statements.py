@@ -6,7 +6,7 @@ some bytes on the stack. An expression is written where it is first needed, so o
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from nbtensor.codegen.render.llvm_arithmetic import arithmetic
 from nbtensor.codegen.render.llvm_text import RARELY, RARELY_METADATA, Text, Value, constant
@@ -15,8 +15,13 @@ from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.ir import statements as tree
 
 PLAIN_LOOPS = "; plain loops, for LLVM to vectorise"
+GLUE = "; mostly calls, which LLVM need only tidy"
+COLD = "; seldom run, and not worth optimising"
 
-_USES = {"inline": "alwaysinline", "hot": "", "apart": "noinline", "cold": "", "entry": ""}
+_HEADINGS = {"glue": GLUE, "cold": COLD, "entry": COLD}  # by use
+_COPIED = {PLAIN_LOOPS: ("inline", "hot", "near"), GLUE: ("inline",), COLD: ("inline",)}
+_ENOUGH_LINES = {PLAIN_LOOPS: 400, GLUE: 800, COLD: 3000}  # for a module, which then takes some 40 ms
+_USES = {"inline": "alwaysinline", "near": "noinline", "apart": "noinline"}
 _ATTRIBUTES = 'nounwind "no-builtins"'
 _UNROLL_SPARINGLY = '!2 = !{!"llvm.loop.unroll.runtime.disable"}'
 _ONE_VECTOR = '!{!"llvm.loop.interleave.count", i32 1}'  # at a time, which compiles sooner and suits short rows
@@ -26,34 +31,55 @@ Lines = list[tuple[str, int | None]]  # each with the line of the user's code wh
 
 
 def render(functions: Sequence[tree.Function]) -> Lines:
-    entries = [function.name for function in functions if function.use == "entry"]
-    return [(PLAIN_LOOPS, None), *_Module(functions, entries).lines]
+    """One module, of which only the entries can be called."""
+    module = _Module(PLAIN_LOOPS)
+    for function in functions:
+        module.add(function, is_exported=function.use == "entry")
+    return module.finished()
 
 
-def render_apart(functions: Sequence[tree.Function]) -> tuple[Lines, Lines]:
-    """Two modules: the functions that are worth optimising, and the cold ones."""
-    cold = _Module([function for function in functions if function.use in ("cold", "entry")], None)
-    hot = _Module([function for function in functions if function.name not in cold.defined], cold.mentioned)
-    return [(PLAIN_LOOPS, None), *hot.lines], cold.lines
+def render_apart(functions: Sequence[tree.Function]) -> Iterator[Lines]:
+    """Modules that can be compiled side by side. Each has its own copy of the functions that it may inline."""
+    by_name, exported = {each.name: each for each in functions}, set[str]()
+    wanted = [each.name for each in functions if each.use not in _COPIED[PLAIN_LOOPS]]
+    while waiting := [by_name[name] for name in wanted if name not in exported]:
+        module = _Module(heading := _heading_of(waiting[0]))
+        copied = {each.name for each in functions if each.use in _COPIED[heading]}
+        own = (each.name for each in waiting if _heading_of(each) == heading and each.name not in module.defined)
+        while name := module.lacking(copied) or (len(module.lines) < _ENOUGH_LINES[heading] and next(own, "")):
+            module.add(by_name[name], is_exported=name in wanted and name not in exported)
+        exported |= module.defined.intersection(wanted)
+        wanted += [name for name in module.mentioned if name in by_name and name not in module.defined]
+        yield module.finished()
+
+
+def _heading_of(function: tree.Function) -> str:
+    return _HEADINGS.get(function.use, PLAIN_LOOPS)
 
 
 class _Module:
-    def __init__(self, functions: Sequence[tree.Function], exported: Container[str] | None) -> None:
-        """With None, it exports all."""
-        self.text, self.exported = Text(), exported
-        self.lines: Lines = []
-        self.defined = {function.name for function in functions}
-        self.mentioned: dict[str, bool] = {}  # the symbols, and whether each is called
+    def __init__(self, heading: str) -> None:
+        self.text = Text()
+        self.lines: Lines = [(heading, None)]
+        self.defined: set[str] = set()
+        self.mentioned: dict[str, str] = {}  # the symbols, with their declarations
         self.regions: dict[int, int] = {}  # the number of each one's metadata
         self.loops: list[str] = []
         self.metadata = 3
-        for function in functions:
-            _Function(self, function).write()
-        unknown = (name for name, is_called in self.mentioned.items() if not is_called and name not in self.defined)
-        data = (f'@"{name}" = external global i8' for name in unknown)
+
+    def add(self, function: tree.Function, *, is_exported: bool) -> None:
+        self.defined.add(function.name)
+        _Function(self, function).write("" if is_exported else "internal ")
+
+    def lacking(self, names: Container[str]) -> str:
+        """One of those, which it mentions and does not define."""
+        return next((name for name in self.mentioned if name in names and name not in self.defined), "")
+
+    def finished(self) -> Lines:
+        others = (declaration for name, declaration in self.mentioned.items() if name not in self.defined)
         regions = (f'!{n} = !{{!{n + 1}, !{n + 1}, i64 0}}\n!{n + 1} = !{{!"{n}", !1}}' for n in self.regions.values())
-        ending = [*self.text.declarations, *data, RARELY_METADATA, '!1 = !{!"memory"}', _UNROLL_SPARINGLY]
-        self.lines += ((line, None) for line in "\n".join([*ending, *regions, *self.loops]).split("\n"))
+        ending = [*self.text.declarations, *others, RARELY_METADATA, '!1 = !{!"memory"}', _UNROLL_SPARINGLY]
+        return [*self.lines, *((line, None) for line in "\n".join([*ending, *regions, *self.loops]).split("\n"))]
 
     def region(self, number: int) -> int:
         if number not in self.regions:
@@ -80,7 +106,7 @@ class _Function:
         self.line: int | None = None
         self.has_ended = False  # so that nothing is written until the next label
 
-    def write(self) -> None:
+    def write(self, linkage: str) -> None:
         text, function = self.text, self.function
         self.names = {name: Value(name.dtype, f"%given{n}") for n, name in enumerate(function.parameters)}
         text.allocations.clear()
@@ -90,10 +116,9 @@ class _Function:
             self.body(body)
         self.end("unreachable")
         self.collect()
-        linkage = "" if self.module.exported is None or function.name in self.module.exported else "internal "
         parameters = ", ".join(str(self.names[name]) for name in function.parameters)
         signature = f'{linkage}{_result_type(function.results)} @"{function.name}"({parameters})'
-        opening = [f"define {signature} {_USES[function.use]} {_ATTRIBUTES} {{", *text.allocations]
+        opening = [f"define {signature} {_USES.get(function.use, '')} {_ATTRIBUTES} {{", *text.allocations]
         self.module.lines += [*((line, None) for line in opening), *self.lines, ("}", None), ("", None)]
 
     def collect(self) -> None:
@@ -205,11 +230,9 @@ class _Function:
             function = text.assign(dtypes.void, f"inttoptr {self.value(call.function)} to ptr").name
         else:
             function = f'@"{call.function}"'
-            self.module.mentioned[call.function] = True
-            if call.function not in self.module.defined:
-                types = ", ".join(type_name(argument.dtype) for argument in arguments)
-                purity = " willreturn memory(none)" * call.is_pure
-                text.declarations[f"declare {result_type} {function}({types}) nounwind{purity}"] = None
+            types = ", ".join(type_name(argument.dtype) for argument in arguments)
+            purity = " willreturn memory(none)" * call.is_pure
+            self.module.mentioned[call.function] = f"declare {result_type} {function}({types}) nounwind{purity}"
         instruction = f"call {result_type} {function}({', '.join(map(str, arguments))})"
         if not call.results:
             text.write(instruction)
@@ -272,7 +295,7 @@ class _Function:
             case Ops.CONST:
                 return constant(node.arg, node.dtype)
             case Ops.DEFINE_GLOBAL:
-                self.module.mentioned.setdefault(node.arg, False)
+                self.module.mentioned.setdefault(node.arg, f'@"{node.arg}" = external global i8')
                 return Value(node.dtype, f'ptrtoint (ptr @"{node.arg}" to i64)')
             case Ops.DEFINE_REG:
                 return self.text.assign(node.dtype, f"ptrtoint ptr {self.stack_memory(node)} to i64")

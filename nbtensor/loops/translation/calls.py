@@ -47,6 +47,7 @@ class Traits:
     result: Fact = field(default_factory=Fact)
     has_effects: bool = False
     is_recursive: bool = False
+    is_glue: bool = False
 
 
 Compile = Callable[[Frame, Definition, Any, Mapping[str, Value], str, Traits], None]
@@ -160,6 +161,8 @@ class Calls:
         layout, has_effects = Layout(traits.result.kind), traits.has_effects
         if has_effects:
             unit.note_effect()
+        if traits.is_glue:
+            frame.note_heavy_call()
         packed = (part for value in arguments.values() for part in value.packed())
         has_returned, *parts = code.call_own([BOOL, *layout.dtypes], symbol, *packed)
         frame.leave_if(TRUE if layout.kind == NEVER else ~has_returned, self.awaiting(instead) if has_effects else None)
@@ -202,6 +205,7 @@ class Calls:
         result = _call_from(code.word(line), keywords, len(kwargs), *map(erased, (function, *args, *kwargs.values())))
         frame.own(result)
         frame.spend(_STEP_WORK)
+        frame.note_heavy_call()
         if any(leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()):
             self.unit.has_array_work = True
             self.unit.has_array_steps |= is_final

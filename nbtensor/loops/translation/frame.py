@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import CellType
 from typing import Any, TypeVar
 
-from nbtensor.capture.loops.names import PRIVATE
+from nbtensor.capture.loops.names import PRIVATE, in_scope
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.cpython import FUEL
@@ -24,9 +24,12 @@ from nbtensor.loops.values.records import Record
 
 Made = TypeVar("Made")
 
+_HEAVY_SHARE = 1 / 4  # of the statements of each pass
+
 
 class Frame(Exits):
     spendings = scratches = 0
+    heavy_statements: frozenset[ast.stmt] = frozenset()
     inner_key: Hashable = None
     key: Hashable = None  # which version of the function this is
     is_keeping = False  # the expression under way may be kept from pass to pass
@@ -196,6 +199,18 @@ class Frame(Exits):
     def note_array_work(self) -> None:
         self.unit.has_array_work = True
         code.module().array_reads += 1
+
+    def note_heavy_call(self) -> None:
+        self.heavy_statements |= {self.statement}
+
+    @property
+    def is_glue(self) -> bool:
+        """Whether its time goes into the functions that it calls, so that optimising it would gain nothing."""
+        body = self.definition.body
+        loops = [each for each in in_scope(body) if isinstance(each, ast.For | ast.While)]
+        passes = [each.body for each in loops] + [body] * (bool(self.definition.loop) or not loops)
+        heavy = self.heavy_statements.union(loops if self.heavy_statements else ())
+        return all(len(heavy.intersection(each)) >= _HEAVY_SHARE * len(each) for each in passes)
 
     def may_fuse(self) -> bool:
         return self.statement not in self.unit.lessons.unfused

@@ -73,6 +73,8 @@ def _write_function(
         if frame.has_effects and not traits.has_effects:
             traits.has_effects = True
             code.module().is_stale |= traits.is_recursive
+        if frame.is_glue:
+            traits.is_glue, code.module().writer.use = True, "glue"
         results += [has_returned.get(), *result.get(traits.result.kind).packed()]
 
 
@@ -110,6 +112,8 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
                 items = iteration.items_of(unit.fetched(_item, iterator, (), unit.scanner.of_pieces))
         loops.write_loop(frame, block, node, definition.body, items, begin_pass, facts)
         give(known(Outcome.NEXT))
+    if frame.is_glue:
+        code.module().writer.use = "glue"
     return frame
 
 

@@ -95,7 +95,7 @@ def _enlarge(place: UOp, size: UOp) -> None:
     code.store(code.choose(address.get().ne(0), size, 0), place, 8, SCRATCH)
 
 
-@routine("apart", a_word)
+@routine("glue", a_word)
 def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     result, pool, wanted = Slot(WORD), cpython.LIST_ITEMS[POOL.get()], code.product(shape) * dtype.itemsize
     place, is_exact = Slot(NULL), Slot(FALSE)
@@ -201,7 +201,7 @@ def _has_odd_strides(pointer: UOp) -> UOp:
     return is_odd.get()
 
 
-@routine("apart", nothing)
+@routine("glue", nothing)
 def release_reference(pointer: UOp) -> None:
     with when(pointer.ne(0)):
         count = REFERENCES[pointer]
@@ -212,7 +212,7 @@ def release_reference(pointer: UOp) -> None:
                 REFERENCES[pointer] = count - 1
 
 
-@routine("hot")
+@routine("inline")
 def _retain_reference(pointer: UOp) -> None:
     with when(pointer.ne(0)):
         REFERENCES[pointer] = REFERENCES[pointer] + 1

@@ -138,7 +138,7 @@ def storable(value: Value, fact: Fact) -> Value:
     return value
 
 
-@routine("apart")
+@routine("glue")
 def _grow(items: List, more: UOp, in_front: bool) -> UOp:
     length, size = items.length, items.layout.size
     spare = length.maximum(more).maximum(4)

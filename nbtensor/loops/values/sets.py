@@ -235,7 +235,7 @@ def _new_slots(table: Set, count: UOp) -> UOp:
     return slots
 
 
-@routine("apart")
+@routine("glue")
 def _resize(table: Set, least: UOp) -> UOp:
     """To more slots than that."""
     count = word(1) << 64 - (least | _SMALLEST - 1).math("ctlz")

@@ -183,7 +183,7 @@ def _add(table: Table, key: Value) -> UOp:
     return entry
 
 
-@routine("apart")
+@routine("glue")
 def _rebuild(table: Table, length: UOp) -> UOp:
     """With room for twice that length."""
     capacity, size = word(1) << 64 - (length * 2 | 7).math("ctlz"), table.entry_size

@@ -112,6 +112,8 @@ def sweep(
         threads.run(task, block, work, parts if is_tallied else 0)
     here().spend(work >> 3)
     here().note_array_work()
+    if not is_short:
+        here().note_heavy_call()
 
 
 def joined_axes(shape: Shape, order: Order, arrays: Sequence[Array]) -> list[tuple[UOp, Shape]]:
