@@ -19,7 +19,7 @@ from nbtensor.loops.translation.exits import Loop
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import merged, unpacked
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import Value, box, lasting
+from nbtensor.loops.values.base import Value, box
 from nbtensor.loops.values.known import UNSET, Known, known
 from nbtensor.loops.values.numbers import number
 from nbtensor.loops.values.tuples import Row, Unstarted, holds_lambda
@@ -49,7 +49,7 @@ def for_loop(frame: Frame, node: ast.For, generator: Unstarted, block: loops.Blo
         raise UnsupportedError("generators that are nested deeply")
     owner, variables = generator.model.thing, frame.variables
     definition, arguments = calls.arguments_of(frame.unit, owner, *generator.arguments)
-    arguments = {name: lasting(value) for name, value in arguments.items()}
+    arguments = {name: value.lasting() for name, value in arguments.items()}
     frame.refuse_to_repeat()
     frame.temporaries.release()
     inner = frame.guest(definition, owner)

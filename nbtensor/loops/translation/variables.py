@@ -14,7 +14,7 @@ from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.values import allocation
-from nbtensor.loops.values.base import Mixed, Register, Value, build, erased, flatten, join, lasting, references
+from nbtensor.loops.values.base import Mixed, Register, Value, build, erased, flatten, join, references
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import UNSET
 from nbtensor.loops.values.records import Record
@@ -131,7 +131,7 @@ class Variables:
             if name in self.cells:
                 self.cell(name).write(CONTENTS, value)
             elif name in self.registers:
-                value = value if self.counts_references else lasting(value)
+                value = value if self.counts_references else value.lasting()
                 allocation.retain(value)
                 dropped.append(old := self.dropping(name))
                 if self.keeps_record:
@@ -148,7 +148,7 @@ class Variables:
             raise UnsupportedError("a lambda that is kept for later")
         (outer := self.outer(name, None if owner is self.owner else owner)).learn("is_assigned")
         self.unit.need(outer, owner, name)
-        outer.fact.widen(value := lasting(value))
+        outer.fact.widen(value := value.lasting())
         write_input(outer, outer.fact, value)
 
     def record(self, names: Iterable[str]) -> None:

@@ -146,6 +146,13 @@ class Mixed(Value):
     def mapped(self, change: Callable[[Value], Value]) -> Value:
         return replace(self, among=tuple(option.mapped(change) for option in self.among))
 
+    def lasting(self) -> Value:
+        options = []
+        for option in self.among:
+            with when(self.holds(option)):  # the parts of the others are stale
+                options.append(option.lasting())
+        return replace(self, among=tuple(options))
+
     def without(self, unwanted: Value) -> Value:
         rest = tuple(option for option in self.among if option != unwanted)
         return rest[0] if len(rest) == 1 else replace(self, among=rest)
@@ -272,10 +279,6 @@ class Layout:
     def store(self, value: Value, address: UOp, offset: code.Int, region: Hashable) -> None:
         for each, (_, within) in zip(self.packed(value), self.places.values(), strict=True):
             code.store(each, address, offset + within, region)
-
-
-def lasting(value: Value) -> Value:
-    return value.mapped(lambda each: each.lasting())
 
 
 def erased(value: Value) -> Value:

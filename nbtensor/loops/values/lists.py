@@ -13,7 +13,7 @@ from nbtensor.loops.cpython import api
 from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
-from nbtensor.loops.values.base import Layout, Require, Sizes, Value, box, lasting
+from nbtensor.loops.values.base import Layout, Require, Sizes, Value, box
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.tuples import holds_lambda, is_used_up_by_reading
@@ -134,7 +134,7 @@ class List(heap.Collection):
 def storable(value: Value, fact: Fact) -> Value:
     if is_used_up_by_reading(value) or holds_lambda(value):
         raise UnsupportedError("an iterator or a lambda that is kept for later")
-    fact.widen(value := lasting(value))
+    fact.widen(value := value.lasting())
     return value
 
 

@@ -66,6 +66,9 @@ class Row(Value):
     def mapped(self, change: Callable[[Value], Value]) -> Value:
         return replace(self, items=tuple(item.mapped(change) for item in self.items))
 
+    def lasting(self) -> Value:
+        return replace(self, items=tuple(item.lasting() for item in self.items))
+
     def from_tuple(self, pointer: UOp, require: Require, first: int = 0) -> Value:
         require(cpython.SIZE[pointer].eq(first + len(self.items)))
         items = []
