@@ -1,14 +1,17 @@
 """The verdict against a stopwatch: `python -m benchmarks.verdicts [GROUP_OR_PART_OF_NAME ...]`.
 
-The stopwatch gives the ratio of the median times of the whole cell, which runs plainly and under the magic by turns.
-`--bench` is given to the first run, and the Benchmark button is pressed after a later one that has no flag.
+The stopwatch times the whole cell plainly and under the magic by turns, and gives the median of the turns' ratios. It
+takes half its turns before the later verdicts and half after them, and the halves show how well it agrees with itself.
+`--bench` is given with `--quiet`, and the button needs a view; each is held to a stopwatch on its own form of the cell.
 """
 
 import contextlib
+import copy
 import io
 import sys
-from statistics import median
+from statistics import mean, median
 from time import perf_counter
+from types import ModuleType
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -16,56 +19,73 @@ import nbtensor
 from benchmarks.suites import GROUPS
 from nbtensor.runs.measuring import INPUTS, progress, studies
 
-TURNS = 3
+TURNS = 5  # in each half
 WITHIN = 0.25
+SHOWN, QUIET = "%%uop", "%%uop --quiet"
+COLUMNS = ("Its halves", "First --bench", "Later --bench", "Button")
 
 
-def seconds(shell, program, header=""):
-    setup = f"import numpy as np\nrng = np.random.default_rng(0)\n{program.setup}"
-    shell.run_cell(setup, silent=True).raise_error()
-    with contextlib.redirect_stdout(io.StringIO()):
-        began = perf_counter()
-        shell.run_cell(header + program.cell).raise_error()
-        return perf_counter() - began
+class Sitting:
+    """One program. Each run of its cell begins from the variables that the set-up made."""
 
+    def __init__(self, shell, program):
+        shell.reset(new_session=False)
+        self.shell, self.cell, before = shell, program.cell, set(shell.user_ns)
+        shell.run_cell(f"import numpy as np\nrng = np.random.default_rng(0)\n{program.setup}").raise_error()
+        made = {name: shell.user_ns[name] for name in set(shell.user_ns) - before}
+        self.variables = {name: value for name, value in made.items() if not isinstance(value, ModuleType)}
 
-def by_flag(shell, program):
-    seconds(shell, program, "%%uop --quiet --bench\n")
-    return nbtensor.last_run().benchmark
+    def seconds(self, header=""):
+        self.shell.user_ns.update(copy.deepcopy(self.variables))
+        with contextlib.redirect_stdout(io.StringIO()):
+            began = perf_counter()
+            self.shell.run_cell(f"{header}\n{self.cell}").raise_error()
+            return perf_counter() - began
 
+    def by_flag(self):
+        self.seconds(f"{QUIET} --bench")
+        return nbtensor.last_run().benchmark
 
-def by_button(shell, program):
-    seconds(shell, program, "%%uop --quiet\n")
-    run = nbtensor.last_run()
-    studies.carry_out(studies.Request(bench=True), INPUTS[run].workload(run, for_timing=True), progress.silent)
-    return run.benchmark
+    def by_button(self):
+        self.seconds(SHOWN)
+        run = nbtensor.last_run()
+        work = INPUTS[run].workload(run, for_timing=True, with_loops=True)
+        for problem in studies.carry_out(studies.Request(bench=True), work, progress.silent):
+            print(problem)
+        return run.benchmark
 
+    def turn(self):
+        """The first run after the plain cell's does not count, as BLAS may have left its threads spinning."""
+        plain, ours = self.seconds(), [self.seconds(header) for header in (QUIET, QUIET, SHOWN, SHOWN, QUIET)]
+        return plain / mean([ours[1], ours[4]]), plain / mean(ours[2:4])
 
-def stopwatch(shell, program):
-    plain, ours = [], []
-    for _ in range(TURNS):
-        plain.append(seconds(shell, program))
-        ours += [seconds(shell, program, "%%uop --quiet\n") for _ in range(3)][1:]
-    return median(plain) / median(ours)
+    def errors(self):
+        """The stopwatch's ratio under --quiet, and how far each of `COLUMNS` is from the stopwatch."""
+        first, early = self.by_flag(), [self.turn() for _ in range(TURNS)]
+        later, pressed, late = self.by_flag(), self.by_button(), [self.turn() for _ in range(TURNS)]
+        (quiet, shown), (before, _), (after, _) = (
+            map(median, zip(*each, strict=True)) for each in (early + late, early, late)
+        )
+        ratios = after / before, first.cell_speedup / quiet, later.cell_speedup / quiet, pressed.cell_speedup / shown
+        return quiet, [ratio - 1 for ratio in ratios]
 
 
 def main(wanted):
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "nbtensor")
+    shell.display_formatter.active_types = ["text/plain"]  # the view is one line, as it is in JupyterLab
     studies._sweep = studies._roofline = lambda *_: None  # the verdict rests on neither
-    print(f"{'':36}Stopwatch        --bench          Button")
-    errors = []
+    print(f"{'':36}Stopwatch", *(f"{title:>14}" for title in COLUMNS))
+    rows = []
     for group, programs in GROUPS.items():
         for name, program in programs.items():
             if any(part == group or (part in name and part not in GROUPS) for part in wanted):
-                first, truth = by_flag(shell, program), stopwatch(shell, program)
-                found = [(each.cell_speedup, "~" * bool(each.doubt)) for each in (first, by_button(shell, program))]
-                errors.append([abs(ratio / truth - 1) for ratio, _ in found])
-                cells = (f"{ratio:8.2f}{doubt:1} {ratio / truth - 1:+5.0%}" for ratio, doubt in found)
-                print(f"{name:36}{truth:9.2f}", *cells, flush=True)
-    for title, column in zip(("--bench", "The button"), zip(*errors, strict=True), strict=False):
+                truth, errors = Sitting(shell, program).errors()
+                print(f"{name:36}{truth:9.2f}", *(f"{error:+14.0%}" for error in errors), flush=True)
+                rows.append(list(map(abs, errors)))
+    for title, column in zip(COLUMNS, zip(*rows, strict=True), strict=False):
         near = sum(error <= WITHIN for error in column)
-        print(f"{title}: {near} of {len(column)} within {WITHIN:.0%}, median error {median(column):.0%}")
+        print(f"{title}: {near} of {len(column)} within {WITHIN:.0%}, median {median(column):.0%}")
 
 
 if __name__ == "__main__":

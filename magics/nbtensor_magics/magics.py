@@ -31,7 +31,7 @@ from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
 from nbtensor.runs.cell_run import CellRun
-from nbtensor.runs.measuring import INPUTS, NOTHING, Inputs, progress
+from nbtensor.runs.measuring import INPUTS, NOTHING, Inputs, Watch, progress
 from nbtensor.runs.run import Run
 from nbtensor.runs.session import Session
 from nbtensor_magics import auto, flags, obstacles
@@ -89,14 +89,15 @@ class UopMagics(Magics):
         """
         shell: Any = self.shell
         names = shell.user_ns if local_ns is None else local_ns
+        lead, began = 0.0 if cell is None else self.journal.lead(), perf_counter()
         try:
             given = flags.expanded(flags.parse(line), shell.user_ns, names)
-            lead = 0.0 if cell is None else self.journal.lead()
             code = self._compiled(given, line, cell)
             if code.awaits:
                 return self._run_awaiting(given, code, names)
             cell_run = CellRun(code, given.settings, shell.user_global_ns, names)
-            with self._reported(given, code, names, lead, cell_run.hooks) as session, session:
+            with self._reported(given, code, names, cell_run.hooks) as session, session:
+                session.run._lead_seconds, session.run._magic_seconds = lead, perf_counter() - began
                 for place, reason in obstacles.in_text(code, cell):
                     session.hooks.fall_back(place, reason)
                 value = cell_run.run(session)
@@ -189,20 +190,16 @@ class UopMagics(Magics):
 
     @contextmanager
     def _reported(
-        self, given: flags.Flags, cell: Cell, names: dict[str, Any], lead: float = 0.0, hooks: type[Hooks] = Hooks
+        self, given: flags.Flags, cell: Cell, names: dict[str, Any], hooks: type[Hooks] = Hooks
     ) -> Iterator[Session]:
         settings = (
             replace(given.settings, **FOR_A_PAGE) if outputs.is_exporting() and not given.quiet else given.settings
         )
         if given.request.bench and _is_small(cell, names):  # otherwise the verdict is of the cell as it runs by default
             settings = replace(settings, is_inspected=True)
-        began = perf_counter()
         session = Session(settings, cell.source, partial(cell.variables, names), names, hooks)
         session.run._origin = "cell"
         with self._noting_inputs(session, cell, names, given):
-            session.run._magic_seconds = lead + perf_counter() - began
-            if given.request.bench:
-                INPUTS[session.run].take_cell(session.run)
             yield session
             self.journal.note(session.run)
             _report(session.run, given)
@@ -211,10 +208,8 @@ class UopMagics(Magics):
     def _noting_inputs(self, session: Session, cell: Cell, names: dict[str, Any], given: flags.Flags) -> Iterator[None]:
         """Afterwards only the notebook's own variables are looked at: a function's must be free to die."""
         takes = given.request != NOTHING or outputs.is_exporting()
-        settings, mentioned = session.launcher.settings, partial(cell.variables, names)
-        inputs = Inputs(session.run, settings, mentioned, names, take=takes, sums=not given.quiet)
-        inputs.searches = takes or not given.quiet  # a small cell would feel it
-        INPUTS[session.run], session.launcher.observer = inputs, inputs.observe
+        watch = Watch.SHOWN if not given.quiet else Watch.REPORTED if takes else Watch.QUIET
+        INPUTS[session.run] = inputs = Inputs(session, partial(cell.variables, names), names, watch, take=takes)
         try:
             yield
         finally:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from nbtensor.capture.cell import Cell
-from nbtensor.runs.measuring import INPUTS, Inputs
+from nbtensor.runs.measuring import INPUTS, Inputs, Watch
 from nbtensor.runs.session import Session
 from nbtensor.runs.settings import Settings
 from nbtensor_magics.foresight import Foresight
@@ -15,6 +15,5 @@ from nbtensor_magics.foresight import Foresight
 def session_for(cell: Cell, foresight: Foresight, names: dict[str, Any]) -> Session:
     variables = partial(cell.variables, names)
     session = Session(Settings(least_size=foresight.least_size), cell.source, variables, names)
-    INPUTS[session.run] = inputs = Inputs(session.run, session.launcher.settings, variables, names)
-    session.launcher.observer = inputs.observe
+    INPUTS[session.run] = Inputs(session, variables, names, Watch.REPORTED)
     return session

@@ -1,30 +1,53 @@
-"""The account of loops and routines. Unlike graphs they cannot be replayed, so they are measured while they run."""
+"""The account of loops and routines, which are measured while they run."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    """What a later run will do natively of one loop."""
+
+    plain: float = 0.0  # what Python takes for it
+    warm: float = 0.0  # and native code
+    estimated: float = 0.0  # of `plain`, what rests on other passes than those that ran natively
+
+    def plus(self, plain: float, warm: float, estimated: float) -> Work:
+        return Work(self.plain + plain, self.warm + warm, self.estimated + estimated)
+
+
+@dataclass
+class Calls:
+    """Of one routine, from one place."""
+
+    first_size: int  # in elements
+    size: int = 0  # of them all
+    seconds: float = 0.0
+    core_seconds: float = 0.0  # in native loops, without the recording around them
+    sites: list[Hashable] = field(default_factory=list)  # by whose identity their kernels are known
 
 
 class Ledger:
     """All times are in seconds."""
 
-    is_audited = False  # a flag wants plain code to do the same work, to be timed and compared
-    is_dry = False  # nobody will see the results
-    plain = 0.0  # what plain code takes for the work
-    warm = 0.0  # what native code takes for it on a later run
+    is_audited = False  # a flag wants Python to do the loops' passes, to be timed and compared
     warming_up = 0.0  # Python's time on passes that a later run does natively
     warming_cost = 0  # of recording those, as the tally counts it
     compiling = 0.0
-    auditing = 0.0  # which is no part of the run's time
-    estimated = 0.0  # of `plain`, what rests on other passes than those that ran natively
-    unknown = 0.0  # and what was not timed at all, so that the native time stands in
+    measuring = 0.0  # for a flag or a button, and so no part of the run's time
 
     def __init__(self) -> None:
         self.native: defaultdict[int, float] = defaultdict(float)  # by line
-        self.timed_calls: list[Hashable] = []  # the sites of routines, whose kernels NumPy's own time covers
+        self.keeping: defaultdict[Hashable, float] = defaultdict(float)  # of `measuring`, the buttons' part, by loop
+        self.loops: dict[Hashable, Work] = {}
+        self.routines: dict[Hashable, Calls] = {}
 
-    def enter(self, line: int, native: float, plain: float) -> None:
-        self.native[line] += native
-        self.warm += native
-        self.plain += plain
+    @property
+    def plain(self) -> float:
+        return sum(work.plain for work in self.loops.values())
+
+    def enter(self, loop: Hashable, plain: float, warm: float, estimated: float) -> None:
+        self.loops[loop] = self.loops.get(loop, Work()).plus(plain, warm, estimated)

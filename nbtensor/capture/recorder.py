@@ -47,7 +47,7 @@ class Recorder:
         """`fall_back` hears of work that was recorded, and was then left to NumPy after all."""
         self.launch, self.strict, self.fall_back = launch, strict, fall_back
         self.routines: dict[tuple[Hashable, str, str], None] = {}  # each one's place, function, and what did the work
-        self.timed: Callable[..., Any] = lambda _, work, *call, **more: work()  # does a routine's work
+        self.timed: Callable[..., Any] = lambda _, work, *call: work()  # does a routine's work
         self.rehearse: Callable[[Batch], None] | None = None  # gives a batch's warnings, and stores nothing
         self.on_guard: Callable[[Array], None] | None = None  # sees each answer that `holds` gives
         self.place: Hashable = None
@@ -252,7 +252,7 @@ class Recorder:
         for selection in self.memory.selections.values():
             if (array := selection.array()) is not None:
                 self.place, place, operands = selection.place, self.place, (self.whole_of(selection), selection.mask)
-                self.timed(self, partial(picked, *operands, array), operator.getitem, operands, {}, are_filled=True)
+                self.timed(self, partial(picked, *operands, array), operands[0].size, operator.getitem, operands, {})
                 self.place = place
                 self.routines[selection.place, "subscript", NATIVE] = None
 

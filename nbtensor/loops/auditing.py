@@ -6,15 +6,20 @@ Otherwise, Python's time is estimated from the passes that it did before the loo
 
 from __future__ import annotations
 
+import random
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
+import numpy as np
+
 from nbtensor.capture.clock import OURS
+from nbtensor.capture.ledger import Work
+from nbtensor.capture.syntax import unheard
 from nbtensor.loops import homes, snapshots
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
@@ -29,8 +34,10 @@ AUDIT_SECONDS = 3.0  # for each loop; its remaining passes are taken to gain as 
 _GROWTH = 16
 _MOST_SAMPLES = 32
 SAMPLE_SECONDS = 0.002  # that Python must have spent on a loop, once, for an estimate
-_BRIEF = 0.03  # seconds
+_MOST_REHEARSALS = 5  # of one stretch
+_BRIEF, _SETTLING, _LONG = 0.003, 0.15, 0.4  # seconds
 _MEASURABLE = 2e-4  # seconds of native code
+_SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)
 
 
 class Execution(Protocol):
@@ -50,7 +57,7 @@ class Rehearsal(Entry):
     passes = 0  # that it finished
     is_whole = is_refused = False  # it stopped between passes; it could not begin
     seconds = 0.0  # with the copying before and after
-    is_dry = False
+    keep: Callable[[Entry], None] | None = None  # what a run with no flag spends on its view, which the verdict counts
 
     def __init__(
         self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int], most_passes: int
@@ -66,23 +73,28 @@ class Rehearsal(Entry):
     def is_arranged_as_before(self) -> bool:
         began, fits = perf_counter(), super().is_arranged_as_before()
         if fits:
-            values = [home.get() for home in self.homes]
             try:
-                self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values], may_reorder=self.is_dry)
+                self.save()
             except (snapshots.CannotSaveError, MemoryError):
                 self.is_refused = True
                 return False
-            self.undoing += map(_restorer, self.homes, values)
             self.watched = {home.name: home for home in self.homes if re.fullmatch(r"(?!given\d|turn$)\w+", home.name)}
             self.callers[:] = [_silently] * len(self.callers)  # type: ignore[list-item]
         self.saving = perf_counter() - began
         return fits
 
+    def save(self) -> None:
+        if self.keep:
+            self.keep(self)
+        values = [home.get() for home in self.homes]
+        self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values])
+        self.undoing += map(_restorer, self.homes, values)
+
     def rehearse(self, last: object, is_call: bool) -> None:
         """`last` is the statement that stands between two passes."""
         began = perf_counter()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with unheard():
                 self.run(lambda _: None)
             self.seconds = perf_counter() - began - self.saving
             if self.stops and not self.error:
@@ -114,8 +126,9 @@ def _restorer(home: homes.Home, value: Any) -> Callable[[], None]:
 
 def _silently(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """These are the only calls of native code that reach beyond the data."""
-    if getattr(function, "__module__", "") == "time":
-        raise ValueError("Python would read another time")  # which ends the rehearsal
+    is_unseeded = function in _SEEDED and all(each is None for each in (*args, *kwargs.values()))
+    if is_unseeded or getattr(function, "__module__", "") == "time":
+        raise ValueError("Python would get another result")  # which ends the rehearsal
     is_seen = function is print or type(getattr(function, "__self__", None)).__module__.startswith("tqdm.")
     return None if is_seen else function(*args, **kwargs)
 
@@ -126,24 +139,30 @@ class Books:
     rehearsal: Rehearsal | None = None  # whose passes Python must do next
     stretch = 1  # passes to rehearse
     early = 0  # passes before it went native, if a later run will do them natively
-    passes, plain, native = 0, 0.0, 0.0  # since then
+    passes, work = 0, Work()  # since then
+    entering = 0.0  # the seconds of a rehearsal outside its loop; one entry would have done for them all
+    followed_at = 0.0  # the user's seconds, when Python had just followed one
     is_call = has_begun = is_refused = is_sampling = False
 
     def __init__(self, shared: Shared, history: History) -> None:
         self.shared, self.history = shared, history
         self.clock, self.ledger = shared.pending.clock, (ledger := shared.pending.ledger)
-        self.at_start = ledger.plain, ledger.warm, ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
+        self.loops_at_start, self.plain_at_start = ledger.loops.copy(), ledger.plain
+        self.at_start = ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
         self.later_cost = shared.pending.cost - ledger.warming_cost
         if ledger.is_audited and history.loop not in shared.reports:
             history.debt = 0.0  # or Python might do it all, and nothing would be checked
 
     def rehearse(self, native: Execution, version: Version) -> bool:
         """Whether there is now a rehearsal for Python to follow."""
+        if self.followed_at:  # a run with no flag does not come round again
+            self.ledger.warming_up += self.clock.users_seconds() - self.followed_at
+            self.followed_at = 0.0
         if not self.ledger.is_audited or self.is_refused:
             return False
         if (report := self.shared.reports.get(self.history.loop)) and report._audit_seconds > AUDIT_SECONDS:
             return False
-        account, began, most = self.clock.charge(OURS), perf_counter(), self.stretch
+        account, began, most, measuring = self.clock.charge(OURS), perf_counter(), self.stretch, self.ledger.measuring
         try:
             while most and not self.rehearsal:
                 rehearsal = self.rehearsed(native, version, most)
@@ -154,26 +173,29 @@ class Books:
         except MemoryError:
             self.is_refused = True
         finally:
-            self.ledger.auditing += (seconds := perf_counter() - began)
+            self.ledger.measuring = measuring + (seconds := perf_counter() - began)
             self.clock.charge(account)
         if report or self.rehearsal:
             native.report_for(version)._audit_seconds += seconds
         return self.rehearsal is not None
 
     def rehearsed(self, native: Execution, version: Version, most: int) -> Rehearsal:
-        """A brief one is done twice, as the first finds the caches colder than a run does."""
-        for _ in range(2):
+        """The first finds the caches cold and its threads untried, and BLAS's may be spinning from Python's passes."""
+        began = perf_counter()
+        for count in range(1, _MOST_REHEARSALS + 1):
             rehearsal = Rehearsal(version, native.scope, native.items, native.muted.get(version, set()), most)
-            rehearsal.is_dry = self.ledger.is_dry
+            if (keeper := self.shared.keeper) and self.history.loop not in self.ledger.keeping:
+                rehearsal.keep = partial(keeper.begin, self.history)
             rehearsal.rehearse(self.history.definition.body[-1], self.is_call)
-            if not rehearsal.is_whole or rehearsal.seconds + rehearsal.saving > _BRIEF:
+            is_warm = count > 1 and (rehearsal.seconds < _BRIEF or perf_counter() - began > _SETTLING)
+            if is_warm or not (rehearsal.is_whole and rehearsal.passes) or perf_counter() - began > _LONG:
                 break
         return rehearsal
 
     @contextmanager
     def following(self, native: Execution) -> Iterator[Rehearsal]:
         """Surrounds Python's doing of the passes that were rehearsed."""
-        rehearsal, self.rehearsal, history, is_first = self.rehearsal, None, self.history, not self.has_begun
+        rehearsal, self.rehearsal, history = self.rehearsal, None, self.history
         assert rehearsal is not None
         self.begin()
         account, began = self.clock.charge(OURS), perf_counter()
@@ -184,8 +206,8 @@ class Books:
             left, ours = rehearsal.contents(), rehearsal.left
             for name in left | ours:
                 self.shared.listener.compare(name, report.line, ours.get(name, []), left.get(name, []))
-            seconds = rehearsal.seconds if is_first else core  # one entry would have done for them all
-            self.enter(report, rehearsal.passes, seconds, plain)
+            seconds, self.entering = rehearsal.seconds - self.entering, rehearsal.seconds - core
+            self.enter(report, rehearsal.passes, core, Work(plain, seconds))
             history.note_plain(plain, rehearsal.passes)
             history.note_entry(core, core, rehearsal.passes)
             report._audited = report._audited[0] + core, report._audited[1] + plain
@@ -196,7 +218,8 @@ class Books:
             native.has_run, report.threads = True, max(report.threads, rehearsal.threads)
             report.audited_passes += rehearsal.passes
             report._audit_seconds += perf_counter() - began
-            self.ledger.auditing += perf_counter() - began - seconds
+            self.ledger.measuring += perf_counter() - began - seconds
+            self.followed_at = self.clock.users_seconds()
             self.clock.charge(account)
 
     def lacks_sample(self) -> bool:
@@ -204,39 +227,41 @@ class Books:
         history, is_hurried = self.history, self.shared.is_eager and not self.ledger.is_audited
         if history.plain[0] < SAMPLE_SECONDS and not (self.has_begun or is_hurried or self.is_call):
             history.samples += 1
-            is_light = (
-                self.ledger.plain - self.at_start[0] <= SAMPLE_SECONDS and history.seconds_a_pass < 4 * SAMPLE_SECONDS
-            )
+            inner = self.ledger.plain - self.plain_at_start
+            is_light = inner <= SAMPLE_SECONDS and history.seconds_a_pass < 4 * SAMPLE_SECONDS
             self.is_sampling = is_light and history.samples < _MOST_SAMPLES
         return self.is_sampling
 
     def begin(self) -> None:
         """A later run will begin with native code, so the passes until now were only warming up."""
         if self.early and not self.has_begun:
-            ledger, (plain, warm, warming_up, users, in_python) = self.ledger, self.at_start
-            seconds = ledger.plain - plain + self.shared.spent.in_python - in_python
+            ledger, (warming_up, users, in_python) = self.ledger, self.at_start
+            seconds = ledger.plain - self.plain_at_start + self.shared.spent.in_python - in_python
             if self.history.plain[0] < SAMPLE_SECONDS < seconds:
                 self.history.note_plain(seconds, self.early)
             ledger.warming_cost = self.shared.pending.cost - self.later_cost
-            ledger.plain, ledger.warm, ledger.warming_up = plain, warm, warming_up + self.clock.users_seconds() - users
+            ledger.loops, ledger.warming_up = self.loops_at_start, warming_up + self.clock.users_seconds() - users
         self.has_begun = True
 
     def note_entry(self, report: Loop, passes: int, seconds: float, core_seconds: float) -> None:
         self.begin()
         gain, (sampled, sampled_passes) = self.history.gain, self.history.plain
         plain = (core_seconds * gain or passes * sampled / max(sampled_passes, 1)) or seconds
-        self.ledger.estimated += 0 if self.ledger.is_audited and gain else plain
-        self.enter(report, passes, seconds, plain)
+        if self.entering:
+            self.ledger.measuring += seconds - core_seconds
+            seconds, self.entering = core_seconds, 0.0
+        self.enter(report, passes, core_seconds, Work(plain, seconds, 0 if self.ledger.is_audited and gain else plain))
 
-    def enter(self, report: Loop, passes: int, native: float, plain: float) -> None:
-        self.ledger.enter(report.line, native, plain)
+    def enter(self, report: Loop, passes: int, core_seconds: float, work: Work) -> None:
+        self.ledger.enter(self.history.loop, *work)
+        self.ledger.native[report.line] += work.warm
         report.passes += passes
-        report.seconds += native
-        report.plain_seconds += plain
-        self.passes, self.native, self.plain = self.passes + passes, self.native + native, self.plain + plain
+        report.seconds += work.warm
+        report.plain_seconds += work.plain
+        report._core_seconds += core_seconds
+        self.passes, self.work = self.passes + passes, self.work.plus(*work)
 
     def close(self) -> None:
         """The early passes are taken to be like the others."""
-        if self.passes:
-            self.ledger.plain += self.plain * self.early / self.passes
-            self.ledger.warm += self.native * self.early / self.passes
+        if self.passes and self.early:
+            self.ledger.enter(self.history.loop, *(each * self.early / self.passes for each in self.work))

@@ -55,11 +55,12 @@ class Entry:
     stops: list[Stop]  # innermost first; none if the inputs did not fit
     most_passes = sys.maxsize
     error: BaseException | None = None
+    observer: Callable[[Entry], None] | None = None  # sees it once it has all its inputs
     results: tuple[Any, ...] = ()  # what a library call gave, if that was unexpected
 
     def __init__(self, version: Version, owner: FunctionType, items: Iterator[Any], muted: set[int]) -> None:
         self.version, self.context = version, version.context.from_buffer_copy(version.first_context)
-        self.fetched, self.began = 0, perf_counter()
+        self.fetched, self.began, self.muted = 0, perf_counter(), muted
         self.held: list[Any] = [owner, [items], *version.held[2:]]
         self[cpython.place_of(0)] = id(owner)
         self.kept: list[Any] = []
@@ -182,7 +183,9 @@ class Entry:
                     return _Misfit
         self.fetched = number + 1
         if number == len(self.version.inputs):
-            return None if self.is_arranged_as_before() else _Misfit
+            if not self.is_arranged_as_before():
+                return _Misfit
+            return self.observer and self.observer(self)
         self.inputs.append(found)
         return found
 

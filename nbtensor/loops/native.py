@@ -125,16 +125,18 @@ class Native:
         for version in fitting if self.shared.is_eager else filter(Version.is_ready, fitting):
             if self.books.rehearse(self, version) or self.books.lacks_sample():
                 return None
-            began, clock = perf_counter(), self.shared.pending.clock
+            began, clock, ledger = perf_counter(), self.shared.pending.clock, self.shared.pending.ledger
             entry = Entry(version, self.scope, self.items, self.muted.setdefault(version, set()))
             is_private = isinstance(node, ast.For) and iterators.is_private(self.items, node.iter)
-            account = clock.charge(OURS)
+            if self.shared.keeper:
+                entry.observer = partial(self.shared.keeper.begin, self.history)
+            account, measuring = clock.charge(OURS), ledger.measuring
             try:
                 entry.run(partial(self.skip, is_private))
             finally:
                 clock.charge(account)
             if entry.stops:
-                return self.after(entry, began)
+                return self.after(entry, began + ledger.measuring - measuring)
             if entry.error:
                 raise entry.error
             self.misfits.add(version)
@@ -153,12 +155,15 @@ class Native:
         )
         report.threads = max(report.threads, entry.threads)
         report.sweep_threads = max(report.sweep_threads, entry[MOST_USED])
-        self.books.note_entry(report, passes, perf_counter() - began, entry.core_seconds)
+        self.books.note_entry(report, passes, seconds := perf_counter() - began, entry.core_seconds)
         if (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results, entry.core_seconds)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.mute(entry.version, offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
+        finished = max(passes - (not (point.is_return or is_between_passes)), 0)
+        if shared.keeper:
+            shared.keeper.end(entry, finished, seconds)
         if not (point.is_return or is_between_passes):
             report._exits[*point.place, point.reason or _reason(entry)] += 1
         before = shared.spent
@@ -170,10 +175,7 @@ class Native:
         )
         outcome = Outcome.NEXT if is_between_passes or is_undone else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
-        finished = passes - (not (point.is_return or is_between_passes))
-        history.note_entry(
-            perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, max(finished, 0)
-        )
+        history.note_entry(perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, finished)
         return outcome
 
     def mute(self, version: Version, offset: int) -> None:

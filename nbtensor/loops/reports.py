@@ -30,6 +30,7 @@ class Loop:
     _exits: Counter[tuple[str, int, str]] = field(default_factory=Counter)  # by source, line and reason
     _audited: tuple[float, float] = 0.0, 0.0  # the seconds of those passes, natively and in Python
     _audit_seconds: float = 0.0
+    _core_seconds: float = 0.0  # without the copying
     _is_new: bool = False  # its code was in no cache
 
     @property

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.pending import Pending
+from nbtensor.loops.entries import Entry
+from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
 
 
@@ -25,11 +27,22 @@ class Spent(NamedTuple):
         return Spent(self.in_python + in_python, self.natively + natively, self.compiling + compiling)
 
 
+class Keeper(Protocol):
+    """Keeps what loops are entered with, for a view's buttons."""
+
+    def begin(self, history: History, entry: Entry) -> None:
+        """The entry has all its inputs."""
+
+    def end(self, entry: Entry, passes: int, seconds: float) -> None:
+        """It has finished so many passes."""
+
+
 @dataclass(eq=False)
 class Shared:
     pending: Pending
     listener: Listener
     reports: dict[Hashable, Loop]
     is_eager: bool  # the user has asked to see code, however little it gains
+    keeper: Keeper | None = None
     spent: Spent = field(default_factory=Spent)
     chunk: list[tuple[()]] = field(default_factory=list)  # the passes that a `while` loop was last given

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture.arrays.memory import is_freely_writable
+from nbtensor.capture.harmless import class_attribute
 from nbtensor.loops.values.scanning import is_plain_class
 
 _NUMBERS = (int, float, complex, np.generic, str, bytes, type(None))
 _TABLES = (dict, defaultdict, Counter, OrderedDict)
-_DRAWING = (np.random.Generator, np.random.RandomState, random.Random)
-_UNSET = object()
+DRAWING = (np.random.Generator, np.random.RandomState, random.Random)
+_UNSET, _BY_ADDRESS = object(), vars(object)["__hash__"]
 
 
 class CannotSaveError(Exception):
@@ -48,8 +49,19 @@ def _parts(thing: Any) -> list[Any]:
     if kind.__module__ == "builtins" and hasattr(kind, "__next__"):
         return gc.get_referents(thing)
     if _is_record(thing):
-        return [*getattr(thing, "__dict__", {}).values(), *(getattr(thing, name, None) for name in _slots(kind))]
+        return list(fields_of(thing).values())
     return []
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    slots = {name: getattr(record, name, _UNSET) for name in _slots(type(record))}
+    return getattr(record, "__dict__", {}) | {name: value for name, value in slots.items() if value is not _UNSET}
+
+
+def rests_on_addresses(roots: Iterable[Any]) -> bool:
+    """Whether two copies of it could differ in the order of a set."""
+    sets = (each for each in reached(roots) if type(each) in (set, frozenset))
+    return any(_is_record(each) and class_attribute(type(each), "__hash__") is _BY_ADDRESS for each in reached(sets))
 
 
 def _is_record(thing: Any) -> bool:
@@ -57,10 +69,12 @@ def _is_record(thing: Any) -> bool:
 
 
 def _slots(kind: type) -> list[str]:
+    if not hasattr(kind, "__slots__"):
+        return []
     return [name for base in kind.__mro__ for name, each in vars(base).items() if type(each) is MemberDescriptorType]
 
 
-def saved(roots: Iterable[Any], *, may_reorder: bool) -> list[Callable[[], object]]:
+def saved(roots: Iterable[Any]) -> list[Callable[[], object]]:
     """The steps that put it all back. The order of a set's items rests on all that was ever done to it."""
     steps: list[Callable[[], object]] = []
     for thing in reached([*roots, np.random.random, random.random]):
@@ -70,23 +84,17 @@ def saved(roots: Iterable[Any], *, may_reorder: bool) -> list[Callable[[], objec
         elif kind in (list, bytearray):
             steps.append(partial(thing.__setitem__, slice(None), thing.copy()))
         elif kind is set:
-            if not may_reorder and (thing or sys.getsizeof(thing) > sys.getsizeof(set())):
+            if thing or sys.getsizeof(thing) > sys.getsizeof(set()):
                 raise CannotSaveError
-            steps.append(partial(_rebuild, thing, list(thing)))
-            steps[-1]()
+            steps.append(thing.clear)
         elif kind in (*_TABLES, deque):
             steps.append(partial(_refill, thing, thing.copy()))
-        elif kind in _DRAWING:
+        elif kind in DRAWING:
             steps.append(partial(set_state, thing, state_of(thing)))
         elif _is_record(thing):
             steps += [partial(_refill, vars(thing), vars(thing).copy())] if hasattr(thing, "__dict__") else []
             steps += (partial(_set_slot, thing, name, getattr(thing, name, _UNSET)) for name in _slots(kind))
     return steps
-
-
-def _rebuild(members: set[Any], items: list[Any]) -> None:
-    members.clear()
-    members.update(items)
 
 
 def _refill(table: Any, content: Any) -> None:
@@ -120,14 +128,13 @@ def set_state(source: Any, state: Any) -> None:
 
 
 def content_of(value: Any) -> list[Any]:
-    """A flat copy, in which all but numbers and arrays are there by their types."""
+    """A flat copy, in which all but numbers and arrays are there by the names of their types."""
     found: list[Any] = []
     for thing in reached([value]):
         kind = type(thing)
-        if kind in _DRAWING:
+        if kind in DRAWING:
             found += content_of(state_of(thing))
         else:
-            found.append(
-                thing if isinstance(thing, _NUMBERS) else thing.copy() if kind in (np.ndarray, bytearray) else kind
-            )
+            is_memory = kind in (np.ndarray, bytearray)
+            found.append(thing if isinstance(thing, _NUMBERS) else thing.copy() if is_memory else kind.__qualname__)
     return found

@@ -51,6 +51,7 @@ class LoopCompiler:
 
     def __init__(self, pending: Pending, listener: Listener, reports: dict[Hashable, Loop], is_eager: bool) -> None:
         self.shared = Shared(pending, listener, reports, is_eager)
+        self.descents: dict[Written, int] = {}  # the tally when the recording of a recursion began
         self.undecided: WeakSet[Takeover] = WeakSet()  # those whose passes are being recorded
 
     def begin(self, loop: Written, scope: FunctionType, items: Iterator[Any]) -> Takeover:
@@ -71,13 +72,18 @@ class LoopCompiler:
 
     def is_expected(self, function: FunctionType, args: tuple[Any, ...]) -> bool:
         history = history_of(calls_as_loops.loop_for(function.__code__, len(args), ()))
-        return bool(history.versions) and _large_shapes(args) in history.unrecorded_with
+        is_expected = bool(history.versions) and _large_shapes(args) in history.unrecorded_with
+        if not is_expected:
+            self.descents.setdefault(history.loop, self.shared.pending.cost)
+        return is_expected
 
     def call(self, site: Site, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inner = callbacks.called_by(function, kwargs)
         loop = calls_as_loops.loop_for(inner.__code__, len(args), tuple(kwargs))
         scope = calls_as_loops.scope_for(loop, function, inner, (*args, *kwargs.values()))
         takeover = Takeover(self, loop, scope, iter(range(1)))
+        if (cost := self.descents.pop(loop, None)) is not None:
+            self.shared.pending.ledger.warming_cost += self.shared.pending.cost - cost
         takeover.native.site, books = site, takeover.native.books
         books.is_call, fullness = True, sum(map(_shows_its_kind, args))
         takeover.history.fullest = max(takeover.history.fullest, fullness)

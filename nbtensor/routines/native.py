@@ -49,7 +49,7 @@ class Native:
     the keywords arrive as they are, and so does what the operands' types are: each combination is compiled once.
     """
 
-    compiling_seconds = 0.0  # of them all, so far
+    compiling_seconds = running_seconds = 0.0  # of them all, so far
 
     def __init__(self, write: Callable[..., None]) -> None:
         self._write, self._library = write, cache(self._compiled)
@@ -65,7 +65,9 @@ class Native:
         frame, workers = _Frame(), pool()
         frame[FIRST_ARRAY] = id(_NO_SCRATCH)
         threads = workers.staffed(wave.useful_threads) if tasks.number > 1 else 1
+        began = perf_counter()
         workers.run(job_table([wave], 1, FIRST_ARRAY + 1, _INVALID | _OVERFLOW), frame, threads)
+        Native.running_seconds += perf_counter() - began
         return [kind for kind, flag in (("overflow", _OVERFLOW), ("invalid value", _INVALID)) if frame[FLAGS] & flag]
 
     def _compiled(self, form: tuple[Any, ...], **settings: Hashable) -> Library:

@@ -58,7 +58,6 @@ class Benchmark(NamedTuple):
     overhead_seconds: float  # recording, and the view
     caveat: str | None = None
     doubt: str = ""  # `ESTIMATED` or `AT_LEAST`, if some of the times were not measured warm, or not at all
-    is_stopwatch: bool = False  # a dry run timed the whole cell; otherwise the parts were timed apart
 
     @property
     def speedup(self) -> float:

@@ -71,7 +71,8 @@ class Launcher:
         if settings.check:
             self.run._differences = {}
         self.pending = Pending(Recorder(self.launch, settings.strict, self.fall_back), source, settings.strict)
-        self.pending.recorder.rehearse, self.pending.recorder.timed = self.rehearse, RoutineTimes(self.run)
+        self.routine_times = RoutineTimes(self.run)
+        self.pending.recorder.rehearse, self.pending.recorder.timed = self.rehearse, self.routine_times
         self.run._ledger, self.pending.ledger.is_audited = self.pending.ledger, settings.check or settings.is_timed
         self.faults = Faults(partial(_runner, self.device), _runner_on_host, self.fail, self.device_name == "cpu")
         self.interrupts = Interrupts(self.pending)
@@ -114,7 +115,7 @@ class Launcher:
         try:
             self.pending.flush()
         finally:
-            self.run._seconds = perf_counter() - self.start - self.pending.ledger.auditing
+            self.run._seconds = self.elapsed(perf_counter())
             self.run._compile_seconds += self.pending.ledger.compiling
             self.pending.clock.charge(OURS)
             self.run._recording_cost = self.pending.cost + LAUNCH_COST * self.launches
@@ -126,7 +127,11 @@ class Launcher:
             self.interrupts.remove()
             self.pending.kept.clear()
             del self.pending, self.interrupts, self.faults  # they lead back here, and a cycle waits for the collector
-            self.variables, self.namespace, self.observer = tuple, None, None
+            self.variables, self.namespace, self.observer, self.routine_times.observer = tuple, None, None, None
+
+    def elapsed(self, until: float) -> float:
+        """Measuring is no part of the run's time."""
+        return until - self.start - self.run._ledger.measuring
 
     # What the hooks report
 
@@ -152,8 +157,7 @@ class Launcher:
             self.pending.when_free(partial(warnings.warn, message, RuntimeWarning))
 
     def compare(self, name: str, line: int, ours: list[Any], plain: list[Any]) -> None:
-        found, known = check.Difference(name, line, *check.flat_distance(ours, plain)), self.run._loop_differences
-        known[name, line] = found.worst_with(known.get((name, line), found))
+        self.run._enter_loop_difference(name, line, check.flat_distance(ours, plain))
 
     def strictly(self, call: Callable[[], Any]) -> Any:
         self.adopt(replace(before := self.settings, strict=True))
@@ -218,9 +222,7 @@ class Launcher:
         if len(self.run._parts) == MOST_GRAPHS:
             return Part(batch.graph, executable, batch.places, {})
         if self.observer:
-            began = perf_counter()
             self.observer(batch)
-            self.start += perf_counter() - began  # copying inputs is no part of the run's time
         part = Part(batch.graph, executable, batch.places, variables)
         return self.run._parts.setdefault(batch.graph, part)
 
@@ -232,7 +234,7 @@ class Launcher:
         began = perf_counter()
         events = part.executable.run(batch.arrays, batch.scalars)
         if not part.runs:
-            part.start, part.events = began - self.start, events
+            part.start, part.events = self.elapsed(began), events
         part.runs += 1
         part.seconds += perf_counter() - began
         return events[-1].number if events and events[-1].kind == "fault" else 0
@@ -255,7 +257,7 @@ class Launcher:
         spent = part.seconds
         self.execute(part, batch)
         self.run._enter_differences(part, batch.arrays, expected)
-        self.start += perf_counter() - began - (part.seconds - spent)  # checking is no part of the run's time
+        self.run._ledger.measuring += perf_counter() - began - (part.seconds - spent)
 
     def abandon(self, batch: Batch) -> str:
         """Deletes the names of arrays that will never be filled, and says what was lost."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from nbtensor.backends.device import Device
@@ -75,11 +76,12 @@ class Run:
     comparison: Comparison | None = None
     tunings: list[Tuning] | None = None
 
-    _measured_loops: Sequence[LoopTimes] = ()  # by a dry run
     _small_operations = 0  # that NumPy did, as they would not repay compiling
     _ledger = Ledger()  # an empty one, until a launcher gives it its own
     _recording_cost = 0  # as the tally counts it
-    _magic_seconds = 0.0  # that the cell spent around it: on reaching the magic, on setting up, and on its view
+    _lead_seconds = 0.0  # that IPython took to reach the magic; it takes as long over a plain cell
+    _magic_seconds = 0.0  # that the magic spent around it
+    _view_seconds = 0.0  # that the cell waited for its view
     _origin: Literal["cell", "script", "call"] = "call"  # what was captured, of all that its source holds
     _fused_for_dask = 0  # operations whose kernels will be compiled and run when the blocks are computed
 
@@ -89,6 +91,7 @@ class Run:
         self._device, self._options, self._source = device, options, source
         self._parts: dict[UOp, Part] = {}
         self._loops: dict[Hashable, Loop] = {}
+        self._replayed: dict[Hashable, LoopTimes] = {}  # of the loops, by a button
         self._fallbacks: dict[Fallback, Site] = {}
         self._routines: Iterable[tuple[Hashable, str, str]] = ()
         self._differences: dict[tuple[str | None, int | None], Difference] | None = None
@@ -146,13 +149,9 @@ class Run:
         return sum(seconds for (line, _, _), seconds in self._accounts.items() if line in lines)
 
     @property
-    def _compiled_seconds(self) -> float:
-        return sum(part.seconds for part in self._parts.values()) + sum(self._ledger.native.values())
-
-    @property
     def _loop_times(self) -> list[LoopTimes]:
-        own = (LoopTimes(*(getattr(loop, name) for name in LoopTimes._fields)) for loop in self.loops)
-        return list(self._measured_loops or own)
+        own = {key: LoopTimes(*attrgetter(*LoopTimes._fields)(loop)) for key, loop in self._loops.items()}
+        return list((own | self._replayed).values())
 
     @property
     def _has_compiled_work(self) -> bool:
@@ -193,6 +192,10 @@ class Run:
             found = Difference(name, line, *check.measure(arrays[slot], want))
             self._differences[name, line] = found.worst_with(self._differences.get((name, line), found))
 
+    def _enter_loop_difference(self, name: str, line: int, distance: tuple[float, float, bool]) -> None:
+        found, known = Difference(name, line, *distance), self._loop_differences
+        known[name, line] = found.worst_with(known.get((name, line), found))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the explorer as one HTML page, which needs no kernel, script or network."""
         notebook.save(self, path)
@@ -221,7 +224,8 @@ class Run:
             yield Finding(f"fastmath on ({', '.join(sorted(self._options.fastmath))})", "warn")
         if self.differences is not None:
             yield verdict.agreement(self.differences)
-            if self.differences and (unchecked := sum(not loop.audited_passes for loop in self._loop_times)):
+            lines = {self._loops[key].line for key in self._ledger.loops}
+            if self.differences and (unchecked := len(lines - {line for _, line in self._loop_differences})):
                 yield Finding(f"{count(unchecked, 'loop')} not checked", "warn")
         if self.benchmark is not None:
             yield from verdict.speed(self.benchmark)

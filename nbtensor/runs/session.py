@@ -33,10 +33,8 @@ class Session:
         hooks: type[Hooks] = Hooks,
     ) -> None:
         self.launcher = launcher = Launcher(settings, source, variables, namespace)
-        self.run, self.hooks = (
-            launcher.run,
-            hooks(launcher.pending, launcher, launcher.loop_compiler(), _OnDask(launcher)),
-        )
+        self.run, self.loops = launcher.run, launcher.loop_compiler()
+        self.hooks = hooks(launcher.pending, launcher, self.loops, _OnDask(launcher))
         self.hooks.loops.is_on_host = isinstance(launcher.device, CpuDevice)
         if not settings.check and (residence := launcher.device.residence()):
             self.hooks.loops.repeat = Repeats(launcher, residence).repeat
@@ -54,7 +52,7 @@ class Session:
             raise
         finally:
             this_thread.hooks = self.outer
-            del self.hooks, self.outer
+            del self.hooks, self.loops, self.outer
             if error is not None:
                 hide_our_frames(error)
             del error  # or it and this frame would keep each other alive

@@ -59,6 +59,11 @@ def test_a_set_is_never_put_back_as_its_order_could_change():
     assert [loop.audited_passes for loop in nbtensor.last_run().loops] in ([], [0])
 
 
+def test_a_generator_that_the_loop_seeds_by_chance_is_no_difference():
+    notebook.run("%%uop --quiet --check\nfor i in range(99):\n    a[0] += np.random.default_rng().random()", SETUP)
+    assert all(each.agrees for each in nbtensor.last_run().differences)
+
+
 def test_native_code_that_is_wrong_is_found_out(monkeypatch):
     give_back = auditing.Rehearsal.give_back
 
@@ -77,13 +82,6 @@ def test_a_loop_beyond_the_budget_goes_on_natively(monkeypatch):
     (loop,) = nbtensor.last_run().loops
     assert 0 < loop.audited_passes < 99_000 < loop.passes
     assert loop.plain_seconds > 0
-
-
-@pytest.mark.parametrize(("flags", "doubt"), [("--check", ""), ("", "at least")])
-def test_a_routine_is_timed_against_numpy_only_under_a_flag_and_draws_once(flags, doubt):
-    notebook.assert_same_as_plain("z = rng.normal(size=600_000)\nz.sort()", "", flags)
-    ledger = nbtensor.last_run()._ledger
-    assert (sorted(ledger.native), ledger.unknown > 0) == ([2, 3], bool(doubt))
 
 
 def test_with_no_flag_python_is_timed_on_some_passes_and_the_verdict_is_an_estimate(monkeypatch):

@@ -188,9 +188,7 @@ def test_a_native_loop_shows_its_types_exits_and_assembly(notebook):
     panel(cell).locator(".nbt-line", has_text="h = x").hover()
     expect(panel(cell).locator(".nbt-code:visible > .L5").first).to_have_css("--lit", "1")
     press(cell, "Check")
-    expect(cell.get_by_role("status")).to_contain_text("Line 4 is not run a second time, as it rests on os")
-    press(cell, "Benchmark")
-    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("an estimated .* plain NumPy"))
+    expect(cell.locator(".nbt-verdict")).to_contain_text("equal to NumPy")
 
 
 def test_check_compare_and_benchmark_measure_a_loop_and_change_no_variable(notebook):
@@ -202,9 +200,14 @@ def test_check_compare_and_benchmark_measure_a_loop_and_change_no_variable(noteb
     press(cell, "Check")
     expect(panel(cell).locator("tr", has_text="totals").first).to_contain_text("equal")
     press(cell, "Benchmark")
-    expect(panel(cell)).to_contain_text("in a dry run on copies")
+    expect(cell.locator(".nbt-verdict")).to_contain_text(re.compile("plain NumPy.* on the compiled work alone"))
     expect(whole.locator("[data-mime-type='application/vnd.jupyter.stdout']")).to_have_text("ran")
     expect(output(notebook.enter("print(len(log), (log[0] == totals).all())"))).to_have_text("1 True")
+    large = live(
+        notebook.enter("%%uop --compile\nfor row in [[k] for k in range(70_000)][:]:\n    totals[0] += row[0]")
+    )
+    press(large, "Check")
+    expect(large.get_by_role("status")).to_contain_text("too much data for the view to keep a copy. Run the cell with")
 
 
 def test_in_colab_no_output_hides_another_and_a_button_needs_no_thread(notebook):

@@ -159,7 +159,7 @@ class Explorer(live.LiveCard):
     # The jobs
 
     def _workload(self, *, for_timing: bool = False) -> Workload:
-        return INPUTS[self.original].workload(self.run, for_timing=for_timing)
+        return INPUTS[self.original].workload(self.run, for_timing=for_timing, with_loops=True)
 
     def _study(self, request: Request) -> list[Finding]:
         work = self._workload(for_timing=request.bench or bool(self.run.loops))
@@ -171,9 +171,7 @@ class Explorer(live.LiveCard):
         notes = [Finding(problem, "warn") for problem in carry_out(request, work, self._progress)]
         if work.changed:
             notes.append(Finding(f"The inputs have changed since the cell ran: {_listed(work.changed)}.", "warn"))
-        if request.check and self.run.loops and not notes:
-            notes.append(Finding("This checks a dry run on copies. `--check` checks the cell's own results."))
-        elif request.check and work.unvouched:
+        if request.check and work.unvouched:
             caveat = "To check the cell's own results, run it with `--check`."
             notes.append(Finding(f"This checks a replay on the present values of {_listed(work.unvouched)}. {caveat}"))
         return notes

@@ -14,15 +14,16 @@ from nbtensor_widgets import outputs
 SECONDS_OF_QUIET = 0.03  # cells that are queued follow one another sooner than this
 
 
-def when_idle(work: Callable[[], None]) -> None:
-    """Does it at once where there may be no later: under a runner of notebooks, which never offers input."""
+def will_come() -> bool:
+    """There may be no later under a runner of notebooks, which never offers input."""
     kernel = outputs.shell().kernel
     is_watched = kernel.get_parent().get("content", {}).get("allow_stdin") and outputs.hears_between_requests()
     # A GUI's event loop keeps asyncio's from its timers.
-    if is_watched and getattr(kernel, "eventloop", None) is None and asyncio._get_running_loop():
-        _queue().waiting.append(work)
-    else:
-        work()
+    return bool(is_watched and getattr(kernel, "eventloop", None) is None and asyncio._get_running_loop())
+
+
+def when_idle(work: Callable[[], None]) -> None:
+    _queue().waiting.append(work)
 
 
 def on_interrupt(listener: Callable[[], None]) -> None:

@@ -19,7 +19,6 @@ from typing import Any
 
 from nbtensor.capture.cell import compile_cell
 from nbtensor.errors import hide_our_frames
-from nbtensor.runs.measuring import INPUTS
 from nbtensor.runs.run import Run
 from nbtensor_magics import unattended
 from nbtensor_magics.command.failure import INTERRUPTED, CommandError
@@ -72,7 +71,6 @@ def _run(data: bytes, filename: str, timed: list[Timed]) -> None:
         foresight = Foresight(statements if cell.is_rewritten else [], names)
         session, began = unattended.session_for(cell, foresight, names), perf_counter()
         session.run._origin = "script"
-        INPUTS[session.run].lines = range(statements[0].lineno, statements[-1].lineno + 1)
         try:
             with session:
                 cell.run(names, names)

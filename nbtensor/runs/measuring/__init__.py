@@ -1,6 +1,6 @@
 """Measures a run after the fact, by replaying its graphs on private buffers. The results are plain data."""
 
-from nbtensor.runs.measuring.inputs import INPUTS, Inputs
+from nbtensor.runs.measuring.inputs import INPUTS, Inputs, Watch
 from nbtensor.runs.measuring.progress import Progress
 from nbtensor.runs.measuring.replay import rerun
 from nbtensor.runs.measuring.roofs import flops_and_bytes
@@ -14,6 +14,7 @@ __all__ = [
     "Inputs",
     "Progress",
     "Request",
+    "Watch",
     "Workload",
     "carry_out",
     "flops_and_bytes",

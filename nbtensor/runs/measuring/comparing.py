@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nbtensor.backends import DeviceError
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.runs.baseline import Baseline
 from nbtensor.runs.figures import AT_LEAST, ESTIMATED, Benchmark, Timing, Variant
 from nbtensor.runs.measuring import replay
+from nbtensor.runs.measuring.later import later
 from nbtensor.runs.measuring.progress import Progress, within
-from nbtensor.runs.measuring.timing import side_by_side
+from nbtensor.runs.measuring.routines import Call
+from nbtensor.runs.measuring.timing import Trial, side_by_side
 from nbtensor.runs.measuring.workload import Workload, explained
 from nbtensor.runs.run import Comparison, Outcome, Run
 
 SECONDS_EACH = 0.9
-
-_IS_FIRST_RUN = 0.002  # seconds of compiling; kernels that this process has used before take less to find
-_SECONDS_OF_A_COST = 1e-9  # what warm recording takes, for each unit of the tally
 
 _IMITATED = (
     "NumPy was timed on an imitation of some of this work (complex numbers, random draws, an operator or a "
@@ -26,31 +25,39 @@ _IMITATED = (
 
 
 def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH) -> Benchmark:
-    run, ledger = work.run, work.run._ledger
+    run, rest = work.run, later(work.run)
     ours = numpy = Timing((0.0,))
-    if work.cases:
-        with explained():
-            trials = [(run.device, replay.on_device(replay.compiled(work))), ("NumPy", replay.in_numpy(work))]
+    has_stand_ins = work.has_stand_ins or any(call.is_sketched for call in work.calls)
+    with explained():
+        work = work._replace(calls=[call for call in map(Call.with_stand_ins, work.calls) if call.works()])
+        if work.cases or work.calls:
+            trials = [
+                (run.device, _with_routines(replay.on_device(replay.compiled(work)), Call.natively, work)),
+                ("NumPy", _with_routines(replay.in_numpy(work), Call.in_numpy, work)),
+            ]
             ours, numpy = side_by_side(trials, seconds, progress)
-    shared = run._uncompiled_seconds
-    recording = warm = max(run._other_seconds - shared - sum(ledger.native.values()), 0.0)
-    if is_first := run._compile_seconds > _IS_FIRST_RUN:  # its operations were new to the recorder too
-        warm = min(recording, (run._recording_cost - ledger.warming_cost) * _SECONDS_OF_A_COST)
-    once, overhead = run._compile_seconds + recording - warm, warm + run._magic_seconds
-    notable = (numpy.median + ledger.plain + shared) / 10
-    uncompiled = max(shared - ledger.warming_up - run._importing_seconds, 0.0)
-    is_cold = is_first and uncompiled + warm + ledger.warm > ours.median / 4  # only kernels can be timed again, warm
-    doubt = ESTIMATED if work.has_stand_ins or ledger.estimated > notable or is_cold else ""
+    replayed, loops = {call.key for call in work.calls}, rest.loops
+    others = (calls for key, calls in run._ledger.routines.items() if key not in replayed)
+    unknown = sum((rest.is_first and calls.core_seconds) or calls.seconds for calls in others)
+    notable = (numpy.median + loops.plain + unknown + rest.uncompiled) / 10
+    is_cold = rest.is_first and rest.uncompiled + rest.recording + loops.warm + unknown > ours.median / 4
+    doubt = ESTIMATED if has_stand_ins or loops.estimated > notable or is_cold else ""
     return Benchmark(
         run.device,
-        ours.plus(ledger.warm + 1e-9),
-        numpy.plus(ledger.plain),
-        once,
-        uncompiled,
-        overhead,
+        ours.plus(loops.warm + unknown + 1e-9),
+        numpy.plus(loops.plain + unknown),
+        rest.once,
+        rest.uncompiled,
+        rest.recording + rest.view,
         _caveat(work),
-        AT_LEAST if ledger.unknown > notable / 2 and ledger.estimated < notable else doubt,
+        AT_LEAST if unknown > notable / 2 and loops.estimated < notable else doubt,
     )
+
+
+def _with_routines(graphs: Trial, timed: Callable[[Call], float], work: Workload) -> Trial:
+    """The first call from each place stands for all, by their sizes."""
+    calls = [(call, work.run._ledger.routines[call.key]) for call in work.calls]
+    return lambda: graphs() + sum(timed(call) * every.size / every.first_size for call, every in calls)
 
 
 def _caveat(work: Workload) -> str | None:
@@ -67,7 +74,7 @@ def compare(
     work: Workload, variants: Sequence[Variant], progress: Progress, seconds: float = SECONDS_EACH
 ) -> Comparison:
     """A variant that cannot run gets an error, and does not stop the others."""
-    outcomes, trials = list[Outcome](), {}
+    outcomes, trials, work = list[Outcome](), {}, work._replace(calls=())
     with explained():
         for number, variant in enumerate(variants):
             progress(0.4 * number / len(variants), f"compiling and checking {variant}")

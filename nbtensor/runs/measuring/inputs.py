@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import sys
+import enum
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from time import perf_counter
 from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,18 +20,21 @@ from nbtensor.capture.batch import Batch
 from nbtensor.capture.harmless import ATOMS, class_attribute
 from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
-from nbtensor.runs.measuring import packing
+from nbtensor.runs.measuring.loops import Keeper
+from nbtensor.runs.measuring.routines import Call
+from nbtensor.runs.measuring.sketches import Sketch
 from nbtensor.runs.measuring.workload import CannotMeasure, Case, Workload, explained
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
-from nbtensor.runs.settings import Settings
+from nbtensor.runs.session import Session
 
 Variables = Callable[[], Iterable[tuple[str, object]]]
 
 SMALL_BYTES = 16 * 1024  # an array without a name is kept if it is no larger than this,
 MOST_KEPT_BYTES = 256 * 1024  # until they add up to this
-SAMPLED = 1024  # elements of any other, from which to make a stand-in for timing
+SAMPLED = 256  # elements of any other, from which to make a stand-in for timing
 MOST_SUMMED_BYTES = 1 << 20  # a checksum of more would slow the cell, which only a flag may do
+MOST_CALLS = 64  # of routines, from different places
 MOST_ITEMS = 64  # how far into a list, a dict or an object's attributes names are sought
 
 INPUTS: WeakKeyDictionary[Run, Inputs] = WeakKeyDictionary()  # of each run that can be measured
@@ -54,6 +56,9 @@ class Named(NamedTuple):
     holder: Holder
     window: Window
     checksum: int | None = None
+
+    def summed(self, array: Array) -> Named:
+        return self._replace(checksum=_checksum(array))
 
 
 class Produced(NamedTuple):
@@ -83,78 +88,95 @@ class Fresh:
 Origin = Array | Named | Produced | Fresh | None  # None: the array had no name, and was too large to keep
 
 
+class Watch(enum.Enum):
+    """How much a run may spend on what measuring it later would need. Each does what those before it do."""
+
+    QUIET = enum.auto()  # inputs are sought among the variables that the cell mentions
+    REPORTED = enum.auto()  # and among all the notebook's; routines' arguments are sketched
+    SHOWN = enum.auto()  # small inputs get checksums, and what loops begin with is copied
+
+
 class Inputs:
     """Watches a run's launches. Unless it is told to take the inputs, it keeps no large array, even weakly."""
 
-    searches = True  # all the notebook's variables, for an input that the cell does not mention
-    lines = range(sys.maxsize)  # of the source, which for a script holds other cells too
-
     def __init__(
-        self,
-        run: Run,
-        settings: Settings,
-        mentioned: Variables,
-        namespace: dict[str, Any],
-        *,
-        take: bool = False,
-        sums: bool = False,
+        self, session: Session, mentioned: Variables, namespace: dict[str, Any], watch: Watch, *, take: bool = False
     ) -> None:
-        self._parts, self._settings, self._takes = run._parts, settings, take
+        run, launcher, shown = session.run, session.launcher, watch is Watch.SHOWN
+        self._parts, self._ledger, self._takes, self._searches = run._parts, run._ledger, take, watch is not Watch.QUIET
         self._mentioned, self._namespace = mentioned, namespace
-        self._samples: dict[tuple[UOp, int], tuple[Array, int]] = {}  # each with the size of the whole
-        self._bytes_to_sum = math.inf if take or run.differences is not None else MOST_SUMMED_BYTES * sums
+        self._sketches: dict[tuple[UOp, int], Sketch] = {}
+        self._bytes_to_sum, self._sums_all = MOST_SUMMED_BYTES * shown, take or run.differences is not None
         self._launches: dict[UOp, tuple[list[Origin], list[Any]]] = {}
         self._taken: dict[UOp, list[Array | None]] = {}
+        self._calls, self._taken_calls = dict[Hashable, Call](), dict[Hashable, Call]()
         self._results: list[tuple[int, int, UOp, int]] = []  # the bounds in memory of each, its graph and its slot
         self._kept_bytes = 0
         self._first_holders = _holders(mentioned)  # by the launch of `x = 2 * x`, the name has left the input
-        self._first_values = {name: _own(value) for name, value in mentioned() if _is_slight(value)}
-        self._cell: packing.Packed | None = None
+        self._keeper = Keeper(run._source, run._ledger, namespace)
+        launcher.observer, session.loops.shared.keeper = self._observe, self._keeper if shown else None
+        launcher.routine_times.observer = self._observe_call if self._searches else None
 
-    def take_cell(self, run: Run) -> None:
-        """Before it runs, for a dry run on the very same values."""
-        with suppress(CannotMeasure):
-            self._cell = self._packed(run, has_run=False)
-
-    def observe(self, batch: Batch) -> None:
-        """Call it before a graph's first launch, which is the one that is replayed."""
+    def _observe(self, batch: Batch) -> None:
+        """Comes before a graph's first launch, which is the one that is replayed."""
         inputs = [None if slot in batch.fresh else array for slot, array in enumerate(batch.arrays)]
-        holders = _holders(self._mentioned)
-        if self.searches and not all(array is None or _named(array, holders) for array in inputs):
+        began, holders, unsummed = perf_counter(), _holders(self._mentioned), dict[int, Named]()
+        if self._searches and not all(array is None or _named(array, holders) for array in inputs):
             holders = _holders(self._variables)  # only now, as a notebook has many
         origins = [Fresh() if array is None else self._origin(array, holders) for array in inputs]
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
         for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
             if not isinstance(origin, np.ndarray | Fresh):
-                step = array.size // max(SAMPLED >> len(self._samples) // 32, 16) | 1  # odd, as rows seldom are
-                self._samples[batch.graph, slot] = array.reshape(-1)[::step].copy(), array.size
-            if (
-                isinstance(origin, Named)
-                and self._bytes_to_sum
-                and not any(np.may_share_memory(array, each) for each in stored)
-            ):
-                origins[slot] = origin._replace(checksum=self._checksum(array))
+                count = max(SAMPLED >> len(self._sketches) // 32, 16)
+                self._sketches[batch.graph, slot] = Sketch.of(array.reshape(-1), count)
+            if isinstance(origin, Named) and (self._bytes_to_sum or self._sums_all):
+                if any(np.may_share_memory(array, each) for each in stored):
+                    continue
+                if array.nbytes <= self._bytes_to_sum:
+                    origins[slot], self._bytes_to_sum = origin.summed(array), self._bytes_to_sum - array.nbytes
+                elif self._sums_all:
+                    unsummed[slot] = origin
         self._launches[batch.graph] = origins, list(batch.scalars)
         for store in batch.graph.src:
             self._results.append((*_bounds(batch.arrays[slot := store.src[0].slot]), batch.graph, slot))
-        if self._takes:
-            self._take(batch.graph, inputs)
+        self._charge(began)
+        if self._sums_all:
+            with self._for_a_flag():
+                for slot, origin in unsummed.items():
+                    origins[slot] = origin.summed(batch.arrays[slot])
+                if self._takes:
+                    self._take(batch.graph, inputs)
+
+    def _observe_call(self, key: Hashable, function: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+        began, call = perf_counter(), Call(key, function, args, kwargs)
+        if len(self._calls) < MOST_CALLS:
+            with suppress(TypeError):
+                self._calls[key] = call.sketched()
+        self._charge(began)
+        if self._takes and key in self._calls:
+            with self._for_a_flag():
+                self._taken_calls[key] = call.copied()
+
+    def _charge(self, began: float) -> None:
+        """To the buttons."""
+        self._ledger.keeping[None] += (seconds := perf_counter() - began)
+        self._ledger.measuring += seconds
+
+    @contextmanager
+    def _for_a_flag(self) -> Iterator[None]:
+        began = perf_counter()
+        try:
+            yield
+        except MemoryError:  # the cell itself must go on, and its inputs may still be found by name
+            self._takes, self._taken, self._taken_calls = False, {}, {}
+        self._ledger.measuring += perf_counter() - began
 
     def _variables(self) -> Iterator[tuple[str, object]]:
         return chain(self._mentioned(), list(self._namespace.items()))
 
-    def _checksum(self, array: Array) -> int | None:
-        if array.nbytes > self._bytes_to_sum:
-            return None
-        self._bytes_to_sum -= array.nbytes
-        return _checksum(array)
-
     def _take(self, graph: UOp, inputs: Sequence[Array | None]) -> None:
         earlier = [copy for copies in self._taken.values() for copy in copies if copy is not None]
-        try:
-            self._taken[graph] = [None if array is None else _copy_of(array, earlier) for array in inputs]
-        except MemoryError:  # the cell itself must go on, and its inputs may still be found by name
-            self._takes, self._taken = False, {}
+        self._taken[graph] = [None if array is None else _copy_of(array, earlier) for array in inputs]
 
     def _origin(self, array: Array, holders: Sequence[Holder]) -> Origin:
         named, start = _named(array, holders), _bounds(array)[0]
@@ -184,16 +206,16 @@ class Inputs:
 
     def let_go(self, *, keep_names: bool) -> None:
         """Drops any copies that were not handed over."""
-        self._taken, self._cell = {}, None
+        self._taken, self._taken_calls = {}, {}
         if not keep_names:
-            self._mentioned, self._namespace = tuple, {}
+            self._mentioned, self._namespace, self._keeper.variables = tuple, {}, {}
 
-    def workload(self, run: Run, *, for_timing: bool = False) -> Workload:
+    def workload(self, run: Run, *, for_timing: bool = False, with_loops: bool = False) -> Workload:
         """Hands over the copies if it still has them, and otherwise finds the inputs again.
 
         `for_timing`, one that cannot be found is made up of values that it held.
         """
-        taken, cell, self._taken, self._cell = self._taken, self._cell, {}, None
+        taken, taken_calls, self._taken, self._taken_calls = self._taken, self._taken_calls, {}, {}
         parts = [part for part in run._parts.values() if part.runs and part.graph in self._launches]
         if not parts and not run._ledger.native:
             raise CannotMeasure("No kernel ran, so there is nothing to measure.")
@@ -228,40 +250,17 @@ class Inputs:
                 if not for_timing:
                     raise
             stand_ins.append(slot)
-            return np.random.default_rng(slot).choice(*self._samples[part.graph, slot])
+            return self._sketches[part.graph, slot].drawn(slot)
 
         with explained():
             for part in parts:
                 origins, scalars = self._launches[part.graph]
                 inputs = taken.get(part.graph) or [found_or_made(each, part, n) for n, each in enumerate(origins)]
                 cases[part.graph] = Case(part, inputs, scalars)
-        packed = (lambda: cell) if cell else cache(partial(self._packed, run, has_run=True))
-        return Workload(
-            run, list(cases.values()), self._settings, packed, sorted(changed), sorted(unvouched), bool(stand_ins)
-        )
-
-    def _packed(self, run: Run, *, has_run: bool) -> packing.Packed:
-        if run._origin == "call" or not self._namespace:
-            raise CannotMeasure(f"Its variables are gone. {_USE_A_FLAG}")
-        try:
-            cell = packing.packed(run._source, self.lines, self._namespace, self._first_values, has_run=has_run)
-        except Exception as error:
-            raise CannotMeasure(f"The cell's variables cannot be copied: {error}.") from None
-        arrays = dict(_arrays_among(self._variables()))
-        for holder in self._first_holders:
-            if holder.name in cell.constants and holder.name not in self._first_values:
-                _found(holder, arrays)
-        return cell
-
-
-def _is_slight(value: Any) -> bool:
-    kind = type(value)
-    is_small_array = kind is np.ndarray and value.nbytes <= SMALL_BYTES and not value.dtype.hasobject
-    return is_small_array or kind in (bool, int, float, complex) or issubclass(kind, np.number)
-
-
-def _own(value: Any) -> Any:
-    return value.copy("K") if type(value) is np.ndarray else value
+        calls = [taken_calls.get(key, call) for key, call in self._calls.items() if key in run._ledger.routines]
+        keeper = self._keeper if with_loops else None
+        unvouched.update(keeper.names if keeper else ())
+        return Workload(run, list(cases.values()), calls, keeper, sorted(changed), sorted(unvouched), bool(stand_ins))
 
 
 def _holders(variables: Variables) -> list[Holder]:

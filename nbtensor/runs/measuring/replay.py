@@ -32,10 +32,13 @@ def compiled(work: Workload, variant: Variant | None = None) -> Workload:
     for name in (
         "_accounts",
         "_origin",
+        "_lead_seconds",
         "_magic_seconds",
+        "_view_seconds",
         "_recording_cost",
         "_ledger",
         "_loops",
+        "_replayed",
         "_loop_differences",
         "_routines",
     ):
@@ -108,9 +111,10 @@ def _charges(work: Workload) -> list[dict[UOp, int]]:
     """For each graph, how often the plain cell does each node's work.
 
     To learn a scalar, or to check an index, capture launches work that a later graph does again. NumPy does it once.
-    The work of a routine that NumPy itself was timed on counts there.
+    The work of a routine that is replayed counts there.
     """
-    charges, later = list[dict[UOp, int]](), Counter(dict.fromkeys(map(id, work.run._ledger.timed_calls), sys.maxsize))
+    sites = (site for call in work.calls for site in work.run._ledger.routines[call.key].sites)
+    charges, later = list[dict[UOp, int]](), Counter(dict.fromkeys(map(id, sites), sys.maxsize))
     for case in reversed(work.cases):
         calls, runs = {node: id(site) for node, site in case.part.sites.items()}, case.part.runs
         charges.append({node: max(runs - later[call], 0) for node, call in calls.items()})

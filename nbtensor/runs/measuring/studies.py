@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from nbtensor.backends import available
 from nbtensor.runs.figures import Variant
-from nbtensor.runs.measuring import comparing, dry, roofs, sweeping, tuning
+from nbtensor.runs.measuring import comparing, roofs, sweeping, tuning
+from nbtensor.runs.measuring.loops import replay_loops
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.workload import CannotMeasure, Workload
 
 GLANCE_SECONDS = 0.15
-_NEARLY_ALL = 0.8
 MOST_SECONDS_TO_UNSCHEDULE = 0.02  # without a schedule, a kernel can take a hundred times as long
 
 
@@ -33,19 +33,21 @@ NOTHING = Request()
 def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]:
     """Gives the reasons why any figures could not be had. The others are measured all the same."""
     studies: list[tuple[float, Callable[[Workload, Progress], None]]] = []  # each with the seconds that it may take
+    has_loops = bool(work.keeper and work.run.loops)
     if request.check:
-        studies += [(0.5, _check), *[(4, dry.check)] * bool(work.run.loops)]
+        studies += [(0.5, _check), *[(3, partial(_loops, is_checked=True))] * has_loops]
+    if has_loops and (request.bench or request.compare is not None):
+        studies.append((3, partial(_loops, is_checked=False)))
     if request.tune is not None:
         studies.append((request.tune, partial(_tune, request.tune)))
     if request.compare is not None:
         studies += [(4, partial(_compare, request.compare))] * bool(work.cases)
-        studies += [(4, dry.audit)] * bool(work.run.loops and not work.run._ledger.is_audited)
     elif request.tune is not None:
         studies.append((1, _compare_with_untuned))
     if request.bench:
         studies += [(4, _benchmark), *([(3, _sweep), (2, _roofline)] if work.cases else [])]
     if request.gain:
-        studies.append((0.5, _gain))
+        studies.append((0.5, partial(_benchmark, seconds=GLANCE_SECONDS)))
     if request.glance:
         studies.append((1, _glance))
     problems, done, whole = [], 0.0, sum(seconds for seconds, _ in studies)
@@ -63,6 +65,15 @@ def _check(work: Workload, progress: Progress) -> None:
         raise CannotMeasure("Only kernels and loops are checked, and none ran.")
     if (work.cases or work.run._loop_differences) and not work.has_stand_ins:
         work.run._differences = comparing.checked(work, progress)._differences
+
+
+def _loops(work: Workload, progress: Progress, *, is_checked: bool) -> None:
+    assert work.keeper is not None
+    problems = replay_loops(run := work.run, work.keeper, progress, is_checked=is_checked)
+    if is_checked and run._loop_differences and run._differences is None:
+        run._differences = {}
+    if problems:
+        raise CannotMeasure(problems[0])
 
 
 def _tune(seconds: float, work: Workload, progress: Progress) -> None:
@@ -89,26 +100,8 @@ def _compare_with_untuned(work: Workload, progress: Progress) -> None:
         work.run.comparison = comparing.compare(work, variants, progress, 2 * GLANCE_SECONDS)
 
 
-def _benchmark(work: Workload, progress: Progress) -> None:
-    """Only graphs can be timed again as they are. Where more counts, a dry run times the whole cell."""
-    run, timed = work.run, None
-    rough = comparing.benchmark(work, within(progress, 0.0, 0.1), GLANCE_SECONDS)
-    try:
-        if rough.doubt or rough.caveat or run._ledger.native or rough.ours.median < _NEARLY_ALL * rough.cell_seconds:
-            timed = dry.benchmark(work, rough, within(progress, 0.1, 0.7))
-    except CannotMeasure:
-        if rough.doubt and run._ledger.native and not run._ledger.is_audited:
-            run.benchmark = rough
-            raise
-    run.benchmark = timed or comparing.benchmark(work, within(progress, 0.7, 1.0))
-
-
-def _gain(work: Workload, progress: Progress) -> None:
-    """Brief, unless loops or routines would leave it a guess."""
-    run = work.run
-    run.benchmark = rough = comparing.benchmark(work, progress, GLANCE_SECONDS)
-    if rough.doubt and run._ledger.native:
-        run.benchmark = dry.benchmark(work, rough, progress) or comparing.benchmark(work, progress, GLANCE_SECONDS)
+def _benchmark(work: Workload, progress: Progress, seconds: float = comparing.SECONDS_EACH) -> None:
+    work.run.benchmark = comparing.benchmark(work, progress, seconds)
 
 
 def _sweep(work: Workload, progress: Progress) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,10 +14,10 @@ from nbtensor.ir import UOp
 from nbtensor.ir.evaluate import Array
 from nbtensor.runs.check import spared
 from nbtensor.runs.figures import Variant
-from nbtensor.runs.measuring.packing import Packed
+from nbtensor.runs.measuring.loops import Keeper
+from nbtensor.runs.measuring.routines import Call
 from nbtensor.runs.parts import Part
 from nbtensor.runs.run import Run
-from nbtensor.runs.settings import Settings
 
 
 class CannotMeasure(Exception):  # noqa: N818
@@ -64,8 +64,8 @@ class Workload(NamedTuple):
 
     run: Run
     cases: Sequence[Case]
-    settings: Settings
-    packed: Callable[[], Packed]  # the cell itself, for a dry run
+    calls: Sequence[Call] = ()
+    keeper: Keeper | None = None  # for a button; a flag has measured the loops as they ran
     changed: Sequence[str] = ()  # the variables among the inputs that no longer hold what the run read
     unvouched: Sequence[str] = ()  # and those that may not: the run overwrote them, or they were too large to sum
     has_stand_ins: bool = False  # for inputs that are gone

@@ -103,7 +103,7 @@ class _Launch:
         part, began = self.part, perf_counter()
         flags = self.runner.launch(held + self.alarms, scalars)
         if not part.runs:
-            part.start, part.events = began - launching.launcher.start, self.runner.events()
+            part.start, part.events = launching.launcher.elapsed(began), self.runner.events()
         part.runs += 1
         part.seconds += perf_counter() - began
         if self.has_suspects and (flags or self.is_unflagged or (self.alarms and self.rings(launching.residence))):

@@ -8,6 +8,8 @@ from nbtensor.runs import verdict
 from nbtensor.runs.figures import Benchmark, Timing
 from nbtensor.runs.measuring import INPUTS, comparing, flops_and_bytes, progress, replay, sweeping
 from nbtensor.runs.measuring.resizing import Stretch
+from nbtensor.runs.measuring.routines import Call
+from nbtensor.runs.measuring.sketches import Sketch
 from nbtensor.runs.measuring.timing import side_by_side
 from tests import notebook
 from tests.widgets.viewing import shown, tabs
@@ -106,3 +108,27 @@ def test_an_input_that_is_gone_is_timed_on_its_own_values_and_the_verdict_says_a
     (stand_in,) = (each for each in work.cases[0].inputs if each is not None)
     assert (stand_in.size, set(stand_in)) == (20_000, {5, 6, 7, 8})
     assert verdict.cell_speed(comparing.benchmark(work, progress.silent, seconds=0)).text.startswith("an estimated ")
+
+
+def test_a_routine_is_timed_against_numpy_on_private_arguments(monkeypatch):
+    names = notebook.run("%%uop\nz = rng.normal(size=600_000)\nz.sort()\nz[::2] = 0").names
+    work, before = (
+        INPUTS[run := nbtensor.last_run()].workload(run),
+        (names["z"].copy(), str(names["rng"].bit_generator.state)),
+    )
+    timed = []
+    monkeypatch.setattr(Call, "in_numpy", lambda call, own=Call.in_numpy: timed.append(call.function) or own(call))
+    assert comparing.benchmark(work, progress.silent, seconds=0).doubt == "an estimated"
+    assert {each.__name__ for each in timed} == {"normal", "sort"}
+    assert ((names["z"] == before[0]).all(), str(names["rng"].bit_generator.state)) == (True, before[1])
+    assert nbtensor.last_run() is run
+
+
+def test_a_stand_in_is_as_sorted_and_as_varied_as_its_array():
+    rng = np.random.default_rng(0)
+    for array in (rng.normal(size=50_000), np.sort(rng.integers(0, 10**6, 50_000)), rng.integers(0, 5, (250, 200))):
+        made = Sketch.of(array, 512).spread(1)
+        assert (made.shape, made.dtype) == (array.shape, array.dtype)
+        assert array.min() <= made.min() < made.max() <= array.max()
+        assert (np.diff(made.ravel()) >= 0).all() == (np.diff(array.ravel()) >= 0).all()
+        assert len(np.unique(made)) == pytest.approx(len(np.unique(array)), rel=0.1)

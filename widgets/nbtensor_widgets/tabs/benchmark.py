@@ -37,7 +37,6 @@ _STYLE = {
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
 }
-_WHOLE = "It was timed in both forms by turns, in a dry run on copies of its variables."
 _IN_PARTS = "The compiled work was timed on both sides. Python and libraries ran once, and count for both."
 _ESTIMATED = "This is an estimate: some of the work was timed only once, or only on one side."
 _DURATIONS = FuncFormatter(lambda seconds, _: duration(seconds) if seconds else "0")
@@ -53,7 +52,7 @@ class Plot(NamedTuple):
 def plots(run: Run) -> list[Plot]:
     found = []
     if benchmark := run.benchmark:
-        method = _ESTIMATED if benchmark.doubt else _WHOLE if benchmark.is_stopwatch else _IN_PARTS
+        method = _ESTIMATED if benchmark.doubt else _IN_PARTS
         caption = f"{method} Compiling, {duration(benchmark.compile_seconds)}, counts for neither side."
         found.append(Plot("The whole cell", caption, _drawn(_cells, benchmark, (4.5, 1.4)), is_wide=True))
         caption = (

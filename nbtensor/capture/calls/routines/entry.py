@@ -88,7 +88,8 @@ class Routine(Handler):
             if recorder.sizes.is_applied and (size < self.fewest or (self.how is THREADS and thread_limit() == 1)):
                 raise NumpysTurnError
             require_deferrable()
-            result = recorder.timed(recorder, partial(super().run, recorder, args, kwargs), self.function, args, kwargs)
+            work = partial(super().run, recorder, args, kwargs)
+            result = recorder.timed(recorder, work, size, self.function, args, kwargs)
         except (NumpysTurnError, FloatingPointError):  # NumPy will warn of the fault, from the user's line
             recorder.routines[recorder.place, self.name, NUMPYS] = None
             raise UnsupportedError("NumPy's own routine does it", False) from None
