@@ -24,10 +24,24 @@ def test_maths_functions():
     assert_native_and_exact("np.exp(x[i]), np.sin(x[i]), np.cos(x[i]), np.exp(x[i] / 9 + x[0, ::-1] * 1j)", setup)
 
 
-def test_complex_products_and_magnitudes():
+def test_logarithms_and_powers():
+    setup = "x = abs(rng.normal(size=(12, 4001))) * 10.0 ** rng.integers(-30, 30, 4001)"
+    setup += f"; near = 1 + x / (x + 99) - x[0] % 0.01; x[-2, :14] = x[-1, :14] = {EDGES}; x[-2] *= -1"
+    body = "np.log(x[i]), np.log(near[i]), x[i] ** 3, x[i] ** -1.5, x[i] ** -0.5"
+    assert_native_and_exact(body + ", (-near[i]) ** -3, near[i] ** 14, near[i] ** 2.5", setup)
+
+
+@pytest.mark.parametrize("divisor", ["0", "complex(np.nan, 0)", "complex(1, np.nan)", "complex(1e308, 1.7e308)"])
+def test_a_complex_quotient_warns_as_numpys_does(divisor):
+    cell = "for i in range(9):\n    q = z[0] / z[i]"
+    assert assert_exact(cell, [f"z = np.full((9, 3), 2 + 1j); z[7, 1] = {divisor}"]).loops
+
+
+def test_complex_products_quotients_and_magnitudes():
     setup = f"z = np.empty((12, 196), complex); z.real, z.imag = rng.normal(size=(2, 12, 196)); e = {EDGES}"
     setup += "; z.real[-1], z.imag[-1] = np.repeat(e, 14), np.tile(e, 14)"
-    assert_native_and_exact("z[i] * z[0], z[i] ** 2, abs(z[i]), z[i, ::-3] * (2 + 0.3j)", setup)
+    body = "z[i] * z[0], z[i] ** 2, abs(z[i]), z[i, ::-3] * (2 + 0.3j), z[i] / z[0], z[i] / 3, z[i, ::5, None] / z[i]"
+    assert_native_and_exact(body, setup)
 
 
 @pytest.mark.parametrize("kind", ["float", "np.float32", "complex"])

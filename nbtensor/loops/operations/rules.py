@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from types import FunctionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
@@ -35,7 +36,8 @@ def does(*functions: object) -> Callable[[Rule], Rule]:
 
 
 def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
-    rules = _RULES.get(function, []) if isinstance(function, Hashable) else []
+    key = f"{function.__module__}.{function.__name__}" if _is_of_scipy(function) else function
+    rules = _RULES.get(key, []) if isinstance(key, Hashable) else []
     for rule in (*rules, *(_RULES[np.ufunc] if type(function) is np.ufunc else ())):
         if bound := _bound(rule, function, args, kwargs):
             with suppress(UnsupportedError):
@@ -44,6 +46,10 @@ def by_rule(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -
                 except OpenAxisError as error:
                     return _for_each_axis(error, function, args, kwargs)
     return None
+
+
+def _is_of_scipy(function: Any) -> bool:
+    return type(function) is FunctionType and str(function.__module__).startswith("scipy.")
 
 
 class OpenAxisError(UnsupportedError):

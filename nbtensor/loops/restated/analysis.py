@@ -129,8 +129,9 @@ def _in_equal_bins(a: Array, /, bins: int = 10, range: Any = None) -> Any:
 
 @models(np.unique)
 def _distinct(a: Array, /) -> Any:
-    assert a.dtype == np.int64 and a.size > 0
+    assert (a.dtype == np.int64 or a.dtype == np.float64) and a.size > 0
     rising = np.sort(a.ravel())
+    assert a.dtype == np.int64 or (rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any())
     return np.concatenate((rising[:1], rising[1:][rising[1:] != rising[:-1]]))
 
 
@@ -146,6 +147,21 @@ def _inverse_transform(a: Array, /) -> Any:
     return np.fft.ifft(np.fft.ifft(a), axis=-2)
 
 
+@models(np.fft.rfft2)
+def _real_transform(a: Array, /) -> Any:
+    assert a.ndim > 1
+    return np.fft.fft(np.fft.rfft(a), axis=-2)
+
+
+@models(np.fft.irfft2)
+def _inverse_real_transform(a: Array, /, s: Any = None) -> Any:
+    assert a.ndim > 1
+    if s is None:
+        return np.fft.irfft(np.fft.ifft(a, axis=-2))
+    rows, columns = s
+    return np.fft.irfft(np.fft.ifft(a, rows, -2), columns)
+
+
 @models(np.interp)
 def _interpolated(x: int | float, xp: Array, fp: Array, /) -> Any:
     assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 10_000 and xp.dtype == fp.dtype == np.float64
@@ -154,6 +170,39 @@ def _interpolated(x: int | float, xp: Array, fp: Array, /) -> Any:
     inner = (fp[at + 1] - fp[at]) / (xp[at + 1] - xp[at]) * (x - xp[at]) + fp[at]
     assert np.isfinite(inner)
     return fp[-1] if x >= xp[-1] else fp[at] if x <= xp[at] else inner
+
+
+@models(np.interp)
+def _all_interpolated(x: Array, xp: Array, fp: Array, /, left: Any = None, right: Any = None) -> Any:
+    """Evenly spaced points need no search."""
+    assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 100 * x.size and fp.dtype == np.float64
+    points, result = xp.astype(np.float64), np.empty(x.shape)
+    first, last, flat, slopes = points[0], points[-1], result.ravel(), np.diff(fp) / np.diff(points)
+    assert (points[:-1] < points[1:]).all() and 1e-100 < last - first < 1e100 and (abs(slopes) < 1e100).all()
+    below, above = np.float64(fp[0] if left is None else left), np.float64(fp[-1] if right is None else right)
+    density = len(slopes) / (last - first)
+    for index, sought in enumerate(x.astype(np.float64).ravel()):
+        if first <= sought < last:
+            at = min(int((sought - first) * density), len(slopes) - 1)
+            if not points[at] <= sought < points[at + 1]:
+                at = int(np.searchsorted(points, sought, "right")) - 1
+            flat[index] = fp[at] if sought == points[at] else slopes[at] * (sought - points[at]) + fp[at]
+        else:
+            flat[index] = below if sought < first else above if sought > last else fp[-1] if sought == last else sought
+    return result
+
+
+@models(np.polyfit)
+def _fitted(x: Array, y: Array, deg: int) -> Any:
+    points, values = x + 0.0, y + 0.0
+    assert x.ndim == y.ndim == 1 and points.dtype == values.dtype == np.float64 and 0 < deg < len(x)
+    powers = np.ones((len(x), deg + 1))
+    for column in range(deg, 0, -1):
+        powers[:, column - 1] = powers[:, column] * points
+    sizes = np.sqrt((powers * powers).sum(axis=0))
+    solution, _, rank, _ = np.linalg.lstsq(powers / sizes, values, len(x) * 2.0**-52)
+    assert rank > deg
+    return solution / sizes
 
 
 @models(np.linalg.norm)

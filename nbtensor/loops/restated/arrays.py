@@ -108,8 +108,8 @@ def _mirrored(a: Array, /) -> Any:
 
 
 @models(np.append)
-def _append(a: Array, value: Any, /) -> Any:
-    return np.concatenate((a.ravel(), np.array([value]).ravel()))
+def _append(a: Array | int | float | np.number, value: Any, /) -> Any:
+    return np.concatenate((np.atleast_1d(a).ravel(), np.array([value]).ravel()))
 
 
 @models(np.delete)

@@ -143,6 +143,12 @@ def _different(source: Any, a: int, size: int, replace: Any = True) -> Any:
     return source.permutation(a)[:size]
 
 
+@with_effects(New.choice, Old.choice)
+def _different_items(source: Any, a: list[Any] | np.ndarray, size: int, replace: Any = True) -> Any:
+    assert not replace and 0 < size <= min(len(a), 200) and np.asarray(a).ndim == 1
+    return np.asarray(a)[source.choice(len(a), size, False)]
+
+
 @with_effects(New.permutation, Old.permutation)
 def _permutation(source: Any, count: int, /) -> Any:
     order = np.arange(count)

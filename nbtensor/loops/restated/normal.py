@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from nbtensor.loops.models import models
+from nbtensor.loops.restated.arrays import Array
 
 _NAME = "scipy.stats._continuous_distns.norm_gen"  # by which it is known without an import
 _ROOT = float(np.sqrt(2 * np.pi))
+_LOG_ROOT = float(np.log(_ROOT))
+
+
+def _standard(x: Any, loc: Any, scale: Any) -> Any:
+    """An array is in C's order, as SciPy's results are."""
+    z = (x - np.float64(loc) if isinstance(x - loc, (int, float)) else x - loc) / scale
+    assert z.dtype == np.float64 and np.all(scale > 0) and np.all(abs(z) < 1e100)
+    assert isinstance(x, (int, float)) or x.dtype == np.float64 or x.dtype == np.int64
+    assert isinstance(scale, (int, float)) or scale.dtype == np.float64
+    return np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z
+
+
+models(_standard)(_standard)
 
 
 @models(f"{_NAME}.cdf")
-def _below(_: Any, x: float | int, loc: float | int = 0, scale: float | int = 1) -> Any:
+def _below(_: Any, x: float | int | Array, loc: float | int | Array = 0, scale: float | int | Array = 1) -> Any:
     import scipy
 
-    z = (np.float64(x) - loc) / scale
-    assert scale > 0 and math.isfinite(z) and isinstance(loc + scale, (int, float))
-    return scipy.special.ndtr(z)
+    return scipy.special.ndtr(_standard(x, loc, scale))
 
 
 @models(f"{_NAME}.pdf")
-def _density(_: Any, x: float | int, loc: float | int = 0, scale: float | int = 1) -> Any:
-    z = (np.float64(x) - loc) / scale
-    assert scale > 0 and math.isfinite(z) and isinstance(loc + scale, (int, float))
+def _density(_: Any, x: float | int | Array, loc: float | int | Array = 0, scale: float | int | Array = 1) -> Any:
+    z = _standard(x, loc, scale)
     return np.exp(-(z * z) / 2.0) / _ROOT / scale
+
+
+@models(f"{_NAME}.logpdf")
+def _log_density(_: Any, x: float | int | Array, loc: float | int | Array = 0, scale: float | int | Array = 1) -> Any:
+    z = _standard(x, loc, scale)
+    return -(z * z) / 2.0 - _LOG_ROOT - np.log(scale)

@@ -206,9 +206,9 @@ class Calls:
         frame.own(result)
         frame.spend(_STEP_WORK)
         frame.note_heavy_call()
-        if any(leaf.cls is np.ndarray for each in (kind, function, *args) for leaf in each.leaves()):
+        if arrays := [leaf for each in (kind, function, *args) for leaf in each.leaves() if leaf.cls is np.ndarray]:
             self.unit.has_array_work = True
-            self.unit.has_array_steps |= is_final
+            self.unit.has_array_steps |= is_final and any(None in getattr(each, "lengths", ()) for each in arrays)
         fits, value = _take_result(_Expected(kind, is_final), result)
         frame.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
         if is_final:

@@ -35,6 +35,7 @@ POOL_SIZE = 24
 SCRATCH = Word("scratch")  # a dict of the objects that own it
 _POOLED, _POOLED_BYTES, _EVICTED = Word("pooled"), Word("pooled bytes"), Word("evicted")
 _MOST_POOLED_BYTES = 1 << 25  # that may lie idle while more is allocated
+_CROWDED = 16  # arrays in the pool; their shapes are then unlikely to be asked for again
 _LARGE = 1 << 15  # bytes
 _MOST_ON_STACK = 256  # bytes
 _CACHE_LINE = 64
@@ -105,7 +106,8 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
             lengths, size = cpython.ARRAY_SHAPE[found], _bytes_of(found)
             same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
             is_exact.set(is_same := code.all_of(*same))
-            is_near = (size > _LARGE) & (wanted > size >> 1) & (wanted < size + (size >> 3))
+            is_alike = (wanted > size >> 1) & (wanted < size + (size >> 3))
+            is_near = code.choose(size > _LARGE, is_alike, (count >= _CROWDED) & (wanted <= _LARGE) & (wanted > 0))
             place.set(code.choose(is_same | (is_near & place.get().eq(0)), at, place.get()))
             code.jump(searching, is_same)
     with code.block() as done:

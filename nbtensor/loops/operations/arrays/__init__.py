@@ -6,6 +6,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     choices,
     creation,
     elementwise,
+    exponentials,
     indexing,
     joining,
     operators,

@@ -171,15 +171,15 @@ def by_inner_loop(
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
     loop = maths.inner_loop(ufunc, types)
-    has_twin = functions.has_twin(loop.name)
-    row = ByNumPy(functions.Function(*loop) if has_twin else loop, (*range(1, len(types)), 0))
+    twin = functions.twin_of(loop, *map(filling.literal_of, operands[1:]))
+    row = ByNumPy(twin or loop, (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))
     order = layouts.common_order(operands, shape)
     if ufunc is np.power and not isinstance(exponent := operands[1], Scalar) and types[0].kind == "f":
         inner = [axis - len(shape) for axis in order if axis in layouts.long_axes(shape)][-1:]
         if not {axis - exponent.ndim for axis in layouts.long_axes(exponent.shape)}.issuperset(inner):
             raise UnsupportedError("this power")  # its loop has short cuts for one exponent, unless NumPy buffers
-    is_numpys = row.loop.name.startswith("numpy")  # SciPy's may ask for Python's lock
+    is_numpys = loop.name.startswith("numpy")  # SciPy's may ask for Python's lock
 
     def job(target: Array) -> None:
         arrays = [_alone(each) if isinstance(each, Scalar) else in_memory(each) for each in operands]
@@ -188,7 +188,7 @@ def by_inner_loop(
             (is_real and (ufunc.nin == 1 or ufunc is np.power)) or ufunc in (np.multiply, np.square)
         )
         with faults.watched(target.size * 4, shown_by=target if is_shown else None):
-            cost = 12 if ufunc.__name__ in _CHEAP else 30 if has_twin else 8 * min(types[0].itemsize, 8)
+            cost = 12 if ufunc.__name__ in _CHEAP else 30 if twin else 8 * min(types[0].itemsize, 8)
             for is_so, given in ((code.not_(is_exchanged), arrays), (is_exchanged, arrays[::-1])):
                 if is_so.highest:
                     with code.when(is_so):

@@ -75,6 +75,10 @@ def are_finite(values: Sequence[UOp]) -> UOp:
     )
 
 
+def is_finite(element: UOp | tuple[UOp, ...]) -> UOp:
+    return are_finite([element] if isinstance(element, UOp) else element)
+
+
 def has_any() -> UOp:
     return code.call(INT, "fetestexcept", _ALL).ne(0)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.loops import code
@@ -16,6 +16,7 @@ from nbtensor.loops.operations.arrays import faults, layouts, terms
 from nbtensor.loops.operations.arrays.layouts import Operand, long_axes, shape_of
 from nbtensor.loops.operations.arrays.sweeps import sweep
 from nbtensor.loops.operations.arrays.terms import Element, Function, Term
+from nbtensor.loops.operations.arrays.twins import complex_numbers
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.allocation import new_array, scratch
@@ -322,6 +323,7 @@ class Fusion:
 
     def note_faults(self, function: Function, operands: Sequence[Operand], may_fault: bool) -> None:
         self.may_fault |= may_fault
+        self.hides_faults |= function is complex_numbers.quotient
         if function is operator.truediv:  # an infinite divisor gives a finite quotient
             self.hides_faults |= has_faults(operands[1])
         elif not (may_fault or function in _SPREADING):
@@ -344,12 +346,17 @@ class Fusion:
         sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=self.cost, is_serial=is_serial)
 
 
-def _plain_divisor(operand: Operand) -> UOp | None:
-    """Other floats are kept from LLVM, which would work out what it can of a formula, and so raise no flag for that."""
+def literal_of(operand: Operand) -> Any:
+    """The number that was written, perhaps before a cast, or None."""
     if not isinstance(operand, Number):
         return None
     literal = operand.value.src[0] if operand.value.op is Ops.CAST else operand.value
-    return operand.value if literal.op is Ops.CONST and abs(literal.arg) >= 1 else None
+    return literal.arg if literal.op is Ops.CONST else None
+
+
+def _plain_divisor(operand: Operand) -> UOp | None:
+    """Other floats are kept from LLVM, which would work out what it can of a formula, and so raise no flag for that."""
+    return operand.value if isinstance(operand, Number) and abs(literal_of(operand) or 0) >= 1 else None
 
 
 def counted(first: code.Int, shape: Sequence[UOp], steps: Sequence[UOp], kind: Scalar) -> Formula:

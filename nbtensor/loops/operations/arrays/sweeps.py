@@ -17,6 +17,7 @@ from nbtensor.loops import code, threads
 from nbtensor.loops.code import NULL
 from nbtensor.loops.operations.arrays import tallies
 from nbtensor.loops.operations.arrays.layouts import strides_within
+from nbtensor.loops.operations.arrays.twins.functions import Twin
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import here
@@ -45,7 +46,7 @@ class Row(Protocol):
 class ByNumPy:
     """A row that is one call of an inner loop. What is given goes on its lengths, and then on its steps."""
 
-    loop: InnerLoop
+    loop: InnerLoop | Twin
     arguments: tuple[int, ...]  # the numbers of walks
     core_lengths: int = 0
 

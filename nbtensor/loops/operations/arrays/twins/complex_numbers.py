@@ -1,4 +1,4 @@
-"""Complex products and magnitudes as formulas, where samples show that NumPy works them out in just these ways."""
+"""Complex arithmetic as formulas, where samples show that NumPy works it out in just these ways."""
 
 from __future__ import annotations
 
@@ -25,6 +25,19 @@ def _product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> 
     return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
 
 
+def quotient(x: Pair, y: Pair) -> Pair:
+    """Smith's method, which scales by the larger part of the divisor. Zero divides each part alone."""
+    sizes = [abs(part).bitcast(WORD) for part in y]
+    is_real, is_zero = sizes[0] >= sizes[1], (sizes[0] | sizes[1]).eq(0)
+    larger, smaller, mine, other = (choose(is_real, *pair) for pair in (y, y[::-1], x, x[::-1]))
+    kept = -code.word(sizes[0].maximum(sizes[1]) <= _INFINITY)  # NumPy finds a NaN invalid, as 0 / 0 is
+    divisor = larger.bitcast(WORD) & kept | -code.word(is_zero) & _INFINITY
+    ratio = (smaller.bitcast(WORD) & kept).bitcast(DOUBLE) / divisor.bitcast(DOUBLE)
+    scale = 1.0 / choose(is_zero, 0.0, larger + smaller * ratio)  # type: ignore[arg-type]
+    parts = mine + other * ratio, choose(is_real, other, mine * ratio) - choose(is_real, mine * ratio, other)
+    return tuple(choose(is_zero, *pair) * scale for pair in zip(x, parts, strict=True))
+
+
 def _magnitude(z: Pair) -> UOp:
     """The parts are compared by their bits, in which a NaN is the largest."""
     x, y = (abs(part).bitcast(WORD) for part in z)
@@ -43,6 +56,12 @@ def _product_in_python(x: complex, y: complex | None = None) -> complex:
     return complex(_fused(x.real, y.real, -x.imag * y.imag), _fused(x.real, y.imag, x.imag * y.real))
 
 
+def _quotient_in_python(x: complex, y: complex) -> complex:
+    x, y = (x, y) if abs(y.real) >= abs(y.imag) else (x * -1j, y * -1j)
+    scale = 1 / (y.real + y.imag * (ratio := y.imag / y.real))
+    return complex((x.real + x.imag * ratio) * scale, (x.imag - x.real * ratio) * scale)
+
+
 def _magnitude_in_python(z: complex) -> float:
     smaller, larger = sorted((abs(z.real), abs(z.imag)))
     return math.sqrt(_fused(smaller / larger, smaller / larger, 1)) * larger
@@ -51,6 +70,7 @@ def _magnitude_in_python(z: complex) -> float:
 _TWINS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     np.multiply: (_product, _product_in_python),
     np.square: (_product, _product_in_python),
+    np.divide: (quotient, _quotient_in_python),
     np.absolute: (_magnitude, _magnitude_in_python),
 }
 
