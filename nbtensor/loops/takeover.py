@@ -31,8 +31,10 @@ from nbtensor.loops.histories import WORTH_COMPILING, history_of
 from nbtensor.loops.native import Native
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.shared import Shared
-from nbtensor.loops.values.known import UNSET
+from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.known import NONE, UNSET
 from nbtensor.loops.values.numbers import KINDS
+from nbtensor.loops.values.tuples import Tuple
 
 __tracebackhide__ = True
 
@@ -128,9 +130,7 @@ class Takeover:
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
         self.shapes = _large_shapes(values.values())
-        self.history.note_start(
-            {name: KINDS.get(type(v), UNSET) for name, v in values.items() if type(v) in KINDS or v is UNSET.thing}
-        )
+        self.history.note_start({name: kind for name, value in values.items() if (kind := _plain_kind(value))})
 
     @property
     def passes_done(self) -> int:
@@ -320,6 +320,14 @@ class Takeover:
             )
         elif reason:
             self.shared.listener.fall_back(native.site, f"the rest of the loop ran in NumPy: {reason}")
+
+
+def _plain_kind(value: Any) -> Value | None:
+    """Of what a variable may hold before the first pass gives it its real value, as `(np.inf, None)` for a best."""
+    if type(value) is tuple and len(value) < 8:
+        items = tuple(kind for each in value if type(each) is not tuple and (kind := _plain_kind(each)))
+        return Tuple(items) if 0 < len(items) == len(value) else None
+    return NONE if value is None else UNSET if value is UNSET.thing else KINDS.get(type(value))
 
 
 def _shows_its_kind(value: Any) -> bool:

@@ -28,7 +28,7 @@ class Lessons:
 
     wide: set[ast.stmt] = field(default_factory=set)  # statements whose integers passed 64 bits
     results: dict[ast.AST, list[Any]] = field(default_factory=dict)  # miniatures of what library calls gave
-    first_kinds: dict[str, Value] = field(default_factory=dict)  # of numbers and unset variables, before the first pass
+    first_kinds: dict[str, Value] = field(default_factory=dict)  # of the plain variables, before the first pass
     lost_bets: set[ast.AST] = field(default_factory=set)  # loops that are to check each pass on its own
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     unassuming: set[ast.stmt] = field(default_factory=set)  # statements whose models kept giving up
