@@ -15,7 +15,9 @@ Bounds = tuple[float, float]
 
 _NO_RANGES: frozenset[Any] = frozenset()
 _CLOSERS = frozenset((Ops.END, Ops.REDUCE, Ops.CONTRACT))
-_INSIDE_KERNELS = frozenset((Ops.CONST, Ops.RANGE, Ops.INDEX, Ops.LOAD, Ops.STORE, Ops.END, Ops.VECTORIZE, Ops.SINK))
+_INSIDE_KERNELS = frozenset(
+    (Ops.CONST, Ops.DEFINE_VAR, Ops.RANGE, Ops.INDEX, Ops.LOAD, Ops.STORE, Ops.END, Ops.VECTORIZE, Ops.SINK)
+)
 _BOUND_BY_BOTH = frozenset(
     (Ops.ADD, Ops.SUB, Ops.MUL, Ops.MAX, Ops.IDIV, Ops.MOD, Ops.AND, Ops.SHR, Ops.CMPLT, Ops.CMPLE)
 )

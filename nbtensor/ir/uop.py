@@ -7,7 +7,7 @@ import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from weakref import ref
 
 from numpy.typing import DTypeLike
@@ -21,7 +21,6 @@ from nbtensor.ir.printing import describe, listing
 
 _interned: dict[Hashable, _Entry] = {}
 _interning = threading.RLock()
-_set = object.__setattr__
 _OPS_BY_FUNCTION = {name: op for op, name in FUNCTIONS.items()}
 
 
@@ -46,11 +45,8 @@ def _binary(op: Ops, *, reflected: bool = False) -> Callable[[UOp, UOp | Number]
     return method
 
 
-class UOp:
-    """One operation on its sources. The same type holds whole arrays, loop nests and single instructions.
-
-    Arithmetic sources agree in dtype, and in shape unless they are scalars. `==` is identity: use `eq` and `ne`.
-    """
+class _Draft:
+    """A node whose fields can still be set, which is several times as quick as going round `UOp.__setattr__`."""
 
     __slots__ = ("__weakref__", "arg", "dtype", "highest", "lowest", "op", "ranges", "shape", "src", "tag")
 
@@ -64,6 +60,15 @@ class UOp:
     lowest: float
     highest: float
 
+
+class UOp(_Draft):
+    """One operation on its sources. The same type holds whole arrays, loop nests and single instructions.
+
+    Arithmetic sources agree in dtype, and in shape unless they are scalars. `==` is identity: use `eq` and `ne`.
+    """
+
+    __slots__ = ()
+
     def __new__(
         cls, op: Ops, dtype: DType = dtypes.void, src: Iterable[UOp] = (), arg: Hashable = None, tag: Hashable = None
     ) -> UOp:
@@ -72,17 +77,12 @@ class UOp:
         key = op, dtype, src, struct.pack("d", arg) if isinstance(arg, float) else arg, tag
         if (known := _interned.get(key)) is not None and (node := known()) is not None:
             return node
-        node = object.__new__(cls)
-        _set(node, "op", op)
-        _set(node, "dtype", dtype)
-        _set(node, "src", src)
-        _set(node, "arg", arg)
-        _set(node, "tag", tag)
-        _set(node, "shape", shape_of(node))
-        _set(node, "ranges", ranges_of(node))
-        lowest, highest = bounds_of(node)
-        _set(node, "lowest", lowest)
-        _set(node, "highest", highest)
+        draft: Any = _Draft()
+        draft.op, draft.dtype, draft.src, draft.arg, draft.tag = op, dtype, src, arg, tag
+        draft.shape, draft.ranges = shape_of(draft), ranges_of(draft)
+        draft.lowest, draft.highest = bounds_of(draft)
+        draft.__class__ = cls
+        node = cast(UOp, draft)
         entry = _Entry(node, _forget)
         entry.key = key
         with _interning:
@@ -108,8 +108,7 @@ class UOp:
 
     @staticmethod
     def const(value: Number, dtype: DType | DTypeLike = dtypes.index) -> UOp:
-        dtype = dtypes.of(dtype)
-        return UOp(Ops.CONST, dtype, arg=dtype.convert(value))
+        return (_whole_constant if type(value) is int else _constant)(value, dtypes.of(dtype))
 
     @staticmethod
     def variable(slot: int, dtype: DType | DTypeLike, bounds: tuple[int, int] | None = None) -> UOp:
@@ -318,6 +317,13 @@ class UOp:
     @staticmethod
     def sink(*effects: UOp) -> UOp:
         return UOp(Ops.SINK, src=effects)
+
+
+def _constant(value: Number, dtype: DType) -> UOp:
+    return UOp(Ops.CONST, dtype, arg=dtype.convert(value))
+
+
+_whole_constant = lru_cache(maxsize=4096)(_constant)  # not floats, since 0.0 equals -0.0
 
 
 def _sources_first(root: UOp, enter: Callable[[UOp], bool] | None = None) -> list[UOp]:

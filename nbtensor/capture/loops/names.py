@@ -69,6 +69,20 @@ def mentioned(nodes: Iterable[ast.AST]) -> dict[str, None]:
     return found
 
 
+def read_first(body: Iterable[ast.stmt]) -> set[str]:
+    """Those that an assignment or a test reads, when no text before it has assigned them."""
+    found, earlier = set[str](), set[str]()
+    for node in in_scope(body):
+        match node:
+            case ast.AugAssign(target, value):
+                found |= mentioned([target, value]).keys() - earlier - assigned([value]).keys()
+            case ast.Assign(_, value) | ast.If(value) | ast.While(value) | ast.Expr(value):
+                found |= mentioned([value]).keys() - earlier - assigned([value]).keys()
+            case ast.Name() | ast.FunctionDef() | ast.alias() | ast.ExceptHandler():
+                earlier.update(assigned([node]))
+    return found
+
+
 def declared(nodes: Iterable[ast.AST]) -> dict[str, type]:
     """With the class of the `global` or `nonlocal` statement."""
     return {

@@ -99,8 +99,9 @@ def _write_root(unit: Unit, definition: Definition, outers: Mapping[str, Outer],
     frame.give, frame.has_effects = give, True
     with Calls(frame, _write_function).writing(frame):
         facts = loops.facts_of(frame, node) | {name: unit.remembered((node, name), Fact) for name in own}
+        expected = names.read_first(definition.body) - names.assigned([getattr(node, "target", ast.Pass())]).keys()
         for name, outer in outers.items():
-            if outer.is_input:
+            if outer.is_input or name in expected:  # finding that out on the way would cost a round
                 unit.need(outer, unit.owner, name)
                 frame.variables.assign([(name, read_input(outer, outer.fact))])
                 facts[name] = outer.fact

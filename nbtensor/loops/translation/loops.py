@@ -19,7 +19,7 @@ from nbtensor.loops.translation.exits import Loop
 from nbtensor.loops.translation.expressions import decided
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.strips import STRIP, Strip
-from nbtensor.loops.translation.variables import State, merged, unpacked
+from nbtensor.loops.translation.variables import State, caught_up, merged, unpacked
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.facts import Fact
@@ -118,6 +118,7 @@ def write_loop(
         if name in variables.registers and name not in facts:
             variables.peek(name)  # so that it has one name throughout
     variables.open_loop(facts)
+    at_head = dict(variables.state)
     is_outer = any(isinstance(each, ast.For | ast.While | ast.Yield) for each in names.in_scope(body))
     is_root = node is frame.definition.loop
     index = Slot(PASSES.get() if is_root else word(0), (0, 1 << 62 if count is None else int(count.highest)))
@@ -164,10 +165,10 @@ def write_loop(
         frame.had_effect_in_arm = False
         loop.end_walks()
         with frame.arm():
-            variables.state = merged(ended)
+            variables.state = merged([caught_up(each, at_head, facts) for each in ended])
             block(frame, orelse)
             loop.breaks.append(variables.state)
-    variables.state = merged(loop.breaks)
+    variables.state = merged([caught_up(each, at_head, facts) for each in loop.breaks])
 
 
 def _next_strip(frame: Frame, first: UOp, count: UOp | int | None) -> UOp:

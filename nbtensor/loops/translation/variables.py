@@ -43,6 +43,12 @@ def merged(states: Sequence[State]) -> State:
     }
 
 
+def caught_up(state: State, at_head: State, facts: dict[str, Fact]) -> State:
+    """On leaving a loop whose facts have widened since its head. Or each loop around it would need a round more."""
+    untouched = ((name, fact.kind) for name, fact in facts.items() if state[name] is at_head[name])
+    return state | {name: Held(kind, False) for name, kind in untouched if kind != state[name].value}
+
+
 class Variables:
     keeps_record = True  # of each assignment, in the shadow
     counts_references = True  # or its arrays last until the exit
