@@ -81,17 +81,21 @@ class Entry:
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results, chunks, collects = self.frames, list[Any](), list[Any](), gc.isenabled()
-        objects = {cpython.KEPT: self.kept, heap.CHUNKS: chunks, handover.FRAMES: frames, handover.RESULT: results}
-        objects |= {calls.CALLERS: self.callers, allocation.POOL: [None] * allocation.POOL_SIZE}
-        others: dict[Word, Any] = {
+        objects: dict[Word, Any] = {
+            cpython.KEPT: self.kept,
+            heap.CHUNKS: chunks,
             heap.COPIES: {},
-            exposed.ROWS: WeakValueDictionary(),
+            handover.FRAMES: frames,
+            handover.RESULT: results,
+            handover.POLL: self.poll,
+            calls.CALLERS: self.callers,
+            allocation.POOL: [None] * allocation.POOL_SIZE,
             allocation.SCRATCH: {},
+            exposed.ROWS: exposed.ROWS in self.version.words and WeakValueDictionary(),
             functions.FETCH: self.fetch,
             MATCHER: self.match,
-            handover.POLL: self.poll,
         }
-        for word, thing in (objects | others).items():
+        for word, thing in objects.items():
             self[word] = id(thing)
         self[loops.MOST_PASSES], self[threads.IS_ALONE] = self.most_passes, not self.version.pacing.shares
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = handover.FULL_TANK, self.version.garbage
@@ -175,9 +179,7 @@ class Entry:
                 found = fetch(self.held[holder], *keys)
             except Exception:
                 return _Misfit
-            if (
-                index is not None and found is not self.held[index]
-            ):  # such inputs are checked here, before the next other
+            if index is not None and found is not self.held[index]:  # such inputs are checked before the next other
                 self.match(index, found)
                 if found is not self.held[index]:
                     return _Misfit
@@ -196,8 +198,9 @@ class Entry:
             self[loops.PASSES], self.threads = spreading.spread(self, self.version.changes)
 
     def take_batch(self) -> bool:
-        for each in self.frames:
-            self.give_back([each, ()])
+        columns = zip(*(values for _, _, values in reversed(self.frames)), strict=True)
+        latest = [next((each for each in column if each is not NOTHING), NOTHING) for column in columns]
+        self.give_back([(self.frames[-1][0], (), latest), ()])
         self.frames.clear()
         if self.poll():
             self[cpython.IS_DUE] = 1

@@ -25,7 +25,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.versions import Version
 
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
-_WORTH_COMPILING_ASIDE = 0.001  # in one execution, for the next run of a cell whose other loops are native already
+WORTH_COMPILING_FOR_LATER = 0.001  # in one run of a cell that is likely to run again
 MOST_VERSIONS = 6
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
@@ -47,6 +47,9 @@ class History:
     is_outdated: bool = False  # it has learnt something since it was last compiled
     seconds_in_python: float = 0.0  # since the last attempt
     seconds_a_pass: float = 0.0  # in Python
+    run: int = -1  # the serial number of the latest capture that reached it
+    seconds_in_run: float = 0.0  # in Python
+    seconds_in_last_run: float = 0.0
     plain: tuple[float, int] = 0.0, 0  # seconds and passes with no inner loop native; this and `gain` are only shown
     samples: int = 0  # chunks that Python was given only to be timed
     gain: float = 0.0  # Python's time over native code's, if a flag has measured that
@@ -77,13 +80,14 @@ class History:
         limit = WORTH_COMPILING * 2.0 ** max(self.attempts - 1, 0)
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit
 
-    def is_worth_compiling_aside(self, seconds: float) -> bool:
-        """Code that calls BLAS cannot be compiled aside, and a neighbour's is the best sign of that."""
-        neighbour = _compiled_sources.get(self.loop.place.source)
-        is_free = neighbour is not None and not neighbour.versions[0].calls_blas
-        return is_free and not self.attempts and seconds > _WORTH_COMPILING_ASIDE
+    def is_worth_compiling_for_later(self, seconds: float) -> bool:
+        """If it has run before, or the cell's other loops are native already. The seconds are this execution's."""
+        seconds = max(seconds * (self.loop.place.source in _compiled_sources), self.seconds_in_last_run)
+        return not self.attempts and seconds > WORTH_COMPILING_FOR_LATER
 
-    def note_start(self, kinds: dict[str, Value]) -> None:
+    def note_start(self, run: int, kinds: dict[str, Value]) -> None:
+        if run != self.run:
+            self.run, self.seconds_in_last_run, self.seconds_in_run = run, self.seconds_in_run, 0.0
         self.lessons.first_kinds |= kinds
 
     def note_attempt(self) -> None:
@@ -96,6 +100,7 @@ class History:
 
     def note_python(self, seconds: float) -> None:
         self.seconds_in_python += seconds
+        self.seconds_in_run += seconds
         self.debt = max(self.debt - seconds, 0.0)
 
     def note_plain(self, seconds: float, passes: int) -> None:

@@ -67,11 +67,18 @@ class Native:
         return False
 
     def compile(self, *, aside: bool) -> None:
-        """Aside, it is ready for a later run."""
+        """Aside, Python goes on meanwhile. That is not done if BLAS's threads would wait for the one that compiles."""
+        self.add_version(lambda found: aside and not found.calls_blas)
+
+    def compile_for_later(self) -> None:
+        self.add_version(lambda _: True)
+
+    def add_version(self, is_aside: Callable[[Translation], bool]) -> None:
         self.history.lessons.fixes_lengths &= not self.misfits
         self.history.note_attempt()
         with self.compiling():
             found = self.attempted(self.history.lessons)
+            aside = bool(found and is_aside(found))
             version = found and Version(found, aside)
             del found
         if version:
@@ -87,7 +94,7 @@ class Native:
             is_whole = bool(found and found.unit.completes_passes and not found.unit.has_array_steps)
             if found and is_whole and compiles_if_so and not history.versions:
                 history.note_attempt()
-                history.add(Version(found, aside=not self.shared.is_eager))
+                history.add(Version(found, aside=not (self.shared.is_eager or found.calls_blas)))
             del found
         return is_whole
 

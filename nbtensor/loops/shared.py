@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple, Protocol
 
 from nbtensor.capture.listener import Listener
@@ -44,5 +45,7 @@ class Shared:
     reports: dict[Hashable, Loop]
     is_eager: bool  # the user has asked to see code, however little it gains
     keeper: Keeper | None = None
+    serial: int = field(default_factory=count().__next__)
     spent: Spent = field(default_factory=Spent)
+    pause: float = 0.0  # seconds of compiling that only later runs gain by
     chunk: list[tuple[()]] = field(default_factory=list)  # the passes that a `while` loop was last given

@@ -43,6 +43,7 @@ _MEASURABLE = 0.0003  # seconds; a shorter time says little about the passes to 
 _HEAVY = 0.002  # seconds for one pass, which hooks then hardly slow down
 _WORTH_COMPILING_TWICE = 0.2  # seconds
 _WORTH_COMPILING_UNASKED = 0.3  # seconds; under `%uop_auto` a cell may never run again
+_LONGEST_PAUSE = 0.1  # seconds in one run, after which no more loops are translated for later ones
 _SETTLING = 64  # passes in Python, within which variables may yet come to fit the code that there is
 _MOST_EAGER = 8  # attempts
 _FIRST_BATCH, _LARGEST_BATCH = 1 << 10, 1 << 16
@@ -130,7 +131,8 @@ class Takeover:
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
         self.shapes = _large_shapes(values.values())
-        self.history.note_start({name: kind for name, value in values.items() if (kind := _plain_kind(value))})
+        kinds = {name: kind for name, value in values.items() if (kind := _plain_kind(value))}
+        self.history.note_start(self.shared.serial, kinds)
 
     @property
     def passes_done(self) -> int:
@@ -304,8 +306,10 @@ class Takeover:
             pass  # which is about to be compiled, with this one in it
         elif history.is_worth_compiling(to_come):
             self.native.compile(aside=self.is_mostly_numpy)  # NumPy goes on meanwhile, and lets go of Python's lock
-        elif not self.is_mostly_numpy and history.is_worth_compiling_aside(self.seconds + to_come):
-            self.native.compile(aside=True)
+        elif history.is_worth_compiling_for_later(self.seconds + to_come) and self.shared.pause < _LONGEST_PAUSE:
+            before = self.shared.spent
+            self.native.compile_for_later()
+            self.shared.pause += self.shared.spent.since(before).compiling
 
     def is_in_a_new_loop(self) -> bool:
         return any(each is not self and each.length > 8 and each.passes_done < 4 for each in self.compiler.undecided)

@@ -61,6 +61,10 @@ class Translation:
         return not (self.unit.has_array_work or self.obstacles)
 
     @property
+    def calls_blas(self) -> bool:
+        return any(name.startswith(_BLAS) for name in self.module.symbols)
+
+    @property
     def obstacles(self) -> list[tuple[int, str]]:
         """The statements that Python must do, by line."""
         return [(point.place[1], point.reason) for point in self.unit.points if point.reason]
@@ -71,9 +75,6 @@ class Version:
 
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit
-        # The threads of BLAS would wait on each call for the one that compiles.
-        self.calls_blas = any(name.startswith(_BLAS) for name in module.symbols)
-        aside = aside and not self.calls_blas
         self.listings: list[Lines] = []  # of the modules that are not cold
         self.pacing, self.fused_faults = Pacing(), unit.fused_faults
         self.spreading = Spreading(unit.has_array_work or bool(unit.last_draw))
@@ -114,7 +115,8 @@ class Version:
         return [line for listing in self.listings for line in listing]
 
     def is_ready(self) -> bool:
-        return self.library.is_compiled
+        """It is linked here, so that the wait is not held against its first entry."""
+        return self.library.is_compiled and bool(self.library.addresses)
 
     @cached_property
     def enter(self) -> Callable[[Any], None]:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.backends.cpu.library import Library
 from nbtensor.capture.loops import callbacks
-from nbtensor.loops import histories
+from nbtensor.loops import histories, takeover, versions
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -18,6 +19,24 @@ pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
 def test_a_short_loop_is_not_compiled():
     assert run("%%uop --quiet\ns = 0\nfor i in range(50):\n    s += i * i").names["s"] == 40425
     assert (nbtensor.last_run().loops, nbtensor.last_run().fallbacks) == ([], [])
+
+
+@pytest.mark.parametrize(("magic", "runs_natively"), [("%%uop --quiet", True), ("", False)])
+def test_a_small_loop_is_compiled_when_its_cell_runs_again_but_not_unasked(magic, runs_natively, monkeypatch):
+    monkeypatch.setattr(takeover, "_WORTH_COMPILING_UNASKED", 60)  # however busy the machine is
+    monkeypatch.setattr(histories, "WORTH_COMPILING", 60)
+    monkeypatch.setattr(histories.History, "note_entry", lambda *_: None)
+    monkeypatch.setattr(histories, "WORTH_COMPILING_FOR_LATER", 0.001)
+    monkeypatch.setattr(versions, "Library", lambda *args, aside: asides.append(aside) or Library(*args))
+    cell, asides = f"{magic}\nfor step in range(2500):\n    u[1:] = 0.5 * (u[1:] + u[:-1]) + w @ w", []
+    run("%uop_auto on")
+    try:
+        for number in range(3):
+            assert run(cell, "u, w = np.ones(50), np.zeros(4)").error is None
+            assert asides == [True] * (runs_natively and number > 0)
+        assert [loop.passes for loop in nbtensor.last_run().loops] == [2500] * runs_natively
+    finally:
+        run("%uop_auto off")
 
 
 def test_a_long_loop_is_compiled_once_and_then_entered_at_its_first_pass():
