@@ -14,8 +14,10 @@ MODELS: dict[object, list[Any]] = {}
 
 
 def models(*functions: object) -> Callable[[Model], Model]:
+    """With none, it is a part of other models, and stands for itself."""
+
     def enter(model: Model) -> Model:
-        for function in functions:
+        for function in functions or (model,):
             MODELS.setdefault(function, []).append(model)
         return model
 

@@ -13,17 +13,19 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, when, word
-from nbtensor.loops.operations.arrays import creation
+from nbtensor.loops.operations.arrays import creation, filling
+from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.indexing import is_integer, parts_of
 from nbtensor.loops.operations.iteration import item_of, length_of
 from nbtensor.loops.operations.promotion import as_index, converted
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import generators
 from nbtensor.loops.values.allocation import new_array
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
@@ -173,6 +175,27 @@ def _binomial(source: Generator, n: Number, p: Number, size: Value | None = None
     trials, chance = as_index(n), converted(p, DOUBLE)
     require(all_of(trials >= 0, chance >= 0, chance <= 1))
     return _drawn(size, WORD, _exported("binomial", WORD, source, chance, trials, code.in_context("binomial", 256)))
+
+
+@does(New.multinomial)
+def _multinomial(source: Generator, n: Number, pvals: Array | Formula) -> Value:
+    if pvals.ndim > 1 or pvals.dtype != np.float64:
+        raise UnsupportedError("these probabilities")
+    odds, trials = filling.aside(pvals), as_index(n)
+    require_of_all(_is_probability, odds)
+    total = cast(Number, natively(np.sum, odds))
+    require(all_of(trials >= 0, odds.size > 0, total.value < 1 + 1e-13))
+    filling.fill(counts := new_array(np.dtype(np.int64), odds.shape), number(0, TRUE))
+    draw = _exported(
+        "multinomial", None, source, trials, counts.data, odds.data, odds.size, code.in_context("binomial", 256)
+    )
+    here().effect()
+    draw()
+    return counts
+
+
+def _is_probability(value: UOp) -> UOp:
+    return (value >= 0) & (value <= 1)
 
 
 @does(New.gamma)

@@ -4,6 +4,7 @@ A parameter that is annotated with a class takes only that class.
 """
 
 from nbtensor.loops.restated import (  # noqa: F401
+    algebra,
     analysis,
     array_draws,
     arrays,
@@ -12,5 +13,6 @@ from nbtensor.loops.restated import (  # noqa: F401
     iterators,
     normal,
     numbers,
+    statistics,
     strings,
 )

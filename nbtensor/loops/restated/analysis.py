@@ -1,4 +1,4 @@
-"""NumPy's statistics, differences, norms and small products."""
+"""NumPy's integrals, differences, transforms, interpolation and fits."""
 
 from __future__ import annotations
 
@@ -10,73 +10,13 @@ from nbtensor.loops.models import models
 from nbtensor.loops.restated.arrays import Array
 
 
-@models(np.ptp)
-def _range(a: Array, /, axis: Any = None) -> Any:
-    return a.max(axis) - a.min(axis)
-
-
-@models(np.average)
-def _average(a: Array, /, axis: Any = None, *, weights: Any) -> Any:
-    assert a.dtype == weights.dtype == np.float64
-    if a.ndim == weights.ndim:
-        assert a.shape == weights.shape and (weights.sum(axis) != 0).all()
-        return (a * weights).sum(axis) / weights.sum(axis)
-    assert a.ndim == 2 and axis is not None and a.shape[axis] == len(weights) and weights.sum() != 0
-    return (a * (weights[:, None] if axis in (0, -2) else weights)).sum(axis) / weights.sum()
-
-
-@models(np.nansum)
-def _sum_of_numbers(a: Array, /, axis: Any = None) -> Any:
-    assert a.dtype == np.float64
-    numbers = np.array(a)
-    numbers[np.isnan(a)] = 0
-    return numbers.sum(axis)
-
-
-@models(np.nanmean)
-def _mean_of_numbers(a: Array, /, axis: Any = None) -> Any:
-    count = (~np.isnan(a)).sum(axis)
-    assert (count > 0).all()
-    return np.nansum(a, axis) / count
-
-
-@models(np.count_nonzero)
-def _count(a: Array, /, axis: int) -> Any:
-    return (a != 0).sum(axis)
-
-
-@models(np.cov)
-def _covariance(m: Array, y: Any = None) -> Any:
-    assert m.ndim == (2 if y is None else 1)
-    rows = np.array(m) if y is None else np.array([m, y])
-    assert rows.dtype == np.float64 or rows.dtype == np.int64
-    rows = np.asarray(rows, np.float64)
-    assert len(rows) > 1 and rows.shape[1] > 1
-    rows -= rows.mean(axis=1)[:, None]
-    moments = rows @ rows.T
-    moments *= 1 / (rows.shape[1] - 1)
-    return moments
-
-
-@models(np.cov)
-def _covariance_of_columns(m: Array, *, rowvar: bool) -> Any:
-    assert not rowvar and m.ndim == 2 and len(m) > 1
-    return np.cov(m.T)
-
-
-@models(np.corrcoef)
-def _correlation(x: Array, y: Array, /) -> Any:
-    moments = np.cov(x, y)
-    spread = np.sqrt(np.array([moments[0, 0], moments[1, 1]]))
-    return np.clip(moments / spread[:, None] / spread, -1.0, 1.0)
-
-
 @models(np.trapezoid)
 def _area(y: Array, x: Any = None, dx: Any = 1.0) -> Any:
     assert y.ndim == 1 and (x.ndim == 1 if x is not None else isinstance(dx, (int, float)))
     return ((dx if x is None else np.diff(x)) * (y[1:] + y[:-1]) / 2.0).sum()
 
 
+@models()
 def _slope(f: Any, spacing: Any, axis: Any) -> Any:
     assert f.dtype == np.float64 and isinstance(spacing, (int, float)) and f.shape[axis] > 1
     result = np.empty_like(f)
@@ -85,9 +25,6 @@ def _slope(f: Any, spacing: Any, axis: Any) -> Any:
     slopes[0] = (values[1] - values[0]) / spacing
     slopes[-1] = (values[-1] - values[-2]) / spacing
     return result
-
-
-models(_slope)(_slope)
 
 
 @models(np.gradient)
@@ -106,33 +43,6 @@ def _difference(a: Array, /, n: int) -> Any:
     for _ in range(n - 1):
         a = np.diff(a)
     return a
-
-
-@models(np.digitize)
-def _bin_of(x: Any, bins: Array, /) -> Any:
-    assert len(bins) > 1 and bins[0] < bins[-1] and (bins[:-1] <= bins[1:]).all()
-    return np.searchsorted(bins, x, "right")
-
-
-@models(np.histogram)
-def _in_equal_bins(a: Array, /, bins: int = 10, range: Any = None) -> Any:
-    assert a.dtype == np.float64 and bins > 1
-    low, high = (a.min(), a.max()) if range is None else range
-    assert isinstance(low + high, (int, float)) and 1e-9 * (abs(low) + abs(high)) * bins < high - low < 1e15
-    edges, counts = np.linspace(low, high, bins + 1), np.zeros(bins, np.int64)
-    for x in a.ravel():
-        if low <= x <= high:
-            at = min(int((x - low) / (high - low) * bins), bins - 1)
-            counts[min(at - int(x < edges[at]) + int(x >= edges[at + 1]), bins - 1)] += 1
-    return counts, edges
-
-
-@models(np.unique)
-def _distinct(a: Array, /) -> Any:
-    assert (a.dtype == np.int64 or a.dtype == np.float64) and a.size > 0
-    rising = np.sort(a.ravel())
-    assert a.dtype == np.int64 or (rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any())
-    return np.concatenate((rising[:1], rising[1:][rising[1:] != rising[:-1]]))
 
 
 @models(np.fft.fft2)
@@ -203,39 +113,3 @@ def _fitted(x: Array, y: Array, deg: int) -> Any:
     solution, _, rank, _ = np.linalg.lstsq(powers / sizes, values, len(x) * 2.0**-52)
     assert rank > deg
     return solution / sizes
-
-
-@models(np.linalg.norm)
-def _norm(x: Array, /, ord: Any = None, axis: Any = None) -> Any:
-    assert x.dtype == np.float64 or x.dtype == np.complex128
-    if x.dtype == np.complex128 and ord is None and axis is None:
-        assert x.ndim == 1
-        flat = x.ravel()
-        return np.sqrt(flat.real.dot(flat.real) + flat.imag.dot(flat.imag))
-    assert ord is not None
-    if isinstance(ord, str):
-        assert ord == "fro" and x.ndim == 2 and axis is None
-        return np.linalg.norm(x)
-    assert x.ndim == 1 or axis is not None
-    if ord == 2:
-        return np.linalg.norm(x, axis=axis)
-    if ord == 1:
-        return abs(x).sum(axis)
-    assert ord == np.inf
-    return abs(x).max(axis)
-
-
-@models(np.cross)
-def _cross(a: Array, b: Array, /) -> Any:
-    assert a.shape[-1] == b.shape[-1] == 3 and a.dtype == b.dtype == np.float64
-    first = a[..., 1] * b[..., 2] - a[..., 2] * b[..., 1]
-    second = a[..., 2] * b[..., 0] - a[..., 0] * b[..., 2]
-    return np.stack((first, second, a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]), axis=-1)
-
-
-@models(np.kron)
-def _kronecker(a: Array, b: Array, /) -> Any:
-    if a.ndim == b.ndim == 1:
-        return (a[:, None] * b).reshape(-1)
-    assert a.ndim == b.ndim == 2
-    return (a[:, None, :, None] * b[None, :, None, :]).reshape(len(a) * len(b), -1)

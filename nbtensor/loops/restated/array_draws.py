@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.loops.models import models
 from nbtensor.loops.restated.arrays import Array
 from nbtensor.loops.restated.draws import New, Old
 from nbtensor.loops.restated.marks import with_effects
@@ -71,3 +72,28 @@ def _weighted(source: Any, a: int | Array, size: int, replace: Any = True, *, p:
     running = p.cumsum()
     chosen = np.searchsorted(running / running[-1], source.random(size), "right")
     return chosen if isinstance(a, int) else a[chosen]
+
+
+@models()
+def _is_covariance(cov: Array, mean: Array) -> Any:
+    """Well within the tolerance beyond which NumPy warns."""
+    assert mean.ndim == 1 and cov.shape == (len(mean), len(mean)) and mean.dtype == cov.dtype == np.float64
+    _, spreads, directions = np.linalg.svd(cov)
+    return (abs(directions.T * spreads @ directions - cov) < 1e-9 * (1 + abs(cov))).all() and np.isfinite(mean).all()
+
+
+@with_effects(New.multivariate_normal)
+def _correlated(source: Any, mean: Array, cov: Array, size: Any = None) -> Any:
+    assert _is_covariance(cov, mean) and (size is None or (isinstance(size, int) and size > 0))
+    directions, spreads, _ = np.linalg.svd(cov)
+    drawn = mean + source.standard_normal((1 if size is None else size, len(mean))) @ (directions * np.sqrt(spreads)).T
+    return drawn[0].copy() if size is None else drawn
+
+
+@with_effects(Old.multivariate_normal)
+def _correlated_as_of_old(source: Any, mean: Array, cov: Array, size: Any = None) -> Any:
+    assert _is_covariance(cov, mean) and (size is None or (isinstance(size, int) and size > 0))
+    _, spreads, directions = np.linalg.svd(cov)
+    plain = source.standard_normal((1 if size is None else size, len(mean)))
+    drawn = np.dot(plain, np.sqrt(spreads)[:, None] * directions) + mean
+    return drawn[0].copy() if size is None else drawn

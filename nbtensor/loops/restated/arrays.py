@@ -118,6 +118,19 @@ def _without_one(a: Array, index: int | np.signedinteger, /) -> Any:
     return np.concatenate((a[:index], a[index:][1:]))
 
 
+@models(np.delete)
+def _without_a_line(a: Array, index: int | np.signedinteger, /, axis: int) -> Any:
+    assert a.ndim == 2 and not isinstance(index, bool) and -a.shape[axis] <= index < a.shape[axis]
+    if axis % 2:
+        return np.concatenate((a[:, :index], a[:, index:][:, 1:]), axis=1)
+    return np.concatenate((a[:index], a[index:][1:]))
+
+
+@models(np.argwhere)
+def _places(a: Array, /) -> Any:
+    return np.array(np.nonzero(a)).T
+
+
 @models(np.unravel_index)
 def _row_and_column(index: int | np.signedinteger, shape: tuple[int, ...], /) -> Any:
     rows, columns = shape

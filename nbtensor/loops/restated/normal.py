@@ -14,6 +14,7 @@ _ROOT = float(np.sqrt(2 * np.pi))
 _LOG_ROOT = float(np.log(_ROOT))
 
 
+@models()
 def _standard(x: Any, loc: Any, scale: Any) -> Any:
     """An array is in C's order, as SciPy's results are."""
     z = (x - np.float64(loc) if isinstance(x - loc, (int, float)) else x - loc) / scale
@@ -21,9 +22,6 @@ def _standard(x: Any, loc: Any, scale: Any) -> Any:
     assert isinstance(x, (int, float)) or x.dtype == np.float64 or x.dtype == np.int64
     assert isinstance(scale, (int, float)) or scale.dtype == np.float64
     return np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z
-
-
-models(_standard)(_standard)
 
 
 @models(f"{_NAME}.cdf")

@@ -15,6 +15,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     reductions,
     scans,
     selections,
+    sparse,
     spectra,
     statistics,
     stores,

@@ -150,6 +150,10 @@ def are_in_step(target: Array, operand: Array) -> UOp:
     return all_of(*map(equal, strides_within(target, target.ndim), strides_within(operand, target.ndim)))
 
 
+def are_apart_or_same(target: Array, operand: Array) -> UOp:
+    return are_apart(target, operand) | (operand.data.eq(target.data) & are_in_step(target, operand))
+
+
 def are_interleaved(target: Array, operand: Array) -> UOp:
     """Whether the operand lies wholly in the target's gaps, as one column of a matrix does for another."""
     axes, size = [axis for axis in reversed(target.axes) if target.lengths[axis] != 1], target.dtype.itemsize

@@ -65,7 +65,7 @@ def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula
         raise UnsupportedError("this store")
     picks = _picks(array, mask)
     stores.require_writable(array)
-    require(all_of(equal(values.size, picks.count), layouts.are_apart(array, picks.mask)))
+    require(all_of(equal(values.size, picks.count), layouts.are_apart_or_same(array, picks.mask)))
     here().compute_waiting()
     ready = filling.aside(casts.as_type(values, array.element))
     here().effect()

@@ -210,7 +210,7 @@ def _set_where(array: Array, mask: Array | Formula, value: Scalar) -> Value:
         raise UnsupportedError("this store")
     require(all_of(*map(equal, mask.shape, array.shape)))
     if isinstance(mask, Array):  # NumPy would read what it has written
-        require(layouts.are_apart(array, mask) | (mask.data.eq(array.data) & layouts.are_in_step(array, mask)))
+        require(layouts.are_apart_or_same(array, mask))
     operands = filling.fitted(mask, array.shape), cast(value, array.element), array
     write(array, Elementwise(array.element, array.shape, array.axes, choices.selected, operands, False))
     return NONE

@@ -1,0 +1,69 @@
+"""NumPy's norms, small products, and functions of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbtensor.loops.models import models
+from nbtensor.loops.restated.arrays import Array
+
+
+@models(np.linalg.norm)
+def _norm(x: Array, /, ord: Any = None, axis: Any = None) -> Any:
+    assert x.dtype == np.float64 or x.dtype == np.complex128
+    if x.dtype == np.complex128 and ord is None and axis is None:
+        assert x.ndim == 1
+        flat = x.ravel()
+        return np.sqrt(flat.real.dot(flat.real) + flat.imag.dot(flat.imag))
+    assert ord is not None
+    if isinstance(ord, str):
+        assert ord == "fro" and x.ndim == 2 and axis is None
+        return np.linalg.norm(x)
+    assert x.ndim == 1 or axis is not None
+    if ord == 2:
+        return np.linalg.norm(x, axis=axis)
+    if ord == 1:
+        return abs(x).sum(axis)
+    assert ord == np.inf
+    return abs(x).max(axis)
+
+
+@models(np.cross)
+def _cross(a: Array, b: Array, /) -> Any:
+    assert a.shape[-1] == b.shape[-1] == 3 and a.dtype == b.dtype == np.float64
+    first = a[..., 1] * b[..., 2] - a[..., 2] * b[..., 1]
+    second = a[..., 2] * b[..., 0] - a[..., 0] * b[..., 2]
+    return np.stack((first, second, a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]), axis=-1)
+
+
+@models(np.kron)
+def _kronecker(a: Array, b: Array, /) -> Any:
+    if a.ndim == b.ndim == 1:
+        return (a[:, None] * b).reshape(-1)
+    assert a.ndim == b.ndim == 2
+    return (a[:, None, :, None] * b[None, :, None, :]).reshape(len(a) * len(b), -1)
+
+
+@models(np.linalg.matrix_power)
+def _power(a: Array, n: int, /) -> Any:
+    assert a.ndim == 2 and n > 1
+    if n == 3:
+        return a @ a @ a
+    while n % 2 == 0:
+        a, n = a @ a, n // 2
+    result = a
+    while n > 1:
+        a, n = a @ a, n // 2
+        if n % 2:
+            result = result @ a
+    return result
+
+
+@models(np.linalg.pinv)
+def _pseudoinverse(a: Array, /) -> Any:
+    assert a.dtype == np.float64
+    left, values, right = np.linalg.svd(a, full_matrices=False)
+    is_large = values > 1e-15 * values[0]
+    return right.T @ ((is_large / np.where(is_large, values, 1.0))[:, None] * left.T)
