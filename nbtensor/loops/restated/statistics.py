@@ -108,8 +108,10 @@ def _counted(a: Array, /, *, return_counts: bool) -> Any:
 @models(np.isin)
 def _are_among(element: Array, test_elements: Array, /) -> Any:
     assert element.ndim == test_elements.ndim == 1 and element.dtype == test_elements.dtype
-    assert element.size * test_elements.size < 30_000
-    return (element[:, None] == test_elements).any(axis=1)
+    if len(test_elements) < 16:
+        return (test_elements[:, None] == element).any(axis=0)
+    rising = np.sort(test_elements)
+    return rising[np.minimum(np.searchsorted(rising, element), len(rising) - 1)] == element
 
 
 @models(np.median)
