@@ -13,13 +13,14 @@ from nbtensor.capture.arrays import sizes
 from nbtensor.capture.loops import recorded
 from nbtensor.ir import verify
 from nbtensor.ir.evaluate import evaluate
-from nbtensor.loops import auditing, histories
+from nbtensor.loops import auditing, histories, lulls
 from nbtensor.runs.launcher import Launcher
 from tools import jupyterlab
 
 verify.enabled = True
 auditing.SAMPLE_SECONDS = 0  # or Python would do all the passes of a short loop, to be timed
 histories.WORTH_COMPILING_FOR_LATER = float("inf")  # or the clock would decide what a second run shows
+lulls.PATIENCE = 0
 SMALL, sizes.SMALL = sizes.SMALL, 0  # tests are quick on small arrays, and are there to try the compiler
 MANY_PASSES, recorded.MANY_PASSES = recorded.MANY_PASSES, 1 << 62
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored

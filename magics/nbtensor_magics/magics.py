@@ -30,6 +30,7 @@ from nbtensor.capture.hooks import Hooks
 from nbtensor.codegen.addressing import refuse_unknown
 from nbtensor.codegen.program import ScheduleError
 from nbtensor.errors import hide_our_frames
+from nbtensor.loops import lulls
 from nbtensor.runs.cell_run import CellRun
 from nbtensor.runs.measuring import INPUTS, NOTHING, Inputs, Watch, progress
 from nbtensor.runs.run import Run
@@ -54,6 +55,7 @@ class UopMagics(Magics):
         shell.input_transformers_post[:] = [*others, Awaiting(shell)]
         self.journal = Journal.of(shell)
         pool_library()
+        lulls.is_lull()  # to learn the usual speed
         if outputs.shows_controls():
             templating.warm_up()
 
@@ -197,8 +199,9 @@ class UopMagics(Magics):
         )
         if given.request.bench and _is_small(cell, names):  # otherwise the verdict is of the cell as it runs by default
             settings = replace(settings, is_inspected=True)
+        patience = lulls.wait(lulls.PATIENCE * given.request.bench)
         session = Session(settings, cell.source, partial(cell.variables, names), names, hooks)
-        session.run._origin = "cell"
+        session.run._origin, session.run._ledger.patience = "cell", patience
         with self._noting_inputs(session, cell, names, given):
             yield session
             self.journal.note(session.run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from operator import add
 from typing import NamedTuple
 
 
@@ -14,9 +15,10 @@ class Work(NamedTuple):
     plain: float = 0.0  # what Python takes for it
     warm: float = 0.0  # and native code
     estimated: float = 0.0  # of `plain`, what rests on other passes than those that ran natively
+    warming: float = 0.0  # what this run spent in Python on passes of it
 
-    def plus(self, plain: float, warm: float, estimated: float) -> Work:
-        return Work(self.plain + plain, self.warm + warm, self.estimated + estimated)
+    def plus(self, other: Work) -> Work:
+        return Work(*map(add, self, other))
 
 
 @dataclass
@@ -34,8 +36,8 @@ class Ledger:
     """All times are in seconds."""
 
     is_audited = False  # a flag wants Python to do the loops' passes, to be timed and compared
-    warming_up = 0.0  # Python's time on passes that a later run does natively
-    warming_cost = 0  # of recording those, as the tally counts it
+    patience = 0.0  # that it may yet wait for a quiet machine
+    warming_cost = 0  # of recording passes that a later run does natively, as the tally counts it
     compiling = 0.0
     measuring = 0.0  # for a flag or a button, and so no part of the run's time
 
@@ -49,5 +51,5 @@ class Ledger:
     def plain(self) -> float:
         return sum(work.plain for work in self.loops.values())
 
-    def enter(self, loop: Hashable, plain: float, warm: float, estimated: float) -> None:
-        self.loops[loop] = self.loops.get(loop, Work()).plus(plain, warm, estimated)
+    def enter(self, loop: Hashable, work: Work) -> None:
+        self.loops[loop] = self.loops.get(loop, Work()).plus(work)

@@ -20,7 +20,7 @@ import numpy as np
 from nbtensor.capture.clock import OURS
 from nbtensor.capture.ledger import Work
 from nbtensor.capture.syntax import unheard
-from nbtensor.loops import homes, snapshots
+from nbtensor.loops import homes, lulls, snapshots
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
@@ -34,6 +34,7 @@ AUDIT_SECONDS = 3.0  # for each loop; its remaining passes are taken to gain as 
 _GROWTH = 16
 _MOST_SAMPLES = 32
 SAMPLE_SECONDS = 0.002  # that Python must have spent on a loop, once, for an estimate
+_PIECES, _BETWEEN_WAITS = 16, 0.015  # of one stretch; seconds
 _MOST_REHEARSALS = 5  # of one stretch
 _BRIEF, _SETTLING, _LONG = 0.003, 0.15, 0.4  # seconds
 _MEASURABLE = 2e-4  # seconds of native code
@@ -142,13 +143,14 @@ class Books:
     passes, work = 0, Work()  # since then
     entering = 0.0  # the seconds of a rehearsal outside its loop; one entry would have done for them all
     followed_at = 0.0  # the user's seconds, when Python had just followed one
+    waited = 0.0  # for a quiet machine, while it did so
     is_call = has_begun = is_refused = is_sampling = False
 
     def __init__(self, shared: Shared, history: History) -> None:
         self.shared, self.history = shared, history
         self.clock, self.ledger = shared.pending.clock, (ledger := shared.pending.ledger)
         self.loops_at_start, self.plain_at_start = ledger.loops.copy(), ledger.plain
-        self.at_start = ledger.warming_up, self.clock.users_seconds(), shared.spent.in_python
+        self.at_start = self.clock.users_seconds(), shared.spent.in_python
         self.later_cost = shared.pending.cost - ledger.warming_cost
         if ledger.is_audited and history.loop not in shared.reports:
             history.debt = 0.0  # or Python might do it all, and nothing would be checked
@@ -156,7 +158,7 @@ class Books:
     def rehearse(self, native: Execution, version: Version) -> bool:
         """Whether there is now a rehearsal for Python to follow."""
         if self.followed_at:  # a run with no flag does not come round again
-            self.ledger.warming_up += self.clock.users_seconds() - self.followed_at
+            self.ledger.enter(self.history.loop, Work(warming=self.clock.users_seconds() - self.followed_at))
             self.followed_at = 0.0
         if not self.ledger.is_audited or self.is_refused:
             return False
@@ -164,6 +166,7 @@ class Books:
             return False
         account, began, most, measuring = self.clock.charge(OURS), perf_counter(), self.stretch, self.ledger.measuring
         try:
+            waited = self.wait()
             while most and not self.rehearsal:
                 rehearsal = self.rehearsed(native, version, most)
                 if rehearsal.passes and rehearsal.is_whole:
@@ -176,7 +179,7 @@ class Books:
             self.ledger.measuring = measuring + (seconds := perf_counter() - began)
             self.clock.charge(account)
         if report or self.rehearsal:
-            native.report_for(version)._audit_seconds += seconds
+            native.report_for(version)._audit_seconds += seconds - waited
         return self.rehearsal is not None
 
     def rehearsed(self, native: Execution, version: Version, most: int) -> Rehearsal:
@@ -198,11 +201,12 @@ class Books:
         rehearsal, self.rehearsal, history = self.rehearsal, None, self.history
         assert rehearsal is not None
         self.begin()
-        account, began = self.clock.charge(OURS), perf_counter()
+        account, began, self.waited = self.clock.charge(OURS), perf_counter(), 0.0
         try:
             yield rehearsal
         finally:
-            plain, report, core = perf_counter() - began, native.report_for(rehearsal.version), rehearsal.core_seconds
+            plain = perf_counter() - began - self.waited
+            report, core = native.report_for(rehearsal.version), rehearsal.core_seconds
             left, ours = rehearsal.contents(), rehearsal.left
             for name in left | ours:
                 self.shared.listener.compare(name, report.line, ours.get(name, []), left.get(name, []))
@@ -217,10 +221,23 @@ class Books:
                 self.stretch = 2 * rehearsal.passes
             native.has_run, report.threads = True, max(report.threads, rehearsal.threads)
             report.audited_passes += rehearsal.passes
-            report._audit_seconds += perf_counter() - began
+            report._audit_seconds += perf_counter() - began - self.waited
             self.ledger.measuring += perf_counter() - began - seconds
             self.followed_at = self.clock.users_seconds()
             self.clock.charge(account)
+
+    def pieces(self, passes: int) -> Iterator[int]:
+        """Of those that Python follows. Between them it may wait for a quiet machine."""
+        size, due = -(-passes // _PIECES), perf_counter() + _BETWEEN_WAITS
+        for done in range(0, passes, size):
+            if perf_counter() > due:
+                self.waited += self.wait()
+                due = perf_counter() + _BETWEEN_WAITS
+            yield min(size, passes - done)
+
+    def wait(self) -> float:
+        began, self.ledger.patience = perf_counter(), lulls.wait(self.ledger.patience)
+        return perf_counter() - began
 
     def lacks_sample(self) -> bool:
         """Whether Python should do a few more passes. Long ones are estimated from their inner loops instead."""
@@ -235,12 +252,13 @@ class Books:
     def begin(self) -> None:
         """A later run will begin with native code, so the passes until now were only warming up."""
         if self.early and not self.has_begun:
-            ledger, (warming_up, users, in_python) = self.ledger, self.at_start
+            ledger, (users, in_python) = self.ledger, self.at_start
             seconds = ledger.plain - self.plain_at_start + self.shared.spent.in_python - in_python
             if self.history.plain[0] < SAMPLE_SECONDS < seconds:
                 self.history.note_plain(seconds, self.early)
             ledger.warming_cost = self.shared.pending.cost - self.later_cost
-            ledger.loops, ledger.warming_up = self.loops_at_start, warming_up + self.clock.users_seconds() - users
+            ledger.loops = self.loops_at_start
+            ledger.enter(self.history.loop, Work(warming=self.clock.users_seconds() - users))
         self.has_begun = True
 
     def note_entry(self, report: Loop, passes: int, seconds: float, core_seconds: float) -> None:
@@ -253,15 +271,15 @@ class Books:
         self.enter(report, passes, core_seconds, Work(plain, seconds, 0 if self.ledger.is_audited and gain else plain))
 
     def enter(self, report: Loop, passes: int, core_seconds: float, work: Work) -> None:
-        self.ledger.enter(self.history.loop, *work)
+        self.ledger.enter(self.history.loop, work)
         self.ledger.native[report.line] += work.warm
         report.passes += passes
         report.seconds += work.warm
         report.plain_seconds += work.plain
         report._core_seconds += core_seconds
-        self.passes, self.work = self.passes + passes, self.work.plus(*work)
+        self.passes, self.work = self.passes + passes, self.work.plus(work)
 
     def close(self) -> None:
         """The early passes are taken to be like the others."""
         if self.passes and self.early:
-            self.ledger.enter(self.history.loop, *(each * self.early / self.passes for each in self.work))
+            self.ledger.enter(self.history.loop, Work(*(each * self.early / self.passes for each in self.work)))

@@ -172,7 +172,9 @@ class Takeover:
                 outcome, whole = (whole and self.with_header(whole)) or self.natively(), None
                 if books.rehearsal:
                     with books.following(self.native) as rehearsal:
-                        outcome = yield from self.as_written(rehearsal.passes)
+                        for passes in books.pieces(rehearsal.passes):
+                            if (outcome := (yield from self.as_written(passes))) is not Outcome.NEXT:
+                                break
                 if outcome is None and is_heavy and not books.is_sampling and self.may_be_heavy():
                     outcome = self.heavy_pass()
                 if outcome is None:

@@ -9,7 +9,7 @@ from nbtensor.codegen.program import ScheduleError
 from nbtensor.runs.baseline import Baseline
 from nbtensor.runs.figures import AT_LEAST, ESTIMATED, Benchmark, Timing, Variant
 from nbtensor.runs.measuring import replay
-from nbtensor.runs.measuring.later import later
+from nbtensor.runs.measuring.later import later, routine_seconds
 from nbtensor.runs.measuring.progress import Progress, within
 from nbtensor.runs.measuring.routines import Call
 from nbtensor.runs.measuring.timing import Trial, side_by_side
@@ -31,14 +31,15 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
     with explained():
         work = work._replace(calls=[call for call in map(Call.with_stand_ins, work.calls) if call.works()])
         if work.cases or work.calls:
+            unfused = [call for call in work.calls if run._ledger.routines[call.key].seconds]
             trials = [
-                (run.device, _with_routines(replay.on_device(replay.compiled(work)), Call.natively, work)),
-                ("NumPy", _with_routines(replay.in_numpy(work), Call.in_numpy, work)),
+                (run.device, _with_routines(replay.on_device(replay.compiled(work)), Call.natively, unfused, run)),
+                ("NumPy", _with_routines(replay.in_numpy(work), Call.in_numpy, work.calls, run)),
             ]
             ours, numpy = side_by_side(trials, seconds, progress)
     replayed, loops = {call.key for call in work.calls}, rest.loops
     others = (calls for key, calls in run._ledger.routines.items() if key not in replayed)
-    unknown = sum((rest.is_first and calls.core_seconds) or calls.seconds for calls in others)
+    unknown = sum(routine_seconds(calls, is_first=rest.is_first) for calls in others)
     notable = (numpy.median + loops.plain + unknown + rest.uncompiled) / 10
     is_cold = rest.is_first and rest.uncompiled + rest.recording + loops.warm + unknown > ours.median / 4
     doubt = ESTIMATED if has_stand_ins or loops.estimated > notable or is_cold else ""
@@ -54,10 +55,10 @@ def benchmark(work: Workload, progress: Progress, seconds: float = SECONDS_EACH)
     )
 
 
-def _with_routines(graphs: Trial, timed: Callable[[Call], float], work: Workload) -> Trial:
+def _with_routines(graphs: Trial, timed: Callable[[Call], float], calls: Sequence[Call], run: Run) -> Trial:
     """The first call from each place stands for all, by their sizes."""
-    calls = [(call, work.run._ledger.routines[call.key]) for call in work.calls]
-    return lambda: graphs() + sum(timed(call) * every.size / every.first_size for call, every in calls)
+    counts = [(every := run._ledger.routines[call.key]).size / every.first_size for call in calls]
+    return lambda: graphs() + sum(timed(call) * count for call, count in zip(calls, counts, strict=True))
 
 
 def _caveat(work: Workload) -> str | None:

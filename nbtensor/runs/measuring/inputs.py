@@ -127,7 +127,7 @@ class Inputs:
         stored = [batch.arrays[store.src[0].slot] for store in batch.graph.src]
         for slot, (origin, array) in enumerate(zip(origins, batch.arrays, strict=True)):
             if not isinstance(origin, np.ndarray | Fresh):
-                count = max(SAMPLED >> len(self._sketches) // 32, 16)
+                count = max((SAMPLED if self._searches else SAMPLED // 4) >> len(self._sketches) // 32, 16)
                 self._sketches[batch.graph, slot] = Sketch.of(array.reshape(-1), count)
             if isinstance(origin, Named) and (self._bytes_to_sum or self._sums_all):
                 if any(np.may_share_memory(array, each) for each in stored):

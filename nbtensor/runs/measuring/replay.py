@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -100,23 +99,27 @@ def on_device(work: Workload) -> Trial:
 def in_numpy(work: Workload) -> Trial:
     baselines, charges = [Baseline(case.part.graph, case.part.sites) for case in work.cases], _charges(work)
 
-    def seconds(case: Case, baseline: Baseline, times: Mapping[UOp, int]) -> float:
+    def seconds(case: Case, baseline: Baseline, times: Mapping[UOp, float]) -> float:
         baseline.run(case.private_inputs(), case.scalars)
         return sum(spent * times.get(node, case.part.runs) for node, spent in baseline.seconds.items())
 
     return lambda: max(sum(map(seconds, work.cases, baselines, charges)), 1e-9)
 
 
-def _charges(work: Workload) -> list[dict[UOp, int]]:
+def _charges(work: Workload) -> list[dict[UOp, float]]:
     """For each graph, how often the plain cell does each node's work.
 
     To learn a scalar, or to check an index, capture launches work that a later graph does again. NumPy does it once.
-    The work of a routine that is replayed counts there.
+    The work of a routine that is replayed counts there. Another's kernels may work on all of what NumPy gets a
+    selection of.
     """
-    sites = (site for call in work.calls for site in work.run._ledger.routines[call.key].sites)
-    charges, later = list[dict[UOp, int]](), Counter(dict.fromkeys(map(id, sites), sys.maxsize))
+    replayed, sizes = {call.key for call in work.calls}, dict[int, int]()
+    for key, calls in work.run._ledger.routines.items():
+        sizes |= dict.fromkeys(map(id, calls.sites), 0 if key in replayed else calls.first_size)
+    charges, later = list[dict[UOp, float]](), Counter[int]()
     for case in reversed(work.cases):
-        calls, runs = {node: id(site) for node, site in case.part.sites.items()}, case.part.runs
-        charges.append({node: max(runs - later[call], 0) for node, call in calls.items()})
-        later |= Counter(dict.fromkeys(calls.values(), runs))
+        sites, runs = {node: id(site) for node, site in case.part.sites.items()}, case.part.runs
+        shares = {node: min(sizes[site] / max(node.size, 1), 1) for node, site in sites.items() if site in sizes}
+        charges.append({node: max(runs - later[site], 0) * shares.get(node, 1) for node, site in sites.items()})
+        later |= Counter(dict.fromkeys(sites.values(), runs))
     return charges[::-1]

@@ -54,7 +54,7 @@ class Call(NamedTuple):
     def works(self) -> bool:
         """A stand-in may not suit the function. This also compiles whatever it needs."""
         with suppress(Exception):
-            return bool(self.in_numpy() and self.natively())
+            return self.in_numpy() + self.natively() > 0
         return False
 
     def in_numpy(self) -> float:

@@ -24,7 +24,7 @@ from nbtensor.runs.measuring.progress import Progress
 TURNS = 7
 LONGEST_PASS = 0.25  # seconds natively; Python cannot be stopped within one
 _CHUNK_SECONDS = 0.01
-_NATIVE_RUNS, _NATIVE_SECONDS = 4, 0.15  # the most in one turn
+_BRIEF, _SETTLING = 0.008, 0.15  # seconds
 
 
 class CannotReplayError(Exception):
@@ -60,8 +60,10 @@ def replayed(start: Start, variables: Mapping[str, Any], progress: Progress, *, 
         raise CannotReplayError(f"reads `{error}`, which is gone or no longer fits") from None
     except MemoryError:
         raise CannotReplayError("has too much data to copy") from None
-    gain, seconds, core_seconds = map(median, zip(*(turn[:3] for turn in turns), strict=True))
-    return turns[0]._replace(gain=gain, seconds=seconds, core_seconds=core_seconds)
+    turns.sort(key=lambda turn: turn.gain * turn.core_seconds)
+    best = turns[len(turns) // 4]  # the lower quartile, as a busy machine slows Python the most
+    seconds, core_seconds = median(turn.seconds for turn in turns), median(turn.core_seconds for turn in turns)
+    return best._replace(gain=best.gain * best.core_seconds / core_seconds, seconds=seconds, core_seconds=core_seconds)
 
 
 class _Replay(Rehearsal):
@@ -102,14 +104,14 @@ class _Replayer:
     def turn(self, most_seconds: float) -> Replayed:
         """Python does the passes that fit in the time. Native code does those too, and then all."""
         start = self.start
-        whole, seconds, core_seconds = self.natively(sys.maxsize if start.is_last else start.passes)
+        whole = self.natively(sys.maxsize if start.is_last else start.passes)
         if whole.passes != start.passes:
             raise self.failure()
         plain_seconds, passes, left = self.in_python(most_seconds)
-        part, _, part_seconds = self.natively(passes) if passes < start.passes else (whole, 0, core_seconds)
+        part = self.natively(passes) if passes < start.passes else whole
         ours = part.left
         distances = {name: check.flat_distance(ours.get(name, []), left.get(name, [])) for name in left | ours}
-        return Replayed(plain_seconds / part_seconds, seconds, core_seconds, passes, distances)
+        return Replayed(plain_seconds / part.core_seconds, whole.seconds, whole.core_seconds, passes, distances)
 
     def failure(self) -> CannotReplayError:
         names = ", ".join(f"`{name}`" for name in self.copy.names)
@@ -117,19 +119,18 @@ class _Replayer:
             f"does other work on the present values of {names}" if names else "uses something that cannot be replayed"
         )
 
-    def natively(self, most_passes: int) -> tuple[_Replay, float, float]:
-        """The last of some runs, and their seconds with and without the entering. The first finds the caches cold."""
-        began, times = perf_counter(), list[tuple[float, float]]()
-        while len(times) < (_NATIVE_RUNS if perf_counter() - began < _NATIVE_SECONDS else 1):
+    def natively(self, most_passes: int) -> _Replay:
+        """A brief one finds the caches as a cell does. Others go on until BLAS's threads have stopped spinning."""
+        began = perf_counter()
+        while True:
             self.tell()
             replay = _Replay(self.start, self.loaded(), most_passes)
             replay.rehearse(self.start.last, self.is_call)
             replay.let_go()
             if not replay.is_whole:
                 raise self.failure()
-            times.append((replay.seconds, replay.core_seconds))
-        seconds, core_seconds = map(median, zip(*times[len(times) > 1 :], strict=True))
-        return replay, seconds, core_seconds
+            if replay.seconds < _BRIEF or perf_counter() - began > _SETTLING:
+                return replay
 
     def in_python(self, most_seconds: float) -> tuple[float, int, dict[str, list[Any]]]:
         """Its seconds, its passes, and what it left in the variables."""
