@@ -6,11 +6,15 @@ Otherwise, Python's time is estimated from the passes that it did before the loo
 
 from __future__ import annotations
 
+import io
 import random
 import re
+import sys
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
@@ -20,7 +24,7 @@ import numpy as np
 from nbtensor.capture.clock import OURS
 from nbtensor.capture.ledger import Work
 from nbtensor.capture.syntax import unheard
-from nbtensor.loops import homes, lulls, snapshots
+from nbtensor.loops import homes, iterators, lulls, snapshots
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
 from nbtensor.loops.reports import Loop
@@ -38,6 +42,7 @@ _PIECES, _BETWEEN_WAITS = 16, 0.015  # of one stretch; seconds
 _MOST_REHEARSALS = 5  # of one stretch
 _BRIEF, _SETTLING, _LONG = 0.003, 0.15, 0.4  # seconds
 _MEASURABLE = 2e-4  # seconds of native code
+CLOCKS = (time.time, time.perf_counter, time.monotonic)
 _SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)
 
 
@@ -80,7 +85,7 @@ class Rehearsal(Entry):
                 self.is_refused = True
                 return False
             self.watched = {home.name: home for home in self.homes if re.fullmatch(r"(?!given\d|turn$)\w+", home.name)}
-            self.callers[:] = [_silently] * len(self.callers)  # type: ignore[list-item]
+            self.callers[:] = [self.call] * len(self.callers)  # type: ignore[list-item]
         self.saving = perf_counter() - began
         return fits
 
@@ -90,6 +95,15 @@ class Rehearsal(Entry):
         values = [home.get() for home in self.homes]
         self.undoing = snapshots.saved([*self.kept, *self.inputs, *self.held, *values])
         self.undoing += map(_restorer, self.homes, values)
+
+    @staticmethod
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """These are the only calls of native code that reach beyond the data."""
+        is_unseeded = function in _SEEDED and all(each is None for each in (*args, *kwargs.values()))
+        if is_unseeded or function in CLOCKS:
+            raise ValueError("Python would get another result")  # which ends the rehearsal
+        is_seen = function is print or type(getattr(function, "__self__", None)).__module__.startswith("tqdm.")
+        return None if is_seen else function(*args, **kwargs)
 
     def rehearse(self, last: object, is_call: bool) -> None:
         """`last` is the statement that stands between two passes."""
@@ -125,13 +139,12 @@ def _restorer(home: homes.Home, value: Any) -> Callable[[], None]:
     return lambda: home.set(value)
 
 
-def _silently(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """These are the only calls of native code that reach beyond the data."""
-    is_unseeded = function in _SEEDED and all(each is None for each in (*args, *kwargs.values()))
-    if is_unseeded or getattr(function, "__module__", "") == "time":
-        raise ValueError("Python would get another result")  # which ends the rehearsal
-    is_seen = function is print or type(getattr(function, "__self__", None)).__module__.startswith("tqdm.")
-    return None if is_seen else function(*args, **kwargs)
+@cache
+def seconds_to_step_a_bar() -> float:
+    """A real entry steps its progress bar past each item that it has done, and a rehearsal must not."""
+    began = perf_counter()
+    deque(sys.modules["tqdm"].tqdm(range(steps := 50_000), file=io.StringIO()), 0)
+    return (perf_counter() - began) / steps
 
 
 class Books:
@@ -201,6 +214,7 @@ class Books:
         rehearsal, self.rehearsal, history = self.rehearsal, None, self.history
         assert rehearsal is not None
         self.begin()
+        has_bar = iterators.shows_progress(native.items)
         account, began, self.waited = self.clock.charge(OURS), perf_counter(), 0.0
         try:
             yield rehearsal
@@ -211,6 +225,7 @@ class Books:
             for name in left | ours:
                 self.shared.listener.compare(name, report.line, ours.get(name, []), left.get(name, []))
             seconds, self.entering = rehearsal.seconds - self.entering, rehearsal.seconds - core
+            seconds += rehearsal.passes * seconds_to_step_a_bar() if has_bar else 0.0
             self.enter(report, rehearsal.passes, core, Work(plain, seconds))
             history.note_plain(plain, rehearsal.passes)
             history.note_entry(core, core, rehearsal.passes)

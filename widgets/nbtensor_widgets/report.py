@@ -84,7 +84,7 @@ def _card(ranked: Sequence[Entry], hint: str) -> Card:
 
 def _row(entry: Entry, *, is_opened: bool) -> Row:
     if (run := entry.run) is None:
-        status = "too little array work to compile" if entry.passed_over else "not captured"
+        status = "too little array work to repay compiling" if entry.passed_over else "not captured"
         instead = advice.instead(entry.passed_over, "") if entry.seconds > NOTABLE_SECONDS else ""
         return Row(entry, verdict.Finding(status), instead, Markup())
     if run.benchmark:

@@ -63,7 +63,9 @@ def carry_out(request: Request, work: Workload, progress: Progress) -> list[str]
 def _check(work: Workload, progress: Progress) -> None:
     if not (work.cases or work.run.loops):
         raise CannotMeasure("Only kernels and loops are checked, and none ran.")
-    if (work.cases or work.run._loop_differences) and not work.has_stand_ins:
+    if work.has_stand_ins:
+        raise CannotMeasure("The kernels were not checked, as an input is gone. Run the cell with `--check`.")
+    if work.cases or work.run._loop_differences:
         work.run._differences = comparing.checked(work, progress)._differences
 
 

@@ -80,8 +80,9 @@ def test_the_buttons_cover_a_loop_and_leave_no_trace(capfd):
         "def f(k):\n    for i, x in enumerate(a):\n        k += i\n        if k > 900:\n            return k\nk = f(0)",
         "def fib(k):\n    return k if k < 2 else fib(k - 1) + fib(k - 2)\nk = fib(14)",
         "def pairs():\n    yield from range(300)\nk = 0\nfor i in pairs():\n    k += i",
+        "import time, tqdm\nbar = tqdm.tqdm()\nfor i in tqdm.trange(300):\n    bar.update(); a[0] = time.time()",
     ],
-    ids=["in a function", "recursion", "generator"],
+    ids=["in a function", "recursion", "generator", "progress and a clock"],
 )
 def test_each_form_of_loop_is_replayed(cell, monkeypatch):
     monkeypatch.setattr(histories.History, "is_worth_compiling", lambda history, _: not history.attempts)
@@ -143,6 +144,11 @@ def test_nothing_is_kept_without_a_view_or_for_long(monkeypatch):
     assert "had no copy kept" in pressed(CHECK)[0]
     notebook.run(f"%%uop --compile\n{SUM}", "big = np.ones(400)")
     assert "has lost its copy to later cells" in pressed(CHECK)[0]
+
+
+def test_check_says_if_it_covered_a_loop_but_not_the_kernels():
+    notebook.run(f"%%uop --compile\n{SUM}\ny = np.array(x.tolist()) * 2", "big, x = np.ones(400), np.ones(20_000)")
+    assert (pressed(CHECK)[0].startswith("The kernels were not checked"), agreement()) == (True, "equal to NumPy")
 
 
 def test_a_replay_can_be_stopped():

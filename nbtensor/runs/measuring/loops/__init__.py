@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbtensor.loops.auditing import seconds_to_step_a_bar
 from nbtensor.runs.figures import LoopTimes
 from nbtensor.runs.measuring.loops.keeping import Keeper
 from nbtensor.runs.measuring.loops.replaying import CannotReplayError, replayed
@@ -28,7 +29,8 @@ def replay_loops(run: Run, keeper: Keeper, progress: Progress, *, is_checked: bo
         for name, distance in found.distances.items() if is_checked else ():
             run._enter_loop_difference(name, loop.line, distance)
         if not is_checked or key not in run._replayed:  # its other entries count as they ran, and gain as much
-            plain = found.gain * (loop._core_seconds - start.core_seconds + found.core_seconds)
-            seconds = loop.seconds - start.seconds + found.seconds
+            step = seconds_to_step_a_bar() if start.has_bar else 0.0
+            plain = found.gain * (loop._core_seconds - start.core_seconds + found.core_seconds) + step * loop.passes
+            seconds = loop.seconds - start.seconds + found.seconds + step * start.passes
             run._replayed[key] = LoopTimes(loop.line, plain, seconds, loop.passes, found.passes)
     return problems

@@ -33,6 +33,7 @@ from nbtensor.capture.arrays.memory import address, is_freely_writable, owner_of
 from nbtensor.capture.harmless import ATOMS
 from nbtensor.capture.loops.callbacks import CACHED
 from nbtensor.loops import caches, homes, iterators, snapshots
+from nbtensor.loops.auditing import CLOCKS
 from nbtensor.loops.values.known import is_users
 from nbtensor.loops.values.scanning import is_plain_class
 from nbtensor.runs.measuring.loops import making
@@ -217,6 +218,8 @@ class _Pickler(pickle.Pickler):
             return self.record(thing)
         if thing is print:
             return self.share(making.silence)
+        if kind is BuiltinFunctionType and thing in CLOCKS:
+            return self.share(making.stopped_clock(thing))
         return self.data(thing) or self.code(thing) or self.share(thing if _is_unchanging(thing) else None)
 
     def code(self, thing: Any) -> Any:
@@ -263,6 +266,8 @@ class _Pickler(pickle.Pickler):
         if kind is dataclasses.Field or (_is_copied_class(kind) and is_plain_class(kind)):
             self.record_classes.add(kind)
             return self.record(thing)
+        if kind.__module__.startswith("tqdm."):
+            return making.progress_bar, (kind,)
         if kind.__name__ in _FRAMES and kind.__module__.startswith(("pandas", "scipy")):
             return self.share(self.by_name(thing))
         if issubclass(kind, Iterator) and (pieces := iterators.taken_apart(thing))[0]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from nbtensor.capture.ledger import Ledger
 from nbtensor.capture.loops.written import Written
+from nbtensor.loops import iterators
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
 from nbtensor.loops.versions import Version
@@ -32,6 +33,7 @@ class Start:
     last: object  # the statement that stands between two passes
     copy: Copy | None  # of the owners of its variables and then of its inputs; None once later runs need the room
     muted: set[int]  # it grows as the run goes on
+    has_bar: bool  # its items come through a progress bar, which the copy lacks
     passes: int = 0  # that it finished
     is_last: bool = False  # the loop ended with it
     seconds: float = 0.0
@@ -72,7 +74,8 @@ class Keeper:
         except Exception:  # the cell must go on
             self.entries_left[loop], self.problems[loop] = 0, "has data that cannot be copied"
         else:
-            self.begun = id(entry), Start(loop, entry.version, history.definition.body[-1], copy, entry.muted)
+            last, has_bar = history.definition.body[-1], iterators.shows_progress(entry.held[1][0])
+            self.begun = id(entry), Start(loop, entry.version, last, copy, entry.muted, has_bar)
         self.ledger.keeping[loop] += (seconds := perf_counter() - began)
         self.ledger.measuring += seconds
 

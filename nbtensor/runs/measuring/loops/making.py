@@ -5,7 +5,9 @@ from __future__ import annotations
 import builtins
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import repeat
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,19 @@ from nbtensor.loops import caches, snapshots
 
 def silence(*args: Any, **kwargs: Any) -> None:
     """Stands for `print`."""
+
+
+@cache
+def stopped_clock(clock: Callable[[], Any]) -> Callable[[], Any]:
+    """So that native code and Python read the same time."""
+    return repeat(clock()).__next__
+
+
+def progress_bar(cls: type) -> Any:
+    made: Any = object.__new__(cls)
+    methods = (name for name in dir(cls) if name.startswith(("update", "set_", "refresh", "write")))
+    vars(made).update(dict.fromkeys(methods, silence), disable=True)
+    return made
 
 
 def namespace() -> dict[str, Any]:

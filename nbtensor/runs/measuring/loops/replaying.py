@@ -14,10 +14,11 @@ import numpy as np
 
 from nbtensor.capture.syntax import unheard
 from nbtensor.loops import calls_as_loops, cpython, snapshots
-from nbtensor.loops.auditing import AUDIT_SECONDS, Rehearsal
+from nbtensor.loops.auditing import AUDIT_SECONDS, CLOCKS, Rehearsal
 from nbtensor.runs import check
 from nbtensor.runs.measuring.loops.copying import ChangedError, Copy
 from nbtensor.runs.measuring.loops.keeping import Start, owners_in
+from nbtensor.runs.measuring.loops.making import stopped_clock
 from nbtensor.runs.measuring.loops.plain import Plain
 from nbtensor.runs.measuring.progress import Progress
 
@@ -82,6 +83,10 @@ class _Replay(Rehearsal):
             return super().fetch(number)
         self.inputs.append(found := next(self.given))
         return found
+
+    @staticmethod
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return Rehearsal.call(stopped_clock(function) if function in CLOCKS else function, *args, **kwargs)
 
     def save(self) -> None:
         """Nothing needs putting back."""
