@@ -314,7 +314,9 @@ class Takeover:
             self.shared.pause += self.shared.spent.since(before).compiling
 
     def is_in_a_new_loop(self) -> bool:
-        return any(each is not self and each.length > 8 and each.passes_done < 4 for each in self.compiler.undecided)
+        """One that may yet be compiled: after its first pass, or if it is long, after its third."""
+        others = (each for each in self.compiler.undecided if each is not self and each.length > 1)
+        return any(each.passes_done <= (3 if each.length > 5 else 1) for each in others)
 
     def report(self, reason: str | None) -> None:
         native, obstacle = self.native, (self.whole and self.whole.history.obstacle) or self.history.obstacle
