@@ -10,6 +10,7 @@ import nbtensor
 from nbtensor.backends.cpu.library import Library
 from nbtensor.capture.loops import callbacks
 from nbtensor.loops import histories, takeover, versions
+from nbtensor.loops.translation import functions
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -37,6 +38,14 @@ def test_a_small_loop_is_compiled_when_its_cell_runs_again_but_not_unasked(magic
         assert [loop.passes for loop in nbtensor.last_run().loops] == [2500] * runs_natively
     finally:
         run("%uop_auto off")
+
+
+def test_a_nest_of_loops_is_translated_in_two_rounds(monkeypatch):
+    rounds, write = [], functions.write_module
+    monkeypatch.setattr(functions, "write_module", lambda unit, *args: rounds.append(unit) or write(unit, *args))
+    nest = "".join(f"{'    ' * depth}for i{depth} in range(9):\n" for depth in range(4))
+    assert_exact(f"u = np.ones(3)\n{nest}{'    ' * 4}v = u * 0.5; u = u + v * 1e-3", [""])
+    assert rounds and max(map(rounds.count, rounds)) == 2
 
 
 def test_a_long_loop_is_compiled_once_and_then_entered_at_its_first_pass():

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import ast
-import collections
-import math
 import operator
-import random
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -22,7 +18,7 @@ from nbtensor.loops.code import FALSE, TRUE
 from nbtensor.loops.operations import attributes, building, do, iteration, logic, sets
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.translation import invariants
+from nbtensor.loops.translation import callees, invariants
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.base import Value, references
@@ -33,39 +29,6 @@ from nbtensor.loops.values.numbers import KINDS, literal, number
 from nbtensor.loops.values.options import Merge
 from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, Unstarted, new_tuple
 
-_READ_ALL = (
-    tuple,
-    sorted,
-    min,
-    max,
-    sum,
-    math.fsum,
-    math.prod,
-    random.choice,
-    collections.Counter,
-    collections.deque,
-    dict,
-)  # these use a generator up before they do anything else
-_TAKE_ROWS = (
-    np.array,
-    np.asarray,
-    np.zeros,
-    np.ones,
-    np.empty,
-    np.polyval,
-    np.concatenate,
-    np.stack,
-    np.vstack,
-    np.hstack,
-    np.column_stack,
-    np.min,
-    np.max,
-    np.sum,
-    np.mean,
-    np.argmin,
-    np.argmax,
-    np.linalg.norm,
-)
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
 
@@ -83,14 +46,10 @@ def lazily(frame: Frame, node: ast.expr) -> Value:
 
 def _value_of(frame: Frame, node: ast.expr) -> Value:
     match node:
+        case ast.Constant(thing) if type(thing) in KINDS:
+            return literal(thing)
         case ast.Constant(thing):
-            return (
-                literal(thing)
-                if type(thing) in KINDS
-                else frame.unit.constant(thing)
-                if isinstance(thing, str | bytes)
-                else known(thing)
-            )
+            return frame.unit.constant(thing) if isinstance(thing, str | bytes) else known(thing)
         case ast.Name(name):
             return frame.read(name)
         case ast.BinOp(left, op, right):
@@ -313,45 +272,21 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         match node.args, node.keywords:
             case [ast.GeneratorExp() as terms], []:
                 return _comprehension(frame, terms, "extend", lambda: function.items[0])
-    reads_all = (isinstance(function, Known) and function.thing in _READ_ALL) or attributes.is_method(function, "join")
-    takes_rows = isinstance(function, Known) and function.thing in _TAKE_ROWS
     args: list[Value] = []
     for arg in node.args:
-        if reads_all and len(node.args) == 1 and not isinstance(arg, ast.Starred):
+        if isinstance(arg, ast.Starred):
+            items = read_whole(frame, arg.value)
+            args += iteration.every_item(items, callees.places_for(items, function, node))
+        elif len(node.args) == 1 and callees.reads_all(function):
             args.append(read_whole(frame, arg))
         else:
-            args += (
-                iteration.every_item(items := read_whole(frame, arg.value), _places_for(items, function, node))
-                if isinstance(arg, ast.Starred)
-                else [_argument(frame, arg, takes_rows and not args)]
-            )
+            args.append(_argument(frame, arg, not args and callees.takes_rows(function)))
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
-        value = (
-            _function_of(frame, keyword.value)
-            if isinstance(keyword.value, ast.Lambda)
-            else evaluate(frame, keyword.value)
-        )
+        value = _function_or_value(frame, keyword.value)
         kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
-
-
-def _places_for(items: Value, function: Value, call: ast.Call) -> int | None:
-    """How many items `*items` must have, if its kind does not say, but the function's parameters do."""
-    if (
-        iteration.fixed_count(items) is not None
-        or call.keywords
-        or sum(isinstance(each, ast.Starred) for each in call.args) > 1
-    ):
-        return None
-    if isinstance(function, Lambda):
-        count = len(function.maker.args.posonlyargs) + len(function.maker.args.args)
-    elif isinstance(function, Known) and type(function.thing) is FunctionType:
-        count = function.thing.__code__.co_argcount - len(function.thing.__defaults__ or ())
-    else:
-        return None
-    return max(count - len(call.args) + 1, 0)
 
 
 def _callee(frame: Frame, node: ast.expr) -> Value:
@@ -375,11 +310,14 @@ def _argument(frame: Frame, node: ast.expr, is_rows: bool) -> Value:
         with frame.at(node):  # no list need be made
             rows = new_tuple(*[_argument(frame, each, is_rows).computed() for each in node.elts])
         return frame.finished(node, rows)
-    return _function_of(frame, node) if isinstance(node, ast.Lambda) else lazily(frame, node)
+    return _function_or_value(frame, node) if isinstance(node, ast.Lambda) else lazily(frame, node)
 
 
-def _function_of(frame: Frame, node: ast.Lambda) -> Value:
-    return closure(frame, node, is_brief=node not in frame.unit.escaping)
+def _function_or_value(frame: Frame, node: ast.expr) -> Value:
+    """A lambda that is passed to a call is taken to be over with it, until it is seen to escape."""
+    if isinstance(node, ast.Lambda):
+        return closure(frame, node, is_brief=node not in frame.unit.escaping)
+    return evaluate(frame, node)
 
 
 def closure(frame: Frame, node: ast.Lambda | ast.FunctionDef, *, is_brief: bool) -> Value:
@@ -418,10 +356,7 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
             return _comprehension(frame, terms, f"{name} or default", lambda: evaluate(frame, default))
         case [items], [ast.keyword("key", key)] if function in (min, max) and not isinstance(items, ast.Starred):
             terms = items if isinstance(items, ast.GeneratorExp) else definitions.each_of(items)
-            scorer = (
-                (lambda: _function_of(frame, key)) if isinstance(key, ast.Lambda) else (lambda: evaluate(frame, key))
-            )
-            return _comprehension(frame, terms, f"{name} by key", scorer)
+            return _comprehension(frame, terms, f"{name} by key", lambda: _function_or_value(frame, key))
     return None
 
 
