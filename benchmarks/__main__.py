@@ -15,7 +15,7 @@ from benchmarks.contenders import PEERS
 from benchmarks.plot import plot
 from benchmarks.report import report, warm_text
 from benchmarks.suites import GROUPS, PROGRAMS
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 
 ROOT = Path(__file__).parent.parent
 CONTENDERS = ("numpy", "cpu", "numba", "numba-parallel", "jax")

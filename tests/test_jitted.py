@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import nbtensor
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from tests.notebook import assert_close
 
 X = np.linspace(0, 1, 200_000)

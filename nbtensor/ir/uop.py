@@ -7,7 +7,7 @@ import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 from weakref import ref
 
 from numpy.typing import DTypeLike
@@ -75,14 +75,14 @@ class UOp(_Draft):
         src = tuple(src)
         # As keys, 0.0 equals -0.0 and NaN differs from itself. Their bits do neither.
         key = op, dtype, src, struct.pack("d", arg) if isinstance(arg, float) else arg, tag
-        if (known := _interned.get(key)) is not None and (node := known()) is not None:
-            return node
+        if (known := _interned.get(key)) is not None and (found := known()) is not None:
+            return found
         draft: Any = _Draft()
         draft.op, draft.dtype, draft.src, draft.arg, draft.tag = op, dtype, src, arg, tag
         draft.shape, draft.ranges = shape_of(draft), ranges_of(draft)
         draft.lowest, draft.highest = bounds_of(draft)
         draft.__class__ = cls
-        node = cast(UOp, draft)
+        node: UOp = draft
         entry = _Entry(node, _forget)
         entry.key = key
         with _interning:

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.loops import cpython, homes, iterators, snapshots, threads
 from nbtensor.loops.code import Word
 from nbtensor.loops.independence import Changes, Part

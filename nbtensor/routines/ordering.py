@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.ir import UOp, dtypes
 from nbtensor.routines.native import GRAIN, Array, Tasks, native, packed
 from nbtensor.routines.picking import taken

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.ir import UOp, dtypes
 from nbtensor.routines.native import Array, Tasks, native, packed
 from nbtensor.routines.picking import picked

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.routines.native import Array
 from nbtensor.routines.threads import SHARE, for_each
 

@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from nbtensor import system
-from nbtensor.backends.cpu.pool import MOST_THREADS, thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
+from nbtensor.backends.cpu.pool import MOST_THREADS
 
 Item = TypeVar("Item")
 

@@ -4,8 +4,9 @@ import threading
 import uuid
 
 import pytest
+import threadpoolctl
 
-from nbtensor.backends.cpu import compiler
+from nbtensor.backends.cpu import compiler, library
 from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 
@@ -17,13 +18,14 @@ def chain(length):
     return [f"; {uuid.uuid4()}\n{text}" for text in texts]
 
 
-def result_of(library):
-    return ctypes.CFUNCTYPE(ctypes.c_int)(library.addresses[0])()
+def result_of(loaded):
+    return ctypes.CFUNCTYPE(ctypes.c_int)(loaded.addresses[0])()
 
 
 def test_two_modules_are_compiled_at_once(monkeypatch):
     both, real = threading.Barrier(2, timeout=60), compiler.object_code
     texts = chain(1)
+    monkeypatch.setattr(library, "thread_limit", lambda: 2)
 
     def meeting(text, machine):
         if text in texts:
@@ -35,10 +37,20 @@ def test_two_modules_are_compiled_at_once(monkeypatch):
 
 
 def test_an_error_on_another_thread_reaches_whoever_needs_the_code():
-    library = Library([*chain(3), "no LLVM"], Machine.host(), ["f0"], aside=True)
+    broken = Library([*chain(3), "no LLVM"], Machine.host(), ["f0"], aside=True)
     with pytest.raises(RuntimeError, match="parsing"):
-        result_of(library)
-    assert not library.is_compiled
+        result_of(broken)
+    assert not broken.is_compiled
+
+
+def test_a_limit_of_one_thread_holds_for_compiling(monkeypatch):
+    texts, threads, real = chain(5), {}, compiler.object_code
+    monkeypatch.setattr(
+        compiler, "object_code", lambda text, to: threads.update({text: threading.get_ident()}) or real(text, to)
+    )
+    with threadpoolctl.threadpool_limits(1):
+        assert result_of(Library(texts, Machine.host(), ["f0"])) == 5
+    assert {threads[text] for text in texts} == {threading.get_ident()}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -13,7 +13,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nbtensor.backends import arena, find
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.backends.device import FAULT
 from nbtensor.codegen.program import Phase, Program, Source
 from nbtensor.ir import UOp

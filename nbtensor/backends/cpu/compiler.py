@@ -24,6 +24,8 @@ _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling",
 SPEED_LEVEL = 2
 _SPLAT = re.compile(r"\bsplat \(([^()]*)\)")
 
+lock = threading.RLock()  # for all work with LLVM, but that of the threads which `library.py` can wait for
+
 
 def object_code(text: str, machine: Machine) -> bytes:
     target_machine, emit = _target_machine(machine, text), _unlocked(llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory)
@@ -37,7 +39,7 @@ def object_code(text: str, machine: Machine) -> bytes:
 
 def assembly(text: str, machine: Machine) -> str:
     """The listing of the object code."""
-    with _optimised(text, machine) as module:
+    with lock, _optimised(text, machine) as module:
         return str(_target_machine(machine, text).emit_assembly(module))
 
 

@@ -10,8 +10,8 @@ import psutil
 from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.cpu.executable import CpuBinary, CpuExecutable, CpuResidence
 from nbtensor.backends.cpu.library import Library
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.backends.cpu.machine import Machine
-from nbtensor.backends.cpu.pool import thread_limit
 from nbtensor.backends.device import Properties
 from nbtensor.codegen.program import Options, Program, Source
 from nbtensor.codegen.render.llvm import render

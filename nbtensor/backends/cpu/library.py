@@ -18,6 +18,7 @@ import llvmlite.binding as llvm
 from nbtensor import system
 from nbtensor.backends import disk
 from nbtensor.backends.cpu import compiler
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.backends.cpu.machine import Machine
 
 _MOST_HELPERS = 7
@@ -25,7 +26,7 @@ _SWITCH_SECONDS = 1e-4
 _DECLARED = re.compile(r'^\s*declare [^@]*@"?(\w+)"?\(', re.MULTILINE)
 _VERSIONS = llvmlite.__version__, llvm.llvm_version_info
 _serial_numbers = itertools.count()
-_lock = threading.RLock()  # for all work with LLVM but that of the helpers
+_teams: dict[int, ThreadPoolExecutor] = {}  # of helpers, by their number
 
 
 class Library:
@@ -44,7 +45,8 @@ class Library:
 
         `symbols` has the addresses of what the texts name, other than the C library's functions.
         """
-        self.modules = [Module(text, machine) for text in texts]
+        helpers = min(thread_limit() - 1, _MOST_HELPERS) or int(aside)
+        self.modules = [Module(text, machine, helpers) for text in texts]
         self._functions, self._symbols, self._tracker = functions, symbols or {}, None
         self.is_new = any(module.is_new for module in self.modules)
         if not aside:
@@ -63,7 +65,7 @@ class Library:
         self._linked().detach()
 
     def _linked(self) -> Any:
-        with _lock:
+        with compiler.lock:
             if self._tracker is None:
                 for module in self.modules:
                     module.compile_unless_begun()
@@ -82,14 +84,15 @@ class Library:
 class Module:
     """A helper compiles it, unless somebody needs it before one is free."""
 
-    def __init__(self, text: str, machine: Machine) -> None:
+    def __init__(self, text: str, machine: Machine, helpers: int) -> None:
         self.text, self._machine = text, machine
         self._key = disk.key_of(repr((machine, compiler.SPEED_LEVEL, *_VERSIONS)), text)
         self._code, self._job = disk.load(self._key), Future[None]()
         self.is_new = self._code is None
-        if self.is_new:
-            with _lock, suppress(RuntimeError):  # there is no room for a thread
-                self._job = _helpers().submit(self._compile_aside)
+        if self.is_new and helpers:
+            with compiler.lock, suppress(RuntimeError):  # there is no room for a thread
+                team = _teams.setdefault(helpers, ThreadPoolExecutor(helpers, "nbtensor-llvm"))
+                self._job = team.submit(self._compile_aside)
 
     @property
     def is_compiled(self) -> bool:
@@ -104,7 +107,7 @@ class Module:
         return self._code
 
     def compile_unless_begun(self) -> None:
-        with _lock:
+        with compiler.lock:
             if self._code is None and self._job.cancel():
                 self._compile()
 
@@ -137,19 +140,14 @@ class _QuickSwitching:
 _quick_switching = _QuickSwitching()
 
 
-@cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(max(system.usable_cores() - 1, 1), _MOST_HELPERS), "nbtensor-llvm")
-
-
 def _before_fork() -> None:
     """It waits for LLVM, or the child would inherit locks that nobody will release."""
-    _lock.acquire()
-    _helpers().shutdown()
-    _helpers.cache_clear()
+    compiler.lock.acquire()
+    while _teams:
+        _teams.popitem()[1].shutdown()
 
 
-system.around_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)
+system.around_fork(before=_before_fork, after_in_parent=compiler.lock.release, after_in_child=compiler.lock.release)
 
 
 @cache

@@ -1,25 +1,22 @@
-"""The Python side of the thread pool in pool.ll: how many threads it may use, and the tables that it reads."""
+"""The Python side of the thread pool in pool.ll: its workers, and the tables that it reads."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-import multiprocessing
-import os
 from array import array
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain
 from string import Template
-from typing import Any, NamedTuple
-
-import threadpoolctl
+from typing import NamedTuple
 
 from nbtensor import system
 from nbtensor.backends import arena
 from nbtensor.backends.caching import compiling
 from nbtensor.backends.cpu.library import Library
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.program import Target
 
@@ -116,35 +113,3 @@ def pool() -> Pool:
 # A child has none of its parent's threads.
 system.around_fork(after_in_child=pool.cache_clear)
 system.around_fork(after_in_child=pool_library.cache_clear)
-
-
-def thread_limit() -> int:
-    return _Controller.limit or _default_limit()
-
-
-def _default_limit() -> int:
-    cores = system.usable_cores()
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal():
-        return min(cores, int(asked) or cores)
-    return cores if multiprocessing.parent_process() is None else 1  # a pool of processes has a worker for each core
-
-
-class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
-    """Lets `threadpool_limits` reach the pool. threadpoolctl looks for a loaded library, so this names LLVM's."""
-
-    user_api = internal_api = "nbtensor"
-    filename_prefixes = ("libllvmlite", "llvmlite")
-    limit: int | None = None
-
-    def get_num_threads(self) -> int:
-        return thread_limit()
-
-    def set_num_threads(self, num_threads: int) -> None:
-        _Controller.limit = None if num_threads == _default_limit() else max(1, num_threads)
-
-    def get_version(self) -> Any:
-        return None
-
-
-threadpoolctl.register(_Controller)

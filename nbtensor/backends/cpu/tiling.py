@@ -9,7 +9,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import ZERO, Wave, Words, pool, table, thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
+from nbtensor.backends.cpu.pool import ZERO, Wave, Words, pool, table
 from nbtensor.backends.cpu.wavefronts import FEWEST_TASKS, Group, Stretches, Tile, Work, groups_of
 from nbtensor.codegen.footprints import footprints_of
 from nbtensor.codegen.program import Phase

@@ -16,7 +16,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 
 PIECE_BYTES = 2 * 1024 * 1024
 FEWEST_PIECES = 4

@@ -7,7 +7,7 @@ import numpy as np
 from distributed import Client, LocalCluster, wait
 
 import nbtensor
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from tests.notebook import assert_close, run
 
 DATA = np.random.default_rng(0).random((80, 50))

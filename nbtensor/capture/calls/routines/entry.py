@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.capture.arrays.error_state import require_deferrable
 from nbtensor.capture.arrays.layout import in_c_order
 from nbtensor.capture.arrays.memory import Array, owner_of

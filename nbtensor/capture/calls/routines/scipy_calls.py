@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.backends.cpu.pool import thread_limit
+from nbtensor.backends.cpu.limits import thread_limit
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import NUMBERS, is_plain
 from nbtensor.capture.calls.defined import Silent
