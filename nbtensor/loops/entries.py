@@ -26,6 +26,7 @@ from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, functions, handover, loops
 from nbtensor.loops.values import allocation, exposed, heap
 from nbtensor.loops.values.known import MATCHER
+from nbtensor.loops.values.spares import Spares
 from nbtensor.loops.versions import Version, likeness
 
 __tracebackhide__ = True
@@ -66,6 +67,7 @@ class Entry:
         self.kept: list[Any] = []
         self.inputs: list[Any] = []
         self.frames: list[Any] = []
+        self.spares = Spares()
         self.callers: list[FunctionType] = []
         self.signals: list[int] = []
         for offset in muted:
@@ -81,6 +83,7 @@ class Entry:
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results, chunks, collects = self.frames, list[Any](), list[Any](), gc.isenabled()
+        pool: list[Any] = [None] * allocation.POOL_SIZE
         objects: dict[Word, Any] = {
             cpython.KEPT: self.kept,
             heap.CHUNKS: chunks,
@@ -89,7 +92,8 @@ class Entry:
             handover.RESULT: results,
             handover.POLL: self.poll,
             calls.CALLERS: self.callers,
-            allocation.POOL: [None] * allocation.POOL_SIZE,
+            allocation.POOL: pool,
+            allocation.TAKE_SPARE: self.spares.take,
             allocation.SCRATCH: {},
             exposed.ROWS: exposed.ROWS in self.version.words and WeakValueDictionary(),
             functions.FETCH: self.fetch,
@@ -117,8 +121,12 @@ class Entry:
                 _signal.signal(SIGINT, self.handler)
             if collects:
                 gc.enable()
-            self.kept.clear()
             self.inputs.clear()
+            if self[cpython.IS_DUE]:  # so the loop goes on
+                self.kept += pool
+                pool.clear()
+                self.spares.replace_by(self.kept)
+            self.kept.clear()
             heap.give_back(chunks)
         self.take(results)
         copying = self.loading_seconds + perf_counter() - self.began

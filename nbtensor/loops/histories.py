@@ -48,6 +48,7 @@ class History:
     seconds_in_python: float = 0.0  # since the last attempt
     seconds_a_pass: float = 0.0  # in Python
     run: int = -1  # the serial number of the latest capture that reached it
+    begun_in: int | None = None  # that of the one that found it worth compiling; a later one waits for the code
     seconds_in_run: float = 0.0  # in Python
     seconds_in_last_run: float = 0.0
     plain: tuple[float, int] = 0.0, 0  # seconds and passes with no inner loop native; this and `gain` are only shown

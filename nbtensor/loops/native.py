@@ -28,6 +28,7 @@ from nbtensor.loops.shared import Shared
 from nbtensor.loops.threads import MOST_USED
 from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.translation.unit import Lessons
+from nbtensor.loops.values.spares import Spares
 from nbtensor.loops.versions import Translation, Version
 
 __tracebackhide__ = True
@@ -52,7 +53,7 @@ class Native:
         self.shared, self.history, self.scope, self.items = shared, history, scope, items
         self.muted: dict[Version, set[int]] = {}
         self.misfits: set[Version] = set()
-        self.books = Books(shared, history)
+        self.books, self.spares = Books(shared, history), Spares()
 
     @property
     def fitting(self) -> list[Version]:
@@ -69,6 +70,7 @@ class Native:
     def compile(self, *, aside: bool) -> None:
         """Aside, Python goes on meanwhile. That is not done if BLAS's threads would wait for the one that compiles."""
         self.add_version(lambda found: aside and not found.calls_blas)
+        self.history.begun_in = self.shared.serial
 
     def compile_for_later(self) -> None:
         self.add_version(lambda _: True)
@@ -95,6 +97,7 @@ class Native:
             if found and is_whole and compiles_if_so and not history.versions:
                 history.note_attempt()
                 history.add(Version(found, aside=not (self.shared.is_eager or found.calls_blas)))
+                history.begun_in = self.shared.serial
             del found
         return is_whole
 
@@ -128,13 +131,17 @@ class Native:
         must_wait, self.must_wait = self.must_wait, False
         if must_wait or self.history.debt or not (fitting := self.fitting) or np.geterr()["under"] != "ignore":
             return None
-        node = self.history.loop.node
+        node, begun_in = self.history.loop.node, self.history.begun_in
+        if begun_in not in (None, self.shared.serial) and not fitting[0].is_ready():
+            with self.compiling():
+                _ = fitting[0].library.addresses
         for version in fitting if self.shared.is_eager else filter(Version.is_ready, fitting):
             if self.books.rehearse(self, version) or self.books.lacks_sample():
                 return None
             began, clock, ledger = perf_counter(), self.shared.pending.clock, self.shared.pending.ledger
             entry = Entry(version, self.scope, self.items, self.muted.setdefault(version, set()))
             is_private = isinstance(node, ast.For) and iterators.is_private(self.items, node.iter)
+            entry.spares = self.spares
             if self.shared.keeper:
                 entry.observer = partial(self.shared.keeper.begin, self.history)
             account, measuring = clock.charge(OURS), ledger.measuring

@@ -92,6 +92,19 @@ for step in range(9):
         assert assert_exact(cell, [GRIDS]).loops[0].sweep_threads > 1
 
 
+def test_only_dead_arrays_of_containers_serve_the_next_entry():
+    cell = """
+for step in range(300):
+    parts = [u * step, v + step, (w - step).T.copy().T]
+    if step % 11 == 0:
+        kept.append((parts[0][::50, ::50], parts[2][::50, ::50]))
+    if step % 13 == 0:
+        last = parts[1]
+    totals.append((parts[0] + parts[1] + last).sum())
+"""
+    assert assert_exact(cell, [GRIDS + "u, v, w, kept, totals = u[:20], v[:20], w[:20], [], []"]).loops
+
+
 def test_arrays_that_shrink_and_grow_are_whole_and_their_own():
     cell = """
 kept = []

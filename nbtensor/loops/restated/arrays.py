@@ -175,3 +175,40 @@ def _polynomial(p: Any, x: Any, /) -> Any:
     for coefficient in coefficients:
         y = y * x + coefficient
     return y
+
+
+@models(np.split)
+def _in_equal_parts(a: Array, count: int, /) -> Any:
+    assert count > 0 and len(a) % count == 0
+    length = len(a) // count
+    return [a[part * length : (part + 1) * length] for part in range(count)]
+
+
+@models(np.meshgrid)
+def _grid(x: Array, y: Array, /, *, indexing: str = "xy") -> Any:
+    assert x.ndim == y.ndim == 1 and indexing in ("xy", "ij")
+    if indexing == "xy":
+        return np.tile(x, (len(y), 1)), np.tile(y[:, None], (1, len(x)))
+    return np.tile(x[:, None], (1, len(y))), np.tile(y, (len(x), 1))
+
+
+@models(np.take_along_axis)
+def _taken_along(a: Array, indices: Array, /, axis: int) -> Any:
+    assert a.ndim == indices.ndim == 2 and indices.dtype == np.int64 and axis in (1, -1)
+    return a[np.arange(len(a))[:, None], indices]
+
+
+@models(np.nan_to_num)
+def _finite(a: Array, /, *, nan: int | float = 0.0) -> Any:
+    assert a.dtype == np.float64 and abs(nan) < 1e300
+    result, largest = np.array(a), np.finfo(np.float64).max
+    result[np.isnan(a)] = nan
+    result[a == np.inf] = largest
+    result[a == -np.inf] = -largest
+    return result
+
+
+@models(np.apply_along_axis)
+def _by_lines(function: Any, axis: int, a: Array, /) -> Any:
+    assert a.ndim == 2 and axis in (1, -1) and a.size > 0
+    return np.array([function(row) for row in a])

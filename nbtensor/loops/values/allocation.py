@@ -29,14 +29,15 @@ from nbtensor.loops.values.arrays import (
 )
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.numbers import KINDS, Scalar
+from nbtensor.loops.values.spares import LARGE
 
 POOL = Word("pool")  # a list, with None in the free places
 POOL_SIZE = 24
+TAKE_SPARE = Word("take spare")
 SCRATCH = Word("scratch")  # a dict of the objects that own it
 _POOLED, _POOLED_BYTES, _EVICTED = Word("pooled"), Word("pooled bytes"), Word("evicted")
 _MOST_POOLED_BYTES = 1 << 25  # that may lie idle while more is allocated
 _CROWDED = 16  # arrays in the pool; their shapes are then unlikely to be asked for again
-_LARGE = 1 << 15  # bytes
 _MOST_ON_STACK = 256  # bytes
 _CACHE_LINE = 64
 
@@ -107,7 +108,7 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
             same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
             is_exact.set(is_same := code.all_of(*same))
             is_alike = (wanted > size >> 1) & (wanted < size + (size >> 3))
-            is_near = code.choose(size > _LARGE, is_alike, (count >= _CROWDED) & (wanted <= _LARGE) & (wanted > 0))
+            is_near = code.choose(size > LARGE, is_alike, (count >= _CROWDED) & (wanted <= LARGE) & (wanted > 0))
             place.set(code.choose(is_same | (is_near & place.get().eq(0)), at, place.get()))
             code.jump(searching, is_same)
     with code.block() as done:
@@ -122,7 +123,11 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
             _free(found)
         with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
             _empty_pool()
-        result.set(_new(dtype, shape, ()))
+        with code.either(wanted > LARGE) as (large, small):
+            with large:
+                result.set(_spare(dtype, wanted, *shape))
+            with small:
+                result.set(_new(dtype, shape, ()))
     return result.get()
 
 
@@ -143,6 +148,14 @@ def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...])
         made = new_ndarray(dtype, shape, code.stacked(*strides) if strides else NULL, NULL, UOp.const(0, INT))
         with when(made.eq(0)):
             cpython.clear_error()
+    return made
+
+
+@routine("cold", a_word)
+def _spare(dtype: np.dtype[Any], *counts: UOp) -> UOp:
+    with cpython.locked():
+        made = cpython.call_consuming(TAKE_SPARE.get(), cpython.increfed(held(dtype)), *map(cpython.new_int, counts))
+        cpython.clear_error()
     return made
 
 

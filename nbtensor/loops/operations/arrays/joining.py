@@ -17,7 +17,7 @@ from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
-from nbtensor.loops.values.arrays import ONE, Array, c_order
+from nbtensor.loops.values.arrays import ONE, Array, Order, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Opaque
@@ -62,8 +62,7 @@ def _as_arrays(parts: Tuple | List, takes_numbers: bool = False) -> Tuple | List
 def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
     first, total, is_fit = raised(_first(parts)), Slot(NULL), Slot(code.TRUE)
     kinds = [raised(_as_array(each)) for each in parts.items] if isinstance(parts, Tuple) else [first]
-    if any(each.ndim != first.ndim or each.order != c_order(each.ndim) for each in kinds):
-        raise UnsupportedError("joining these arrays")
+    order = _common_order(kinds)
     kind = KINDS[np.result_type(*(each.dtype for each in kinds)).type]
     for part in map(raised, _each(parts)):
         others = (equal(*pair) for at, pair in enumerate(zip(part.shape, first.shape, strict=True)) if at != axis)
@@ -79,7 +78,18 @@ def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
             fill(target.part_of(axis, done.get(), part.shape[axis]), cast(part, kind))
             done.set(done.get() + part.shape[axis])
 
-    return filling.deferred(kind, shape, job)
+    return filling.deferred(kind, shape, job, order)
+
+
+def _common_order(parts: Sequence[Array]) -> Order:
+    """Matrices are joined in Fortran's order if all that have an order have that."""
+    if all(each.order == c_order(parts[0].ndim) for each in parts):
+        return c_order(parts[0].ndim)
+    if any(each.ndim != 2 or not each.order for each in parts):
+        raise UnsupportedError("joining these arrays")
+    telling = [each for each in parts if 1 not in each.lengths]
+    require(all_of(*(length > 1 for each in telling for length in each.shape)))
+    return min(each.axes for each in telling)
 
 
 def stacked(parts: Tuple | List, axis: int) -> Formula:
@@ -107,7 +117,9 @@ def _side_by_side(parts: Tuple | List, /) -> Value:
 
 @does(operator.getitem)
 def _run_together(joiner: Opaque, parts: Tuple) -> Value:
-    """For `np.r_`, where numbers do not widen the type."""
+    """For `np.r_`, where numbers do not widen the type, and `np.c_` of vectors."""
+    if joiner.cls is type(np.c_) and all(isinstance(each, Array) and each.ndim == 1 for each in parts.items):
+        return _as_rows_or_columns(np.column_stack, parts)
     kinds = {each.element if isinstance(each, Array) and each.ndim == 1 else each for each in parts.items}
     if joiner.cls is not type(np.r_) or not kinds <= {KINDS[cls] for cls in (int, float, np.int64, np.float64)}:
         raise UnsupportedError("this subscript")

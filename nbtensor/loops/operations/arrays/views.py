@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -130,11 +131,24 @@ def _in_shape(a: Array, shape: list[UOp]) -> Value:
         strides = [code.times(code.product(shape[axis + 1 :]), a.strides[long[0]]) for axis in range(len(shape))]
         return a.laid_out(a.data, shape, strides, a.order and c_order(len(shape)))
     if len(layouts.long_axes(shape)) > 1 or a.gapless == 0:
-        raise UnsupportedError("a reshape that may copy")
+        if not (is_copy := _joins_across_a_gap(a, shape)).highest:
+            raise UnsupportedError("a reshape that may be a view")
+        require(is_copy)
+        return filling.copied(a).reshaped(shape)
     require(code.TRUE if a.is_gapless else a.shape[a.axes[-1]] > 1)  # or it could be a view with gaps
     flat = _ravel(a)
     assert isinstance(flat, Array)
     return flat.reshaped(shape)
+
+
+def _joins_across_a_gap(a: Array, shape: list[UOp]) -> UOp:
+    """Whether two axes that do not follow one another in memory would share an axis, so that NumPy makes a copy."""
+    borders, found = [code.product(shape[:axis]) for axis in range(1, len(shape))], []
+    for outer, inner in pairwise(layouts.long_axes(a.shape)):
+        has_gap = code.not_(equal(a.strides[outer], code.times(a.strides[inner], a.shape[inner])))
+        is_within = (code.not_(equal(code.product(a.shape[:inner]), each)) for each in borders)
+        found.append(all_of(has_gap, a.shape[outer] > 1, a.shape[inner] > 1, *is_within))
+    return code.any_of(*found)
 
 
 @does(np.ndarray.conj, np.ndarray.conjugate)
