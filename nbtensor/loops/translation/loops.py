@@ -149,6 +149,7 @@ def write_loop(
                     code.jump(finished, code.not_(more := items.more(at)))
                     ended += [] if more.lowest else [dict(variables.state)]
                 frame.loops.append(loop)
+                spendings = frame.spendings
                 with code.block() as loop.one_pass, frame.arm():
                     begin_pass(at)
                     block(frame, body)
@@ -157,11 +158,12 @@ def write_loop(
                 frame.unit.completes_passes |= is_root
                 variables.close_loop(facts)
                 index.set(at + 1)
-                code.jump(passes, code.TRUE if is_outer else at + 1 >= stop)
+                is_due = IS_DUE.get().ne(0) if is_root and frame.spendings > spendings else FALSE  # after long passes
+                code.jump(passes, code.TRUE if is_outer else code.any_of(at + 1 >= stop, is_due))
             if strip:
                 _settle_bets(frame, strip, facts)
                 if is_root:
-                    PASSES.set(stop)
+                    PASSES.set(index.get())
         frame.had_effect_in_arm = False
         loop.end_walks()
         with frame.arm():
