@@ -21,6 +21,7 @@ from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import callees, invariants
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
+from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import NONE, Known, known
@@ -63,7 +64,7 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
         case ast.Compare(left, ops, others):
             return _chain(frame, evaluate(frame, left), ops, others)
         case ast.Subscript(holder, key):
-            return do(operator.getitem, evaluate(frame, holder), lazily(frame, key))
+            return do(operator.getitem, *subscripted(frame, holder, key))
         case ast.Slice(lower, upper, step):
             return Made(tuple(evaluate(frame, each) if each else NONE for each in (lower, upper, step)), slice)
         case ast.Attribute(holder, name):
@@ -116,6 +117,17 @@ def only_read(frame: Frame, node: ast.expr) -> Value:
     with frame.at(node):
         items = new_tuple(*_spread(frame, node.elts))
     return frame.finished(node, items)
+
+
+def subscripted(frame: Frame, holder: ast.expr, key: ast.expr) -> tuple[Value, Value]:
+    """A list among an array's indices is only read. So in `a[:, [k]]` it gives an axis that is known to broadcast."""
+    found = evaluate(frame, holder)
+    parts = key.elts if isinstance(key, ast.Tuple) and isinstance(found, Array) else []
+    if not any(isinstance(each, ast.List) for each in parts) or any(isinstance(each, ast.Starred) for each in parts):
+        return found, lazily(frame, key)
+    with frame.at(key):
+        indices = new_tuple(*(only_read(frame, each) for each in parts))
+    return found, frame.finished(key, indices)
 
 
 def read_whole(frame: Frame, node: ast.expr) -> Value:

@@ -23,6 +23,7 @@ from nbtensor.loops.translation.expressions import (
     lazily,
     only_read,
     read_whole,
+    subscripted,
 )
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable, unpacked
@@ -66,7 +67,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             frame.checks.settle()
         case ast.Assign([ast.Subscript(holder, key)], value):
             stored = lazily(frame, value)
-            _end_with(frame, operator.setitem, evaluate(frame, holder), lazily(frame, key), stored)
+            _end_with(frame, operator.setitem, *subscripted(frame, holder, key), stored)
         case ast.Assign([ast.Attribute(holder, name)], value):
             stored = evaluate(frame, value)
             attributes.put(evaluate(frame, holder), name, stored)
