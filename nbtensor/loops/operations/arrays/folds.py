@@ -59,7 +59,7 @@ class Fold:
                 return sums.of_row(dtype, values.data, length)
             return _extreme(self.join, self.start, values.data, length)
 
-        found = tallies.in_pairs(self.join, self.start, leaves, of_leaf)
+        found = tallies.in_pairs(self.join, dtype, leaves, of_leaf)
         code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
 
 

@@ -95,8 +95,8 @@ def _count(a: Array | Formula, /) -> Value:
 
 
 def reduced(ufunc: Any, operand: Array | Formula, axes: Order, keeps_axes: bool = False) -> Formula | Scalar:
-    is_mask = isinstance(operand, Array) and operand.dtype == bool and operand.gapless and operand.size.highest > TINY
-    if is_mask and isinstance(operand, Array) and ufunc is np.add and len(axes) == operand.ndim and not keeps_axes:
+    is_count = ufunc is np.add and operand.dtype == bool and len(axes) == operand.ndim and not keeps_axes
+    if is_count and isinstance(operand, Array) and operand.gapless and operand.size.highest > TINY:
         return number(Picks(flags := operand.permuted(operand.axes), flags).count, TRUE)
     return _Reduction(ufunc, operand, axes).result(keeps_axes)
 
@@ -197,15 +197,11 @@ class _Reduction:
             else:
                 fill(target, self.start)
             sweep(row, self.shape, order, fusion.arrays, fusion.given, cost=fusion.cost, parts=parts)
-            if parts.highest > 1:
-                assert self.function
-                (start,) = self.start.components
-                total = tallies.in_pairs(
-                    self.function, start, parts, lambda n: target.read(n * tallies.APART).components[0]
-                )
-                target.write(0, [total])
+            if parts.highest > 1 and self.function:
+                tallies.join_parts(target, parts, self.function)
 
     def row_for(self, target: Array, order: Order) -> tuple[Fusion, Row]:
+        """A sum of a formula must go through memory if its operands do not make the rows that NumPy would sum."""
         is_folded = (self.is_along_rows or order != self.order) and not (self.is_short and self.may_fault)
         fusion, operand = Fusion(target), self.operand if self.is_plain or not is_folded else in_memory(self.operand)
         term = fusion.term(operand)
@@ -234,6 +230,8 @@ class _Reduction:
             self.onto(total := tallies.new_tally(self.kind, self.count), self.order, may_part)
             return total.read(0)
         array, result = in_memory(self.operand), Merge()
+        if array.size.highest <= BUFFER:
+            return _Reduction(self.ufunc, filling.aside(array, self.order), self.axes).of_all()
         here().checks.settle()
         with code.either((array.size <= BUFFER) | layouts.is_contiguous(array, self.order)) as (in_one_lot, in_several):
             with in_one_lot:

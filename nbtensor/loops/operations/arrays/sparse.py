@@ -34,23 +34,24 @@ class _Lines:
     are_rows: bool
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        (own, starts), (values, places, other, step), size = walks, given, self.index.itemsize
+        (own, starts), (values, places, other, step) = walks, given
         with code.counting(count) as line:
-            first, end = (word(code.load(self.index, starts.data, (line + n) * size, ELEMENTS)) for n in (0, 1))
-            mine = Slot(
-                UOp.const(0, DOUBLE) if self.are_rows else code.load(DOUBLE, own.data, line * own.step, ELEMENTS)
-            )
-            with code.counting(end, first) as at:
-                value = code.load(DOUBLE, values, at * 8, ELEMENTS)
-                theirs = code.load(
-                    DOUBLE, other, place := word(code.load(self.index, places, at * size, ELEMENTS)) * step, ELEMENTS
-                )
+            mine = Slot(UOp.const(0, DOUBLE) if self.are_rows else _float_at(own.data, line * own.step))
+            with code.counting(self.index_at(starts.data, line + 1), self.index_at(starts.data, line)) as at:
+                value, place = _float_at(values, at * 8), self.index_at(places, at) * step
                 if self.are_rows:
-                    mine.set(mine.get() + value * theirs)
+                    mine.set(mine.get() + value * _float_at(other, place))
                 else:
-                    code.store(theirs + value * mine.get(), other, place, ELEMENTS)
+                    code.store(_float_at(other, place) + value * mine.get(), other, place, ELEMENTS)
             if self.are_rows:
                 code.store(mine.get(), own.data, line * own.step, ELEMENTS)
+
+    def index_at(self, data: UOp, position: UOp) -> UOp:
+        return word(code.load(self.index, data, position * self.index.itemsize, ELEMENTS))
+
+
+def _float_at(data: UOp, offset: UOp) -> UOp:
+    return code.load(DOUBLE, data, offset, ELEMENTS)
 
 
 @does(operator.matmul, f"{SPARSE}.dot")
@@ -70,17 +71,9 @@ def _times_vector(matrix: Exposed, vector: Array | Formula, /) -> Value:
         own, other = (target, source) if are_rows else (source, target)
         if not are_rows:
             filling.fill(target, filling.cast(number(0), target.element))
-        given = values.data, places.data, other.data, other.strides[0]
+        row, given = _Lines(starts.element.dtype, are_rows), (values.data, places.data, other.data, other.strides[0])
         cost = 10 * values.size.alu(Ops.IDIV, lines.maximum(1)) + 20
-        sweep(
-            _Lines(starts.element.dtype, are_rows),
-            (lines,),
-            (0,),
-            [own, starts],
-            given,
-            cost=cost,
-            is_serial=not are_rows,
-        )
+        sweep(row, (lines,), (0,), [own, starts], given, cost=cost, is_serial=not are_rows)
 
     return filling.deferred(KINDS[np.float64], [rows], job)
 

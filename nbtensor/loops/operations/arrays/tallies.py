@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nbtensor.ir import UOp
+from nbtensor.ir import DType, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, choose, word
 from nbtensor.loops.operations.arrays.twins import sums
@@ -46,10 +46,13 @@ def branch(count: UOp, number: UOp, branches: UOp) -> tuple[UOp, UOp]:
     return first.get(), length.get()
 
 
-def in_pairs(join: Callable[[UOp, UOp], UOp], start: UOp, branches: UOp, value_of: Callable[[UOp], UOp]) -> UOp:
+def join_parts(tally: Array, parts: UOp, join: Callable[[UOp, UOp], UOp]) -> None:
+    tally.write(0, [in_pairs(join, tally.element.dtype, parts, lambda part: tally.read(part * APART).components[0])])
+
+
+def in_pairs(join: Callable[[UOp, UOp], UOp], dtype: DType, branches: UOp, value_of: Callable[[UOp], UOp]) -> UOp:
     """Joins the values of one level's branches as the tree does. Each waits for its neighbour, like a binary digit."""
-    dtype, total = start.dtype, Slot(start)
-    waiting = code.on_stack(8 * int(branches.highest).bit_length())
+    total, waiting = Slot(UOp.const(0, dtype)), code.on_stack(8 * int(branches.highest).bit_length())
     with code.counting(branches) as number:
         total.set(value_of(number))
         level = Slot(0)
