@@ -271,7 +271,7 @@ class Hooks:
         return self.foreign(setattr, holder, key, value)
 
     def slot(self, place: Place, *destination: Any) -> Slot:
-        return Slot(lambda value: self.store(place, value, *destination)())
+        return Slot(lambda value: self.store(place, value, *destination))
 
     def note_target(self, setter: Callable[..., Any], holder: Any, key: Any) -> Destination:
         """Begins `holder[key] += ...`, whose parts are evaluated once. `read_target` always comes next."""
@@ -407,9 +407,18 @@ class Hooks:
 
 
 class Slot:
-    """Stands for an item or an attribute among several targets of one assignment."""
+    """Stands for an item or an attribute among several targets of one assignment.
 
-    def __init__(self, store: Callable[[Any], None]) -> None:
-        self.store = store
+    Its action too must be called from the user's frame, or a warning would name ours. `contains` does that in C:
+    it shows us the value, and then asks for the truth of our answer.
+    """
 
-    value = property(fset=lambda self, value: self.store(value))
+    def __init__(self, action_for: Callable[[Any], Action]) -> None:
+        self.action_for = action_for
+
+    def __contains__(self, value: Any) -> Slot:
+        self.action = self.action_for(value)
+        return self
+
+    __bool__ = property(lambda self: partial(any, map(operator.call, [self.action])))
+    value = property(fset=operator.contains)  # type: ignore[arg-type]

@@ -190,3 +190,8 @@ def test_a_warning_names_the_ufunc_that_numpy_would(dtype):
     setup = f"z = np.ones(50, '{dtype}'); z[7] = 1e200; y = z.copy()"
     for cell in ("r = z**2", "r = np.power(z, 2)", "r = z**3", "r = z * z", "y **= 2", "r = np.square(z)"):
         assert_same_as_plain(cell, setup, rounds=["r", "y"])
+
+
+def test_a_cast_in_one_of_several_targets_warns_from_its_own_line():
+    cell = "a, z = np.zeros((2, 3)), np.ones(3) * 1j\na[0], a[1] = z, 2\na[0] = a[1] = z"
+    assert len(assert_warns_as_numpy(cell, "", flags="")) == 2
