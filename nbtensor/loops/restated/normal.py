@@ -15,12 +15,17 @@ _LOG_ROOT = float(np.log(_ROOT))
 
 
 @models()
+def _is_wide(value: Any) -> Any:
+    """SciPy makes arrays of Python's numbers, which then do not take on a narrower type."""
+    return isinstance(value, (int, float)) or value.dtype == np.float64 or value.dtype == np.int64
+
+
+@models()
 def _standard(x: Any, loc: Any, scale: Any) -> Any:
     """An array is in C's order, as SciPy's results are."""
-    z = (x - np.float64(loc) if isinstance(x - loc, (int, float)) else x - loc) / scale
-    assert z.dtype == np.float64 and np.all(scale > 0) and np.all(abs(z) < 1e100)
-    assert isinstance(x, (int, float)) or x.dtype == np.float64 or x.dtype == np.int64
-    assert isinstance(scale, (int, float)) or scale.dtype == np.float64
+    assert _is_wide(x) and _is_wide(loc) and _is_wide(scale) and np.all(scale > 0)
+    z = (np.float64(x - loc) if isinstance(x - loc, (int, float)) else x - loc) / scale
+    assert np.all(abs(z) < 1e100)
     return np.ascontiguousarray(z) if isinstance(z, np.ndarray) else z
 
 

@@ -66,6 +66,8 @@ def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula
     picks = _picks(array, mask)
     stores.require_writable(array)
     require(all_of(equal(values.size, picks.count), layouts.are_apart_or_same(array, picks.mask)))
+    if isinstance(values, Array):  # NumPy makes no copy here, and so may read what it has just stored
+        require(layouts.are_apart(array, values))
     here().compute_waiting()
     ready = filling.aside(casts.as_type(values, array.element))
     here().effect()
