@@ -124,7 +124,8 @@ def described(value, seen):
     if isinstance(value, np.ndarray):
         whole = value.base if isinstance(value.base, np.ndarray) else value
         shared = [n for n, other in seen.values() if isinstance(other, np.ndarray) and np.shares_memory(value, other)]
-        seen[id(value)] = len(seen), value
+        key = id(value) if whole is value else (value.ctypes.data, value.shape, value.strides)  # views are made anew
+        seen.setdefault(key, (len(seen), value))
         layout = value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable, whole.size > value.size
         return f"{value.dtype.char} {value.shape} {layout} {shared[:1]} {value.tolist()}"
     if hasattr(value, "cache_info"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import nbtensor
-from tests.loops import random_arrays
+from tests.loops import random_arrays, random_holders
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import skip_optimising, try_program
 from tests.notebook import assert_same_as_plain
@@ -47,6 +47,12 @@ def test_random_program_agrees_with_cpython(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_array_statements_give_numpys_bits_and_layouts(seed):
     assert random_arrays.try_program(seed).loops
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_holders_keep_their_arrays_whole(seed, monkeypatch):
+    skip_optimising(monkeypatch)
+    assert random_holders.try_program(seed).loops
 
 
 @pytest.mark.parametrize("device", ["cpu", "opencl"])
