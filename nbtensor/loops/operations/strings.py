@@ -19,6 +19,9 @@ from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.text import TEXT, Text
 from nbtensor.loops.values.tuples import Made
 
+_GROWING = code.Word("growing")
+_START, _SIZE, _ROOM = (code.Member(8 * index, _GROWING) for index in range(3))
+
 
 @does(operator.getitem)
 def _slice(text: Text, key: Made) -> Value:
@@ -36,26 +39,25 @@ def _joined(first: Text, second: Text) -> Value:
     if first.of is not second.of:
         raise UnsupportedError("joining a string and bytes")
     size, more = first.length * 4, second.length * 4
-    data = Slot(first.data)
-    # A string that is built piece by piece usually ends where the free memory begins.
-    with code.either(
-        ((first.data + size + 7) & -8).eq(heap.TOP.get())
-        & heap.has_room(more + 8)
-        & first.data.eq(_GROWING.get())
-        & size.eq(_GROWN.get())
-    ) as (grows, moves):
+    data, room, earlier = Slot(first.data), Slot(size + more), _latest_like(size)
+    is_growing = _START[earlier].eq(first.data) & _SIZE[earlier].eq(size)
+    with code.either(is_growing & (size + more <= (spare := _ROOM[earlier]))) as (grows, moves):
         with grows:
-            heap.TOP.set((first.data + size + more + 7) & -8)
+            room.set(spare)
+            _START[earlier] = 0
         with moves:
-            data.set(heap.allocate(size + more))
+            room.set(code.choose(is_growing, (size + more) * 2, size + more))
+            data.set(heap.allocate(room.get()))
             heap.copy(data.get(), first.data, size)
     heap.copy(data.get() + size, second.data, more)
-    _GROWING.set(data.get())
-    _GROWN.set(size + more)
+    latest = _latest_like(size + more)
+    _START[latest], _SIZE[latest], _ROOM[latest] = data.get(), size + more, room.get()
     return Text(first.of, data=data.get(), length=code.bounded(first.length + second.length, *code.LENGTHS))
 
 
-_GROWING, _GROWN = code.Word("growing"), code.Word("grown")  # the latest result, which nothing lies beyond
+def _latest_like(size: UOp) -> UOp:
+    """Where the latest result of about that size is noted, which can grow in place. Its short pieces leave it there."""
+    return code.in_context(_GROWING, 24 * 32) + ((size | 1).math("ctlz") >> 1) * 24
 
 
 @does(operator.contains)
