@@ -102,6 +102,7 @@ RULES = {
         *("np.linalg.inv({square})", "np.linalg.solve({square}, {vector})", "np.linalg.det({square})"),
         *("np.linalg.eigh({square})", "np.linalg.slogdet({square})", "np.linalg.solve({square}, {square})"),
         *("np.concatenate(([0], {vector}, [1.5]))", "np.r_[{vector}, {number}]", "np.delete({vector}, -1)"),
+        "np.delete({matrix}, i - 2, axis={side})",
         *("np.take({matrix}, columns, axis=1)", "np.squeeze({cube})", "np.moveaxis({cube}, 0, -1) + 1"),
         *(
             "np.arange(0.5, i + 3, 0.3)",

@@ -112,20 +112,6 @@ def _append(a: Array | int | float | np.number, value: Any, /) -> Any:
     return np.concatenate((np.atleast_1d(a).ravel(), np.array([value]).ravel()))
 
 
-@models(np.delete)
-def _without_one(a: Array, index: int | np.signedinteger, /) -> Any:
-    assert a.ndim == 1 and not isinstance(index, bool) and -len(a) <= index < len(a)
-    return np.concatenate((a[:index], a[index:][1:]))
-
-
-@models(np.delete)
-def _without_a_line(a: Array, index: int | np.signedinteger, /, axis: int) -> Any:
-    assert a.ndim == 2 and not isinstance(index, bool) and -a.shape[axis] <= index < a.shape[axis]
-    if axis % 2:
-        return np.concatenate((a[:, :index], a[:, index:][:, 1:]), axis=1)
-    return np.concatenate((a[:index], a[index:][1:]))
-
-
 @models(np.argwhere)
 def _places(a: Array, /) -> Any:
     return np.array(np.nonzero(a)).T

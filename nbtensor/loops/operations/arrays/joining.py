@@ -11,6 +11,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, equal
+from nbtensor.loops.operations import slices
 from nbtensor.loops.operations.arrays import filling, indexing, layouts
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.arrays.reductions import axes_of
@@ -102,6 +103,24 @@ def stacked(parts: Tuple | List, axis: int) -> Formula:
 def _concatenate(parts: Tuple | List, /, axis: Number | None = None) -> Value:
     parts = _as_arrays(parts)
     return _joined(parts, axes_of(axis or number(0), _first(parts).ndim)[0], lambda part: part)
+
+
+@does(np.delete)
+def _without_one(a: Array, index: Number, /, axis: Number | None = None) -> Value:
+    """The result is in C's order, unless the array is in Fortran's and has no gaps."""
+    if a.ndim > (2 if axis else 1) or not index.dtype.is_int:
+        raise UnsupportedError("delete")
+    (along,) = axes_of(axis or number(0), a.ndim)
+    at, left = slices.checked(as_index(index), a.shape[along]), code.bounded(a.shape[along] - 1, *LENGTHS)
+    if not (a.is_gapless or a.order == c_order(a.ndim) or a.ndim == 1):
+        require(code.not_(layouts.is_contiguous(a, (1, 0))))
+
+    def job(target: Array) -> None:
+        fill(target.part_of(along, 0, at), a.part_of(along, 0, at))
+        fill(target.part_of(along, at, left - at), a.part_of(along, at + 1, left - at))
+
+    shape = [left if each == along else length for each, length in enumerate(a.shape)]
+    return filling.deferred(a.element, shape, job, a.axes if a.is_gapless else ())
 
 
 @does(np.stack)
