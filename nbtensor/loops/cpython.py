@@ -30,6 +30,7 @@ DTYPE_TYPE, DTYPE_BYTE_ORDER = Member(HEAD, OBJECTS), Member(HEAD + 10, OBJECTS,
 DTYPE_KIND = Member(HEAD + 8, OBJECTS, dtypes.uint8)
 C_ORDER, OWNS_DATA, ALIGNED, WRITABLE = 0x1, 0x4, 0x100, 0x400
 
+RESULT = Word("result")  # a list, for the error that a call into Python raised, or its result if that was unexpected
 KEPT = Word("kept")  # a list of what must live until the exit
 GARBAGE = Word("garbage")  # at most so many bytes would be freed by an exit
 
@@ -127,6 +128,18 @@ def locked() -> Iterator[None]:
 
 def clear_error() -> None:
     api("PyErr_Clear", result=None)
+
+
+@routine("cold")
+def save_error() -> None:
+    parts = code.stacked(0, 0, 0)
+    for name in ("PyErr_Fetch", "PyErr_NormalizeException"):
+        api(name, parts, parts + 8, parts + 16, result=None)
+    cls, error, traceback = (code.load(WORD, parts, offset, "stack") for offset in (0, 8, 16))
+    with when(traceback.ne(0)):
+        api("PyException_SetTraceback", error, traceback, result=INT)
+    api("PyList_Append", RESULT.get(), error, result=INT)
+    decref(cls, error, traceback)
 
 
 def call_python(function: Any, *arguments: UOp) -> UOp:

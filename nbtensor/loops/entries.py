@@ -89,7 +89,7 @@ class Entry:
             heap.CHUNKS: chunks,
             heap.COPIES: {},
             handover.FRAMES: frames,
-            handover.RESULT: results,
+            cpython.RESULT: results,
             handover.POLL: self.poll,
             calls.CALLERS: self.callers,
             allocation.POOL: pool,

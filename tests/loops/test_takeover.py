@@ -11,6 +11,7 @@ from nbtensor.backends.cpu.library import Library
 from nbtensor.capture.loops import callbacks
 from nbtensor.loops import histories, takeover, versions
 from nbtensor.loops.translation import functions
+from nbtensor.loops.values import spares
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -145,6 +146,19 @@ def test_an_interrupt_leaves_every_variable_whole(monkeypatch):
     assert nbtensor.last_run().loops
     assert n - x[0] in (0, 1)
     np.testing.assert_array_equal(log[: n // 100_000 - 1], np.arange(100_000, n - 99_999, 100_000))
+
+
+def test_an_error_from_a_handler_of_signals_is_not_lost_while_an_array_is_made(monkeypatch):
+    def expire(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(spares.Spares, "take", expire)
+    with compiled_at_once():
+        outcome = run(
+            "%%uop --quiet\nfor i in range(9):\n    u = u + 1\n    made.append(u)", "u, made = np.zeros(9000), []"
+        )
+    assert isinstance(outcome.error, TimeoutError)
+    assert len(outcome.names["made"]) == outcome.names["i"] == outcome.names["u"][0]
 
 
 def test_another_thread_can_stop_a_loop_through_a_variable():

@@ -25,7 +25,6 @@ from nbtensor.loops.scope import UnreachedError, UnsupportedError
 from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.exits import Way
 from nbtensor.loops.translation.frame import Frame
-from nbtensor.loops.translation.handover import RESULT, save_error
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
@@ -290,7 +289,7 @@ def _call_from(line: UOp, keywords: UOp, keyword_count: int, *values: Value) -> 
     result = cpython.api("PyObject_Vectorcall", caller, code.stacked(*objects), len(objects) - keyword_count, keywords)
     IS_IN_STEP.set(0)
     with when(result.eq(0)):
-        save_error()
+        cpython.save_error()
     cpython.decref(*objects)
     return result
 
@@ -309,8 +308,7 @@ def _take_result(expected: _Expected, result: UOp) -> tuple[UOp, Value]:
         taken.set(value)
         succeeded.set(fits & (heap.work_off_queue() if heap.holds_containers(expected.kind) else TRUE))
         with when(~succeeded.get() & UOp.const(expected.is_final, BOOL)):
-            cpython.api(
-                "PyList_Append", RESULT.get(), wrapped := cpython.new_tuple(cpython.increfed(result)), result=INT
-            )
+            wrapped = cpython.new_tuple(cpython.increfed(result))
+            cpython.api("PyList_Append", cpython.RESULT.get(), wrapped, result=INT)
             cpython.decref(wrapped)
     return succeeded.get(), taken.get(expected.kind)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import INT, TRUE, WORD, Slot, Word, when
+from nbtensor.loops.code import INT, TRUE, Slot, Word, when
 from nbtensor.loops.cpython import FUEL, GARBAGE_LIMIT
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.routines import a_word, nothing, routine
@@ -17,7 +17,6 @@ from nbtensor.loops.values.base import Value, box
 
 FRAMES = Word("frames")  # a list that gains, for each function that exits, its point, waiting values and variables
 POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
-RESULT = Word("result")  # a list, for the error that a call into Python raised, or its result if that was unexpected
 _WAITING = Word("waiting")
 # In a task, which must not touch Python: where the loop's shadow is to be copied, its point, and the fuel in store
 SAVED, POINT, TANKS = Word("saved"), Word("point"), Word("tanks")
@@ -86,18 +85,6 @@ def must_exit() -> UOp:
     with when(SAVED.get().eq(0)):
         cpython.decref(answer := cpython.call_python(POLL.get()))
         with when(answer.eq(0)):
-            save_error()
+            cpython.save_error()
         result.set(answer.ne(cpython.held(False)) | (cpython.GARBAGE.get() > GARBAGE_LIMIT.get() * 4))
     return result.get()
-
-
-@routine("cold")
-def save_error() -> None:
-    parts = code.stacked(0, 0, 0)
-    for name in ("PyErr_Fetch", "PyErr_NormalizeException"):
-        cpython.api(name, parts, parts + 8, parts + 16, result=None)
-    cls, error, traceback = (code.load(WORD, parts, offset, "stack") for offset in (0, 8, 16))
-    with when(traceback.ne(0)):
-        cpython.api("PyException_SetTraceback", error, traceback, result=INT)
-    cpython.api("PyList_Append", RESULT.get(), error, result=INT)
-    cpython.decref(cls, error, traceback)

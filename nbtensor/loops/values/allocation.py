@@ -155,6 +155,8 @@ def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...])
 def _spare(dtype: np.dtype[Any], *counts: UOp) -> UOp:
     with cpython.locked():
         made = cpython.call_consuming(TAKE_SPARE.get(), cpython.increfed(held(dtype)), *map(cpython.new_int, counts))
+        with when(made.eq(0)), when(cpython.api("PyErr_ExceptionMatches", held(MemoryError), result=INT).eq(0)):
+            cpython.save_error()  # which the handler of a signal has raised
         cpython.clear_error()
     return made
 
