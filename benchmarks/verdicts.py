@@ -20,7 +20,7 @@ import nbtensor
 from benchmarks.suites import GROUPS
 from nbtensor.runs.measuring import INPUTS, progress, studies
 
-TURNS = 4  # in each half
+TURNS = 5  # in each half
 WITHIN = 0.25
 SHOWN, QUIET = "%%uop", "%%uop --quiet"
 COLUMNS = ("Its halves", "First --bench", "Later --bench", "Button")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple, cast
 
+from nbtensor.capture.clock import OURS
 from nbtensor.capture.ledger import Calls, Work
 from nbtensor.capture.loops.written import Written
 from nbtensor.loops import anatomy, calls_as_loops
@@ -13,6 +14,7 @@ from nbtensor.runs.run import Run
 _IS_FIRST_RUN = 0.002  # seconds of compiling; kernels that this process has used before take less to find
 _SECONDS_OF_A_COST = 1e-9  # what warm recording takes, for each unit of the tally
 _MOST_WHEN_WARM = 0.0006  # seconds for IPython's reading, the magic's setting up or a loop's copy; first uses are slow
+_COLD_SECONDS = 0.002  # of a line's first run, which go at about half its later speed
 
 
 class Later(NamedTuple):
@@ -40,6 +42,9 @@ def later(run: Run) -> Later:
     view = magic + run._view_seconds + sum(keeping.get(key, 0.0) for key in (None, *loops))
     once, total = run._compile_seconds + spent - recording, Work(*map(sum, zip(*loops.values(), strict=True)))
     shared = max(shared - total.warming - run._importing_seconds, 0.0)
+    if is_first:
+        lines = (seconds for account, seconds in run._accounts.items() if account != OURS)
+        shared -= min(shared, sum(min(seconds, _COLD_SECONDS) for seconds in lines)) / 2
     return Later(total, shared + lead, recording, view, once, is_first)
 
 

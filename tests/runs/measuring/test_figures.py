@@ -98,7 +98,7 @@ def test_the_verdict_is_the_whole_cells(ours, numpy, uncompiled, overhead, words
 def test_both_sides_pay_for_the_cells_python_which_runs_once():
     work = workload("y = x * 2; naps.append(time.sleep(0.05))", "import time; x, naps = np.ones(99), []")
     found = comparing.benchmark(work, progress.silent, seconds=0)
-    assert min(found.plain_seconds - found.numpy.median, found.cell_seconds - found.ours.median) >= 0.05
+    assert min(found.plain_seconds - found.numpy.median, found.cell_seconds - found.ours.median) >= 0.045
     assert notebook.run_next("naps").value == [None]
 
 
