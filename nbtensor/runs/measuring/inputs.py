@@ -150,7 +150,7 @@ class Inputs:
     def _observe_call(self, key: Hashable, function: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
         began, call = perf_counter(), Call(key, function, args, kwargs)
         if len(self._calls) < MOST_CALLS:
-            with suppress(TypeError):
+            with suppress(TypeError, RecursionError):
                 self._calls[key] = call.sketched()
         self._charge(began)
         if self._takes and key in self._calls:

@@ -43,7 +43,8 @@ class Call(NamedTuple):
 
     def sketched(self) -> Call:
         def sketch(arg: Any) -> Any:
-            return Sketch.of(arg, SAMPLED) if type(arg) is np.ndarray and arg.nbytes > SMALL_BYTES else _copy_of(arg)
+            is_large = type(arg) is np.ndarray and arg.nbytes > SMALL_BYTES and not arg.dtype.hasobject
+            return Sketch.of(arg, SAMPLED) if is_large else _copy_of(arg)
 
         return self.mapped(sketch)._replace(is_sketched=True)
 

@@ -16,9 +16,9 @@ from nbtensor.runs.measuring.loops import keeping, replaying
 from nbtensor_widgets import outputs
 from tests import notebook
 
-SETUP = """import os, enum, random, functools, dataclasses, collections
+SETUP = """import os, abc, enum, random, functools, dataclasses, collections
 Pair, Side = collections.namedtuple("Pair", "a b"), enum.Enum("Side", "LEFT RIGHT")
-class Thing:
+class Thing(abc.ABC):
     made = 0
     def step(self):
         Thing.made += 1

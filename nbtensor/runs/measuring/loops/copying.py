@@ -38,10 +38,11 @@ from nbtensor.loops.values.known import is_users
 from nbtensor.loops.values.scanning import is_plain_class
 from nbtensor.runs.measuring.loops import making
 
-MOST_ITEMS = 10_000  # a container with more goes by its name, if it has one
+MOST_ITEMS = 3000  # a container with more goes by its name, if it has one
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, str, bytes, bytearray, deque, defaultdict, Counter, OrderedDict)
 _LEFT_TO_PICKLE = frozenset((*_CONTAINERS, complex, range, slice, SimpleNamespace))
+_MADE_WITH_A_CLASS = (MemberDescriptorType, GetSetDescriptorType, type(vars(ABC)["_abc_impl"]))
 _FRAMES = ("DataFrame", "Series", "csr_matrix", "csc_matrix", "csr_array", "csc_array")
 _SAMPLES = (
     abs,
@@ -244,11 +245,9 @@ class _Pickler(pickle.Pickler):
         if kind is property:
             return property, (thing.fget, thing.fset, thing.fdel)
         if _is_copied_class(thing):
-            made_with_it = (MemberDescriptorType, GetSetDescriptorType)
-            own = {name: each for name, each in vars(thing).items() if type(each) not in made_with_it}
+            own = {name: each for name, each in vars(thing).items() if type(each) not in _MADE_WITH_A_CLASS}
             body = {name: own.pop(name) for name in ("__slots__", "__module__") if name in own}
-            body["__qualname__"], _ = thing.__qualname__, own.pop("_abc_impl", None)
-            return _filled(kind, (thing.__name__, thing.__bases__, body), own)
+            return _filled(kind, (thing.__name__, thing.__bases__, body | {"__qualname__": thing.__qualname__}), own)
         return None
 
     def data(self, thing: Any) -> Any:

@@ -17,7 +17,7 @@ from nbtensor.loops.histories import History
 from nbtensor.loops.versions import Version
 from nbtensor.runs.measuring.loops.copying import Copy, Room, TooLargeError
 
-ROOM = Room(array_bytes=4 << 20, container_bytes=128 << 10, objects=400)  # each takes about a millisecond to copy
+ROOM = Room(array_bytes=4 << 20, container_bytes=48 << 10, objects=200)  # each takes about a millisecond to copy
 MOST_LOOPS = 8  # of one run
 MOST_ENTRIES = 3  # of one loop, until one is long, or ends the loop and can be timed
 MOST_KEPT = 16  # of all runs
