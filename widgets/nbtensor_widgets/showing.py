@@ -13,6 +13,7 @@ from time import perf_counter
 
 from nbtensor.runs import verdict
 from nbtensor.runs.measuring import INPUTS, NOTHING, CannotMeasure, Progress, Request, carry_out
+from nbtensor.runs.measuring.progress import heeding_interrupts
 from nbtensor.runs.run import Run
 from nbtensor_widgets import idle, outputs, templating, view
 from nbtensor_widgets.controls import Explorer
@@ -66,7 +67,8 @@ def measure(run: Run, request: Request, progress: Progress) -> list[str]:
     if request == NOTHING or run not in INPUTS:
         return []
     try:
-        return carry_out(request, INPUTS[run].workload(run), progress)
+        with heeding_interrupts(progress) as listener:
+            return carry_out(request, INPUTS[run].workload(run), listener)
     except CannotMeasure as error:
         return [] if request == Request(glance=True) else [str(error)]
     except KeyboardInterrupt as interrupt:

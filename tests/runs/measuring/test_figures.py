@@ -1,5 +1,8 @@
 """The plain data behind the plots. How long things take is not tested, only what is made of the times."""
 
+import contextlib
+import signal
+
 import numpy as np
 import pytest
 
@@ -132,3 +135,12 @@ def test_a_stand_in_is_as_sorted_and_as_varied_as_its_array():
         assert array.min() <= made.min() < made.max() <= array.max()
         assert (np.diff(made.ravel()) >= 0).all() == (np.diff(array.ravel()) >= 0).all()
         assert len(np.unique(made)) == pytest.approx(len(np.unique(array)), rel=0.1)
+
+
+def test_an_interrupt_that_python_drops_still_ends_the_measuring():
+    with progress.heeding_interrupts(progress.silent) as listener:
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            listener(0.5, "timing")
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
