@@ -33,7 +33,7 @@ def quotient(x: Pair, y: Pair) -> Pair:
     kept = -code.word(sizes[0].maximum(sizes[1]) <= _INFINITY)  # NumPy finds a NaN invalid, as 0 / 0 is
     divisor = larger.bitcast(WORD) & kept | -code.word(is_zero) & _INFINITY
     ratio = (smaller.bitcast(WORD) & kept).bitcast(DOUBLE) / divisor.bitcast(DOUBLE)
-    scale = 1.0 / choose(is_zero, 0.0, larger + smaller * ratio)  # type: ignore[arg-type]
+    scale = 1.0 / (larger + smaller * ratio + 0.0)  # of a positive zero; LLVM would divide by a constant one itself
     parts = mine + other * ratio, choose(is_real, other, mine * ratio) - choose(is_real, mine * ratio, other)
     return tuple(choose(is_zero, *pair) * scale for pair in zip(x, parts, strict=True))
 
