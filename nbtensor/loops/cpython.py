@@ -154,6 +154,15 @@ def call_consuming(function: Any, *arguments: UOp) -> UOp:
     return result
 
 
+def call_for_memory(function: Any, *arguments: UOp) -> UOp:
+    """Null if there is none. Any other error is from the handler of a signal, and is raised at the exit."""
+    with when((result := call_consuming(function, *arguments)).eq(0)):
+        with when(api("PyErr_ExceptionMatches", held(MemoryError), result=INT).eq(0)):
+            save_error()
+        clear_error()
+    return result
+
+
 def new_tuple(*items: UOp) -> UOp:
     """It takes over the references."""
     result = api("PyTuple_New", len(items))

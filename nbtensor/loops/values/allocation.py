@@ -154,11 +154,7 @@ def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...])
 @routine("cold", a_word)
 def _spare(dtype: np.dtype[Any], *counts: UOp) -> UOp:
     with cpython.locked():
-        made = cpython.call_consuming(TAKE_SPARE.get(), cpython.increfed(held(dtype)), *map(cpython.new_int, counts))
-        with when(made.eq(0)), when(cpython.api("PyErr_ExceptionMatches", held(MemoryError), result=INT).eq(0)):
-            cpython.save_error()  # which the handler of a signal has raised
-        cpython.clear_error()
-    return made
+        return cpython.call_for_memory(TAKE_SPARE.get(), cpython.increfed(held(dtype)), *map(cpython.new_int, counts))
 
 
 @routine("cold", nothing)

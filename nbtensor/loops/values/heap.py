@@ -55,9 +55,7 @@ def has_room(size: UOp) -> UOp:
 def _new_chunk(size: UOp) -> UOp:
     result = Slot(0)
     with cpython.locked():
-        chunk = cpython.call_consuming(_take_chunk, cpython.increfed(CHUNKS.get()), cpython.new_int(size))
-        with when(chunk.eq(0)):
-            cpython.clear_error()
+        chunk = cpython.call_for_memory(_take_chunk, cpython.increfed(CHUNKS.get()), cpython.new_int(size))
         with when(chunk.ne(0)):
             cpython.keep(chunk, whole := size.maximum(_CHUNK))
             cpython.decref(chunk)
