@@ -13,6 +13,7 @@ from tests.loops.exact import PRELUDE, assert_exact
 from tests.loops.random_programs import skip_optimising
 
 SETUP = """
+from scipy.special import logsumexp, softmax
 rng = np.random.default_rng({seed})
 n, m, k = {lengths}
 def floats(*shape):
@@ -102,7 +103,11 @@ RULES = {
         *("np.linalg.inv({square})", "np.linalg.solve({square}, {vector})", "np.linalg.det({square})"),
         *("np.linalg.eigh({square})", "np.linalg.slogdet({square})", "np.linalg.solve({square}, {square})"),
         *("np.concatenate(([0], {vector}, [1.5]))", "np.r_[{vector}, {number}]", "np.delete({vector}, -1)"),
-        "np.delete({matrix}, i - 2, axis={side})",
+        *("np.delete({matrix}, i - 2, axis={side})", "np.argwhere({mask})", "np.count_nonzero({mask}, axis={side})"),
+        *("np.nanvar({vector})", "np.median({matrix}, {side})", "np.isin({vector}, {vector})", "np.nan_to_num({cube})"),
+        *("np.linalg.qr({matrix})", "np.linalg.matrix_power({square}, i)", "np.take_along_axis({matrix}, I % m, 1)"),
+        *("np.meshgrid({vector}, w)", "np.c_[{vector}, {vector}]", "{cube}.reshape(-1, m)", "{cube}.reshape(k, -1)"),
+        *("logsumexp({matrix}, {axis})", "softmax({cube}, axis={side})", "np.interp({matrix}, ramp, {vector})"),
         *("np.take({matrix}, columns, axis=1)", "np.squeeze({cube})", "np.moveaxis({cube}, 0, -1) + 1"),
         *(
             "np.arange(0.5, i + 3, 0.3)",
