@@ -1,6 +1,8 @@
 """A real cluster of worker processes on this machine."""
 
+import os
 import time
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -21,6 +23,7 @@ def test_workers_agree_with_numpy_even_if_one_is_stopped():
     """One test, because starting the processes is most of its cost."""
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with (
+        mock.patch.dict(os.environ),  # where it leaves a limit of one thread
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster,
         Client(cluster) as client,
     ):
