@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds to each call, to look for enums
 import _thread
+import sys
 import threading
 from collections.abc import Callable
 from signal import SIGINT
@@ -20,6 +21,7 @@ from nbtensor.capture.pending import Pending
 __tracebackhide__ = True
 
 GRACE_SECONDS = 0.5
+_FINALISER_SECONDS = 0.002
 INSISTING_SECONDS = 5.0  # a second interrupt so long after the first stops any launch, whatever is lost
 
 
@@ -28,6 +30,8 @@ class Interrupts:
 
     previous: Callable[[int, FrameType | None], Any] | None = None
     timer: threading.Timer | None = None
+    usual_hook: Callable[[Any], Any] | None = None  # for errors that cannot be raised
+    repeater: threading.Timer | None = None
     first_heard: float | None = None
     is_overdue = is_insisted_on = False
     reminders = 0  # signals that the timer sent, which are not the user's
@@ -46,13 +50,16 @@ class Interrupts:
                 self.previous = None
 
     def remove(self) -> None:
+        if self.usual_hook:
+            sys.unraisablehook, self.usual_hook = self.usual_hook, None
+        if self.repeater:
+            self.repeater.cancel()
         if self.previous:
             self.stop_clock()
             if (handler := _signal.signal(SIGINT, self.previous)) != self.handle:
                 _signal.signal(SIGINT, handler)  # the user's code installed its own
 
     def handle(self, number: int, frame: FrameType | None) -> None:
-        assert self.previous is not None
         if self.reminders:
             self.reminders -= 1
         elif self.pending.busy or self.pending.recorder.nodes:
@@ -62,8 +69,7 @@ class Interrupts:
             self.pending.held_interrupt = self.offer
             self.start_clock()
         else:
-            self.stop_clock()
-            self.previous(number, frame)
+            self.pass_on(number, frame)
         self.offer()
 
     def offer(self) -> None:
@@ -75,9 +81,22 @@ class Interrupts:
         else:
             is_due = self.is_overdue or not self.pending.recorder.nodes
         if is_due:
-            assert self.previous is not None
-            self.stop_clock()
-            self.previous(SIGINT, None)
+            self.pass_on(SIGINT, None)
+
+    def pass_on(self, number: int, frame: FrameType | None) -> None:
+        assert self.previous is not None
+        self.stop_clock()
+        if not self.usual_hook:
+            self.usual_hook, sys.unraisablehook = sys.unraisablehook, self.repeat_if_dropped
+        self.previous(number, frame)
+
+    def repeat_if_dropped(self, dropped: Any) -> None:
+        """Python drops an interrupt that lands in a finaliser or a weak reference's callback, and we have many."""
+        if dropped.exc_type is KeyboardInterrupt:
+            self.repeater = threading.Timer(_FINALISER_SECONDS, _thread.interrupt_main)
+            self.repeater.start()
+        elif self.usual_hook:
+            self.usual_hook(dropped)
 
     def note_launch(self) -> None:
         """Comes after one has finished. Only interrupts that one launch ignores add up to insisting."""

@@ -1,6 +1,7 @@
 """When a loop is compiled, what the user is told of it, and how it gets on with interrupts and threads."""
 
 import _thread
+import sys
 import threading
 
 import numpy as np
@@ -146,6 +147,14 @@ def test_an_interrupt_leaves_every_variable_whole(monkeypatch):
     assert nbtensor.last_run().loops
     assert n - x[0] in (0, 1)
     np.testing.assert_array_equal(log[: n // 100_000 - 1], np.arange(100_000, n - 99_999, 100_000))
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_cell():
+    setup = "import signal, time, weakref\nbox = [set()]\nwatch = weakref.finalize(box[0], signal.raise_signal, 2)"
+    hook = sys.unraisablehook
+    outcome = run("%%uop --quiet\nbox.clear()\nfor i in range(999):\n    time.sleep(0.01)", setup)
+    assert isinstance(outcome.error, KeyboardInterrupt)
+    assert sys.unraisablehook is hook
 
 
 def test_an_error_from_a_handler_of_signals_is_not_lost_while_an_array_is_made(monkeypatch):
