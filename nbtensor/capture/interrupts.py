@@ -12,7 +12,8 @@ import sys
 import threading
 from collections.abc import Callable
 from signal import SIGINT
-from time import monotonic
+from time import monotonic, sleep
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -31,7 +32,6 @@ class Interrupts:
     previous: Callable[[int, FrameType | None], Any] | None = None
     timer: threading.Timer | None = None
     usual_hook: Callable[[Any], Any] | None = None  # for errors that cannot be raised
-    repeater: threading.Timer | None = None
     first_heard: float | None = None
     is_overdue = is_insisted_on = False
     reminders = 0  # signals that the timer sent, which are not the user's
@@ -52,8 +52,6 @@ class Interrupts:
     def remove(self) -> None:
         if self.usual_hook:
             sys.unraisablehook, self.usual_hook = self.usual_hook, None
-        if self.repeater:
-            self.repeater.cancel()
         if self.previous:
             self.stop_clock()
             if (handler := _signal.signal(SIGINT, self.previous)) != self.handle:
@@ -88,15 +86,22 @@ class Interrupts:
         self.stop_clock()
         if not self.usual_hook:
             self.usual_hook, sys.unraisablehook = sys.unraisablehook, self.repeat_if_dropped
-        self.previous(number, frame)
+        if any(each.f_code is self.repeat_if_dropped.__code__ for each, _ in walk_stack(sys._getframe())):
+            _thread.start_new_thread(self.repeat, ())  # nothing hears of an error that the hook itself raises
+        else:
+            self.previous(number, frame)
 
     def repeat_if_dropped(self, dropped: Any) -> None:
         """Python drops an interrupt that lands in a finaliser or a weak reference's callback, and we have many."""
         if dropped.exc_type is KeyboardInterrupt:
-            self.repeater = threading.Timer(_FINALISER_SECONDS, _thread.interrupt_main)
-            self.repeater.start()
+            _thread.start_new_thread(self.repeat, ())  # unlike `threading`, it does not wait here for the thread
         elif self.usual_hook:
             self.usual_hook(dropped)
+
+    def repeat(self) -> None:
+        sleep(_FINALISER_SECONDS)
+        if self.usual_hook:  # or the cell is over
+            _thread.interrupt_main()
 
     def note_launch(self) -> None:
         """Comes after one has finished. Only interrupts that one launch ignores add up to insisting."""

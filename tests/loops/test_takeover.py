@@ -1,6 +1,7 @@
 """When a loop is compiled, what the user is told of it, and how it gets on with interrupts and threads."""
 
 import _thread
+import signal
 import sys
 import threading
 
@@ -133,7 +134,7 @@ def test_a_changed_function_or_class_is_not_mistaken_for_the_old_one():
 def test_an_interrupt_leaves_every_variable_whole(monkeypatch):
     monkeypatch.setattr(histories, "WORTH_COMPILING", 0.01)
     setup = "n = 0; log = []; x = np.zeros(1)"
-    cell = "%%uop --quiet\nwhile True:\n    n += 1\n    x[0] += 1\n    if n % 100_000 == 0:\n        log.append(n)"
+    cell = "%%uop --quiet\nwhile n < 1e10:\n    n += 1\n    x[0] += 1\n    if n % 100_000 == 0: log.append(n)"
 
     def interrupt_when_native(x):
         while x[0] < 5e7:
@@ -155,6 +156,14 @@ def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_cell():
     outcome = run("%%uop --quiet\nbox.clear()\nfor i in range(999):\n    time.sleep(0.01)", setup)
     assert isinstance(outcome.error, KeyboardInterrupt)
     assert sys.unraisablehook is hook
+
+
+def test_an_interrupt_that_lands_while_a_finalisers_error_is_told_still_stops_the_cell(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: signal.raise_signal(signal.SIGINT))
+    setup = "import signal, time, weakref\nbox = [set()]\nwatch = weakref.finalize(box[0], divmod, 1, 0)"
+    survived = "try:\n    signal.raise_signal(2)\nexcept KeyboardInterrupt:\n    box.clear()"
+    outcome = run(f"%%uop --quiet\n{survived}\nfor i in range(999):\n    time.sleep(0.01)", setup)
+    assert (type(outcome.error), outcome.names["box"]) == (KeyboardInterrupt, [])
 
 
 def test_an_error_from_a_handler_of_signals_is_not_lost_while_an_array_is_made(monkeypatch):
