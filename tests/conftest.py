@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.loops import recorded
@@ -88,6 +89,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection would look through all the libraries
+    threadpool_limits(2, "blas")  # with four threads, OpenBLAS 0.3.30 hangs in its first LU after a fork
 
 
 @pytest.hookimpl(wrapper=True)
