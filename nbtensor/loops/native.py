@@ -79,18 +79,15 @@ class Native:
         self.history.lessons.fixes_lengths &= not self.misfits
         self.history.note_attempt()
         with self.compiling():
-            found = self.attempted(self.history.lessons)
-            aside = bool(found and is_aside(found))
-            version = found and Version(found, aside)
+            if found := self.attempted(self.history.lessons):
+                self.history.add(version := Version(found, aside := is_aside(found)))
+                if not aside:
+                    self.report_for(version)._is_new |= version.library.is_new
             del found
-        if version:
-            self.history.add(version)
-        if version and not aside:
-            self.report_for(version)._is_new |= version.library.is_new
 
     def is_whole(self, *, compiles_if_so: bool) -> bool:
         """Whether Python would have none of its array work to do. The answer rests on no earlier run."""
-        history = self.history
+        history, is_whole = self.history, False
         with self.compiling():
             found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds))
             is_whole = bool(found and found.unit.completes_passes and not found.unit.has_array_steps)
@@ -106,7 +103,11 @@ class Native:
         began, pending = perf_counter(), self.shared.pending
         account = pending.clock.charge(OURS)
         with _leaving_no_cycles():
-            yield
+            try:
+                yield
+            except RuntimeError as error:  # LLVM has refused the code
+                self.history.versions = [each for each in self.history.versions if each.library.is_compiled]
+                self.give_up(error)
         self.shared.spent = self.shared.spent.plus(compiling=(seconds := perf_counter() - began))
         pending.ledger.compiling += seconds
         pending.clock.charge(account)
@@ -121,10 +122,13 @@ class Native:
         except UnsupportedError as error:
             history.obstacle = history.loop.place.line, str(error)
         except Exception as error:
-            history.obstacle = history.loop.place.line, "a bug in nbtensor"
-            self.shared.pending.recorder.place = self.site
-            self.shared.listener.fail(error)
+            self.give_up(error)
         return None
+
+    def give_up(self, error: Exception) -> None:
+        self.history.obstacle = self.history.loop.place.line, "a bug in nbtensor"
+        self.shared.pending.recorder.place = self.site
+        self.shared.listener.fail(error)
 
     def run(self) -> Any:
         """The outcome of the last pass that it began, or None if Python should do the next."""
@@ -135,7 +139,7 @@ class Native:
         if begun_in not in (None, self.shared.serial) and not fitting[0].is_ready():
             with self.compiling():
                 _ = fitting[0].library.addresses
-        for version in fitting if self.shared.is_eager else filter(Version.is_ready, fitting):
+        for version in self.fitting if self.shared.is_eager else filter(Version.is_ready, self.fitting):
             if self.books.rehearse(self, version) or self.books.lacks_sample():
                 return None
             began, clock, ledger = perf_counter(), self.shared.pending.clock, self.shared.pending.ledger

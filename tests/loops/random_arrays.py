@@ -23,6 +23,7 @@ A, B, S, T, x, y, w = floats(n, m), floats(n, m), floats(m, m), floats(k, n, m),
 F, G, H = floats(m, n).T, floats(2 * n, m + 3)[::2, 2:-1], floats(m, k, n).transpose(1, 2, 0)
 with np.errstate(all="ignore"):
     L, Z, z = floats(n, m).astype(np.float32), floats(n, m) + 1j * floats(n, m), floats(m) - 2j
+    C, c = (Z[::-1] * 1j).astype(np.complex64), (z + 1).astype(np.complex64)
 ramp = np.linspace(-4, 4, m)
 I, U = rng.integers(-9, 9, (n, m)), rng.integers(0, 255, (n, m)).astype(np.uint8)
 def step(u, v):
@@ -40,15 +41,15 @@ rows, columns, picks = rng.integers(-n, n, 5), rng.integers(0, m, 5).astype(np.i
 AXIS = ("0", "1", "-1", "axis=0", "axis=1, keepdims=True", "axis=0, keepdims=True", "")
 REDUCERS = ("sum", "sum", "mean", "max", "min", "prod", "any", "all", "var", "std")
 RULES = {
-    "number": ("2", "0.5", "-1.5", "i", "x[0]", "3", "{vector}.sum()", "({vector} @ {vector})"),
+    "number": ("2", "0.5", "-1.5", "i", "x[0]", "3", "c[0]", "{vector}.sum()", "({vector} @ {vector})"),
     "vector": (
-        *("x", "y", "x[::-1]", "A[0]", "F[-1]", "S[:, 0]", "z", "picks", "I[0]", "L[0]", "np.arange(m)"),
+        *("x", "y", "x[::-1]", "A[0]", "F[-1]", "S[:, 0]", "z", "c", "picks", "I[0]", "L[0]", "np.arange(m)"),
         *("({vector} {sign} {vector})", "({number} {sign} {vector})", "{ufunc}({vector})", "{matrix}.{reducer}(0)"),
         *("(w @ {matrix})", "np.dot(S, {vector})", "np.dot(w[::-1], {matrix})", "{vector}[picks]", "(S.T @ {vector})"),
         *("np.roll({vector}, i - 1)", "np.flip({vector})", "{vector}.cumsum()", "{matrix}.argmax(axis=0)"),
     ),
     "matrix": (
-        *("A", "B", "F", "G", "L", "Z", "I", "U", "T[0]", "H[-1]", "A[::-1]", "B[:, ::-1]", "Z.imag"),
+        *("A", "B", "F", "G", "L", "Z", "C", "I", "U", "T[0]", "H[-1]", "A[::-1]", "B[:, ::-1]", "Z.imag"),
         *("({matrix} {sign} {matrix})", "({matrix} {sign} {vector})", "({matrix} {sign} {number})"),
         *("({matrix} {sign} {matrix})", "({matrix} - w[:, None])", "{ufunc}({matrix})", "({matrix} ** {power})"),
         *("np.where({mask}, {matrix}, {number})", "np.maximum({matrix}, {matrix})", "np.outer(w, {vector})"),
@@ -142,7 +143,7 @@ RULES = {
     "fft": ("fft", "ifft", "rfft", "irfft"),
     "ord": ("1", "2", "np.inf"),
     "mode": ("'constant'", "'edge'", "'wrap'", "'reflect'", "'symmetric'"),
-    "target": ("A", "B", "F", "G", "L", "Z", "I", "T[0]", "H[0]", "A[::-1]"),
+    "target": ("A", "B", "F", "G", "L", "Z", "C", "I", "T[0]", "H[0]", "A[::-1]"),
     "statement": (
         *("{target}[:] = {matrix}", "{target}[...] {sign}= {matrix}", "{target}[1:] {sign}= {matrix}[:-1]"),
         *("A[:, 1:] = A[:, :-1] * {number}", "F[1:] -= {number} * F[:-1]", "B += B * {matrix}", "x -= {vector}"),
@@ -155,7 +156,7 @@ RULES = {
     "sign": ("+", "-", "*", "*", "/"),
     "ufunc": ("np.exp", "np.sqrt", "abs", "-", "np.tanh", "np.square", "np.conj", "np.floor", "np.sin", "np.cos"),
     "power": ("2", "3", "0.5", "2.0", "i", "1.5"),
-    "dtype": ("float", "int", "np.float32", "bool", "complex"),
+    "dtype": ("float", "int", "np.float32", "bool", "complex", "np.complex64"),
     "axes": ("(0, 1)", "(1, 2)", "(0, 2)", "(0, 2), keepdims=True"),
     "side": ("0", "1", "0", "-1", "i % 2"),
     "axis": AXIS,

@@ -131,6 +131,15 @@ def test_a_changed_function_or_class_is_not_mistaken_for_the_old_one():
     assert assert_exact("out = []\nfor i in range(99):\n    out.append(g(a.f(i)))", setups).loops
 
 
+@pytest.mark.parametrize("aside", [False, True])
+def test_python_goes_on_if_llvm_refuses_the_code(aside, monkeypatch):
+    monkeypatch.setattr(histories, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(versions, "Library", lambda _, *args, **__: Library(["no LLVM"], *args, aside=aside))
+    cell = f"%%uop --quiet\nt = 0\nfor i in range(99):\n    t += i  # {aside}"
+    with pytest.warns(RuntimeWarning, match="a bug in nbtensor"):
+        assert [run(cell).names["t"] for _ in range(2)] == [4851] * 2
+
+
 def test_an_interrupt_leaves_every_variable_whole(monkeypatch):
     monkeypatch.setattr(histories, "WORTH_COMPILING", 0.01)
     setup = "n = 0; log = []; x = np.zeros(1)"

@@ -7,7 +7,9 @@ import operator
 import sys
 from typing import Any
 
-from nbtensor.ir import Ops, UOp
+import numpy as np
+
+from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, all_of, choose, is_finite
 from nbtensor.loops.operations.promotion import by_origin, converted, promoted
@@ -23,8 +25,11 @@ _MAGNITUDE = "magnitude"
 _KEEPS_REALS_REAL = sys.version_info >= (3, 14)  # before, a real operand is given an imaginary zero
 
 
-def pair_of(value: Scalar) -> Pair:
-    return (converted(value, DOUBLE), ZERO) if isinstance(value, Number) else (value.components[0], value.components[1])
+def pair_of(value: Scalar, dtype: DType = DOUBLE) -> Pair:
+    if isinstance(value, Number):
+        return converted(value, dtype), UOp.const(0, dtype)
+    real, imaginary = (converted(number(each, value.is_numpy), dtype) for each in value.components)
+    return real, imaginary
 
 
 def times(a: Pair, b: Pair) -> Pair:
@@ -50,7 +55,7 @@ def _binary(function: Any, first: Scalar, second: Scalar) -> Value:
             raise UnsupportedError("these operands")
         if kind.origin is Origin.EITHER and (is_mixed or function is operator.truediv):
             return by_origin((x, y), lambda *pure: _binary(function, *pure))
-        a, b = pair_of(x), pair_of(y)
+        a, b = pair_of(x, kind.dtype), pair_of(y, kind.dtype)
         if is_mixed:
             result = _with_a_real(function, a, b, isinstance(x, Number))
         elif function is operator.truediv:
@@ -58,7 +63,7 @@ def _binary(function: Any, first: Scalar, second: Scalar) -> Value:
         else:
             result = times(a, b) if function is operator.mul else (function(a[0], b[0]), function(a[1], b[1]))
         if function is operator.truediv or (function is operator.mul and _KEEPS_REALS_REAL):
-            require(all_of(*map(is_finite, result), abs(b[0]) < 1e300, abs(b[1]) < 1e300))
+            require(all_of(*map(is_finite, result), *(abs(each) < _huge(kind) for each in b)))
         for index, component in enumerate(result):
             operands = (*a, *b) if function is operator.mul else (a[index], b[index])
             here().checks.suspect(component, operands, kind.is_numpy, spreads=len(operands))
@@ -67,6 +72,10 @@ def _binary(function: Any, first: Scalar, second: Scalar) -> Value:
     if isinstance(first, Number) and isinstance(second, Number):
         raise UnsupportedError("real operands")
     return promoted(function, (first, second), work)
+
+
+def _huge(kind: Scalar) -> float:
+    return float(np.finfo(kind.dtype.numpy).max) / 16
 
 
 def _with_a_real(function: Any, a: Pair, b: Pair, is_first_real: bool) -> Pair:
@@ -82,7 +91,7 @@ def _power(base: Complex, exponent: Number) -> Value:
     n = exponent.literal
     if exponent.origin is not Origin.PYTHON or n not in range(2, 4 if base.origin is Origin.NUMPY else 17):
         raise UnsupportedError("this power of a complex number")
-    square, n = pair_of(base), int(n)
+    square, n = pair_of(base, base.dtype), int(n)
     if base.origin is Origin.NUMPY:
         require(square[0].ne(0) | square[1].ne(0))
         result = times(square, square) if n == 2 else times(square, times(square, square))
@@ -94,7 +103,7 @@ def _power(base: Complex, exponent: Number) -> Value:
     return complex_number(*result, base.is_numpy)
 
 
-@does(operator.neg, operator.pos, complex.conjugate, Complex(DOUBLE, Origin.NUMPY).cls.conjugate)  # type: ignore[attr-defined]
+@does(operator.neg, operator.pos, complex.conjugate, np.complex128.conjugate)
 def _unary(function: Any, value: Complex) -> Value:
     real, imaginary = value.components
     return (
@@ -107,10 +116,13 @@ def _unary(function: Any, value: Complex) -> Value:
 @does(abs)
 def _magnitude(value: Complex) -> Value:
     real, imaginary = value.components
-    result = code.call(DOUBLE, "hypot", real, imaginary, is_pure=True)
+    result = code.call(value.dtype, "hypot" if value.dtype is DOUBLE else "hypotf", real, imaginary, is_pure=True)
     with code.when(~((square := real * real + imaginary * imaginary) < math.inf), is_rare=True):
-        require(all_of(*(~(is_finite(each) & (abs(each) > 1e307)) for each in value.components)))  # or it may overflow
-    code.module().writer.known[_MAGNITUDE, result] = value.components, square
+        require(
+            all_of(*(~(is_finite(each) & (abs(each) > _huge(value))) for each in (real, imaginary)))
+        )  # or it may overflow
+    if value.dtype is DOUBLE:
+        code.module().writer.known[_MAGNITUDE, result] = value.components, square
     return number(result, value.is_numpy)
 
 
@@ -136,4 +148,4 @@ def _complex(real: Number, imag: Number | None = None) -> Value:
 
 @does(complex)
 def _same(value: Complex) -> Value:
-    return complex_number(*value.components)
+    return complex_number(*pair_of(value))

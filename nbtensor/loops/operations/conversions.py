@@ -30,7 +30,7 @@ def truncated(value: UOp, dtype: DType) -> UOp:
 def as_element(value: Value, kind: Scalar) -> tuple[UOp, ...]:
     """The components that `array[i] = value` stores."""
     if isinstance(kind, Complex) and isinstance(value, Scalar):
-        return pair_of(value)
+        return pair_of(value, kind.dtype)
     if not isinstance(value, Number):
         raise UnsupportedError(f"{value} as an element of {kind}")
     is_cut = value.dtype.is_float and kind.dtype.is_int

@@ -26,7 +26,7 @@ from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Scalar, complex_number, number
+from nbtensor.loops.values.numbers import KINDS, WIDE, Complex, Number, Scalar, complex_number, number, side_by_side
 
 _IN_C = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc"
 _TESTS = {"isnan": lambda x: x.ne(x), "isinf": lambda x: abs(x).eq(math.inf), "isfinite": is_finite}
@@ -272,11 +272,9 @@ def _ufunc(function: Any, *values: Scalar) -> Value:
 @routine("hot")
 def _through_loop(ufunc: Any, dtypes: Any, *flat: UOp) -> tuple[UOp, ...]:
     given, result, output = iter(flat), KINDS[dtypes[-1].type], code.on_stack(16)
-    inputs = [code.stacked(*itertools.islice(given, 1 + (dtype.kind == "c"))) for dtype in dtypes[:-1]]
+    inputs = [side_by_side([*itertools.islice(given, 1 + (dtype.kind == "c"))]) for dtype in dtypes[:-1]]
     inner_loop(ufunc, dtypes).run([*inputs, output], [1], [0] * len(inputs) + [dtypes[-1].itemsize])
-    return tuple(
-        code.load(result.dtype, output, 8 * index, "stack") for index in range(1 + isinstance(result, Complex))
-    )
+    return tuple(code.load(result.dtype, output, offset, "stack") for offset in result.offsets)
 
 
 @does(np.clip)

@@ -62,7 +62,7 @@ def _imaginary(value: Any, /) -> Any:
 
 @models(np.angle)
 def _angle(z: Any, /) -> Any:
-    assert isinstance(z, complex) or z.dtype == np.complex128
+    assert isinstance(z, complex) or z.dtype == np.complex128 or z.dtype == np.complex64
     return np.arctan2(z.imag, z.real)
 
 

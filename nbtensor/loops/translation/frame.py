@@ -161,8 +161,8 @@ class Frame(Exits):
         self.undoable_effect()
         array.write(offset, components)
         if self.strip and self.strip.is_repeatable and not code.module().is_stale:  # or kinds may yet settle
-            for index, each in enumerate(components):
-                if not self.strip.note_store(each, array.data, offset + 8 * index, self.depth):
+            for each, within in zip(components, array.element.offsets, strict=True):
+                if not self.strip.note_store(each, array.data, offset + within, self.depth):
                     self.refuse_to_repeat()
 
     # Resources

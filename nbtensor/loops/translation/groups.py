@@ -10,8 +10,6 @@ import ast
 from collections.abc import Sequence
 from functools import lru_cache
 
-import numpy as np
-
 from nbtensor.capture.loops import names
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.operations.arrays.filling import Elementwise
@@ -20,6 +18,7 @@ from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.arrays import c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
+from nbtensor.loops.values.numbers import Complex
 
 _LONGEST = 8  # statements
 _WITH_FLOW = ast.IfExp | ast.BoolOp | ast.Lambda | ast.NamedExpr | ast.Yield | names.Comprehension
@@ -43,9 +42,9 @@ def following(frame: Frame, body: Sequence[ast.stmt], at: int) -> Sequence[ast.s
 
 def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> None:
     """The group goes on if a statement of the run reads one of its formulas."""
-    variables, cls = frame.variables, getattr(getattr(value, "element", None), "cls", None)
+    variables, element = frame.variables, getattr(value, "element", None)
     is_own = name in variables.registers and name not in variables.cells and name not in frame.unbound
-    can_wait = is_own and cls is not np.complex128  # whose products depend on what has a name
+    can_wait = is_own and not isinstance(element, Complex)  # whose products depend on what has a name
     is_fusable = isinstance(value, Elementwise) and not value.result and value.order == c_order(value.ndim)
     value = value if can_wait and is_fusable and _reader(name, run) else nameable(value.computed())
     unbound = frame.unbound | {name: value}

@@ -111,15 +111,14 @@ class Array(Value):
 
     def component(self, index: int) -> Array:
         """The real or the imaginary parts of a complex array."""
-        return replace(self, element=KINDS[np.float64]).view(8 * index, self.shape, self.strides)
+        real = KINDS[self.element.dtype.numpy.type]
+        return replace(self, element=real).view(self.element.offsets[index], self.shape, self.strides)
 
     def read(self, offset: code.Int) -> Scalar:
         element = self.element
         code.module().array_reads += 1
-        within = range(0, self.dtype.itemsize, element.dtype.itemsize)
-        return replace(
-            element, components=tuple(code.load(element.dtype, self.data, offset + n, ELEMENTS) for n in within)
-        )
+        loaded = (code.load(element.dtype, self.data, offset + each, ELEMENTS) for each in element.offsets)
+        return replace(element, components=tuple(loaded))
 
     def expect_store(self) -> None:
         """Comes before the user's code changes any of its elements."""

@@ -44,7 +44,8 @@ def holds(relation: Relation, first: Value, second: Value) -> UOp:
         case Number(), Number():
             return _between_numbers(relation, first, second)
         case Scalar(), Scalar() if relation in _EQUALITIES and WIDE not in (first.dtype, second.dtype):
-            if not all(each.dtype is DOUBLE or each.components[0].highest <= 2**53 for each in (first, second)):
+            others = [each.components[0] for each in (first, second) if each.dtype is not DOUBLE]
+            if any(each.dtype.is_float or each.highest > 2**53 for each in others):
                 raise UnsupportedError("a comparison of a complex number")
             pairs = zip(
                 *([*(c.cast(DOUBLE) for c in each.components), UOp.const(0, DOUBLE)][:2] for each in (first, second)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Self
@@ -41,6 +41,11 @@ class Scalar(Value):
     def is_numpy(self) -> UOp:
         return self.flag if self.origin is Origin.EITHER else TRUE if self.origin is Origin.NUMPY else FALSE
 
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Of its components, in memory."""
+        return (0, self.dtype.itemsize) if isinstance(self, Complex) else (0,)
+
     def class_from(self, is_numpy: bool) -> type:
         raise NotImplementedError
 
@@ -59,7 +64,7 @@ class Scalar(Value):
         return [(("numpy",), self.is_numpy), *(((index,), each) for index, each in enumerate(self.components))]
 
     def built(self, read: Read) -> Self:
-        components = tuple(read((index,), self.dtype) for index in range(1 + isinstance(self, Complex)))
+        components = tuple(read((index,), self.dtype) for index in range(len(self.offsets)))
         flag = read(("numpy",), BOOL) if self.origin is Origin.EITHER else FALSE
         return type(self)(self.dtype, self.origin, components, flag)
 
@@ -70,8 +75,9 @@ class Scalar(Value):
         result = Slot(WORD)
         if self.origin is not Origin.PYTHON:
             with code.when(self.is_numpy):
-                data = code.stacked(*self.components)
-                result.set(api("PyArray_Scalar", data, held(np.dtype(self.class_from(True))), 0))
+                result.set(
+                    api("PyArray_Scalar", side_by_side(self.components), held(np.dtype(self.class_from(True))), 0)
+                )
         if self.origin is not Origin.NUMPY:
             with code.when(code.not_(self.is_numpy)):
                 result.set(self.as_python_object())
@@ -92,8 +98,7 @@ class Scalar(Value):
         return result.get()
 
     def components_of(self, pointer: UOp, require: Require) -> tuple[UOp, ...]:
-        count = 1 + isinstance(self, Complex)
-        return tuple(code.load(self.dtype, pointer, HEAD + 8 * index, OBJECTS) for index in range(count))
+        return tuple(code.load(self.dtype, pointer, HEAD + offset, OBJECTS) for offset in self.offsets)
 
 
 @dataclass(frozen=True)
@@ -161,7 +166,7 @@ class Fixed(Number):
 @dataclass(frozen=True)
 class Complex(Scalar):
     def class_from(self, is_numpy: bool) -> type:
-        return np.complex128 if is_numpy else complex
+        return complex if not is_numpy else np.complex128 if self.dtype is DOUBLE else np.complex64
 
     def example(self, sizes: Sizes) -> Any:
         return self.cls(1 + 1j)
@@ -174,8 +179,17 @@ KINDS: dict[type, Scalar] = {
     **{dtype.numpy.type: Number(dtype, Origin.NUMPY) for dtype in dtypes.NUMERIC if dtype is not dtypes.float16},
     **{cls: Number(dtype, Origin.PYTHON) for cls, dtype in ((bool, BOOL), (int, WORD), (float, DOUBLE))},
     complex: Complex(DOUBLE, Origin.PYTHON),
+    np.complex64: Complex(dtypes.float32, Origin.NUMPY),
     np.complex128: Complex(DOUBLE, Origin.NUMPY),
 }
+
+
+def side_by_side(components: Sequence[UOp]) -> UOp:
+    """The address of a copy, laid out as an element."""
+    address = code.on_stack(8 * len(components))
+    for index, each in enumerate(components):
+        code.store(each, address, index * each.dtype.itemsize, "stack")
+    return address
 
 
 def number(value: code.Int, is_numpy: UOp = FALSE) -> Number:
@@ -184,7 +198,7 @@ def number(value: code.Int, is_numpy: UOp = FALSE) -> Number:
 
 
 def complex_number(real: UOp, imaginary: UOp, is_numpy: UOp = FALSE) -> Complex:
-    return Complex(DOUBLE, Origin.PYTHON, (real, imaginary)).whose(is_numpy)
+    return Complex(real.dtype, Origin.PYTHON, (real, imaginary)).whose(is_numpy)
 
 
 def literal(thing: Any) -> Scalar:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import all_of, equal
 from nbtensor.loops.operations.arrays import choices, faults, filling, layouts
@@ -30,7 +30,7 @@ _REAL, _COMPLEX = KINDS[np.float64], KINDS[np.complex128]
 
 
 def _kind_for(*operands: Array | Formula) -> Scalar:
-    if any(each.dtype == np.float32 for each in operands):  # NumPy works in double precision, and rounds
+    if any(each.element.dtype is dtypes.float32 for each in operands):  # NumPy works in double precision, and rounds
         raise UnsupportedError("linear algebra in this type")
     return _COMPLEX if any(each.element == _COMPLEX for each in operands) else _REAL
 

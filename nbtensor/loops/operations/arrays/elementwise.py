@@ -167,7 +167,7 @@ _BY_CONSTANT: dict[Any, Function] = {
 def by_inner_loop(
     ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand], is_exchanged: UOp = code.FALSE
 ) -> Formula:
-    if types[0].kind == "c" and (function := complex_numbers.twin_of(ufunc)):
+    if types[0].kind == "c" and (function := complex_numbers.twin_of(ufunc, types[0])):
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
     loop = maths.inner_loop(ufunc, types)

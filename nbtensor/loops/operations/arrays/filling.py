@@ -158,12 +158,11 @@ def cast(operand: Operand, kind: Scalar) -> Operand:
         return replace(kind, components=as_element(operand, kind))
     if (source := operand.element) == kind:
         return operand
-    if isinstance(source, Complex) or (source.dtype.is_float and kind.dtype.is_int):
+    if (isinstance(source, Complex) and isinstance(kind, Number)) or (source.dtype.is_float and kind.dtype.is_int):
         raise UnsupportedError("this cast")
     may_overflow = source.dtype.is_float and kind.dtype.is_float and kind.dtype.bits < source.dtype.bits
-    return formula(
-        _as_complex if isinstance(kind, Complex) else cast_to(kind.dtype), kind, [operand], may_fault=may_overflow
-    )
+    function = _as_complex(kind.dtype) if isinstance(kind, Complex) else cast_to(kind.dtype)
+    return formula(function, kind, [operand], may_fault=may_overflow)
 
 
 def cast_array(operand: Array | Formula, kind: Scalar) -> Array | Formula:
@@ -177,15 +176,19 @@ def cast_to(dtype: DType) -> Callable[[UOp], UOp]:
     return lambda value: value.cast(dtype)
 
 
-def _as_complex(value: UOp) -> tuple[UOp, UOp]:
-    return value.cast(DOUBLE), UOp.const(0, DOUBLE)
+@cache
+def _as_complex(dtype: DType) -> Function:
+    def converted(value: UOp | terms.Components) -> terms.Components:
+        return tuple(each.cast(dtype) for each in ((value, UOp.const(0, dtype)) if isinstance(value, UOp) else value))
+
+    return converted
 
 
 def unchanged(value: object) -> object:
     return value
 
 
-_SPREADING = (operator.neg, abs, unchanged, _as_complex, cast_to(DOUBLE))  # they keep a value from being finite
+_SPREADING = (operator.neg, abs, unchanged, _as_complex(DOUBLE), cast_to(DOUBLE))  # they keep a value from being finite
 
 
 def in_memory(operand: Array | Formula) -> Array:

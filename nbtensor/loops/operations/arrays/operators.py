@@ -12,6 +12,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
 from nbtensor.loops.operations.arrays import layouts
 from nbtensor.loops.operations.arrays.elementwise import applied, by_inner_loop
+from nbtensor.loops.operations.arrays.filling import cast
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -72,10 +73,15 @@ def _complex_product(left: Operand, right: Operand) -> Formula:
     usual = applied(np.multiply, [left, right])
     if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim) or not layouts.are_temporaries_reused():
         return usual
-    is_free = code.not_(left.is_numpy if isinstance(left, Scalar) else _is_temporary(left))
+    if not np.can_cast(np.dtype(kind_of(left).cls), right.dtype):
+        return usual
+    is_as_wide = kind_of(left).dtype is right.element.dtype
+    is_free = code.not_(
+        left.is_numpy if isinstance(left, Scalar) else _is_temporary(left) if is_as_wide else code.FALSE
+    )
     is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
     is_exchanged = code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
-    return by_inner_loop(np.multiply, (usual.dtype,) * 3, [left, right], is_exchanged)
+    return by_inner_loop(np.multiply, (usual.dtype,) * 3, [cast(left, right.element), right], is_exchanged)
 
 
 def _is_temporary(operand: Array | Formula) -> UOp:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling
 from nbtensor.loops.operations.arrays.reductions import axes_of
@@ -22,23 +21,25 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import KINDS, Number, number
 
 _LOOPS: Any = np.fft._pocketfft_umath  # type: ignore[attr-defined]
-_REAL, _COMPLEX = KINDS[np.float64], KINDS[np.complex128]
 
 
 @does(np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
 def _transform(function: Any, a: Array | Formula, /, n: Number | None = None, axis: Number | None = None) -> Value:
     name, (along,) = function.__name__, axes_of(axis or number(-1), a.ndim)
-    given, kind = _REAL if name == "rfft" else _COMPLEX, _REAL if name == "irfft" else _COMPLEX
-    if a.element not in (_REAL, given) or not a.order or (n and n.dtype.kind != "i"):
+    if a.dtype.kind not in ("f" if name == "rfft" else "fc") or not a.order or (n and n.dtype.kind != "i"):
         raise UnsupportedError("this transform")
+    wanted = function(np.ones(2, a.dtype)).dtype  # NumPy works out some single transforms in double precision
+    ufunc = getattr(_LOOPS, name + "_n_even" * (name == "rfft"))
+    types = ufunc.resolve_dtypes((a.dtype, np.dtype(a.element.dtype.numpy) if name.startswith("i") else int, wanted))
+    given, real, kind = (KINDS[each.type] for each in types)
     points = as_index(n) if n else (a.shape[along] - 1) * 2 if name == "irfft" else a.shape[along]
     require((points > 0) & (points < 1 << 31) & (a.size > 0))
     length = code.bounded((points >> 1) + 1 if name == "rfft" else points, 1, 1 << 31)
     source, others = filling.in_memory(filling.cast_array(a, given)), [each for each in a.order if each != along]
 
     def job(target: Array) -> None:
-        scale = 1 / points.cast(DOUBLE) if name.startswith("i") else points.like(1).cast(DOUBLE)
-        (factor := scratch(_REAL, [ONE])).write(0, [scale])
+        scale = 1 / points.cast(a.element.dtype) if name.startswith("i") else points.like(1)
+        (factor := scratch(real, [ONE])).write(0, [scale.cast(real.dtype)])
         first, start = (each.permuted(others or [None]) for each in (target, source))
         core = source.shape[along], length, source.strides[along], target.strides[along]
         is_odd = (points & 1).ne(0) if name == "rfft" else code.FALSE
@@ -50,4 +51,5 @@ def _transform(function: Any, a: Array | Formula, /, n: Number | None = None, ax
                         arrays, order = [first, start, factor], tuple(range(first.ndim))
                         sweep(ByNumPy(loop, (1, 2, 0), 2), first.shape, order, arrays, core, cost=points * 40)
 
-    return filling.deferred(kind, [*a.shape[:along], length, *a.shape[along + 1 :]], job, a.order)
+    shape = [*a.shape[:along], length, *a.shape[along + 1 :]]
+    return filling.cast_array(filling.deferred(kind, shape, job, a.order), KINDS[wanted.type])

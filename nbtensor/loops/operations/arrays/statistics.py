@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, all_of
 from nbtensor.loops.operations.arrays import layouts
@@ -50,9 +50,9 @@ def _mean(operand: Array | Formula, axes: Order, keeps_axes: bool, less: int = 0
     total = _total(operand, axes, keeps_axes)
     mean = natively(operator.truediv, total, number(count - less, TRUE))
     assert isinstance(mean, Formula | Scalar)
-    if operand.dtype != np.float32:
+    if operand.element.dtype is not dtypes.float32:
         return mean
-    return cast_array(mean, operand.element) if isinstance(mean, Formula) else natively(np.float32, mean)  # type: ignore[return-value]
+    return cast_array(mean, operand.element) if isinstance(mean, Formula) else natively(operand.element.cls, mean)  # type: ignore[return-value]
 
 
 @does(np.mean, np.ndarray.mean)

@@ -11,7 +11,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import NULL, Slot
 from nbtensor.loops.operations.arrays.sweeps import Walk
 from nbtensor.loops.values.arrays import ELEMENTS
-from nbtensor.loops.values.numbers import Complex, Scalar
+from nbtensor.loops.values.numbers import Scalar
 
 Components = tuple[UOp, ...]
 Function = Callable[..., Any]  # it takes and gives an expression for a real number, and a pair for a complex one
@@ -97,7 +97,7 @@ class _Row:
         data, step = self.walks[element.walk]
         offset = code.times(self.index, step)
         offset = offset if element.further is None else offset + self.value(element.further)
-        return [(data, offset), (data, offset + 8)] if isinstance(element.kind, Complex) else [(data, offset)]
+        return [(data, offset + within if within else offset) for within in element.kind.offsets]
 
     def load(self, element: Element) -> Components:
         if element.region != ELEMENTS and element in self.totals:

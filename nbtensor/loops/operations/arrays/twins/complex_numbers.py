@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
@@ -10,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, WORD, choose
+from nbtensor.loops.code import choose
 
 Pair = tuple[UOp, ...]
-
-_INFINITY = 0x7FF << 52
 
 
 def _product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> Pair:
@@ -25,14 +22,22 @@ def _product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> 
     return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
 
 
+def _bits(value: UOp) -> UOp:
+    return value.bitcast(dtypes.of(f"int{value.dtype.bits}"))
+
+
+def _infinity(dtype: DType) -> int:
+    return int(np.array(np.inf, dtype.numpy).view(f"int{dtype.bits}"))
+
+
 def quotient(x: Pair, y: Pair) -> Pair:
     """Smith's method, which scales by the larger part of the divisor. Zero divides each part alone."""
-    sizes = [abs(part).bitcast(WORD) for part in y]
+    sizes, dtype, infinity = [_bits(abs(part)) for part in y], y[0].dtype, _infinity(y[0].dtype)
     is_real, is_zero = sizes[0] >= sizes[1], (sizes[0] | sizes[1]).eq(0)
     larger, smaller, mine, other = (choose(is_real, *pair) for pair in (y, y[::-1], x, x[::-1]))
-    kept = -code.word(sizes[0].maximum(sizes[1]) <= _INFINITY)  # NumPy finds a NaN invalid, as 0 / 0 is
-    divisor = larger.bitcast(WORD) & kept | -code.word(is_zero) & _INFINITY
-    ratio = (smaller.bitcast(WORD) & kept).bitcast(DOUBLE) / divisor.bitcast(DOUBLE)
+    kept = -(sizes[0].maximum(sizes[1]) <= infinity).cast(sizes[0].dtype)  # NumPy finds a NaN invalid, as 0 / 0 is
+    divisor = _bits(larger) & kept | -is_zero.cast(kept.dtype) & infinity
+    ratio = (_bits(smaller) & kept).bitcast(dtype) / divisor.bitcast(dtype)
     scale = 1.0 / (larger + smaller * ratio + 0.0)  # of a positive zero; LLVM would divide by a constant one itself
     parts = mine + other * ratio, choose(is_real, other, mine * ratio) - choose(is_real, mine * ratio, other)
     return tuple(choose(is_zero, *pair) * scale for pair in zip(x, parts, strict=True))
@@ -40,31 +45,34 @@ def quotient(x: Pair, y: Pair) -> Pair:
 
 def _magnitude(z: Pair) -> UOp:
     """The parts are compared by their bits, in which a NaN is the largest."""
-    x, y = (abs(part).bitcast(WORD) for part in z)
+    (x, y), dtype, infinity = (_bits(abs(part)) for part in z), z[0].dtype, _infinity(z[0].dtype)
     larger, smaller = choose(x > y, x, y), choose(x > y, y, x)
-    is_plain = (larger > 0) & (larger < _INFINITY)
-    ratio = (smaller & -code.word(is_plain)).bitcast(DOUBLE) / choose(is_plain, larger, 1).bitcast(DOUBLE)
-    return ratio.mulacc(ratio, 1.0).sqrt() * choose(smaller.eq(_INFINITY), smaller, larger).bitcast(DOUBLE)
+    is_plain = (larger > 0) & (larger < infinity)
+    ratio = (smaller & -is_plain.cast(x.dtype)).bitcast(dtype) / choose(is_plain, larger, 1).bitcast(dtype)
+    return ratio.mulacc(ratio, 1.0).sqrt() * choose(smaller.eq(infinity), smaller, larger).bitcast(dtype)
 
 
-def _fused(x: float, y: float, z: float) -> float:
-    return float(Fraction(x) * Fraction(y) + Fraction(z))
+# The same, on NumPy's scalars
 
 
-def _product_in_python(x: complex, y: complex | None = None) -> complex:
+def _fused(x: Any, y: Any, z: Any) -> Any:
+    return type(x)(float(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z))))
+
+
+def _product_in_python(x: Any, y: Any = None) -> complex:
     y = x if y is None else y
     return complex(_fused(x.real, y.real, -x.imag * y.imag), _fused(x.real, y.imag, x.imag * y.real))
 
 
-def _quotient_in_python(x: complex, y: complex) -> complex:
+def _quotient_in_python(x: Any, y: Any) -> complex:
     x, y = (x, y) if abs(y.real) >= abs(y.imag) else (x * -1j, y * -1j)
     scale = 1 / (y.real + y.imag * (ratio := y.imag / y.real))
     return complex((x.real + x.imag * ratio) * scale, (x.imag - x.real * ratio) * scale)
 
 
-def _magnitude_in_python(z: complex) -> float:
+def _magnitude_in_python(z: Any) -> float:
     smaller, larger = sorted((abs(z.real), abs(z.imag)))
-    return math.sqrt(_fused(smaller / larger, smaller / larger, 1)) * larger
+    return float(np.sqrt(_fused(smaller / larger, smaller / larger, 1)) * larger)
 
 
 _TWINS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
@@ -76,10 +84,10 @@ _TWINS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 
 @cache
-def twin_of(ufunc: Any) -> Callable[..., Any] | None:
+def twin_of(ufunc: Any, dtype: np.dtype[Any]) -> Callable[..., Any] | None:
     if ufunc not in _TWINS:
         return None
-    (twin, in_python), sample = _TWINS[ufunc], np.exp(np.arange(90) * (0.01 + 1j))
+    (twin, in_python), sample = _TWINS[ufunc], np.exp(np.arange(90) * (0.01 + 1j)).astype(dtype)
     trials = ([sample[:45], sample[45:]][: ufunc.nin], [sample[::2], sample[::-2]][: ufunc.nin])
-    agrees = all(ufunc(*given).tolist() == [*map(in_python, *(each.tolist() for each in given))] for given in trials)
+    agrees = all(ufunc(*given).tolist() == [*map(in_python, *given)] for given in trials)
     return twin if agrees else None

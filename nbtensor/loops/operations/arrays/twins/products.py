@@ -92,9 +92,9 @@ def _worked_out(tree: Term | Total, factors: Callable[[Term], Any], rounded: Cal
 def _elements(loop: InnerLoop, core: tuple[int, ...]) -> list[Element] | None:
     """The core has the three lengths, and then two strides for each matrix."""
     rows, depth, columns, *strides = core
-    is_complex, lengths = loop.name[-1] == "D", (rows, depth, depth, columns, rows, columns)
+    is_complex, lengths = loop.name[-1] in "FD", (rows, depth, depth, columns, rows, columns)
     is_plain = all(stride > 0 or (stride == 0 and length == 1) for stride, length in zip(strides, lengths, strict=True))
-    if loop.name[-1] not in "fdD" or not is_plain or not 0 < rows * depth * columns * 4**is_complex <= _MOST_TERMS:
+    if loop.name[-1] not in "fdFD" or not is_plain or not 0 < rows * depth * columns * 4**is_complex <= _MOST_TERMS:
         return None
     a, b, c, d, e, f = (stride // _float_of(loop).itemsize for stride in strides)
     pairs = [[(0, 0, False), (1, 1, True)], [(0, 1, False), (1, 0, False)]] if is_complex else [[(0, 0, False)]]
