@@ -13,6 +13,7 @@ from tests.loops.exact import PRELUDE, assert_exact
 from tests.loops.random_programs import skip_optimising
 
 SETUP = """
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import logsumexp, softmax
 rng = np.random.default_rng({seed})
 n, m, k = {lengths}
@@ -126,6 +127,41 @@ RULES = {
         *("np.histogram({matrix}, 7)", "np.histogram({vector}, bins=4, range=(-2, i))", "np.corrcoef(picks, {vector})"),
         *("np.random.uniform(-9, ramp)", "rng.choice(x, 4, p=np.ones(m) / m)", "np.isclose({matrix}, {matrix})"),
     ),
+    "further": (
+        *("np.einsum('ij,ij->{kept}', {matrix}, {matrix})", "np.einsum('ij,j', {matrix}, {vector})"),
+        *("np.einsum('ij,kj->ik', {matrix}, {matrix}[:9])", "np.einsum('ij,ik->kj', {matrix}, {matrix})"),
+        *("np.einsum('...j,j->...', {cube}, {vector})", "np.einsum('kij,ij->{held}', {cube}, {matrix})"),
+        *("np.einsum('kij,kij->{held}', {cube}, {cube})", "np.einsum('i,j,ij->{kept}', w, {vector}, {matrix})"),
+        *("np.einsum('kij,jl->kil', {cube}, {square})", "np.einsum('j,j', {vector}, {vector})"),
+        *("np.tensordot({cube}, {matrix})", "np.tensordot({cube}, {vector}, 1)", "np.tensordot(w, {cube}, (0, 1))"),
+        *("np.tensordot({cube}, {cube}[:, :9], axes=([0, 2], [0, 2]))", "np.tensordot({matrix}, {matrix}, (0, 0))"),
+        *("np.tensordot({vector}, w, 0)", "np.dot({cube}, {vector})", "np.vecdot({matrix}, {vector})"),
+        *("({matrix}[:, :1] @ {matrix}[:1])", "np.dot({matrix}[:, -1:], {vector}[None]) - {matrix}"),
+        *("np.select([{mask}, {mask}], [{matrix}, {number}], {number})", "np.dstack([{matrix}, {matrix}])"),
+        *("np.divide({matrix}, {matrix}, out={target}, where={mask})", "np.log({matrix}, out=B, where={mask})"),
+        *("np.diag({matrix}, i - 2)", "np.diag({vector}, i - 2)", "np.eye(n % 9, i, i - 3)", "{matrix}.flat[i::3]"),
+        *("np.diff({cube}, 2, {side})", "np.diff({vector}, prepend={number})", "np.fft.fftshift({cube})"),
+        *(
+            "np.fft.ifftshift({matrix}, axes=1)",
+            "np.roll({matrix}, i)",
+            "np.sort({cube}, axis=1)",
+            "np.fft.fftn({cube})",
+        ),
+        *("np.add.reduceat({vector}, columns)", "np.maximum.reduceat({vector}, picks)", "np.repeat({vector}, picks)"),
+        *("sliding_window_view({vector}, 1 + i % 2) * 2", "sliding_window_view({matrix}, (1, i + 1)).sum(-1)"),
+        *("np.broadcast_to({vector}, (n, m)) + {matrix}", "np.mgrid[i:5, -2:i:2]", "np.ogrid[:i, 1:4]"),
+        *("np.array([{number}, {number}, {number}])", "np.array([[{number}, 1] for _ in range(i)], {dtype})"),
+        *("np.array([{vector}, list({vector})])", "{vector}[:2] {sign} [{number}, 2]", "np.r_[{number}, {vector}]"),
+        *("np.c_[w, {matrix}]", "np.maximum.reduce([{vector}, {vector}])", "np.cross({vector}[:3], [0, 1, {number}])"),
+        *("np.linalg.norm({matrix}, 1)", "np.linalg.norm({cube})", "np.trapezoid({matrix}, axis={side})"),
+        *("np.linalg.solve({square}.astype({dtype}), {vector})", "np.block([[{matrix}, {matrix}], [A, B]])"),
+        *("{matrix}.ravel('F')", "{matrix}.reshape((m, n), order='F')", "{cube}.copy(order='F')", "{matrix}.clip(1)"),
+        *("np.histogram({matrix}, ramp)", "np.unique({vector}, return_inverse=True)", "np.insert({vector}, 1, 2)"),
+        *("np.append({matrix}, [{vector}], axis=0)", "np.array_split({matrix}, i + 1)", "np.sinc({matrix})"),
+        *("rng.dirichlet(ramp + 4.5)", "rng.standard_normal(m, dtype=np.float32)", "np.full((n, m), {vector})"),
+    ),
+    "kept": ("i", "j", "", "ij", "ji"),
+    "held": ("k", "ki", "kj", "ij", "j", ""),
     "group": (
         *(
             "d = {matrix} {sign} {matrix}; e = d * d - {number}; B = B * 0.5 + e / (1 + abs(d))",
@@ -152,6 +188,7 @@ RULES = {
         *("{target}[rows, columns] {sign}= {number}", "{target}[:, picks] = {matrix}", "T[:, rows] += {vector}"),
         *("np.add.at(y, picks, {vector})", "np.maximum.at(A, (rows, columns), x[columns])", "x[picks] = x"),
         *("np.multiply({matrix}, {matrix}, out={target})", "np.subtract(A, {matrix}, A)", "np.exp(B, out=B)"),
+        *("{target}.flat[:: i + 1] += 1", "np.copyto(A, {matrix}, where={mask})", "S = S.T", "A[np.s_[i:, ::2]] *= 2"),
     ),
     "sign": ("+", "-", "*", "*", "/"),
     "ufunc": ("np.exp", "np.sqrt", "abs", "-", "np.tanh", "np.square", "np.conj", "np.floor", "np.sin", "np.cos"),
@@ -187,7 +224,7 @@ def _is_valid(line, setup):
     return True
 
 
-def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call", "group")):
+def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call", "further", "group")):
     """With two set-ups: the first is tame, and the second gives warnings."""
     parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]

@@ -84,6 +84,12 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return known(holder.dtype)
         case Array(), "T":
             return holder.permuted(range(holder.ndim)[::-1])
+        case Array(), "mT" if holder.ndim > 1:
+            return holder.permuted([*range(holder.ndim - 2), holder.ndim - 1, holder.ndim - 2])
+        case Array(Number()), "real":
+            return holder
+        case Array(), "flat":
+            return Made((holder, known(Name(name))), getattr)
         case Array(Complex()), "real" | "imag":
             return holder.component(name == "imag")
         case Complex(), "real" | "imag":

@@ -14,10 +14,11 @@ from nbtensor.capture.hooks import Capturable
 from nbtensor.loops import caches
 from nbtensor.loops.models import MODELS
 from nbtensor.loops.operations import attributes, library
+from nbtensor.loops.operations.arrays import rows
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
 from nbtensor.loops.restated import containers
-from nbtensor.loops.scope import here
+from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.exposed import Exposed
@@ -82,7 +83,16 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             found = attributes.by_special_method(operator.call, [function, *args], kwargs)
     if found is None and not library.takes_anything(function):
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
-    return found or modelled(method, given, kwargs) or library.step(function, args, kwargs)
+    found = found or modelled(method, given, kwargs) or _on_arrays(method, given, kwargs)
+    return found or library.step(function, args, kwargs)
+
+
+def _on_arrays(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
+    try:
+        function, args = rows.call_on_arrays(function, args)
+    except UnsupportedError:
+        return None
+    return by_rule(function, args, kwargs) or modelled(function, args, kwargs)
 
 
 def _is_array_call(function: Value, args: Sequence[Value]) -> bool:

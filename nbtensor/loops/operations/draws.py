@@ -13,7 +13,8 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, when, word
-from nbtensor.loops.operations.arrays import creation, filling
+from nbtensor.loops.operations.arrays import filling, rows
+from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.indexing import is_integer, parts_of
 from nbtensor.loops.operations.iteration import item_of, length_of
@@ -78,7 +79,7 @@ def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: 
         fill(array.size, array.data)
     else:
         with code.counting(array.size) as index:
-            array.write(index * 8, [draw()])
+            array.write(index * dtype.itemsize, [draw()])
     here().spend(array.size)
     return array
 
@@ -92,6 +93,14 @@ def _positive(*values: Any) -> list[UOp]:
 @does(New.random, Old.random, Old.random_sample)
 def _random(source: Generator, size: Value | None = None) -> Value:
     return _drawn(size, DOUBLE, lambda: _uniform(source))
+
+
+@does(New.random, New.standard_normal)
+def _of_a_type(function: Any, source: Generator, size: Number | Tuple, dtype: Value) -> Value:
+    if (kind := kind_named(dtype)).cls not in (np.float32, np.float64):
+        raise UnsupportedError("this dtype")
+    name = ("standard_uniform" if function is New.random else "standard_normal") + "_f" * (kind.dtype is not DOUBLE)
+    return _drawn(size, kind.dtype, _exported(name, kind.dtype, source))
 
 
 @does(Old.rand, Old.randn)
@@ -335,14 +344,14 @@ def _weighted_choice(source: Generator, a: Number | Array, *, p: Array | None = 
 
 @does(New.choice, Old.choice)
 def _choice_from_lists(function: Any, source: Generator, a: Number | Array | List, *, p: Array | List) -> Value:
-    pool, odds = (creation.from_rows(each) if isinstance(each, List) else each for each in (a, p))
+    pool, odds = (rows.from_rows(each) if isinstance(each, List) else each for each in (a, p))
     assert isinstance(pool, Number | Array) and isinstance(odds, Array)
     return _weighted_choice(source, pool, p=odds)
 
 
 @does(New.choice, Old.choice)
 def _choices(source: Generator, a: Array | List, size: Value, replace: Number | None = None) -> Value:
-    pool = creation.from_rows(a) if isinstance(a, List) else a
+    pool = rows.from_rows(a) if isinstance(a, List) else a
     is_sized = parts_of(size) and all(map(is_integer, parts_of(size)))
     if not isinstance(pool, Array) or pool.ndim > 1 or not is_sized or (replace and not replace.literal):
         raise UnsupportedError("this choice")

@@ -216,6 +216,15 @@ def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop:
     return InnerLoop(f"{home.__name__}.{ufunc.__name__}.{letters}", function, data)
 
 
+def common_kind(operands: Sequence[Scalar]) -> Scalar:
+    """In which Python's numbers count only by their sorts. It must not depend on the origins of the operands."""
+    choices = ([each.class_from(is_numpy)(0) for is_numpy in each.origin.value] for each in dict.fromkeys(operands))
+    found = {np.result_type(*given).type for given in itertools.product(*choices)}
+    if len(found) != 1 or any(each.dtype is WIDE for each in operands):
+        raise UnsupportedError("these types")
+    return KINDS[found.pop()]
+
+
 def resolved(ufunc: Any, operands: Sequence[Scalar]) -> tuple[np.dtype[Any], ...]:
     """The types of its loop, which must not depend on the origins of the operands."""
     choices = (

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, Slot, all_of, choose, equal, not_, unsigned, word
@@ -9,7 +11,8 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import NONE
-from nbtensor.loops.values.numbers import Number
+from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.options import split
 from nbtensor.loops.values.tuples import Made
 
 
@@ -55,20 +58,22 @@ def resolved(key: Value, length: UOp) -> tuple[UOp, UOp, UOp]:
     """The first index of a slice, how many it selects, and its step."""
     if not isinstance(key, Made) or key.maker is not slice:
         raise UnsupportedError(f"{key} as an index")
-    start, stop, step = (None if part == NONE else as_index(part) for part in key.items)
-    step = word(1) if step is None else step
+    start, stop, step = key.items[0], key.items[1], _given(key.items[2], word(1))
     require(all_of(not_(equal(step, 0)), step > -LENGTHS[1], step < LENGTHS[1]))
     step, is_back = code.bounded(step, -LENGTHS[1], LENGTHS[1]), step < 0
     lowest, highest = choose(is_back, -1, 0), choose(is_back, length - 1, length)
 
-    def clamped(bound: UOp | None, default: UOp) -> UOp:
-        if bound is None:
-            return default
-        return code.bounded(
-            choose(bound < 0, (bound + length).maximum(lowest), bound.minimum(highest)), -1, length.highest
-        )
+    def within(bound: UOp) -> UOp:
+        return choose(bound < 0, (bound + length).maximum(lowest), bound.minimum(highest))
+
+    def clamped(bound: Value, default: UOp) -> UOp:
+        return default if bound == NONE else code.bounded(_given(bound, default, within), -1, length.highest)
 
     first, end = clamped(start, choose(is_back, highest, lowest)), clamped(stop, choose(is_back, lowest, highest))
     span, stride = choose(is_back, first - end, end - first).maximum(0), choose(is_back, -step, step)
     count = span if code.fixed(stride) == 1 else (span + stride - 1).alu(Ops.IDIV, stride.maximum(1))
-    return first, length if start is None and stop is None and code.fixed(stride) == 1 else count, step
+    return first, length if start == stop == NONE and code.fixed(stride) == 1 else count, step
+
+
+def _given(part: Value, default: UOp, change: Callable[[UOp], UOp] = word) -> UOp:
+    return as_index(split(part, lambda option: number(default if option == NONE else change(as_index(option)))))

@@ -12,27 +12,28 @@ from nbtensor.loops.restated.arrays import Array
 
 @models(np.linalg.norm)
 def _norm(x: Array, /, ord: Any = None, axis: Any = None) -> Any:
-    assert x.dtype == np.float64 or x.dtype == np.complex128
-    if x.dtype == np.complex128 and ord is None and axis is None:
-        assert x.ndim == 1
-        flat = x.ravel()
+    assert x.dtype == np.float64 or x.dtype == np.complex128 or x.dtype == np.float32 or x.dtype == np.complex64
+    if ord is None:
+        assert x.dtype == np.complex128 or x.dtype == np.complex64
+        if axis is not None:
+            return np.sqrt((x.conj() * x).real.sum(axis))
+        flat = x.ravel() if x.ndim == 1 else np.ravel(x, "K")
         return np.sqrt(flat.real.dot(flat.real) + flat.imag.dot(flat.imag))
-    assert ord is not None
     if isinstance(ord, str):
         assert ord == "fro" and x.ndim == 2 and axis is None
         return np.linalg.norm(x)
-    assert x.ndim == 1 or axis is not None
+    assert ord == 1 or ord == np.inf or (ord == 2 and (x.ndim == 1 or axis is not None))
+    if x.ndim == 2 and axis is None:
+        return abs(x).sum(0).max() if ord == 1 else abs(x).sum(1).max()
+    assert x.ndim == 1 or isinstance(axis, int)
     if ord == 2:
         return np.linalg.norm(x, axis=axis)
-    if ord == 1:
-        return abs(x).sum(axis)
-    assert ord == np.inf
-    return abs(x).max(axis)
+    return abs(x).sum(axis) if ord == 1 else abs(x).max(axis)
 
 
 @models(np.cross)
 def _cross(a: Array, b: Array, /) -> Any:
-    assert a.shape[-1] == b.shape[-1] == 3 and a.dtype == b.dtype == np.float64
+    assert a.shape[-1] == b.shape[-1] == 3 and a.dtype == b.dtype and (a.dtype == np.float64 or a.dtype == np.float32)
     first = a[..., 1] * b[..., 2] - a[..., 2] * b[..., 1]
     second = a[..., 2] * b[..., 0] - a[..., 0] * b[..., 2]
     return np.stack((first, second, a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]), axis=-1)

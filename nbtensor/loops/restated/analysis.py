@@ -11,9 +11,11 @@ from nbtensor.loops.restated.arrays import Array
 
 
 @models(np.trapezoid)
-def _area(y: Array, x: Any = None, dx: Any = 1.0) -> Any:
-    assert y.ndim == 1 and (x.ndim == 1 if x is not None else isinstance(dx, (int, float)))
-    return ((dx if x is None else np.diff(x)) * (y[1:] + y[:-1]) / 2.0).sum()
+def _area(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    assert -y.ndim <= axis < y.ndim < 3 and (x.ndim == 1 if x is not None else isinstance(dx, (int, float)))
+    if y.ndim == 2 and axis % 2 == 0:
+        return ((dx if x is None else np.diff(x)[:, None]) * (y[1:] + y[:-1]) / 2.0).sum(0)
+    return ((dx if x is None else np.diff(x)) * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)
 
 
 @models()
@@ -37,12 +39,21 @@ def _gradient(f: Array, spacing: Any = 1.0, second: Any = None, /, *, axis: Any 
 
 
 @models(np.diff)
-def _difference(a: Array, /, n: int) -> Any:
-    assert n > 0
-    a = np.diff(a)
-    for _ in range(n - 1):
-        a = np.diff(a)
-    return a
+def _difference(a: Array, /, *, prepend: Any = None, append: Any = None) -> Any:
+    assert a.ndim == 1 and (prepend is None) != (append is None)
+    return np.diff(np.append(a, append) if prepend is None else np.append(prepend, a))
+
+
+@models(np.fft.fftn)
+def _whole_transform(a: Array, /) -> Any:
+    assert 1 < a.ndim < 4
+    return np.fft.fft2(a) if a.ndim == 2 else np.fft.fft(np.fft.fft2(a), axis=0)
+
+
+@models(np.fft.ifftn)
+def _whole_inverse_transform(a: Array, /) -> Any:
+    assert 1 < a.ndim < 4
+    return np.fft.ifft2(a) if a.ndim == 2 else np.fft.ifft(np.fft.ifft2(a), axis=0)
 
 
 @models(np.fft.fft2)
@@ -74,7 +85,8 @@ def _inverse_real_transform(a: Array, /, s: Any = None) -> Any:
 
 @models(np.interp)
 def _interpolated(x: int | float, xp: Array, fp: Array, /) -> Any:
-    assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 10_000 and xp.dtype == fp.dtype == np.float64
+    assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 10_000
+    xp, fp = np.asarray(xp, np.float64), np.asarray(fp, np.float64)
     assert (xp[:-1] < xp[1:]).all()
     at = min(max(int(np.searchsorted(xp, x, "right")) - 1, 0), len(xp) - 2)
     inner = (fp[at + 1] - fp[at]) / (xp[at + 1] - xp[at]) * (x - xp[at]) + fp[at]

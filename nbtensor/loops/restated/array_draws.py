@@ -97,3 +97,14 @@ def _correlated_as_of_old(source: Any, mean: Array, cov: Array, size: Any = None
     plain = source.standard_normal((1 if size is None else size, len(mean)))
     drawn = np.dot(plain, np.sqrt(spreads)[:, None] * directions) + mean
     return drawn[0].copy() if size is None else drawn
+
+
+@with_effects(New.dirichlet)
+def _shares(source: Any, alpha: Array, /) -> Any:
+    """NumPy has another method if all are small."""
+    assert alpha.ndim == 1 and alpha.dtype == np.float64 and alpha.min() > 0 and 0.1 <= alpha.max() < 1e100
+    result, total = np.empty(len(alpha)), 0.0
+    for index in range(len(alpha)):
+        drawn = source.standard_gamma(alpha[index])
+        result[index], total = drawn, total + drawn
+    return result * (1 / total)

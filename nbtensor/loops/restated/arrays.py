@@ -33,7 +33,7 @@ def _are_equal(a: Array, b: Array, /) -> Any:
 def _evenly_spaced(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
     assert num > 1 and isinstance(start + stop, (int, float))
     step = (np.float64(stop) - np.float64(start)) / (num - 1 if endpoint else num)
-    assert step != 0
+    assert step != 0 or start == stop
     values = np.arange(num) * step + start
     if endpoint:
         values[-1] = stop
@@ -108,7 +108,9 @@ def _mirrored(a: Array, /) -> Any:
 
 
 @models(np.append)
-def _append(a: Array | int | float | np.number, value: Any, /) -> Any:
+def _append(a: Array | int | float | np.number, value: Any, /, axis: Any = None) -> Any:
+    if axis is not None:
+        return np.concatenate((a, value), axis=axis)
     return np.concatenate((np.atleast_1d(a).ravel(), np.array([value]).ravel()))
 
 
@@ -124,14 +126,95 @@ def _row_and_column(index: int | np.signedinteger, shape: tuple[int, ...], /) ->
     return np.int64(index) // columns, np.int64(index) % columns
 
 
-@models(np.diag)
-def _diagonal(v: Array, /) -> Any:
-    if v.ndim > 1:
-        return v.diagonal()
-    result = np.zeros((len(v), len(v)), v.dtype)
-    for index in range(len(v)):
-        result[index, index] = v[index]
+@models(np.unravel_index)
+def _in_three(index: int | np.signedinteger, shape: tuple[int, ...], /) -> Any:
+    planes, rows, columns = shape
+    assert planes > 0 and rows > 0 and 0 <= index < planes * rows * columns
+    return np.int64(index) // (rows * columns), np.int64(index) // columns % rows, np.int64(index) % columns
+
+
+@models(np.unravel_index)
+def _rows_and_columns(indices: Array, shape: tuple[int, ...], /) -> Any:
+    rows, columns = shape
+    assert indices.ndim == 1 and indices.dtype == np.int64 and rows > 0 and columns > 0
+    assert ((indices >= 0) & (indices < rows * columns)).all()
+    pairs = np.column_stack((indices // columns, indices % columns))
+    return pairs[:, 0], pairs[:, 1]
+
+
+@models(np.diag_indices)
+def _diagonal_places(n: int, /) -> Any:
+    places = np.arange(n)
+    return places, places
+
+
+@models(np.diag_indices_from)
+def _diagonal_places_of(a: Array, /) -> Any:
+    assert a.shape == (len(a), len(a))
+    return np.diag_indices(len(a))
+
+
+@models(np.triu_indices)
+def _upper_places(n: int, /, k: int = 0) -> Any:
+    rows, columns = np.nonzero(np.arange(n)[:, None] + k <= np.arange(n))
+    return rows.copy(), columns.copy()
+
+
+@models(np.tril_indices)
+def _lower_places(n: int, /, k: int = 0) -> Any:
+    rows, columns = np.nonzero(np.arange(n)[:, None] + k >= np.arange(n))
+    return rows.copy(), columns.copy()
+
+
+@models(np.insert)
+def _with_one(a: Array, at: int | np.signedinteger, value: int | float | np.number, /) -> Any:
+    assert a.ndim == 1 and 0 <= at <= len(a) and (isinstance(value, int) or a.dtype == np.float64)
+    result = np.empty(len(a) + 1, a.dtype)
+    result[:at], result[at], result[at + 1 :] = a[:at], value, a[at:]
     return result
+
+
+@models(np.delete)
+def _without(a: Array, places: Array, /) -> Any:
+    assert a.ndim == places.ndim == 1 and places.dtype == np.int64
+    is_kept = np.ones(len(a), bool)
+    is_kept[places] = False
+    return a[is_kept]
+
+
+@models(np.repeat, np.ndarray.repeat)
+def _repeated(a: Array, counts: Array, /) -> Any:
+    assert a.shape == counts.shape and a.ndim == 1 and counts.dtype == np.int64
+    assert ((counts >= 0) & (counts < 2**31)).all()
+    result, end = np.empty(counts.sum(), a.dtype), 0
+    for value, count in zip(a, counts):  # noqa: B905
+        for at in range(end, end + count):
+            result[at] = value
+        end += int(count)
+    return result
+
+
+@models(np.block)
+def _of_blocks(rows: list[Any], /) -> Any:
+    """NumPy lays out a large one in another way."""
+    assert isinstance(rows[0], list) and rows[0][0].ndim == 2
+    result = np.concatenate([np.concatenate(row, axis=1) for row in rows])
+    assert result.size < 2**18
+    return result
+
+
+@models(np.array_split)
+def _in_parts(a: Array, count: int, /) -> Any:
+    assert count > 0
+    length, longer = divmod(len(a), count)
+    return [a[n * length + min(n, longer) : (n + 1) * length + min(n + 1, longer)] for n in range(count)]
+
+
+@models(np.sinc)
+def _sinc(x: Array, /) -> Any:
+    assert x.dtype == np.float64
+    angle = np.pi * np.where(x == 0, 1e-20, x)
+    return np.sin(angle) / angle
 
 
 @models(np.triu)
@@ -144,12 +227,6 @@ def _upper(m: Array, k: int = 0) -> Any:
 def _lower(m: Array, k: int = 0) -> Any:
     rows, columns = m.shape
     return np.where(np.arange(rows)[:, None] + k >= np.arange(columns), m, np.zeros(1, m.dtype))
-
-
-@models(np.round, np.around, np.ndarray.round)
-def _rounded(a: Array, /, decimals: int) -> Any:
-    assert a.ndim == 1 and a.dtype == np.float64 and 0 < decimals < 16
-    return np.rint(a * float(10**decimals)) / float(10**decimals)
 
 
 @models(np.polyval)

@@ -16,7 +16,9 @@ def _range(a: Array, /, axis: Any = None) -> Any:
 
 
 @models(np.average)
-def _average(a: Array, /, axis: Any = None, *, weights: Any) -> Any:
+def _average(a: Array, /, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return a.mean(axis)
     assert a.dtype == weights.dtype == np.float64
     if a.ndim == weights.ndim:
         assert a.shape == weights.shape and (weights.sum(axis) != 0).all()
@@ -90,11 +92,20 @@ def _in_equal_bins(a: Array, /, bins: int = 10, range: Any = None) -> Any:
     return counts, edges
 
 
+@models(np.histogram)
+def _between_edges(a: Array, /, bins: Array) -> Any:
+    assert a.dtype == bins.dtype == np.float64 and bins.ndim == 1 and len(bins) > 1 and (bins[:-1] < bins[1:]).all()
+    values, counts = a.ravel(), np.zeros(len(bins) + 1, np.int64)
+    for at in np.searchsorted(bins, values, "right") - (values == bins[-1]):
+        counts[at] += 1
+    return counts[1:-1].copy(), bins
+
+
 @models(np.unique)
 def _distinct(a: Array, /) -> Any:
-    assert (a.dtype == np.int64 or a.dtype == np.float64) and a.size > 0
     rising = np.sort(a.ravel())
-    assert a.dtype == np.int64 or (rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any())
+    if isinstance(rising[0], np.floating):
+        assert rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any()
     return np.concatenate((rising[:1], rising[1:][rising[1:] != rising[:-1]]))
 
 
@@ -103,6 +114,19 @@ def _counted(a: Array, /, *, return_counts: bool) -> Any:
     assert return_counts
     values, rising = np.unique(a), np.sort(a.ravel())
     return values, np.searchsorted(rising, values, "right") - np.searchsorted(rising, values)
+
+
+@models(np.unique)
+def _numbered(a: Array, /, *, return_inverse: bool) -> Any:
+    assert return_inverse and a.ndim == 1
+    values = np.unique(a)
+    return values, np.searchsorted(values, a)
+
+
+@models(np.setdiff1d)
+def _only_in_first(first: Array, second: Array, /) -> Any:
+    values = np.unique(first)
+    return values[~np.isin(values, second)]
 
 
 @models(np.isin)

@@ -6,20 +6,28 @@ import ast
 import collections
 import math
 import random
+from collections.abc import Hashable
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from nbtensor.loops.operations import attributes, iteration
+from nbtensor.loops.operations.arrays import rows
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import Known
-from nbtensor.loops.values.tuples import Lambda
+from nbtensor.loops.values.tuples import Lambda, Made
 
 _COLLECTORS = tuple, dict, sorted, collections.Counter, collections.deque
 _FOLDS = min, max, sum, math.fsum, math.prod, random.choice
 _ARRAY_MAKERS = np.array, np.asarray, np.zeros, np.ones, np.empty
-_ARRAY_JOINERS = np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack
-_ARRAY_FOLDS = np.min, np.max, np.sum, np.mean, np.argmin, np.argmax, np.linalg.norm, np.polyval
+_ARRAY_JOINERS = np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack
+_SEQUENCES: dict[Any, int] = {
+    **dict.fromkeys((*_ARRAY_MAKERS, *_ARRAY_JOINERS), 1),
+    np.select: 2,
+    np.pad: 2,
+    np.tensordot: 3,
+}
 
 
 def reads_all(function: Value) -> bool:
@@ -28,9 +36,14 @@ def reads_all(function: Value) -> bool:
     return is_listed or attributes.is_method(function, "join")
 
 
-def takes_rows(function: Value) -> bool:
-    """Whether a tuple will do for a list that is written out as its first argument."""
-    return isinstance(function, Known) and function.thing in (*_ARRAY_MAKERS, *_ARRAY_JOINERS, *_ARRAY_FOLDS)
+def takes_rows(function: Value, place: int | str | None) -> bool:
+    """Whether a tuple will do for a list that is written out as that argument."""
+    match function:
+        case Made((Known(np.ufunc()), Known("reduce"))):
+            return place == 0
+        case Known(thing) if isinstance(thing, Hashable) and (count := _SEQUENCES.get(thing) or rows.leading(thing)):
+            return place in (*range(count), "axes", "pad_width")
+    return False
 
 
 def places_for(items: Value, function: Value, call: ast.Call) -> int | None:

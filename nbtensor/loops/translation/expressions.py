@@ -54,7 +54,9 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
         case ast.Name(name):
             return frame.read(name)
         case ast.BinOp(left, op, right):
-            return do(OPERATORS[type(op)], lazily(frame, left), lazily(frame, right))
+            first = lazily(frame, left)
+            is_rows = isinstance(first, Array | Formula) and isinstance(right, ast.List)
+            return do(OPERATORS[type(op)], first, _argument(frame, right, is_rows) if is_rows else lazily(frame, right))
         case ast.UnaryOp(ast.Not()):
             return number(_condition(frame, node))
         case ast.UnaryOp(op, operand):
@@ -292,10 +294,13 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         elif len(node.args) == 1 and callees.reads_all(function):
             args.append(read_whole(frame, arg))
         else:
-            args.append(_argument(frame, arg, not args and callees.takes_rows(function)))
+            args.append(_argument(frame, arg, callees.takes_rows(function, len(args))))
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
-        value = _function_or_value(frame, keyword.value)
+        is_rows = callees.takes_rows(function, keyword.arg)
+        value = (
+            _argument(frame, keyword.value, is_rows).computed() if is_rows else _function_or_value(frame, keyword.value)
+        )
         kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
@@ -317,6 +322,7 @@ def _argument(frame: Frame, node: ast.expr, is_rows: bool) -> Value:
     if (
         is_rows
         and isinstance(node, ast.List | ast.Tuple)
+        and len(node.elts) <= LONGEST
         and not any(isinstance(each, ast.Starred) for each in node.elts)
     ):
         with frame.at(node):  # no list need be made

@@ -47,7 +47,8 @@ class Array(Value):
 
     @property
     def family(self) -> Hashable:
-        return Array, self.element, self.ndim
+        """A variable may hold arrays of two orders, as after `u = u.T`. Each then has code of its own."""
+        return Array, self.element, self.ndim, self.axes
 
     @property
     def cls(self) -> type:
@@ -169,7 +170,8 @@ class Array(Value):
         return replace(self, lengths=tuple(1 if length == 1 and self.ndim > 1 else None for length in self.lengths))
 
     def erased(self) -> Value:
-        return replace(self, lengths=(None,) * self.ndim, order=None, gapless=0, is_writable=False)
+        order = None if self.axes == c_order(self.ndim) else self.order
+        return replace(self, lengths=(None,) * self.ndim, order=order, gapless=0, is_writable=False)
 
     def lasting(self) -> Value:
         if self.is_counted and self.shape:

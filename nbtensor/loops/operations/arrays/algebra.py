@@ -15,7 +15,7 @@ from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.products import run_on_cores
 from nbtensor.loops.operations.arrays.reductions import is_on
 from nbtensor.loops.operations.promotion import converted
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import ONE, Array, c_order
@@ -30,7 +30,7 @@ _REAL, _COMPLEX = KINDS[np.float64], KINDS[np.complex128]
 
 
 def _kind_for(*operands: Array | Formula) -> Scalar:
-    if any(each.element.dtype is dtypes.float32 for each in operands):  # NumPy works in double precision, and rounds
+    if any(each.element.dtype is dtypes.float32 for each in operands):
         raise UnsupportedError("linear algebra in this type")
     return _COMPLEX if any(each.element == _COMPLEX for each in operands) else _REAL
 
@@ -65,6 +65,18 @@ def _run(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UO
 def _of_matrix(function: Any, a: Array | Formula, /) -> Value:
     array, ufunc = _matrices(a, _kind_for(a)), _LOOPS.inv if function is np.linalg.inv else _LOOPS.cholesky_lo
     return filling.deferred(array.element, a.shape, lambda target: _run(ufunc, [(array, 2), (target, 2)], a.shape[-1:]))
+
+
+@does(np.linalg.inv, np.linalg.cholesky, np.linalg.solve)
+def _in_double_precision(function: Any, *operands: Array | Formula) -> Value:
+    """NumPy rounds the result, if all the operands were single."""
+    if not any(each.element.dtype is dtypes.float32 for each in operands):
+        raise UnsupportedError("these types")
+    wide = [filling.cast(each, _COMPLEX if each.dtype.kind == "c" else _REAL) for each in operands]
+    result = natively(function, *wide)
+    assert isinstance(result, Formula)
+    is_single = all(each.element.dtype is dtypes.float32 for each in operands)
+    return filling.cast(result, KINDS[np.result_type(*(each.dtype for each in operands)).type]) if is_single else result
 
 
 @does(np.linalg.det)

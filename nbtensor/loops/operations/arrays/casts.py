@@ -17,7 +17,7 @@ from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known
-from nbtensor.loops.values.numbers import KINDS, Scalar
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar
 from nbtensor.loops.values.text import Text
 
 
@@ -46,7 +46,9 @@ def _fits_in(lowest: int, highest: int) -> Function:
 
 
 @does(np.ndarray.astype)
-def _as_type(operand: Array | Formula, /, dtype: Value) -> Value:
-    if not (operand.order or operand.ndim == 1):
-        raise UnsupportedError("this order of axes")
+def _as_type(operand: Array | Formula, /, dtype: Value, *, copy: Number | None = None) -> Value:
+    if not (operand.order or operand.ndim == 1) or (copy and type(copy.literal) is not bool):
+        raise UnsupportedError("these arguments")
+    if copy and not copy.literal and kind_named(dtype) == operand.element:
+        return filling.as_array(operand)
     return formula(filling.unchanged, kind := kind_named(dtype), [as_type(operand, kind)])

@@ -14,19 +14,20 @@ from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.filling import cast, formula
 from nbtensor.loops.operations.arrays.layouts import kind_of
 from nbtensor.loops.operations.arrays.terms import Components
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
-from nbtensor.loops.values.numbers import KINDS, Number, Scalar
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
+from nbtensor.loops.values.tuples import Tuple
 
 _CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
 
 
 @does(np.where)
-def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Value:
+def where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Formula:
     """Both sides are computed everywhere, and may warn anywhere."""
     kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
     test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
@@ -34,6 +35,19 @@ def _where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwi
         return formula(_selected_from_both, kind, [test, *sides, filling.hidden_zero()])
     sides = [filling.on_its_own(each) if filling.has_faults(each) else each for each in sides]
     return formula(selected, kind, [test, *sides])
+
+
+@does(np.select)
+def _first_that_holds(condlist: Tuple, choicelist: Tuple, default: Array | Scalar | None = None) -> Value:
+    choices = [each for each in (*choicelist.items, default or number(0)) if isinstance(each, Array | Scalar)]
+    tests = [each for each in condlist.items if isinstance(each, Array) and each.dtype == bool]
+    if not 0 < len(tests) == len(condlist.items) == len(choicelist.items) == len(choices) - 1:
+        raise UnsupportedError("select")
+    kind = maths.common_kind([*map(kind_of, choices)])
+    result = cast(choices[-1], kind)
+    for test, choice in zip(tests[::-1], choices[-2::-1], strict=True):
+        result = filling.joined(selected, kind, [test, cast(choice, kind), result])
+    return result
 
 
 def selected(condition: UOp, chosen: UOp | Components, otherwise: UOp | Components) -> UOp | Components:
@@ -69,6 +83,11 @@ def _clip_by_ufunc(function: Any, a: Array | Formula, /, *given: Value, min: Val
             raise UnsupportedError("these arguments")
         min, max = (*given, NONE)[:2]
     bounds = [each for each in (min, max) if isinstance(each, Array | Formula | Number)]
-    if a.dtype.kind != "f" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
+    if a.dtype.kind not in "fi" or not bounds or len(bounds) + (min, max).count(NONE) < 2:
         raise UnsupportedError("clip")
     return applied(_CLIP if len(bounds) == 2 else np.maximum if max == NONE else np.minimum, [a, *bounds])
+
+
+@does(np.clip)
+def _clip_by_names(a: Array | Formula, /, *, a_min: Value, a_max: Value) -> Value:
+    return natively(np.clip, a, a_min, a_max)

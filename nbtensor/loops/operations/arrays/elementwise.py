@@ -22,11 +22,11 @@ from nbtensor.loops.operations.arrays.twins import complex_numbers, functions
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.allocation import scratch
-from nbtensor.loops.values.arrays import ONE, Array
+from nbtensor.loops.values.arrays import ONE, Array, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known
-from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Scalar, number
+from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Scalar, literal, number
 
 _ON_ALL: dict[str, Any] = {
     "less": operator.lt,
@@ -113,8 +113,8 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
             require_of_all(_is_natural, operands[-1])
     elif ufunc is np.remainder and types[0].kind == "f" and isinstance(last, Number):
         return _wrapped(types, operands[0], last)
-    elif types[0].kind in "iu" and isinstance(last, Number) and (literal := last.literal or 0) > 0:
-        is_fit = literal < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
+    elif types[0].kind in "iu" and isinstance(last, Number) and (fixed := last.literal or 0) > 0:
+        is_fit = fixed < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
         function = (_BY_CONSTANT.get(ufunc) if is_fit else None) or function
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
@@ -204,9 +204,18 @@ def _alone(value: Scalar) -> Array:
 
 @does(np.round, np.around, np.ndarray.round)
 def _round(a: Array | Formula | Number, /) -> Value:
-    if not kind_of(a).dtype.is_float:
+    if not isinstance(kind_of(a), Number) or not kind_of(a).dtype.is_float:
         raise UnsupportedError("round")
     return natively(np.rint, a)
+
+
+@does(np.round, np.around, np.ndarray.round)
+def _round_to_places(a: Array | Formula, /, decimals: Number) -> Value:
+    is_plain = a.dtype.kind == "f" and (a.ndim == 1 or a.order == c_order(a.ndim))
+    if not is_plain or type(decimals.literal) is not int or not 0 < decimals.literal < 16:
+        raise UnsupportedError("round")
+    scale = literal(float(10**decimals.literal))
+    return applied(np.divide, [applied(np.rint, [applied(np.multiply, [a, scale])]), scale])
 
 
 def holds_for_all(test: Function, *operands: Operand) -> UOp:

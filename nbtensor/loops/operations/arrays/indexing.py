@@ -7,7 +7,7 @@ from typing import cast
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
-from nbtensor.loops.code import NULL, word
+from nbtensor.loops.code import NULL, all_of, word
 from nbtensor.loops.operations import slices
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.operations.promotion import as_index
@@ -59,9 +59,17 @@ def selected(array: Array, key: Value) -> Array | UOp:
     return array.view(offset, *zip(*kept, strict=True)) if kept else offset
 
 
-def diagonal(matrix: Array) -> Array:
+def offset_given(offset: Number | None) -> UOp:
+    require(all_of((found := as_index(offset) if offset else NULL) > -(1 << 31), found < 1 << 31))
+    return code.bounded(found, -(1 << 31), 1 << 31)
+
+
+def diagonal(matrix: Array, offset: UOp = NULL) -> Array:
     if matrix.ndim != 2:
         raise UnsupportedError("a diagonal")
+    for axis, skipped in enumerate((-offset, offset)) if code.fixed(offset) != 0 else ():
+        first = skipped.maximum(0).minimum(matrix.shape[axis])
+        matrix = matrix.part_of(axis, first, (matrix.shape[axis] - first).maximum(0))
     return matrix.view(0, [matrix.shape[0].minimum(matrix.shape[1])], [matrix.strides[0] + matrix.strides[1]])
 
 

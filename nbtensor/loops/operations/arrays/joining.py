@@ -11,8 +11,8 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, equal
-from nbtensor.loops.operations import slices
-from nbtensor.loops.operations.arrays import filling, indexing, layouts
+from nbtensor.loops.operations import maths, slices
+from nbtensor.loops.operations.arrays import filling, indexing, layouts, rows
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.promotion import as_index
@@ -21,7 +21,7 @@ from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import ONE, Array, Order, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.known import Opaque
+from nbtensor.loops.values.known import NONE, Known, Opaque
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 from nbtensor.loops.values.text import Text
@@ -57,7 +57,7 @@ def _as_arrays(parts: Tuple | List, takes_numbers: bool = False) -> Tuple | List
     if isinstance(parts, List):
         return parts
     items = (Tuple((each,)) if takes_numbers and isinstance(each, Scalar) else each for each in parts.items)
-    return Tuple(tuple(natively(np.array, each) if isinstance(each, Tuple | List) else each for each in items))
+    return Tuple(tuple(map(rows.as_array, items)))
 
 
 def _joined(parts: Tuple | List, axis: int, raised: Raise) -> Formula:
@@ -93,12 +93,6 @@ def _common_order(parts: Sequence[Array]) -> Order:
     return min(each.axes for each in telling)
 
 
-def stacked(parts: Tuple | List, axis: int) -> Formula:
-    return _joined(
-        parts, axis, lambda part: part.permuted([*range(min(axis, part.ndim)), None, *range(axis, part.ndim)])
-    )
-
-
 @does(np.concatenate)
 def _concatenate(parts: Tuple | List, /, axis: Number | None = None) -> Value:
     parts = _as_arrays(parts)
@@ -125,7 +119,14 @@ def _without_one(a: Array, index: Number, /, axis: Number | None = None) -> Valu
 
 @does(np.stack)
 def _stack(arrays: Tuple | List, axis: Number | None = None) -> Value:
-    return stacked(arrays, axes_of(axis or number(0), _first(arrays).ndim + 1)[0])
+    (at,) = axes_of(axis or number(0), _first(arrays := _as_arrays(arrays)).ndim + 1)
+    return _joined(arrays, at, lambda part: part.permuted([*range(min(at, part.ndim)), None, *range(at, part.ndim)]))
+
+
+@does(np.dstack)
+def _in_depth(parts: Tuple | List, /) -> Value:
+    sources = {1: [None, 0, None], 2: [0, 1, None]}
+    return _joined(_as_arrays(parts), 2, lambda part: part.permuted(sources[part.ndim]) if part.ndim < 3 else part)
 
 
 @does(np.hstack)
@@ -136,13 +137,19 @@ def _side_by_side(parts: Tuple | List, /) -> Value:
 
 @does(operator.getitem)
 def _run_together(joiner: Opaque, parts: Tuple) -> Value:
-    """For `np.r_`, where numbers do not widen the type, and `np.c_` of vectors."""
-    if joiner.cls is type(np.c_) and all(isinstance(each, Array) and each.ndim == 1 for each in parts.items):
-        return _as_rows_or_columns(np.column_stack, parts)
-    kinds = {each.element if isinstance(each, Array) and each.ndim == 1 else each for each in parts.items}
-    if joiner.cls is not type(np.r_) or not kinds <= {KINDS[cls] for cls in (int, float, np.int64, np.float64)}:
+    """For `np.r_`, where numbers do not widen the type, and `np.c_`."""
+    given = [each for each in parts.items if isinstance(each, Scalar | Array)]
+    ndims = {len(layouts.shape_of(each)) for each in given}
+    if (
+        not given
+        or len(given) < len(parts.items)
+        or not ndims <= {type(np.r_): {0, 1}, type(np.c_): {1, 2}}.get(joiner.cls, set())
+    ):
         raise UnsupportedError("this subscript")
-    return _side_by_side(parts)
+    if joiner.cls is type(np.c_):
+        return _as_rows_or_columns(np.column_stack, parts)
+    kind = maths.common_kind([*map(layouts.kind_of, given)])
+    return _side_by_side(Tuple(tuple(cast(each, kind) if isinstance(each, Scalar) else each for each in given)))
 
 
 @does(np.vstack, np.column_stack)
@@ -153,14 +160,22 @@ def _as_rows_or_columns(function: Any, parts: Tuple | List, /) -> Value:
 
 @does(np.roll)
 def _roll(a: Array | Formula, shift: Number | Tuple, axis: Number | Tuple | None = None) -> Value:
-    if axis is None and a.ndim > 1:
-        raise UnsupportedError("roll")
-    shifts, axes = indexing.parts_of(shift), indexing.parts_of(axis or number(0))
+    if axis is None and a.ndim > 1 and isinstance(shift, Number):
+        return _rolled(filling.flattened(a), as_index(shift), 0).computed().reshaped(a.shape)
+    axes = indexing.parts_of(axis or number(0))
+    shifts = shift.items if isinstance(shift, Tuple) and (axis or a.ndim == 1) else (shift,) * len(axes)
     if len(shifts) != len(axes) or not axes or not (a.order or a.ndim == 1):
         raise UnsupportedError("roll")
     for each, along in zip(shifts, axes, strict=True):
         a = _rolled(filling.in_memory(a), as_index(each), axes_of(along, a.ndim)[0])
     return a
+
+
+@does(np.fft.fftshift, np.fft.ifftshift)
+def _centred(function: Any, x: Array | Formula, axes: Number | Tuple | Known = NONE) -> Value:
+    along, sign = axes_of(axes, x.ndim), 1 if function is np.fft.fftshift else -1
+    shifts = (number((x.shape[each] >> 1) * sign) for each in along)
+    return _roll(x, Tuple(tuple(shifts)), Tuple(tuple(map(number, along))))
 
 
 def _rolled(a: Array, shift: UOp, axis: int) -> Formula:

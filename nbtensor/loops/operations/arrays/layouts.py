@@ -16,6 +16,7 @@ from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import ONE, Array, Order, Shape, c_order, distance, layout_of, ranked
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Scalar
+from nbtensor.loops.values.text import Text
 
 Operand = Array | Formula | Scalar
 
@@ -77,6 +78,12 @@ def require_fit(shape: Shape, within: Shape) -> None:
     require(all_of(*(equal(mine, theirs) for mine, theirs in pairs if code.fixed(mine) != 1)))
 
 
+def order_named(letter: Text | None, ndim: int) -> Order:
+    if letter and letter.literal not in ("C", "F"):
+        raise UnsupportedError("this order of axes")
+    return c_order(ndim)[:: -1 if letter and letter.literal == "F" else 1]
+
+
 def order_of(operand: Array | Formula) -> Order:
     """As NumPy's iterator takes its axes."""
     if operand.order:
@@ -96,6 +103,7 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
     layouts = tuple((tuple(long_axes(each.shape)), order_of(each)) for each in arrays)
     if all(order == c_order(len(order)) for _, order in layouts):
         return c_order(len(shape))
+    require_orders(arrays)
     found = _chosen_by_numpy(layouts)
     if len({layout for layout in layouts if len(layout[0]) > 1}) > 1 and len(shape) > 2:
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
@@ -103,6 +111,12 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
         if isinstance(each, Formula) and len(long_axes(each.shape)) == len(long_axes(shape)) and each.order != found:
             require(each.size * each.dtype.itemsize < REUSED_FROM)
     return found
+
+
+def require_orders(arrays: Sequence[Array | Formula]) -> None:
+    """One that has none may repeat its elements along an axis, and then has no say where orders differ."""
+    if any(not each.order and len(long_axes(each.shape)) > 1 for each in arrays):
+        raise UnsupportedError("this order of axes")
 
 
 @cache

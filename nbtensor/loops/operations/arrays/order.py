@@ -99,9 +99,12 @@ class _Sorting:
 
 
 @does(np.sort, np.argsort, np.ndarray.argsort)
-def _sort(function: Any, a: Array | Formula, /, axis: Number | None = None, kind: Text | None = None) -> Value:
-    is_last = axes_of(axis or number(-1), a.ndim) == (a.ndim - 1,) and (a.ndim == 1 or a.order == c_order(a.ndim))
-    if not is_last or a.dtype.kind not in "iuf" or (kind and kind.literal not in ("stable", "mergesort")):
+def _sort(function: Any, a: Array | Formula, /, axis: Number | None = None, kind: Text | None = None) -> Formula:
+    (along,), is_plain = axes_of(axis or number(-1), a.ndim), a.ndim == 1 or a.order == c_order(a.ndim)
+    if is_plain and along < a.ndim - 1:
+        found = _sort(function, filling.aside(_swapped(filling.in_memory(a), along)), None, kind)
+        return filling.joined(filling.unchanged, found.element, [_swapped(filling.in_memory(found), along)])
+    if not is_plain or a.dtype.kind not in "iuf" or (kind and kind.literal not in ("stable", "mergesort")):
         raise UnsupportedError("this sort")
     is_indirect, name = function is not np.sort, "stable " * bool(kind) + function.__name__
 
@@ -117,6 +120,11 @@ def _sort(function: Any, a: Array | Formula, /, axis: Number | None = None, kind
 
     require(a.size > 0)
     return filling.deferred(KINDS[np.int64] if is_indirect else a.element, a.shape, job)
+
+
+def _swapped(a: Array, axis: int) -> Array:
+    """With the last one."""
+    return a.permuted([{axis: a.ndim - 1, a.ndim - 1: axis}.get(each, each) for each in range(a.ndim)])
 
 
 def _tame_copy(a: Array | Formula) -> Array:

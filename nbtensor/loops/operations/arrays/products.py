@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -27,7 +28,6 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 
-_FLOAT = np.dtype(np.float64)
 _SHARED_BY_BLAS = 10_000, 1 << 18  # multiplications, for two vectors and otherwise
 
 
@@ -66,6 +66,10 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
     shape = [*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.ndim > 1 else ())]
     layouts.require_room(shape)
 
+    if left.ndim == right.ndim == 2 and code.fixed(lengths[1]) == 1 and isinstance(kind, Number):
+        whole = filling.formula(_plus_zero, kind, [applied(np.multiply, [left, right])])
+        return replace(whole, order=c_order(2))
+
     def job(target: Array) -> None:
         own = [len(batch) if left.ndim > 1 else None, len(shape) - 1 if right.ndim > 1 else None]
         operands = [(each, 2) for each in (rows, columns, target.permuted([*range(len(batch)), *own]))]
@@ -76,6 +80,10 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
         return filling.deferred(kind, shape, job)
     job(total := scratch(kind, [ONE]))
     return total.read(0)
+
+
+def _plus_zero(product: UOp) -> UOp:
+    return product + 0
 
 
 def _of_kind(operand: Array | Formula, kind: Scalar) -> Array:
@@ -130,6 +138,30 @@ def _dot(function: Any, first: Array | Formula, second: Array | Formula, /) -> V
     return product(left, right)
 
 
+@does(np.dot, np.ndarray.dot)
+def _each_dot(first: Array, second: Array, /) -> Value:
+    """With more axes, NumPy takes each row alone."""
+    if first.ndim < 3 or second.ndim != 1 or first.element != second.element or first.dtype.kind != "f":
+        raise UnsupportedError("this product")
+    require(all_of(first.strides[-1] > 0, second.strides[0] > 0, second.size > 1))
+    return _each_conjugate_dot(first, second)
+
+
+@does(np.vecdot)
+def _each_conjugate_dot(first: Array, second: Array, /) -> Value:
+    batch = layouts.broadcast(first.shape[:-1], second.shape[:-1])
+    is_in_order = all(each.order == c_order(each.ndim) for each in (first, second))
+    if first.element != second.element or first.dtype.kind not in "fc" or not (batch and is_in_order):
+        raise UnsupportedError("this product")
+    require(equal(length := first.shape[-1], second.shape[-1]))
+
+    def job(target: Array) -> None:
+        with faults.watched(target.size * length, shown_by=target):
+            run_on_cores(np.vecdot, [(first, 1), (second, 1), (target, 0)], [length], length)
+
+    return filling.deferred(first.element, batch, job)
+
+
 @does(np.vdot)
 def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
     if first.element != second.element or first.dtype.kind not in "fc":
@@ -146,8 +178,9 @@ def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
 
 @does(np.linalg.norm)
 def _norm(x: Array | Formula, /, *, axis: Number | Known = NONE, keepdims: Number | None = None) -> Value:
-    if x.dtype.kind != "f" or (axis == NONE and keepdims):
+    if x.dtype.kind == "c" or (axis == NONE and keepdims):
         raise UnsupportedError("this norm")
+    x = x if x.dtype.kind == "f" else filling.cast_array(x, KINDS[np.float64])
     if axis != NONE:
         axes, keeps_axis = reductions.axes_of(axis, x.ndim), reductions.is_on(keepdims)
         return natively(np.sqrt, reductions.reduced(np.add, applied(np.square, [x]), axes, keeps_axis))
@@ -160,13 +193,13 @@ def _norm(x: Array | Formula, /, *, axis: Number | Known = NONE, keepdims: Numbe
 
 
 @does(np.cross)
-def _cross(a: Array, b: Array, /) -> Value:
-    if (a.ndim, b.ndim) != (1, 1) or a.dtype != _FLOAT or b.dtype != _FLOAT:
+def _cross(a: Array | Formula, b: Array | Formula, /) -> Value:
+    if (a.ndim, b.ndim) != (1, 1) or (dtype := np.result_type(a.dtype, b.dtype)).kind != "f":
         raise UnsupportedError("cross")
     require(all_of(equal(a.shape[0], 3), equal(b.shape[0], 3)))
-    result = new_array(_FLOAT, [word(3)])
+    vectors, result = [_of_kind(each, KINDS[dtype.type]) for each in (a, b)], new_array(dtype, [word(3)])
     with faults.watched(result.size, shown_by=result):
-        x, y = ([each.read(each.strides[0] * index).components[0] for index in range(3)] for each in (a, b))
+        x, y = ([each.read(each.strides[0] * index).components[0] for index in range(3)] for each in vectors)
         for index in range(3):
-            result.write(index * 8, [x[index - 2] * y[index - 1] - x[index - 1] * y[index - 2]])
+            result.write(index * dtype.itemsize, [x[index - 2] * y[index - 1] - x[index - 1] * y[index - 2]])
     return result

@@ -1,4 +1,4 @@
-"""Work that goes along an axis element by element: running totals, and the position of an extreme."""
+"""Work that goes along an axis element by element: running totals, those of segments, and the place of an extreme."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.ir import DType, UOp
+from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, TRUE, Slot, choose, when
+from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.arrays.terms import Function
+from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.allocation import scratch
@@ -125,3 +127,45 @@ def _accumulate(ufunc: Known, a: Array | Formula, /, axis: Number | None = None)
     if ufunc.thing not in (np.add, np.multiply, np.maximum, np.minimum):
         raise UnsupportedError("accumulate")
     return _running(ufunc.thing, a, axis or number(0))
+
+
+@dataclass(frozen=True)
+class _Segments:
+    """For each result: where its segment starts and ends. The vector's address and stride are given."""
+
+    dtype: DType
+    loop: maths.InnerLoop
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        (target, *borders), (data, stride) = walks, given
+        with code.counting(count) as index:
+            start, end = (code.load(code.WORD, each.data, index * each.step, ELEMENTS) for each in borders)
+            total, first = target.data + index * target.step, data + start * stride
+            code.store(code.load(self.dtype, first, 0, ELEMENTS), total, 0, ELEMENTS)
+            with when(end - start > 1):
+                self.loop.run([total, first + stride, total], [end - start - 1], [0, stride, 0])
+
+
+@does(np.ufunc.reduceat)
+def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) -> Value:
+    is_known = ufunc.thing in (np.add, np.maximum, np.minimum) and a.dtype.kind in "fi" and indices.dtype.kind == "i"
+    if not is_known or (a.ndim, indices.ndim) != (1, 1) or ufunc.thing.reduce(np.ones(1, a.dtype)).dtype != a.dtype:
+        raise UnsupportedError("reduceat")
+    array, count, loop = filling.in_memory(a), indices.size, maths.inner_loop(ufunc.thing, (a.dtype,) * 3)
+    borders = scratch(KINDS[np.int64], [count + 1])
+    starts, ends = (borders.part_of(0, at, count) for at in (0, 1))
+    filling.fill(starts, filling.cast(indices, starts.element))
+    borders.write(count * 8, [array.size])
+    elementwise.require_of_all(_is_within, starts, number(array.size, TRUE))
+    row = _Segments(a.element.dtype, sums.Sum(*loop) if ufunc.thing is np.add and a.dtype.kind == "f" else loop)
+
+    def job(target: Array) -> None:
+        cost = array.size.alu(Ops.IDIV, count.maximum(1)) * 4 + 80
+        with faults.watched(array.size, isinstance(row.loop, sums.Sum)):
+            sweep(row, (count,), (0,), [target, starts, ends], (array.data, array.strides[0]), cost=cost)
+
+    return filling.deferred(a.element, [count], job)
+
+
+def _is_within(index: UOp, length: UOp) -> UOp:
+    return code.unsigned(index) < code.unsigned(length)

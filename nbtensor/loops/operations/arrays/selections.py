@@ -16,12 +16,12 @@ from nbtensor.loops.code import NULL, TRUE, all_of, choose, equal, unsigned, wor
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
-    creation,
     elementwise,
     faults,
     filling,
     indexing,
     layouts,
+    rows,
     stores,
     terms,
 )
@@ -102,15 +102,6 @@ def _nonzero(a: Array | Formula, /) -> Value:
     return new_tuple(*views)
 
 
-@does(np.ix_)
-def _open_grid(*vectors: Array) -> Value:
-    if any(each.ndim != 1 or each.dtype.kind not in "iu" for each in vectors):
-        raise UnsupportedError("ix_")
-    require(all_of(*(each.size > 0 for each in vectors)))
-    places = range(len(vectors))
-    return new_tuple(*(each.permuted([0 if at == own else None for at in places]) for own, each in enumerate(vectors)))
-
-
 class _Selection(NamedTuple):
     shape: Shape
     order: Order
@@ -120,7 +111,7 @@ class _Selection(NamedTuple):
 
 
 def _selection(array: Array, key: Value) -> _Selection:
-    parts = [_as_part(each) for each in indexing.parts_of(key)]
+    parts = [*map(rows.as_array, indexing.parts_of(key))]
     widths = [_axes_taken(each) for each in parts]
     picking = [at for at, each in enumerate(parts) if isinstance(each, Array | Formula)]
     if not picking or sum(widths) > array.ndim or parts.count(ELLIPSIS) > 1:
@@ -150,12 +141,6 @@ def _selection(array: Array, key: Value) -> _Selection:
     outer = range(before, before + len(own))
     order = (*outer, *(axis for axis in layouts.order_of(start) if axis not in outer))
     return _Selection(shape, settled_order(order, shape), start, further, [each for _, each in found])
-
-
-def _as_part(part: Value) -> Value:
-    if isinstance(part, List) or (isinstance(part, Tuple) and part.items):
-        return creation.from_rows(part)
-    return part
 
 
 def _axes_taken(part: Value) -> int:
@@ -197,8 +182,11 @@ def _gather(array: Array, key: Array | Formula | Tuple | List) -> Value:
 
 @does(np.take, np.ndarray.take)
 def _take(a: Array, indices: Array | Formula, axis: Number | None = None) -> Value:
-    if (a.ndim > 1 and not axis) or indices.dtype == bool:
+    if indices.dtype == bool:
         raise UnsupportedError("take")
+    if a.ndim > 1 and not axis:
+        require(layouts.is_contiguous(a))
+        a = a.reshaped([a.size])
     key = Tuple((*[_WHOLE] * axes_of(axis or number(0), a.ndim)[0], indices))
     return replace(picked := _gathered(a, _selection(a, key)), order=c_order(picked.ndim))
 

@@ -12,16 +12,17 @@ from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, TRUE, all_of, any_of, choose, equal, not_, when
+from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
     choices,
-    creation,
     elementwise,
     faults,
     filling,
     indexing,
     layouts,
     operators,
+    rows,
 )
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
 from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
@@ -36,7 +37,7 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import KINDS, Number, Scalar
+from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 from nbtensor.loops.values.tuples import Tuple
 
 _WITHOUT_I = {function: OPERATORS[node] for node, function in IN_PLACE.items() if OPERATORS[node] in operators.UFUNCS}
@@ -180,11 +181,9 @@ def _set_from_rows(array: Array, key: Value, values: List | Tuple) -> Value:
     items = values.leaves() if isinstance(values, Tuple) else values.items.kind.leaves()
     if not all(isinstance(each, Scalar) for each in items):  # NumPy stores arrays one after the other
         raise UnsupportedError("this store")
-    rows = creation.from_rows(values)
-    assert isinstance(rows, Array)
-    if rows.element != array.element and array.dtype != np.float64:
+    if (stored := rows.from_rows(values)).element != array.element and array.dtype != np.float64:
         raise UnsupportedError("this store")
-    return natively(operator.setitem, array, key, rows)
+    return natively(operator.setitem, array, key, stored)
 
 
 @does(np.fill_diagonal)
@@ -250,3 +249,39 @@ def _into(function: Any, *operands: Array | Formula | Scalar, out: Array | None 
         raise UnsupportedError("these arguments")
     write(target, _of_the_same_sort(elementwise.applied(function, given), target))
     return target
+
+
+@does(np.ufunc)
+def _into_where(function: Any, *operands: Array | Formula | Scalar, out: Array, where: Array) -> Value:
+    """The other elements are worked out from ones, which give no fault that NumPy would not have."""
+    if where.dtype != bool or len(operands) != function.nin or function in (np.power, np.arctanh):
+        raise UnsupportedError("these arguments")
+    *kinds, _ = (KINDS[each.type] for each in maths.resolved(function, [*map(layouts.kind_of, operands)]))
+    given = [
+        natively(np.where, where, cast(each, kind), cast(number(1), kind)) if kind.dtype.is_float else each
+        for each, kind in zip(operands, kinds, strict=True)
+    ]
+    if not kinds[0].dtype.is_float and not elementwise.exactly(function, np.dtype(kinds[0].cls))[0]:
+        raise UnsupportedError("these arguments")
+    _copy_where(out, elementwise.applied(function, given), where=where)  # type: ignore[arg-type]
+    return out
+
+
+@does(np.copyto)
+def _copy_where(dst: Array, src: Array | Formula, /, *, where: Array) -> Value:
+    if where.dtype != bool or src.element != dst.element:
+        raise UnsupportedError("these arguments")
+    require(layouts.are_apart(dst, where))
+    write(dst, choices.where(where, src, dst))
+    return NONE
+
+
+@does(np.putmask)
+def _put_where(a: Array, mask: Array | Formula, value: Number, /) -> Value:
+    return _set_where(a, mask, value)
+
+
+@does(np.ndarray.sort)
+def _sort_in_place(a: Array, /) -> Value:
+    write(a, natively(np.sort, a))  # type: ignore[arg-type]
+    return NONE

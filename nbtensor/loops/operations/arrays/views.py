@@ -11,7 +11,7 @@ import numpy as np
 from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import LENGTHS, all_of, equal, word
-from nbtensor.loops.operations.arrays import filling, indexing, layouts
+from nbtensor.loops.operations.arrays import creation, filling, indexing, layouts
 from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.promotion import as_index
@@ -19,10 +19,14 @@ from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, c_order
 from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.options import Merge
+from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Tuple
+
+_MOST_DIFFERENCES = 4
 
 
 @does(np.ndarray.transpose, np.transpose)
@@ -68,10 +72,32 @@ def _squeeze(a: Array, /, axis: Number | Tuple | None = None) -> Value:
 
 
 @does(np.diagonal, np.ndarray.diagonal)
-def _diagonal(a: Array, /) -> Value:
-    """It is read-only, which only an `ndarray` of its own can say."""
+def _diagonal(a: Array, /, offset: Number | None = None) -> Value:
+    return _read_only(indexing.diagonal(a, indexing.offset_given(offset)))
+
+
+@does(np.broadcast_to)
+def _broadcast(array: Array, shape: Number | Tuple) -> Value:
+    layouts.require_fit(array.shape, lengths := creation.shape_given(shape))
+    return _read_only(array.laid_out(array.data, lengths, layouts.strides_within(array, len(lengths)), None))
+
+
+@does(np.lib.stride_tricks.sliding_window_view)
+def _windows(x: Array, window_shape: Number | Tuple, axis: Number | None = None) -> Value:
+    widths, axes = creation.shape_given(window_shape), axes_of(axis or NONE, x.ndim)
+    if len(widths) != len(axes):
+        raise UnsupportedError("these windows")
+    shape = [*x.shape, *widths]
+    for along, width in zip(axes, widths, strict=True):
+        require((width > 0) & (width <= x.shape[along]))
+        shape[along] = code.bounded(x.shape[along] - width + 1, 1, LENGTHS[1])
+    layouts.require_room(shape)
+    return _read_only(x.laid_out(x.data, shape, [*x.strides, *(x.strides[each] for each in axes)], None))
+
+
+def _read_only(view: Array) -> Array:
+    """Which only an `ndarray` of its own can say."""
     here().checks.settle()
-    view = indexing.diagonal(a)
     require((pointer := view.boxed()).ne(0))
     here().own(pointer)
     cpython.ARRAY_FLAGS[pointer] = cpython.ARRAY_FLAGS[pointer] & ~cpython.WRITABLE
@@ -123,6 +149,24 @@ def _reshape(function: Any, a: Array, /, *shape: Number | Tuple) -> Value:
     return _in_shape(a, lengths)
 
 
+@does(np.ndarray.ravel, np.ravel, np.ndarray.flatten)
+def _flat_in_order(function: Any, a: Array, /, order: Text) -> Value:
+    is_as_stored = order.literal == "K" and a.is_gapless
+    return natively(function, a.permuted(a.axes if is_as_stored else layouts.order_named(order, a.ndim)))
+
+
+@does(np.ndarray.reshape, np.reshape)
+def _reshape_in_order(function: Any, a: Array, /, *shape: Number | Tuple, order: Text) -> Value:
+    if function is np.reshape and len(shape) > 1:
+        raise UnsupportedError("this shape")
+    parts = shape if len(shape) != 1 else indexing.parts_of(shape[0])
+    axes = layouts.order_named(order, len(parts))
+    turned = natively(
+        np.reshape, a.permuted(layouts.order_named(order, a.ndim)), Tuple(tuple(parts[at] for at in axes))
+    )
+    return natively(np.transpose, turned, Tuple(tuple(map(number, axes))))
+
+
 def _in_shape(a: Array, shape: list[UOp]) -> Value:
     long = layouts.long_axes(a.shape)
     if a.is_gapless and a.order == c_order(a.ndim):
@@ -131,7 +175,7 @@ def _in_shape(a: Array, shape: list[UOp]) -> Value:
         strides = [code.times(code.product(shape[axis + 1 :]), a.strides[long[0]]) for axis in range(len(shape))]
         return a.laid_out(a.data, shape, strides, a.order and c_order(len(shape)))
     if len(layouts.long_axes(shape)) > 1 or a.gapless == 0:
-        if not (is_copy := _joins_across_a_gap(a, shape)).highest:
+        if not (is_copy := joins_across_a_gap(a, shape)).highest:
             raise UnsupportedError("a reshape that may be a view")
         require(is_copy)
         return filling.copied(a).reshaped(shape)
@@ -141,7 +185,7 @@ def _in_shape(a: Array, shape: list[UOp]) -> Value:
     return flat.reshaped(shape)
 
 
-def _joins_across_a_gap(a: Array, shape: list[UOp]) -> UOp:
+def joins_across_a_gap(a: Array, shape: list[UOp]) -> UOp:
     """Whether two axes that do not follow one another in memory would share an axis, so that NumPy makes a copy."""
     borders, found = [code.product(shape[:axis]) for axis in range(1, len(shape))], []
     for outer, inner in pairwise(layouts.long_axes(a.shape)):
@@ -162,9 +206,13 @@ def _trace(a: Array, /) -> Value:
 
 
 @does(np.diff)
-def _difference(a: Array, /, *, axis: Number | None = None) -> Value:
-    if a.dtype == bool:
+def _difference(a: Array | Formula, /, n: Number | None = None, axis: Number | None = None) -> Value:
+    (along,), times = axes_of(axis or number(-1), a.ndim), n.literal if n else 1
+    if type(times) is not int or not 0 < times <= _MOST_DIFFERENCES:
         raise UnsupportedError("diff")
-    (along,) = axes_of(axis or number(-1), a.ndim)
-    count = (a.shape[along] - 1).maximum(0)
-    return applied(np.subtract, [a.part_of(along, 1, count), a.part_of(along, 0, count)])
+    for _ in range(times):
+        array, count = filling.in_memory(a), (a.shape[along] - 1).maximum(0)
+        a = applied(
+            np.not_equal if a.dtype == bool else np.subtract, [array.part_of(along, at, count) for at in (1, 0)]
+        )
+    return a
