@@ -26,7 +26,7 @@ from nbtensor.loops.values.base import Layout
 from nbtensor.loops.values.lists import List
 
 _EXITING = ("leave.", "note_waiting.", "must_exit.", "put_back.")  # these touch only what is a task's own
-_HARMLESS = ("numpy.", "fetestexcept", "feclearexcept", "memcmp")
+_HARMLESS = ("numpy.", "scipy.linalg.", "fetestexcept", "feclearexcept", "memcmp")
 _NOT_TRACED = (ELEMENTS, "stored", "positions", "totals", "stack", "muted", allocation.SCRATCH)
 
 

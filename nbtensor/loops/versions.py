@@ -24,7 +24,7 @@ from nbtensor.loops.values.records import UsedAsTableError, has_plain_equality
 from nbtensor.loops.values.scanning import is_named_tuple, is_plain_class
 
 _MOST_ROUNDS = 40
-_BLAS = ("numpy.matmul", "numpy.vecdot", "numpy.linalg")
+_BLAS = ("numpy.matmul", "numpy.vecdot", "numpy.linalg", "scipy.linalg")
 
 
 class Translation:

@@ -8,7 +8,7 @@ from nbtensor.capture.calls.routines.searches import Search
 from nbtensor.capture.calls.ufuncs import SilentUfunc, Ufunc
 from nbtensor.table import definition_of, scipy_special, searching
 from nbtensor.table.definition import TABLE, Definition
-from nbtensor.table.products import dot, matmul
+from nbtensor.table.products import dot, einsum, matmul
 from nbtensor.table.ufuncs import UfuncDefinition
 
 MODULES = creation, indexing, products, routines, views  # importing one registers its handlers
@@ -24,7 +24,7 @@ def entry_for(function: object) -> Entry | None:
 def _entry(definition: Definition) -> Entry:
     if isinstance(definition, UfuncDefinition):
         return (SilentUfunc if definition.section == scipy_special.__name__ else Ufunc)(definition)
-    if definition.section == scipy_special.__name__:
+    if definition.section == scipy_special.__name__ or definition.build is einsum:
         return Silent(definition)
     if definition.function in SUITS_NUMPY:
         return GivingWay(definition)

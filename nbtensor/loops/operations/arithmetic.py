@@ -235,6 +235,8 @@ def _modular_power(base: Number, exponent: Number, modulus: Number) -> Value:
     if any(each.origin is not Origin.PYTHON for each in (base, exponent, modulus)):
         raise UnsupportedError("pow")
     a, n, m = map(as_index, (base, exponent, modulus))
+    if n.highest < 0:
+        raise UnsupportedError("an inverse")
     require(all_of(n >= 0, m > 0))
     return number(wide.modular_power(a, n, m))
 

@@ -103,7 +103,7 @@ def _power(base: Complex, exponent: Number) -> Value:
     return complex_number(*result, base.is_numpy)
 
 
-@does(operator.neg, operator.pos, complex.conjugate, np.complex128.conjugate)
+@does(operator.neg, operator.pos, complex.conjugate, np.complex128.conjugate, np.complex128.conj)
 def _unary(function: Any, value: Complex) -> Value:
     real, imaginary = value.components
     return (

@@ -21,10 +21,10 @@ from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.arrays import ELEMENTS, Array
-from nbtensor.loops.values.base import Mixed, Value
+from nbtensor.loops.values.base import Mixed, Sizes, Value
 from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.heap import Collection
-from nbtensor.loops.values.known import NONE, Known, known
+from nbtensor.loops.values.known import NONE, Known, Opaque, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
 from nbtensor.loops.values.options import Merge, ask, split
@@ -226,6 +226,9 @@ def every_item(value: Value, count: int | None = None) -> list[Value]:
     """For unpacking. If no count is given, the value's kind must fix it."""
     if isinstance(value, Mixed):
         value = split(value, lambda option: new_tuple(*every_item(option, count)))
+    if isinstance(value, Opaque) and value.is_inert and issubclass(value.cls, tuple):  # as a result of `scipy.stats` is
+        kind = caller().kind_of([tuple(value.example(Sizes(1, 1)))])
+        value = caller().step(known(tuple), [value], {}, kind, is_final=False)
     if not isinstance(value, Sequence) or (count is None and code.fixed(length_of(value)) is None):
         raise UnsupportedError(f"unpacking {value}")
     count = code.fixed(length_of(value)) or 0 if count is None else count

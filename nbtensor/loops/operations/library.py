@@ -9,8 +9,10 @@ import collections
 import math
 import operator
 import random
+import re
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +27,7 @@ from nbtensor.loops.values.arrays import Array, OtherArray
 from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
-from nbtensor.loops.values.known import NONE, Known, Opaque, known
+from nbtensor.loops.values.known import EXAMPLES, NONE, Known, Opaque, is_numerical_object, known
 from nbtensor.loops.values.numbers import Number, Scalar
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.tables import Table
@@ -59,23 +61,25 @@ _FUNCTIONS = {
     *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
     *(np.indices, np.tri, np.triu_indices, np.tril_indices, np.diag_indices, np.fromiter, np.isscalar),
     *(np.random.default_rng, np.random.RandomState, random.Random),
-    *(np.asanyarray, np.asfortranarray, operator.abs, np.polynomial.polynomial.polyval),
-    *(np.hanning, np.hamming, np.fft.fftfreq, np.fft.rfftfreq),
+    *(np.asanyarray, np.asfortranarray, operator.abs),
+    *(np.hanning, np.hamming, np.blackman, np.bartlett, np.kaiser, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
 _MEMORIES = (np.ndarray, bytearray)
 _LEAVE_TO_OVERWRITE = frozenset(("copy", "overwrite_input"))  # an example tries only one of their values
-_MODULES = {"math", "cmath", "statistics"} | {
-    f"scipy.{part}" for part in ("linalg", "fft", "special", "signal", "ndimage", "spatial", "integrate")
-}
+_OF_SCIPY = "fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial special stats"
+_MODULES = {"math", "cmath", "statistics", "numpy.polynomial", *(f"scipy.{part}" for part in _OF_SCIPY.split())}
+_REACHING_OUT = re.compile(r"^(save|seterr|set_|use_|show_|register_)|plot")  # to files, settings or figures
+_MAY_PRINT = frozenset(("disp", "verbose", "show", "options"))
 _ARRAY_FUNCTION = type(np.sum)  # whatever takes part in `__array_function__`
 _ARRAY_METHODS = frozenset(dir(np.ndarray)) - {"resize", "setflags", "setfield", "tofile", "dump", "byteswap"}
 _READ_ONLY_METHODS = frozenset(
     {"count", "index", "copy", "most_common", "total", "union", "intersection", "difference"}
     | {"symmetric_difference", "issubset", "issuperset", "isdisjoint"}
 )
-_DISTRIBUTIONS = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
-_DISTRIBUTION_METHODS = frozenset(("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf"))
+_OF_SPARSE = frozenset(  # which keep its arrays
+    {"dot", "multiply", "transpose", "conj", "diagonal", "sum", "mean", "copy", "toarray", "tocsr", "tocsc", "tocoo"}
+)
 _PROGRESS_METHODS = frozenset(
     ("update", "set_description", "set_description_str", "set_postfix", "set_postfix_str", "refresh", "write")
 )
@@ -112,7 +116,8 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
     )
     kind = NONE if is_silent else here().remembered(key, lambda: _kind_from_examples(function, args, kwargs))
     if not (is_silent or here().remembered((*key, "reads"), lambda: _only_reads(function, args, kwargs))):
-        arrays = (leaf for value in (function, *values) for leaf in value.leaves() if leaf.cls in _MEMORIES)
+        leaves = (leaf for value in (function, *values) for leaf in value.leaves())
+        arrays = (leaf for leaf in leaves if leaf.cls in _MEMORIES or is_numerical_object(leaf.cls))
         code.module().stored_to += (each.owner if isinstance(each, Array) else code.fresh(code.WORD) for each in arrays)
     return caller().step(function, args, kwargs, kind)
 
@@ -175,11 +180,13 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
     match function:
         case Known(thing) if isinstance(thing, Hashable) and thing in _ON_ARRAYS:
             return isinstance(args[0], Array | Scalar | Text | Tuple | OpenTuple) or args[0].cls in (int, bytearray)
+        case Known(thing) if _REACHING_OUT.search(str(getattr(thing, "__name__", ""))):
+            return False
         case Known(thing):
             module = ".".join(str(getattr(thing, "__module__", "")).split(".")[:2])
-            is_numpy = isinstance(thing, np.ufunc | _ARRAY_FUNCTION) and not thing.__name__.startswith("save")
+            is_numpy = isinstance(thing, np.ufunc | _ARRAY_FUNCTION)
             is_scalar_class = isinstance(thing, type) and issubclass(thing, np.number | np.bool)
-            is_plain = module in _MODULES and not isinstance(thing, type)
+            is_plain = is_numerical_object(thing) if isinstance(thing, type) else module in _MODULES
             return bool(
                 is_scalar_class
                 or is_plain
@@ -187,6 +194,8 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
                 or thing is print
                 or (isinstance(thing, Hashable) and thing in _FUNCTIONS)
             )
+        case Opaque(cls):
+            return is_numerical_object(cls)
         case Made((holder, Known(name))) if function.maker is getattr and not name.startswith("_"):
             if isinstance(holder, Generator):
                 return name not in ("set_state", "setstate", "spawn") and (
@@ -200,7 +209,8 @@ def _is_allowed(function: Value, args: Sequence[Value]) -> bool:
             return (
                 (isinstance(holder, Array) and name in _ARRAY_METHODS)
                 or (is_plain and holder.is_inert)
-                or (holder.cls.__module__ in _DISTRIBUTIONS and name in _DISTRIBUTION_METHODS)
+                or (is_numerical_object(holder.cls) and (name in _OF_SPARSE or isinstance(holder, Opaque)))
+                or (isinstance(holder, Known) and isinstance(holder.thing, type) and is_numerical_object(holder.thing))
                 or _is_progress_bar(function)
             )
     return False
@@ -219,21 +229,34 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
     lengths = [length for leaf in leaves if isinstance(leaf, Array) for length in leaf.lengths]
     is_open = None in lengths or any(
         isinstance(leaf, Collection | OpenTuple | Generator | OtherArray)
+        or is_numerical_object(leaf.cls)
         or (isinstance(leaf, Number) and leaf.dtype.is_int and leaf.literal is None)
         for leaf in leaves
     )
-    for sizes in _attempts([length for length in lengths if length is not None]):
+    for sizes in _attempts([each for each in lengths if each is not None]) if _MAY_PRINT.isdisjoint(kwargs) else ():
         try:
-            with unheard(), np.errstate(all="ignore"):
+            with unheard(), np.errstate(all="ignore"), _keeping_random_state():
                 result = function.example(sizes)(
                     *(arg.example(sizes) for arg in args),
                     **{name: value.example(sizes) for name, value in kwargs.items()},
                 )
         except Exception:
             continue
+        if is_numerical_object(type(result)):
+            EXAMPLES[type(result)] = result
         kind = caller().kind_of([result])
         return kind.mapped(lambda leaf: leaf.of_any_shape() if isinstance(leaf, Array) else leaf) if is_open else kind
     return NEVER
+
+
+@contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    """Some of SciPy's functions draw from NumPy's own generator."""
+    state = np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        np.random.set_state(state)
 
 
 def _attempts(fixed_lengths: Sequence[int]) -> Iterator[Sizes]:

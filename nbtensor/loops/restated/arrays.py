@@ -275,3 +275,13 @@ def _finite(a: Array, /, *, nan: int | float = 0.0) -> Any:
 def _by_lines(function: Any, axis: int, a: Array, /) -> Any:
     assert a.ndim == 2 and axis in (1, -1) and a.size > 0
     return np.array([function(row) for row in a])
+
+
+@models(np.ravel_multi_index)
+def _flat_places(indices: tuple[Any, ...], dims: tuple[int, ...], /, mode: str = "raise") -> Any:
+    (rows, columns), (height, width) = indices, dims
+    assert rows.dtype == columns.dtype == np.int64 and 0 < height < 2**31 and 0 < width < 2**31
+    if mode == "wrap":
+        return rows % height * width + columns % width
+    assert mode == "raise" and ((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)).all()
+    return rows * width + columns

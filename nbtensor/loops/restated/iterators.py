@@ -69,11 +69,15 @@ def _accumulate(items: Any, /) -> Any:
 
 
 @models(itertools.permutations)
-def _permutations(items: Any, /) -> Any:
+def _permutations(items: Any, size: Any = None, /) -> Any:
     pool = list(items)
-    order = list(range(len(pool)))
-    while True:
-        yield tuple([pool[at] for at in order])
+    order, taken = list(range(len(pool))), len(pool) if size is None else size
+    if taken < 0:
+        raise ValueError("r must be non-negative")
+    while taken <= len(pool):
+        yield tuple([pool[order[at]] for at in range(taken)])
+        for at in range((len(pool) - taken) // 2):  # the last order of the rest
+            order[taken + at], order[-1 - at] = order[-1 - at], order[taken + at]
         rise = last = len(order) - 1
         while rise > 0 and order[rise - 1] > order[rise]:
             rise -= 1

@@ -1,4 +1,4 @@
-"""Functions of `math`."""
+"""Functions of `math`, and the inverse that `pow` gives."""
 
 from __future__ import annotations
 
@@ -48,3 +48,13 @@ def _is_close(a: Any, b: Any, /, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> 
 @models(float.is_integer)
 def _is_whole(x: float, /) -> Any:
     return math.isfinite(x) and math.fmod(x, 1.0) == 0
+
+
+@models(pow)
+def _inverse(base: int, exponent: int, modulus: int, /) -> Any:
+    assert exponent == -1 and 1 < modulus < 2**62
+    larger, smaller, earlier, factor = modulus, base % modulus, 0, 1
+    while smaller > 1:
+        larger, smaller, earlier, factor = smaller, larger % smaller, factor, earlier - larger // smaller * factor
+    assert smaller == 1
+    return factor % modulus

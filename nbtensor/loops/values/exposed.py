@@ -16,7 +16,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.values.arrays import NUMERIC, Array
-from nbtensor.loops.values.base import Require, Value
+from nbtensor.loops.values.base import Require, Sizes, Value
 from nbtensor.loops.values.tuples import Row
 
 FRAME, COLUMN, SPARSE, STRINGS, RECORDS = "frame", "column", "sparse", "strings", "records"
@@ -75,7 +75,10 @@ class Exposed(Row):
 
     @property
     def is_inert(self) -> bool:
-        return False
+        return bool(self.maker.sort == SPARSE)
+
+    def example(self, sizes: Sizes) -> Any:
+        return self.items[0].example(sizes)
 
 
 def taken_apart(thing: Any) -> tuple[Any, ...]:

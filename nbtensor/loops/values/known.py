@@ -75,6 +75,16 @@ def is_counterpart(pointer: UOp, thing: object) -> UOp:
     return pointer.eq(held(thing))
 
 
+def is_numerical_object(cls: type) -> bool:
+    """Whether it is one of SciPy's or NumPy's that hold only numbers, and so can run no code of the user's."""
+    return f"{cls.__module__}.{cls.__name__}".startswith(_NUMERICAL) and not is_users(cls)
+
+
+EXAMPLES: dict[type, object] = {}  # of those, as a trial of some function has made them
+_NUMERICAL = (
+    *("scipy.interpolate.", "scipy.spatial.", "scipy.stats.", "scipy.sparse._", "numpy.polynomial.", "numpy.poly1d"),
+    *("scipy.sparse.linalg._dsolve.", "builtins.SuperLU"),
+)
 _GRIDS = tuple(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
 
 
@@ -103,14 +113,19 @@ class Opaque(Value):
 
     def unboxed(self, pointer: UOp, require: Require) -> Value:
         require(is_counterpart(cpython.TYPE[pointer], self.of))
-        cpython.keep(pointer, code.word(1 << 16 if self.of is np.ndarray else 0))
+        cpython.keep(pointer, code.word(1 << 16 if self.of is np.ndarray or is_numerical_object(self.of) else 0))
         return replace(self, pointer=pointer)
 
     def example(self, sizes: Sizes) -> Any:
         if self.of in _GRIDS:
             return self.of()
+        if self.of.__module__.startswith("scipy.sparse._"):
+            return self.of(np.eye(sizes.length) + 1)
+        if self.of in EXAMPLES:
+            return EXAMPLES[self.of]
         return self.of(1) if issubclass(self.of, np.number) else super().example(sizes)
 
     @property
     def is_inert(self) -> bool:
-        return issubclass(self.of, np.number | np.str_ | np.dtype | frozenset) or self.of in _GRIDS
+        is_plain = issubclass(self.of, np.number | np.str_ | np.dtype | frozenset)
+        return is_plain or self.of in _GRIDS or is_numerical_object(self.of)

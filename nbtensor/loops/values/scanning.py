@@ -32,7 +32,7 @@ from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layou
 from nbtensor.loops.values.base import Value, join
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.generators import Generator, is_native
-from nbtensor.loops.values.known import UNSET, Known, Opaque, is_users, known
+from nbtensor.loops.values.known import UNSET, Known, Opaque, is_numerical_object, is_users, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, WIDE, Number, Origin
 from nbtensor.loops.values.records import Form, Record
@@ -104,7 +104,7 @@ class Scanner:
             return Generator(cls)
         if cls is bytearray:
             return ByteArray(cls)
-        if self.depth > _DEEPEST:
+        if self.depth > _DEEPEST or is_numerical_object(cls):
             return Opaque(cls)
         if cls is list or cls is deque:
             return self.of_lists(cls, things)
@@ -121,7 +121,7 @@ class Scanner:
         if cls is range or cls is slice or all(map(_is_bound, things)):
             return join(*map(self.of_pieces, things[:MOST_KNOWN]))
         if issubclass(cls, _KNOWN) or (
-            callable(things[0]) and cls.__module__.startswith(("numpy", "_cython", "nbtensor"))
+            callable(things[0]) and cls.__module__.startswith(("numpy", "uarray", "_cython", "nbtensor"))
         ):
             distinct = {id(thing): thing for thing in things}
             return join(*map(known, distinct.values())) if len(distinct) <= MOST_KNOWN else Opaque(cls)

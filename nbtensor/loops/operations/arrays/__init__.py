@@ -11,6 +11,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     grids,
     indexing,
     joining,
+    lapack,
     operators,
     order,
     products,

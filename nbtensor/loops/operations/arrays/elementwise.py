@@ -66,6 +66,11 @@ _EXACT: dict[str, dict[str, Any]] = {
     | {"add": operator.or_, "multiply": operator.and_, "maximum": operator.or_, "minimum": operator.and_},
 }
 _MAY_FAULT = ("add", "subtract", "multiply", "divide", "square", "sqrt")
+_BY_STRIDES = (
+    np.multiply,
+    np.square,
+    np.absolute,
+)  # in complex64, they round otherwise on an array that runs backwards
 _CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin", "clip")  # as inner loops
 
 
@@ -126,10 +131,10 @@ def _is_natural(x: UOp) -> UOp:
 
 
 def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number) -> Formula:
-    """A remainder of floats is slow. Those within one period of the first need only an addition."""
+    """The library's remainder of floats is slow. A fused product gives it, while the quotient is exact."""
     assert not isinstance(dividend, Scalar)
     operands: list[Operand] = [in_memory(dividend), period]
-    slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_once_round, dividend.element, operands)
+    slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_rest_of, dividend.element, operands)
 
     def job(target: Array) -> None:
         with code.either(holds_for_all(_is_near, *operands)) as sides:
@@ -141,11 +146,13 @@ def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number
 
 
 def _is_near(x: UOp, period: UOp) -> UOp:
-    return (x > -period) & (x < period + period) & (period < 1e30)
+    return (abs(x) < period * 2.0 ** (np.finfo(x.dtype.numpy).nmant - 2)) & (period < 1e30)
 
 
-def _once_round(x: UOp, period: UOp) -> UOp:
-    return x + choose(x < 0, period, choose(x >= period, -period, 0))
+def _rest_of(x: UOp, period: UOp) -> UOp:
+    """A quotient that was rounded up to a whole number takes one period too many."""
+    rest = (-(x / period).math("floor")).mulacc(period, x)
+    return rest + choose(rest < 0, period, 0)
 
 
 def _remainder(x: UOp, y: UOp) -> UOp:
@@ -167,7 +174,8 @@ _BY_CONSTANT: dict[Any, Function] = {
 def by_inner_loop(
     ufunc: Any, types: tuple[np.dtype[Any], ...], operands: Sequence[Operand], is_exchanged: UOp = code.FALSE
 ) -> Formula:
-    if types[0].kind == "c" and (function := complex_numbers.twin_of(ufunc, types[0])):
+    goes_by_strides = types[0] == np.complex64 and ufunc in _BY_STRIDES and _may_run_backwards(operands)
+    if types[0].kind == "c" and not goes_by_strides and (function := complex_numbers.twin_of(ufunc, types[0])):
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
     loop = maths.inner_loop(ufunc, types)
@@ -195,6 +203,15 @@ def by_inner_loop(
                         sweep(row, shape, target.axes, [target, *given], cost=cost, is_serial=not is_numpys)
 
     return filling.deferred(KINDS[types[-1].type], shape, job, order)
+
+
+def _may_run_backwards(operands: Sequence[Operand]) -> bool:
+    """Only vectors may, as NumPy might turn others round in a buffer."""
+    strides = [each.strides[at] for each in operands if isinstance(each, Array) for at in layouts.long_axes(each.shape)]
+    if any(len(shape_of(each)) > 1 for each in operands):
+        require(code.all_of(*(each >= 0 for each in strides)))
+        return False
+    return any(each.lowest < 0 for each in strides)
 
 
 def _alone(value: Scalar) -> Array:

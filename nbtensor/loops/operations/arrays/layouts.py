@@ -78,6 +78,11 @@ def require_fit(shape: Shape, within: Shape) -> None:
     require(all_of(*(equal(mine, theirs) for mine, theirs in pairs if code.fixed(mine) != 1)))
 
 
+def is_below(index: UOp, length: UOp) -> UOp:
+    """And not negative."""
+    return code.unsigned(code.word(index)) < code.unsigned(length)
+
+
 def order_named(letter: Text | None, ndim: int) -> Order:
     if letter and letter.literal not in ("C", "F"):
         raise UnsupportedError("this order of axes")

@@ -38,13 +38,13 @@ def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Seq
     strides = [stride for array, own in operands for stride in array.strides[array.ndim - own :]]
     stacks = [array.permuted(range(array.ndim - own) or [None]) for array, own in operands]
     if work.highest > min(_SHARED_BY_BLAS):
-        _note_size(work, reduce(UOp.maximum, lengths))
+        note_size(work, reduce(UOp.maximum, lengths))
     row, batch = ByNumPy(loop, c_order(len(stacks)), len(lengths)), stacks[-1].shape
     sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
 
 
 @routine("apart", nothing)
-def _note_size(work: UOp, longest: UOp) -> None:
+def note_size(work: UOp, longest: UOp) -> None:
     with code.when(work > choose(longest.eq(work), *_SHARED_BY_BLAS)):
         threads.BY_BLAS.set(1)
 

@@ -82,7 +82,7 @@ def _of_one(value: Number, /) -> Value:
 def _reduce_by(
     ufunc: Known, a: Array | Formula, /, axis: Value | None = None, *, keepdims: Number | None = None
 ) -> Value:
-    if ufunc.thing not in _UFUNCS.values():
+    if ufunc.thing not in (*_UFUNCS.values(), *((np.bitwise_or, np.bitwise_xor) if a.dtype.kind in "iub" else ())):
         raise UnsupportedError("this reduction")
     return reduced(ufunc.thing, a, axes_of(axis or number(0), a.ndim), is_on(keepdims))
 

@@ -156,7 +156,7 @@ def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) 
     starts, ends = (borders.part_of(0, at, count) for at in (0, 1))
     filling.fill(starts, filling.cast(indices, starts.element))
     borders.write(count * 8, [array.size])
-    elementwise.require_of_all(_is_within, starts, number(array.size, TRUE))
+    elementwise.require_of_all(layouts.is_below, starts, number(array.size, TRUE))
     row = _Segments(a.element.dtype, sums.Sum(*loop) if ufunc.thing is np.add and a.dtype.kind == "f" else loop)
 
     def job(target: Array) -> None:
@@ -165,7 +165,3 @@ def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) 
             sweep(row, (count,), (0,), [target, starts, ends], (array.data, array.strides[0]), cost=cost)
 
     return filling.deferred(a.element, [count], job)
-
-
-def _is_within(index: UOp, length: UOp) -> UOp:
-    return code.unsigned(index) < code.unsigned(length)

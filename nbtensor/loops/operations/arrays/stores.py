@@ -247,6 +247,8 @@ def _into(function: Any, *operands: Array | Formula | Scalar, out: Array | None 
     *given, target = (*operands, out) if out else operands
     if not isinstance(target, Array) or len(given) != function.nin:
         raise UnsupportedError("these arguments")
+    if KINDS[np.complex64] in map(layouts.kind_of, given):  # NumPy rounds otherwise if it runs backwards
+        require(all_of(*(each >= 0 for each in target.strides)))
     write(target, _of_the_same_sort(elementwise.applied(function, given), target))
     return target
 

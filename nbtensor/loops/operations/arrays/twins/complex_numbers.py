@@ -88,6 +88,9 @@ def twin_of(ufunc: Any, dtype: np.dtype[Any]) -> Callable[..., Any] | None:
     if ufunc not in _TWINS:
         return None
     (twin, in_python), sample = _TWINS[ufunc], np.exp(np.arange(90) * (0.01 + 1j)).astype(dtype)
-    trials = ([sample[:45], sample[45:]][: ufunc.nin], [sample[::2], sample[::-2]][: ufunc.nin])
+    trials = (
+        [sample[:45], sample[45:]][: ufunc.nin],
+        [sample[::2], sample[1::2] if dtype == np.complex64 else sample[::-2]][: ufunc.nin],
+    )
     agrees = all(ufunc(*given).tolist() == [*map(in_python, *given)] for given in trials)
     return twin if agrees else None
