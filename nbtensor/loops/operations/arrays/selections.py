@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 _INDEX, _WHOLE = KINDS[np.int64], Made((NONE,) * 3, slice)
+_MOST_BINS = (1 << 31) - 1
 
 
 def _picks(array: Array, mask: Array | Formula) -> Picks:
@@ -207,7 +208,7 @@ def _ready_to_scatter(array: Array, key: Value, value: Operand) -> tuple[_Select
     here().compute_waiting()
     if isinstance(value, Scalar):
         return chosen, cast(value, array.element)
-    return chosen, filling.aside(casts.as_type(value, array.element))
+    return chosen, stores.apart_from(array, casts.as_type(value, array.element))
 
 
 @does(operator.setitem)
@@ -229,13 +230,34 @@ def _at(ufunc: Known, array: Array, key: Array | Formula | Tuple | List, value: 
     ):
         raise UnsupportedError("at")
     chosen, ready = _ready_to_scatter(array, key, value)
-    old = filling.aside(_gathered(array, chosen)) if may_fault else array
-    with faults.watched(
-        code.product(chosen.shape), may_fault, undo=(lambda: _scatter(array, chosen, old)) if may_fault else None
-    ):
+    with faults.watched(code.product(chosen.shape), may_fault, undo=_saved(array, chosen) if may_fault else None):
         _scatter(array, chosen, ready, function)
     here().effect()
     return NONE
+
+
+def _saved(array: Array, chosen: _Selection) -> Callable[[], None]:
+    """Gives what puts those elements back. Copying all of them may well be quicker."""
+    is_whole = array.size < code.product(chosen.shape) * 4
+    everything = scratch(array.element, array.shape, array.axes, is_whole)
+    picked = scratch(array.element, chosen.shape, (), code.not_(is_whole))
+
+    def either(for_all: Callable[[], None], for_some: Callable[[], None]) -> None:
+        with code.either(is_whole) as sides:
+            for side, work in zip(sides, (for_all, for_some), strict=True):
+                with side:
+                    work()
+
+    either(lambda: filling.fill(everything, array), lambda: filling.fill(picked, _gathered(array, chosen)))
+    return lambda: either(lambda: filling.fill(array, everything), lambda: _scatter(array, chosen, picked))
+
+
+def _in_bytes(index: UOp) -> UOp:
+    return word(index) * 8
+
+
+def _unless_negative(index: UOp) -> UOp:
+    return choose(unsigned(word(index)) < _MOST_BINS, word(index), _MOST_BINS).cast(code.INT)
 
 
 @does(np.bincount)
@@ -245,13 +267,13 @@ def _bincount(x: Array | Formula, /, weights: Array | Formula | None = None, min
     bins, least = in_memory(x), as_index(minlength) if minlength else NULL
     kind = KINDS[np.float64 if weights else np.int64]
     added: Any = in_memory(filling.cast_array(weights, kind)) if weights else number(1, TRUE)
-    lowest, highest = (as_index(natively(extreme, bins)) for extreme in (np.min, np.max))
-    require(all_of(lowest >= 0, highest < 1 << 31, least >= 0, least < 1 << 31))
+    highest = as_index(natively(np.max, formula(_unless_negative, KINDS[np.int32], [bins])))
+    require(all_of(highest < _MOST_BINS, least >= 0, least < 1 << 31))
     require(equal(added.size, bins.size) if weights else TRUE)
 
     def job(target: Array) -> None:
         filling.fill(target, cast(number(0), kind))
-        further = formula(_offset, _INDEX, [bins, number(0, TRUE), number(8, TRUE)])
+        further = formula(_in_bytes, _INDEX, [bins])
         start = target.part_of(0, 0, ONE)
         _scatter(target, _Selection(bins.shape, (0,), start, further, []), added, operator.add)
 

@@ -136,16 +136,23 @@ def _copy_vector(target: Array, source: Array) -> None:
     require_writable(target)
     layouts.require_fit(source.shape, target.shape)
     here().compute_waiting()
-    is_buffered = all_of(target.strides[0] * source.strides[0] < 0, not_(layouts.are_apart(target, source)))
-    if is_buffered.highest:
-        spare = scratch(source.element, source.shape, (), is_buffered)
-        with when(is_buffered):
-            filling.fill(spare, source)
-        source = _one_of(is_buffered, spare, source)
+    source = apart_from(target, source, target.strides[0] * source.strides[0] < 0)
     here().effect()
     _copy_in_turn(target.element.cls, target.shape[0], target.data, target.strides[0], source.data, source.strides[0])
     here().spend(target.size)
     here().note_array_work()
+
+
+def apart_from(target: Array, source: Array | Formula, is_needed: UOp = TRUE) -> Array:
+    """A copy, if the two may overlap."""
+    if isinstance(source, Formula):
+        return filling.aside(source)
+    if not (is_copied := all_of(is_needed, not_(layouts.are_apart(target, source)))).highest:
+        return source
+    spare = scratch(source.element, source.shape, source.axes, is_copied)
+    with when(is_copied):
+        filling.fill(spare, source)
+    return _one_of(is_copied, spare, source)
 
 
 @routine("apart", nothing)
