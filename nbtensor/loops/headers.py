@@ -18,7 +18,15 @@ from nbtensor.capture.syntax import Literal, changed, placed
 from nbtensor.loops import homes
 from nbtensor.loops.definitions import Outcome
 
-_HARMLESS = (map, filter, enumerate, zip, range, len, itertools.chain, itertools.pairwise, itertools.accumulate)
+_HARMLESS = (
+    map,
+    filter,
+    enumerate,
+    zip,
+    range,
+    len,
+    *(getattr(itertools, name) for name in ("chain", "pairwise", "accumulate", "islice")),
+)
 
 
 def can_be_repeated(header: ast.expr, scope: FunctionType) -> bool:

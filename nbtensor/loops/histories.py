@@ -117,6 +117,9 @@ class History:
         self.is_outdated |= statement not in self.lessons.unfused
         self.lessons.unfused.add(statement)
 
+    def stretch(self) -> None:
+        self.is_outdated, self.lessons.stretches = True, True
+
     def learn(self, point: Point, results: tuple[Any, ...], core_seconds: float) -> None:
         if point.bet_of:
             self.lessons.lost_bets.add(point.bet_of)

@@ -22,6 +22,7 @@ from nbtensor.loops.auditing import Books
 from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
+from nbtensor.loops.operations.arrays.layouts import MAY_STRETCH
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
@@ -174,7 +175,9 @@ class Native:
         report.threads = max(report.threads, entry.threads)
         report.sweep_threads = max(report.sweep_threads, entry[MOST_USED])
         self.books.note_entry(report, passes, seconds := perf_counter() - began, entry.core_seconds)
-        if (offset := entry.to_mute) is None or point.bet_of:
+        if entry[MAY_STRETCH] and not history.lessons.stretches:
+            history.stretch()
+        elif (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results, entry.core_seconds)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.mute(entry.version, offset)

@@ -83,6 +83,9 @@ class Scope(Protocol):
 
     def note_heavy_call(self) -> None: ...
 
+    def may_stretch(self) -> bool:
+        """Whether any axis may be broadcast, and not only one whose length is fixed at one."""
+
     def may_use_array_rules(self) -> bool:
         """Whether the statement's calls of NumPy's functions may be native. They are not if they have kept exiting."""
 

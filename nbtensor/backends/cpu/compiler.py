@@ -56,7 +56,11 @@ def _optimised(text: str, machine: Machine) -> Any:
     target_machine = _target_machine(machine, text)
     module = _parsed(text)
     module.triple, module.data_layout = target_machine.triple, str(target_machine.target_data)
-    module.verify()
+    try:
+        module.verify()
+    except RuntimeError:
+        module.close()  # or the collector might free it after its context, with the traceback
+        raise
     if text.startswith(COLD):
         return module
     tuning = llvm.create_pipeline_tuning_options(speed_level=SPEED_LEVEL)

@@ -26,6 +26,7 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.comparing import RELATIONS
+from nbtensor.loops.values.keywords import Keywords
 from nbtensor.loops.values.known import NONE, Known, Opaque, is_users, known
 from nbtensor.loops.values.numbers import KINDS, Complex, Number, Origin, Scalar, literal, number
 from nbtensor.loops.values.options import Merge, split
@@ -348,6 +349,8 @@ def _look_for_default(cls: Any, name: str) -> tuple[Any, Any]:
 
 
 def keywords_in(value: Value) -> dict[str, Value]:
+    if isinstance(value, Keywords):
+        return value.by_name
     if not (isinstance(value, Record) and value.cls is dict):
         raise UnsupportedError(f"`**` of {value}")
     return {name: value.read(name) for name in value.group.keys}

@@ -89,7 +89,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
 
 def _on_arrays(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
     try:
-        function, args = rows.call_on_arrays(function, args)
+        function, args, kwargs = rows.call_on_arrays(function, args, kwargs)
     except UnsupportedError:
         return None
     return by_rule(function, args, kwargs) or modelled(function, args, kwargs)

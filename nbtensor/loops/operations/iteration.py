@@ -151,6 +151,8 @@ def _of_any_sequence(value: Mixed) -> Items:
     """Such as tuples of several lengths, or a list where there may be None."""
     options = [option for option in value.among if isinstance(option, Sequence)]
     require(code.any_of(*map(value.holds, options)))
+    if len(options) == 1:
+        return items_of(options[0])
 
     def at(index: UOp) -> Value:
         result = Merge()

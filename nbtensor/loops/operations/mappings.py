@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from nbtensor.ir import UOp
+from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, Slot, when
 from nbtensor.loops.operations.iteration import VIEWS
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.keywords import Keywords
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import storable
 from nbtensor.loops.values.numbers import literal, number
@@ -158,4 +160,23 @@ def _set_field(record: Record, key: Text, value: Value) -> Value:
     value = record.admitted(name := _field(record, key), value)
     here().effect()
     record.write(name, value)
+    return NONE
+
+
+@does(operator.getitem, dict.get, operator.contains)
+def _of_keywords(function: Any, given: Keywords, key: Text, default: Value = NONE, /) -> Value:
+    found = given.by_name.get(key.literal) if isinstance(key.literal, str) else None
+    if not isinstance(key.literal, str) or (function is operator.getitem and not found):
+        raise UnsupportedError("this key")
+    return number(code.TRUE if found else code.FALSE) if function is operator.contains else found or default
+
+
+@does(dict.update)
+def _update_fields(record: Record, /, **fields: Value) -> Value:
+    if record.cls is not dict or not {*fields} <= {*record.group.keys}:
+        raise UnsupportedError("this update")
+    values = {name: record.admitted(name, value) for name, value in fields.items()}
+    here().effect()
+    for name, value in values.items():
+        record.write(name, value)
     return NONE

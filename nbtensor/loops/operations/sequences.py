@@ -130,6 +130,13 @@ def _joined(first: List, second: List) -> Value:
 
 
 @does(operator.mul)
+def _repeated_tuple(items: Tuple, times: Number) -> Value:
+    if items.maker is not tuple or type(times.literal) is not int or times.is_numpy.highest or times.literal > LONGEST:
+        raise UnsupportedError("this product")
+    return new_tuple(*items.items * times.literal)
+
+
+@does(operator.mul)
 def _repeated(first: List | Number, second: List | Number) -> Value:
     items, times = (first, second) if isinstance(first, List) else (second, first)
     if not (isinstance(items, List) and items.cls is list and isinstance(times, Number)) or (

@@ -34,9 +34,8 @@ def _norm(x: Array, /, ord: Any = None, axis: Any = None) -> Any:
 @models(np.cross)
 def _cross(a: Array, b: Array, /) -> Any:
     assert a.shape[-1] == b.shape[-1] == 3 and a.dtype == b.dtype and (a.dtype == np.float64 or a.dtype == np.float32)
-    first = a[..., 1] * b[..., 2] - a[..., 2] * b[..., 1]
-    second = a[..., 2] * b[..., 0] - a[..., 0] * b[..., 2]
-    return np.stack((first, second, a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]), axis=-1)
+    (a0, a1, a2), (b0, b1, b2) = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
+    return np.stack((a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0), axis=-1)
 
 
 @models(np.kron)

@@ -57,15 +57,15 @@ def _whole_inverse_transform(a: Array, /) -> Any:
 
 
 @models(np.fft.fft2)
-def _transform(a: Array, /) -> Any:
+def _transform(a: Array, /, *, norm: Any = None) -> Any:
     assert a.ndim > 1
-    return np.fft.fft(np.fft.fft(a), axis=-2)
+    return np.fft.fft(np.fft.fft(a, norm=norm), axis=-2, norm=norm)
 
 
 @models(np.fft.ifft2)
-def _inverse_transform(a: Array, /) -> Any:
+def _inverse_transform(a: Array, /, *, norm: Any = None) -> Any:
     assert a.ndim > 1
-    return np.fft.ifft(np.fft.ifft(a), axis=-2)
+    return np.fft.ifft(np.fft.ifft(a, norm=norm), axis=-2, norm=norm)
 
 
 @models(np.fft.rfft2)

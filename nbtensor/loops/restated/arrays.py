@@ -255,12 +255,6 @@ def _grid(x: Array, y: Array, /, *, indexing: str = "xy") -> Any:
     return np.tile(x[:, None], (1, len(y))), np.tile(y, (len(x), 1))
 
 
-@models(np.take_along_axis)
-def _taken_along(a: Array, indices: Array, /, axis: int) -> Any:
-    assert a.ndim == indices.ndim == 2 and indices.dtype == np.int64 and axis in (1, -1)
-    return a[np.arange(len(a))[:, None], indices]
-
-
 @models(np.nan_to_num)
 def _finite(a: Array, /, *, nan: int | float = 0.0) -> Any:
     assert a.dtype == np.float64 and abs(nan) < 1e300
@@ -278,7 +272,7 @@ def _by_lines(function: Any, axis: int, a: Array, /) -> Any:
 
 
 @models(np.ravel_multi_index)
-def _flat_places(indices: tuple[Any, ...], dims: tuple[int, ...], /, mode: str = "raise") -> Any:
+def _flat_places(indices: Any, dims: tuple[int, ...], /, mode: str = "raise") -> Any:
     (rows, columns), (height, width) = indices, dims
     assert rows.dtype == columns.dtype == np.int64 and 0 < height < 2**31 and 0 < width < 2**31
     if mode == "wrap":

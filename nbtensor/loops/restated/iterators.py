@@ -44,6 +44,18 @@ def _chain(first: Any, second: Any, /) -> Any:
     yield from second
 
 
+@models(itertools.islice)
+def _first_ones(items: Any, stop: int, /) -> Any:
+    if stop < 0:
+        raise ValueError("Stop argument for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
+    if stop:
+        for item in items:
+            yield item
+            stop -= 1
+            if not stop:
+                return
+
+
 @models(itertools.repeat)
 def _repeat(item: Any, times: int, /) -> Any:
     for _ in range(times):

@@ -185,3 +185,15 @@ def _variance_of_numbers(a: Array, /, *, ddof: int = 0) -> Any:
 @models(np.nanstd)
 def _spread_of_numbers(a: Array, /, *, ddof: int = 0) -> Any:
     return np.sqrt(np.nanvar(a, ddof=ddof))
+
+
+@models(np.nanargmax)
+def _place_of_largest_number(a: Array, /) -> Any:
+    assert a.dtype == np.float64 and not np.isnan(a).all()
+    return np.where(np.isnan(a), -np.inf, a).argmax()
+
+
+@models(np.nanargmin)
+def _place_of_least_number(a: Array, /) -> Any:
+    assert a.dtype == np.float64 and not np.isnan(a).all()
+    return np.where(np.isnan(a), np.inf, a).argmin()

@@ -15,7 +15,7 @@ import numpy as np
 from nbtensor.loops.operations import attributes, iteration
 from nbtensor.loops.operations.arrays import rows
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.known import Known
+from nbtensor.loops.values.known import Known, known
 from nbtensor.loops.values.tuples import Lambda, Made
 
 _COLLECTORS = tuple, dict, sorted, collections.Counter, collections.deque
@@ -30,10 +30,12 @@ _SEQUENCES: dict[Any, int] = {
 }
 
 
-def reads_all(function: Value) -> bool:
-    """Whether it uses a generator up before it does anything else."""
+def reads_all(function: Value, call: ast.Call) -> bool:
+    """Whether it uses a generator up, as its first argument, before it does anything else."""
+    if function == known(np.fromiter):
+        return len(call.args) + len(call.keywords) == 2 and all(each.arg == "dtype" for each in call.keywords)
     is_listed = isinstance(function, Known) and function.thing in (*_COLLECTORS, *_FOLDS)
-    return is_listed or attributes.is_method(function, "join")
+    return len(call.args) == 1 and (is_listed or attributes.is_method(function, "join"))
 
 
 def takes_rows(function: Value, place: int | str | None) -> bool:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.base import NEVER, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.facts import Fact
+from nbtensor.loops.values.keywords import Keywords
 from nbtensor.loops.values.known import known
 from nbtensor.loops.values.tuples import Lambda, Unstarted, new_tuple
 
@@ -259,15 +261,31 @@ def _bound(
     given = dict(zip(positional, args, strict=False))
     if spec.vararg:
         given[spec.vararg.arg] = new_tuple(*args[len(positional) :])
-    has_extra = len(args) > len(positional) and not spec.vararg
-    if spec.kwarg or has_extra or not by_name.issuperset(kwargs) or given.keys() & kwargs:
+    others = {name: value for name, value in kwargs.items() if name not in by_name}
+    has_extra = (len(args) > len(positional) and not spec.vararg) or (others and not spec.kwarg)
+    if has_extra or given.keys() & kwargs or (spec.kwarg and not _is_only_read(definition, spec.kwarg.arg)):
         raise UnsupportedError(f"these arguments of {definition.name}()")
-    given |= kwargs
+    given |= {name: value for name, value in kwargs.items() if name in by_name}
+    if spec.kwarg:
+        given[spec.kwarg.arg] = Keywords(tuple(others.values()), tuple(others))
     for name in names.parameters(spec):
         if (value := given.get(name) or default(name)) is None:
             raise UnsupportedError(f"a call of {definition.name}() without `{name}`")
         given[name] = value if takes_iterators else nameable(value)
     return {name: given[name] for name in names.parameters(spec)}
+
+
+@lru_cache(maxsize=1024)
+def _is_only_read(definition: Definition, name: str) -> bool:
+    """Whether nothing can keep that dict, change it or ask for its identity."""
+    nodes, harmless = [node for statement in definition.body for node in ast.walk(statement)], set[ast.AST]()
+    for node in nodes:
+        match node:
+            case ast.keyword(None, used) | ast.Subscript(used, _, ast.Load()) | ast.Call(ast.Attribute(used, "get")):
+                harmless.add(used)
+            case ast.Compare(_, [ast.In() | ast.NotIn()], [used]):
+                harmless.add(used)
+    return all(node in harmless for node in nodes if isinstance(node, ast.Name) and node.id == name)
 
 
 def _default_of(function: Any, name: str) -> Any:

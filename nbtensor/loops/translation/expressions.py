@@ -22,7 +22,7 @@ from nbtensor.loops.translation import callees, invariants
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Value, references
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
@@ -96,9 +96,8 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
             return do(str.format, frame.unit.constant(pattern), *shown)
         case ast.NamedExpr(target, inner):
             value = nameable(evaluate(frame, inner))
-            if references(value):
-                raise UnsupportedError("`:=` of an array")
             frame.effect()
+            frame.keep_to_the_end(target.id)
             frame.variables.assign([(target.id, value)])
             return value
         case ast.Lambda():
@@ -291,7 +290,7 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         if isinstance(arg, ast.Starred):
             items = read_whole(frame, arg.value)
             args += iteration.every_item(items, callees.places_for(items, function, node))
-        elif len(node.args) == 1 and callees.reads_all(function):
+        elif not args and callees.reads_all(function, node):
             args.append(read_whole(frame, arg))
         else:
             args.append(_argument(frame, arg, callees.takes_rows(function, len(args))))
@@ -301,7 +300,9 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         value = (
             _argument(frame, keyword.value, is_rows).computed() if is_rows else _function_or_value(frame, keyword.value)
         )
-        kwargs |= {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)
+        if kwargs.keys() & (more := {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)):
+            raise UnsupportedError("an argument that is given twice")
+        kwargs |= more
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
 

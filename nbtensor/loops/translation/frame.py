@@ -16,6 +16,7 @@ from nbtensor.loops.definitions import Definition
 from nbtensor.loops.restated.marks import is_model
 from nbtensor.loops.translation.exits import Exits
 from nbtensor.loops.translation.variables import CONTENTS, State, merged
+from nbtensor.loops.values import allocation
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.formulas import Formula
@@ -171,6 +172,13 @@ class Frame(Exits):
         self.refuse_to_repeat()
         self.temporaries.add(array)
 
+    def keep_to_the_end(self, name: str) -> None:
+        """Of this statement, for a variable that is to change while its old value may still be in use."""
+        if name in self.variables.registers:
+            allocation.retain(old := self.variables.dropping(name))
+            for reference in references(old):
+                self.own(reference)
+
     def is_owned(self, array: UOp) -> UOp:
         return self.temporaries.holds(array)
 
@@ -225,6 +233,9 @@ class Frame(Exits):
     def note_narrow(self) -> None:
         if self.way:
             self.way.point.may_overflow = True
+
+    def may_stretch(self) -> bool:
+        return self.unit.lessons.stretches
 
     def may_use_array_rules(self) -> bool:
         if self.way and not self.called_from:

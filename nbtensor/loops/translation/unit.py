@@ -33,6 +33,7 @@ class Lessons:
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     unassuming: set[ast.stmt] = field(default_factory=set)  # statements whose models kept giving up
     unfused: set[ast.stmt] = field(default_factory=set)  # statements whose fused arithmetic has had a fault
+    stretches: bool = False  # an axis whose length is not fixed has turned out to be broadcast
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
 
 

@@ -178,7 +178,7 @@ def by_inner_loop(
     if types[0].kind == "c" and not goes_by_strides and (function := complex_numbers.twin_of(ufunc, types[0])):
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
-    loop = maths.inner_loop(ufunc, types)
+    loop, operands = maths.inner_loop(ufunc, types), operands if ufunc is np.power else filling.evened(operands)
     twin = functions.twin_of(loop, *map(filling.literal_of, operands[1:]))
     row = ByNumPy(twin or loop, (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))

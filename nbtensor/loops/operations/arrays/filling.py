@@ -18,7 +18,7 @@ from nbtensor.loops.operations.arrays.sweeps import sweep
 from nbtensor.loops.operations.arrays.terms import Element, Function, Term
 from nbtensor.loops.operations.arrays.twins import complex_numbers
 from nbtensor.loops.operations.conversions import as_element
-from nbtensor.loops.scope import UnsupportedError, here
+from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import TINY, Array, Order, Shape, c_order, settled_order
 from nbtensor.loops.values.formulas import Formula
@@ -125,10 +125,40 @@ def kept(array: Array) -> Formula:
 
 def formula(function: Function, result: Scalar, operands: Sequence[Operand], *, may_fault: bool = False) -> Formula:
     """It is broadcast and laid out as a ufunc's result."""
-    operands = [*map(current, operands)]
+    operands = evened([*map(current, operands)])
     shape = layouts.broadcast(*map(shape_of, operands))
     order = layouts.common_order(operands, shape)
     return Elementwise(result, shape, order, function, tuple(fitted(each, shape) for each in operands), may_fault)
+
+
+def evened(operands: Sequence[Operand], shape: Shape = ()) -> Sequence[Operand]:
+    """In one shape, if the loop has shown that lengths which are not fixed may be one. Each stride then says so."""
+    shapes = [shape_of(each) for each in operands]
+    is_in_order = all(isinstance(each, Scalar) or each.order == c_order(each.ndim) for each in operands)
+    if not (here().may_stretch() and is_in_order) or any(len(each) > len(shape) > 0 for each in shapes):
+        return operands
+    shape = shape or tuple(
+        reduce(lambda a, b: code.choose(code.equal(a, 1), b, a), (each[-back] for each in shapes if len(each) >= back))
+        for back in range(max(map(len, shapes)), 0, -1)
+    )
+    layouts.require_room(shape)
+    return [_stretched(each, shape) for each in operands]
+
+
+def _stretched(operand: Operand, within: Shape) -> Operand:
+    own = shape_of(operand)
+    shape = tuple(
+        mine if code.fixed(mine) == 1 else theirs
+        for mine, theirs in zip(own, within[len(within) - len(own) :], strict=True)
+    )
+    if isinstance(operand, Scalar) or shape == own:
+        return operand
+    require(code.all_of(*(code.equal(mine, theirs) | mine.eq(1) for mine, theirs in zip(own, shape, strict=True))))
+    array = in_memory(operand)
+    strides = [code.choose(code.equal(*pair[:2]), pair[2], 0) for pair in zip(own, shape, array.strides, strict=True)]
+    return Elementwise(
+        array.element, shape, c_order(array.ndim), unchanged, (array.laid_out(array.data, shape, strides, None),), False
+    )
 
 
 def joined(function: Function, result: Scalar, operands: Sequence[Operand]) -> Formula:

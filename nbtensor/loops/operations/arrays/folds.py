@@ -63,6 +63,27 @@ class Fold:
         code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
 
 
+@dataclass(frozen=True)
+class ByRuns:
+    """Adds to the first walk's one element each run of the second that the third picks."""
+
+    loop: InnerLoop
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        (total, _), values, mask = walks
+        start = Slot(0)
+        with code.counting(count + 1) as index:
+            is_picked = Slot(code.FALSE)
+            with code.when(index < count):
+                is_picked.set(code.load(code.BOOL, mask.data, index * mask.step, ELEMENTS))
+            with code.when(~is_picked.get()):
+                with code.when((length := index - start.get()) > 0):
+                    self.loop.run(
+                        [total, values.data + start.get() * values.step, total], [length], [0, values.step, 0]
+                    )
+                start.set(index + 1)
+
+
 @routine("apart", lambda _, start, *__: start)
 def _extreme(join: Function, start: UOp, data: UOp, count: UOp) -> UOp:
     """NumPy's own loop would clear the flags that the formula has raised."""

@@ -12,6 +12,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, all_of, equal, word
 from nbtensor.loops.operations import slices
 from nbtensor.loops.operations.arrays import creation, filling, indexing, layouts
+from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import Array
@@ -114,3 +115,12 @@ def _set_flat(flat: Made, key: Value, value: Array | Scalar) -> Value:
             raise UnsupportedError("this store")
         require(equal(picked.size, value.size) & layouts.are_apart(array, value))
     return natively(operator.setitem, array, key, value)
+
+
+@does(np.take_along_axis)
+def _taken_along(a: Array, indices: Array | Formula, /, axis: Number) -> Value:
+    if a.ndim != indices.ndim or indices.dtype.kind != "i":
+        raise UnsupportedError("take_along_axis")
+    key = [*_crossed([filling.counted(0, [each], [word(1)], _INDEX) for each in a.shape]).items]
+    key[axes_of(axis, a.ndim)[0]] = filling.in_memory(indices)
+    return natively(operator.getitem, a, Tuple(tuple(key)))

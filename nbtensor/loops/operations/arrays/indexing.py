@@ -15,11 +15,12 @@ from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.known import NONE, known
+from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.numbers import Number, Scalar
-from nbtensor.loops.values.tuples import Tuple
+from nbtensor.loops.values.tuples import Made, Tuple
 
 ELLIPSIS = known(...)
+_FEW = 4
 
 
 def parts_of(key: Value) -> tuple[Value, ...]:
@@ -49,14 +50,26 @@ def selected(array: Array, key: Value) -> Array | UOp:
                 offset += slices.checked(as_index(part), length) * stride
                 continue
             first, count, step = (NULL, length, word(1)) if part == ELLIPSIS else slices.resolved(part, length)
-            if array.ndim > 1 and slices.is_of_one(part):  # which can then be broadcast
-                require(code.equal(count, 1))
-                count = word(1)
+            if array.ndim > 1 and (written := _written_length(part)):
+                require(code.equal(count, written))
+                count = word(written)
             is_simple = code.fixed(step) == 1
             shift = code.times(first if is_simple else code.choose(count > 0, first, 0), stride)
             offset = offset if code.fixed(shift) == 0 else offset + shift
             kept.append((count, code.times(step, stride), axis))
     return array.view(offset, *zip(*kept, strict=True)) if kept else offset
+
+
+def _written_length(key: Value) -> int | None:
+    """One can then be broadcast, and so may what is left of a few."""
+    if slices.is_of_one(key):
+        return 1
+    match key:
+        case Made((start, Number(literal=int(stop)), Known(None))) if start == NONE or isinstance(start, Number):
+            first = getattr(start, "literal", 0)
+            is_few = type(first) is int and 0 <= first < stop <= _FEW
+            return stop - first if is_few and here().may_assume() else None
+    return None
 
 
 def offset_given(offset: Number | None) -> UOp:

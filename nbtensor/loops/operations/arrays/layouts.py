@@ -20,6 +20,7 @@ from nbtensor.loops.values.text import Text
 
 Operand = Array | Formula | Scalar
 
+MAY_STRETCH = code.Word("may stretch")  # set by an exit for lengths that differ, of which one may be one
 _MOST_ELEMENTS = 2.0**33  # NumPy is left to find that there is no memory for more
 REUSED_FROM = 1 << 18  # bytes; NumPy writes a result over a temporary of this size, whatever its order
 
@@ -51,12 +52,12 @@ def long_axes(shape: Sequence[UOp]) -> list[int]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    result, conditions = [], list[UOp]()
+    result, pairs = [], list[tuple[UOp, UOp]]()
     for back in range(max(map(len, shapes)), 0, -1):
         lengths = [shape[-back] for shape in shapes if len(shape) >= back and code.fixed(shape[-back]) != 1]
         result.append(length := min(lengths, key=lambda each: code.fixed(each) is None, default=ONE))
-        conditions += (equal(each, length) for each in dict.fromkeys(lengths))
-    require(all_of(*conditions))
+        pairs += ((each, length) for each in dict.fromkeys(lengths))
+    _require_even(pairs)
     if all(len(long_axes(shape)) < len(long_axes(result)) for shape in shapes):
         require_room(result)
     return tuple(result)
@@ -75,7 +76,14 @@ def require_fit(shape: Shape, within: Shape) -> None:
     if len(shape) > len(within):
         raise UnsupportedError("this store")
     pairs = zip(shape[::-1], within[::-1], strict=False)
-    require(all_of(*(equal(mine, theirs) for mine, theirs in pairs if code.fixed(mine) != 1)))
+    _require_even([(mine, theirs) for mine, theirs in pairs if code.fixed(mine) != 1])
+
+
+def _require_even(pairs: Sequence[tuple[UOp, UOp]]) -> None:
+    if code.fixed(are_even := all_of(*(equal(*pair) for pair in pairs))) is None:
+        with code.when(~are_even, is_rare=True):
+            MAY_STRETCH.set(1)
+    require(are_even)
 
 
 def is_below(index: UOp, length: UOp) -> UOp:

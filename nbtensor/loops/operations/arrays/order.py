@@ -138,7 +138,7 @@ def _tame_copy(a: Array | Formula) -> Array:
 
 @does(np.median)
 def _median(a: Array | Formula, /) -> Value:
-    copy = _tame_copy(a)
+    copy = _tame_copy(filling.cast_array(a, KINDS[np.float64]) if a.dtype.kind in "iu" else a)
     lower, upper = _neighbours(copy.data, copy.size, copy.size >> 1)
     return number(choose((copy.size & 1).eq(0), (lower + upper) / 2, upper) + 0.0, TRUE)
 

@@ -14,7 +14,17 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, WORD, all_of
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import elementwise, filling, folds, indexing, layouts, tallies, terms
+from nbtensor.loops.operations.arrays import (
+    casts,
+    choices,
+    elementwise,
+    filling,
+    folds,
+    indexing,
+    layouts,
+    tallies,
+    terms,
+)
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
 from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.layouts import long_axes
@@ -25,7 +35,7 @@ from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import OpenAxisError, does
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
-from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, settled_order
+from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, c_order, settled_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known, known
@@ -68,9 +78,32 @@ def is_on(value: Number | None) -> bool:
 
 @does(*_REDUCERS)
 def _reduce(
-    function: Any, a: Array | Formula, /, axis: Number | Tuple | Known = NONE, *, keepdims: Number | None = None
+    function: Any,
+    a: Array | Formula,
+    /,
+    axis: Number | Tuple | Known = NONE,
+    *,
+    dtype: Value | None = None,
+    keepdims: Number | None = None,
+    initial: Number | None = None,
+    where: Array | None = None,
 ) -> Value:
-    return reduced(_REDUCERS[function], a, axes_of(axis, a.ndim), is_on(keepdims))
+    ufunc, axes = _REDUCERS[function], axes_of(axis, a.ndim)
+    is_extreme = ufunc in (np.maximum, np.minimum)
+    if (dtype and ufunc not in (np.add, np.multiply)) or (not is_extreme if initial else is_extreme and where):
+        raise UnsupportedError("these arguments")
+    work = _Reduction(ufunc, converted(a, dtype), axes, initial, is_widened=not dtype)
+    return (work.only(where) if where else work).result(is_on(keepdims))
+
+
+def converted(operand: Array | Formula, dtype: Value | None) -> Array | Formula:
+    """For a total in that type. NumPy adds floats that it must cast by lots, so there may be only one."""
+    if not dtype or (kind := casts.kind_named(dtype)) == operand.element:
+        return operand
+    if kind.dtype.is_bool or (kind.dtype.is_float and not (isinstance(operand, Formula) or operand.is_gapless)):
+        raise UnsupportedError("a total in this type")
+    require(operand.size <= BUFFER if kind.dtype.is_float else TRUE)
+    return cast_array(operand, kind)
 
 
 @does(np.any, np.all, np.bool.any, np.bool.all)
@@ -102,8 +135,13 @@ def reduced(ufunc: Any, operand: Array | Formula, axes: Order, keeps_axes: bool 
 
 
 class _Reduction:
-    def __init__(self, ufunc: Any, operand: Array | Formula, axes: Order) -> None:
-        self.kind = KINDS[type(ufunc.reduce(np.ones(1, operand.dtype)))]
+    mask: Array | None = None  # of a sum by runs
+
+    def __init__(
+        self, ufunc: Any, operand: Array | Formula, axes: Order, initial: Number | None = None, is_widened: bool = True
+    ) -> None:
+        self.kind = KINDS[type(ufunc.reduce(np.ones(1, operand.dtype)))] if is_widened else operand.element
+        self.initial = initial and cast(initial, self.kind)
         self.ufunc, self.operand, self.axes = ufunc, cast_array(operand, self.kind), axes
         if isinstance(self.operand, Elementwise) and not here().may_fuse():
             self.operand = filling.on_its_own(self.operand)
@@ -121,7 +159,23 @@ class _Reduction:
             self.is_short = False
             if not self.is_along_rows or ufunc is not np.multiply:
                 raise UnsupportedError("this reduction")
-        require(self.count > 0 if ufunc.identity is None else TRUE)
+        require(self.count > 0 if ufunc.identity is None and not initial else TRUE)
+
+    def only(self, mask: Array) -> _Reduction:
+        """The other elements become the start, which changes nothing. But NumPy sums each run of a row by itself."""
+        in_order = all(each.order == c_order(each.ndim) for each in (mask, self.operand) if each.ndim > 1)
+        if mask.dtype != bool or not in_order or not isinstance(self.kind, Number):
+            raise UnsupportedError("this mask")
+        layouts.require_fit(mask.shape, self.shape)
+        if not (self.ufunc is np.add and self.is_along_rows):
+            self.operand = choices.where(mask, self.operand, self.start)
+            return self
+        if len(self.summed) > 1 and not (self.is_gapless and mask.is_gapless and mask.ndim == len(self.shape)):
+            raise UnsupportedError("this mask")
+        require(self.count <= BUFFER if folds.SUMS_IN_LOTS else TRUE)
+        require(all_of(*map(code.equal, mask.shape[::-1], self.shape[::-1])))
+        self.mask, self.is_short = mask, False
+        return self
 
     def result(self, keeps_axes: bool) -> Formula | Scalar:
         kept = [axis for axis in range(len(self.shape)) if keeps_axes or axis not in self.axes]
@@ -157,6 +211,10 @@ class _Reduction:
 
     @property
     def start(self) -> Scalar:
+        return self.initial if isinstance(self.initial, Scalar) else self.identity
+
+    @property
+    def identity(self) -> Scalar:
         if self.ufunc.identity is None:
             return number(UOp.const(self.kind.dtype.limits[self.ufunc is np.minimum], self.kind.dtype), TRUE)
         start = cast(number(int(self.ufunc.identity)), self.kind)
@@ -202,6 +260,10 @@ class _Reduction:
 
     def row_for(self, target: Array, order: Order) -> tuple[Fusion, Row]:
         """A sum of a formula must go through memory if its operands do not make the rows that NumPy would sum."""
+        if self.mask:
+            (fusion := Fusion(target)).note_faults(operator.add, [array := in_memory(self.operand)], may_fault=True)
+            fusion.arrays += array, self.mask
+            return fusion, folds.ByRuns(self.loop)
         is_folded = (self.is_along_rows or order != self.order) and not (self.is_short and self.may_fault)
         fusion, operand = Fusion(target), self.operand if self.is_plain or not is_folded else in_memory(self.operand)
         term = fusion.term(operand)
@@ -213,7 +275,7 @@ class _Reduction:
         join = self.function or operator.mul
         fusion.note_faults(join, [operand], self.may_fault)
         if is_folded:
-            return fusion, folds.Fold(self.loop, join, self.start.components[0], fusion.stored(0), term)
+            return fusion, folds.Fold(self.loop, join, self.identity.components[0], fusion.stored(0), term)
         return fusion, terms.Stores(((total := fusion.stored(0), terms.Applied(join, (total, term))),))
 
     @property
@@ -226,7 +288,7 @@ class _Reduction:
 
     def of_all(self) -> Scalar:
         if self.is_gapless or len(self.summed) <= 1 or not self.may_fault:
-            may_part = self.is_plain and not (self.may_fault and folds.SUMS_IN_LOTS)
+            may_part = self.is_plain and not self.mask and not (self.may_fault and folds.SUMS_IN_LOTS)
             self.onto(total := tallies.new_tally(self.kind, self.count), self.order, may_part)
             return total.read(0)
         array, result = in_memory(self.operand), Merge()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,15 @@ from nbtensor.loops.code import FALSE, NULL, TRUE, Slot, all_of, equal
 from nbtensor.loops.operations.arrays import filling, layouts
 from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.operators import UFUNCS
+from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array
 from nbtensor.loops.values.arrays import Array, Shape
-from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.base import Mixed, Value
+from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import KINDS, WIDE, Scalar
+from nbtensor.loops.values.numbers import KINDS, WIDE, Scalar, number
 from nbtensor.loops.values.options import split
 from nbtensor.loops.values.tuples import Made, Tuple
 
@@ -58,17 +60,17 @@ def are_rows(value: Value) -> bool:
     return isinstance(value, Tuple | List) or (isinstance(value, Made) and value.maker is range)
 
 
-def call_on_arrays(function: Any, args: Sequence[Value]) -> tuple[Any, list[Value]]:
+def call_on_arrays(
+    function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> tuple[Any, list[Value], dict[str, Value]]:
     """The same call without rows. An operator becomes its ufunc, as NumPy's short cuts are for arrays alone."""
-    count = leading(function)
-    is_pythons = (
-        count
-        and function in _OPERATORS
-        and not any(isinstance(each, Array) for each in args[: count - (function in IN_PLACE.values())])
-    )
-    if is_pythons or not any(map(are_rows, args[:count])) or not here().may_assume():
+    count, weights = leading(function), {name: value for name, value in kwargs.items() if name == "weights"}
+    asked = args[: 1 if count and function in IN_PLACE.values() else count]
+    is_numpys = count and (function not in _OPERATORS or any(isinstance(each, Array) for each in asked))
+    if not (is_numpys and any(map(are_rows, (*args[:count], *weights.values()))) and here().may_assume()):
         raise UnsupportedError("these arguments")
-    return UFUNCS.get(function, function), [*map(as_array, args[:count]), *args[count:]]
+    given = [*map(as_array, args[:count]), *args[count:]]
+    return UFUNCS.get(function, function), given, {**kwargs, **{name: as_array(each) for name, each in weights.items()}}
 
 
 def as_array(value: Value) -> Value:
@@ -84,6 +86,13 @@ def _of_range(steps: Made, /) -> Value:
     if steps.maker is not range:
         raise UnsupportedError("an array of these items")
     return as_array(steps)
+
+
+@does(np.fromiter)
+def _from_numbers(items: Tuple | List, /, dtype: Value) -> Value:
+    if (array := from_rows(items, dtype)).ndim > 1:
+        raise UnsupportedError("an array of these items")
+    return array
 
 
 @does(np.array, np.asarray)
@@ -125,7 +134,10 @@ def _shape_of(rows: Value) -> Shape:
         return rows.length, *_shape_of(rows.read(NULL))
     if isinstance(rows, Tuple):
         return rows.length, *_shape_of(rows.items[0])
-    return rows.shape if isinstance(rows, Array) else ()
+    lengths = split(rows, lambda each: Tuple(tuple(map(number, each.shape if isinstance(each, Array) else ()))))
+    if not isinstance(lengths, Tuple):
+        raise UnsupportedError("an array of these items")
+    return tuple(map(as_index, lengths.items))
 
 
 class _Filler:
@@ -141,6 +153,8 @@ class _Filler:
         elif isinstance(item, Array) and item.ndim == len(shape):
             require(all_of(*map(equal, item.shape, shape)))
             filling.fill(array.view(offset, shape, array.strides[axis:]), self.converted(item))
+        elif shape and isinstance(item, Mixed):
+            split(item, lambda option: self.put(option, offset, axis) or NONE)  # type: ignore[func-returns-value]
         elif not shape and all(isinstance(each, Scalar) for each in item.options):
             array.write(offset, split(item, self.converted).components)  # type: ignore[attr-defined]
         else:

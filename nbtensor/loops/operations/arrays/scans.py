@@ -13,6 +13,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, TRUE, Slot, choose, when
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
+from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.arrays.terms import Function
@@ -102,8 +103,8 @@ class _Running:
                 code.store(total.get(), target, at * strides[0], "totals")
 
 
-def _running(ufunc: Any, a: Array | Formula, axis: Value) -> Value:
-    kind = KINDS[ufunc.accumulate(np.ones(1, a.dtype)).dtype.type]
+def _running(ufunc: Any, a: Array | Formula, axis: Value, dtype: Value | None = None) -> Value:
+    kind = kind_named(dtype) if dtype else KINDS[ufunc.accumulate(np.ones(1, a.dtype)).dtype.type]
     array, along = _along(filling.cast_array(a, kind), axis)
     function, may_fault = elementwise.exactly(ufunc, array.dtype)
     assert function
@@ -118,13 +119,15 @@ def _running(ufunc: Any, a: Array | Formula, axis: Value) -> Value:
 
 
 @does(*_RUNNING)
-def _running_total(function: Any, a: Array | Formula, /, axis: Number | Known = NONE) -> Value:
-    return _running(_RUNNING[function], a, axis)
+def _running_total(
+    function: Any, a: Array | Formula, /, axis: Number | Known = NONE, dtype: Value | None = None
+) -> Value:
+    return _running(_RUNNING[function], a, axis, dtype)
 
 
 @does(np.ufunc.accumulate)
 def _accumulate(ufunc: Known, a: Array | Formula, /, axis: Number | None = None) -> Value:
-    if ufunc.thing not in (np.add, np.multiply, np.maximum, np.minimum):
+    if ufunc.thing not in (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, np.logical_xor):
         raise UnsupportedError("accumulate")
     return _running(ufunc.thing, a, axis or number(0))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, TRUE, all_of, choose, equal, unsigned, word
 from nbtensor.loops.operations import maths
@@ -40,6 +40,7 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
+from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
 _INDEX, _WHOLE = KINDS[np.int64], Made((NONE,) * 3, slice)
@@ -182,14 +183,26 @@ def _gather(array: Array, key: Array | Formula | Tuple | List) -> Value:
 
 
 @does(np.take, np.ndarray.take)
-def _take(a: Array, indices: Array | Formula, axis: Number | None = None) -> Value:
-    if indices.dtype == bool:
+def _take(a: Array, indices: Array | Formula, axis: Number | None = None, *, mode: Text | None = None) -> Value:
+    if indices.dtype.kind not in ("i" if mode else "iu") or (mode and mode.literal not in ("clip", "wrap")):
         raise UnsupportedError("take")
     if a.ndim > 1 and not axis:
         require(layouts.is_contiguous(a))
         a = a.reshaped([a.size])
-    key = Tuple((*[_WHOLE] * axes_of(axis or number(0), a.ndim)[0], indices))
+    (along,) = axes_of(axis or number(0), a.ndim)
+    if mode:
+        require((length := a.shape[along]) > 0)
+        indices = formula(_clipped if mode.literal == "clip" else _wrapped, _INDEX, [indices, number(length, TRUE)])
+    key = Tuple((*[_WHOLE] * along, indices))
     return replace(picked := _gathered(a, _selection(a, key)), order=c_order(picked.ndim))
+
+
+def _clipped(index: UOp, length: UOp) -> UOp:
+    return word(index).minimum(length - 1).maximum(0)
+
+
+def _wrapped(index: UOp, length: UOp) -> UOp:
+    return word(index).alu(Ops.MOD, length)  # a negative one counts from the end
 
 
 def _scatter(array: Array, chosen: _Selection, value: Operand, function: terms.Function | None = None) -> None:

@@ -14,7 +14,7 @@ from nbtensor.loops.operations.arrays import layouts
 from nbtensor.loops.operations.arrays.elementwise import applied, require_of_all
 from nbtensor.loops.operations.arrays.filling import cast, cast_array, in_memory
 from nbtensor.loops.operations.arrays.folds import BUFFER
-from nbtensor.loops.operations.arrays.reductions import axes_of, is_on, reduced
+from nbtensor.loops.operations.arrays.reductions import axes_of, converted, is_on, reduced
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array, Order
@@ -56,7 +56,16 @@ def _mean(operand: Array | Formula, axes: Order, keeps_axes: bool, less: int = 0
 
 
 @does(np.mean, np.ndarray.mean)
-def _mean_of(a: Array | Formula, /, axis: Number | Tuple | Known = NONE, *, keepdims: Number | None = None) -> Value:
+def _mean_of(
+    a: Array | Formula,
+    /,
+    axis: Number | Tuple | Known = NONE,
+    *,
+    dtype: Value | None = None,
+    keepdims: Number | None = None,
+) -> Value:
+    if (a := converted(a, dtype)).dtype.kind not in "fc" and dtype:
+        raise UnsupportedError("a mean in this type")
     return _mean(a, axes_of(axis, a.ndim), is_on(keepdims))
 
 

@@ -54,6 +54,7 @@ def require_writable(target: Array) -> None:
 def write(target: Array, value: Operand) -> None:
     """It goes straight to the target where that changes no operand too early, and else by way of spare memory."""
     require_writable(target)
+    (value,) = filling.evened([value], target.shape)
     layouts.require_fit(shape_of(value), target.shape)
     value = cast(value, target.element) if isinstance(value, Scalar) else casts.as_type(value, target.element)
     here().compute_waiting()
@@ -230,6 +231,7 @@ def _of_the_same_sort(value: Array | Formula, target: Array | Formula) -> Array 
 
 @does(*_WITHOUT_I)
 def _in_place(function: Any, target: Array | Formula, value: Array | Formula | Scalar) -> Value:
+    (value,) = filling.evened([value], target.shape)
     layouts.require_fit(shape_of(value), target.shape)
     result = natively(np.multiply if function is operator.imul else _WITHOUT_I[function], target, value)
     assert isinstance(result, Formula)
@@ -237,6 +239,11 @@ def _in_place(function: Any, target: Array | Formula, value: Array | Formula | S
         return filling.cast(_of_the_same_sort(result, target), target.element)
     write(target, _of_the_same_sort(result, target))
     return target
+
+
+@does(*_WITHOUT_I)
+def _anew(function: Any, first: Scalar, second: Array | Formula) -> Value:
+    return natively(_WITHOUT_I[function], first, second)
 
 
 @does(np.dot, np.matmul, np.clip)
