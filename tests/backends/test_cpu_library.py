@@ -65,3 +65,18 @@ def test_a_child_has_what_was_being_compiled_and_can_compile_more(python):
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), result_of(library))
     """
     assert python(code) == "23 20\n"
+
+
+def test_a_module_that_fails_its_verification_can_be_collected(python):
+    code = """
+        import gc
+        from nbtensor.backends.cpu import compiler, machine
+        for _ in range(9):
+            try:
+                compiler.object_code("define i32 @f() { %x = add i32 %x, 1  ret i32 %x }", machine.Machine.host())
+            except RuntimeError as error:
+                error.cycle = error
+            gc.collect()
+        print("alive")
+    """
+    assert python(code) == "alive\n"

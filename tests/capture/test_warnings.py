@@ -195,3 +195,7 @@ def test_a_warning_names_the_ufunc_that_numpy_would(dtype):
 def test_a_cast_in_one_of_several_targets_warns_from_its_own_line():
     cell = "a, z = np.zeros((2, 3)), np.ones(3) * 1j\na[0], a[1] = z, 2\na[0] = a[1] = z"
     assert len(assert_warns_as_numpy(cell, "", flags="")) == 2
+
+
+def test_einsum_gives_no_warning_as_numpys_gives_none():
+    assert assert_warns_as_numpy("y = np.einsum('i,j->i', x, x)", AWKWARD) == []

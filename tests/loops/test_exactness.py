@@ -98,3 +98,28 @@ def test_a_rule_that_keeps_exiting_gives_way_to_a_call_of_numpy():
     cell = "found = []\nfor i in range(40):\n    found.append(np.searchsorted(unsorted, keys + i % 2))"
     (loop,) = assert_exact(cell, ["unsorted, keys = rng.random((2, 20))"] * 2).loops
     assert not loop.exits
+
+
+def test_an_axis_that_turns_out_to_have_one_element_is_broadcast():
+    setup = "parts, big = [rng.random((n, m)) for n in (1, 11) for m in (1, 12)], np.zeros((11, 12))"
+    cell = "for i in range(64):\n    a, b = parts[i % 4], parts[i // 4 % 4]\n    big += np.arctan2(a, b) * a - b"
+    (loop,) = assert_exact(cell, [setup] * 3).loops
+    assert (loop.passes, loop.exits) == (64, {})
+
+
+@pytest.mark.parametrize(
+    "call", ["fft.dct(x)", "spline(x)", "solver.solve(x)", "sparse.diags(x) @ x", "stats.rankdata(x)"]
+)
+def test_the_work_around_a_call_of_scipy_stays_compiled(call):
+    setup = "from scipy import fft, interpolate, sparse, stats; import scipy.sparse.linalg\nx = rng.random(12)\n"
+    setup += "spline = interpolate.CubicSpline(range(12), x); solver = sparse.linalg.splu(sparse.eye(12, format='csc'))"
+    cell = f"for i in range(9):\n    x = np.tanh({call}) + 0.1\ndel spline, solver"
+    (loop,) = assert_exact(cell, [setup] * 3).loops
+    assert (loop.passes, loop.exits) == (9, {})
+
+
+def test_trying_a_call_of_scipy_draws_nothing_and_saves_nothing(tmp_path):
+    setup = "from scipy import sparse; M = sparse.eye(3, format='csr')"
+    never = f"if i > 99:\n        sparse.random(i, i, 1.0)\n        sparse.save_npz({str(tmp_path / 'M')!r}, M)"
+    assert assert_exact(f"for i in range(9):\n    {never}\n    last = np.random.rand()\ndel M", [setup]).loops
+    assert list(tmp_path.iterdir()) == []
