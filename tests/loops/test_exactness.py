@@ -108,7 +108,8 @@ def test_an_axis_that_turns_out_to_have_one_element_is_broadcast():
 
 
 @pytest.mark.parametrize(
-    "call", ["fft.dct(x)", "spline(x)", "solver.solve(x)", "sparse.diags(x) @ x", "stats.rankdata(x)"]
+    "call",
+    ["fft.dct(x)", "spline(x)", "solver.solve(x)", "sparse.diags(x) @ x", "stats.rankdata(x)", "stats.norm.cdf(x)"],
 )
 def test_the_work_around_a_call_of_scipy_stays_compiled(call):
     setup = "from scipy import fft, interpolate, sparse, stats; import scipy.sparse.linalg\nx = rng.random(12)\n"
@@ -123,3 +124,37 @@ def test_trying_a_call_of_scipy_draws_nothing_and_saves_nothing(tmp_path):
     never = f"if i > 99:\n        sparse.random(i, i, 1.0)\n        sparse.save_npz({str(tmp_path / 'M')!r}, M)"
     assert assert_exact(f"for i in range(9):\n    {never}\n    last = np.random.rand()\ndel M", [setup]).loops
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "out = np.einsum('i,i', *rows), np.einsum('ij,ij,ij->i', rows, rows, rows)",
+        "np.copyto(x[2:7], x[::2], where=x[:5] > 0); x += np.arange(10)",
+        "out = linalg.cho_factor(S, lower=i % 2 / 2)",
+        "out = linalg.solve_triangular(S, x, unit_diagonal=i // 4)",
+        "out = np.diff(x, prepend=S if i > 7 else x)",
+        "out = np.block([[S, S], (S, S) if i > 7 else [S, S]])",
+        "out = np.array([[1, i], [3]], object), np.array([1, i], dtype='i8,i8')",
+        "first = second = x.flat",
+    ],
+)
+def test_unusual_arguments_mean_what_they_do_to_the_library(statement):
+    setup = "from scipy import linalg\nrows, x, S = rng.random((2, 9000)), rng.random(10), np.eye(10) + 0.1"
+    cell = f"first = second = None\nfor i in range(9):\n    {statement}\nsecond = first is second"
+    assert_exact(cell, [setup] * 2)
+
+
+@pytest.mark.parametrize("made", ["Scaled(a=0)().pdf", "interpolate.Rbf(x, x, function=lambda r: r * scale)"])
+def test_an_object_of_scipy_that_calls_back_sees_the_loops_variables(made):
+    setup = "from scipy import interpolate, stats\nx, scale = np.arange(1.0, 4), 1\n"
+    setup += "class Scaled(stats.rv_continuous):\n    def _pdf(self, x): return np.exp(-x) * scale\n"
+    cell = "total = 0.0\nfor scale in range(9):\n    total += f(x).sum()\ndel f"
+    assert_exact(cell, [f"{setup}f = {made}"] * 2)
+
+
+def test_a_call_that_sums_a_sparse_matrixs_duplicates_changes_its_arrays():
+    setup = "from scipy import sparse; import scipy.sparse.linalg\n"
+    setup += "A = sparse.csr_matrix((np.arange(1.0, 10), [0] * 6 + [1, 0, 1], [0, 6, 9]))"
+    solve = "if i == 4:\n        x = sparse.linalg.spsolve(A, np.ones(2))"
+    assert assert_exact(f"for i in range(9):\n    {solve}\n    A.data[0] += 1\nA = A.toarray()", [setup] * 2).loops

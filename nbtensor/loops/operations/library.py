@@ -6,6 +6,7 @@ Such a call must run no code of the user's, change no list or dict, and be harml
 from __future__ import annotations
 
 import collections
+import copy
 import math
 import operator
 import random
@@ -22,12 +23,13 @@ from nbtensor.capture.syntax import unheard
 from nbtensor.loops import code, hushing
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does
-from nbtensor.loops.scope import UnsupportedError, here, leave
+from nbtensor.loops.scope import UnsupportedError, here, leave, require
 from nbtensor.loops.values.arrays import Array, OtherArray
 from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
+from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
-from nbtensor.loops.values.known import EXAMPLES, NONE, Known, Opaque, is_numerical_object, known
+from nbtensor.loops.values.known import EXAMPLES, NONE, Known, Opaque, is_numerical_object, known, passes
 from nbtensor.loops.values.numbers import Number, Scalar
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.tables import Table
@@ -119,7 +121,16 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         leaves = (leaf for value in (function, *values) for leaf in value.leaves())
         arrays = (leaf for leaf in leaves if leaf.cls in _MEMORIES or is_numerical_object(leaf.cls))
         code.module().stored_to += (each.owner if isinstance(each, Array) else code.fresh(code.WORD) for each in arrays)
+    for value in (*values, *(function.items if isinstance(function, Made) else ())):
+        if isinstance(value, Exposed) and isinstance(matrix := value.items[0], Opaque) and not is_silent:
+            here().checks.settle()
+            require(passes(_keeps_its_arrays, matrix.pointer))
     return caller().step(function, args, kwargs, kind)
+
+
+def _keeps_its_arrays(matrix: object) -> bool:
+    """Many calls sum a sparse matrix's duplicates in place. The question leaves a note on whatever is asked."""
+    return bool(getattr(copy.copy(matrix), "has_canonical_format", True))
 
 
 def _only_reads(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> bool:

@@ -41,7 +41,9 @@ def _gradient(f: Array, spacing: Any = 1.0, second: Any = None, /, *, axis: Any 
 @models(np.diff)
 def _difference(a: Array, /, *, prepend: Any = None, append: Any = None) -> Any:
     assert a.ndim == 1 and (prepend is None) != (append is None)
-    return np.diff(np.append(a, append) if prepend is None else np.append(prepend, a))
+    more = np.atleast_1d(append if prepend is None else prepend)
+    assert more.ndim == 1
+    return np.diff(np.concatenate((a, more) if prepend is None else (more, a)))
 
 
 @models(np.fft.fftn)

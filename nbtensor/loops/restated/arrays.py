@@ -197,7 +197,7 @@ def _repeated(a: Array, counts: Array, /) -> Any:
 @models(np.block)
 def _of_blocks(rows: list[Any], /) -> Any:
     """NumPy lays out a large one in another way."""
-    assert isinstance(rows[0], list) and rows[0][0].ndim == 2
+    assert all(isinstance(row, list) for row in rows) and rows[0][0].ndim == 2
     result = np.concatenate([np.concatenate(row, axis=1) for row in rows])
     assert result.size < 2**18
     return result

@@ -48,6 +48,23 @@ def takes_rows(function: Value, place: int | str | None) -> bool:
     return False
 
 
+def tells_rows_apart(function: Value, call: ast.Call, dtype: Value | None) -> bool:
+    """Whether a list that is written out makes another array than a tuple would, as one of objects or records."""
+    if function not in (known(np.array), known(np.asarray)) or dtype is None or not call.args:
+        return False
+    is_rows = isinstance(call.args[0], ast.List | ast.Tuple)
+    has_list = is_rows and any(isinstance(each, ast.List) for each in ast.walk(call.args[0]))
+    return has_list and not all(map(_is_plain_dtype, dtype.options))
+
+
+def _is_plain_dtype(dtype: Value) -> bool:
+    name: Any = dtype.thing if isinstance(dtype, Known) else getattr(dtype, "literal", None) or object
+    try:
+        return np.dtype(name).kind not in "OV"
+    except (TypeError, ValueError):
+        return False
+
+
 def places_for(items: Value, function: Value, call: ast.Call) -> int | None:
     """How many items `*items` must have, if its kind does not say, but the function's parameters do."""
     if (

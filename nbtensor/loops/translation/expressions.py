@@ -303,6 +303,8 @@ def _call_of(frame: Frame, node: ast.Call) -> Value:
         if kwargs.keys() & (more := {keyword.arg: value} if keyword.arg else attributes.keywords_in(value)):
             raise UnsupportedError("an argument that is given twice")
         kwargs |= more
+    if callees.tells_rows_apart(function, node, args[1] if len(args) > 1 else kwargs.get("dtype")):
+        raise UnsupportedError("an array of objects or records")
     frame.checks.settle()
     return operations.apply(function, args, kwargs)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import FunctionType
 from typing import Any, Self
 
@@ -77,7 +78,26 @@ def is_counterpart(pointer: UOp, thing: object) -> UOp:
 
 def is_numerical_object(cls: type) -> bool:
     """Whether it is one of SciPy's or NumPy's that hold only numbers, and so can run no code of the user's."""
-    return f"{cls.__module__}.{cls.__name__}".startswith(_NUMERICAL) and not is_users(cls)
+    name = f"{cls.__module__}.{cls.__name__}"
+    return name.startswith(_NUMERICAL) and not name.startswith(_CALLING_BACK) and not is_users(cls)
+
+
+def _holds_no_code(thing: object) -> bool:
+    """A frozen distribution may be of the user's own class, and an interpolator may have the user's kernel."""
+    return not any(
+        is_users(type(each)) or is_users(getattr(each, "__func__", each)) or isinstance(each, partial)
+        for name, each in getattr(thing, "__dict__", {}).items()
+        if callable(each) and not name.startswith("_parse_args")  # which SciPy makes with `exec`
+    )
+
+
+def passes(test: Callable[[Any], bool], pointer: UOp) -> UOp:
+    """Asks Python. An error counts as no."""
+    with code.when((answer := cpython.call_python(test, pointer)).eq(0)):
+        cpython.clear_error()
+    with code.when(answer.ne(0)):
+        cpython.decref(answer)
+    return answer.eq(held(True))
 
 
 EXAMPLES: dict[type, object] = {}  # of those, as a trial of some function has made them
@@ -85,6 +105,7 @@ _NUMERICAL = (
     *("scipy.interpolate.", "scipy.spatial.", "scipy.stats.", "scipy.sparse._", "numpy.polynomial.", "numpy.poly1d"),
     *("scipy.sparse.linalg._dsolve.", "builtins.SuperLU"),
 )
+_CALLING_BACK = ("scipy.stats._unuran.", "scipy.stats._sampling.", "scipy.stats._distribution_infrastructure.")
 _GRIDS = tuple(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
 
 
@@ -113,6 +134,8 @@ class Opaque(Value):
 
     def unboxed(self, pointer: UOp, require: Require) -> Value:
         require(is_counterpart(cpython.TYPE[pointer], self.of))
+        if is_numerical_object(self.of):
+            require(passes(_holds_no_code, pointer))
         cpython.keep(pointer, code.word(1 << 16 if self.of is np.ndarray or is_numerical_object(self.of) else 0))
         return replace(self, pointer=pointer)
 

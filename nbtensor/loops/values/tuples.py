@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from types import GeneratorType
 from typing import Any, Self
 
+import numpy as np
+
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython, iterators, lambdas
 from nbtensor.loops.code import WORD
@@ -230,6 +232,13 @@ class Made(Row):
     def is_inert(self) -> bool:
         return self.maker is not getattr and super().is_inert
 
+    @property
+    def is_iterator(self) -> bool:
+        match self.items:
+            case (holder, Known("flat")) if self.maker is getattr:
+                return holder.cls is np.ndarray
+        return self.maker in iterators.STATEFUL
+
 
 @dataclass(frozen=True)
 class Unstarted(Row):
@@ -304,7 +313,7 @@ def is_used_up_by_reading(value: Value) -> bool:
     """Such a value cannot be given a name, since its position is no part of it."""
     return any(
         isinstance(option, Unstarted)
-        or (isinstance(option, Made) and option.maker in iterators.STATEFUL)
+        or (isinstance(option, Made) and option.is_iterator)
         or (isinstance(option, Row) and any(map(is_used_up_by_reading, option.items)))
         for option in value.options
     )

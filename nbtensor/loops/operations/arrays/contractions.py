@@ -15,6 +15,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import Slot, all_of, equal
 from nbtensor.loops.operations import complex_numbers
 from nbtensor.loops.operations.arrays import elementwise, filling, indexing, layouts, terms, views
+from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, joined_axes, sweep
@@ -141,9 +142,11 @@ def _row_for(arrays: Sequence[Array], shape: Sequence[UOp], walked: list[int], k
     )
     if not kind.dtype.is_float or not summed or walked[-1] < kept:
         return in_turn
-    (_, steps), *others = joined_axes(tuple(shape), tuple(summed), arrays)
+    (count, steps), *others = joined_axes(tuple(shape), tuple(summed), arrays)
     if others or walked[-len(summed) :] != summed:
         raise UnsupportedError("this sum")
+    is_unbuffered = len(arrays) == 2 and len(summed) < len(walked) <= 3
+    require(code.TRUE if is_unbuffered else count <= BUFFER)  # or NumPy sums each lot apart
     if len(arrays) > 2 or isinstance(kind, Complex):
         return in_turn
     if all(code.fixed(each) == kind.dtype.itemsize for each in steps):

@@ -66,6 +66,8 @@ def _right_sides(b: Array | Formula, kind: Scalar, length: UOp) -> tuple[Array, 
 
 
 def _letter(flag: Number, letters: str) -> UOp:
+    """SciPy truncates or refuses other numbers."""
+    require(flag.value.eq(flag.value.cast(code.BOOL).cast(flag.dtype)))
     return choose(flag.value.cast(code.BOOL), *map(ord, letters))
 
 

@@ -288,6 +288,8 @@ def _copy_where(dst: Array, src: Array | Formula, /, *, where: Array) -> Value:
     if where.dtype != bool or src.element != dst.element:
         raise UnsupportedError("these arguments")
     require(layouts.are_apart(dst, where))
+    if isinstance(src, Array) and dst.ndim == 1:  # NumPy might read what it has written
+        require(layouts.are_apart(dst, src) | equal(dst.strides[0], src.strides[-1]))
     write(dst, choices.where(where, src, dst))
     return NONE
 
