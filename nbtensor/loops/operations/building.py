@@ -28,7 +28,7 @@ def new_list(values: Sequence[Value], cls: type = list) -> List:
     here().checks.settle()
     kind = List(cls, items=here().remembered("items", Fact))
     values = [kind.admitted(value) for value in values]
-    made = kind.with_room(len(values))
+    made, kind.items.root.usual_count = kind.with_room(len(values)), len(values) or None
     for value in values:
         made.append(value)
     return made
@@ -44,7 +44,16 @@ def list_of(*parts: Value) -> List:
             item = made.admitted(item)
             made.reserve(1)
             made.append(item)
+    made.items.root.usual_count = _usual_count(parts)
     return made
+
+
+def _usual_count(parts: Sequence[Value]) -> int | None:
+    counts = [
+        each.items.root.usual_count if isinstance(each, List | OpenTuple) else iteration.fixed_count(each)
+        for each in parts
+    ]
+    return None if None in counts else sum(each or 0 for each in counts)
 
 
 def open_tuple(*parts: iteration.Sequence) -> OpenTuple:
@@ -57,6 +66,7 @@ def open_tuple(*parts: iteration.Sequence) -> OpenTuple:
         if not is_flat(item):
             raise UnsupportedError(f"a tuple of any length that holds {item}")
         kind.items.widen(item)
+    kind.items.root.usual_count = _usual_count(parts)
     made, start = kind.unfilled(sum(map(iteration.length_of, parts), code.NULL), require), code.NULL
     for part in parts:
         with code.counting(length := iteration.length_of(part)) as index:

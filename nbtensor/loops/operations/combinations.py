@@ -21,7 +21,8 @@ from nbtensor.loops.values.numbers import Number, Origin, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
-_LONGEST = 1 << 20  # of each of at most three factors
+_LONGEST = 1 << 20  # of a factor
+_MOST_FACTORS = 6
 
 
 def _unchanging(value: Value, position: int) -> Value:
@@ -30,18 +31,18 @@ def _unchanging(value: Value, position: int) -> Value:
     return value if is_fixed else here().within(position, lambda: building.list_of(value))
 
 
-def _indexed(value: Value) -> tuple[Items, UOp]:
-    items = items_of(value)
+def _indexed(value: Value, factors: int) -> tuple[Items, UOp]:
+    items, longest = items_of(value), min(_LONGEST, 1 << 60 // factors)
     count = iteration.length_of(value) if isinstance(value, iteration.Sequence) else items.count
     assert count is not None
-    require(count <= _LONGEST)
-    return items, code.bounded(count, 0, _LONGEST)
+    require(count <= longest)
+    return items, code.bounded(count, 0, longest)
 
 
 @does(itertools.product)
 def _product(*parts: Value, repeat: Number | None = None) -> Value:
     times = repeat.literal if repeat else 1
-    if type(times) is not int or not 0 < len(parts) * times <= 3:
+    if type(times) is not int or not 0 < len(parts) * times <= _MOST_FACTORS:
         raise UnsupportedError("this product")
     return Made(tuple(map(_unchanging, parts, itertools.count())) * times, itertools.product)
 
@@ -61,7 +62,7 @@ def _indices(*shape: Number | Tuple) -> Value:
 
 
 def _items_of_product(value: Made) -> Items:
-    factors = [_indexed(part) for part in value.items]
+    factors = [_indexed(part, len(value.items)) for part in value.items]
 
     def at(index: UOp) -> Value:
         items = []
@@ -82,7 +83,7 @@ def _combinations(items: Value, size: Number, /) -> Value:
 
 
 def _items_of_pairs(value: Made) -> Items:
-    items, length = _indexed(value.items[0])
+    items, length = _indexed(value.items[0], 2)
     count = code.bounded(length * (length - 1) >> 1, 0, _LONGEST**2)
 
     def at(index: UOp) -> Value:

@@ -121,8 +121,9 @@ def step(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
         leaves = (leaf for value in (function, *values) for leaf in value.leaves())
         arrays = (leaf for leaf in leaves if leaf.cls in _MEMORIES or is_numerical_object(leaf.cls))
         code.module().stored_to += (each.owner if isinstance(each, Array) else code.fresh(code.WORD) for each in arrays)
+    only_looks = is_silent or name.rpartition(".")[2] in ("matmul", "dot", "getattr", "transpose")
     for value in (*values, *(function.items if isinstance(function, Made) else ())):
-        if isinstance(value, Exposed) and isinstance(matrix := value.items[0], Opaque) and not is_silent:
+        if isinstance(value, Exposed) and isinstance(matrix := value.items[0], Opaque) and not only_looks:
             here().checks.settle()
             require(passes(_keeps_its_arrays, matrix.pointer))
     return caller().step(function, args, kwargs, kind)

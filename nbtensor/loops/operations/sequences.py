@@ -18,9 +18,10 @@ from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import comparing
 from nbtensor.loops.values.arrays import ELEMENTS, Array
 from nbtensor.loops.values.base import Layout, Value
+from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.numbers import Number, Scalar, number
 from nbtensor.loops.values.text import ByteArray, Text
 from nbtensor.loops.values.tuples import LONGEST, Made, OpenTuple, Tuple, is_flat, new_tuple
 
@@ -65,12 +66,16 @@ def _open_slice(sequence: Tuple | OpenTuple, key: Made) -> Value:
 
 @does(operator.getitem)
 def _at_position(array: Array, key: OpenTuple) -> Value:
-    return natively(operator.getitem, array, new_tuple(*every_item(key, array.ndim)))
+    return natively(operator.getitem, array, _as_indices(key, array))
 
 
 @does(operator.setitem)
-def _set_at_position(array: Array, key: OpenTuple, value: Number) -> Value:
-    return natively(operator.setitem, array, new_tuple(*every_item(key, array.ndim)), value)
+def _set_at_position(array: Array, key: OpenTuple, value: Scalar | Array | Formula) -> Value:
+    return natively(operator.setitem, array, _as_indices(key, array), value)
+
+
+def _as_indices(key: OpenTuple, array: Array) -> Tuple:
+    return new_tuple(*every_item(key, min(key.items.root.usual_count or array.ndim, array.ndim)))
 
 
 @does(operator.add, operator.iadd)

@@ -18,6 +18,7 @@ class Fact:
     """The kind of all that one place ever holds. If it widens after code relied on it, the code is written again."""
 
     _is_asked = False
+    usual_count: int | None = None  # of the items of a list or a tuple, if it is made with so many; only a guess
 
     def __init__(self, kind: Value = NEVER) -> None:
         self._kind, self._same, self._serial = kind, self, next(_serials)
@@ -57,6 +58,6 @@ class Fact:
         """The elder stays the root, or whatever was remembered by it would be made anew for ever."""
         mine, theirs = sorted((self.root, other.root), key=lambda fact: fact._serial)
         if mine is not theirs:
-            theirs._same = mine
+            theirs._same, mine.usual_count = mine, mine.usual_count or theirs.usual_count
             code.module().is_stale = True
             mine.widen(theirs._kind)

@@ -186,6 +186,7 @@ class Scanner:
     def of_lists(self, cls: type, things: Sequence[Any]) -> Value:
         kind = List(cls)
         kind.items.widen(self.kind_of(list(chain.from_iterable(self.unseen(kind, things)))))
+        kind.items.root.usual_count = len(things[0]) or None
         return kind
 
     def use_of(self, table: Any) -> Hashable:

@@ -14,15 +14,15 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, threads
 from nbtensor.loops.code import all_of, choose, equal, word
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions
-from nbtensor.loops.operations.arrays.elementwise import applied
+from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions, terms
+from nbtensor.loops.operations.arrays.elementwise import applied, exactly
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.twins.products import Product
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
-from nbtensor.loops.values.arrays import ONE, Array, c_order
+from nbtensor.loops.values.arrays import ELEMENTS, ONE, TINY, Array, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
@@ -52,8 +52,6 @@ def note_size(work: UOp, longest: UOp) -> None:
 @does(operator.matmul, np.matmul)
 def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Scalar:
     kind = KINDS[np.result_type(first.dtype, second.dtype).type]
-    if kind.dtype.is_bool:
-        raise UnsupportedError("this product")
     left, right = (_of_kind(each, kind) for each in (first, second))
     rows = left.permuted([None, 0]) if left.ndim == 1 else left
     columns = right.permuted([0, None]) if right.ndim == 1 else right
@@ -66,20 +64,44 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
     shape = [*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.ndim > 1 else ())]
     layouts.require_room(shape)
 
-    if left.ndim == right.ndim == 2 and code.fixed(lengths[1]) == 1 and isinstance(kind, Number):
+    if (
+        left.ndim == right.ndim == 2
+        and code.fixed(lengths[1]) == 1
+        and isinstance(kind, Number)
+        and kind.dtype.is_float
+    ):
         whole = filling.formula(_plus_zero, kind, [applied(np.multiply, [left, right])])
         return replace(whole, order=c_order(2))
 
     def job(target: Array) -> None:
         own = [len(batch) if left.ndim > 1 else None, len(shape) - 1 if right.ndim > 1 else None]
         operands = [(each, 2) for each in (rows, columns, target.permuted([*range(len(batch)), *own]))]
-        with faults.watched(code.product([*batch, *lengths]), kind.dtype.is_float, target):
+        if not kind.dtype.is_float:
+            _in_any_order(*(each for each, _ in operands))
+            return
+        with faults.watched(code.product([*batch, *lengths]), shown_by=target):
             run_on_cores(np.matmul, operands, lengths, code.product(lengths))
 
     if shape:
         return filling.deferred(kind, shape, job)
     job(total := scratch(kind, [ONE]))
     return total.read(0)
+
+
+def _in_any_order(rows: Array, columns: Array, target: Array) -> None:
+    """For integers, which BLAS does not take."""
+    n, (add, multiply) = target.ndim, (exactly(each, target.dtype)[0] for each in (np.add, np.multiply))
+    assert add and multiply
+    totals, left = target.permuted([*range(n - 1), None, n - 1]), rows.permuted([*range(rows.ndim), None])
+    right = columns.permuted([*range(columns.ndim - 2), None, columns.ndim - 2, columns.ndim - 1])
+    total, *factors = (
+        terms.Element(target.element, walk, None, ELEMENTS if walk else ("stored", 0)) for walk in range(3)
+    )
+    row = terms.Stores(((total, terms.Applied(add, (total, terms.Applied(multiply, tuple(factors))))),))
+    is_along_sums = columns.axes[-1] != columns.ndim - 1 or target.shape[-1].highest <= TINY
+    order = (*range(n - 1), n, n - 1) if is_along_sums else c_order(n + 1)
+    filling.fill(target, filling.cast(number(0), target.element))
+    sweep(row, (*target.shape[:-1], rows.shape[-1], target.shape[-1]), order, [totals, left, right], cost=2)
 
 
 def _plus_zero(product: UOp) -> UOp:
