@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from nbtensor.loops.values.known import NONE, Known, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, literal, number
 from nbtensor.loops.values.options import Merge
-from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, Unstarted, new_tuple
+from nbtensor.loops.values.tuples import LONGEST, Lambda, Made, OpenTuple, Tuple, Unstarted, new_tuple
 
 _CONVERSIONS = {-1: "", ord("s"): "!s", ord("r"): "!r", ord("a"): "!a"}
 
@@ -80,7 +81,7 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
                 frame, condition_of(frame, test), lambda: evaluate(frame, body), lambda: evaluate(frame, orelse), test
             )
         case ast.Tuple(items):
-            return new_tuple(*_spread(frame, items))
+            return _tuple_of(frame, items)
         case ast.List(items) if any(isinstance(item, ast.Starred) for item in items):
             return building.list_of(*(_part_of_list(frame, each) for each in items))
         case ast.List(items):
@@ -153,6 +154,19 @@ def read_whole(frame: Frame, node: ast.expr) -> Value:
     frame.finished(node, items)
     count = None if others or first.ifs else iteration.fixed_count(iterable)
     return items if count is None or count > LONGEST else new_tuple(*iteration.every_item(items, count))
+
+
+def _tuple_of(frame: Frame, nodes: Sequence[ast.expr]) -> Value:
+    """A list that is unpacked into it leaves its length open."""
+    parts: list[Any] = []
+    for node in nodes:
+        items = read_whole(frame, node.value) if isinstance(node, ast.Starred) else new_tuple(evaluate(frame, node))
+        if isinstance(items, List):  # it is read at once, since the items after it may change it
+            items = frame.within(len(parts), partial(building.open_tuple, items))
+            frame.operands[-1] = frame.operands[-1][0], items
+        parts.append(items if isinstance(items, OpenTuple) else Tuple(tuple(iteration.every_item(items))))
+    is_open = any(isinstance(each, OpenTuple) for each in parts)
+    return building.open_tuple(*parts) if is_open else new_tuple(*(item for each in parts for item in each.items))
 
 
 def _part_of_list(frame: Frame, node: ast.expr) -> Value:
