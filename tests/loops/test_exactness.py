@@ -158,3 +158,11 @@ def test_a_call_that_sums_a_sparse_matrixs_duplicates_changes_its_arrays():
     setup += "A = sparse.csr_matrix((np.arange(1.0, 10), [0] * 6 + [1, 0, 1], [0, 6, 9]))"
     solve = "if i == 4:\n        x = sparse.linalg.spsolve(A, np.ones(2))"
     assert assert_exact(f"for i in range(9):\n    {solve}\n    A.data[0] += 1\nA = A.toarray()", [setup] * 2).loops
+
+
+@pytest.mark.parametrize("pair", [("0", "f[i]"), ("np.uint8(3)", "np.int8(3)")])
+@pytest.mark.parametrize("beside", [0, 1])
+def test_an_array_of_items_whose_types_change_has_numpys_type_each_time(pair, beside):
+    cell = f"for i in range(9):\n    a = {pair[0]} if i % 2 else {pair[1]}\n"
+    cell += f"    out.append(np.array([a, {pair[beside]}]))"
+    assert assert_exact(cell, ["f, out = rng.random(9, 'f4'), []"]).loops

@@ -100,7 +100,8 @@ def from_rows(rows: Tuple | List, /, dtype: Value | None = None) -> Array:
     """A list that is written out in the call arrives as a tuple."""
     places = list(_places(rows, _DEEPEST))
     kind = kind_named(dtype) if dtype else kind_for([each for options in places for each in options])
-    is_sure = dtype or kind == kind_for([kind_for(options, min) for options in places])
+    certain = [options[0] for options in places if len(options) == 1]
+    is_sure = dtype or (certain and kind == kind_for(certain))
     layouts.require_room(shape := _shape_of(rows))
     filler = _Filler(new_array(np.dtype(kind.cls), shape), Slot(TRUE if is_sure else FALSE))
     filler.put(rows, NULL, 0)
@@ -108,10 +109,9 @@ def from_rows(rows: Tuple | List, /, dtype: Value | None = None) -> Array:
     return filler.array
 
 
-def kind_for(kinds: Sequence[Scalar], choose: Any = None) -> Scalar:
-    """That of an array of such numbers, or else the one of them that is chosen by its width."""
-    types = [np.dtype(each.cls) for each in kinds]
-    return KINDS[(choose(types) if choose else np.result_type(*types)).type]
+def kind_for(kinds: Sequence[Scalar]) -> Scalar:
+    """That of an array of such numbers."""
+    return KINDS[np.result_type(*(np.dtype(each.cls) for each in kinds)).type]
 
 
 def _places(rows: Value, depth: int) -> Iterator[list[Scalar]]:
