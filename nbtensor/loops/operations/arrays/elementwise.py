@@ -179,7 +179,7 @@ def by_inner_loop(
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
     loop, operands = maths.inner_loop(ufunc, types), operands if ufunc is np.power else filling.evened(operands)
-    twin = functions.twin_of(loop, *map(filling.literal_of, operands[1:]))
+    twin = functions.twin_of(ufunc, loop, *map(filling.literal_of, operands[1:]))
     row = ByNumPy(twin or loop, (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))
     order = layouts.common_order(operands, shape)

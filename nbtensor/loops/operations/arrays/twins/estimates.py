@@ -21,7 +21,7 @@ from nbtensor.loops.operations.arrays.twins.lanes import apart, together
 
 Estimate = tuple[UOp, UOp]  # a value, and whether it is sure
 
-LANES = 4
+LANES = 8
 WORDS, _FLOATS = WORD.vector(LANES), DOUBLE.vector(LANES)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _EXPONENT, _MAGNITUDE = 0x7FF << 52, (1 << 63) - 1
@@ -103,11 +103,18 @@ def exp(given: UOp) -> Estimate:
     count = (shifted := x.mulacc(1 / step, _ROUNDER)) - _ROUNDER
     rest = count.mulacc(-more, count.mulacc(-step, x))
     high, low = _row(_powers, shifted.bitcast(WORDS))
-    growth = (rest * rest).mulacc(_polynomial(rest, 1 / 2, 1 / 6, 1 / 24, 1 / 120), rest)
-    value, is_sure = _rounded(high, high.mulacc(growth, low), 0.011 + 0.008)
+    lower, upper = _polynomial(rest, 1 / 2, 1 / 6), _polynomial(rest, 1 / 24, 1 / 120)
+    growth, doubt = (square := rest * rest).mulacc(square.mulacc(upper, lower), rest), (0.011 + 0.008) * 2.0**-52
+    value, other = (high + high.mulacc(growth, low + each) for each in (doubt, -doubt))  # which is less than two
+    is_sure = value.bitcast(WORDS).eq(other.bitcast(WORDS))
     is_nothing = (given.bitcast(WORDS) > _bits(-750)) & (given.bitcast(WORDS) <= _bits(-math.inf))
     scaled = value.bitcast(WORDS) + (shifted.bitcast(WORDS) << 44 & -1 << 52)
     return is_nothing.where(0.0, scaled.bitcast(_FLOATS)), is_sure & is_within | is_nothing
+
+
+def expit(given: UOp) -> Estimate:
+    power, is_sure = exp(-given)
+    return 1.0 / (power + 1.0), is_sure
 
 
 def sin(given: UOp, quarters: int = 0) -> Estimate:

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import cmath
 import math
-import operator
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nbtensor.backends.cpu.machine import Machine
-from nbtensor.ir import UOp
+from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
-from nbtensor.loops.code import DOUBLE, Slot, when, word
-from nbtensor.loops.operations.arrays.twins import estimates
-from nbtensor.loops.operations.arrays.twins.estimates import LANES, WORDS
-from nbtensor.loops.operations.arrays.twins.lanes import apart, together
+from nbtensor.loops.code import Slot, when, word
+from nbtensor.loops.operations.arrays.twins import estimates, tanh
+from nbtensor.loops.operations.arrays.twins.lanes import apart, as_bits, together
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.values.arrays import ELEMENTS
 
-_LOT, _FEWEST = 64, 12  # elements
+_LOT, _FEWEST = 512, 8  # elements
+_VECTOR = 32  # bytes
 _EXPONENTS = {halves / 2 for halves in range(-28, 29)} - {-1, 0, 0.5, 1, 2}  # NumPy has short cuts for those
 
 
@@ -40,12 +39,14 @@ _FUNCTIONS: dict[str, tuple[Callable[..., tuple[UOp, ...]], Callable[..., Any]]]
     "numpy.cos.dd": (estimates.cos, math.cos),
     "numpy.power.ddd": (estimates.power, math.pow),
     "numpy.exp.DD": (estimates.complex_exp, _by_parts),
+    "scipy.special.expit.dd": (estimates.expit, lambda x: 1 / (1 + math.exp(-x))),
 }
 
 
 @dataclass(frozen=True)
 class Twin:
     loop: InnerLoop
+    estimate: Callable[..., tuple[UOp, ...]]
     constants: tuple[float, ...]  # the operands after the first
 
     def run(self, pointers: Sequence[UOp], lengths: Sequence[code.Int], steps: Sequence[code.Int]) -> None:
@@ -59,41 +60,47 @@ class Twin:
 
     @property
     def size(self) -> int:
-        return 16 if self.loop.name.endswith("D") else 8
+        return np.dtype(self.loop.name[-1]).itemsize
 
 
 @cache
-def twin_of(loop: InnerLoop, *constants: Any) -> Twin | None:
+def twin_of(ufunc: Any, loop: InnerLoop, *constants: Any) -> Twin | None:
     """NumPy has vector code of its own for some processors, which a sample is sure to show."""
-    (library, version), name = platform.libc_ver(), loop.name
-    is_known = name in _FUNCTIONS and _EXPONENTS.issuperset(constants) and Machine.host().target.has_fma
+    (library, version), name, target = platform.libc_ver(), loop.name, Machine.host().target
+    if name in ("numpy.tanh.dd", "numpy.tanh.ff"):
+        is_slow = target.has_fma and target.vector_bytes == _VECTOR
+        return Twin(loop, tanh.tanh, ()) if is_slow and tanh.table_for(np.dtype(name[-1])) is not None else None
+    is_known = name in _FUNCTIONS and _EXPONENTS.issuperset(constants) and target.has_fma
     if not is_known or library != "glibc" or tuple(map(int, version.split(".")[:2])) < (2, 28):
         return None
     sample: Any = np.sqrt(np.arange(1, 8000)) % 7 / 4 + 0.25
     sample = sample + 1j * sample[::-1] if name.endswith("D") else sample
-    found, function = getattr(np, name.split(".")[1])(sample, *constants).tolist(), _FUNCTIONS[name][1]
-    return Twin(loop, constants) if found == [function(each, *constants) for each in sample.tolist()] else None
+    (estimate, function), found = _FUNCTIONS[name], ufunc(sample, *constants).tolist()
+    is_same = found == [function(each, *constants) for each in sample.tolist()]
+    return Twin(loop, estimate, constants) if is_same else None
 
 
 @routine("apart", nothing)
 def _in_lots(twin: Twin, count: UOp, *pointers: UOp) -> None:
-    (sources, *others, targets), size, estimate = pointers, twin.size, _FUNCTIONS[twin.loop.name][0]
-    parts = range(0, size, 8)
+    """The last vector of a row overlaps the one before it."""
+    (sources, *others, targets), size = pointers, twin.size
+    dtype = dtypes.of(twin.loop.name[-1].lower())
+    lanes, parts = estimates.LANES, size // dtype.itemsize
+    doubts, end = code.on_stack(8 * _LOT // lanes), Slot(0)
     with code.counting(count, step=_LOT) as first:
-        source, target, length = sources + first * size, targets + first * size, (count - first).minimum(_LOT)
-        sure, flags = Slot(UOp.const(0, WORDS)), Slot(together([word(1 << lane) for lane in range(LANES)]))
-        with code.counting((length & -LANES) * size, step=LANES * size) as at:
-            given = apart(code.load(DOUBLE.vector(LANES * len(parts)), source, at, ELEMENTS))
-            *values, is_sure = estimate(*(together(given[n :: len(parts)]) for n in range(len(parts))), *twin.constants)
+        end.set(0)
+        with code.counting(count.minimum(first + _LOT), first, lanes) as index:
+            at = index.minimum(count - lanes) * size
+            given = apart(code.load(dtype.vector(lanes * parts), sources, at, ELEMENTS))
+            *values, is_sure = twin.estimate(*(together(given[n::parts]) for n in range(parts)), *twin.constants)
             mingled = [each for lane in zip(*map(apart, values), strict=True) for each in lane]
-            code.store(together(mingled), target, at, ELEMENTS)
-            sure.set(sure.get() | is_sure.where(flags.get(), 0))
-            flags.set(flags.get() << LANES)
-        left = Slot(
-            reduce(operator.xor, apart(sure.get()), word(code.unsigned(word(-1)) >> code.unsigned(_LOT - length)))
-        )
-        with code.block(repeats=True) as mending:
-            code.jump(mending, (doubts := left.get()).eq(0))
-            at = doubts.math("cttz") * size
-            twin.loop.run([source + at, *others, target + at], [1], [size, *[0] * len(others), size])
-            left.set(doubts & doubts - 1)
+            code.store(together(mingled), targets, at, ELEMENTS)
+            code.store(at << 8 | (unsure := as_bits(~is_sure)), doubts, end.get(), "stack")
+            end.set(end.get() + word(unsure.ne(0)) * 8)
+        with code.counting(end.get(), step=8) as place:
+            left = Slot((doubt := code.load(code.WORD, doubts, place, "stack")) & 255)
+            with code.block(repeats=True) as mending:
+                at = (doubt >> 8) + left.get().math("cttz") * size
+                twin.loop.run([sources + at, *others, targets + at], [1], [size, *[0] * len(others), size])
+                left.set(rest := left.get() & left.get() - 1)
+                code.jump(mending, rest.eq(0))

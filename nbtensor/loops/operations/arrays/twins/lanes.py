@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nbtensor.ir import UOp
+from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code
 
 
@@ -28,3 +28,8 @@ def together(values: Sequence[UOp]) -> UOp:
     for lane, value in enumerate(values):
         code.store(value, place, lane * dtype.itemsize, "stack")
     return code.load(dtype.vector(len(values)), place, 0, "stack")
+
+
+def as_bits(truths: UOp) -> UOp:
+    """A word, whose lowest bit is the first lane."""
+    return code.word(UOp(Ops.BITCAST, dtypes.of(f"uint{truths.dtype.lanes}"), (truths,)))
