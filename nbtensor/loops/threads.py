@@ -6,6 +6,8 @@ Python's lock, so a task must not touch Python, and must not write to the contex
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from nbtensor import system
 from nbtensor.backends.cpu.borrowing import lender
 from nbtensor.backends.cpu.pool import MOST_THREADS, pool
@@ -38,7 +40,8 @@ def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
             SHAREABLE_WORK.set(SHAREABLE_WORK.get() + work)
         with when((work >= _LARGE) | (is_enough & IS_ALONE.get().eq(0))):
             with when(_THREADS.get().eq(0), is_rare=True):
-                _hire()
+                _THREADS.set(1)
+                ask(_staff, *_STAFF)
             with when((threads := _THREADS.get().minimum(work.alu(Ops.IDIV, word(WORK_FOR_A_THREAD)) + 1)) > 1):
                 each = work.alu(Ops.IDIV, threads * _WORK_IN_A_PART).maximum(1).minimum(_MOST_PARTS)
                 parts = code.choose(wanted_parts > 0, wanted_parts, threads * each)
@@ -68,15 +71,12 @@ def _staff() -> tuple[int, ...]:
 
 
 @routine("cold", nothing)
-def _hire() -> None:
-    _THREADS.set(1)
-    with cpython.locked(), code.either((answer := cpython.call_python(_staff)).eq(0)) as (failed, succeeded):
-        with failed:
-            cpython.clear_error()
-        with succeeded:
-            for index, each in enumerate(_STAFF):
-                each.set(cpython.api("PyLong_AsLongLong", cpython.tuple_item(answer, index)))
-            cpython.decref(answer)
+def ask(function: Callable[[], tuple[int, ...]], *words: Word) -> None:
+    """Gives the words what Python answers. If it is interrupted, they stay as they were."""
+    with cpython.locked(), when((answer := cpython.call_for_memory(function)).ne(0)):
+        for index, each in enumerate(words):
+            each.set(cpython.api("PyLong_AsLongLong", cpython.tuple_item(answer, index)))
+        cpython.decref(answer)
 
 
 def share(length: UOp, part: UOp, parts: UOp, unit: int = 1) -> tuple[UOp, UOp]:

@@ -191,10 +191,6 @@ class _Function:
                 return text.when(is_tail, lambda: text.select(*src), src[1], RARELY)
             case Ops.CAST | Ops.IDIV | Ops.MOD if node.tag == USUALLY_SMALL:
                 return in_32_bits_if_possible(text, node, src)
-            case Ops.VECTORIZE:
-                return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
-            case Ops.GEP:
-                return text.shuffle(first, node.arg)
             case Ops.CAT:
                 return text.join(src)
             case Ops.PATCH:

@@ -35,6 +35,10 @@ def arithmetic(text: Text, node: UOp, src: Sequence[Value]) -> Value:
         case Ops.CAST:
             converted = text.assign(dtype, f"{conversion(node)} {first} to {type_name(dtype)}")
             return text.assign(dtype, f"freeze {converted}") if first.dtype.is_float and dtype.is_int else converted
+        case Ops.VECTORIZE:
+            return text.spread(first, dtype.lanes) if len(src) == 1 else text.vector_of(src)
+        case Ops.GEP:
+            return text.shuffle(first, node.arg)
         case Ops.BITCAST:
             return text.assign(dtype, f"bitcast {first} to {type_name(dtype)}")
     raise NotImplementedError(f"LLVM has no instruction for {node!r}")

@@ -36,7 +36,7 @@ class Origins:
         self.functions, self.regions = {each.name: each for each in module.functions}, list(module.numbers)
         self.inputs = {key for key, (_, fact) in unit.inputs.items() if _is_plain(key, fact.kind)}
         self.makers = module.names_of(*allocation.MAKERS, heap.try_to_allocate)
-        self.closed = self.makers | module.names_of(*allocation.FOR_TASKS, threads.run_parts)
+        self.closed = self.makers | module.names_of(*allocation.FOR_TASKS, threads.run_parts, threads.ask)
         self.sources: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self.reached: dict[str, list[tree.Statement]] = {}
         for name in (root, *(name for name in module.pointed_to if self.is_open(name))):

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 
 import numpy as np
 
 from nbtensor import system
-from nbtensor.ir import UOp, dtypes
+from nbtensor.ir import UOp
 from nbtensor.loops import checks, code, threads
 from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, when, word
+from nbtensor.loops.operations.arrays.twins import lanes
 from nbtensor.loops.routines import a_word, nothing, routine
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
@@ -62,6 +61,10 @@ def watched(
 
 
 def _floats_of(array: Array) -> list[UOp]:
+    dtype = array.element.dtype
+    if array.is_gapless:
+        offsets = range(0, math.prod(each or 0 for each in array.lengths) * array.dtype.itemsize, dtype.itemsize)
+        return [lanes.loaded(dtype, array.data, each) for each in lanes.in_vectors(offsets, dtype)]
     indices = itertools.product(*(range(length or 0) for length in array.lengths))
     places = (sum(map(code.times, map(word, index), array.strides), start=NULL) for index in indices)
     return [part for place in places for part in array.read(place).components]
@@ -69,10 +72,7 @@ def _floats_of(array: Array) -> list[UOp]:
 
 def are_finite(values: Sequence[UOp]) -> UOp:
     """By their bits, which raises no flag: one more than the highest exponent reaches the sign."""
-    bits, info = dtypes.of(f"int{values[0].dtype.bits}"), np.finfo(values[0].dtype.numpy)
-    return (
-        reduce(operator.or_, ((each.bitcast(bits) & int(bits.limits[1])) + (1 << info.nmant) for each in values)) >= 0
-    )
+    return ~lanes.is_any_negative(lanes.magnitude(each) + (1 << np.finfo(each.dtype.numpy).nmant) for each in values)
 
 
 def is_finite(element: UOp | tuple[UOp, ...]) -> UOp:

@@ -17,6 +17,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions, terms
 from nbtensor.loops.operations.arrays.elementwise import applied, exactly
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
+from nbtensor.loops.operations.arrays.twins import dots
 from nbtensor.loops.operations.arrays.twins.products import Product
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import nothing, routine
@@ -28,7 +29,7 @@ from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 
-_SHARED_BY_BLAS = 10_000, 1 << 18  # multiplications, for two vectors and otherwise
+_SHARED_BY_BLAS = dots.SHARED_FROM, 1 << 18  # multiplications, for two vectors and otherwise
 
 
 def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], work: UOp) -> None:
@@ -60,6 +61,8 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
     batch = layouts.broadcast((), *(each.shape for each in stacks))
     if layouts.common_order(stacks, batch) != c_order(len(batch)):
         raise UnsupportedError("this order of axes")
+    if left.ndim == right.ndim == 1 and _suit_dot(left, right):
+        return _dot_of(left, right)
     lengths = *rows.shape[-2:], columns.shape[-1]
     shape = [*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.ndim > 1 else ())]
     layouts.require_room(shape)
@@ -88,6 +91,18 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
     return total.read(0)
 
 
+def _suit_dot(*vectors: Array) -> bool:
+    return all(each.dtype == np.float64 and each.is_gapless and each.size.highest > TINY for each in vectors)
+
+
+def _dot_of(left: Array, right: Array) -> Scalar:
+    with faults.watched(left.size, shown_by=(total := scratch(left.element, [ONE]))):
+        total.write(0, [dots.dot(left.data, right.data, left.size)])
+    here().spend(left.size)
+    here().note_heavy_call()
+    return total.read(0)
+
+
 def _in_any_order(rows: Array, columns: Array, target: Array) -> None:
     """For integers, which BLAS does not take."""
     n, (add, multiply) = target.ndim, (exactly(each, target.dtype)[0] for each in (np.add, np.multiply))
@@ -98,8 +113,11 @@ def _in_any_order(rows: Array, columns: Array, target: Array) -> None:
         terms.Element(target.element, walk, None, ELEMENTS if walk else ("stored", 0)) for walk in range(3)
     )
     row = terms.Stores(((total, terms.Applied(add, (total, terms.Applied(multiply, tuple(factors))))),))
-    is_along_sums = columns.axes[-1] != columns.ndim - 1 or target.shape[-1].highest <= TINY
-    order = (*range(n - 1), n, n - 1) if is_along_sums else c_order(n + 1)
+    is_narrow, order = target.shape[-1].highest <= TINY, c_order(n + 1)
+    if is_narrow and rows.axes[-1] != rows.ndim - 1:
+        order = (*range(n - 2), n, n - 1, n - 2)
+    elif is_narrow or columns.axes[-1] != columns.ndim - 1:
+        order = (*range(n - 1), n, n - 1)
     filling.fill(target, filling.cast(number(0), target.element))
     sweep(row, (*target.shape[:-1], rows.shape[-1], target.shape[-1]), order, [totals, left, right], cost=2)
 
@@ -192,6 +210,8 @@ def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
     if any(isinstance(each, Array) and each.ndim > 1 and not each.gapless for each in (first, second)):
         raise UnsupportedError("this product")  # which NumPy may see as one row with gaps
     require(all_of(left.strides[0] > 0, right.strides[0] > 0, equal(left.size, right.size)))
+    if _suit_dot(left, right):
+        return _dot_of(left, right)
     total = scratch(left.element, [ONE])
     with faults.watched(left.size, shown_by=total):
         run_on_cores(np.vecdot, [(left, 1), (right, 1), (total, 0)], left.shape, left.size)

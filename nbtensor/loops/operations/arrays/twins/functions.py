@@ -17,13 +17,12 @@ from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, when, word
 from nbtensor.loops.operations.arrays.twins import estimates, tanh
-from nbtensor.loops.operations.arrays.twins.lanes import apart, as_bits, together
+from nbtensor.loops.operations.arrays.twins.lanes import VECTOR, apart, as_bits, together
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.values.arrays import ELEMENTS
 
 _LOT, _FEWEST = 512, 8  # elements
-_VECTOR = 32  # bytes
 _EXPONENTS = {halves / 2 for halves in range(-28, 29)} - {-1, 0, 0.5, 1, 2}  # NumPy has short cuts for those
 
 
@@ -68,7 +67,7 @@ def twin_of(ufunc: Any, loop: InnerLoop, *constants: Any) -> Twin | None:
     """NumPy has vector code of its own for some processors, which a sample is sure to show."""
     (library, version), name, target = platform.libc_ver(), loop.name, Machine.host().target
     if name in ("numpy.tanh.dd", "numpy.tanh.ff"):
-        is_slow = target.has_fma and target.vector_bytes == _VECTOR
+        is_slow = target.has_fma and target.vector_bytes == VECTOR
         return Twin(loop, tanh.tanh, ()) if is_slow and tanh.table_for(np.dtype(name[-1])) is not None else None
     is_known = name in _FUNCTIONS and _EXPONENTS.issuperset(constants) and target.has_fma
     if not is_known or library != "glibc" or tuple(map(int, version.split(".")[:2])) < (2, 28):

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from itertools import product
+from itertools import chain, groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import when, word
 from nbtensor.loops.operations.arrays.faults import are_finite
+from nbtensor.loops.operations.arrays.twins import lanes
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.values.arrays import ELEMENTS
 
-_MOST_TERMS = 128
+_MOST_TERMS = 256
 _CONFIRMATIONS = 32  # elements
 
 
@@ -43,20 +44,25 @@ class Total(NamedTuple):
 Element = tuple[int, Term | Total]  # its place, and how it is worked out
 
 
+class _Recipe(NamedTuple):
+    elements: list[Element]
+    minds_underflow: bool  # BLAS may then give a negative zero
+
+
 class Product(InnerLoop):
     """For `matmul`."""
 
     def run(self, pointers: Sequence[UOp], lengths: Sequence[code.Int], steps: Sequence[code.Int]) -> None:
         core = tuple(code.fixed(word(each)) for each in (*lengths[1:], *steps[3:]))
-        elements = None if None in core else _elements(InnerLoop(*self), core)
-        if not elements:
+        recipe = None if None in core else _recipe(InnerLoop(*self), core)
+        if not recipe:
             super().run(pointers, lengths, steps)
             return
         with code.counting(lengths[0]) as index:
             left, right, target = (at + index * step for at, step in zip(pointers, steps, strict=False))
-            values = _written_out(dtypes.of(_float_of(self)), elements, left, right, target)
+            is_right = _written_out(dtypes.of(_float_of(self)), recipe, left, right, target)
             may_be_mirrored = core[0] == core[2] != 1 and core[3:5] == core[6:4:-1]  # which is another routine's work
-            with when(~are_finite(values) | (left.eq(right) if may_be_mirrored else code.FALSE), is_rare=True):
+            with when(~is_right | (left.eq(right) if may_be_mirrored else code.FALSE), is_rare=True):
                 super().run([left, right, target], [1, *lengths[1:]], steps)
 
 
@@ -64,18 +70,53 @@ def _float_of(loop: InnerLoop) -> np.dtype[Any]:
     return np.dtype(loop.name[-1].lower())
 
 
-def _written_out(dtype: DType, elements: Sequence[Element], left: UOp, right: UOp, target: UOp) -> list[UOp]:
-    @cache
-    def load(start: UOp, at: int) -> UOp:
-        return code.load(dtype, start, at * dtype.itemsize, ELEMENTS)
+def _written_out(dtype: DType, recipe: _Recipe, left: UOp, right: UOp, target: UOp) -> UOp:
+    """Whether the result can stand. Neighbours that are worked out alike share vectors."""
+    operands: dict[tuple[UOp, tuple[int, ...]], UOp] = {}
 
-    def factors(term: Term) -> tuple[UOp, UOp]:
-        return -load(left, term.left) if term.is_negated else load(left, term.left), load(right, term.right)
+    def load(start: UOp, places: tuple[int, ...]) -> UOp:
+        if (start, places) not in operands:
+            operands[start, places] = lanes.loaded(dtype, start, [at * dtype.itemsize for at in places])
+        return operands[start, places]
 
-    values = [_worked_out(tree, factors, lambda value: value, UOp.mulacc) + 0.0 for _, tree in elements]
-    for (at, _), value in zip(elements, values, strict=True):
+    def factors(terms: Any) -> tuple[UOp, UOp]:
+        signs = lanes.together([UOp.const(-1 if each else 1, dtype) for each in terms.is_negated])
+        second = load(right, terms.right)
+        return load(left, terms.left), second * signs if any(terms.is_negated) else second
+
+    values = {}
+    for _, run in groupby(enumerate(recipe.elements), lambda each: (each[1][0] - each[0], _outline(each[1][1]))):
+        for (at, first), *others in lanes.in_vectors([element for _, element in run], dtype):
+            trees = _side_by_side([first, *(tree for _, tree in others)])
+            values[at] = _worked_out(trees, factors, lambda value: value, UOp.mulacc) + 0.0
+    for at, value in values.items():
         code.store(value, target, at * dtype.itemsize, ELEMENTS)
-    return values
+    if not recipe.minds_underflow:
+        return are_finite([*values.values()])
+    terms = [term for _, tree in recipe.elements for term in _terms_of(tree)]
+    places = ((start, sorted({term[side] for term in terms})) for side, start in enumerate((left, right)))
+    given = [load(start, tuple(each)) for start, own in places for each in lanes.in_vectors(own, dtype)]
+    return are_finite([*values.values()]) & ~lanes.is_any_negative(map(_excess_over_tiny, given))
+
+
+def _excess_over_tiny(floats: UOp) -> UOp:
+    """Negative if a product with it might underflow, as one with zero cannot."""
+    info, size = np.finfo(floats.dtype.numpy), lanes.magnitude(floats)
+    return (size - 1 & int(size.dtype.limits[1])) - (info.maxexp * 5 // 8 << info.nmant)
+
+
+def _outline(tree: Term | Total) -> Hashable:
+    return None if isinstance(tree, Term) else (_outline(tree.first), _outline(tree.second), tree.is_fused)
+
+
+def _terms_of(tree: Term | Total) -> list[Term]:
+    return [tree] if isinstance(tree, Term) else [*_terms_of(tree.first), *_terms_of(tree.second)]
+
+
+def _side_by_side(trees: Sequence[Any]) -> Term | Total:
+    """One tree of their outline, whose terms hold tuples."""
+    parts: list[Any] = [*zip(*trees, strict=True)]
+    return Term(*parts) if isinstance(trees[0], Term) else Total(*map(_side_by_side, parts[:2]), trees[0].is_fused)
 
 
 def _worked_out(tree: Term | Total, factors: Callable[[Term], Any], rounded: Callable[[Any], Any], fused: Any) -> Any:
@@ -89,7 +130,7 @@ def _worked_out(tree: Term | Total, factors: Callable[[Term], Any], rounded: Cal
 
 
 @cache
-def _elements(loop: InnerLoop, core: tuple[int, ...]) -> list[Element] | None:
+def _recipe(loop: InnerLoop, core: tuple[int, ...]) -> _Recipe | None:
     """The core has the three lengths, and then two strides for each matrix."""
     rows, depth, columns, *strides = core
     is_complex, lengths = loop.name[-1] in "FD", (rows, depth, depth, columns, rows, columns)
@@ -108,13 +149,14 @@ def _elements(loop: InnerLoop, core: tuple[int, ...]) -> list[Element] | None:
     }
     trials = _Trials(loop, core, sums)
     with np.errstate(all="ignore"):
-        elements = [(at, trials.tree_of(at, list(range(len(terms))))) for at, terms in sums.items()]
-        return elements if trials.confirm(elements) else None
+        elements = [(at, trials.tree_of(at, list(range(len(terms))))) for at, terms in sorted(sums.items())]
+        is_confirmed = trials.confirm(elements) and not trials.show_negative_zero(1)
+        return _Recipe(elements, trials.show_negative_zero(np.finfo(trials.dtype).tiny)) if is_confirmed else None
 
 
 class _Trials:
     def __init__(self, loop: InnerLoop, core: tuple[int, ...], sums: dict[int, list[Term]]) -> None:
-        self.sums, self.dtype = sums, _float_of(loop)
+        self.sums, self.dtype, self.parts = sums, _float_of(loop), 1 + loop.name[-1].isupper()
         every = [term for terms in sums.values() for term in terms]
         sizes = max(term.left for term in every), max(term.right for term in every), max(sums)
         self.left, self.right, self.result = arrays = [np.zeros(size + 1, self.dtype) for size in sizes]
@@ -164,9 +206,21 @@ class _Trials:
             expected = ((at, _worked_out(tree, factors, rounded, lambda x, y, z: x * y + z)) for at, tree in elements)
             if any(int(self.result[at]) != value for at, value in expected):
                 return False
-        tiny = float(np.finfo(self.dtype).tiny)
-        zeros = [self.total(at, 0, dict.fromkeys(range(len(terms)), (-tiny, tiny))) for at, terms in self.sums.items()]
-        return not np.signbit(zeros).any()
+        return True
+
+    def show_negative_zero(self, size: Any) -> bool:
+        """From zeros and numbers of that size, with any signs. The two parts of a complex number may differ."""
+        choices, left, right = np.array([0.0, -0.0, size, -size], self.dtype), self.left, self.right
+        chance = np.random.default_rng(0)
+        mixed = zip(*(chance.choice(choices, (16, len(each))) for each in (left, right)), strict=True)
+        even = product(
+            *([np.resize(pair, len(each)) for pair in product(choices, repeat=self.parts)] for each in (left, right))
+        )
+        found = []
+        for left[:], right[:] in chain(even, mixed):
+            self.run()
+            found.append(self.result.copy())
+        return bool((np.signbit(found) & np.equal(found, 0)).any())
 
 
 def _cancelling(first: int, second: int) -> dict[int, tuple[float, float]]:

@@ -18,7 +18,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot
-from nbtensor.loops.operations.arrays.twins.lanes import apart, together
+from nbtensor.loops.operations.arrays.twins.lanes import apart, magnitude, together
 
 _SAMPLES = 12  # in each interval
 
@@ -83,7 +83,7 @@ def tanh(given: UOp) -> tuple[UOp, UOp]:
     floats, dtype = given.dtype, given.dtype.scalar.numpy
     bits, intervals, table = dtypes.of(f"int{floats.bits}"), _INTERVALS[dtype.itemsize], _for_pairs(dtype)
     words, (first, *_, last, _) = bits.vector(floats.lanes), intervals.borders(dtype).view(bits.numpy).tolist()
-    size = given.bitcast(words) & int(bits.limits[1])
+    size = magnitude(given)
     is_sure = size < last + (16 << intervals.shift)
     numbers = apart((size.maximum(first).minimum(last) - first) >> intervals.shift)
     sizes, address = apart(is_sure.where(size, 0).bitcast(floats)), code.symbol(f"tanh.{dtype}", table.ctypes.data)
