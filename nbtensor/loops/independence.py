@@ -16,13 +16,13 @@ from nbtensor.ir import UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.definitions import Definition
-from nbtensor.loops.operations.draws import STATE
 from nbtensor.loops.translation.origins import Made, Origin, Origins, flat
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit
 from nbtensor.loops.values import allocation
 from nbtensor.loops.values.arrays import ELEMENTS, Array
 from nbtensor.loops.values.base import Layout
+from nbtensor.loops.values.generators import STATE
 from nbtensor.loops.values.lists import List
 
 _EXITING = ("leave.", "note_waiting.", "must_exit.", "put_back.")  # these touch only what is a task's own
@@ -113,7 +113,7 @@ class _Analysis:
             case tree.Load(_, storage, (address, _)) | tree.Store(_, storage, (address, _)):
                 region = origins.regions[storage.number]
                 stem = region[0] if type(region) is tuple else region
-                if region == STATE:
+                if stem == STATE:
                     self.drawn.append(address)
                     self.drawing.add(id(statement))
                 elif not (isinstance(region, Shadow | code.Word) or stem in _NOT_TRACED):

@@ -1,38 +1,22 @@
 """NumPy's uniform, normal and exponential values and its integers, with PCG64's state kept in registers.
 
-A ziggurat takes 99 values in 100 from one word and a table. For the others, NumPy's own function is called. The tables
-are measured on NumPy, and a sampler is used only after it has given NumPy's values in a trial.
+A sampler is used only after it has given NumPy's values in a trial.
 """
 
 from __future__ import annotations
 
-import ctypes
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from nbtensor.ir import UOp, dtypes
+from nbtensor.routines import pcg64
 from nbtensor.routines.native import Array, Tasks, native
-from nbtensor.routines.streams import MULTIPLIER, Generator, Sampler, in_state
+from nbtensor.routines.streams import Generator, Sampler, in_state
 from nbtensor.routines.writing import Task, Variable, Vector, block, call, when
 
-LAYERS = 256
 _HALF = (1 << 32) - 1
 _TRIAL = 4096  # values
-_STATE = np.random.PCG64(0).state
-
-
-class _Ziggurat(NamedTuple):
-    """Where in a word NumPy finds the layer, the position within it, and the sign."""
-
-    layer: int
-    position: int
-    bits: int
-    sign: int | None
-
-
-_ZIGGURATS = {"standard_normal": _Ziggurat(0, 9, 52, 8), "standard_exponential": _Ziggurat(3, 11, 53, None)}
 
 
 def sampler(name: str, offset: float | None = None, scale: float = 1.0, is_exponent: bool = False) -> Sampler | None:
@@ -48,9 +32,9 @@ def integer_sampler(low: int, high: int) -> Sampler | None:
 
 
 def _sample(name: str, offset: float | None, scale: float, is_exponent: bool, generator: Generator, out: Array) -> None:
-    shape, tasks = _ZIGGURATS.get(name), Tasks(out.size, max(out.size, 1))
-    rare = shape and (*_tables(name), _function(name), generator.bit_generator.ctypes.bit_generator.value)
-    _fill(tasks, _words_of(generator), rare, offset, scale, out, shape=shape, is_exponent=is_exponent)
+    shape, tasks = pcg64.ZIGGURATS.get(name), Tasks(out.size, max(out.size, 1))
+    rare = shape and (*pcg64.tables(name), pcg64.function_for(name), generator.bit_generator.ctypes.bit_generator.value)
+    _fill(tasks, pcg64.words_of(generator), rare, offset, scale, out, shape=shape, is_exponent=is_exponent)
 
 
 def _sample_integers(low: int, high: int, generator: Generator, out: Array) -> None:
@@ -59,49 +43,19 @@ def _sample_integers(low: int, high: int, generator: Generator, out: Array) -> N
     while done[0] < out.size and generator.bit_generator.state["has_uint32"]:
         out[done[0]] = generator.integers(low, high)
         done += 1
-    _fill_integers(Tasks(1), _words_of(generator), low, span, (1 << 32) % span, done, out)
+    _fill_integers(Tasks(1), pcg64.words_of(generator), low, span, (1 << 32) % span, done, out)
     out[done[0] :] = generator.integers(low, high, out.size - done[0], out.dtype)
-
-
-def _words_of(generator: Generator) -> Array:
-    """The state and the increment, in the generator's own memory."""
-    address = ctypes.c_size_t.from_address(generator.bit_generator.ctypes.state_address).value
-    return np.asarray((ctypes.c_uint64 * 4).from_address(address))
-
-
-@cache
-def _function(name: str) -> int:
-    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", 0)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @cache
 def _is_faithful(name: str) -> bool:
-    ours, theirs, numbers = in_state(_STATE), in_state(_STATE), _STATE["state"]
-    if int.from_bytes(_words_of(ours).tobytes(), "little") != numbers["state"] | numbers["inc"] << 128:
+    if not pcg64.is_readable():
         return False
-    if not all(map(_function, _ZIGGURATS)):
-        return False
+    ours, theirs = in_state(pcg64.SAMPLE_STATE), in_state(pcg64.SAMPLE_STATE)
     method, given, sample = _TRIALS[name]
     expected = getattr(theirs, method)(*given, _TRIAL)
     sample(ours, values := np.empty_like(expected))
     return np.array_equal(values, expected) and ours.bit_generator.state == theirs.bit_generator.state
-
-
-@cache
-def _tables(name: str) -> tuple[Array, Array]:
-    """Each layer's width, and a position below which NumPy needs no second word."""
-    shape, generator, increment = _ZIGGURATS[name], in_state(_STATE), _STATE["state"]["inc"]
-    inverse, words = pow(MULTIPLIER, -1, 1 << 128), _words_of(generator)
-
-    def probe(layer: int, position: int) -> tuple[float, bool]:
-        word = layer << shape.layer | position << shape.position  # a state this small is its own output
-        words[1], words[0] = divmod((word - increment) * inverse % (1 << 128), 1 << 64)
-        return getattr(generator, name)(), (words[0], words[1]) == (word, 0)
-
-    widths = np.array([probe(layer, 1)[0] for layer in range(LAYERS)])
-    guesses = np.minimum(np.roll(widths, 1) / widths, 1) * (1 - 1e-9) * 2.0**shape.bits
-    return widths, np.array([int(guess) * probe(layer, int(guess))[1] for layer, guess in enumerate(guesses)])
 
 
 _TRIALS: dict[str, tuple[str, tuple[float, ...], Sampler]] = {
@@ -114,10 +68,8 @@ _TRIALS: dict[str, tuple[str, tuple[float, ...], Sampler]] = {
 
 
 def _next_word(state: Variable, increment: UOp) -> UOp:
-    state.value = now = state.value * MULTIPLIER + increment
-    high = (now >> 64).cast(dtypes.uint64)
-    mixed, turn = high ^ now.cast(dtypes.uint64), high >> 58
-    return mixed >> turn | mixed << (-turn & 63)
+    state.value, word = pcg64.stepped(state.value, increment)
+    return word
 
 
 @native
@@ -143,7 +95,7 @@ def _fill(
     offset: UOp | None,
     scale: UOp,
     out: Vector,
-    shape: _Ziggurat | None,
+    shape: pcg64.Ziggurat | None,
     is_exponent: bool,
 ) -> None:
     state, increment = Variable(words.read(0, dtypes.int128)), words.read(2, dtypes.int128)
@@ -151,13 +103,11 @@ def _fill(
         before = state.value
         word = _next_word(state, increment)
         if shape is None:
-            value = Variable((word >> 11).cast(dtypes.int64).cast(float) * 2.0**-53)
+            value = Variable(pcg64.fraction(word))
         else:
             widths, limits, function, generator = rare
-            layer = word >> shape.layer & LAYERS - 1
-            position = (word >> shape.position & (1 << shape.bits) - 1).cast(dtypes.int64)
-            bits = (position.cast(float) * widths[layer]).bitcast(dtypes.uint64)
-            value = Variable((bits if shape.sign is None else bits ^ word >> shape.sign << 63).bitcast(float))
+            layer, position = shape.place_of(word)
+            value = Variable(shape.signed(position.cast(float) * widths[layer], word))
             with when(position >= limits[layer], is_rare=True):
                 words.write(0, before)
                 value.value = call(function, float, generator)

@@ -13,6 +13,7 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, INT, NULL, TRUE, WORD, Slot, all_of, is_finite, when, word
+from nbtensor.loops.operations import samplers
 from nbtensor.loops.operations.arrays import filling, rows
 from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
@@ -27,7 +28,7 @@ from nbtensor.loops.values.allocation import new_array
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.generators import Generator
+from nbtensor.loops.values.generators import STATE, Generator
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, Scalar, number
@@ -35,9 +36,9 @@ from nbtensor.loops.values.tuples import Tuple, new_tuple
 
 New, Old = np.random.Generator, np.random.RandomState
 
-STATE = "random state"
 ZERO, ONE = number(UOp.const(0, DOUBLE)), number(UOp.const(1, DOUBLE))
 U32 = dtypes.uint32
+_NOTHING = UOp.const(-0.0, DOUBLE)  # adding it keeps the sign of a zero
 
 
 def in_c(name: str, x: UOp) -> UOp:
@@ -67,7 +68,7 @@ def _stepped(source: Generator, offset: int, result: DType) -> UOp:
 
 
 def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: UOp = FALSE, fill: Any = None) -> Value:
-    """An array has the values that as many single draws would give."""
+    """An array has the values that as many single draws would give. `fill` makes some of the first more quickly."""
     if size is None or size == NONE:
         here().effect()
         return number(draw(), is_numpy)
@@ -75,13 +76,14 @@ def _drawn(size: Value | None, dtype: DType, draw: Callable[[], UOp], is_numpy: 
         raise UnsupportedError("this size")
     array = new_array(dtype.numpy, [as_index(length) for length in parts_of(size)])
     here().effect()
-    if fill:
-        fill(array.size, array.data)
-    else:
-        with code.counting(array.size) as index:
-            array.write(index * dtype.itemsize, [draw()])
+    with code.counting(array.size, fill(array.size, array.data) if fill else 0) as index:
+        array.write(index * dtype.itemsize, [draw()])
     here().spend(array.size)
     return array
+
+
+def _quickly(source: Generator, name: str, offset: UOp = _NOTHING, scale: UOp = ONE.value) -> Callable[..., UOp]:
+    return lambda count, data: samplers.floats(source, name, count, data, offset, scale)
 
 
 def _positive(*values: Any) -> list[UOp]:
@@ -92,7 +94,7 @@ def _positive(*values: Any) -> list[UOp]:
 
 @does(New.random, Old.random, Old.random_sample)
 def _random(source: Generator, size: Value | None = None) -> Value:
-    return _drawn(size, DOUBLE, lambda: _uniform(source))
+    return _drawn(size, DOUBLE, lambda: _uniform(source), fill=_quickly(source, "random"))
 
 
 @does(New.random, New.standard_normal)
@@ -113,7 +115,8 @@ def _between(source: Generator, low: Number = ZERO, high: Number = ONE, size: Va
     lowest = converted(low, DOUBLE)
     span = converted(high, DOUBLE) - lowest
     require(is_finite(span) & (span > 0))
-    return _drawn(size, DOUBLE, _exported("uniform", DOUBLE, source, lowest, span))
+    draw = _exported("uniform", DOUBLE, source, lowest, span)
+    return _drawn(size, DOUBLE, draw, fill=_quickly(source, "random", lowest, span))
 
 
 def _gaussian(source: Generator) -> Callable[[], UOp]:
@@ -143,7 +146,7 @@ def _by_polar_method(source: Generator) -> UOp:
 
 @does(New.standard_normal, Old.standard_normal)
 def _standard_normal(source: Generator, size: Value | None = None) -> Value:
-    return _drawn(size, DOUBLE, _gaussian(source))
+    return _drawn(size, DOUBLE, _gaussian(source), fill=_quickly(source, "standard_normal"))
 
 
 @does(New.normal, Old.normal)
@@ -154,6 +157,7 @@ def _normal(source: Generator, loc: Number = ZERO, scale: Number = ONE, size: Va
         size,
         DOUBLE,
         _exported("normal", DOUBLE, source, mean, spread) if source.of is New else lambda: mean + spread * draw(),
+        fill=_quickly(source, "standard_normal", mean, spread),
     )
 
 
@@ -165,7 +169,7 @@ def _exponential(source: Generator, scale: Number = ONE, size: Value | None = No
         if source.of is New
         else lambda: mean * -in_c("log", 1 - _uniform(source))
     )
-    return _drawn(size, DOUBLE, draw)
+    return _drawn(size, DOUBLE, draw, fill=_quickly(source, "standard_exponential", scale=mean))
 
 
 @does(New.standard_exponential, Old.standard_exponential)
@@ -300,7 +304,13 @@ def _by_masking(source: Generator, most: UOp) -> UOp:
 def _integers(source: Generator, low: Number, high: Number | None = None, size: Value | None = None) -> Value:
     bounds = (as_index(low), as_index(high)) if high else (NULL, as_index(low))
     draw, is_numpy = _below(source, *bounds), TRUE if source.of is New else FALSE
-    return _drawn(size, _whole_type(source, size), draw, is_numpy, partial(_fill_between, source, *bounds))
+
+    def fill(count: UOp, data: UOp) -> UOp:
+        done = samplers.integers(source, count, data, *bounds)
+        _fill_between(source, *bounds, count - done, data + done * 8)
+        return count
+
+    return _drawn(size, _whole_type(source, size), draw, is_numpy, fill)
 
 
 @does(New.choice, Old.choice)

@@ -8,11 +8,12 @@ from typing import Any
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import DOUBLE, INT, NULL, WORD, Slot, all_of, when, word
-from nbtensor.loops.operations.draws import ONE, STATE, U32, ZERO, in_c, swap_at_random
+from nbtensor.loops.code import DOUBLE, INT, NULL, WORD, Slot, all_of
+from nbtensor.loops.operations.draws import ONE, ZERO, in_c, swap_at_random
 from nbtensor.loops.operations.iteration import Sequence, item_of, length_of, range_parts
 from nbtensor.loops.operations.promotion import as_index, converted
 from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.twister import Twister
 from nbtensor.loops.routines import routine
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values import generators
@@ -26,39 +27,19 @@ from nbtensor.loops.values.tuples import Made
 Plain = random.Random
 
 
-@routine("hot")
-def _next_word(source: Generator) -> UOp:
-    position = code.Member(generators.TWISTER_POSITION, STATE, INT)
-    with when(position[source.pointer] >= 624, is_rare=True):
-        _twist(source.pointer + generators.TWISTER_WORDS)
-        position[source.pointer] = 0
-    at = position[source.pointer]
-    position[source.pointer] = at + 1
-    y = code.load(U32, source.pointer, word(at) * 4 + generators.TWISTER_WORDS, STATE)
-    y ^= y >> 11
-    y ^= y << 7 & 0x9D2C5680
-    y ^= y << 15 & 0xEFC60000
-    return word(y ^ y >> 18)
-
-
-@routine("apart")
-def _twist(words: UOp) -> None:
-    for start, stop, following, far in ((0, 227, 1, 397), (227, 623, 1, -227), (623, 624, -623, -227)):
-        with code.counting(stop, start) as index:
-            own, after, other = (code.load(U32, words, (index + n) * 4, STATE) for n in (0, following, far))
-            y = own & 0x80000000 | after & 0x7FFFFFFF
-            code.store(other ^ y >> 1 ^ -(y & 1) & 0x9908B0DF, words, index * 4, STATE)
+def _twister_of(source: Generator) -> Twister:
+    return Twister(source.pointer + generators.TWISTER_WORDS, source.pointer + generators.TWISTER_POSITION)
 
 
 def _fraction(source: Generator) -> UOp:
-    return ((_next_word(source) >> 5 << 26) + (_next_word(source) >> 6)).cast(DOUBLE) * 2.0**-53
+    return _twister_of(source).next_fraction()
 
 
 @routine("hot")
 def _less_than(source: Generator, count: UOp) -> UOp:
     result = Slot(WORD)
     with code.block(repeats=True) as trying:
-        result.set(_next_word(source) >> count.math("ctlz") - 32)
+        result.set(_twister_of(source).next_word() >> count.math("ctlz") - 32)
         code.jump(trying, result.get() < count)
     return result.get()
 
@@ -147,4 +128,4 @@ def _shuffle(source: Generator, x: List) -> Value:
 def _bits(source: Generator, k: Number, /) -> Value:
     require(((count := as_index(k)) > 0) & (count <= 32))
     here().effect()
-    return number(code.bounded(_next_word(source) >> 32 - count, 0, 1 << 32))
+    return number(code.bounded(_twister_of(source).next_word() >> 32 - count, 0, 1 << 32))

@@ -16,6 +16,8 @@ from nbtensor.loops.cpython import HEAD, word_at
 from nbtensor.loops.values.base import Require, Sizes, Value
 from nbtensor.loops.values.known import Opaque
 
+STATE = "random state"  # its region
+
 
 @dataclass(frozen=True)
 class Generator(Opaque):

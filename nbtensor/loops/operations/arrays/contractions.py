@@ -16,10 +16,10 @@ from nbtensor.loops.code import Slot, all_of, equal
 from nbtensor.loops.operations import complex_numbers
 from nbtensor.loops.operations.arrays import elementwise, filling, indexing, layouts, terms, views
 from nbtensor.loops.operations.arrays.folds import BUFFER
+from nbtensor.loops.operations.arrays.lanes import apart, joined, together
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, joined_axes, sweep
-from nbtensor.loops.operations.arrays.twins.lanes import apart, joined, together
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch

@@ -13,7 +13,7 @@ from nbtensor import system
 from nbtensor.ir import UOp
 from nbtensor.loops import checks, code, threads
 from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, when, word
-from nbtensor.loops.operations.arrays.twins import lanes
+from nbtensor.loops.operations.arrays import lanes
 from nbtensor.loops.routines import a_word, nothing, routine
 from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array

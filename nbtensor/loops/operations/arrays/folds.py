@@ -11,10 +11,10 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, word
 from nbtensor.loops.operations.arrays import tallies
+from nbtensor.loops.operations.arrays.lanes import joined
 from nbtensor.loops.operations.arrays.sweeps import Walk
 from nbtensor.loops.operations.arrays.terms import Element, Function, Stores, Term
 from nbtensor.loops.operations.arrays.twins import sums
-from nbtensor.loops.operations.arrays.twins.lanes import joined
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import routine
 from nbtensor.loops.values.arrays import ELEMENTS

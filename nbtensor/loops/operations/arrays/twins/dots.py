@@ -21,7 +21,7 @@ from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code, threads
 from nbtensor.loops.code import DOUBLE, INT, WORD, Slot, Word, when
 from nbtensor.loops.operations.arrays.faults import are_finite
-from nbtensor.loops.operations.arrays.twins.lanes import apart
+from nbtensor.loops.operations.arrays.lanes import apart
 from nbtensor.loops.operations.maths import InnerLoop, inner_loop
 from nbtensor.loops.routines import routine
 from nbtensor.loops.values.arrays import ELEMENTS
@@ -89,7 +89,8 @@ def _of_part(left: UOp, right: UOp, count: UOp) -> UOp:
     with when(count >= _LANES):
         lanes = Slot(UOp.const(0, vector := DOUBLE.vector(_LANES)))
         with code.counting(count & -_LANES, step=_LANES) as index:
-            lanes.set(UOp.mulacc(*factors(vector, index), lanes.get()))
+            first, second = factors(vector, index)
+            lanes.set(first.mulacc(second, lanes.get()))
         total.set(_joined(apart(lanes.get())))
     with code.counting(count, count & -_LANES) as index:
         total.set(total.get() + operator.mul(*factors(DOUBLE, index)))

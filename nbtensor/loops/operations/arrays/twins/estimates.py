@@ -17,7 +17,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, WORD
-from nbtensor.loops.operations.arrays.twins.lanes import apart, together
+from nbtensor.loops.operations.arrays.lanes import apart, together
 
 Estimate = tuple[UOp, UOp]  # a value, and whether it is sure
 

@@ -16,8 +16,8 @@ from nbtensor.backends.cpu.machine import Machine
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, when, word
+from nbtensor.loops.operations.arrays.lanes import VECTOR, apart, as_bits, together
 from nbtensor.loops.operations.arrays.twins import estimates, tanh
-from nbtensor.loops.operations.arrays.twins.lanes import VECTOR, apart, as_bits, together
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.values.arrays import ELEMENTS

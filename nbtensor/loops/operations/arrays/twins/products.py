@@ -18,8 +18,8 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import when, word
+from nbtensor.loops.operations.arrays import lanes
 from nbtensor.loops.operations.arrays.faults import are_finite
-from nbtensor.loops.operations.arrays.twins import lanes
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.values.arrays import ELEMENTS
 
@@ -116,7 +116,9 @@ def _terms_of(tree: Term | Total) -> list[Term]:
 def _side_by_side(trees: Sequence[Any]) -> Term | Total:
     """One tree of their outline, whose terms hold tuples."""
     parts: list[Any] = [*zip(*trees, strict=True)]
-    return Term(*parts) if isinstance(trees[0], Term) else Total(*map(_side_by_side, parts[:2]), trees[0].is_fused)
+    if isinstance(trees[0], Term):
+        return Term(*parts)
+    return Total(_side_by_side(parts[0]), _side_by_side(parts[1]), trees[0].is_fused)
 
 
 def _worked_out(tree: Term | Total, factors: Callable[[Term], Any], rounded: Callable[[Any], Any], fused: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, when, word
-from nbtensor.loops.operations.arrays.twins.lanes import joined
+from nbtensor.loops.operations.arrays.lanes import joined
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import routine
 from nbtensor.loops.values.arrays import ELEMENTS

@@ -18,7 +18,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot
-from nbtensor.loops.operations.arrays.twins.lanes import apart, magnitude, together
+from nbtensor.loops.operations.arrays.lanes import apart, magnitude, together
 
 _SAMPLES = 12  # in each interval
 
@@ -26,14 +26,14 @@ _SAMPLES = 12  # in each interval
 class _Intervals(NamedTuple):
     """The first reaches down to zero, and the last up to infinity."""
 
-    count: int
+    number: int
     lowest: float  # where the first would begin
     shift: int  # of a float's bits, which leaves the number of its interval
     coefficients: int
 
     def borders(self, dtype: np.dtype[Any]) -> Any:
         bits = np.array(self.lowest, dtype).view(f"i{dtype.itemsize}")
-        return (bits + (np.arange(self.count + 1, dtype=bits.dtype) << self.shift)).view(dtype)
+        return (bits + (np.arange(self.number + 1, dtype=bits.dtype) << self.shift)).view(dtype)
 
 
 _INTERVALS = {8: _Intervals(16, 0.125, 51, 17), 4: _Intervals(32, 0.046875, 21, 7)}  # by the size of a float

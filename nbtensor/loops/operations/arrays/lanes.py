@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
@@ -55,7 +56,7 @@ def is_any_negative(integers: Iterable[UOp]) -> UOp:
     alike: dict[DType, UOp] = {}
     for each in integers:
         alike[each.dtype] = alike[each.dtype] | each if each.dtype in alike else each
-    return reduce(UOp.__or__, (joined(UOp.__or__, each) for each in alike.values())) < 0
+    return reduce(operator.or_, (joined(operator.or_, each) for each in alike.values())) < 0
 
 
 def as_bits(truths: UOp) -> UOp:
