@@ -26,7 +26,6 @@ from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, functions, handover, loops
 from nbtensor.loops.values import allocation, exposed, heap
 from nbtensor.loops.values.known import MATCHER
-from nbtensor.loops.values.spares import Spares
 from nbtensor.loops.versions import Version, likeness
 
 __tracebackhide__ = True
@@ -67,7 +66,7 @@ class Entry:
         self.kept: list[Any] = []
         self.inputs: list[Any] = []
         self.frames: list[Any] = []
-        self.spares = Spares()
+        self.spares: list[Any] = []
         self.callers: list[FunctionType] = []
         self.signals: list[int] = []
         for offset in muted:
@@ -93,7 +92,7 @@ class Entry:
             handover.POLL: self.poll,
             calls.CALLERS: self.callers,
             allocation.POOL: pool,
-            allocation.TAKE_SPARE: self.spares.take,
+            allocation.SPARES: self.spares,
             allocation.SCRATCH: {},
             exposed.ROWS: exposed.ROWS in self.version.words and WeakValueDictionary(),
             functions.FETCH: self.fetch,
@@ -122,10 +121,6 @@ class Entry:
             if collects:
                 gc.enable()
             self.inputs.clear()
-            if self[cpython.IS_DUE]:  # so the loop goes on
-                self.kept += pool
-                pool.clear()
-                self.spares.replace_by(self.kept)
             self.kept.clear()
             heap.give_back(chunks)
         self.take(results)

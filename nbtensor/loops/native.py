@@ -29,7 +29,6 @@ from nbtensor.loops.shared import Shared
 from nbtensor.loops.threads import MOST_USED
 from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.translation.unit import Lessons
-from nbtensor.loops.values.spares import Spares
 from nbtensor.loops.versions import Translation, Version
 
 __tracebackhide__ = True
@@ -54,7 +53,7 @@ class Native:
         self.shared, self.history, self.scope, self.items = shared, history, scope, items
         self.muted: dict[Version, set[int]] = {}
         self.misfits: set[Version] = set()
-        self.books, self.spares = Books(shared, history), Spares()
+        self.books, self.spares = Books(shared, history), list[Any]()
 
     @property
     def fitting(self) -> list[Version]:

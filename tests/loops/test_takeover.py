@@ -13,7 +13,7 @@ from nbtensor.backends.cpu.library import Library
 from nbtensor.capture.loops import callbacks
 from nbtensor.loops import histories, takeover, versions
 from nbtensor.loops.translation import functions
-from nbtensor.loops.values import spares
+from nbtensor.loops.values import allocation
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -179,7 +179,8 @@ def test_an_error_from_a_handler_of_signals_is_not_lost_while_an_array_is_made(m
     def expire(*_):
         raise TimeoutError
 
-    monkeypatch.setattr(spares.Spares, "take", expire)
+    monkeypatch.setattr(allocation, "_recycled", expire)
+    monkeypatch.setattr(allocation.recycling, "SIZES", range(1000, 2000))
     with compiled_at_once():
         outcome = run(
             "%%uop --quiet\nfor i in range(9):\n    u = u + 1\n    made.append(u)", "u, made = np.zeros(9000), []"

@@ -21,6 +21,7 @@ from nbtensor.loops import code
 from nbtensor.loops.iterators import Name
 from nbtensor.loops.operations import exposed, library
 from nbtensor.loops.operations.caller import caller
+from nbtensor.loops.operations.mappings import set_field
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
@@ -206,10 +207,7 @@ def put(holder: Value, name: str, value: Value) -> Value:
         return NONE
     if not (isinstance(holder, Record) and has_users_class(holder)) or not _can_set(holder.cls, name):
         raise UnsupportedError(f"a store to `.{name}` of {holder}")
-    value = holder.admitted(name, value)
-    here().effect()
-    holder.write(name, value)
-    return NONE
+    return set_field(holder, name, value)
 
 
 def _is_own(cls: type, name: str) -> type | None:

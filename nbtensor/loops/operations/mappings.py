@@ -156,10 +156,14 @@ def _get_field_or(record: Record, key: Text, default: Value = NONE) -> Value:
 
 
 @does(operator.setitem)
-def _set_field(record: Record, key: Text, value: Value) -> Value:
-    value = record.admitted(name := _field(record, key), value)
+def _set_key(record: Record, key: Text, value: Value) -> Value:
+    return set_field(record, _field(record, key), value)
+
+
+def set_field(record: Record, name: str, value: Value) -> Value:
+    value = record.admitted(name, value, replaces=True)
     here().effect()
-    record.write(name, value)
+    here().own(record.exchange(name, value))
     return NONE
 
 

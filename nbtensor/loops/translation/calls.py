@@ -28,7 +28,7 @@ from nbtensor.loops.translation.exits import Way
 from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
-from nbtensor.loops.values import heap
+from nbtensor.loops.values import heap, holders
 from nbtensor.loops.values.base import NEVER, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.keywords import Keywords
@@ -74,7 +74,7 @@ class Calls:
 
     def set_variable(self, cls: type, name: str, value: Value) -> None:
         self.frame.checks.settle()
-        self.frame.variables.assign_outer(name, value, cls)
+        self.frame.own(self.frame.variables.assign_outer(name, value, cls))
         self.frame.effect()
 
     def fetched(self, fetch: Callable[..., Any], holder: object, *keys: Hashable) -> Value:
@@ -162,6 +162,8 @@ class Calls:
         layout, has_effects = Layout(traits.result.kind), traits.has_effects
         if has_effects:
             unit.note_effect()
+            if holders.are_used() or not is_finished:
+                frame.keep_waiting_arrays()
         if traits.is_glue:
             frame.note_heavy_call()
         packed = (part for value in arguments.values() for part in value.packed())

@@ -98,7 +98,7 @@ def _value_of(frame: Frame, node: ast.expr) -> Value:
         case ast.NamedExpr(target, inner):
             value = nameable(evaluate(frame, inner))
             frame.effect()
-            frame.keep_to_the_end(target.id)
+            frame.keep_waiting_arrays()
             frame.variables.assign([(target.id, value)])
             return value
         case ast.Lambda():

@@ -169,15 +169,17 @@ class Frame(Exits):
     # Resources
 
     def own(self, array: UOp) -> None:
-        self.refuse_to_repeat()
-        self.temporaries.add(array)
+        if array is not code.NULL:
+            self.refuse_to_repeat()
+            self.temporaries.add(array)
 
-    def keep_to_the_end(self, name: str) -> None:
-        """Of this statement, for a variable that is to change while its old value may still be in use."""
-        if name in self.variables.registers:
-            allocation.retain(old := self.variables.dropping(name))
-            for reference in references(old):
-                self.own(reference)
+    def keep_waiting_arrays(self) -> None:
+        """To the end of this statement, since the variables that they were borrowed from may change."""
+        for value in (*(value for _, value in self.operands), *self.unbound.values()):
+            if not isinstance(getattr(value, "holder", value), Formula):
+                allocation.retain(value)
+                for reference in references(value):
+                    self.own(reference)
 
     def is_owned(self, array: UOp) -> UOp:
         return self.temporaries.holds(array)

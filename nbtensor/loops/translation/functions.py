@@ -169,6 +169,9 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             or unit.step_lines
         ):
             heap.update_all()
+        if code.module().names_of(*allocation.MAKERS):
+            with code.when(IS_DUE.get().ne(0)):  # so the loop goes on
+                allocation.gather_spares()
 
 
 def write_tasks(root: Frame) -> None:

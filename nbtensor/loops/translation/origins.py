@@ -13,7 +13,7 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code, threads
 from nbtensor.loops.translation.unit import Outer, Unit
-from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values import allocation, heap, holders
 from nbtensor.loops.values.base import TAG, Layout, Value
 
 
@@ -36,7 +36,9 @@ class Origins:
         self.functions, self.regions = {each.name: each for each in module.functions}, list(module.numbers)
         self.inputs = {key for key, (_, fact) in unit.inputs.items() if _is_plain(key, fact.kind)}
         self.makers = module.names_of(*allocation.MAKERS, heap.try_to_allocate)
-        self.closed = self.makers | module.names_of(*allocation.FOR_TASKS, threads.run_parts, threads.ask)
+        self.closed = self.makers | module.names_of(
+            *allocation.FOR_TASKS, holders.exchange, threads.run_parts, threads.ask
+        )
         self.sources: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self.reached: dict[str, list[tree.Statement]] = {}
         for name in (root, *(name for name in module.pointed_to if self.is_open(name))):

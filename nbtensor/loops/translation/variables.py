@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
+from nbtensor.ir import UOp
 from nbtensor.loops import code, homes
 from nbtensor.loops.definitions import Definition
 from nbtensor.loops.operations import iteration, sequences
@@ -13,7 +14,7 @@ from nbtensor.loops.scope import UnreachedError, UnsupportedError, leave, requir
 from nbtensor.loops.translation import settings
 from nbtensor.loops.translation.shadow import Shadow
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
-from nbtensor.loops.values import allocation
+from nbtensor.loops.values import allocation, holders
 from nbtensor.loops.values.base import Mixed, Register, Value, build, erased, flatten, join, references
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import UNSET
@@ -129,13 +130,13 @@ class Variables:
 
     def assign(self, pairs: Sequence[tuple[str, Value]]) -> None:
         """All at once, so that no array is dropped in the middle of a swap."""
-        dropped = []
+        dropped, displaced = [], []
         if any(value == UNSET for name, value in pairs if name in self.cells):
             raise UnsupportedError("`del` of a variable that an inner function sees")
-        pairs = [(name, self.cell(name).admitted(CONTENTS, v) if name in self.cells else v) for name, v in pairs]
+        pairs = [(n, self.cell(n).admitted(CONTENTS, v, replaces=True) if n in self.cells else v) for n, v in pairs]
         for name, value in pairs:
             if name in self.cells:
-                self.cell(name).write(CONTENTS, value)
+                displaced.append(self.cell(name).exchange(CONTENTS, value))
             elif name in self.registers:
                 value = value if self.counts_references else value.lasting()
                 allocation.retain(value)
@@ -145,17 +146,21 @@ class Variables:
                 self.registers[name].set(value)
                 self.state[name], self.ever[name] = Held(value, True), join(self.ever[name], erased(value))
             else:
-                self.assign_outer(name, value, self.owner)
+                displaced.append(self.assign_outer(name, value, self.owner))
         for value in dropped:
             allocation.release(value)
+        for reference in filter(lambda each: each is not code.NULL, displaced):
+            allocation.release_reference(reference)
 
-    def assign_outer(self, name: str, value: Value, owner: Any) -> None:
+    def assign_outer(self, name: str, value: Value, owner: Any) -> UOp:
+        """It gives a reference for the caller to release, or null."""
         if holds_lambda(value) and getattr(value, "items", True):
             raise UnsupportedError("a lambda that is kept for later")
         (outer := self.outer(name, None if owner is self.owner else owner)).learn("is_assigned")
         self.unit.need(outer, owner, name)
-        outer.fact.widen(value := value.lasting())
+        outer.fact.widen(value := holders.fit_to_hold(value))
         write_input(outer, outer.fact, value)
+        return holders.hold(code.in_context((holders.HOLDERS, outer)), value)
 
     def record(self, names: Iterable[str]) -> None:
         for name in names:

@@ -1,7 +1,9 @@
 """The memory of the arrays that a loop makes.
 
 One that may outlive its statement is a real `ndarray`. Its references are counted, and when the last goes it waits in a
-small pool for the next array of its shape. The others lie in scratch memory, which every statement uses again.
+small pool for the next array of its shape. One that was put in a list is found dead only at an exit, and then serves
+the next entry of the loop.
+The others lie in scratch memory, which every statement uses again.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.backends.cpu import recycling
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import FALSE, INT, NULL, TRUE, WORD, Slot, Word, when, word
@@ -29,14 +32,14 @@ from nbtensor.loops.values.arrays import (
 )
 from nbtensor.loops.values.base import Value, references
 from nbtensor.loops.values.numbers import KINDS, Scalar
-from nbtensor.loops.values.spares import LARGE
 
 POOL = Word("pool")  # a list, with None in the free places
 POOL_SIZE = 24
-TAKE_SPARE = Word("take spare")
+SPARES = Word("spares")  # a list of those that the last exit found dead, the eldest last; null in a task
 SCRATCH = Word("scratch")  # a dict of the objects that own it
 _POOLED, _POOLED_BYTES, _EVICTED = Word("pooled"), Word("pooled bytes"), Word("evicted")
 _MOST_POOLED_BYTES = 1 << 25  # that may lie idle while more is allocated
+_LARGE = 1 << 15  # bytes
 _CROWDED = 16  # arrays in the pool; their shapes are then unlikely to be asked for again
 _MOST_ON_STACK = 256  # bytes
 _CACHE_LINE = 64
@@ -103,12 +106,11 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
     place, is_exact = Slot(NULL), Slot(FALSE)
     with code.block() as searching, code.counting(count := _POOLED.get()) as back:
         found = code.load(WORD, at := pool + (count - 1 - back) * 8, 0, OBJECTS)
-        with when(cpython.ARRAY_DTYPE[found].eq(held(dtype)) & cpython.ARRAY_NDIM[found].eq(len(shape))):
-            lengths, size = cpython.ARRAY_SHAPE[found], _bytes_of(found)
-            same = (code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape))
-            is_exact.set(is_same := code.all_of(*same))
+        with when(_is_of_family(found, dtype, shape)):
+            is_exact.set(is_same := _has_shape(found, shape))
+            size = _bytes_of(found)
             is_alike = (wanted > size >> 1) & (wanted < size + (size >> 3))
-            is_near = code.choose(size > LARGE, is_alike, (count >= _CROWDED) & (wanted <= LARGE) & (wanted > 0))
+            is_near = code.choose(size > _LARGE, is_alike, (count >= _CROWDED) & (wanted <= _LARGE) & (wanted > 0))
             place.set(code.choose(is_same | (is_near & place.get().eq(0)), at, place.get()))
             code.jump(searching, is_same)
     with code.block() as done:
@@ -123,12 +125,59 @@ def _pooled_or_new(dtype: np.dtype[Any], *shape: UOp) -> UOp:
             _free(found)
         with when(_POOLED_BYTES.get() > _MOST_POOLED_BYTES, is_rare=True):
             _empty_pool()
-        with code.either(wanted > LARGE) as (large, small):
-            with large:
-                result.set(_spare(dtype, wanted, *shape))
-            with small:
-                result.set(_new(dtype, shape, ()))
+        result.set(_spare_or_new(dtype, wanted, shape))
     return result.get()
+
+
+def _is_of_family(pointer: UOp, dtype: np.dtype[Any], shape: Sequence[UOp]) -> UOp:
+    return cpython.ARRAY_DTYPE[pointer].eq(held(dtype)) & cpython.ARRAY_NDIM[pointer].eq(len(shape))
+
+
+def _has_shape(pointer: UOp, shape: Sequence[UOp]) -> UOp:
+    lengths = cpython.ARRAY_SHAPE[pointer]
+    return code.all_of(*(code.load(WORD, lengths, 8 * axis, OBJECTS).eq(length) for axis, length in enumerate(shape)))
+
+
+@routine("cold", a_word)
+def _spare_or_new(dtype: np.dtype[Any], size: UOp, shape: tuple[UOp, ...]) -> UOp:
+    """A loop asks for them in the order in which it made them, so only a few are looked at."""
+    result = Slot(NULL)
+    with code.block() as done:
+        with when(SPARES.get().ne(0)), when((count := cpython.SIZE[SPARES.get()]) > 0):
+            cpython.SIZE[SPARES.get()] = count - 1
+            eldest = code.load(WORD, last := cpython.LIST_ITEMS[SPARES.get()] + (count - 1) * 8, 0, OBJECTS)
+            with code.counting(count.minimum(_CROWDED)) as back:
+                result.set(found := code.load(WORD, last - back * 8, 0, OBJECTS))
+                with when(_is_of_family(found, dtype, shape)), when(_has_shape(found, shape)):
+                    code.store(eldest, last - back * 8, 0, OBJECTS)
+                    code.jump(done)
+            _free(eldest)
+        with code.either(size < recycling.SIZES.start) as (usual, huge):
+            with usual:
+                result.set(_new(dtype, shape, ()))
+            with huge, cpython.locked():
+                given = cpython.increfed(held(dtype)), *map(cpython.new_int, (size, *shape))
+                result.set(cpython.call_for_memory(_recycled, *given))
+    return result.get()
+
+
+def _recycled(dtype: np.dtype[Any], size: int, *shape: int) -> Any:
+    return recycling.recycled_if_large(size, np.empty, shape, dtype)
+
+
+def gather_spares() -> None:
+    """Comes last in an exit, when all that lives is held by Python too."""
+    kept, pool = cpython.KEPT.get(), POOL.get()
+    cpython.api("PyList_SetSlice", SPARES.get(), 0, code.LENGTHS[1], NULL, result=INT)
+    for holder, count in ((kept, cpython.SIZE[kept]), (pool, _POOLED.get())):
+        with code.counting(count) as back:
+            found = code.load(WORD, at := cpython.LIST_ITEMS[holder] + (count - 1 - back) * 8, 0, OBJECTS)
+            with when(_is_reusable(found)):
+                with when(REFERENCES[found].eq(1)):
+                    cpython.api("PyList_Append", SPARES.get(), found, result=INT)
+                    cpython.clear_error()
+                code.store(cpython.increfed(held(None)) if holder is kept else held(None), at, 0, OBJECTS)
+                cpython.decref(found)
 
 
 @routine("cold", a_word)
@@ -149,12 +198,6 @@ def _new(dtype: np.dtype[Any], shape: tuple[UOp, ...], strides: tuple[UOp, ...])
         with when(made.eq(0)):
             cpython.clear_error()
     return made
-
-
-@routine("cold", a_word)
-def _spare(dtype: np.dtype[Any], *counts: UOp) -> UOp:
-    with cpython.locked():
-        return cpython.call_for_memory(TAKE_SPARE.get(), cpython.increfed(held(dtype)), *map(cpython.new_int, counts))
 
 
 @routine("cold", nothing)
@@ -183,11 +226,7 @@ def _bytes_of(pointer: UOp) -> UOp:
 def _drop(pointer: UOp) -> None:
     """For the last reference to any object."""
     with code.block() as done:
-        with code.block() as unfit:
-            code.jump(unfit, ~cpython.is_a(pointer, np.ndarray))
-            needed = cpython.C_ORDER | cpython.OWNS_DATA | cpython.WRITABLE
-            code.jump(unfit, (ARRAY_FLAGS[pointer] & needed).ne(needed) | cpython.ARRAY_NDIM[pointer].eq(0))
-            code.jump(unfit, cpython.ARRAY_WEAK_REFERENCES[pointer].ne(0) | _has_odd_strides(pointer))
+        with when(_is_reusable(pointer)):
             _POOLED_BYTES.set(_POOLED_BYTES.get() + _bytes_of(pointer))
             pool, count = cpython.LIST_ITEMS[POOL.get()], _POOLED.get()
             with code.either(count < POOL_SIZE) as (has_room, is_full):
@@ -202,6 +241,16 @@ def _drop(pointer: UOp) -> None:
                     _free(oldest)
             code.jump(done)
         _free(pointer)
+
+
+def _is_reusable(pointer: UOp) -> UOp:
+    """Of any object, once it is dead."""
+    answer, needed = Slot(FALSE), cpython.C_ORDER | cpython.OWNS_DATA | cpython.WRITABLE
+    with code.block() as unfit:
+        code.jump(unfit, ~cpython.is_a(pointer, np.ndarray))
+        code.jump(unfit, (ARRAY_FLAGS[pointer] & needed).ne(needed) | cpython.ARRAY_NDIM[pointer].eq(0))
+        answer.set(cpython.ARRAY_WEAK_REFERENCES[pointer].eq(0) & ~_has_odd_strides(pointer))
+    return answer.get()
 
 
 def _has_odd_strides(pointer: UOp) -> UOp:

@@ -291,7 +291,7 @@ def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: 
 @routine("cold", nothing)
 def keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)), cpython.locked():
-        cpython.keep(pointer, size)
+        cpython.keep(pointer, size * 4)  # it counts for more, so that its memory is reused while a cache has it
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import BOOL, FALSE, INT, TRUE, WORD, Slot, when
 from nbtensor.loops.cpython import api, held
-from nbtensor.loops.values import heap
+from nbtensor.loops.values import heap, holders
 from nbtensor.loops.values.base import Layout, Mixed, Require, Value, box, unbox
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import UNSET
@@ -72,7 +72,7 @@ def own_attribute(thing: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Record(heap.Container):
-    """Its group is its form. Each field is a flag that says whether it is set, and then its value."""
+    """Its group is its form. Each field is a flag that says whether it is set, its value, and perhaps its holder."""
 
     group: Form
 
@@ -85,7 +85,7 @@ class Record(heap.Container):
         for other, fact in self.group.fields.items():
             if other == name:
                 break
-            offset += 8 + (Layout(_when_set(fact.kind)).size + 7 & -8)
+            offset += _size_of(fact) + 8 * _has_holder(fact)
         return offset
 
     def is_set(self, name: str) -> UOp:
@@ -96,16 +96,25 @@ class Record(heap.Container):
         fact = self.group.fact(name)
         return Layout(_when_set(fact.kind)).load(self.address, self.place(name) + 8, fact)
 
-    def admitted(self, name: str, value: Value) -> Value:
+    def admitted(self, name: str, value: Value, *, replaces: bool = False) -> Value:
+        """One that replaces another must be written by `exchange`."""
         code.module().is_stale |= name not in self.group.written
         self.group.written[name] = None
         if self.group.is_being_made:
             self.group.initial[name] = None
+        elif replaces and holders.is_held(value):
+            self.group.fact(name).widen(value)
+            return value
         return storable(value, self.group.fact(name))
 
     def write(self, name: str, value: Value) -> None:
         self.put(name, value)
         _CHANGED[self.address] = TRUE
+
+    def exchange(self, name: str, value: Value) -> UOp:
+        """It gives a reference for the caller to release, or null."""
+        self.write(name, value)
+        return holders.hold(self.address + (self.place(name) + _size_of(self.group.fact(name))), value)
 
     def put(self, name: str, value: Value) -> None:
         fact = self.group.fact(name)
@@ -122,6 +131,8 @@ class Record(heap.Container):
         _CHANGED[self.address] = FALSE
         for name, fact in self.group.fields.items():
             code.store(FALSE, self.address, self.place(name), (fact, "is set"))
+            if _has_holder(fact):
+                code.store(0, self.address, self.place(name) + _size_of(fact), holders.HOLDERS)
 
     def make_object(self) -> UOp:
         if self.cls is dict:
@@ -151,7 +162,7 @@ class Record(heap.Container):
             with when(item.ne(0) & item.ne(held(UNSET.thing))):
                 fits, value = unbox(_when_set(fact.kind), item)
                 require(fits)
-                self.put(name, value)
+                self.put(name, value.lasting())
 
     def update(self, pointer: UOp) -> None:
         for name in self.group.initial | self.group.written | dict.fromkeys(self.group.fields):
@@ -181,6 +192,14 @@ def refuse_as_record(value: Value) -> None:
     """For a use that only a table allows."""
     if isinstance(value, Record) and value.cls is dict:
         raise UsedAsTableError(value.group.keys)
+
+
+def _size_of(field: Fact) -> int:
+    return 8 + (Layout(_when_set(field.kind)).size + 7 & -8)
+
+
+def _has_holder(field: Fact) -> bool:
+    return any(map(holders.is_held, field.kind.options))
 
 
 def _when_set(kind: Value) -> Value:
