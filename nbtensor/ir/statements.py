@@ -55,6 +55,7 @@ class Loop:
     stop: UOp
     step: UOp  # for an unsigned counter it may be a signed constant
     body: Body
+    lanes: int = 0  # that its vectors should have, if the compiler is not to choose
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -103,6 +103,9 @@ class Scope(Protocol):
 
     def may_assume(self) -> bool:
         """Whether an operation may exit for values that Python could take in a call. Not if it has kept doing so."""
+
+    def families_under(self, key: Any) -> Collection[Hashable]:
+        """Those of the arrays that the loop's inputs have under that key."""
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any: ...
 

@@ -221,7 +221,8 @@ class _Function:
         self.body(loop.body)
         self.end(f"br label %{name}.end", f"{name}.end")
         text.write(f"%{name}.next = add nsw {counter}, {step.name}")
-        self.end(f"br label %{name}, !llvm.loop !{self.module.loop(_ONE_VECTOR)}", f"{name}.done")
+        hints = [_ONE_VECTOR, *[f'!{{!"llvm.loop.vectorize.width", i32 {loop.lanes}}}'] * bool(loop.lanes)]
+        self.end(f"br label %{name}, !llvm.loop !{self.module.loop(*hints)}", f"{name}.done")
 
     def call(self, call: tree.Call) -> None:
         text, arguments = self.text, [*map(self.value, call.arguments)]

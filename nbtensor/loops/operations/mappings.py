@@ -14,7 +14,7 @@ from nbtensor.loops.operations.iteration import VIEWS
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require, require_or_raise
 from nbtensor.loops.values import comparing
-from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.keywords import Keywords
 from nbtensor.loops.values.known import NONE
 from nbtensor.loops.values.lists import storable
@@ -73,7 +73,17 @@ def _get(table: Table, key: Value) -> Value:
 def _get_stored(table: Table, key: Value) -> Value:
     is_there = (entry := _found(table, key)).ne(0)
     require_or_raise(is_there, KeyError) if table.cls is dict else require(is_there)
-    return table.value_at(entry)
+    return _as_usual_for(key, table.value_at(entry))
+
+
+def _as_usual_for(key: Value, value: Value) -> Value:
+    """Parameters and their gradients have the same names, and any operation on them suits only one kind."""
+    families = here().families_under(key.literal) if isinstance(key, Text) and isinstance(value, Mixed) else ()
+    usual = [each for each in value.options if each.family in families]
+    if not (len(usual) == 1 and isinstance(value, Mixed) and here().may_assume()):
+        return value
+    require(value.holds(usual[0]))
+    return usual[0]
 
 
 @does(operator.setitem)

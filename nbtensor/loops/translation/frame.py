@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CellType
 from typing import Any, TypeVar
@@ -248,6 +248,9 @@ class Frame(Exits):
         if self.way and not self.called_from:
             self.way.point.has_assumed = True
         return self.statement not in self.unit.lessons.unassuming
+
+    def families_under(self, key: Any) -> Collection[Hashable]:
+        return self.unit.scanner.arrays_by_key.get(key, ())
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Any:
         return self.unit.scanner.form(cls, keys)

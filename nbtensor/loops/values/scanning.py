@@ -69,6 +69,7 @@ class Scanner:
         self.fixes_lengths, self.tables, self.depth = fixes_lengths, tables, 0
         self.seen: dict[int, tuple[object, heap.Container]] = {}
         self.fixed_lengths: set[int | None] = set()  # of the axes of its arrays
+        self.arrays_by_key: dict[str, set[Hashable]] = defaultdict(set)  # the families that dicts have under it
         self.forms: dict[Hashable, Form] = {}
         self.unvisited: deque[tuple[Form, Sequence[Any]]] = deque()
 
@@ -207,6 +208,9 @@ class Scanner:
         new = self.unseen(kind, things)
         kind.keys.widen(key_kind)
         kind.values.widen(self.kind_of(list(chain.from_iterable(map(dict.values, new)))))
+        for key, value in chain.from_iterable(each.items() for each in new if len(each) <= _MOST_FIELDS):
+            if type(key) is str and type(value) is np.ndarray:
+                self.arrays_by_key[key].add(self.of_array(value).family)
         return kind
 
     def form(self, cls: type, keys: tuple[str, ...] = ()) -> Form:

@@ -46,7 +46,9 @@ def _tensordot(a: Array | Formula, b: Array | Formula, axes: Number | Tuple | No
     if len(mine) != len(theirs) or not (rows or columns):
         raise UnsupportedError("these axes")
     require(all_of(a.size > 0, b.size > 0, *(equal(a.shape[i], b.shape[j]) for i, j in zip(mine, theirs, strict=True))))
-    left, right = _as_matrix(filling.in_memory(a), rows, mine), _as_matrix(filling.in_memory(b), theirs, columns)
+    first, second = (filling.in_memory(each) for each in (a, b))
+    left = first if first.ndim == len(mine) == 1 else _as_matrix(first, rows, mine)
+    right = second if second.ndim == len(theirs) == 1 else _as_matrix(second, theirs, columns)
     result = natively(np.dot, left, right).computed()
     assert isinstance(result, Array)
     return result.reshaped([*(a.shape[at] for at in rows), *(b.shape[at] for at in columns)])
@@ -90,7 +92,9 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     ]
     layouts.require_orders(arrays)
     shape = layouts.broadcast(*(each.shape for each in arrays))
-    require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # or NumPy would walk them otherwise
+    long = long_axes(shape)
+    is_by_rows = len(long) > 1 and long[0] < len(output) and all(each.order == c_order(each.ndim) for each in arrays)
+    require(all_of(*(shape[axis] > 1 for axis in long[is_by_rows:])))  # or NumPy would walk them otherwise
     order = _walked_by_numpy(tuple((tuple(long_axes(each.shape)), layouts.order_of(each)) for each in arrays))
     row = _row_for(arrays, shape, [axis for axis in order if axis in long_axes(shape)], len(output))
 

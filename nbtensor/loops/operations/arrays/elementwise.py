@@ -71,6 +71,7 @@ _BY_STRIDES = (
     np.square,
     np.absolute,
 )  # in complex64, they round otherwise on an array that runs backwards
+_EXACT_IN_FLOATS, _ROUNDER = 1 << 50, UOp.const(1.5 * 2.0**52, code.DOUBLE)
 _CHEAP = (*_MAY_FAULT, "absolute", "left_shift", "right_shift", "fmax", "fmin", "clip")  # as inner loops
 
 
@@ -106,6 +107,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
         raise UnsupportedError("these arguments")
     types = maths.resolved(ufunc, [kind_of(each) for each in operands])
     *kinds, result = (KINDS[dtype.type] for dtype in types)
+    exponent = filling.literal_of(operands[-1]) if ufunc is np.power and types[0].kind == "c" else None
     operands = [cast(filling.current(operand), kind) for operand, kind in zip(operands, kinds, strict=True)]
     (function, may_fault), last = exactly(ufunc, types[0]), operands[-1]
     if ufunc is np.reciprocal and types[0].kind == "f":
@@ -116,7 +118,9 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
         elif not isinstance(last, Scalar):
             operands[-1] = in_memory(last)
             require_of_all(_is_natural, operands[-1])
-    elif ufunc is np.remainder and types[0].kind == "f" and isinstance(last, Number):
+    elif exponent and (power := complex_numbers.whole_power(types[0], exponent)):
+        return formula(power, result, operands[:1], may_fault=True)
+    elif ufunc is np.remainder and isinstance(last, Number) and (types[0].kind == "f" or _is_open_word(last)):
         return _wrapped(types, operands[0], last)
     elif types[0].kind in "iu" and isinstance(last, Number) and (fixed := last.literal or 0) > 0:
         is_fit = fixed < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
@@ -130,27 +134,29 @@ def _is_natural(x: UOp) -> UOp:
     return x >= 0
 
 
+def _is_open_word(value: Number) -> bool:
+    return value.dtype is code.WORD and value.literal is None
+
+
 def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number) -> Formula:
-    """The library's remainder of floats is slow. A fused product gives it, while the quotient is exact."""
+    """NumPy's remainder is slow. A fused product of floats gives it, while the quotient is exact."""
     assert not isinstance(dividend, Scalar)
     operands: list[Operand] = [in_memory(dividend), period]
     slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_rest_of, dividend.element, operands)
-
-    def job(target: Array) -> None:
-        with code.either(holds_for_all(_is_near, *operands)) as sides:
-            for side, work in zip(sides, (quickly, slowly), strict=True):
-                with side:
-                    work.fill(target)
-
-    return filling.deferred(dividend.element, slowly.shape, job, slowly.order)
+    return filling.one_of(holds_for_all(_is_near, *operands), quickly, slowly)
 
 
 def _is_near(x: UOp, period: UOp) -> UOp:
+    if x.dtype.is_int:
+        return (code.unsigned(x + _EXACT_IN_FLOATS) < 2 * _EXACT_IN_FLOATS) & (period > 0) & (period < _EXACT_IN_FLOATS)
     return (abs(x) < period * 2.0 ** (np.finfo(x.dtype.numpy).nmant - 2)) & (period < 1e30)
 
 
 def _rest_of(x: UOp, period: UOp) -> UOp:
     """A quotient that was rounded up to a whole number takes one period too many."""
+    if x.dtype.is_int:  # by their bits, as few processors can convert such vectors
+        x, period = ((each + _ROUNDER.bitcast(each.dtype)).bitcast(code.DOUBLE) - _ROUNDER for each in (x, period))
+        return (_rest_of(x, period) + _ROUNDER).bitcast(code.WORD) - _ROUNDER.bitcast(code.WORD)
     rest = (-(x / period).math("floor")).mulacc(period, x)
     return rest + choose(rest < 0, period, 0)
 

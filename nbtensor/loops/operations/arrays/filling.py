@@ -119,6 +119,18 @@ def deferred(element: Scalar, shape: Sequence[UOp], job: Callable[[Array], None]
     return Deferred(element, tuple(shape), settled_order(order or c_order(len(shape)), shape), job)
 
 
+def one_of(condition: UOp, chosen: Formula, otherwise: Formula) -> Formula:
+    """They have the same shape and order, and their operands are in memory."""
+
+    def job(target: Array) -> None:
+        with code.either(condition) as sides:
+            for side, work in zip(sides, (chosen, otherwise), strict=True):
+                with side:
+                    work.fill(target)
+
+    return deferred(otherwise.element, otherwise.shape, job, otherwise.order)
+
+
 def kept(array: Array) -> Formula:
     return Kept(array.element, array.shape, array.axes, array)
 

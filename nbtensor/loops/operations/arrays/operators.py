@@ -10,7 +10,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
-from nbtensor.loops.operations.arrays import layouts
+from nbtensor.loops.operations.arrays import filling, layouts
 from nbtensor.loops.operations.arrays.elementwise import applied, by_inner_loop
 from nbtensor.loops.operations.arrays.filling import cast
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
@@ -64,8 +64,16 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     specials = {"f": (0.5, -1), "i": (), "u": ()}.get(base.dtype.kind, (*_SIMPLE_POWERS, 0))
     if literal in specials:
         raise UnsupportedError("this power")
+    if literal is None and base.dtype.kind == "c" and exponent.dtype is code.WORD:
+        return _square_or_power(filling.in_memory(base), exponent)
     require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
     return applied(np.power, operands)
+
+
+def _square_or_power(base: Array, exponent: Number) -> Formula:
+    require(exponent.value >= 2)
+    works = applied(np.square, [base]), applied(np.power, [base, exponent])
+    return filling.one_of(exponent.value.eq(2), *works)
 
 
 def _complex_product(left: Operand, right: Operand) -> Formula:

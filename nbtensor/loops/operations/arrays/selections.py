@@ -34,7 +34,7 @@ from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
-from nbtensor.loops.values.arrays import ONE, Array, Order, Shape, c_order, gapless_strides, settled_order
+from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, Shape, c_order, gapless_strides, settled_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
@@ -160,9 +160,23 @@ def _offsets(view: Array, axes: range, index: Value, trailing: int) -> tuple[Ope
     if index.dtype.kind not in "iu" or index.dtype == np.uint64:
         raise UnsupportedError("this index")
     length, stride = (number(each[axes[0]], TRUE) for each in (view.shape, view.strides))
-    elementwise.require_of_all(_is_in_range, found := in_memory(index), length)
-    found = found.permuted([*range(found.ndim), *[None] * trailing])
-    return formula(_offset, _INDEX, [found, length, stride]), found
+    found, axes_given = in_memory(index), [*range(index.ndim), *[None] * trailing]
+    if found.element == _INDEX and found.is_gapless and found.size.highest > TINY:
+        offsets = formula(operator.mul, _INDEX, [_from_the_start(found, length).permuted(axes_given), stride])
+    else:
+        elementwise.require_of_all(_is_in_range, found, length)
+        offsets = formula(_offset, _INDEX, [found.permuted(axes_given), length, stride])
+    return offsets, found.permuted(axes_given)
+
+
+def _from_the_start(indices: Array, length: Number) -> Array:
+    """Few count from the end, and the others are quicker for not being asked."""
+    are_plain = elementwise.holds_for_all(layouts.is_below, indices, length)
+    spare = scratch(_INDEX, indices.shape, indices.axes, ~are_plain)
+    with code.when(~are_plain, is_rare=True):
+        filling.fill(spare, formula(_offset, _INDEX, [indices, length, number(1, TRUE)]))
+        elementwise.require_of_all(layouts.is_below, spare, length)
+    return replace(indices, data=choose(are_plain, indices.data, spare.data))
 
 
 def _is_in_range(index: UOp, length: UOp) -> UOp:

@@ -23,6 +23,7 @@ from nbtensor.loops.operations.arrays import (
     layouts,
     operators,
     rows,
+    updates,
 )
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
 from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
@@ -61,7 +62,10 @@ def write(target: Array, value: Operand) -> None:
     fusion = Fusion(target)
     term = fusion.whole_term(filling.current(value))
     is_read = here().has_read_arrays() or any(each.data is target.data for each in fusion.in_step)
-    is_direct, spare = (_keeping_old if fusion.may_fault and is_read else _plainly)(target, fusion, term)
+    if (is_safe := updates.is_safe(target, fusion, term)).highest:
+        is_direct, spare = _unwatched_if(is_safe, target, fusion, term)
+    else:
+        is_direct, spare = (_keeping_old if fusion.may_fault and is_read else _plainly)(target, fusion, term)
     here().effect()
     if not is_direct.lowest:
         with when(not_(is_direct)):
@@ -74,6 +78,18 @@ def _plainly(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
     fusion.arrays[0] = _one_of(is_direct, target, spare)
     with fusion.watched():
         fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+    return is_direct, spare
+
+
+def _unwatched_if(is_safe: UOp, target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
+    is_direct = is_safe & _is_direct(target, fusion, may_change_operands=True)
+    spare = scratch(target.element, target.shape, target.axes, not_(is_direct))
+    fusion.arrays[0] = _one_of(is_direct, target, spare)
+    with code.either(is_direct) as (unwatched, watched):
+        with unwatched:
+            fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+        with watched, fusion.watched():
+            fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
     return is_direct, spare
 
 

@@ -13,6 +13,8 @@ from nbtensor.loops.operations.arrays.sweeps import Walk
 from nbtensor.loops.values.arrays import ELEMENTS
 from nbtensor.loops.values.numbers import Scalar
 
+_TRUTHS, _SHORT = 16, 16  # lanes, and the parts of a term
+
 Components = tuple[UOp, ...]
 Function = Callable[..., Any]  # it takes and gives an expression for a real number, and a pair for a complex one
 
@@ -58,13 +60,26 @@ class Stores:
         row = _Row(walks, given)
         still = [each for each, _ in self.pairs if each.further is None and code.fixed(walks[each.walk].step) == 0]
         row.totals = {each: [*map(Slot, row.load(each))] for each in still}
-        with code.counting(count) as row.index:
+        with code.counting(count, lanes=self.lanes_for(count, walks)) as row.index:
             values = [_components(row.value(term)) for _, term in self.pairs]
             for (element, _), value in zip(self.pairs, values, strict=True):
                 row.store(element, value)
         row.index, totals, row.totals = NULL, row.totals, {}
         for element, slots in totals.items():
             row.store(element, tuple(slot.get() for slot in slots))
+
+    def lanes_for(self, count: UOp, walks: Sequence[Walk]) -> int:
+        """LLVM would choose by the widest elements, and spend most of the time on narrowing a few truths."""
+        parts = [part for _, term in self.pairs for part in _parts_of(term)]
+        elements = [each for each in (*parts, *(each for each, _ in self.pairs)) if isinstance(each, Element)]
+        are_plain = all(code.fixed(walks[each.walk].step) in (0, each.kind.dtype.itemsize) for each in elements)
+        is_short = len(parts) <= _SHORT and count.highest > _TRUTHS and not any(each.further for each in elements)
+        are_truths = all(each.kind.dtype.is_bool for each, _ in self.pairs)
+        return _TRUTHS * (are_truths and are_plain and is_short and any(e.kind.dtype.bits > 16 for e in elements))
+
+
+def _parts_of(term: Term) -> list[Term]:
+    return [term, *(part for each in getattr(term, "operands", ()) for part in _parts_of(each))]
 
 
 class _Row:

@@ -12,14 +12,39 @@ import numpy as np
 from nbtensor.ir import DType, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import choose
+from nbtensor.loops.operations.complex_numbers import times
 
 Pair = tuple[UOp, ...]
 
 
-def _product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> Pair:
+def product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> Pair:
     (a, b), (c, d) = x, y or x
     first, second, third, fourth = (choose(is_exchanged, *pair) for pair in ((c, a), (b, d), (d, b), (a, c)))
     return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
+
+
+def _repeated(z: Any, one: Any, exponent: int) -> Any:
+    if exponent == 3:
+        return times(z, times(z, z))
+    for place, digit in enumerate(reversed(f"{exponent:b}")):
+        z = times(z, z) if place else z
+        one = times(one, z) if digit == "1" else one
+    return one
+
+
+@cache
+def whole_power(dtype: np.dtype[Any], exponent: Any) -> Callable[[Pair], Pair] | None:
+    """NumPy finds a small one by products."""
+
+    def power(z: Pair) -> Pair:
+        is_zero = ((_bits(z[0]) | _bits(z[1])) << 1).eq(0)
+        return tuple(choose(is_zero, 0, each) for each in _repeated(z, (z[0].like(1), z[0].like(0)), exponent))
+
+    if type(exponent) is not int or not 3 <= exponent <= 16:
+        return None
+    sample = np.exp(np.arange(90) * (0.01 + 1j)).astype(dtype)
+    expected, found = _repeated((sample.real, sample.imag), (1, 0), exponent), sample**exponent
+    return power if np.array_equal(expected, (found.real, found.imag)) else None
 
 
 def _bits(value: UOp) -> UOp:
@@ -76,8 +101,8 @@ def _magnitude_in_python(z: Any) -> float:
 
 
 _TWINS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    np.multiply: (_product, _product_in_python),
-    np.square: (_product, _product_in_python),
+    np.multiply: (product, _product_in_python),
+    np.square: (product, _product_in_python),
     np.divide: (quotient, _quotient_in_python),
     np.absolute: (_magnitude, _magnitude_in_python),
 }
