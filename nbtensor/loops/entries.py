@@ -25,6 +25,7 @@ from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, functions, handover, loops
 from nbtensor.loops.values import allocation, exposed, heap
+from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness
 
@@ -102,6 +103,7 @@ class Entry:
             self[word] = id(thing)
         self[loops.MOST_PASSES], self[threads.IS_ALONE] = self.most_passes, not self.version.pacing.shares
         self[cpython.FUEL], self[cpython.GARBAGE_LIMIT] = handover.FULL_TANK, self.version.garbage
+        self[ARRAY_ROOM] = self.version.array_room
         if functions.DEPTH_LEFT in self.version.words:
             self[functions.DEPTH_LEFT] = sys.getrecursionlimit() - sum(1 for _ in _stack_of(sys._getframe()))
         if faults.RAISES in self.version.words:
@@ -125,8 +127,10 @@ class Entry:
             heap.give_back(chunks)
         self.take(results)
         copying = self.loading_seconds + perf_counter() - self.began
-        if self[cpython.GARBAGE] > self[cpython.GARBAGE_LIMIT] and copying > self.core_seconds / 4:
+        if copying > self.core_seconds / 4 and self[cpython.GARBAGE] > self[cpython.GARBAGE_LIMIT]:
             self.version.garbage = min(4 * self.version.garbage, _MOST_GARBAGE)
+        if copying > self.core_seconds / 4 and self[ARRAY_ROOM] < 0:
+            self.version.array_room = min(2 * self.version.array_room, _MOST_GARBAGE)
 
     def take(self, results: list[Any]) -> None:
         if results and type(results[0]) is tuple:

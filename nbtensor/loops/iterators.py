@@ -36,6 +36,8 @@ def elements(array: Any, index: int) -> Iterator[Any]:
 
 def backwards(sequence: Any, index: int) -> Iterator[Any]:
     iterator: Any = reversed(sequence)
+    if isinstance(sequence, deque):
+        return advanced(iterator, len(sequence) - 1 - index, is_private=False)
     iterator.__setstate__(index)
     return iterator if index < len(sequence) else iter(())
 

@@ -25,6 +25,7 @@ from nbtensor.loops.independence import Changes, Part
 from nbtensor.loops.pacing import Spreading
 from nbtensor.loops.translation import handover, loops
 from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.versions import Version
 
@@ -128,7 +129,7 @@ class _Team:
         self.pools: list[list[Any]] = [[None] * allocation.POOL_SIZE for _ in self.tasks]
         self.scratches: list[dict[int, Any]] = [{} for _ in self.tasks]
         self[allocation.POOL], self[allocation.SCRATCH] = [*map(id, self.pools)], [*map(id, self.scratches)]
-        self[allocation.SPARES] = 0
+        self[allocation.SPARES], self[ARRAY_ROOM] = 0, sys.maxsize
         entry.kept.append(arenas := np.empty((len(self.tasks), _FIRST_ARENA), np.uint8))
         self[heap.TOP] = arenas.ctypes.data + np.arange(len(arenas)) * _FIRST_ARENA
         self[handover.SAVED], self[heap.END] = self.addresses + 8 * len(self.own), self[heap.TOP] + _FIRST_ARENA

@@ -265,18 +265,20 @@ class Takeover:
         native, history = self.native, self.history
         if not self.can_compile:
             return None
-        if (
-            native.misfits
-            and self.passes < _SETTLING
-            and self.seconds < (WORTH_COMPILING if self.passes < 4 else _HEAVY)
-        ):
-            if self.passes >= self.retry_at:
-                native.misfits, self.retry_at = set(), 2 * self.passes + 1
-        elif self.is_typical and (history.is_outdated or not native.fitting):
+        if native.misfits and self.passes >= self.retry_at:
+            native.misfits, self.retry_at = set(), 2 * self.passes + 1
+            if (outcome := self.entered()) is not None or not native.misfits:
+                return outcome
+        is_settling = self.passes < _SETTLING and self.seconds < (WORTH_COMPILING if self.passes < 4 else _HEAVY)
+        if self.is_typical and (history.is_outdated or not native.fitting) and not (native.misfits and is_settling):
             self.consider_compiling()
+        return self.entered()
+
+    def entered(self) -> Any:
+        native = self.native
         if not native.has_run:
             early = self.passes_done if self.length and not self.source else self.passes
-            native.books.early = early if self.shapes in history.unrecorded_with else 0
+            native.books.early = early if self.shapes in self.history.unrecorded_with else 0
         native.books.is_sampling = False
         return native.run()
 

@@ -71,7 +71,7 @@ class Translation:
 
 
 class Version:
-    garbage = 1 << 24  # bytes that may gather before an exit frees them
+    garbage, array_room = 1 << 24, 1 << 21  # bytes that may gather before an exit frees them, and of arrays
 
     def __init__(self, translation: Translation, aside: bool) -> None:
         module, unit = translation.module, translation.unit

@@ -74,9 +74,20 @@ FRESH = (
     ),
     *("None", "None", "(i / 4)", "i", "x[i % 3]"),
 )
+ALIKE = "(x * i)", "(x + i)[::-1]", "(x - i)"  # which fields and shared variables then count
 RULES = {
     "name": ("a", "b", "c"),
-    "place": ("{name}", "{name}", "row[i % 3]", "row[0]", "table['p']", "table['pq'[i % 2]]", "box.item", "queue[0]"),
+    "place": (
+        "{name}",
+        "{name}",
+        "row[i % 3]",
+        "row[0]",
+        "table['p']",
+        "table['pq'[i % 2]]",
+        "box.item",
+        "box.item",
+        "queue[0]",
+    ),
     "test": ("i % 2", "i % 3 == 0", "i > 9", "{place} is None", "weight({place}) > 0"),
     "value": (
         *("{fresh}", "{fresh}", "{fresh}", "{place}", "{place}", "({value} if {test} else {value})", "last"),
@@ -113,7 +124,8 @@ class _Parts(dict):
 
 def program_for(seed):
     chance = random.Random(seed)
-    parts = _Parts(chance, RULES | {"fresh": chance.sample(FRESH, 3), "length": (("4", "12", "40")[seed % 3],)})
+    fresh = ALIKE if seed % 4 > 1 else chance.sample(FRESH, 3)
+    parts = _Parts(chance, RULES | {"fresh": fresh, "length": (("4", "12", "40")[seed % 3],)})
     body = "\n".join([*(parts["statement"] for _ in range(4)), "log.append((weight(a), weight(b), weight(c)))"])
     return "for i in range(24):\n    " + body.replace("\n", "\n    "), SETUP.format_map(parts)
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.backends.cpu import recycling
 from nbtensor.backends.cpu.library import Library
 from nbtensor.capture.loops import callbacks
 from nbtensor.loops import histories, takeover, versions
 from nbtensor.loops.translation import functions
-from nbtensor.loops.values import allocation
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -179,8 +179,8 @@ def test_an_error_from_a_handler_of_signals_is_not_lost_while_an_array_is_made(m
     def expire(*_):
         raise TimeoutError
 
-    monkeypatch.setattr(allocation, "_recycled", expire)
-    monkeypatch.setattr(allocation.recycling, "SIZES", range(1000, 2000))
+    monkeypatch.setattr(recycling, "recycled_if_large", expire)
+    monkeypatch.setattr(recycling, "SIZES", range(1000, 2000))
     with compiled_at_once():
         outcome = run(
             "%%uop --quiet\nfor i in range(9):\n    u = u + 1\n    made.append(u)", "u, made = np.zeros(9000), []"

@@ -1,6 +1,7 @@
 """The quicker twins of NumPy's inner loops give its very bits, also at the edges."""
 
 import pytest
+import threadpoolctl
 
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import skip_optimising
@@ -24,6 +25,20 @@ def test_maths_functions():
     assert_native_and_exact("np.exp(x[i]), np.sin(x[i]), np.cos(x[i]), np.exp(x[i] / 9 + x[0, ::-1] * 1j)", setup)
 
 
+@pytest.mark.parametrize("kind", ["float", "np.float32"])
+def test_tanh_in_every_interval_and_of_every_length(kind):
+    setup = f"x = rng.normal(size=(12, 4003)) * 10.0 ** rng.integers(-3, 3, 4003); x[:4, :14] = x[-1, :14] = {EDGES}"
+    assert_native_and_exact(
+        "np.tanh(x[i]), np.tanh(x[i, : 3 * i]), np.tanh(x[i, ::2])",
+        f"{setup}; x = np.clip(x, -3e38, 3e38, where=np.isfinite(x), out=x).astype({kind})",
+    )
+
+
+def test_expit():
+    setup = f"from scipy.special import expit; x = rng.normal(size=(12, 1203)) * 9; x[:4, :14] = {EDGES}"
+    assert_native_and_exact("expit(x[i]), expit(-x[i, : i + 3])", setup)
+
+
 def test_logarithms_and_powers():
     setup = "x = abs(rng.normal(size=(12, 4001))) * 10.0 ** rng.integers(-30, 30, 4001)"
     setup += f"; near = 1 + x / (x + 99) - x[0] % 0.01; x[-2, :14] = x[-1, :14] = {EDGES}; x[-2] *= -1"
@@ -42,15 +57,39 @@ def test_complex_products_quotients_and_magnitudes():
     setup += "; z.real[-1], z.imag[-1] = np.repeat(e, 14), np.tile(e, 14)"
     body = "z[i] * z[0], z[i] ** 2, abs(z[i]), z[i, ::-3] * (2 + 0.3j), z[i] / z[0], z[i] / 3, z[i, ::5, None] / z[i]"
     assert_native_and_exact(body, setup)
+    assert_native_and_exact(
+        "z[i] ** 3, z[i] ** 4, z[i] ** 7, z[i] ** 16, z[i].astype('F') ** 5, z[i] ** (i % 4 + 2)", setup
+    )
 
 
-@pytest.mark.parametrize("kind", ["float", "np.float32", "complex"])
+@pytest.mark.parametrize("kind", ["float", "np.float32", "complex", "np.complex64"])
 def test_tiny_products(kind):
-    turn = 0.8 + 0.3j if kind == "complex" else 1
+    turn = 0.8 + 0.3j if "complex" in kind else 1
     setup = f"made = lambda *shape: (rng.normal(size=(12, *shape)) * {turn}).astype({kind})"
     setup += "\nA, B, v, w = made(3, 3), made(2, 7), made(3), made(7); A[-1, 0, 0], v[-2] = np.inf, -0.0; del made"
     body = "A[i] @ A[i - 1], A[i] @ A[i].T, A[i].T @ v[i], v[i] @ v[i], B[i] @ w[i], w[i] @ B[i].T, A[i:] @ A[i]"
     assert_native_and_exact(body, setup)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5])
+def test_tiny_products_of_zeros_and_of_numbers_that_underflow_keep_their_signs(size):
+    setup = f"A, B = rng.choice([0.0, -0.0, 1.5, -1.5], (2, 12, 40, {size}, {size}), p=[0.35, 0.35, 0.15, 0.15])"
+    setup += "\nA[9:] *= 1e-200; B[9:] *= 1e-200; Z = np.stack([A, B], -1).view(complex)[..., 0]"
+    assert_native_and_exact("Z[i] @ Z[i - 1], Z[i] @ Z[i].conj().mT, A[i] @ B[i], A[i] @ B[i, 0, 0]", setup)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_products_of_vectors_are_parted_as_blas_parts_them(threads):
+    setup = "x, y = rng.normal(size=(2, 12, 40_001)); x[10, 30_000], y[11, 5] = np.nan, np.inf"
+    body = "x[i, : 7 * i] @ y[i, : 7 * i], x[i, : 9995 + i].dot(y[i, : 9995 + i]), np.vdot(x[i, i:], y[i, i:])"
+    with threadpoolctl.threadpool_limits(threads):
+        assert_native_and_exact(body + ", np.linalg.norm(x[i])", setup)
+
+
+def test_remainders_and_shifts_by_a_variable():
+    setup = "k = rng.integers(-(2**49), 2**49, (12, 99)) >> rng.integers(0, 49, 99); k[9:, 0] = 2**62, -(2**63), 2**50"
+    setup += "; n = [1, 2, 3, 64, 1000, 2**31, 2**49 + 1, 2**50, -7, 63, 5, 7]; u = k.astype(np.uint8)"
+    assert_native_and_exact("k[i] % n[i], k[i] << n[i], k[i] >> n[i], u[i] >> i, u[i] << i", setup)
 
 
 def test_sums_of_every_length():

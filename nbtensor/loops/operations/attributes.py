@@ -154,7 +154,7 @@ def _in_class(cls: type, name: str, first: int = 0) -> tuple[str, Any]:
 
 def _look_in_class(cls: type, name: str, first: int) -> tuple[Name, Any]:
     match next((vars(base)[name] for base in cls.__mro__[first:-1] if name in vars(base)), dataclasses.MISSING):
-        case dataclasses.MISSING | MemberDescriptorType():
+        case found if found is dataclasses.MISSING or type(found) is MemberDescriptorType:
             return Name("nothing"), None
         case FunctionType() as function:
             return Name("method" if is_users(function) else "unknown"), function if is_users(function) else None

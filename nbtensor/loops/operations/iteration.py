@@ -110,7 +110,8 @@ def items_of(value: Value) -> Items:
         case Made((sequence, last), maker) if maker is backwards and isinstance(sequence, Sequence):
             end = as_index(last)
             more = (lambda index: end - index < length_of(sequence)) if isinstance(sequence, List | ByteArray) else None
-            return Items(value, lambda index: item_of(sequence, end - index), _position(number(end + 1)), more)
+            walked = (sequence,) if isinstance(sequence, List) and sequence.cls is deque else ()
+            return Items(value, lambda index: item_of(sequence, end - index), _position(number(end + 1)), more, walked)
         case Made((Array(Number()) as array, first), maker) if maker is elements:
             items, as_item = _onwards(array, _position(first)), getattr(array.element.cls, "item")  # noqa: B009
             return Items(value, lambda index: natively(as_item, items.at(index)), items.count)
@@ -303,7 +304,7 @@ def _reversed(sequence: Sequence | Made) -> Value:
         start, count, step = range_parts(sequence)
         last = code.bounded(start + (count - 1) * step, -4 * _FAR, 3 * _FAR)
         return Made((Made((number(last), number(start - step), number(-step)), range), number(0)), onwards)
-    if isinstance(sequence, Made) or sequence.cls is deque:
+    if isinstance(sequence, Made):
         raise UnsupportedError("reversed")
     return Made((sequence, number(length_of(sequence) - 1)), backwards)
 

@@ -26,6 +26,7 @@ from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
 from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.base import Layout, Register, Value, erased, unbox
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.known import NONE, Known, known
@@ -146,6 +147,7 @@ def write_module(unit: Unit, definition: Definition, iterator: list[Any]) -> lis
 
 def _write_entry(unit: Unit, shared: list[Outer]) -> None:
     with code.function(ENTRY, [], "entry"), code.block() as done:
+        room = ARRAY_ROOM.get()
         for number, (key, (_, fact)) in enumerate([*unit.inputs.items(), (None, (None, Fact(NONE)))]):
             if key and isinstance(fact.kind, Known):
                 continue
@@ -155,6 +157,7 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             write_input(key, fact, value)
         faults.clear()
         IS_DUE.set(0)  # which loading may have set
+        ARRAY_ROOM.set(room + (room - ARRAY_ROOM.get()) * 4)
         STACK_END.set(code.on_stack(8) - system.SPARE_STACK_BYTES)
         GARBAGE_LIMIT.set(cpython.GARBAGE.get() * 4 + GARBAGE_LIMIT.get())
         _fetch(word(BEGINNING))

@@ -158,7 +158,8 @@ def write_loop(
                 frame.unit.completes_passes |= is_root
                 variables.close_loop(facts)
                 index.set(at + 1)
-                is_due = IS_DUE.get().ne(0) if is_root and frame.spendings > spendings else FALSE  # after long passes
+                may_be_long = frame.spendings > spendings or frame.unit.has_array_work
+                is_due = IS_DUE.get().ne(0) if is_root and may_be_long else FALSE
                 code.jump(passes, code.TRUE if is_outer else code.any_of(at + 1 >= stop, is_due))
             if strip:
                 _settle_bets(frame, strip, facts)

@@ -23,6 +23,7 @@ ELEMENTS = "elements"  # one region for all arrays, as any two may overlap
 NUMERIC = "biufc"
 TINY = 8  # lengths up to this are part of an array's kind
 ONE = word(1)
+ARRAY_ROOM = code.Word("array room")  # bytes that may be kept before an exit, which frees them while they are cached
 
 Shape = tuple[UOp, ...]
 Order = tuple[int, ...]  # axes, from the outermost in memory to the innermost
@@ -291,7 +292,10 @@ def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: 
 @routine("cold", nothing)
 def keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)), cpython.locked():
-        cpython.keep(pointer, size * 4)  # it counts for more, so that its memory is reused while a cache has it
+        cpython.keep(pointer, size)
+        ARRAY_ROOM.set(left := ARRAY_ROOM.get() - size)
+        with when(left < 0):
+            cpython.IS_DUE.set(1)
 
 
 @dataclass(frozen=True)

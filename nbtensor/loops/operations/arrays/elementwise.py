@@ -125,6 +125,8 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
     elif types[0].kind in "iu" and isinstance(last, Number) and (fixed := last.literal or 0) > 0:
         is_fit = fixed < last.dtype.bits or ufunc in (np.floor_divide, np.remainder)
         function = (_BY_CONSTANT.get(ufunc) if is_fit else None) or function
+    elif types[0].kind in "iu" and isinstance(last, Number):
+        function = _SHIFTS.get(ufunc, function)
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
     return by_inner_loop(ufunc, types, operands)
@@ -175,6 +177,22 @@ _BY_CONSTANT: dict[Any, Function] = {
     np.left_shift: operator.lshift,
     np.right_shift: operator.rshift,
 }
+
+
+def _is_within_width(count: UOp) -> UOp:
+    return code.unsigned(count) < count.dtype.bits
+
+
+def _shifted_left(x: UOp, count: UOp) -> UOp:
+    return x << (count & count.dtype.bits - 1) & -_is_within_width(count).cast(x.dtype)
+
+
+def _shifted_right(x: UOp, count: UOp) -> UOp:
+    shifted = x >> choose(_is_within_width(count), count, count.dtype.bits - 1)
+    return shifted if x.dtype.kind == "i" else shifted & -_is_within_width(count).cast(x.dtype)
+
+
+_SHIFTS: dict[Any, Function] = {np.left_shift: _shifted_left, np.right_shift: _shifted_right}
 
 
 def by_inner_loop(

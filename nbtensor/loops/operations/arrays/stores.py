@@ -179,10 +179,14 @@ def _copy_in_turn(cls: type, count: UOp, target: UOp, step: UOp, source: UOp, so
     start, source_start = target + lowest * step, source + lowest * source_step
     is_down = (source_start < start) & (source_start + count * choose(step < 0, -source_step, source_step) > start)
     is_reversed, vector = is_down ^ (step < 0), Array(KINDS[cls], (None,), None, 0)
-    with code.counting(count) as done:
-        index = choose(is_reversed, count - 1 - done, done)
-        element = replace(vector, data=source).read(index * source_step)
-        replace(vector, data=target).write(index * step, element.components)
+    first, way = choose(is_reversed, count - 1, 0), choose(is_reversed, -1, 1)
+    given, filled = replace(vector, data=source + first * source_step), replace(vector, data=target + first * step)
+    size = vector.dtype.itemsize
+    with code.either((way * step).eq(size) & source_step.eq(step)) as (with_vectors, in_turn):
+        with with_vectors, code.counting(count) as done:
+            filled.write(done * size, given.read(done * size).components)
+        with in_turn, code.counting(count) as done:
+            filled.write(done * (way * step), given.read(done * (way * source_step)).components)
 
 
 @does(operator.setitem)

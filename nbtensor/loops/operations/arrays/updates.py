@@ -29,7 +29,7 @@ def is_safe(target: Array, fusion: Fusion, term: Term) -> UOp:
     match term:
         case Applied(function, (Element(walk=walk, further=None), change)) if function in _SUMS:
             leaves = dict.fromkeys(_leaves(change))
-            is_update = fusion.arrays[walk] is target and target.size.highest > TINY**2
+            is_update = fusion.arrays[walk] is target and target.dtype.kind in "fc" and target.size.highest > TINY**2
         case _:
             return code.FALSE
     if not (is_update and (degree := _degree(change)) and all(_is_little(fusion, each) for each in leaves)):
