@@ -166,3 +166,11 @@ def test_an_array_of_items_whose_types_change_has_numpys_type_each_time(pair, be
     cell = f"for i in range(9):\n    a = {pair[0]} if i % 2 else {pair[1]}\n"
     cell += f"    out.append(np.array([a, {pair[beside]}]))"
     assert assert_exact(cell, ["f, out = rng.random(9, 'f4'), []"]).loops
+
+
+def test_contractions_of_rows_that_dwindle_to_one_and_of_vectors_with_gaps():
+    setup = "R, T, e = rng.normal(size=(12, 19)), rng.normal(size=(9, 11, 10)), rng.integers(-3, 4, (9, 2))"
+    sums = "np.einsum('ij,ij->i', R[i:], R[i:]), np.einsum('ij,j', R[i:], R[i]), np.einsum('ij,kj', R[i:], R)"
+    products = "np.tensordot(e[:, 0], T * i, 1), np.tensordot(R[:9, i], T, 1), np.tensordot(T, R[i, 9::-1], 1)"
+    (loop,) = assert_exact(f"found = []\nfor i in range(12):\n    found.append(({sums}, {products}))", [setup]).loops
+    assert not loop.exits

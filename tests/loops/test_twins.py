@@ -28,10 +28,8 @@ def test_maths_functions():
 @pytest.mark.parametrize("kind", ["float", "np.float32"])
 def test_tanh_in_every_interval_and_of_every_length(kind):
     setup = f"x = rng.normal(size=(12, 4003)) * 10.0 ** rng.integers(-3, 3, 4003); x[:4, :14] = x[-1, :14] = {EDGES}"
-    assert_native_and_exact(
-        "np.tanh(x[i]), np.tanh(x[i, : 3 * i]), np.tanh(x[i, ::2])",
-        f"{setup}; x = np.clip(x, -3e38, 3e38, where=np.isfinite(x), out=x).astype({kind})",
-    )
+    setup += f"; x[x == 1e200] = np.finfo({kind}).max; x = x.astype({kind})"
+    assert_native_and_exact("np.tanh(x[i]), np.tanh(x[i, : 3 * i]), np.tanh(x[i, ::2])", setup)
 
 
 def test_expit():

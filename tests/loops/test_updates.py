@@ -10,6 +10,7 @@ for i in range(12):
     A[i:, 1:] -= 2 * np.outer(u[i, i:], v[i, 1:])
     B += u[i, :, None] * u[i, :, None] * scale[i] - v[i]
     A[1:] += A[0] * scale[i]
+    counts += counts[0] * i
 """
 
 
@@ -18,6 +19,7 @@ for i in range(12):
 def test_large_operands_and_large_targets(kind, action, monkeypatch):
     skip_optimising(monkeypatch)
     setup = f"A, B, u, v = rng.normal(size=(4, 14, 14)).astype({kind}); scale, most = u[13], np.finfo(A.dtype).max\n"
+    setup += "counts = np.ones((14, 14), int)\n"
     changes = (
         "A[5, 5], B[1, 1], B[2, 2] = np.inf, np.nan, most",
         "u[8, 9] = v[8, 3] = most**0.5 * 2",

@@ -72,6 +72,8 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
             return literal(getattr(thing, name)) if is_constant else caller().fetched(getattr, thing, name)
         case Tuple(), _ if name in getattr(holder.maker, "_fields", ()):
             return holder.items[int(holder.maker._fields.index(name))]
+        case Tuple(), "_replace" if has_users_class(holder):
+            return Made((holder, known(Name(name))), getattr)
         case _ if has_users_class(holder):
             return _of_instance(holder, name)
         case Known(np.finfo() | np.iinfo() as limits), _ if type(getattr(limits, name, None)) in KINDS:
@@ -233,6 +235,8 @@ def call_method(holder: Value, name: str, args: Sequence[Value], kwargs: Mapping
         return None
     cls = holder.thing if isinstance(holder, Known) else holder.cls
     sort, found = _in_class(cls, name)
+    if isinstance(holder, Tuple) and (name, sort) == ("_replace", "unknown") and not args:
+        return construct(cls, (), {**dict(zip(holder.maker._fields, holder.items, strict=True)), **kwargs})
     if sort != "class method" and (is_class or sort != "method"):
         raise UnsupportedError(f"{cls.__name__}.{name}()")
     return caller().call(found.thing, [holder if sort == "method" else known(cls), *args], kwargs)
@@ -304,6 +308,15 @@ def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]
     if sort == "method":
         caller().call(initialiser.thing, [record, *args], kwargs, instead=record)
     return record
+
+
+@does(dataclasses.replace)
+def _with_changes(record: Record, /, **changes: Value) -> Value:
+    names = caller().fetched(_dataclass_fields, record.cls)
+    fields = names.thing.split() if isinstance(names, Known) and names.thing else ()
+    if not fields or any(_in_class(record.cls, name)[0] == "property" for name in fields):
+        raise UnsupportedError("replace")
+    return construct(record.cls, (), {name: get(record, name) for name in fields if name not in changes} | changes)
 
 
 def _dataclass_fields(cls: type) -> Name | None:

@@ -13,7 +13,7 @@ import numpy as np
 from nbtensor.capture.hooks import Capturable
 from nbtensor.loops import caches
 from nbtensor.loops.models import MODELS
-from nbtensor.loops.operations import attributes, library
+from nbtensor.loops.operations import attributes, library, partials
 from nbtensor.loops.operations.arrays import rows
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import by_rule, split_up
@@ -33,6 +33,9 @@ def do(function: Any, *args: Value) -> Value:
 
 
 def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+    if found_in_partial := partials.parts_of(function):
+        function, first, named = found_in_partial
+        return apply(function, [*first, *(each.computed() for each in args)], {**named, **kwargs})
     if _is_array_call(function, args) and not here().may_use_array_rules():
         return library.step(function.computed(), [arg.computed() for arg in args], kwargs)
     if isinstance(function, Method):

@@ -21,7 +21,8 @@ from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values import heap
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.exposed import COLUMN, FRAME, RECORDS, ROWS, SPARSE, STRINGS, Exposed
+from nbtensor.loops.values.exposed import COLUMN, FRAME, PARTIAL, RECORDS, ROWS, SPARSE, STRINGS, Exposed
+from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known, Opaque, known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import Number, number
@@ -64,7 +65,8 @@ def _values(holder: Exposed, name: object) -> Array | List:
 
 
 def _length(holder: Exposed) -> UOp:
-    readable = (name for name in holder.maker.names if isinstance(holder.piece(name), Array | List))
+    names = () if _is(holder, PARTIAL) else holder.maker.names
+    readable = (name for name in names if isinstance(holder.piece(name), Array | List))
     return length_of(_values(holder, next(readable, "the length")))
 
 
@@ -165,11 +167,18 @@ def _located(source: Value, key: Value, *, is_label: bool, may_be_row: bool) -> 
 
 
 @does(operator.setitem)
-def _set_field(holder: Made, key: Text, value: Number) -> Value:
+def _set_field(holder: Made, key: Text, value: Number | Array) -> Value:
     match holder:
         case Made((Exposed() as array, position)) if holder.maker is record:
             return natively(operator.setitem, _values(array, key.literal), position, value)
     raise UnsupportedError("this store")
+
+
+@does(operator.setitem)
+def _set_column(array: Exposed, key: Text, value: Array | Formula | Number) -> Value:
+    if not _is(array, RECORDS):
+        raise UnsupportedError("this store")
+    return natively(operator.setitem, _values(array, key.literal), known(...), value)
 
 
 @does(len)

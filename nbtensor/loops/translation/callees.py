@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import inspect
 import math
 import random
 from collections.abc import Hashable
@@ -16,8 +17,10 @@ from nbtensor.loops.operations import attributes, iteration
 from nbtensor.loops.operations.arrays import rows
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.known import Known, known
+from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.tuples import Lambda, Made
 
+_MOST_GUESSED = 8
 _COLLECTORS = tuple, dict, sorted, collections.Counter, collections.deque
 _FOLDS = min, max, sum, math.fsum, math.prod, random.choice
 _ARRAY_MAKERS = np.array, np.asarray, np.zeros, np.ones, np.empty
@@ -66,17 +69,21 @@ def _is_plain_dtype(dtype: Value) -> bool:
 
 
 def places_for(items: Value, function: Value, call: ast.Call) -> int | None:
-    """How many items `*items` must have, if its kind does not say, but the function's parameters do."""
+    """How many items `*items` must have, if its kind does not say, but the function's parameters or its past do."""
     if (
         iteration.fixed_count(items) is not None
         or call.keywords
         or sum(isinstance(each, ast.Starred) for each in call.args) > 1
     ):
         return None
-    if isinstance(function, Lambda):
+    thing = function.thing if isinstance(function, Known) else None
+    if isinstance(function, Lambda) and not function.maker.args.vararg:
         count = len(function.maker.args.posonlyargs) + len(function.maker.args.args)
-    elif isinstance(function, Known) and type(function.thing) is FunctionType:
-        count = function.thing.__code__.co_argcount - len(function.thing.__defaults__ or ())
+    elif type(thing) is FunctionType and not thing.__code__.co_flags & inspect.CO_VARARGS:
+        count = thing.__code__.co_argcount - len(thing.__defaults__ or ())
+    elif isinstance(thing, np.ufunc):
+        count = thing.nin
     else:
-        return None
+        usual = items.items.root.usual_count if isinstance(items, List) else None
+        return usual if usual and usual <= _MOST_GUESSED else None
     return max(count - len(call.args) + 1, 0)

@@ -1,4 +1,5 @@
 """Objects of libraries that are arrays underneath: frames, columns, sparse matrices, and arrays of strings or records.
+A partial function is treated like them.
 
 Python takes one apart on entry. Nothing but an exit can then change which arrays it is made of.
 """
@@ -8,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from nbtensor.loops.values.arrays import NUMERIC, Array
 from nbtensor.loops.values.base import Require, Sizes, Value
 from nbtensor.loops.values.tuples import Row
 
-FRAME, COLUMN, SPARSE, STRINGS, RECORDS = "frame", "column", "sparse", "strings", "records"
+FRAME, COLUMN, SPARSE, STRINGS, RECORDS, PARTIAL = "frame", "column", "sparse", "strings", "records", "partial"
 UNCHANGED = code.Word("unchanged")  # a permit, given if the loop stores to none of the arrays that it reads late
 ROWS = code.Word("rows")  # those of frames that Python holds, by their serial numbers
 _MOST_NAMES = 32
@@ -31,7 +32,7 @@ class Outline(NamedTuple):
 
     sort: str
     cls: type
-    names: tuple[str, ...] = ()  # of its pieces
+    names: tuple[str, ...] = ()  # of its pieces, or of the last ones
     is_numbered: bool = False  # its labels are its positions
     row_type: np.dtype[Any] | None = None  # to which a row of a frame is converted
 
@@ -88,6 +89,8 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
         return _outline(STRINGS, cls, ("points",)), thing, thing[..., None].view(np.uint32)
     if cls is np.ndarray and thing.ndim == 1 and 0 < len(fields := thing.dtype.names or ()) <= _MOST_NAMES:
         return _outline(RECORDS, cls, fields), thing, *(_if_numeric(thing[name]) for name in fields)
+    if cls is partial and len(thing.args) + len(thing.keywords) <= _MOST_NAMES:
+        return _outline(PARTIAL, cls, tuple(thing.keywords)), thing, thing.func, *thing.args, *thing.keywords.values()
     if sparse and cls in (sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array, sparse.csc_array):
         return _outline(SPARSE, cls, _OF_SPARSE), thing, *(getattr(thing, name) for name in _OF_SPARSE)
     if pandas and cls is pandas.Series:
@@ -104,7 +107,7 @@ def _is_numbered(thing: Any, pandas: Any) -> bool:
 
 
 def _if_numeric(array: Any) -> Any:
-    return array if array.dtype.kind in NUMERIC and array.ndim == 1 else None
+    return array if array.dtype.kind in NUMERIC else None
 
 
 def _values_of(column: Any) -> Any:

@@ -278,7 +278,7 @@ def _result_into(function: Any, *operands: Array | Formula | Number, out: Array)
 
 @does(np.ufunc)
 def _into(function: Any, *operands: Array | Formula | Scalar, out: Array | None = None) -> Value:
-    *given, target = (*operands, out) if out else operands
+    given, target = (operands, out) if out or not operands else (operands[:-1], operands[-1])
     if not isinstance(target, Array) or len(given) != function.nin:
         raise UnsupportedError("these arguments")
     if KINDS[np.complex64] in map(layouts.kind_of, given):  # NumPy rounds otherwise if it runs backwards
