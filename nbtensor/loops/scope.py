@@ -55,6 +55,12 @@ class Scope(Protocol):
     def own(self, array: UOp) -> None:
         """Takes over a reference, until the end of the statement."""
 
+    def own_new(self, array: UOp) -> None:
+        """Likewise, for one that has just been made."""
+
+    def has_made(self, value: Any) -> bool:
+        """Whether it is an array that an exit would drop, so that storing to it is no effect."""
+
     def line(self) -> int:
         """What listings call the statement's line."""
 

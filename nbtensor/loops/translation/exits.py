@@ -41,6 +41,7 @@ class Way:
         self.point, self.waiting = point, waiting
         self.code: code.Statements = []
         self.array_reads = code.module().array_reads
+        self.made: set[UOp] = set()  # the arrays that Python would make again
 
 
 @dataclass

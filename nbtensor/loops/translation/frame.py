@@ -173,6 +173,16 @@ class Frame(Exits):
             self.refuse_to_repeat()
             self.temporaries.add(array)
 
+    def own_new(self, array: UOp) -> None:
+        self.own(array)
+        if self.way:
+            self.way.made.add(array)
+
+    def has_made(self, value: Value | None) -> bool:
+        is_new = isinstance(value, Formula) and not value.result
+        array = value.result[0] if isinstance(value, Formula) and value.result else value
+        return is_new or bool(self.way and isinstance(array, Array) and array.owner in self.way.made)
+
     def keep_waiting_arrays(self) -> None:
         """To the end of this statement, since the variables that they were borrowed from may change."""
         for value in (*(value for _, value in self.operands), *self.unbound.values()):

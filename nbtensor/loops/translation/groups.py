@@ -2,6 +2,7 @@
 
 In `d = a - b` and `e = d * d`, the name stands for a formula until the group ends. One sweep then stores both results,
 or only `e` if nothing else can read `d`. No variable changes before that, so an exit has Python do the whole group.
+That is why a store to an array which the group has made, as in `d[1:] -= a[:-1]`, need keep no old values.
 """
 
 from __future__ import annotations
@@ -28,13 +29,16 @@ _ARITHMETIC = ast.BinOp | ast.UnaryOp | ast.Name | ast.Constant | ast.operator |
 def following(frame: Frame, body: Sequence[ast.stmt], at: int) -> Sequence[ast.stmt]:
     """The statements that could be in a group with this one. What a run has taught is about single statements."""
     unit, lessons, run = frame.unit, frame.unit.lessons, list[ast.stmt]()
-    if not _is_naming(body[at]) or body[at] is unit.last_draw:
+    if not (_is_naming(body[at]) or _patched(body[at]) in frame.unbound) or body[at] is unit.last_draw:
         return ()
     for node in body[at + 1 : at + _LONGEST]:
         if not _is_simple(node) or node in unit.ungrouped:
             break
         run.append(node)
-        if not _is_naming(node) or node is unit.last_draw:
+        if (
+            not (_is_naming(node) or _patched(node) in {*names.assigned([body[at], *run]), *frame.unbound})
+            or node is unit.last_draw
+        ):
             break
     is_taught = run and any(not each.isdisjoint(body) for each in (lessons.unfused, lessons.unassuming, lessons.wide))
     return () if is_taught else run
@@ -49,6 +53,7 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
     value = value if can_wait and is_fusable and _reader(name, run) else nameable(value.computed())
     unbound = frame.unbound | {name: value}
     is_awaited = any(isinstance(each, Formula) and not each.result and _reader(n, run) for n, each in unbound.items())
+    is_awaited |= _patched(run[0]) in unbound and frame.has_made(unbound[_patched(run[0])])
     if not (can_wait and is_awaited) or unbound.keys() & (names.assigned(run[:1]) if _changes_in_place(run[0]) else ()):
         frame.bind([(name, value.computed())])
         return
@@ -65,12 +70,25 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
             value.names.append(name)
 
 
+def goes_on(frame: Frame, way: object, run: Sequence[ast.stmt]) -> bool:
+    """After a store, which must have had no effect, if another to the group's own arrays is to come."""
+    return bool(run) and frame.way is way and frame.has_made(frame.unbound.get(_patched(run[0])))
+
+
+def _patched(node: ast.stmt) -> str:
+    """The variable to whose elements it stores, if any."""
+    match node:
+        case ast.AugAssign(ast.Subscript(ast.Name(name))) | ast.Assign([ast.Subscript(ast.Name(name))]):
+            return name
+    return ""
+
+
 def _is_naming(node: ast.stmt) -> bool:
     return isinstance(node, ast.Assign) and [*map(type, node.targets)] == [ast.Name] and _is_simple(node)
 
 
 def _changes_in_place(node: ast.stmt) -> bool:
-    return isinstance(node, ast.AugAssign)
+    return isinstance(node, ast.AugAssign) and not _patched(node)
 
 
 @lru_cache(maxsize=4096)

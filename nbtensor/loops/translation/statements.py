@@ -48,8 +48,10 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
                 case ast.Assign([ast.Name(name)], value) if run := groups.following(frame, body, at):
                     groups.assign(frame, name, lazily(frame, value), run)
                 case _:
+                    way, run = frame.way, groups.following(frame, body, at)
                     _statement(frame, node)
-                    frame.end_group()
+                    if not groups.goes_on(frame, way, run):
+                        frame.end_group()
             if not frame.unbound:
                 frame.temporaries.release()
             if node is frame.unit.last_draw:

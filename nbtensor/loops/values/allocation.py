@@ -53,7 +53,7 @@ def new_array(dtype: np.dtype[Any], shape: Sequence[UOp], order: Order = ()) -> 
     is_in_c_order = order == c_order(len(shape))
     pointer = _pooled_or_new(dtype, *shape) if is_in_c_order else _new(dtype, tuple(shape), strides)
     require(pointer.ne(0))
-    here().own(pointer)
+    here().own_new(pointer)
     here().note_array_work()
     array = _at(cpython.ARRAY_DATA[pointer], KINDS[dtype.type], shape, order)
     return replace(array, owner=pointer, counted=pointer, is_whole=TRUE)

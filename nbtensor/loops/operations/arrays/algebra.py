@@ -127,7 +127,7 @@ def _orthogonal_factors(a: Array | Formula, /) -> Value:
     packed = filling.aside(_finite_matrix(a, kind := _kind_for(a)))
     rows, columns, rank = lengths = *a.shape, _shorter(a.shape)
     scales, orthogonal = scratch(kind, [rank]), new_array(packed.dtype, [rows, rank])
-    with faults.watched(code.word(1 << 20), may_mute=False):  # as long work, which is never done twice
+    with faults.watched(faults.ONLY_ONCE, may_mute=False):
         run_on_cores(_LOOPS.qr_r_raw, [(packed, 2), (scales, 1)], lengths, code.product(lengths))
     _run(_LOOPS.qr_reduced, [(packed, 2), (scales, 1), (orthogonal, 2)], lengths)
     depth = filling.counted(0, [rank, columns], [ONE, code.word(-1)], KINDS[np.int64])

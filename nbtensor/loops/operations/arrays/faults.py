@@ -21,6 +21,7 @@ from nbtensor.loops.values.arrays import Array
 RAISES = Word("raises")  # set if a fault would do more than warn, so that it must come before any store
 _ALL = UOp.const(sum(system.FAULT_FLAGS), INT)
 _TINY, _SHORT_WORK = 16, 4096  # elements
+ONLY_ONCE = word(1 << 20)  # as much work as is never done twice
 _SILENT, _STALE, _HEARD = range(3)
 
 

@@ -132,7 +132,7 @@ def _tame_copy(a: Array | Formula) -> Array:
         raise UnsupportedError("the order of this type")
     require(((size := a.size) > 0) & (size < 1 << 39))
     require(_is_tame((copy := filling.aside(a)).data, size))
-    here().spend(size * 8)
+    here().spend(size)
     return copy
 
 
@@ -170,28 +170,39 @@ def _is_tame(data: UOp, size: UOp) -> UOp:
 
 @routine("apart")
 def _neighbours(data: UOp, size: UOp, wanted: UOp) -> tuple[UOp, UOp]:
-    """The value before that of a rank, and that one. It narrows in by partitions, which are free of branches."""
-    low, high, chance = Slot(0), Slot(size), Slot(size)
+    """The value before that of a rank, and that one. It keeps those on one side of a pivot, with no branch for each."""
+    count, rank, chance, dropped = Slot(size), Slot(wanted), Slot(size), Slot(UOp.const(-np.inf, DOUBLE))
 
-    def to_front(relation: object, pivot: UOp) -> UOp:
-        end = Slot(low.get())
-        with code.counting(high.get(), low.get()) as index:
-            value, at = _at(data, index), end.get()
-            code.store(_at(data, at), data, index * 8, ELEMENTS)
-            code.store(value, data, at * 8, ELEMENTS)
-            end.set(at + word(value < pivot if relation is operator.lt else value <= pivot))
-        return end.get()
+    def picked() -> UOp:
+        chance.set(chance.get() * 6364136223846793005 + 1)
+        return _at(data, word((unsigned(chance.get()) >> 40) * unsigned(count.get()) >> 24))
 
     with code.block(repeats=True) as narrowing:
-        chance.set(chance.get() * 6364136223846793005 + 1)
-        pivot = _at(data, low.get() + word((unsigned(chance.get()) >> 40) * unsigned(high.get() - low.get()) >> 24))
-        smaller = to_front(operator.lt, pivot)
-        with when(smaller.eq(low.get())):  # only then can equal values stop the progress
-            low.set(to_front(operator.le, pivot))
-            code.jump(narrowing, wanted < low.get())
-        high.set(choose(wanted < smaller, smaller, high.get()))
-        low.set(choose(wanted < smaller, low.get(), low.get().maximum(smaller)))
-    upper, lower = _at(data, wanted), Slot(_at(data, code.NULL))
-    with code.counting(wanted) as index:
-        lower.set(choose(_at(data, index) > lower.get(), _at(data, index), lower.get()))
-    return lower.get(), upper
+        first, second, third = picked(), picked(), picked()
+        pivot = Slot(_larger(_smaller(first, second), _smaller(_larger(first, second), third)))
+        smaller, not_larger, middle = Slot(0), Slot(0), pivot.get()
+        with code.counting(count.get()) as index:
+            smaller.set(smaller.get() + word(_at(data, index) < middle))
+            not_larger.set(not_larger.get() + word(_at(data, index) <= middle))
+        is_below = rank.get() < smaller.get()
+        code.jump(narrowing, ~is_below & (rank.get() < not_larger.get()))
+        dropped.set(choose(is_below, dropped.get(), middle))
+        rank.set(rank.get() - choose(is_below, 0, not_larger.get()))
+        end, sign = Slot(0), choose(is_below, UOp.const(1, DOUBLE), -1)
+        with code.counting(count.get()) as index:
+            code.store(value := _at(data, index), data, end.get() * 8, ELEMENTS)
+            end.set(end.get() + word(value * sign < middle * sign))
+        count.set(end.get())
+    upper = pivot.get()
+    with code.counting(count.get()) as index:
+        dropped.set(choose(_at(data, index) < upper, _larger(_at(data, index), dropped.get()), dropped.get()))
+    return choose(rank.get() > smaller.get(), upper, dropped.get()), upper
+
+
+def _larger(first: UOp, second: UOp) -> UOp:
+    """Of numbers that are not NaN."""
+    return choose(first > second, first, second)
+
+
+def _smaller(first: UOp, second: UOp) -> UOp:
+    return choose(first < second, first, second)

@@ -98,7 +98,7 @@ def _suit_dot(*vectors: Array) -> bool:
 def _dot_of(left: Array, right: Array) -> Scalar:
     with faults.watched(left.size, shown_by=(total := scratch(left.element, [ONE]))):
         total.write(0, [dots.dot(left.data, right.data, left.size)])
-    here().spend(left.size)
+    here().spend(left.size >> 4)
     here().note_heavy_call()
     return total.read(0)
 

@@ -62,35 +62,47 @@ def write(target: Array, value: Operand) -> None:
     fusion = Fusion(target)
     term = fusion.whole_term(filling.current(value))
     is_read = here().has_read_arrays() or any(each.data is target.data for each in fusion.in_step)
-    if (is_safe := updates.is_safe(target, fusion, term)).highest:
+    if is_own := here().has_made(target):
+        is_direct, spare = _only_once(target, fusion, term)
+    elif (is_safe := updates.is_safe(target, fusion, term)).highest:
         is_direct, spare = _unwatched_if(is_safe, target, fusion, term)
     else:
         is_direct, spare = (_keeping_old if fusion.may_fault and is_read else _plainly)(target, fusion, term)
-    here().effect()
+    if not is_own:
+        here().effect()
     if not is_direct.lowest:
         with when(not_(is_direct)):
             filling.fill(target, spare)
 
 
-def _plainly(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
-    is_direct = _is_direct(target, fusion, may_change_operands=not fusion.may_fault)
+def _aimed(is_direct: UOp, target: Array, fusion: Fusion) -> tuple[UOp, Array]:
     spare = target if is_direct.lowest else scratch(target.element, target.shape, target.axes, not_(is_direct))
     fusion.arrays[0] = _one_of(is_direct, target, spare)
-    with fusion.watched():
-        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
     return is_direct, spare
 
 
+def _plainly(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
+    aim = _aimed(_is_direct(target, fusion, may_change_operands=not fusion.may_fault), target, fusion)
+    with fusion.watched():
+        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+    return aim
+
+
+def _only_once(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
+    aim = _aimed(_is_direct(target, fusion, may_change_operands=True), target, fusion)
+    with fusion.watched(faults.ONLY_ONCE):
+        fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
+    return aim
+
+
 def _unwatched_if(is_safe: UOp, target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
-    is_direct = is_safe & _is_direct(target, fusion, may_change_operands=True)
-    spare = scratch(target.element, target.shape, target.axes, not_(is_direct))
-    fusion.arrays[0] = _one_of(is_direct, target, spare)
+    aim = _aimed(is_direct := is_safe & _is_direct(target, fusion, may_change_operands=True), target, fusion)
     with code.either(is_direct) as (unwatched, watched):
         with unwatched:
             fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
         with watched, fusion.watched():
             fusion.run([(fusion.stored(0), term)], target.shape, target.axes)
-    return is_direct, spare
+    return aim
 
 
 def _keeping_old(target: Array, fusion: Fusion, term: Term) -> tuple[UOp, Array]:
@@ -156,7 +168,7 @@ def _copy_vector(target: Array, source: Array) -> None:
     source = apart_from(target, source, target.strides[0] * source.strides[0] < 0)
     here().effect()
     _copy_in_turn(target.element.cls, target.shape[0], target.data, target.strides[0], source.data, source.strides[0])
-    here().spend(target.size)
+    here().spend(target.size >> 3)
     here().note_array_work()
 
 

@@ -111,7 +111,7 @@ def sweep(
         code.call_own([], task, block, NULL, ONE)
     else:
         threads.run(task, block, work, parts if is_tallied else 0)
-    here().spend(work >> 3)
+    here().spend((work >> 6) + 2)  # so that a tank lasts about half a millisecond
     here().note_array_work()
     if not is_short:
         here().note_heavy_call()

@@ -22,8 +22,8 @@ from nbtensor.loops.operations.arrays.lanes import apart, together
 Estimate = tuple[UOp, UOp]  # a value, and whether it is sure
 
 LANES = 8
-WORDS, _FLOATS = WORD.vector(LANES), DOUBLE.vector(LANES)
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+WORDS, FLOATS = WORD.vector(LANES), DOUBLE.vector(LANES)
+ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _EXPONENT, _MAGNITUDE = 0x7FF << 52, (1 << 63) - 1
 _PRECISELY = Context(prec=40)
 _PI, _LN2 = Decimal("3.141592653589793238462643383279502884197"), _PRECISELY.ln(2)
@@ -31,17 +31,12 @@ _STEPS = 256  # in each table
 _LEAST_CENTRE = 0.75  # of the table of logarithms, which has 1 in its middle
 
 
-def _bits(value: float) -> int:
+def bits_of(value: float) -> int:
     return int(np.float64(value).view(np.int64))
 
 
 def _split(value: Decimal) -> tuple[float, float]:
     return float(value), float(_PRECISELY.subtract(value, Decimal.from_float(float(value))))
-
-
-def _powers() -> list[tuple[float, ...]]:
-    root = (_LN2 / _STEPS).exp()
-    return [_split(root**step) for step in range(_STEPS)]
 
 
 def _sines() -> list[tuple[float, ...]]:
@@ -55,7 +50,7 @@ def _sines() -> list[tuple[float, ...]]:
 
 
 def _logarithms() -> list[tuple[float, ...]]:
-    centres = (_bits(_LEAST_CENTRE) + (np.arange(_STEPS) << 44)).view(np.float64)
+    centres = (bits_of(_LEAST_CENTRE) + (np.arange(_STEPS) << 44)).view(np.float64)
     return [(each, *_coarsely(-Decimal.from_float(each).ln())) for each in (1 / centres).tolist()]
 
 
@@ -66,16 +61,16 @@ def _coarsely(value: Decimal) -> tuple[float, float]:
 
 
 @cache
-def _table(make: Callable[[], list[tuple[float, ...]]]) -> Any:
+def table(make: Callable[[], list[tuple[float, ...]]]) -> Any:
     with localcontext(_PRECISELY):
         return np.array(make())
 
 
-def _row(make: Callable[[], list[tuple[float, ...]]], index: UOp) -> list[UOp]:
-    table = _table(make)
-    address = code.symbol(f"table{make.__name__}", table.ctypes.data)
-    offsets = [(each & _STEPS - 1) * table.strides[0] for each in apart(index)]
-    columns = range(0, table.strides[0], 8)
+def row(make: Callable[[], list[tuple[float, ...]]], index: UOp) -> list[UOp]:
+    rows = table(make)
+    address = code.symbol(f"table{make.__name__}", rows.ctypes.data)
+    offsets = [each * rows.strides[0] for each in apart(index & len(rows) - 1)]
+    columns = range(0, rows.strides[0], 8)
     return [together([code.load(DOUBLE, address + at, each, "tables") for each in offsets]) for at in columns]
 
 
@@ -88,41 +83,22 @@ def _polynomial(x: UOp, *coefficients: float) -> UOp:
 
 def _rounded(head: UOp, tail: UOp, margin: float, least: float = 0) -> Estimate:
     """The margin is in units of the last place. It covers the library's excess over one half, and our own error."""
-    doubt = ((head + tail).bitcast(WORDS) & _EXPONENT).bitcast(_FLOATS).mulacc(margin * 2.0**-52, least)
+    doubt = ((head + tail).bitcast(WORDS) & _EXPONENT).bitcast(FLOATS).mulacc(margin * 2.0**-52, least)
     return (value := head + (tail + doubt)), value.bitcast(WORDS).eq((head + (tail - doubt)).bitcast(WORDS))
 
 
-def _within(x: UOp, limit: float) -> Estimate:
+def within(x: UOp, limit: float) -> Estimate:
     """Others become zero, and are told by their bits, so that they raise no flag here."""
-    is_within = (x.bitcast(WORDS) & _MAGNITUDE) < _bits(limit)
+    is_within = (x.bitcast(WORDS) & _MAGNITUDE) < bits_of(limit)
     return is_within.where(x, 0.0), is_within
 
 
-def exp(given: UOp) -> Estimate:
-    (x, is_within), (step, more) = _within(given, 700), _split(_PRECISELY.divide(_LN2, _STEPS))
-    count = (shifted := x.mulacc(1 / step, _ROUNDER)) - _ROUNDER
-    rest = count.mulacc(-more, count.mulacc(-step, x))
-    high, low = _row(_powers, shifted.bitcast(WORDS))
-    lower, upper = _polynomial(rest, 1 / 2, 1 / 6), _polynomial(rest, 1 / 24, 1 / 120)
-    growth, doubt = (square := rest * rest).mulacc(square.mulacc(upper, lower), rest), (0.011 + 0.008) * 2.0**-52
-    value, other = (high + high.mulacc(growth, low + each) for each in (doubt, -doubt))  # which is less than two
-    is_sure = value.bitcast(WORDS).eq(other.bitcast(WORDS))
-    is_nothing = (given.bitcast(WORDS) > _bits(-750)) & (given.bitcast(WORDS) <= _bits(-math.inf))
-    scaled = value.bitcast(WORDS) + (shifted.bitcast(WORDS) << 44 & -1 << 52)
-    return is_nothing.where(0.0, scaled.bitcast(_FLOATS)), is_sure & is_within | is_nothing
-
-
-def expit(given: UOp) -> Estimate:
-    power, is_sure = exp(-given)
-    return 1.0 / (power + 1.0), is_sure
-
-
 def sin(given: UOp, quarters: int = 0) -> Estimate:
-    (x, is_within), (step, more) = _within(given, 1e5), _split(_PRECISELY.divide(_PI, _STEPS // 2))
-    count = (shifted := x.mulacc(1 / step, _ROUNDER)) - _ROUNDER
+    (x, is_within), (step, more) = within(given, 1e5), _split(_PRECISELY.divide(_PI, _STEPS // 2))
+    count = (shifted := x.mulacc(1 / step, ROUNDER)) - ROUNDER
     exact, lost = count.mulacc(-step, x), count * -more
     (sine, sine_low), (cosine, cosine_low) = (
-        _row(_sines, shifted.bitcast(WORDS) + (quarters + n) * _STEPS // 4) for n in (0, 1)
+        row(_sines, shifted.bitcast(WORDS) + (quarters + n) * _STEPS // 4) for n in (0, 1)
     )
     head, square = cosine.mulacc(exact, sine), (rest := exact + lost) * rest
     small = cosine.mulacc(exact, sine - head) + cosine.mulacc(lost, cosine_low.mulacc(rest, sine_low))
@@ -135,23 +111,18 @@ def cos(given: UOp) -> Estimate:
     return sin(given, 1)
 
 
-def complex_exp(real: UOp, imaginary: UOp) -> tuple[UOp, ...]:
-    (size, first), (cosine, second), (sine, third) = exp(real), cos(imaginary), sin(imaginary)
-    return size * cosine, size * sine, _within(real, 600)[1] & first & second & third
-
-
 def _between(x: UOp, lowest: float, highest: float) -> Estimate:
     """Others become one."""
-    is_between = (x.bitcast(WORDS) >= _bits(lowest)) & (x.bitcast(WORDS) <= _bits(highest))
+    is_between = (x.bitcast(WORDS) >= bits_of(lowest)) & (x.bitcast(WORDS) <= bits_of(highest))
     return is_between.where(x, 1.0), is_between
 
 
 def log(given: UOp) -> Estimate:
     x, is_within = _between(given, 1e-307, 1e307)
-    shifted = x.bitcast(WORDS) - (_bits(_LEAST_CENTRE) - (1 << 43))
-    octaves = ((shifted >> 52) + _bits(_ROUNDER)).bitcast(_FLOATS) - _ROUNDER
-    scaled = (x.bitcast(WORDS) - (shifted & -1 << 52)).bitcast(_FLOATS)
-    (inverse, high, low), (step, more) = _row(_logarithms, shifted >> 44), _coarsely(_LN2)
+    shifted = x.bitcast(WORDS) - (bits_of(_LEAST_CENTRE) - (1 << 43))
+    octaves = ((shifted >> 52) + bits_of(ROUNDER)).bitcast(FLOATS) - ROUNDER
+    scaled = (x.bitcast(WORDS) - (shifted & -1 << 52)).bitcast(FLOATS)
+    (inverse, high, low), (step, more) = row(_logarithms, shifted >> 44), _coarsely(_LN2)
     ratio, lost = _product((scaled, None), (inverse, None))
     rest, known = ratio - 1.0, octaves.mulacc(step, high)
     head, series = known + rest, _polynomial(rest, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7)

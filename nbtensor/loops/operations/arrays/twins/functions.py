@@ -17,7 +17,7 @@ from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, when, word
 from nbtensor.loops.operations.arrays.lanes import VECTOR, apart, as_bits, together
-from nbtensor.loops.operations.arrays.twins import estimates, tanh
+from nbtensor.loops.operations.arrays.twins import estimates, exponential, tanh
 from nbtensor.loops.operations.maths import InnerLoop
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.values.arrays import ELEMENTS
@@ -32,13 +32,13 @@ def _by_parts(z: complex) -> complex:
 
 # By the names of NumPy's loops: our estimate, and the library's function
 _FUNCTIONS: dict[str, tuple[Callable[..., tuple[UOp, ...]], Callable[..., Any]]] = {
-    "numpy.exp.dd": (estimates.exp, math.exp),
+    "numpy.exp.dd": (exponential.exp, math.exp),
     "numpy.log.dd": (estimates.log, math.log),
     "numpy.sin.dd": (estimates.sin, math.sin),
     "numpy.cos.dd": (estimates.cos, math.cos),
     "numpy.power.ddd": (estimates.power, math.pow),
-    "numpy.exp.DD": (estimates.complex_exp, _by_parts),
-    "scipy.special.expit.dd": (estimates.expit, lambda x: 1 / (1 + math.exp(-x))),
+    "numpy.exp.DD": (exponential.complex_exp, _by_parts),
+    "scipy.special.expit.dd": (exponential.expit, lambda x: 1 / (1 + math.exp(-x))),
 }
 
 
@@ -71,6 +71,8 @@ def twin_of(ufunc: Any, loop: InnerLoop, *constants: Any) -> Twin | None:
         return Twin(loop, tanh.tanh, ()) if is_slow and tanh.table_for(np.dtype(name[-1])) is not None else None
     is_known = name in _FUNCTIONS and _EXPONENTS.issuperset(constants) and target.has_fma
     if not is_known or library != "glibc" or tuple(map(int, version.split(".")[:2])) < (2, 28):
+        return None
+    if "exp" in name and not exponential.is_the_librarys():
         return None
     sample: Any = np.sqrt(np.arange(1, 8000)) % 7 / 4 + 0.25
     sample = sample + 1j * sample[::-1] if name.endswith("D") else sample
