@@ -36,6 +36,7 @@ class Tally(NamedTuple):
         return self.gain(before) > 0
 
     def suits_native_code(self, before: Tally) -> bool:
-        """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on vectors."""
+        """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on long vectors."""
         work, cost = self.work - before.work, self.cost - before.cost
-        return work <= max(2 * cost, LIGHT_PASS * (cost <= SHORT_PASS)) and 3 * (self.maths - before.maths) <= work
+        has_little_maths = 3 * (self.maths - before.maths) <= max(work, cost)
+        return work <= max(2 * cost, LIGHT_PASS * (cost <= SHORT_PASS)) and has_little_maths

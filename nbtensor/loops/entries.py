@@ -161,6 +161,11 @@ class Entry:
         return stops
 
     @property
+    def culprit(self) -> Point:
+        """Where the exit began. That may be in a function which has had no effect, and so has no stop."""
+        return self.version.points[first - 1] if (first := self[handover.FIRST_POINT]) else self.stops[0].point
+
+    @property
     def to_mute(self) -> int | None:
         return address - ctypes.addressof(self.context) if (address := self[TO_MUTE]) else None
 

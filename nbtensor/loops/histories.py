@@ -109,7 +109,9 @@ class History:
 
     def note_entry(self, seconds: float, core_seconds: float, passes: int) -> None:
         self.seconds_in_python += (seconds - core_seconds) * self.is_outdated
-        self.credit = min(self.credit + max(passes * self.seconds_a_pass, 8 * core_seconds) - seconds, _MOST_CREDIT)
+        # Passes may have grown since Python was timed. But what is brief may be all steps, which gain nothing.
+        presumed = 8 * core_seconds * (core_seconds > 3 * _BRIEF or not self.seconds_a_pass)
+        self.credit = min(self.credit + max(passes * self.seconds_a_pass, presumed) - seconds, _MOST_CREDIT)
         if self.credit < 0:
             self.debt, self.credit = -self.credit * _PENALTY, 0.0
 
@@ -125,7 +127,8 @@ class History:
             self.lessons.lost_bets.add(point.bet_of)
             self.is_outdated = True
         elif results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
-            samples.append(_miniature(results[0]))
+            sample = _miniature(results[0])
+            samples += [sample] * (not self.is_outdated or _outline(sample) not in map(_outline, samples))
             self.is_outdated = True
         elif lesson := self.lesson_of(point, core_seconds < _BRIEF):
             self.surprises[point] += 1
@@ -151,3 +154,9 @@ def _miniature(thing: Any) -> Any:
     if type(thing) is tuple or type(thing) is list:
         return type(thing)(map(_miniature, thing[:64]))
     return thing[:1] if type(thing) in (str, bytes) else thing
+
+
+def _outline(miniature: Any) -> object:
+    if type(miniature) in (tuple, list):
+        return type(miniature), *map(_outline, miniature)
+    return (miniature.dtype, miniature.shape, miniature.strides) if type(miniature) is np.ndarray else type(miniature)

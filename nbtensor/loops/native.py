@@ -178,6 +178,8 @@ class Native:
             history.stretch()
         elif (offset := entry.to_mute) is None or point.bet_of:
             history.learn(point, entry.results, entry.core_seconds)
+            if entry.culprit is not point:
+                history.learn(entry.culprit, (), entry.core_seconds)
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.mute(entry.version, offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error
@@ -185,7 +187,7 @@ class Native:
         if shared.keeper:
             shared.keeper.end(entry, finished, seconds)
         if not (point.is_return or is_between_passes):
-            report._exits[*point.place, point.reason or _reason(entry)] += 1
+            report._exits[*entry.culprit.place, entry.culprit.reason or _reason(entry)] += 1
         before = shared.spent
         # A call that has had no effect is simply made again, by whoever asked for it.
         is_undone = (

@@ -153,7 +153,7 @@ RULES = {
         *("np.array([{number}, {number}, {number}])", "np.array([[{number}, 1] for _ in range(i)], {dtype})"),
         *("np.array([{vector}, list({vector})])", "{vector}[:2] {sign} [{number}, 2]", "np.r_[{number}, {vector}]"),
         *("np.c_[w, {matrix}]", "np.maximum.reduce([{vector}, {vector}])", "np.cross({vector}[:3], [0, 1, {number}])"),
-        *("np.linalg.norm({matrix}, 1)", "np.linalg.norm({cube})", "np.trapezoid({matrix}, axis={side})"),
+        *("np.linalg.norm({matrix}, {ord})", "np.linalg.norm({cube})", "np.trapezoid({matrix}, axis={side})"),
         *("np.linalg.solve({square}.astype({dtype}), {vector})", "np.block([[{matrix}, {matrix}], [A, B]])"),
         *("{matrix}.ravel('F')", "{matrix}.reshape((m, n), order='F')", "{cube}.copy(order='F')", "{matrix}.clip(1)"),
         *("np.histogram({matrix}, ramp)", "np.unique({vector}, return_inverse=True)", "np.insert({vector}, 1, 2)"),

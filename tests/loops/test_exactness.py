@@ -174,3 +174,10 @@ def test_contractions_of_rows_that_dwindle_to_one_and_of_vectors_with_gaps():
     products = "np.tensordot(e[:, 0], T * i, 1), np.tensordot(R[:9, i], T, 1), np.tensordot(T, R[i, 9::-1], 1)"
     (loop,) = assert_exact(f"found = []\nfor i in range(12):\n    found.append(({sums}, {products}))", [setup]).loops
     assert not loop.exits
+
+
+def test_an_exit_is_reported_where_it_began_though_that_function_has_had_no_effect():
+    setup = "def inverse(k):\n    k -= 5\n    return 1 / np.float64(k)"
+    cell = "s = 0.0\nfor i in range(9):\n    s += inverse(i)"
+    (loop,) = assert_exact(cell, [setup]).loops
+    assert [source.splitlines()[line - 1].strip() for source, line, _ in loop._exits] == ["return 1 / np.float64(k)"]

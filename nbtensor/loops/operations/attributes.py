@@ -8,9 +8,10 @@ import operator
 import sys
 from abc import ABCMeta
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from nbtensor.loops import code
 from nbtensor.loops.iterators import Name
 from nbtensor.loops.operations import exposed, library
 from nbtensor.loops.operations.caller import caller
-from nbtensor.loops.operations.mappings import set_field
+from nbtensor.loops.operations.mappings import set_field, with_fields
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
@@ -57,6 +58,8 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
         case Made((Known(), _)), _ if holder.maker is super:
             is_method = _beyond(holder, name)[0] in ("method", "nothing" if name == "__init__" else "")
             return Made((holder, known(Name(name))), getattr) if is_method else _decline(name)
+        case Known(FunctionType() as function), _ if is_users(function) and name in vars(function):
+            return _attributes_of(function, name).read(name)
         case Table(), "default_factory" if holder.cls is defaultdict:
             return holder.group[1]
         case Opaque(), _ if holder.cls is type(sys.float_info):
@@ -103,6 +106,12 @@ def get(holder: Value, name: str, read_variable: Callable[[str, Any], Value] | N
         case _ if callable(getattr(holder.cls, name, None)):
             return Made((holder, known(Name(name))), getattr)
     return library.step(known(getattr), [holder, known(Name(name))], {})
+
+
+def _attributes_of(function: FunctionType, name: str) -> Record:
+    if name.startswith("__") or not isinstance(found := caller().fetched(vars, function), Record):
+        raise UnsupportedError(f"`.{name}`")
+    return found
 
 
 def _decline(name: str) -> Value:
@@ -199,6 +208,8 @@ def put(holder: Value, name: str, value: Value) -> Value:
     if isinstance(holder, Array) and isinstance(holder.element, Complex) and name in ("real", "imag"):
         return natively(operator.setitem, holder.component(name == "imag"), known(...), value)
     cls = holder.thing if isinstance(holder, Known) else None
+    if type(cls) is FunctionType and is_users(cls) and name in vars(cls):
+        return set_field(_attributes_of(cls, name), name, value)
     if (
         isinstance(cls, type)
         and is_users(cls)
@@ -280,10 +291,16 @@ def construct(cls: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> 
         return new_tuple(*_fields_given(cls, cls._fields, args, kwargs).values(), maker=cls)  # type: ignore[attr-defined]
     if not is_plain_class(cls) or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         raise UnsupportedError(f"making a {cls.__name__}")
+    with _making(cls) as kind:
+        return _instance(kind, args, kwargs)
+
+
+@contextmanager
+def _making(cls: type) -> Iterator[Record]:
     form = here().form(cls)
     was_being_made, form.is_being_made = form.is_being_made, True
     try:
-        return _instance(Record(form), args, kwargs)
+        yield Record(form)
     finally:
         form.is_being_made = was_being_made
 
@@ -292,13 +309,7 @@ def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]
     sort, initialiser = _in_class(cls := record.cls, "__init__")
     names = caller().fetched(_dataclass_fields, cls)
     if isinstance(names, Known) and names.thing:
-        values = {
-            name: record.admitted(name, value)
-            for name, value in _fields_given(cls, names.thing.split(), args, kwargs).items()
-        }
-        record = record.new()
-        for name, value in values.items():
-            record.write(name, value)
+        record = with_fields(record, _fields_given(cls, names.thing.split(), args, kwargs))
         if _in_class(cls, "__post_init__")[0] == "method":
             caller().call(_in_class(cls, "__post_init__")[1].thing, [record], {}, instead=record)
         return record
@@ -308,6 +319,12 @@ def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]
     if sort == "method":
         caller().call(initialiser.thing, [record, *args], kwargs, instead=record)
     return record
+
+
+@does(SimpleNamespace)
+def _namespace(**fields: Value) -> Value:
+    with _making(SimpleNamespace) as kind:
+        return with_fields(kind, fields)
 
 
 @does(dataclasses.replace)

@@ -92,11 +92,7 @@ def new_table(cls: type, factory: Value = NONE) -> Table:
 def new_dict(pairs: Sequence[tuple[Value, Value]]) -> Value:
     names = tuple(key.literal for key, _ in pairs if isinstance(key, Text) and isinstance(key.literal, str))
     if pairs and len(set(names)) == len(pairs) and not (form := here().form(dict, names)).is_table:
-        values = [Record(form).admitted(name, value) for name, (_, value) in zip(names, pairs, strict=True)]
-        record = Record(form).new()
-        for name, value in zip(names, values, strict=True):
-            record.write(name, value)
-        return record
+        return mappings.with_fields(Record(form), {name: value for name, (_, value) in zip(names, pairs, strict=True)})
     made = new_table(dict)
     for key, value in pairs:
         mappings.put(made, key, value)

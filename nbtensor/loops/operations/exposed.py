@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import operator
+from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -25,7 +26,7 @@ from nbtensor.loops.values.exposed import COLUMN, FRAME, PARTIAL, RECORDS, ROWS,
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import Known, Opaque, known
 from nbtensor.loops.values.lists import List
-from nbtensor.loops.values.numbers import Number, number
+from nbtensor.loops.values.numbers import KINDS, Number, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Made, Tuple, new_tuple
 
@@ -61,7 +62,17 @@ def _is(value: Value, sort: str) -> bool:
 def _values(holder: Exposed, name: object) -> Array | List:
     if not isinstance(found := holder.piece(name), Array | List):
         raise UnsupportedError(f"`{name}` of a {holder}")
-    return found
+    if not (isinstance(found, Array) and _is_packed(holder, name)):
+        return found
+    if found.ndim > 2 or (kind := KINDS.get(holder.maker.row_type[name].type)) is None:
+        raise UnsupportedError(f"`{name}`, which is not aligned")
+    return replace(found, element=kind).laid_out(found.data, found.shape[:1], found.strides[:1], (0,))
+
+
+def _is_packed(holder: Exposed, name: object) -> bool:
+    """Only its elements may then be used, as NumPy works on the whole by way of buffers."""
+    found = holder.piece(name)
+    return _is(holder, RECORDS) and isinstance(found, Array) and found.ndim > 1 + holder.maker.row_type[name].ndim
 
 
 def _length(holder: Exposed) -> UOp:
@@ -121,6 +132,8 @@ def attribute(holder: Value, name: str) -> Value | None:
             is_shadowed = method == "iterrows" and hasattr(frame.cls._constructor_sliced, name)  # type: ignore[attr-defined]
             return _in_row(frame, method, position, name) if is_field and not is_shadowed else None
     found = _as_column(holder)
+    if found and _is(found[0], RECORDS):
+        return None
     if name in (*_BY_POSITION, *_BY_LABEL) and (found or _is(holder, FRAME)):
         return Made((holder, known(Name(name))), getattr)
     return values if found and name == "values" and isinstance(values := found[0].piece(found[1]), Array) else None
@@ -134,8 +147,8 @@ def _get(holder: Exposed | Made, key: Value) -> Value:
     match holder:
         case Exposed() if _is(holder, STRINGS):
             return _string_at(holder, key)
-        case Exposed() if _is(holder, FRAME) and isinstance(name, str) and holder.piece(name):
-            return Made((holder, known(Name(name))), column)
+        case Exposed() if (_is(holder, FRAME) and holder.piece(name)) or _is_packed(holder, name):
+            return Made((holder, known(Name(str(name)))), column)
         case Exposed() if _is(holder, RECORDS) and is_integer(key):
             return Made((holder, number(slices.checked(as_index(key), _length(holder)))), record)
         case Exposed() if _is(holder, RECORDS):
@@ -176,7 +189,7 @@ def _set_field(holder: Made, key: Text, value: Number | Array) -> Value:
 
 @does(operator.setitem)
 def _set_column(array: Exposed, key: Text, value: Array | Formula | Number) -> Value:
-    if not _is(array, RECORDS):
+    if not _is(array, RECORDS) or _is_packed(array, key.literal):
         raise UnsupportedError("this store")
     return natively(operator.setitem, _values(array, key.literal), known(...), value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from nbtensor.ir import UOp
@@ -168,6 +168,14 @@ def _get_field_or(record: Record, key: Text, default: Value = NONE) -> Value:
 @does(operator.setitem)
 def _set_key(record: Record, key: Text, value: Value) -> Value:
     return set_field(record, _field(record, key), value)
+
+
+def with_fields(kind: Record, fields: Mapping[str, Value]) -> Record:
+    """A new one."""
+    values, record = {name: kind.admitted(name, value) for name, value in fields.items()}, kind.new()
+    for name, value in values.items():
+        record.write(name, value)
+    return record
 
 
 def set_field(record: Record, name: str, value: Value) -> Value:

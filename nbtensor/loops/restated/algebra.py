@@ -22,8 +22,10 @@ def _norm(x: Array, /, ord: Any = None, axis: Any = None) -> Any:
     if isinstance(ord, str):
         assert ord == "fro" and x.ndim == 2 and axis is None
         return np.linalg.norm(x)
-    assert ord == 1 or ord == np.inf or (ord == 2 and (x.ndim == 1 or axis is not None))
+    assert ord == 1 or ord == np.inf or ord == 2
     if x.ndim == 2 and axis is None:
+        if ord == 2:
+            return np.linalg.svd(x, compute_uv=False).max()
         return abs(x).sum(0).max() if ord == 1 else abs(x).sum(1).max()
     assert x.ndim == 1 or isinstance(axis, int)
     if ord == 2:

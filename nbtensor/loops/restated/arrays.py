@@ -266,9 +266,9 @@ def _finite(a: Array, /, *, nan: int | float = 0.0) -> Any:
 
 
 @models(np.apply_along_axis)
-def _by_lines(function: Any, axis: int, a: Array, /) -> Any:
+def _by_lines(function: Any, axis: int, a: Array, /, *more: Any) -> Any:
     assert a.ndim == 2 and axis in (1, -1) and a.size > 0
-    return np.array([function(row) for row in a])
+    return np.array([function(row, *more) for row in a])
 
 
 @models(np.ravel_multi_index)

@@ -262,6 +262,10 @@ class Exits:
         is_counting = any(
             getattr(leaf, "is_counted", False) for kind in variables.ever.values() for leaf in kind.leaves()
         )
+        if not (self.called_from or self.definition.loop):
+            handover.FIRST_POINT.set(
+                code.choose((first := handover.FIRST_POINT.get()).eq(0), self.point_slot.get() + 1, first)
+            )
         self.has_effects &= not changes_only_its_own(self.owner)
         if self.hosts or self.has_effects or self.temporaries.offsets or is_counting:
             if not code.module().is_stale:

@@ -18,6 +18,7 @@ from nbtensor.loops.values.base import Value, box
 FRAMES = Word("frames")  # a list that gains, for each function that exits, its point, waiting values and variables
 POLL = Word("poll")  # a function that lets signals and other threads in, and says whether to exit
 _WAITING = Word("waiting")
+FIRST_POINT = Word("first point")  # one more than the number of that at which the user's code began to leave
 # In a task, which must not touch Python: where the loop's shadow is to be copied, its point, and the fuel in store
 SAVED, POINT, TANKS = Word("saved"), Word("point"), Word("tanks")
 FULL_TANK = 1 << 16

@@ -34,7 +34,7 @@ class Outline(NamedTuple):
     cls: type
     names: tuple[str, ...] = ()  # of its pieces, or of the last ones
     is_numbered: bool = False  # its labels are its positions
-    row_type: np.dtype[Any] | None = None  # to which a row of a frame is converted
+    row_type: np.dtype[Any] | None = None  # that of a record, or to which a row of a frame is converted
 
 
 _outline: Callable[..., Outline] = cache(Outline)
@@ -88,7 +88,7 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
     if cls is np.ndarray and thing.ndim and thing.dtype.kind == "U" and thing.dtype.isnative:
         return _outline(STRINGS, cls, ("points",)), thing, thing[..., None].view(np.uint32)
     if cls is np.ndarray and thing.ndim == 1 and 0 < len(fields := thing.dtype.names or ()) <= _MOST_NAMES:
-        return _outline(RECORDS, cls, fields), thing, *(_if_numeric(thing[name]) for name in fields)
+        return _outline(RECORDS, cls, fields, True, thing.dtype), thing, *(_if_numeric(thing[name]) for name in fields)
     if cls is partial and len(thing.args) + len(thing.keywords) <= _MOST_NAMES:
         return _outline(PARTIAL, cls, tuple(thing.keywords)), thing, thing.func, *thing.args, *thing.keywords.values()
     if sparse and cls in (sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array, sparse.csc_array):
@@ -107,7 +107,10 @@ def _is_numbered(thing: Any, pandas: Any) -> bool:
 
 
 def _if_numeric(array: Any) -> Any:
-    return array if array.dtype.kind in NUMERIC else None
+    """One that is not aligned, as a packed record's may be, is given as bytes."""
+    if array.dtype.kind not in NUMERIC or not array.dtype.isnative:
+        return None
+    return array if array.flags.aligned else array[..., None].view(np.uint8)
 
 
 def _values_of(column: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from types import CellType
+from types import CellType, SimpleNamespace
 from typing import Any
 
 from nbtensor.ir import UOp
@@ -137,8 +137,8 @@ class Record(heap.Container):
     def make_object(self) -> UOp:
         if self.cls is dict:
             return cpython.call_python(dict.fromkeys, held(self.group.keys))
-        if self.cls is CellType:
-            return cpython.call_python(CellType)
+        if self.cls in (CellType, SimpleNamespace):
+            return cpython.call_python(self.cls)
         return cpython.call_python(object.__new__, held(self.cls))
 
     def load_from(self, pointer: UOp, require: Require) -> None:

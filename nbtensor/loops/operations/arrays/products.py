@@ -137,8 +137,11 @@ def _fit_for_blas(array: Array) -> Array:
     """`dot` copies a vector that runs backwards, and a matrix with gaps."""
     if array.is_gapless:
         return array
+    if array.ndim > 1 and 1 in array.lengths:  # which it takes for a vector
+        is_row = array.lengths[0] == 1
+        return _fit_for_blas(array.permuted([int(is_row)])).permuted([None, 0] if is_row else [0, None])
     if array.ndim > 1:
-        if array.order != c_order(2) or 1 in array.lengths:  # which it takes for a vector
+        if array.order != c_order(2):
             raise UnsupportedError("this order of axes")
         require(all_of(*(length.ne(1) for length in array.shape)) | layouts.is_contiguous(array))
         return filling.aside(array)
