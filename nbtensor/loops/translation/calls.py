@@ -162,7 +162,7 @@ class Calls:
         layout, has_effects = Layout(traits.result.kind), traits.has_effects
         if has_effects:
             unit.note_effect()
-            if holders.are_used() or not is_finished:
+            if holders.are_used() or self.is_within_recursion():
                 frame.keep_waiting_arrays()
         if traits.is_glue:
             frame.note_heavy_call()
@@ -177,6 +177,11 @@ class Calls:
         for reference in references(result):
             frame.own(reference)
         return result
+
+    def is_within_recursion(self) -> bool:
+        """A call may then reach code that is yet to be written."""
+        unfinished = (key for key, (_, is_finished) in self.unit.functions.items() if not is_finished)
+        return any(self.unit.remembered(key, Traits).is_recursive for key in unfinished)
 
     def awaiting(self, instead: Value | None = None) -> Way:
         """Leaves with the call under way, for Python to finish."""
