@@ -179,7 +179,11 @@ def new_int(value: Int) -> UOp:
 @routine("cold")
 def keep(pointer: UOp, size: UOp) -> None:
     api("PyList_Append", KEPT.get(), pointer, result=INT)
-    GARBAGE.set(GARBAGE.get() + size + 64)
+    count_as_garbage(size + 64)
+
+
+def count_as_garbage(size: UOp) -> None:
+    GARBAGE.set(GARBAGE.get() + size)
     with when(GARBAGE.get() > GARBAGE_LIMIT.get()):
         IS_DUE.set(1)
         FUEL.set(-1)

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 import nbtensor
 from nbtensor.backends.cpu import library
 from nbtensor.loops import anatomy, pacing
-from tests.loops.exact import assert_exact
+from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import assert_same_as_plain, run
 
 pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
@@ -162,3 +162,16 @@ def test_more_passes_take_no_more_memory_and_compile_nothing(first, monkeypatch)
     monkeypatch.setattr(library.Library, "__init__", lambda *_, **__: pytest.fail("more was compiled"))
     assert peak(3000) < few + 1.5e6  # an exit on the way leaves Python an array or two
     assert nbtensor.last_run().loops[0].passes == 3000
+
+
+def test_dropped_instances_are_freed_though_their_arrays_began_small():
+    setup = "class Path:\n    def __init__(self): self.x = np.zeros(10)"
+    cell = "for i in range(600):\n    path = Path()\n    for k in range(13): path.x = np.append(path.x, path.x)"
+    tracemalloc.start()
+    try:
+        with compiled_at_once():
+            assert run(f"%%uop --quiet\n{cell}", setup).error is None
+        assert tracemalloc.get_traced_memory()[1] < 2e8  # of twice as much that is made
+    finally:
+        tracemalloc.stop()
+    assert nbtensor.last_run().loops[-1].passes > 590

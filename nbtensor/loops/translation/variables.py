@@ -160,7 +160,7 @@ class Variables:
         self.unit.need(outer, owner, name)
         outer.fact.widen(value := holders.fit_to_hold(value))
         write_input(outer, outer.fact, value)
-        return holders.hold(code.in_context((holders.HOLDERS, outer)), value)
+        return holders.hold(code.in_context((holders.HOLDERS, outer), holders.SIZE), value)
 
     def record(self, names: Iterable[str]) -> None:
         for name in names:

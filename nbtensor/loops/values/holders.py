@@ -13,7 +13,9 @@ from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.values.arrays import Array, keep_if_counted
 from nbtensor.loops.values.base import Value
 
-HOLDERS = "holders"  # the region of the words that point to those items
+HOLDERS = "holders"  # the region of their places
+SIZE = 16  # of a place, which has the item's address, and the most bytes that it has held
+_ITEM, _MOST_HELD = code.Member(0, HOLDERS), code.Member(8, HOLDERS)
 
 
 def is_held(value: Value) -> bool:
@@ -24,8 +26,12 @@ def fit_to_hold(value: Value) -> Value:
     return value if is_held(value) else value.lasting()
 
 
+def clear(place: UOp) -> None:
+    _ITEM[place] = _MOST_HELD[place] = NULL
+
+
 def hold(place: UOp, value: Value) -> UOp:
-    """The word at the place is zero at first. It gives the earlier reference or null, for the caller to release."""
+    """The place is clear at first. It gives the earlier reference or null, for the caller to release."""
     if not (is_held(value) and isinstance(value, Array)):
         return NULL
     return exchange(place, value.counted, value.size * value.dtype.itemsize)
@@ -38,10 +44,13 @@ def are_used() -> bool:
 
 @routine("glue", a_word)
 def exchange(place: UOp, reference: UOp, size: UOp) -> UOp:
-    with when(reference.ne(0) & code.load(WORD, place, 0, HOLDERS).eq(0), is_rare=True):
-        code.store(_new_item(reference, size), place, 0, HOLDERS)
+    with when(reference.ne(0) & _ITEM[place].eq(0), is_rare=True):
+        _ITEM[place] = _new_item(reference, size)
+    with when(reference.ne(0) & (size > (most := _MOST_HELD[place])), is_rare=True):
+        cpython.count_as_garbage(size - most)  # as its owner may be dropped unseen
+        _MOST_HELD[place] = size
     earlier = Slot(NULL)
-    with when((item := code.load(WORD, place, 0, HOLDERS)).ne(0)):
+    with when((item := _ITEM[place]).ne(0)):
         earlier.set(code.load(WORD, item, 0, OBJECTS))
         code.store(reference, item, 0, OBJECTS)
         with when(reference.ne(0)):
@@ -58,7 +67,7 @@ def _new_item(reference: UOp, size: UOp) -> UOp:
             cpython.clear_error()
             keep_if_counted(reference, size)
         with succeeded:
-            cpython.keep(holder, size)
+            cpython.keep(holder, NULL)
             item.set(cpython.LIST_ITEMS[holder])
             cpython.decref(holder)
     return item.get()

@@ -85,7 +85,7 @@ class Record(heap.Container):
         for other, fact in self.group.fields.items():
             if other == name:
                 break
-            offset += _size_of(fact) + 8 * _has_holder(fact)
+            offset += _size_of(fact) + holders.SIZE * _has_holder(fact)
         return offset
 
     def is_set(self, name: str) -> UOp:
@@ -132,7 +132,7 @@ class Record(heap.Container):
         for name, fact in self.group.fields.items():
             code.store(FALSE, self.address, self.place(name), (fact, "is set"))
             if _has_holder(fact):
-                code.store(0, self.address, self.place(name) + _size_of(fact), holders.HOLDERS)
+                holders.clear(self.address + (self.place(name) + _size_of(fact)))
 
     def make_object(self) -> UOp:
         if self.cls is dict:
