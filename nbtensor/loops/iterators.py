@@ -66,6 +66,7 @@ PURE = (
 _RANGE = type(iter(range(0)))
 _ONWARDS = {type(iter(each)) for each in ([0], (0,), "", "é", b"", np.empty(0))}
 _BACKWARDS = {type(reversed([])), reversed}
+_OF_REVERSED_DEQUE = type(reversed(deque()))  # it must be stepped before the deque changes
 _VIEWS = {type(iter(getattr({}, view)())): view for view in ("keys", "values", "items")}
 _VIEWS |= {type(iter(set())): "", type(iter(deque())): ""}
 
@@ -184,7 +185,7 @@ def advanced(iterable: Iterable[Any], count: int, is_private: bool = True) -> It
         return enumerate(advanced(pieces[0], count), pieces[1] + count)
     elif maker is zip and is_private:
         return zip(*(advanced(piece, count) for piece in pieces), strict=False)
-    elif maker is None and count and is_private:
+    elif maker is None and count and is_private and type(iterator) is not _OF_REVERSED_DEQUE:
         return islice(iterator, count, None)
     else:
         next(islice(iterator, count, count), None)

@@ -181,3 +181,17 @@ def test_an_exit_is_reported_where_it_began_though_that_function_has_had_no_effe
     cell = "s = 0.0\nfor i in range(9):\n    s += inverse(i)"
     (loop,) = assert_exact(cell, [setup]).loops
     assert [source.splitlines()[line - 1].strip() for source, line, _ in loop._exits] == ["return 1 / np.float64(k)"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "out += [SimpleNamespace(name=i, size=1), SimpleNamespace(kind=2, name=i)]",
+        "keywords['slope'] = i; out.append(steep(2))",
+        "for each in reversed(queue): out.append(queue.append(i) if (i, each) == (7, 0) else each)",
+    ],
+)
+def test_namespaces_keep_their_order_and_changes_are_seen_by_partial_functions_and_deques(statement):
+    setup = "from types import SimpleNamespace\ndef line(x, slope): return x * slope\nqueue = deque(range(4))\n"
+    setup += "steep = functools.partial(line, slope=3); keywords = steep.keywords"
+    assert_exact(f"out = []\nfor i in range(9):\n    {statement}", [setup])

@@ -324,6 +324,8 @@ def _instance(record: Record, args: Sequence[Value], kwargs: Mapping[str, Value]
 @does(SimpleNamespace)
 def _namespace(**fields: Value) -> Value:
     with _making(SimpleNamespace) as kind:
+        if [name for name in kind.group.initial | fields if name in fields] != list(fields):  # which printing shows
+            raise UnsupportedError("namespaces with their attributes in different orders")
         return with_fields(kind, fields)
 
 

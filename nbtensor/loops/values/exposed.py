@@ -89,7 +89,7 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
         return _outline(STRINGS, cls, ("points",)), thing, thing[..., None].view(np.uint32)
     if cls is np.ndarray and thing.ndim == 1 and 0 < len(fields := thing.dtype.names or ()) <= _MOST_NAMES:
         return _outline(RECORDS, cls, fields, True, thing.dtype), thing, *(_if_numeric(thing[name]) for name in fields)
-    if cls is partial and len(thing.args) + len(thing.keywords) <= _MOST_NAMES:
+    if cls is partial and len(thing.args) + len(thing.keywords) <= _MOST_NAMES and _has_keywords_to_itself(thing):
         return _outline(PARTIAL, cls, tuple(thing.keywords)), thing, thing.func, *thing.args, *thing.keywords.values()
     if sparse and cls in (sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array, sparse.csc_array):
         return _outline(SPARSE, cls, _OF_SPARSE), thing, *(getattr(thing, name) for name in _OF_SPARSE)
@@ -100,6 +100,12 @@ def taken_apart(thing: Any) -> tuple[Any, ...]:
         outline = _outline(FRAME, cls, labels, _is_numbered(thing, pandas), thing.iloc[:1].values.dtype)
         return outline, thing, *(_values_of(thing[label]) for label in labels)
     return (None,)
+
+
+def _has_keywords_to_itself(function: partial[Any]) -> bool:
+    """Or the loop could change them by another name."""
+    unshared = partial(int)
+    return sys.getrefcount(function.keywords) == sys.getrefcount(unshared.keywords)
 
 
 def _is_numbered(thing: Any, pandas: Any) -> bool:
