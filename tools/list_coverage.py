@@ -102,7 +102,7 @@ def entries():
     for path in LATE:
         import_module(path.partition(":")[0])
         entry_for(found_at(path))
-    return by_name(ENTRIES)
+    return by_name({key: entry for key, entry in ENTRIES.items() if entry.section})
 
 
 def by_name(table):

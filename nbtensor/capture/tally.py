@@ -10,8 +10,8 @@ from nbtensor.capture.pending import Pending
 PLAIN_STEP_COST = 4_000
 OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
 LAUNCH_COST = 150_000
-LIGHT_PASS = 2_000_000
-SHORT_PASS = 24 * OPERATION_COST  # so few operations that there is little to fuse
+LIGHT_PASS = 3_000_000
+DETOUR_COST = 5  # for each element, beyond what native code would take
 
 
 class Tally(NamedTuple):
@@ -19,14 +19,16 @@ class Tally(NamedTuple):
 
     work: int
     maths: int
+    detours: int
     cost: int
     launches: int
     graphs: int
 
     @staticmethod
     def of(pending: Pending, listener: Listener) -> Tally:
-        launches = listener.launches + pending.recorder.sizes.spared_launches
-        return Tally(pending.recorder.work, pending.recorder.maths, pending.cost, launches, listener.graphs)
+        recorder = pending.recorder
+        launches = listener.launches + recorder.sizes.spared_launches
+        return Tally(recorder.work, recorder.maths, recorder.detours, pending.cost, launches, listener.graphs)
 
     def gain(self, before: Tally) -> int:
         """The work since then, less what it costs to record and to launch."""
@@ -36,7 +38,7 @@ class Tally(NamedTuple):
         return self.gain(before) > 0
 
     def suits_native_code(self, before: Tally) -> bool:
-        """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on long vectors."""
+        """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on vectors."""
         work, cost = self.work - before.work, self.cost - before.cost
-        has_little_maths = 3 * (self.maths - before.maths) <= max(work, cost)
-        return work <= max(2 * cost, LIGHT_PASS * (cost <= SHORT_PASS)) and has_little_maths
+        edge = self.maths - before.maths - DETOUR_COST * (self.detours - before.detours)
+        return work <= max(3 * cost, LIGHT_PASS) and 3 * edge <= work

@@ -276,3 +276,14 @@ def test_a_generator_that_python_goes_on_with_is_not_begun_again():
     cell = "for i in range(9):\n    for j in range(2):\n        for k in steps(3):\n"
     cell += "            try: 1 // k\n            except ZeroDivisionError as error: pass"
     assert assert_exact(cell, [setup] * 2).loops
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_native"),
+    [("0.1", False), ("rng.standard_normal(n)", True), ("np.random.randn(n)", True), ("x[x < 9].std()", True)],
+)
+@pytest.mark.parametrize("n", [20_000, 100_000])
+def test_kernels_do_a_loop_of_maths_functions_unless_it_draws_or_picks_as_much(noise, is_native, n):
+    run(f"import numpy as np\nn, rng = {n}, np.random.default_rng(0)\nx = np.zeros(n)")
+    run_next(f"%%uop --quiet\nfor i in range(60):\n    x = np.exp(-x * x) * {noise}")
+    assert bool(nbtensor.last_run().kernels) != is_native

@@ -34,6 +34,7 @@ _REDUCTIONS = {
 
 
 def selected(recorder: Recorder, array: Array, mask: Array) -> Array:
+    recorder.detours += array.size
     recorder.sizes.admit(array.size)
     is_first = all(other.array() is None for other in recorder.memory.selections.values())
     if is_first and not recorder.memory.is_filled(mask):  # a later one would force the earlier to be picked out

@@ -126,10 +126,7 @@ def _gaussian(source: Generator) -> Callable[[], UOp]:
 @routine("apart")
 def _by_polar_method(source: Generator) -> UOp:
     """RandomState makes two at a time, and keeps one."""
-    has_spare, spare = (
-        code.Member(generators.HAS_SPARE_NORMAL, STATE, INT),
-        code.Member(generators.SPARE_NORMAL, STATE, DOUBLE),
-    )
+    has_spare, spare = generators.HAS_SPARE_NORMAL, generators.SPARE_NORMAL
     result = Slot(spare[source.bits])
     spare[source.bits] = 0
     with when((had := has_spare[source.bits]).eq(0)), code.block(repeats=True) as trying:

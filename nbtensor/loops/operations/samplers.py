@@ -16,15 +16,18 @@ from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, INT, NULL, WORD, Slot, unsigned, when, word
 from nbtensor.loops.cpython import word_at
 from nbtensor.loops.operations import twister
+from nbtensor.loops.operations.arrays.twins import functions
+from nbtensor.loops.operations.maths import inner_loop
 from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.values.arrays import ELEMENTS
-from nbtensor.loops.values.generators import STATE, Generator
+from nbtensor.loops.values.generators import HAS_SPARE_NORMAL, SPARE_NORMAL, STATE, Generator
 from nbtensor.routines import pcg64
 
 _POINTER = STATE, "data"  # the region of those that lead further into a generator
 _NEXT_WORD, _HAS_HALF = 8, 8  # within NumPy's `bitgen_t`, and within the state of a PCG64
 _HALF = (1 << 32) - 1
 _TRIAL = 40  # values
+_LOT, _FEWEST = 256, 8  # points
 
 
 def floats(source: Generator, name: str, count: UOp, data: UOp, offset: UOp, scale: UOp) -> UOp:
@@ -33,6 +36,8 @@ def floats(source: Generator, name: str, count: UOp, data: UOp, offset: UOp, sca
         return NULL
     if source.of is np.random.Generator:
         return _floats_by_pcg(source, name, count, data, offset, scale)
+    if name == "standard_normal" and (log := _logarithm()):
+        return _normals_by_twister(source, log, count, data, offset, scale)
     return _fractions_by_twister(source, count, data, offset, scale) if name == "random" else NULL
 
 
@@ -140,6 +145,40 @@ def _fractions_by_twister(source: Generator, count: UOp, data: UOp, offset: UOp,
             code.store(offset + scale * value, data + first * 8, index * 8 + 8, ELEMENTS)
         done.set(first + more + 1)
     return done.get()
+
+
+@routine("apart", a_word)
+def _normals_by_twister(source: Generator, log: functions.Twin, count: UOp, data: UOp, offset: UOp, scale: UOp) -> UOp:
+    """The polar method, on a lot of points at once. No more are drawn than would fill the array if all were kept."""
+    done, kept, squares, logarithms = Slot(0), Slot(0), code.on_stack(8 * _LOT), code.on_stack(8 * _LOT)
+    with when(_is_a(source, np.random.MT19937) & (count > 2 * _FEWEST)):
+        with when(HAS_SPARE_NORMAL[source.bits].ne(0)):
+            code.store(offset + scale * SPARE_NORMAL[source.bits], data, 0, ELEMENTS)
+            HAS_SPARE_NORMAL[source.bits], SPARE_NORMAL[source.bits] = 0, 0
+            done.set(1)
+        with code.block(repeats=True) as drawing:
+            code.jump(drawing, (points := (count - done.get() >> 1).minimum(_LOT)) < _FEWEST)
+            _fractions_by_twister(source, points * 2, rest := data + done.get() * 8, scale.like(-1), scale.like(2))
+            kept.set(0)
+            with code.counting(points) as index:
+                x, y = (code.load(DOUBLE, rest, index * 16 + each, ELEMENTS) for each in (0, 8))
+                code.store(y, rest, kept.get() * 16, ELEMENTS)
+                code.store(x, rest, kept.get() * 16 + 8, ELEMENTS)
+                code.store(square := x * x + y * y, squares, kept.get() * 8, ELEMENTS)
+                kept.set(kept.get() + word((square < 1) & square.ne(0)))
+            log.run([squares, logarithms], [kept.get()], [8, 8])
+            with code.counting(kept.get()) as index:
+                square, logarithm = (code.load(DOUBLE, each, index * 8, ELEMENTS) for each in (squares, logarithms))
+                for at in (index * 16, index * 16 + 8):
+                    value = (logarithm * -2 / square).sqrt() * code.load(DOUBLE, rest, at, ELEMENTS)
+                    code.store(offset + scale * value, rest, at, ELEMENTS)
+            done.set(done.get() + kept.get() * 2)
+    return done.get()
+
+
+def _logarithm() -> functions.Twin | None:
+    """It has the C library's bits, which are those that `RandomState` uses."""
+    return functions.twin_of(np.log, inner_loop(np.log, (np.dtype(float),) * 2))
 
 
 @routine("apart", a_word)

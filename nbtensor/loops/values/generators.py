@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.ir import UOp
-from nbtensor.loops import cpython
+from nbtensor.loops import code, cpython
 from nbtensor.loops.cpython import HEAD, word_at
 from nbtensor.loops.values.base import Require, Sizes, Value
 from nbtensor.loops.values.known import Opaque
@@ -57,10 +57,11 @@ def offset_of_bits(cls: type) -> int | None:
         return offset
     sample.normal()
     spare = sample.get_state(legacy=False)["gauss"]
-    return offset if ctypes.c_double.from_address(id(sample) + offset + SPARE_NORMAL).value == spare else None
+    return offset if ctypes.c_double.from_address(id(sample) + offset + SPARE_NORMAL.offset).value == spare else None
 
 
-HAS_SPARE_NORMAL, SPARE_NORMAL = 48, 56  # from the bits of a RandomState
+# From the bits of a RandomState
+HAS_SPARE_NORMAL, SPARE_NORMAL = code.Member(48, STATE, code.INT), code.Member(56, STATE, code.DOUBLE)
 TWISTER_POSITION, TWISTER_WORDS = HEAD, HEAD + 4
 
 

@@ -42,7 +42,7 @@ BYTES_FOR_A_TAP = 64 << 10  # likewise where the counter moves slices, as record
 SMALLEST_UNTRIED = 1 << 16  # elements; with fewer, the first pass in NumPy is a quicker guide to the route than a trace
 PATIENCE = 3  # short runs in a row, before the pass is traced anew
 
-_NOTHING = Tally(0, 0, 0, 0, 0)
+_NOTHING = Tally(0, 0, 0, 0, 0, 0)
 
 
 @dataclass

@@ -145,6 +145,7 @@ class Operations:
             drawn = self.in_python(
                 draw, Late(None, self.script.launching), self.place, method, *given, may_be_array=True
             )
+        self.arrays.detours += np.size(drawn.example)
         return self.entering(drawn, is_own=True) if type(drawn.example) is np.ndarray else drawn
 
     def grows(self, value: Any) -> bool:

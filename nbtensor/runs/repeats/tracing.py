@@ -144,7 +144,8 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
     steps = script.allocating, script.entry + script.admitting, calls, script.effects, script.retiring, script.leaving
     allocate, enter, attempt, commit, retire, leave = map(runner_of, steps)
     move = operator.itemgetter(*(script.moves.get(each, each) for each in range(len(script.registers))))
-    tally = Tally(arrays.work, arrays.maths, (arrays.operations + 1) * OPERATION_COST, len(launches.graphs), 0)
+    cost = (arrays.operations + 1) * OPERATION_COST
+    tally = Tally(arrays.work, arrays.maths, arrays.detours, cost, len(launches.graphs), 0)
     users = sum(script.item in call.arguments for call in calls)
     ignores_item = users <= 1 and script.item not in script.moves.values()
     return Traced(

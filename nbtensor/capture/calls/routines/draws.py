@@ -13,6 +13,7 @@ import numpy as np
 
 from nbtensor.capture.arrays.memory import Array
 from nbtensor.capture.calls.arguments import INTEGERS, NUMBERS, SEQUENCES, is_dtype
+from nbtensor.capture.calls.entry import Entry
 from nbtensor.capture.calls.routines.entry import NumpysTurnError, Routine, filled, largest, quietly
 from nbtensor.capture.recorder import Recorder
 from nbtensor.routines.picking import taken
@@ -59,7 +60,8 @@ class Draw(Routine):
         self.parameters = parameters
 
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Any) -> Any:
-        if recorder.defers_scalars or recorder.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
+        recorder.detours += (size := self.elements(*args, **kwargs))
+        if recorder.defers_scalars or recorder.sizes.is_small(size) or not size:
             raise UnsupportedError("NumPy draws it", False)
         try:
             return super().run(recorder, args, kwargs)
@@ -99,6 +101,17 @@ class Draw(Routine):
         elif self.name == "integers" and options.keys() <= {"dtype"} and INTEGERS.issuperset(map(type, args)):
             ours = integer_sampler(*map(int, (0, *args)[-2:]))
         return _drawn(generator, ours or numpys, shape, dtype)
+
+
+class OldDraw(Entry):
+    """NumPy makes it. But its size is counted, since native code would be quicker."""
+
+    def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Any) -> Any:
+        lengths = (
+            args[1:] if self.function is np.random.RandomState.randn else kwargs.get("size", args[-1:] and args[-1])
+        )
+        recorder.detours += _elements(lengths)
+        raise UnsupportedError("NumPy draws it", False)
 
 
 def _drawn(generator: Generator, sample: Sampler, shape: Any, dtype: Any) -> Array:
@@ -141,4 +154,6 @@ for _parameters, _names in enumerate(_METHODS):
     for _name in _names.split():
         Draw(_name, _parameters).register()
 Draw("choice", 1, choice).register()
+for _name in ("randn", "normal", "standard_normal"):
+    OldDraw(getattr(np.random.RandomState, _name), "").register()
 _INTEGERS = Draw("integers", 2)
