@@ -66,7 +66,7 @@ PURE = (
 _RANGE = type(iter(range(0)))
 _ONWARDS = {type(iter(each)) for each in ([0], (0,), "", "é", b"", np.empty(0))}
 _BACKWARDS = {type(reversed([])), reversed}
-_OF_REVERSED_DEQUE = type(reversed(deque()))  # it must be stepped before the deque changes
+_OF_REVERSED_DEQUE = type(reversed(deque([0])))  # it must be stepped before the deque changes
 _VIEWS = {type(iter(getattr({}, view)())): view for view in ("keys", "values", "items")}
 _VIEWS |= {type(iter(set())): "", type(iter(deque())): ""}
 

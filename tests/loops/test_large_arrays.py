@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import nbtensor
 from nbtensor.backends.cpu import library
-from nbtensor.loops import anatomy, pacing
+from nbtensor.loops import anatomy, entries, pacing
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import assert_same_as_plain, run
 
@@ -164,14 +164,20 @@ def test_more_passes_take_no_more_memory_and_compile_nothing(first, monkeypatch)
     assert nbtensor.last_run().loops[0].passes == 3000
 
 
-def test_dropped_instances_are_freed_though_their_arrays_began_small():
-    setup = "class Path:\n    def __init__(self): self.x = np.zeros(10)"
-    cell = "for i in range(600):\n    path = Path()\n    for k in range(13): path.x = np.append(path.x, path.x)"
+@pytest.mark.parametrize(
+    "statement",
+    ["path.x = path.x + 1; path.x = x * i", "path.x = (x * i)[-3:]", "path = Path((x * i)[-3:])"],
+    ids=["grown", "a view", "a view from the start"],
+)
+def test_dropped_instances_are_freed_by_the_size_of_what_they_keep(statement, monkeypatch):
+    monkeypatch.setattr(entries, "_MOST_GARBAGE", 1 << 24)
+    setup = "x = np.ones(30_000)\nclass Path:\n    def __init__(self, x): self.x = x"
+    cell = f"total = 0.0\nfor i in range(900):\n    path = Path(x[:9]); {statement}; total += path.x[0]"
     tracemalloc.start()
     try:
         with compiled_at_once():
             assert run(f"%%uop --quiet\n{cell}", setup).error is None
-        assert tracemalloc.get_traced_memory()[1] < 2e8  # of twice as much that is made
+        assert tracemalloc.get_traced_memory()[1] < 1e8  # of twice as much that is made
     finally:
         tracemalloc.stop()
-    assert nbtensor.last_run().loops[-1].passes > 590
+    assert nbtensor.last_run().loops[0].passes > 890

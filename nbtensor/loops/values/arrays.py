@@ -24,6 +24,7 @@ NUMERIC = "biufc"
 TINY = 8  # lengths up to this are part of an array's kind
 ONE = word(1)
 ARRAY_ROOM = code.Word("array room")  # bytes that may be kept before an exit, which frees them while they are cached
+_FEW_HOLDERS = 4  # references, of variables and statements too
 
 Shape = tuple[UOp, ...]
 Order = tuple[int, ...]  # axes, from the outermost in memory to the innermost
@@ -289,10 +290,21 @@ def new_ndarray(dtype: np.dtype[Any], shape: Sequence[UOp], strides: UOp, data: 
     return api("PyArray_NewFromDescr", held(np.ndarray), cpython.increfed(held(dtype)), *arguments)
 
 
+def bytes_kept(owner: UOp, size: UOp) -> UOp:
+    """By a view of that size. The first few to hold their owner answer for all of it."""
+    most, is_first = Slot(size), cpython.REFERENCES[owner] <= _FEW_HOLDERS
+    with when(is_first & (ARRAY_FLAGS[owner] & cpython.OWNS_DATA).ne(0)):
+        shape, strides = cpython.ARRAY_SHAPE[owner], cpython.ARRAY_STRIDES[owner]
+        with code.counting(word(cpython.ARRAY_NDIM[owner])) as axis:
+            length, stride = (code.load(WORD, each, axis * 8, OBJECTS) for each in (shape, strides))
+            most.set(most.get().maximum(length * stride))
+    return most.get()
+
+
 @routine("cold", nothing)
 def keep_if_counted(pointer: UOp, size: UOp) -> None:
     with when(pointer.ne(0)), cpython.locked():
-        cpython.keep(pointer, size)
+        cpython.keep(pointer, size := bytes_kept(pointer, size))
         ARRAY_ROOM.set(left := ARRAY_ROOM.get() - size)
         with when(left < 0):
             cpython.IS_DUE.set(1)

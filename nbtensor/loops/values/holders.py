@@ -10,7 +10,7 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, WORD, Slot, when
 from nbtensor.loops.cpython import OBJECTS, REFERENCES
 from nbtensor.loops.routines import a_word, routine
-from nbtensor.loops.values.arrays import Array, keep_if_counted
+from nbtensor.loops.values.arrays import Array, bytes_kept, keep_if_counted
 from nbtensor.loops.values.base import Value
 
 HOLDERS = "holders"  # the region of their places
@@ -46,7 +46,7 @@ def are_used() -> bool:
 def exchange(place: UOp, reference: UOp, size: UOp) -> UOp:
     with when(reference.ne(0) & _ITEM[place].eq(0), is_rare=True):
         _ITEM[place] = _new_item(reference, size)
-    with when(reference.ne(0) & (size > (most := _MOST_HELD[place])), is_rare=True):
+    with when(reference.ne(0)), when((size := bytes_kept(reference, size)) > (most := _MOST_HELD[place]), is_rare=True):
         cpython.count_as_garbage(size - most)  # as its owner may be dropped unseen
         _MOST_HELD[place] = size
     earlier = Slot(NULL)
