@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from nbtensor.capture.loops.names import Comprehension, in_scope, needs_frame
@@ -34,6 +34,17 @@ if not _is_found or _new {0} _score:
     _is_found = True
 --
 return _result if _is_found else {1}(())
+"""
+_REDUCED = """
+_is_found = len(_extra) > 1
+if len(_extra) > 1:
+    _result = _extra[1]
+--
+_term = TERM
+_result = _extra[0](_result, _term) if _is_found else _term
+_is_found = True
+--
+return _result if _is_found else reduce(_extra[0], ())
 """
 _SUM = "_result = _extra\n--\n_result = _result + TERM\n--\nreturn _result"
 # From 3.12 on, `sum` carries the rounding error along for as long as the terms are Python's own floats and integers.
@@ -66,6 +77,7 @@ _FORMS = {
     "any": "--\nif TERM:\n    return True\n--\nreturn False",
     "all": "--\nif not TERM:\n    return False\n--\nreturn True",
     "next": "--\nreturn TERM\n--\nreturn _extra",
+    "reduce": _REDUCED,
     "extend": "--\n_extra.append(TERM)\n--\nreturn None",
     "min": _EXTREME.format("<", "min(())"),
     "max": _EXTREME.format(">", "max(())"),
@@ -74,7 +86,9 @@ _FORMS = {
     "min by key": _EXTREME_BY_KEY.format("<", "min"),
     "max by key": _EXTREME_BY_KEY.format(">", "max"),
 }
-_BUILTINS: dict[str, Any] = {each.__name__: each for each in (set, tuple, min, max, type, int, float, bool, abs)}
+_BUILTINS: dict[str, Any] = {
+    each.__name__: each for each in (set, tuple, min, max, type, int, float, bool, abs, len, reduce)
+}
 CONSUMERS: dict[str, Any] = {each.__name__: each for each in (list, set, tuple, sum, any, all, min, max)}
 _DISPLAYS = {ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict"}
 _NAMES = {

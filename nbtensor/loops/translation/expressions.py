@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -377,6 +377,9 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
     match node.args:
         case [ast.GeneratorExp() as terms, default] if function is next and not node.keywords and are_plain([default]):
             return _comprehension(frame, terms, name, lambda: evaluate(frame, default))
+        case [step, ast.GeneratorExp() as terms, *start] if function is reduce and len(start) < 2 and not node.keywords:
+            parts = [_function_or_value(frame, step)]
+            return _comprehension(frame, terms, name, lambda: new_tuple(*parts, *(evaluate(frame, n) for n in start)))
     if comprehensions.CONSUMERS.get(name) is not function or function is tuple:  # whose length may be fixed
         return None
     match node.args, node.keywords:
