@@ -55,7 +55,7 @@ class Recorder:
         self.nodes = 0  # operations recorded since the last flush; zero means that a flush has nothing to do
         self.work = 0  # elements computed by all the operations so far; it never falls
         self.maths = 0  # the part of that which is in functions such as `exp`
-        self.detours = 0  # elements drawn at random or picked by a mask, which kernels cannot do by themselves
+        self.detours = 0  # elements drawn, picked out or scattered, which kernels do no quicker than native code
         self.effort = 0  # what a flush would cost, in additions
         self.settled = (0, 0, 0)  # the `progress` when a statement last ended
         self.defers_scalars = False  # gives pending 0-d arrays in place of scalars, so that the graph stays whole

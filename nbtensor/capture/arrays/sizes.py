@@ -52,6 +52,10 @@ class Sizes:
     def is_in_loop(self) -> bool:
         return self._innermost() is not None
 
+    @property
+    def is_on_trial(self) -> bool:
+        return bool((trial := self._innermost()) and trial.limit)
+
     def note_subset(self, size: int) -> None:
         """Its length changes with each pass. Planning work on it every time would take longer than NumPy does."""
         if trial := self._innermost():

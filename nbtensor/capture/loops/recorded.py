@@ -82,8 +82,9 @@ class Passes:
         self.trial = Trial(0 if place in loops.worthwhile else largest, self.passes_left() or UNKNOWN_PASSES)
         if passes := self.passes_left():
             self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
-        if self.pending.recorder.sizes.is_applied and not 0 < passes <= PATIENCE:
-            self.pending.recorder.sizes.begin(self.trial)
+        sizes = self.pending.recorder.sizes
+        if sizes.is_applied and not 0 < passes <= (MANY_PASSES - 1 if sizes.is_on_trial else PATIENCE):
+            sizes.begin(self.trial)
         else:
             self.trial.limit = 0  # it is part of the pass around it
         self.may_go_native = loops.is_on_host and self.trial.limit > 0 and (passes or UNKNOWN_PASSES) >= MANY_PASSES
@@ -196,7 +197,7 @@ class Passes:
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
         may_go_native, self.may_go_native = self.may_go_native, False
-        if may_go_native and self.trial.limit and self.is_better_native(now, before):
+        if may_go_native and (self.trial.limit or now.is_mostly_detours(before)) and self.is_better_native(now, before):
             return TOO_SMALL
         if may_go_native:
             self.trial.limit = min(self.trial.limit, LARGEST_ON_TRIAL)

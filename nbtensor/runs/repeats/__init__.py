@@ -24,7 +24,7 @@ from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.recorded import COMPILE_COST, LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
-from nbtensor.capture.tally import Tally
+from nbtensor.capture.tally import DETOUR_COST, Tally
 from nbtensor.loops.homes import own_value
 from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.repeats.chains import BrokenChainError
@@ -86,9 +86,7 @@ class Repeats:
 
     def run(self, loop: _Loop, offer: Offer, size: int) -> Repeated | None:
         while traced := loop.traced or self.trace(loop, offer, size):
-            is_long = length_hint(offer.items) * traced.tally.work >= COMPILE_COST
-            beats_native_code = traced.has_components or (traced.is_plain_stencil and is_long)
-            if offer.may_go_native and not beats_native_code and traced.tally.suits_native_code(_NOTHING):
+            if offer.may_go_native and _suits_native_code(traced, length_hint(offer.items)):
                 return None
             if traced.is_large_map:
                 return Repeated(0, offer.item, None)
@@ -128,12 +126,19 @@ class Repeats:
 
     def passes(self, loop: _Loop, traced: Traced, registers: list[Any], offer: Offer) -> Repeated:
         (running := Running(traced, registers, offer, self.pending, self.launching)).run()
-        self.pending.recorder.work += running.count * traced.tally.work
+        self.pending.recorder.work += (work := running.count * traced.tally.work)
+        if _suits_native_code(traced, running.count):  # so it does not keep the loop around it from that
+            self.pending.recorder.detours += work // DETOUR_COST
         loop.short_runs = loop.short_runs + 1 if running.count < SHORT_RUN and running.item is not END else 0
         if loop.short_runs >= PATIENCE:
             loop.traced, loop.short_runs = None, 0
             loop.lessons.turns.update((branch, not loop.lessons.turns[branch]) for branch in running.culprit)
         return Repeated(running.count, running.item, traced.tally.gain(_NOTHING))
+
+
+def _suits_native_code(traced: Traced, passes: int) -> bool:
+    is_long_stencil = traced.is_plain_stencil and passes * traced.tally.work >= COMPILE_COST
+    return not (traced.has_components or is_long_stencil) and traced.tally.suits_native_code(_NOTHING)
 
 
 @lru_cache(256)

@@ -60,8 +60,7 @@ class Draw(Routine):
         self.parameters = parameters
 
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Any) -> Any:
-        recorder.detours += (size := self.elements(*args, **kwargs))
-        if recorder.defers_scalars or recorder.sizes.is_small(size) or not size:
+        if recorder.defers_scalars or recorder.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
             raise UnsupportedError("NumPy draws it", False)
         try:
             return super().run(recorder, args, kwargs)

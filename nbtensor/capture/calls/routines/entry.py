@@ -81,6 +81,7 @@ class Routine(Handler):
             raise UnsupportedError("no operand is a plain array with elements", is_other)
         if recorder.defers_scalars:
             raise UnsupportedError("it is not among the compiled functions", holds_array(args))
+        recorder.detours += size
         if recorder.sizes.is_small(size):
             recorder.sizes.left += 1
             raise TooSmallError
