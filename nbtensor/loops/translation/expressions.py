@@ -377,9 +377,9 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
     match node.args:
         case [ast.GeneratorExp() as terms, default] if function is next and not node.keywords and are_plain([default]):
             return _comprehension(frame, terms, name, lambda: evaluate(frame, default))
-        case [step, ast.GeneratorExp() as terms, *start] if function is reduce and len(start) < 2 and not node.keywords:
+        case [step, ast.GeneratorExp() as terms, *first] if function is reduce and len(first) < 2 and not node.keywords:
             parts = [_function_or_value(frame, step)]
-            return _comprehension(frame, terms, name, lambda: new_tuple(*parts, *(evaluate(frame, n) for n in start)))
+            return _comprehension(frame, terms, name, lambda: new_tuple(*parts, *(evaluate(frame, n) for n in first)))
     if comprehensions.CONSUMERS.get(name) is not function or function is tuple:  # whose length may be fixed
         return None
     match node.args, node.keywords:

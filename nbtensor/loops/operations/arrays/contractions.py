@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,18 @@ from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.lanes import apart, joined, together
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.reductions import axes_of
-from nbtensor.loops.operations.arrays.sweeps import Walk, joined_axes, sweep
+from nbtensor.loops.operations.arrays.sweeps import Row, Walk, joined_axes, sweep
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import scratch
-from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, c_order, ranked
+from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, Shape, c_order, ranked
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Complex, Number, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Tuple
 
+_TOTALS = "stored", 0  # their region
 _VECTOR, _UNROLLED = 16, 4  # the bytes of einsum's vectors, and how many of them it takes at a time
 
 
@@ -96,7 +98,17 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     is_by_rows = len(long) > 1 and long[0] < len(output) and all(each.order == c_order(each.ndim) for each in arrays)
     require(all_of(*(shape[axis] > 1 for axis in long[is_by_rows:])))  # or NumPy would walk them otherwise
     order = _walked_by_numpy(tuple((tuple(long_axes(each.shape)), layouts.order_of(each)) for each in arrays))
-    row = _row_for(arrays, shape, [axis for axis in order if axis in long_axes(shape)], len(output))
+    walked = [axis for axis in order if axis in long]
+    summed = [axis for axis in walked if axis >= len(output)]
+    if not (kind.dtype.is_float and summed and walked[-1] in summed):
+        row = _in_turn(arrays)
+    elif walked[-len(summed) :] == summed and len(joined_axes(shape, tuple(summed), arrays)) == 1:
+        row = _at_one_go(arrays, shape, walked, summed)
+    elif _count_of_axes(arrays, shape, walked, len(output)) <= 3 and len(arrays) == 2:
+        row = _row_by_row(arrays, joined_axes(shape, tuple(walked), arrays)[-1][1])
+    else:
+        arrays = _buffered(arrays, shape, walked, summed)
+        row = _at_one_go(arrays, shape, walked, summed)
 
     def job(target: Array) -> None:
         filling.fill(target, filling.cast(number(0), kind))
@@ -134,59 +146,111 @@ def _walked_by_numpy(arrays: tuple[tuple[tuple[int, ...], Order], ...]) -> Order
     return ranked(-stride for stride in np.nditer([*miniatures, None]).operands[-1].strides)
 
 
-def _row_for(arrays: Sequence[Array], shape: Sequence[UOp], walked: list[int], kept: int) -> Any:
-    """Terms are added in turn, but for those of an innermost axis, which NumPy may add apart, or in lanes."""
-    kind, summed = arrays[0].element, [axis for axis in walked if axis >= kept]
+def _in_turn(arrays: Sequence[Array]) -> Row:
+    kind = arrays[0].element
     add, multiply = (elementwise.exactly(each, arrays[0].dtype)[0] for each in (np.add, np.multiply))
     factors = [terms.Element(kind, walk) for walk in range(1, len(arrays) + 1)]
     product = reduce(lambda a, b: terms.Applied(multiply or complex_numbers.times, (a, b)), factors)  # type: ignore[arg-type, return-value]
     assert add
-    in_turn = terms.Stores(
-        ((total := terms.Element(kind, 0, None, ("stored", 0)), terms.Applied(add, (total, product))),)
-    )
-    if not kind.dtype.is_float or not summed or walked[-1] < kept:
-        return in_turn
-    (count, steps), *others = joined_axes(tuple(shape), tuple(summed), arrays)
-    if others or walked[-len(summed) :] != summed:
+    total = terms.Element(kind, 0, None, _TOTALS)
+    return terms.Stores(((total, terms.Applied(add, (total, product))),))
+
+
+def _expect(condition: UOp) -> None:
+    if not condition.highest:
         raise UnsupportedError("this sum")
+    require(condition)
+
+
+def _at_one_go(arrays: Sequence[Array], shape: Shape, walked: list[int], summed: list[int]) -> Row:
+    """The summed axes are innermost, and make one row."""
+    ((count, steps),) = joined_axes(shape, tuple(summed), arrays)
     is_unbuffered = len(arrays) == 2 and len(summed) < len(walked) <= 3
-    require(code.TRUE if is_unbuffered else count <= BUFFER)  # or NumPy sums each lot apart
-    if len(arrays) > 2 or isinstance(kind, Complex):
-        return in_turn
-    if all(code.fixed(each) == kind.dtype.itemsize for each in steps):
-        return _InLanes(kind.dtype)
-    is_plain = all_of(*(equal(each, kind.dtype.itemsize) | equal(each, 0) for each in steps))
-    if len(walked) > 3 or all(code.fixed(each) in (0, kind.dtype.itemsize) for each in steps):
+    _expect(code.TRUE if is_unbuffered else count <= BUFFER)  # or NumPy sums each lot apart
+    if len(arrays) > 2 or isinstance(arrays[0].element, Complex):
+        return _in_turn(arrays)
+    if len(walked) > 3:  # NumPy may close the gaps
+        _expect(all_of(*(equal(each, arrays[0].dtype.itemsize) for each in steps)))
+    return _row_by_row(arrays, steps)
+
+
+def _row_by_row(arrays: Sequence[Array], steps: Shape) -> Row:
+    size = arrays[0].dtype.itemsize
+    takes_factor_out = code.any_of(
+        *(equal(one, 0) & (equal(other, size) | equal(other, 0)) for one, other in (steps, steps[::-1]))
+    )
+    _expect(code.FALSE if isinstance(arrays[0].element, Complex) else code.not_(takes_factor_out))
+    return _Dot(arrays[0].element.dtype)
+
+
+def _count_of_axes(arrays: Sequence[Array], shape: Shape, walked: list[int], kept: int) -> int:
+    """Those that are left when NumPy has joined what it can."""
+    runs = [tuple(run) for _, run in groupby(walked, lambda axis: axis < kept)]
+    joined = [joined_axes(shape, run, arrays) for run in runs]
+    for (_, outer), (length, inner) in chain.from_iterable(map(pairwise, joined)):
+        _expect(
+            code.not_(all_of(*(equal(far, code.times(near, length)) for far, near in zip(outer, inner, strict=True))))
+        )
+    _expect(all_of(*(shape[axis] > 1 for axis in walked)))
+    return sum(map(len, joined))
+
+
+def _buffered(arrays: Sequence[Array], shape: Shape, walked: list[int], summed: list[int]) -> list[Array]:
+    """NumPy copies an operand whose summed axes have gaps, if that makes the rows enough times as long."""
+    has_gaps = [len(joined_axes(shape, tuple(summed), [each])) > 1 for each in arrays]
+    is_broadcast = any(axis not in long_axes(each.shape) for each in arrays for axis in summed)
+    if is_broadcast or walked[-len(summed) :] != summed or len(arrays) > 3 or not _closes_gaps():
         raise UnsupportedError("this sum")
-    require(code.not_(is_plain))
-    return in_turn
+    _expect(joined_axes(shape, tuple(summed), arrays)[0][0] > sum(has_gaps))
+    _expect(all_of(*(equal(each.strides[summed[-1]], each.dtype.itemsize) for each in arrays)))
+    order = (*(axis for axis in range(len(shape)) if axis not in summed), *summed)
+    return [filling.aside(each, order) if is_copied else each for each, is_copied in zip(arrays, has_gaps, strict=True)]
 
 
 @dataclass(frozen=True)
-class _InLanes:
-    """The sum of the products of two rows that have no gaps."""
+class _Dot:
+    """Adds the sum of the products of two rows to a total. It is taken in lanes if they have no gaps."""
 
     dtype: DType
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        (target, *sources), size = walks, self.dtype.itemsize
-        lanes = _VECTOR // size
+        (target, *sources), total = walks, Slot(UOp.const(0, self.dtype))
+        with code.either(all_of(*(equal(each.step, self.dtype.itemsize) for each in sources))) as (close, with_gaps):
+            with close:
+                total.set(self.in_lanes(count, sources))
+            with with_gaps, code.counting(count) as index:
+                total.set(total.get() + _product(self.dtype, sources, index))
+        code.store(code.load(self.dtype, target.data, 0, _TOTALS) + total.get(), target.data, 0, _TOTALS)
 
-        def product(dtype: DType, index: UOp) -> UOp:
-            return reduce(operator.mul, (code.load(dtype, each.data, index * size, ELEMENTS) for each in sources))
-
+    def in_lanes(self, count: UOp, walks: Sequence[Walk]) -> UOp:
+        sources, lanes = (
+            [Walk(each.data, code.word(self.dtype.itemsize)) for each in walks],
+            _VECTOR // self.dtype.itemsize,
+        )
         vector = self.dtype.vector(lanes)
         totals, in_lots, whole = Slot(UOp.const(0, vector)), count & -lanes * _UNROLLED, count & -lanes
         with code.counting(in_lots, step=lanes * _UNROLLED) as first:
             for turn in reversed(range(_UNROLLED)):
-                totals.set(totals.get() + product(vector, first + turn * lanes))
+                totals.set(totals.get() + _product(vector, sources, first + turn * lanes))
         with code.counting(whole, in_lots, lanes) as first:
-            totals.set(totals.get() + product(vector, first))
+            totals.set(totals.get() + _product(vector, sources, first))
         parts = [Slot(each) for each in apart(totals.get())]
         for lane, part in enumerate(parts[:-1]):
             with code.when(whole + lane < count):
-                part.set(part.get() + product(self.dtype, whole + lane))
-        code.store(joined(operator.add, together([each.get() for each in parts])), target.data, 0, ("stored", 0))
+                part.set(part.get() + _product(self.dtype, sources, whole + lane))
+        return joined(operator.add, together([each.get() for each in parts]))
+
+
+def _product(dtype: DType, walks: Sequence[Walk], index: UOp) -> UOp:
+    return reduce(operator.mul, (code.load(dtype, each.data, index * each.step, ELEMENTS) for each in walks))
+
+
+@cache
+def _closes_gaps() -> bool:
+    """NumPy does not promise how it uses its buffers."""
+    waves = np.sin(np.arange(4 * 5 * 6 * 7.0)).reshape(4, 5, 6, 7)
+    window, weights = waves[:, :, :3, :3], waves[::-1, :, 3:, 4:].copy()
+    return np.array_equal(*(np.einsum("nchw,fchw", each, weights) for each in (window, window.copy())))
 
 
 @cache
