@@ -11,7 +11,7 @@ PLAIN_STEP_COST = 4_000
 OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
 LAUNCH_COST = 150_000
 LIGHT_PASS = 3_000_000
-DETOUR_COST = 5  # for each element
+DETOUR_COST = 6  # for each element
 
 
 class Tally(NamedTuple):
@@ -37,11 +37,8 @@ class Tally(NamedTuple):
     def repays(self, before: Tally) -> bool:
         return self.gain(before) > 0
 
-    def suits_native_code(self, before: Tally) -> bool:
+    def suits_native_code(self, before: Tally, light_pass: int = LIGHT_PASS) -> bool:
         """Kernels win by fusing statements whose arrays outgrow the cache, and by maths functions on vectors."""
         work, cost = self.work - before.work, self.cost - before.cost
         maths, detours = self.maths - before.maths, DETOUR_COST * (self.detours - before.detours)
-        return work - detours <= max(3 * cost, LIGHT_PASS) and 3 * (maths - detours) <= work
-
-    def is_mostly_detours(self, before: Tally) -> bool:
-        return DETOUR_COST * (self.detours - before.detours) > (self.work - before.work) / 2
+        return work <= max(3 * cost, light_pass, 2 * detours) and 3 * (maths - detours) <= work

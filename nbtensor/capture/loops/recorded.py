@@ -20,7 +20,7 @@ from nbtensor.capture.loops.written import END, Compiler, HandBack, Offer, Repea
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import LONGEST
-from nbtensor.capture.tally import OPERATION_COST, Tally
+from nbtensor.capture.tally import LIGHT_PASS, OPERATION_COST, Tally
 
 __tracebackhide__ = True
 
@@ -197,7 +197,7 @@ class Passes:
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
         may_go_native, self.may_go_native = self.may_go_native, False
-        if may_go_native and (self.trial.limit or now.is_mostly_detours(before)) and self.is_better_native(now, before):
+        if may_go_native and self.is_better_native(now, before):
             return TOO_SMALL
         if may_go_native:
             self.trial.limit = min(self.trial.limit, LARGEST_ON_TRIAL)
@@ -226,7 +226,7 @@ class Passes:
     def is_better_native(self, now: Tally, before: Tally) -> bool:
         """After its first pass."""
         work, cost = now.work - before.work, now.cost - before.cost
-        if not now.suits_native_code(before):
+        if not now.suits_native_code(before, LIGHT_PASS if self.trial.limit else 0):  # or its kernels are compiled
             return False
         if work < cost / 8:  # no script could keep up with it either
             self.offers = 0

@@ -62,6 +62,7 @@ class Draw(Routine):
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Any) -> Any:
         if recorder.defers_scalars or recorder.sizes.is_small(size := self.elements(*args, **kwargs)) or not size:
             raise UnsupportedError("NumPy draws it", False)
+        recorder.detours += size * (size < 2 * FEWEST_FOR_A_THREAD)
         try:
             return super().run(recorder, args, kwargs)
         except UnsupportedError as error:

@@ -62,9 +62,10 @@ class Routine(Handler):
         size: Callable[..., int] = largest,
         fewest: int = FEWEST,
         unlabels: bool = False,
+        is_detour: bool = False,
     ) -> None:
         super().__init__(function, handle, limits)
-        self.how, self.size, self.fewest, self.unlabels = how, size, fewest, unlabels
+        self.how, self.size, self.fewest, self.unlabels, self.is_detour = how, size, fewest, unlabels, is_detour
         self.name = {"getitem": "subscript", "setitem": "assignment"}.get(function.__name__, function.__name__)
 
     def register(self) -> None:
@@ -81,7 +82,7 @@ class Routine(Handler):
             raise UnsupportedError("no operand is a plain array with elements", is_other)
         if recorder.defers_scalars:
             raise UnsupportedError("it is not among the compiled functions", holds_array(args))
-        recorder.detours += size
+        recorder.detours += size * self.is_detour
         if recorder.sizes.is_small(size):
             recorder.sizes.left += 1
             raise TooSmallError

@@ -33,7 +33,7 @@ from nbtensor.table.value import Scalar, Value, call
 LARGEST_EXACT = 2.0**52  # up to here, integers compare with float edges as they would with integers
 
 
-@routine(np.bincount, fewest=1 << 18, unlabels=True)
+@routine(np.bincount, fewest=1 << 18, unlabels=True, is_detour=True)
 def bincount(recorder: Recorder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     x, weights = real(x, "biu"), weights if weights is None else real(weights)
     is_usual = x.ndim == 1 and x.dtype != np.uint64 and type(minlength) in INTEGERS and minlength >= 0

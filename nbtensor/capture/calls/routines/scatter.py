@@ -45,6 +45,7 @@ def _indices(array: Any = None, key: Any = None, *more: Any, **_: Any) -> int:
 
 @routine(
     np.ufunc.at,
+    is_detour=True,
     limits="one operand, or a mask; ufuncs other than `+ - *`, extremes and logic",
     fewest=1 << 14,
     size=lambda ufunc=None, *args, **_: _indices(*args),
@@ -62,7 +63,7 @@ def at(recorder: Recorder, ufunc: Any, a: Any, key: Any, b: Any = None, /) -> No
     _scatter(recorder, ufunc, a, key, b, common)
 
 
-@routine(operator.setitem, size=_indices)
+@routine(operator.setitem, size=_indices, is_detour=True)
 def setitem(recorder: Recorder, array: Any, key: Any, source: Any) -> None:
     source = real(converted(source, real(array).dtype) if is_plain([source]) else source)
     if type(key) is np.ndarray and key.dtype.kind == "b":

@@ -276,7 +276,16 @@ class _Reduction:
         fusion.note_faults(join, [operand], self.may_fault)
         if is_folded:
             return fusion, folds.Fold(self.loop, join, self.identity.components[0], fusion.stored(0), term)
-        return fusion, terms.Stores(((total := fusion.stored(0), terms.Applied(join, (total, term))),))
+        joined = terms.Applied(join, (total := fusion.stored(0), term))
+        if (
+            self.ufunc.identity is None
+            and self.walked
+            and self.walked[-1] not in self.axes
+            and not self.kind.dtype.is_bool
+        ):
+            # If LLVM saw that a total may stay as it is, it would use masked stores, which are slow on some processors.
+            joined = terms.Applied(filling.tied, (joined, fusion.term(filling.hidden_zero())))
+        return fusion, terms.Stores(((total, joined),))
 
     @property
     def is_plain(self) -> bool:

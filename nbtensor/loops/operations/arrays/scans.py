@@ -10,10 +10,11 @@ import numpy as np
 
 from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code, cpython
-from nbtensor.loops.code import NULL, TRUE, Slot, choose, when
+from nbtensor.loops.code import NULL, TRUE, Slot, when
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
 from nbtensor.loops.operations.arrays.casts import kind_named
+from nbtensor.loops.operations.arrays.lanes import apart, together
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.arrays.terms import Function
@@ -28,6 +29,7 @@ from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.numbers import KINDS, Number, number
 
 _SHORT = 24  # elements; a longer row repays a call of NumPy's function
+_LANES = 8
 _RUNNING = {
     getattr(home, name): ufunc
     for name, ufunc in (("cumsum", np.add), ("cumprod", np.multiply))
@@ -50,23 +52,39 @@ class _FirstExtreme:
     is_max: bool
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        (target, source), (length, stride) = walks, given
-        with code.counting(count) as index:
-            data = source.data + index * source.step
-            position = Slot(0)
-            with code.either((length > _SHORT) & code.equal(stride, self.dtype.itemsize)) as (by_numpy, by_hand):
-                with by_numpy:
-                    name, found = "argmax" if self.is_max else "argmin", code.on_stack(8)
-                    cpython.array_function(self.dtype.numpy, name, data, length, found)
-                    position.set(code.load(code.WORD, found, 0, "stack"))
-                with by_hand:
-                    best = Slot(code.load(self.dtype, data, 0, ELEMENTS))
-                    with code.counting(length, 1) as at:
-                        value, old = code.load(self.dtype, data, at * stride, ELEMENTS), best.get()
-                        wins = ~(value <= old if self.is_max else value >= old) & old.eq(old)
-                        best.set(choose(wins, value, old))
-                        position.set(choose(wins, at, position.get()))
-            code.store(position.get(), target.data, index * target.step, "positions")
+        (target, source), (length, stride), size = walks, given, self.dtype.itemsize
+        has_vectors = count >= _LANES if code.fixed(source.step) == size and not self.dtype.is_bool else code.FALSE
+        if has_vectors.highest:
+            with when(has_vectors), code.counting(count, step=_LANES) as index:
+                first = index.minimum(count - _LANES)  # the last vector overlaps the one before it
+                for lane, position in enumerate(
+                    apart(self.searched(source.data + first * size, length, stride, _LANES))
+                ):
+                    code.store(position, target.data, (first + lane) * target.step, "positions")
+        with when(code.not_(has_vectors)), code.counting(count) as index:
+            position = self.position_in(source.data + index * source.step, length, stride)
+            code.store(position, target.data, index * target.step, "positions")
+
+    def position_in(self, data: UOp, length: UOp, stride: UOp) -> UOp:
+        position = Slot(0)
+        with code.either((length > _SHORT) & code.equal(stride, self.dtype.itemsize)) as (by_numpy, by_hand):
+            with by_numpy:
+                name, found = "argmax" if self.is_max else "argmin", code.on_stack(8)
+                cpython.array_function(self.dtype.numpy, name, data, length, found)
+                position.set(code.load(code.WORD, found, 0, "stack"))
+            with by_hand:
+                position.set(self.searched(data, length, stride, 1))
+        return position.get()
+
+    def searched(self, data: UOp, length: UOp, stride: UOp, lanes: int) -> UOp:
+        dtype, position = self.dtype.vector(lanes), Slot(UOp.const(0, code.WORD.vector(lanes)))
+        best = Slot(code.load(dtype, data, 0, ELEMENTS))
+        with code.counting(length, 1) as at:
+            value, old = code.load(dtype, data, at * stride, ELEMENTS), best.get()
+            wins = ~(value <= old if self.is_max else value >= old) & old.eq(old)
+            best.set(wins.where(value, old))
+            position.set(wins.where(together([at] * lanes), position.get()))
+        return position.get()
 
 
 @does(np.argmax, np.argmin, np.ndarray.argmax, np.ndarray.argmin)
