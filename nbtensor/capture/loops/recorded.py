@@ -35,6 +35,7 @@ LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may tak
 LARGEST_IN_FIRST_PASS = 1_000_000  # likewise, for a loop that native code may take
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
 OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
+UNREPEATED_WORK = 12  # times the cost of recording it; below this, kernels that are not repeated lose to native code
 LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, unless they repay compiling
 MINOR_PASSES, USUAL_PASS_COST = 128, 8 * OPERATION_COST  # as of a sweep along the levels of a grid
 
@@ -88,6 +89,7 @@ class Passes:
         else:
             self.trial.limit = 0  # it is part of the pass around it
         self.may_go_native = loops.is_on_host and self.trial.limit > 0 and (passes or UNKNOWN_PASSES) >= MANY_PASSES
+        self.could_go_native = self.may_go_native
 
     def __iter__(self) -> Passes:
         return self
@@ -197,7 +199,9 @@ class Passes:
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
         may_go_native, self.may_go_native = self.may_go_native, False
-        if may_go_native and self.is_better_native(now, before):
+        if may_go_native and self.is_better_native(now, before, LIGHT_PASS if self.trial.limit else 0):
+            return TOO_SMALL
+        if self.is_unrepeatable() and self.is_better_native(now, before, UNREPEATED_WORK * (now.cost - before.cost)):
             return TOO_SMALL
         if may_go_native:
             self.trial.limit = min(self.trial.limit, LARGEST_ON_TRIAL)
@@ -223,10 +227,15 @@ class Passes:
             return TOO_SMALL
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
 
-    def is_better_native(self, now: Tally, before: Tally) -> bool:
-        """After its first pass."""
+    def is_unrepeatable(self) -> bool:
+        """It is true once, of a loop that native code might have had, if each of many passes must be recorded."""
+        is_due = self.could_go_native and not self.runs and self.offers == OFFERS - 2
+        self.could_go_native &= not is_due
+        return is_due and (self.passes_left() or UNKNOWN_PASSES) >= MANY_PASSES
+
+    def is_better_native(self, now: Tally, before: Tally, light_pass: int) -> bool:
         work, cost = now.work - before.work, now.cost - before.cost
-        if not now.suits_native_code(before, LIGHT_PASS if self.trial.limit else 0):  # or its kernels are compiled
+        if not now.suits_native_code(before, light_pass):
             return False
         if work < cost / 8:  # no script could keep up with it either
             self.offers = 0
