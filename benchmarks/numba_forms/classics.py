@@ -184,7 +184,7 @@ def rna_base_pairing(seq, bond, min_loop):
 def _red_black(V0, fixed, omega, tol):
     V = V0.copy()
     n = len(V)
-    for _sweep in range(5000):
+    for sweep in range(5000):  # noqa: B007
         change = 0.0
         for c in range(2):
             for i in range(1, n - 1):
@@ -811,7 +811,7 @@ def _mandelbrot(re, im, max_iter):
 
 def mandelbrot_smooth(re, im, max_iter):
     smooth, alive = _mandelbrot(re, im, max_iter)
-    return {"smooth": smooth, "alive": alive}
+    return {"np.float32(smooth)": np.float32(smooth), "alive": alive}  # its products are not fused, as NumPy's are
 
 
 @threaded
