@@ -77,6 +77,11 @@ class History:
         node = self.loop.node
         return any(isinstance(each, leading_on) for each in names.in_scope(node.body)) and not names.needs_frame([node])
 
+    @property
+    def has_code(self) -> bool:
+        """That is ready, or that a run would wait for."""
+        return any(self.begun_in is not None or version.is_ready() for version in self.versions)
+
     def is_worth_compiling(self, seconds_to_come: float) -> bool:
         limit = WORTH_COMPILING * 2.0 ** max(self.attempts - 1, 0)
         return self.seconds_in_python > 8 * limit if self.obstacle else self.seconds_in_python + seconds_to_come > limit

@@ -140,7 +140,7 @@ class Takeover:
 
     def is_expected(self) -> bool:
         is_due = self.whole and (self.whole.history.versions or self.whole.history.is_worth_compiling(0))
-        return bool(is_due or self.history.versions) and self.shapes in self.history.unrecorded_with
+        return bool(is_due or self.history.has_code) and self.shapes in self.history.unrecorded_with
 
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
@@ -244,8 +244,10 @@ class Takeover:
             self.seconds_a_pass = self.history.seconds_a_pass = seconds / passes
 
     def may_be_heavy(self) -> bool:
+        """While its own code is coming, no inner loop is worth compiling. But some may be native already."""
         is_coming = not all(version.is_ready() for version in self.history.versions)
-        return self.can_compile and not is_coming and self.heavy_losses < 3 and self.history.may_reach_loops
+        may_gain = not is_coming or self.shared.spent.since(self.at_start).natively > 0
+        return self.can_compile and may_gain and self.heavy_losses < 3 and self.history.may_reach_loops
 
     def heavy_pass(self) -> Any:
         if not (item := list(islice(self.native.items, 1))):

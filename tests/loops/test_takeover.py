@@ -287,3 +287,24 @@ def test_kernels_do_a_loop_of_maths_functions_unless_it_draws_or_picks_as_much(n
     run(f"import numpy as np\nn, rng = {n}, np.random.default_rng(0)\nx = np.zeros(n)")
     run_next(f"%%uop --quiet\nfor i in range(60):\n    x = np.exp(-x * x) * {noise}")
     assert bool(nbtensor.last_run().kernels) != is_native
+
+
+def test_an_inner_loop_stays_native_while_the_code_of_the_outer_one_is_coming(monkeypatch):
+    coming, library = [], versions.Library
+
+    def new_library(*args, aside):
+        made = library(*args)
+        coming.extend([made] * aside)
+        return made
+
+    monkeypatch.setattr(versions, "Library", new_library)
+    monkeypatch.setattr(versions.Version, "is_ready", lambda version: version.library not in coming)
+    monkeypatch.setattr(histories.History, "is_worth_compiling", lambda history, _: history.loop.node.lineno > 3)
+    monkeypatch.setattr(histories.History, "is_worth_compiling_for_later", lambda history, _: not history.attempts)
+    monkeypatch.setattr(histories.History, "note_entry", lambda *_: None)
+    monkeypatch.setattr(takeover, "_WORTH_COMPILING_TWICE", 0)
+    for _ in range(2):
+        cell = "%%uop --quiet\nt = 0\nfor i in range(3):\n    t += i\n    for j in range(5000):\n        t += j % 7"
+        assert run(cell).error is None
+    assert coming
+    assert [loop.passes for loop in nbtensor.last_run().loops] == [15000]
