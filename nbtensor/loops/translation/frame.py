@@ -179,6 +179,7 @@ class Frame(Exits):
             self.way.made.add(array)
 
     def has_made(self, value: Value | None) -> bool:
+        """Whether nothing outside the group can see that array. A formula will get a new one when it is computed."""
         is_new = isinstance(value, Formula) and not value.result
         array = value.result[0] if isinstance(value, Formula) and value.result else value
         return is_new or bool(self.way and isinstance(array, Array) and array.owner in self.way.made)

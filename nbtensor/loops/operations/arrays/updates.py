@@ -35,7 +35,8 @@ def is_safe(target: Array, fusion: Fusion, term: Term) -> UOp:
     if not (is_update and (degree := _degree(change)) and all(_is_little(fusion, each) for each in leaves)):
         return code.FALSE
     info = np.finfo(target.dtype)
-    if (exponent := (info.maxexp - info.nmant - 3) // degree - len(_leaves(change))) < 1:  # each sum may double it
+    harmless = info.maxexp - info.nmant - 3  # the exponent of a change that is lost beside the largest float
+    if (exponent := harmless // degree - len(_leaves(change))) < 1:  # each sum may double it
         return code.FALSE
     is_modest = _is_below(exponent)
     given = [fusion.given[n] for each in leaves if isinstance(each, terms.Given) for n in each.numbers]
