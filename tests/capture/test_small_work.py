@@ -115,7 +115,11 @@ def test_numpy_answers_for_a_filled_mask_and_scans_what_would_take_many_kernels(
     assert (nbtensor.last_run().kernels, nbtensor.last_run().fallbacks) == ([], [])
 
 
-def test_a_loop_over_groups_stays_recorded_though_their_sizes_differ():
-    setup = "x = rng.random(1_200_000); group = rng.integers(0, 40, x.size)"
-    assert_same_as_plain("r = [(x[group == k] ** 2).std() for k in range(40)]", setup)
-    assert (len(nbtensor.last_run().kernels), nbtensor.last_run().fallbacks) == (1, [])
+def test_a_loop_over_groups_of_differing_sizes_is_native_or_on_a_device_stays_recorded(device):
+    cell = f"r = [(x[group == k] ** 2).std() for k in range(40)]  # on {device}"
+    for _ in range(2):  # the second run waits for the native code
+        assert_same_as_plain(
+            cell, "x = rng.random(1_200_000); group = rng.integers(0, 40, x.size)", f"--device {device}"
+        )
+    shown = nbtensor.last_run()
+    assert (len(shown.loops), len(shown.kernels), shown.fallbacks) == ((1, 0, []) if device == "cpu" else (0, 1, []))
