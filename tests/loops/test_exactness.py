@@ -195,3 +195,11 @@ def test_namespaces_keep_their_order_and_changes_are_seen_by_partial_functions_a
     setup = "from types import SimpleNamespace\ndef line(x, slope): return x * slope\nqueue = deque(range(4))\n"
     setup += "steep = functools.partial(line, slope=3); keywords = steep.keywords"
     assert_exact(f"out = []\nfor i in range(9):\n    {statement}", [setup])
+
+
+@pytest.mark.parametrize("items", ["deque([1, 2])", "{1, 2}"])
+@pytest.mark.parametrize("consumer", ["sum(", "functools.reduce(max, "])
+def test_a_generator_expression_notices_what_a_later_argument_does_to_its_items(items, consumer):
+    assert_exact(
+        f"for i in range(12):\n    q = {items}\n    t = {consumer}(k for k in q), q.clear() or 1 if i > 8 else 0)"
+    )

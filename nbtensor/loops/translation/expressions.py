@@ -399,9 +399,14 @@ def _consumed(frame: Frame, function: Any, node: ast.Call) -> Value | None:
 
 
 def _comprehension(frame: Frame, node: Comprehension, consumer: str, extra: Callable[[], Value]) -> Value:
-    if not comprehensions.can_spell_out(node):
+    if not comprehensions.can_spell_out(node) or node in frame.unit.disturbed:
         raise UnsupportedError("this comprehension")
-    arguments = {comprehensions.ITEMS: only_read(frame, node.generators[0].iter), comprehensions.EXTRA: extra()}
+    items, way = only_read(frame, node.generators[0].iter), frame.way
+    arguments = {comprehensions.ITEMS: items, comprehensions.EXTRA: extra()}
+    # Python has its iterator by then, which may notice a change.
+    if frame.way is not way and items.cls not in (range, list, tuple, str, np.ndarray):
+        frame.unit.disturbed.add(node)
+        code.module().is_stale = True
     body = comprehensions.spelt_out(node, consumer)
     captured = tuple(
         n

@@ -83,6 +83,7 @@ class Unit:
         self.memory: dict[Hashable, Any] = {}
         self.model: tuple[Any, ...] | None = None  # the one that is being compiled, with the kinds of its arguments
         self.unrepeatable: set[ast.AST] = set()  # loops whose strips have turned out to have effects
+        self.disturbed: set[ast.AST] = set()  # generator expressions that are made before an argument with effects
         self.ungrouped: set[ast.stmt] = set()  # statements with an effect on a condition
         self.changing: dict[Definition, set[str]] = {}  # the variables whose elements may be stored to
         self.escaping: set[object] = set()  # the lambdas that Python may come to keep
