@@ -38,7 +38,7 @@ class History:
     versions: list[Version] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
-    unrecorded_with: set[Hashable] = field(default_factory=set)  # large arrays with which recording changed nothing
+    unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
     takes_all_array_work: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
     obstacle: tuple[int, str] | None = None
     attempts: int = 0

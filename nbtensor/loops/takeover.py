@@ -120,7 +120,7 @@ class Takeover:
     heavy_losses = 0  # passes under hooks that gained nothing by it
     can_compile = True
     is_typical = True  # unlike the last call of a recursion, which may be given empty lists
-    is_mostly_numpy = False
+    is_mostly_numpy = has_own_bits = False
     source: Iterator[Any] | None = None  # where the items come from, if native code is given them in batches
     batch = _FIRST_BATCH
     whole: Takeover | None = None  # of the loop with its header, if its iterator is not one that native code can take
@@ -140,7 +140,8 @@ class Takeover:
 
     def is_expected(self) -> bool:
         is_due = self.whole and (self.whole.history.versions or self.whole.history.is_worth_compiling(0))
-        return bool(is_due or self.history.has_code) and self.shapes in self.history.unrecorded_with
+        is_unrecorded = not self.history.unrecorded_with.isdisjoint([self.shapes, (self.shapes, self.length)])
+        return bool(is_due or self.history.has_code) and is_unrecorded
 
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
@@ -152,10 +153,12 @@ class Takeover:
         return answers[self.shapes]
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
-        self.native.site, self.is_mostly_numpy = handed.site, handed.is_mostly_numpy
+        self.native.site = handed.site
+        self.is_mostly_numpy, self.has_own_bits = handed.is_mostly_numpy, handed.has_own_bits
         self.compiler.undecided.discard(self)
-        if not handed.has_own_bits:
-            self.history.unrecorded_with.add(self.shapes)
+        if handed.has_begun and not handed.has_own_bits:
+            # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
+            self.history.unrecorded_with.add((self.shapes, self.length) if handed.is_mostly_numpy else self.shapes)
         return chain.from_iterable(self.chunks(handed))
 
     def chunks(self, handed: HandBack) -> Iterator[Iterable[Any]]:
@@ -280,7 +283,7 @@ class Takeover:
         native = self.native
         if not native.has_run:
             early = self.passes_done if self.length and not self.source else self.passes
-            native.books.early = early if self.shapes in self.history.unrecorded_with else 0
+            native.books.early = 0 if self.has_own_bits else early
         native.books.is_sampling = False
         return native.run()
 

@@ -308,3 +308,14 @@ def test_an_inner_loop_stays_native_while_the_code_of_the_outer_one_is_coming(mo
         assert run(cell).error is None
     assert coming
     assert [loop.passes for loop in nbtensor.last_run().loops] == [15000]
+
+
+@pytest.mark.parametrize("calls", ["x = walk(x, 6); y = walk(x, 40)", "y = walk(x, 40); x = walk(x, 6)"])
+def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_its_passes(calls, monkeypatch):
+    monkeypatch.setattr(histories.History, "has_code", True)
+    setup = "np.random.seed(0); x = rng.normal(size=150_000)"
+    cell = "%%uop --quiet\ndef walk(x, passes):\n    for _ in range(passes):\n"
+    cell += f"        x = np.sin(x) + np.random.randn(len(x))\n    return x\n{calls}"
+    first = run(cell, setup).names["x"]
+    assert nbtensor.last_run().kernels
+    np.testing.assert_array_equal(run(cell, setup).names["x"], first)
