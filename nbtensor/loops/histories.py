@@ -143,7 +143,7 @@ class History:
 
     def lesson_of(self, point: Point, came_soon: bool) -> list[set[ast.stmt]]:
         """What its statement may be added to, if exits keep coming from there."""
-        has_assumed = point.has_assumed or (point.has_array_calls and came_soon and not point.reason)
+        has_assumed = point.has_assumed or (point.has_library_calls and came_soon and not point.reason)
         lessons = ((has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
         return [lesson for applies, lesson in lessons if applies and point.statement not in lesson]
 

@@ -92,7 +92,7 @@ class Scope(Protocol):
     def may_stretch(self) -> bool:
         """Whether any axis may be broadcast, and not only one whose length is fixed at one."""
 
-    def may_use_array_rules(self) -> bool:
+    def may_use_library_rules(self) -> bool:
         """Whether the statement's calls of NumPy's functions may be native. They are not if they have kept exiting."""
 
     def may_fuse(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
+import math
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +26,7 @@ from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.formulas import Formula, Method
 from nbtensor.loops.values.known import Known, Opaque, is_users, known
+from nbtensor.loops.values.numbers import Complex, Scalar
 from nbtensor.loops.values.options import split
 from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
 
@@ -36,7 +39,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     if found_in_partial := partials.parts_of(function):
         function, first, named = found_in_partial
         return apply(function, [*first, *(each.computed() for each in args)], {**named, **kwargs})
-    if _is_array_call(function, args) and not here().may_use_array_rules():
+    if _is_library_call(function, args) and not here().may_use_library_rules():
         return library.step(function.computed(), [arg.computed() for arg in args], kwargs)
     if isinstance(function, Method):
         work = function.holder
@@ -98,8 +101,13 @@ def _on_arrays(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
     return by_rule(function, args, kwargs) or modelled(function, args, kwargs)
 
 
-def _is_array_call(function: Value, args: Sequence[Value]) -> bool:
+def _is_library_call(function: Value, args: Sequence[Value]) -> bool:
+    """One whose rule may exit where Python would simply give a result."""
     match function:
+        case Known(np.ufunc() | math.hypot | cmath.exp):
+            return all(isinstance(arg, Scalar) for arg in args)
+        case Known(operator.truediv | operator.pow):
+            return all(isinstance(arg, Scalar) for arg in args) and any(isinstance(arg, Complex) for arg in args)
         case Known(thing) if isinstance(thing, type(np.sum)):
             return any(isinstance(arg, Array | Formula) for arg in args)
         case Made((Array(), Known())):

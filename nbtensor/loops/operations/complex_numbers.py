@@ -93,8 +93,9 @@ def _power(base: Complex, exponent: Number) -> Value:
         raise UnsupportedError("this power of a complex number")
     square, n = pair_of(base, base.dtype), int(n)
     if base.origin is Origin.NUMPY:
-        require(square[0].ne(0) | square[1].ne(0))
-        result = times(square, square) if n == 2 else times(square, times(square, square))
+        is_zero = square[0].eq(0) & square[1].eq(0)
+        real, imaginary = times(square, square) if n == 2 else times(square, times(square, square))
+        result = choose(is_zero, 0, real), choose(is_zero, 0, imaginary)
     else:
         result = ZERO.like(1), ZERO
         for bit in range(n.bit_length()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def _all_close(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08) -> Any:
 @models(np.array_equal)
 def _are_equal(a: Array, b: Array, /) -> Any:
     return a.shape == b.shape and bool((a == b).all())
+
+
+@models(np.array_equal)
+def _is_none(a: Array, b: None, /) -> Any:
+    return False
 
 
 @models(np.linspace)
@@ -204,10 +210,27 @@ def _of_blocks(rows: list[Any], /) -> Any:
 
 
 @models(np.array_split)
-def _in_parts(a: Array, count: int, /) -> Any:
+def _in_parts(a: Array, count: int, /, axis: int = 0) -> Any:
     assert count > 0
-    length, longer = divmod(len(a), count)
-    return [a[n * length + min(n, longer) : (n + 1) * length + min(n + 1, longer)] for n in range(count)]
+    length, longer = divmod(a.shape[axis], count)
+    return [_part(a, n * length + min(n, longer), (n + 1) * length + min(n + 1, longer), axis) for n in range(count)]
+
+
+@models(np.split)
+def _in_equal_parts(a: Array, count: int, /, axis: int = 0) -> Any:
+    assert count > 0 and a.shape[axis] % count == 0
+    return np.array_split(a, count, axis)
+
+
+@models(np.split, np.array_split)
+def _between(a: Array, cuts: list[int] | Array, /, axis: int = 0) -> Any:
+    ends = [0] + [operator.index(each) for each in cuts] + [a.shape[axis]]
+    return [_part(a, ends[n], ends[n + 1], axis) for n in range(len(ends) - 1)]
+
+
+@models()
+def _part(a: Array, start: int, stop: int, axis: int) -> Any:
+    return a.swapaxes(0, axis)[start:stop].swapaxes(0, axis)
 
 
 @models(np.sinc)
@@ -238,13 +261,6 @@ def _polynomial(p: Any, x: Any, /) -> Any:
     for coefficient in coefficients:
         y = y * x + coefficient
     return y
-
-
-@models(np.split)
-def _in_equal_parts(a: Array, count: int, /) -> Any:
-    assert count > 0 and len(a) % count == 0
-    length = len(a) // count
-    return [a[part * length : (part + 1) * length] for part in range(count)]
 
 
 @models(np.meshgrid)

@@ -250,9 +250,9 @@ class Frame(Exits):
     def may_stretch(self) -> bool:
         return self.unit.lessons.stretches
 
-    def may_use_array_rules(self) -> bool:
+    def may_use_library_rules(self) -> bool:
         if self.way and not self.called_from:
-            self.way.point.has_array_calls = True
+            self.way.point.has_library_calls = True
         return self.statement not in self.unit.lessons.unassuming
 
     def may_assume(self) -> bool:

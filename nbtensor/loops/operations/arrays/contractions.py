@@ -27,7 +27,7 @@ from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import ELEMENTS, ONE, Array, Order, Shape, c_order, ranked
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import Complex, Number, number
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, number
 from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Tuple
 
@@ -85,11 +85,14 @@ def _as_matrix(a: Array, rows: list[int], columns: list[int]) -> Array:
 @does(np.einsum)
 def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     inputs, output = _parsed(subscripts.literal, [each.ndim for each in operands])
-    kind, labels = operands[0].element, output + "".join(sorted({*"".join(inputs)} - {*output}))
-    if len(operands) < 2 or any(each.element != kind for each in operands) or not _adds_as_expected(operands[0].dtype):
+    dtype = np.result_type(*(each.dtype for each in operands))
+    if len(operands) < 2 or not _adds_as_expected(dtype):
         raise UnsupportedError("einsum of these operands")
+    kind, labels = KINDS[dtype.type], output + "".join(sorted({*"".join(inputs)} - {*output}))
     arrays = [
-        filling.in_memory(each).permuted([own.index(label) if label in own else None for label in labels])
+        filling.in_memory(filling.cast_array(each, kind)).permuted(
+            [own.index(label) if label in own else None for label in labels]
+        )
         for each, own in zip(operands, inputs, strict=True)
     ]
     layouts.require_orders(arrays)
@@ -102,6 +105,8 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     summed = [axis for axis in walked if axis >= len(output)]
     if not (kind.dtype.is_float and summed and walked[-1] in summed):
         row = _in_turn(arrays)
+    elif any(each.dtype != dtype for each in operands):
+        raise UnsupportedError("this sum")  # which NumPy takes in buffers
     elif walked[-len(summed) :] == summed and len(joined_axes(shape, tuple(summed), arrays)) == 1:
         row = _at_one_go(arrays, shape, walked, summed)
     elif _count_of_axes(arrays, shape, walked, len(output)) <= 3 and len(arrays) == 2:

@@ -36,7 +36,7 @@ from nbtensor.loops.values.allocation import scratch
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.known import NONE
+from nbtensor.loops.values.known import NONE, Known
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.values.numbers import KINDS, Number, Scalar, number
 from nbtensor.loops.values.tuples import Tuple
@@ -279,7 +279,7 @@ def _anew(function: Any, first: Scalar, second: Array | Formula) -> Value:
 
 
 @does(np.dot, np.matmul, np.clip)
-def _result_into(function: Any, *operands: Array | Formula | Number, out: Array) -> Value:
+def _result_into(function: Any, *operands: Array | Formula | Number | Known, out: Array) -> Value:
     result = natively(function, *operands)
     if not isinstance(result, Formula) or result.element != out.element or result.ndim != out.ndim:
         raise UnsupportedError("this `out`")
