@@ -39,6 +39,8 @@ class History:
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
     unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
+    unrecorded_in_run: set[Hashable] = field(default_factory=set)  # likewise, within a loop that was being recorded
+    recorded_with: set[Hashable] = field(default_factory=set)  # shapes and passes with which kernels did some of it
     takes_all_array_work: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
     obstacle: tuple[int, str] | None = None
     attempts: int = 0
@@ -94,6 +96,7 @@ class History:
     def note_start(self, run: int, kinds: dict[str, Value]) -> None:
         if run != self.run:
             self.run, self.seconds_in_last_run, self.seconds_in_run = run, self.seconds_in_run, 0.0
+            self.unrecorded_in_run.clear()
         self.lessons.first_kinds |= kinds
 
     def note_attempt(self) -> None:

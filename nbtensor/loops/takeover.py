@@ -133,15 +133,25 @@ class Takeover:
         self.shapes = _large_shapes(values.values())
         kinds = {name: kind for name, value in values.items() if (kind := _plain_kind(value))}
         self.history.note_start(self.shared.serial, kinds)
+        # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
+        self.extent = self.shapes, self.length
+        # A loop around it counts the work of its first passes, so each run must do those once.
+        is_inner = self.shared.pending.recorder.sizes.is_in_loop
+        self.unrecorded_extents = self.history.unrecorded_in_run if is_inner else self.history.unrecorded_with
 
     @property
     def passes_done(self) -> int:
         return self.length - iterators.items_left(self.native.items)
 
     def is_expected(self) -> bool:
-        is_due = self.whole and (self.whole.history.versions or self.whole.history.is_worth_compiling(0))
-        is_unrecorded = not self.history.unrecorded_with.isdisjoint([self.shapes, (self.shapes, self.length)])
-        return bool(is_due or self.history.has_code) and is_unrecorded
+        history, whole = self.history, self.whole and self.whole.history
+        is_due = history.takes_all_array_work.get(self.shapes, False)  # which does not wait for the clock
+        is_due |= history.has_code or bool(whole and (whole.versions or whole.is_worth_compiling(0)))
+        is_unrecorded = self.shapes in history.unrecorded_with or self.extent in self.unrecorded_extents
+        return is_due and is_unrecorded and self.extent not in history.recorded_with
+
+    def note_own_bits(self) -> None:
+        self.history.recorded_with.add(self.extent)
 
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
@@ -156,9 +166,12 @@ class Takeover:
         self.native.site = handed.site
         self.is_mostly_numpy, self.has_own_bits = handed.is_mostly_numpy, handed.has_own_bits
         self.compiler.undecided.discard(self)
-        if handed.has_begun and not handed.has_own_bits:
-            # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
-            self.history.unrecorded_with.add((self.shapes, self.length) if handed.is_mostly_numpy else self.shapes)
+        if handed.has_begun and handed.has_own_bits:
+            self.note_own_bits()
+        elif handed.has_begun and handed.is_mostly_numpy:
+            self.unrecorded_extents.add(self.extent)
+        elif handed.has_begun:
+            self.history.unrecorded_with.add(self.shapes)
         return chain.from_iterable(self.chunks(handed))
 
     def chunks(self, handed: HandBack) -> Iterator[Iterable[Any]]:

@@ -310,12 +310,34 @@ def test_an_inner_loop_stays_native_while_the_code_of_the_outer_one_is_coming(mo
     assert [loop.passes for loop in nbtensor.last_run().loops] == [15000]
 
 
-@pytest.mark.parametrize("calls", ["x = walk(x, 6); y = walk(x, 40)", "y = walk(x, 40); x = walk(x, 6)"])
-def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_its_passes(calls, monkeypatch):
-    monkeypatch.setattr(histories.History, "has_code", True)
-    setup = "np.random.seed(0); x = rng.normal(size=150_000)"
+@pytest.mark.parametrize(
+    ("size", "calls"),
+    [
+        (150_000, "x = walk(x, 6); y = walk(x, 40)"),
+        (150_000, "y = walk(x, 40); x = walk(x, 6)"),
+        (70_000, "x = walk(x, 9); x = walk(x, 9)"),  # only the second call repays a script
+        (120_000, "for _ in range(8):\n    y = walk(y, 5)\n    x += y"),  # a script, and then native code
+    ],
+)
+def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_its_passes(size, calls, monkeypatch):
+    setup = f"np.random.seed(0); x, y = rng.normal(size=(2, {size}))"
     cell = "%%uop --quiet\ndef walk(x, passes):\n    for _ in range(passes):\n"
     cell += f"        x = np.sin(x) + np.random.randn(len(x))\n    return x\n{calls}"
+    assert_same_bits_once_there_is_code(cell, setup, monkeypatch)
+
+
+def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_the_loop_inside_it(monkeypatch):
+    setup = "x, y = rng.normal(size=70_000), rng.normal(size=70_000); k = rng.integers(0, 70_000, 70_000); sums = []"
+    cell = "%%uop --quiet\nfor _ in range(4):\n    x = 0.5 * x + 0.1 * y; sums.append(x.sum())\n"
+    cell += "    for _ in range(20):\n        np.add.at(x, k, 0.01 * np.sin(y))\nx = sums"
+    assert_same_bits_once_there_is_code(cell, setup, monkeypatch)
+
+
+def assert_same_bits_once_there_is_code(cell, setup, monkeypatch):
+    """Python stands in for that code, as it has the same bits."""
+    monkeypatch.setattr(histories.History, "is_worth_compiling", lambda *_: False)
+    monkeypatch.setattr(takeover.Takeover, "is_in_a_new_loop", lambda _: True)
     first = run(cell, setup).names["x"]
     assert nbtensor.last_run().kernels
+    monkeypatch.setattr(histories.History, "has_code", True)
     np.testing.assert_array_equal(run(cell, setup).names["x"], first)

@@ -78,7 +78,7 @@ class Passes:
         self.runs = self.odd_gain = 0  # of a script, and what recording the passes between them would gain
         self.sizes: set[int] = set()
         self.allowance = self.pending.recorder.effort
-        self.repeats = loops.repeats
+        self.first_repeats = self.repeats = loops.repeats
         largest = LARGEST_IN_FIRST_PASS if loops.is_on_host else LARGEST_ON_TRIAL
         self.trial = Trial(0 if place in loops.worthwhile else largest, self.passes_left() or UNKNOWN_PASSES)
         if passes := self.passes_left():
@@ -116,6 +116,8 @@ class Passes:
         except StopIteration:
             if self.cuts:  # an outer loop then starts each of its passes alike
                 self.pending.flush()
+            if self.has_own_bits():
+                self.takeover.note_own_bits()
             self.loops.remaining = None
             raise
 
@@ -258,13 +260,17 @@ class Passes:
     def has_recorded(self) -> bool:
         return self.pending.recorder.noted > self.first_noted
 
+    def has_own_bits(self) -> bool:
+        """Whether a script or a kernel may round some of its work otherwise than NumPy would."""
+        may_round = self.pending.recorder.nodes > 0 or self.loops.listener.rounded_launches > self.first_rounded
+        return self.loops.repeats > self.first_repeats or (self.has_recorded() and may_round)
+
     def hand_back(self, reason: str) -> None:
         self.pending.flush()
-        has_own_bits = self.has_recorded() and self.loops.listener.rounded_launches > self.first_rounded
         self.loops.hand_backs += 1
         self.loops.worthwhile.discard(self.place)
         work, cost = self.pending.recorder.work - self.first.work, self.pending.cost - self.first.cost
-        handed = HandBack(self.pending.site(self.place), reason if work else None, has_own_bits, work > cost / 8)
+        handed = HandBack(self.pending.site(self.place), reason if work else None, self.has_own_bits(), work > cost / 8)
         self.loops.remaining = self.takeover.rest(handed._replace(has_begun=self.started))
 
 

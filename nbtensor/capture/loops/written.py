@@ -38,6 +38,9 @@ class Takeover(Protocol):
     def is_expected(self) -> bool:
         """Whether it is known that recording would only hand the loop back."""
 
+    def note_own_bits(self) -> None:
+        """It was recorded to its end, and native code might have given other bits."""
+
     def can_do_without_numpy(self) -> bool: ...
 
     def takes_all_array_work(self, site: Site) -> bool:
