@@ -90,7 +90,7 @@ class Native:
         history, is_whole = self.history, False
         with self.compiling():
             found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds))
-            is_whole = bool(found and found.unit.completes_passes and not found.unit.has_array_steps)
+            is_whole = bool(found and found.unit.completes_passes)
             if found and is_whole and compiles_if_so and not history.versions:
                 history.note_attempt()
                 history.add(Version(found, aside=not (self.shared.is_eager or found.calls_blas)))

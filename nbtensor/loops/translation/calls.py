@@ -214,9 +214,8 @@ class Calls:
         frame.own(result)
         frame.spend(_STEP_WORK)
         frame.note_heavy_call()
-        if arrays := [leaf for each in (kind, function, *args) for leaf in each.leaves() if leaf.cls is np.ndarray]:
-            self.unit.has_array_work = True
-            self.unit.has_array_steps |= is_final and any(None in getattr(each, "lengths", [None]) for each in arrays)
+        values = kind, function, *args
+        self.unit.has_array_work |= any(leaf.cls is np.ndarray for each in values for leaf in each.leaves())
         fits, value = _take_result(_Expected(kind, is_final), result)
         frame.leave_if(TRUE if kind == NEVER else ~fits, self.awaiting() if is_final else None)
         if is_final:

@@ -101,7 +101,7 @@ class Unit:
         self.checks: dict[int, dict[ast.AST | None, None]] = {}  # what each line may exit for; None is arithmetic
         self.fused_faults: dict[int, ast.stmt] = {}  # by the offset of the bytes that would mute several operations
         self.invariants: dict[code.Word, Invariant] = {}  # by their permits
-        self.has_array_work = self.has_array_steps = self.completes_passes = False
+        self.has_array_work = self.completes_passes = False
         cpython.index_of(self.owner)
 
     def note_unfit(self) -> None:
