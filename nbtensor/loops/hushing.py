@@ -15,9 +15,11 @@ __tracebackhide__ = True
 class Hushed(ast.Try):
     """Its body runs with some warnings off."""
 
+    ignored: frozenset[str | None]  # the keywords of `errstate`, each of which can only be "ignore" in native code
+
 
 # The one around the code under way. A function is compiled apart for each, since it has other warnings to mute.
-hushed_by: ContextVar[ast.Try | None] = ContextVar("hushed by", default=None)
+hushed_by: ContextVar[Hushed | None] = ContextVar("hushed by", default=None)
 
 
 def entered(make: Any, /, **actions: Any) -> Any:
@@ -42,4 +44,11 @@ def spelt_out(node: ast.With, call: ast.Call) -> list[ast.stmt]:
         after = [changed(last, value=name("result", ast.Load()))]
     opening = placed(ast.Assign([name("state", ast.Store())], calling(entered, call.func, call.keywords)), node)
     closing = placed(ast.Expr(calling(left, name("state", ast.Load()), [])), node)
-    return [opening, placed(Hushed(body, [], [], [closing]), node), *after]
+    hushed = placed(Hushed(body, [], [], [closing]), node)
+    hushed.ignored = frozenset(each.arg for each in call.keywords)
+    return [opening, hushed, *after]
+
+
+def is_ignored(fault: str) -> bool:
+    """In the code under way."""
+    return bool((node := hushed_by.get()) and not node.ignored.isdisjoint((fault, "all")))

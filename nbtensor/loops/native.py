@@ -22,6 +22,7 @@ from nbtensor.loops.auditing import Books
 from nbtensor.loops.definitions import Outcome
 from nbtensor.loops.entries import Entry
 from nbtensor.loops.histories import History
+from nbtensor.loops.operations.arrays.faults import FAULTS
 from nbtensor.loops.operations.arrays.layouts import MAY_STRETCH
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
@@ -197,12 +198,17 @@ class Native:
         )
         outcome = Outcome.NEXT if is_between_passes or is_undone else self.finish_pass(entry)
         self.must_wait = outcome is Outcome.NEXT and (point.is_return or not passes)
-        history.note_entry(perf_counter() - began - sum(shared.spent.since(before)), entry.core_seconds, finished)
+        # The first exit at a point also writes the Python that goes on from there.
+        seconds = perf_counter() - began - sum(shared.spent.since(before))
+        history.note_entry(
+            seconds if point in entry.version.left_at else entry.core_seconds, entry.core_seconds, finished
+        )
+        entry.version.left_at.add(point)
         return outcome
 
     def mute(self, version: Version, offset: int) -> None:
-        statement, actions = version.fused_faults.get(offset - offset % 8), np.geterr()
-        if statement and (actions["invalid"], actions["divide"], actions["over"])[offset % 8] != "ignore":
+        statement = version.fused_faults.get(offset - offset % 8)
+        if statement and np.geterr().get(FAULTS[offset % 8]) != "ignore":
             self.history.unfuse(statement)
         else:
             self.muted[version].add(offset)

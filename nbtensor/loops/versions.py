@@ -12,7 +12,7 @@ from nbtensor.backends.cpu.library import Library
 from nbtensor.backends.cpu.machine import Machine
 from nbtensor.codegen.render.llvm_statements import COLD, Lines, render_apart
 from nbtensor.loops import caches, code, cpython, independence
-from nbtensor.loops.definitions import Definition
+from nbtensor.loops.definitions import Definition, Point
 from nbtensor.loops.pacing import Pacing, Spreading
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import functions
@@ -95,6 +95,7 @@ class Version:
         for index, thing in enumerate(self.held):
             if (at := self.words.get(cpython.place_of(index))) is not None:
                 self.first_context[at] = id(thing)
+        self.left_at: set[Point] = set()
         self.points, self.step_lines = unit.points, list(unit.step_lines)
         self.routes, outers = list(unit.routes), list(unit.routes.values())
         self.sharing = [outers.index(outer) for outer in outers]

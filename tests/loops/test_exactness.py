@@ -203,3 +203,17 @@ def test_a_generator_expression_notices_what_a_later_argument_does_to_its_items(
     assert_exact(
         f"for i in range(12):\n    q = {items}\n    t = {consumer}(k for k in q), q.clear() or 1 if i > 8 else 0)"
     )
+
+
+def test_interpolation_takes_knots_ends_and_gaps_as_numpy_does():
+    setup = "knots, values = np.sort(rng.normal(size=30)), rng.normal(size=30).astype(np.float32); values[3] = -0.0\n"
+    setup += "x = np.r_[knots, np.nan, np.inf, -np.inf, np.linspace(-3, 3, 47), rng.normal(size=8000)].reshape(2, -1)"
+    cell = (
+        "for i in range(7):\n    r = np.interp(x.T, knots, values * i, right=i), np.interp(x[0] * 9, range(30), values)"
+    )
+    assert not assert_exact(cell, [setup]).loops[0].exits
+
+
+def test_only_the_faults_that_errstate_ignores_are_no_exits():
+    cell = "for i in range(9):\n    with np.errstate(divide='ignore'):\n        y = (x + (i < 8)) / 0"
+    assert assert_exact(cell, ["x = np.zeros(30)"]).loops[0].exits.total() == 1

@@ -93,3 +93,8 @@ def test_remainders_and_shifts_by_a_variable():
 def test_sums_of_every_length():
     setup = "x = rng.normal(size=(12, 40_000)); y = x.astype(np.float32)"
     assert_native_and_exact("x[i, :i].sum(), x[i, : 23 * i].sum(), x[i].sum(), y[i, i:].sum(), x[:, :i].sum(1)", setup)
+
+
+def test_powers_of_zeros_keep_their_signs():
+    setup = "x = np.resize([0.0, -0.0, 1.5, -2.5, 0.0], 40)"
+    assert assert_exact("for i in range(7):\n    r = x**3, x**4, abs(x) ** 2.5", [setup]).loops

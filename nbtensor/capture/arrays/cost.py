@@ -50,7 +50,8 @@ has_matrix_product = _search_for(is_contraction)
 
 def work_of(results: Sequence[Value], operands: Sequence[Value]) -> int:
     """NumPy's time for one operation, as so many elements added."""
-    is_slow = any(map(_is_maths_function, _own_nodes(results, operands)))
+    functions = {node.arg for node in _own_nodes(results, operands) if _is_maths_function(node)}
+    is_slow = functions - ({"hypot"} if any(value.is_complex for value in operands) else set())  # which has vectors
     return max(value.size for value in (*results, *operands)) * (_SLOW_IN_NUMPY if is_slow else 1)
 
 

@@ -76,6 +76,8 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             parts = (caller().fetched(each, thing) for each in (caches.function_in, caches.results_of, caches.tally_of))
             found = modelled(containers.cached, [*parts, *args], {})
         case Known(thing) if is_users(thing) and not caches.function_in(thing):
+            if (at := _only_mixed_array(args)) is not None:  # or each of its statements would be split many ways
+                return split(args[at], lambda option: apply(function, [*args[:at], option, *args[at + 1 :]], kwargs))
             return (
                 attributes.construct(thing, args, kwargs)
                 if isinstance(thing, type)
@@ -91,6 +93,11 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
         found = split_up(args, kwargs, lambda given, named: apply(function, given, named))
     found = found or modelled(method, given, kwargs) or _on_arrays(method, given, kwargs)
     return found or library.step(function, args, kwargs)
+
+
+def _only_mixed_array(args: Sequence[Value]) -> int | None:
+    mixed = [at for at, each in enumerate(args) if sum(isinstance(option, Array) for option in each.options) > 1]
+    return mixed[0] if len(mixed) == 1 else None
 
 
 def _on_arrays(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:

@@ -67,6 +67,7 @@ _FUNCTIONS = {
     *(np.hanning, np.hamming, np.blackman, np.bartlett, np.kaiser, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
+_ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul
 _MEMORIES = (np.ndarray, bytearray)
 _LEAVE_TO_OVERWRITE = frozenset(("copy", "overwrite_input"))  # an example tries only one of their values
 _OF_SCIPY = "fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial special stats"
@@ -169,8 +170,10 @@ def _fails_for_none(function: Value, args: Sequence[Value]) -> bool:
     match function, args:
         case Known(thing), (Known(None), Known(name)) if thing is getattr:
             return not hasattr(None, name)
-        case Known(thing), (Known(None), *_):
-            return thing in (operator.getitem, len)
+        case Known(thing), (Known(None), *_) if thing in (operator.getitem, len):
+            return True
+        case Known(thing), (Known(None), Scalar() | Array()) | (Scalar() | Array(), Known(None)):
+            return thing in _ARITHMETIC
     return False
 
 

@@ -96,26 +96,6 @@ def _interpolated(x: int | float, xp: Array, fp: Array, /) -> Any:
     return fp[-1] if x >= xp[-1] else fp[at] if x <= xp[at] else inner
 
 
-@models(np.interp)
-def _all_interpolated(x: Array, xp: Array, fp: Array, /, left: Any = None, right: Any = None) -> Any:
-    """Evenly spaced points need no search."""
-    assert xp.ndim == fp.ndim == 1 and 1 < len(xp) == len(fp) < 100 * x.size and fp.dtype == np.float64
-    points, result = xp.astype(np.float64), np.empty(x.shape)
-    first, last, flat, slopes = points[0], points[-1], result.ravel(), np.diff(fp) / np.diff(points)
-    assert (points[:-1] < points[1:]).all() and 1e-100 < last - first < 1e100 and (abs(slopes) < 1e100).all()
-    below, above = np.float64(fp[0] if left is None else left), np.float64(fp[-1] if right is None else right)
-    density = len(slopes) / (last - first)
-    for index, sought in enumerate(x.astype(np.float64).ravel()):
-        if first <= sought < last:
-            at = min(int((sought - first) * density), len(slopes) - 1)
-            if not points[at] <= sought < points[at + 1]:
-                at = int(np.searchsorted(points, sought, "right")) - 1
-            flat[index] = fp[at] if sought == points[at] else slopes[at] * (sought - points[at]) + fp[at]
-        else:
-            flat[index] = below if sought < first else above if sought > last else fp[-1] if sought == last else sought
-    return result
-
-
 @models(np.polyfit)
 def _fitted(x: Array, y: Array, deg: int) -> Any:
     points, values = x + 0.0, y + 0.0

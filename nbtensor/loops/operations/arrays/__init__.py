@@ -10,6 +10,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     exponentials,
     grids,
     indexing,
+    interpolation,
     joining,
     lapack,
     operators,

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbtensor import system
 from nbtensor.ir import UOp
-from nbtensor.loops import checks, code, threads
+from nbtensor.loops import checks, code, hushing, threads
 from nbtensor.loops.code import INT, NULL, Slot, Word, all_of, when, word
 from nbtensor.loops.operations.arrays import lanes
 from nbtensor.loops.routines import a_word, nothing, routine
@@ -19,6 +19,7 @@ from nbtensor.loops.scope import here
 from nbtensor.loops.values.arrays import Array
 
 RAISES = Word("raises")  # set if a fault would do more than warn, so that it must come before any store
+FAULTS = "invalid", "divide", "over"  # as NumPy calls the flags
 _ALL = UOp.const(sum(system.FAULT_FLAGS), INT)
 _TINY, _SHORT_WORK = 16, 4096  # elements
 ONLY_ONCE = word(1 << 20)  # as much work as is never done twice
@@ -46,6 +47,7 @@ def watched(
         yield
         return
     muted, is_short = checks.flags(), all_of(work <= _SHORT_WORK)
+    ignored = sum(flag for flag, name in zip(system.FAULT_FLAGS, FAULTS, strict=True) if hushing.is_ignored(name))
     if is_fused:
         here().note_fused(muted)
     may_be_stale = code.stacked(word(is_short))  # in memory, or LLVM would write the work out twice
@@ -55,7 +57,7 @@ def watched(
         yield
         if shown_by and shown_by.dtype.kind in "fc" and 0 < math.prod(each or 0 for each in shown_by.lengths) <= _TINY:
             code.jump(done, are_finite(_floats_of(shown_by)))
-        code.jump(done, (outcome := _outcome(muted, may_be_stale, may_mute)).eq(_SILENT))
+        code.jump(done, (outcome := _outcome(muted, may_be_stale, may_mute, ignored * may_mute)).eq(_SILENT))
         if undo:
             undo()
         here().leave_if(outcome.eq(_HEARD))
@@ -102,13 +104,13 @@ def _clear_unless(is_short: UOp) -> None:
 
 
 @routine("apart", a_word)
-def _outcome(muted: UOp, place: UOp, may_mute: bool) -> UOp:
+def _outcome(muted: UOp, place: UOp, may_mute: bool, ignored: int) -> UOp:
     result = Slot(_SILENT)
     with when((raised := _raised()).ne(0), is_rare=True):
         may_be_stale = code.load(code.WORD, place, 0, "stack").ne(0)
         code.store(0, place, 0, "stack")
         for index, flag in enumerate(system.FAULT_FLAGS):
-            is_up = (raised & flag).ne(0)
+            is_up = (raised & (flag & ~ignored)).ne(0)
             with when(checks.is_heard(muted + index, is_up) if may_mute else is_up):
                 result.set(code.choose(may_be_stale, _STALE, _HEARD))
         with when(may_be_stale):

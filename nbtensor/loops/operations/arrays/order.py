@@ -53,17 +53,22 @@ class _Bisection:
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         (target, keys), (data, length, stride) = walks, given
         with code.counting(count) as index:
-            key, low, left = code.load(self.dtype, keys.data, index * keys.step, ELEMENTS), Slot(0), Slot(length)
+            key = code.load(self.dtype, keys.data, index * keys.step, ELEMENTS)
+            place = place_among(Walk(data, stride), length, key, self.is_right)
+            code.store(place, target.data, index * target.step, "positions")
 
-            def is_before(at: UOp) -> UOp:
-                item = code.load(self.dtype, data, at * stride, ELEMENTS)
-                return word(~(key < item if self.is_right else key <= item))  # a NaN comes last
 
-            with code.block(repeats=True) as halving:
-                code.jump(halving, left.get() < 2)
-                low.set(low.get() + (-is_before(low.get() + (half := left.get() >> 1) - 1) & half))
-                left.set(left.get() - half)
-            code.store(low.get() + is_before(low.get()), target.data, index * target.step, "positions")
+def place_among(items: Walk, length: UOp, key: UOp, is_right: bool) -> UOp:
+    def is_before(at: UOp) -> UOp:
+        item = code.load(key.dtype, items.data, at * items.step, ELEMENTS)
+        return word(~(key < item if is_right else key <= item))  # a NaN comes last
+
+    low, left = Slot(0), Slot(length)
+    with code.block(repeats=True) as halving:
+        code.jump(halving, left.get() < 2)
+        low.set(low.get() + (-is_before(low.get() + (half := left.get() >> 1) - 1) & half))
+        left.set(left.get() - half)
+    return low.get() + is_before(low.get())
 
 
 @does(np.searchsorted, np.ndarray.searchsorted)

@@ -152,4 +152,7 @@ def power(given: UOp, exponent: float) -> Estimate:
     if exponent < 0:
         head, tail = (inverse := 1.0 / head), inverse * inverse.mulacc(-tail, inverse.mulacc(-head, 1.0))
     value, is_sure = _rounded(head, tail, 0.016 + 0.002)
-    return value, is_sure & is_within
+    if exponent < 0:
+        return value, is_sure & is_within
+    is_zero = given.bitcast(WORDS).eq(0)
+    return is_zero.where(0.0, value), is_sure & is_within | is_zero
