@@ -203,11 +203,13 @@ class Passes:
         may_go_native, self.may_go_native = self.may_go_native, False
         if may_go_native and self.is_better_native(now, before, LIGHT_PASS if self.trial.limit else 0):
             return TOO_SMALL
-        if self.is_unrepeatable() and self.is_better_native(now, before, UNREPEATED_WORK * (now.cost - before.cost)):
+        middling = UNREPEATED_WORK * (now.cost - before.cost)
+        if self.is_unrepeatable() and self.is_better_native(now, before, middling):
             return TOO_SMALL
+        may_yet_go = self.could_go_native and 0 < self.offers < OFFERS and now.suits_native_code(before, middling)
         if may_go_native:
             self.trial.limit = min(self.trial.limit, LARGEST_ON_TRIAL)
-        if self.trial.limit and size in self.sizes and now.repays(before):
+        if self.trial.limit and size in self.sizes and now.repays(before) and (self.runs or not may_yet_go):
             if 0 < self.passes_left() * now.gain(before) < LEAST_GAIN:
                 return TOO_SMALL
             self.trial.limit = 0
