@@ -15,10 +15,11 @@ from nbtensor.loops.operations import maths, slices
 from nbtensor.loops.operations.arrays import filling, indexing, layouts, rows
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.arrays.reductions import axes_of
+from nbtensor.loops.operations.arrays.terms import bytes_back
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, require
-from nbtensor.loops.values.arrays import ONE, Array, Order, c_order
+from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known, Opaque
@@ -167,7 +168,7 @@ def _roll(a: Array | Formula, shift: Number | Tuple, axis: Number | Tuple | None
     if len(shifts) != len(axes) or not axes or not (a.order or a.ndim == 1):
         raise UnsupportedError("roll")
     for each, along in zip(shifts, axes, strict=True):
-        a = _rolled(filling.in_memory(a), as_index(each), axes_of(along, a.ndim)[0])
+        a = _rolled(a, as_index(each), axes_of(along, a.ndim)[0])
     return a
 
 
@@ -178,27 +179,31 @@ def _centred(function: Any, x: Array | Formula, axes: Number | Tuple | Known = N
     return _roll(x, Tuple(tuple(shifts)), Tuple(tuple(map(number, along))))
 
 
-def _rolled(a: Array, shift: UOp, axis: int) -> Formula:
+def _rolled(a: Array | Formula, shift: UOp, axis: int) -> Formula:
+    """It fuses, unless its rows are tiny or have gaps. So does a roll of it along another axis."""
     require((length := a.shape[axis]) > 0)
     moved = code.bounded(as_index(natively(operator.mod, number(shift), number(length))), *LENGTHS)
-    rest = code.bounded(length - moved, *LENGTHS)
-
-    if len(layouts.long_axes(a.shape)) > 1 and a.axes[-1] != axis and a.gapless:  # whole rows move, so it can fuse
-        unit = [ONE] * a.ndim
+    rest, unit = code.bounded(length - moved, *LENGTHS), [ONE] * a.ndim
+    if isinstance(a, filling.Picked) and _is_rolled_across(a, axis):
+        source, earlier = a.source, [a.further]
+    else:
+        source, earlier = filling.in_memory(a), []
+    if earlier or (source.gapless and (source.axes[-1] != axis or length.highest > TINY)):
         index = filling.counted(0, [*unit[:axis], length, *unit[axis + 1 :]], unit, KINDS[np.int64])
-        given = (number(each, code.TRUE) for each in (moved, length, a.strides[axis]))
-        further = filling.formula(_bytes_back, KINDS[np.int64], [index, *given])
-        return filling.Picked(a.element, a.shape, a.axes, a, a, further)
+        given = (number(each, code.TRUE) for each in (moved, length, source.strides[axis]))
+        further = filling.formula(bytes_back, KINDS[np.int64], [index, *given])
+        further = filling.joined(operator.add, KINDS[np.int64], [further, *earlier]) if earlier else further
+        return filling.Picked(a.element, a.shape, source.axes, source, source, further)
 
     def job(target: Array) -> None:
-        for start, source, count in ((moved, NULL, rest), (NULL, rest, moved)):
-            fill(target.part_of(axis, start, count), a.part_of(axis, source, count))
+        for start, first, count in ((moved, NULL, rest), (NULL, rest, moved)):
+            fill(target.part_of(axis, start, count), source.part_of(axis, first, count))
 
-    return filling.deferred(a.element, a.shape, job, a.axes)
+    return filling.deferred(a.element, a.shape, job, source.axes)
 
 
-def _bytes_back(index: UOp, moved: UOp, length: UOp, stride: UOp) -> UOp:
-    return code.choose(index < moved, length - moved, -moved) * stride
+def _is_rolled_across(a: filling.Picked, axis: int) -> bool:
+    return a.start is a.source and not (a.result or a.names) and code.fixed(layouts.shape_of(a.further)[axis]) == 1
 
 
 @does(np.pad)

@@ -14,12 +14,14 @@ from nbtensor.loops.operations.arrays import filling, layouts
 from nbtensor.loops.operations.arrays.elementwise import applied, by_inner_loop
 from nbtensor.loops.operations.arrays.filling import cast
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
-from nbtensor.loops.operations.rules import does
+from nbtensor.loops.operations.promotion import converted
+from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.arrays import Array
-from nbtensor.loops.values.base import Value
+from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import Complex, Number, Origin, Scalar
+from nbtensor.loops.values.numbers import WIDE, Complex, Number, Origin, Scalar, number
+from nbtensor.loops.values.options import ask
 
 UFUNCS: dict[Any, Any] = {
     operator.add: np.add,
@@ -68,6 +70,23 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
         return _square_or_power(filling.in_memory(base), exponent)
     require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
     return applied(np.power, operands)
+
+
+@does(*(set(UFUNCS) - {operator.pow}), operator.iadd, operator.isub, operator.imul, operator.itruediv)
+def _with_any_number(function: Any, first: Array | Formula | Mixed, second: Array | Formula | Mixed, /) -> Value:
+    """Beside floats it does not matter whether a variable holds `0` or `0.5`, so the work can still fuse."""
+    array, mixed = (second, first) if isinstance(first, Mixed) else (first, second)
+    if isinstance(array, Mixed) or not isinstance(mixed, Mixed) or array.dtype.kind not in "fc":
+        raise UnsupportedError("these operands")
+    if not (mixed.among and all(_is_absorbed(each, array.dtype) for each in mixed.among)):
+        raise UnsupportedError("these operands")
+    value = number(ask(mixed, lambda each: converted(each, DOUBLE)))  # type: ignore[arg-type]
+    return natively(function, *(value if each is mixed else each for each in (first, second)))
+
+
+def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:
+    is_widest = dtype in (np.float64, np.complex128)
+    return isinstance(value, Number) and value.dtype is not WIDE and (is_widest or value.origin is Origin.PYTHON)
 
 
 def _square_or_power(base: Array, exponent: Number) -> Formula:

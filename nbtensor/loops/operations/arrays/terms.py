@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,11 @@ class Applied:
     operands: tuple[Term, ...]
 
 
+def bytes_back(index: UOp, moved: UOp, length: UOp, stride: UOp) -> UOp:
+    """Where an axis that was rolled has its element from. A row is cut at the seam, so that each piece has vectors."""
+    return code.choose(index < moved, length - moved, -moved) * stride
+
+
 Term = Element | Position | Given | Applied | UOp
 
 
@@ -60,13 +66,19 @@ class Stores:
         row = _Row(walks, given)
         still = [each for each, _ in self.pairs if each.further is None and code.fixed(walks[each.walk].step) == 0]
         row.totals = {each: [*map(Slot, row.load(each))] for each in still}
-        with code.counting(count, lanes=self.lanes_for(count, walks)) as row.index:
+        with row.counting(count, self.lanes_for(count, walks), [*self.rolls_along(walks)]):
             values = [_components(row.value(term)) for _, term in self.pairs]
             for (element, _), value in zip(self.pairs, values, strict=True):
                 row.store(element, value)
         row.index, totals, row.totals = NULL, row.totals, {}
         for element, slots in totals.items():
             row.store(element, tuple(slot.get() for slot in slots))
+
+    def rolls_along(self, walks: Sequence[Walk]) -> Iterator[Applied]:
+        for part in (part for _, term in self.pairs for part in _parts_of(term)):
+            match part:
+                case Applied(function, (Position(walk), *_)) if function is bytes_back:
+                    yield from [part] * (code.fixed(walks[walk].step) == 1)
 
     def lanes_for(self, count: UOp, walks: Sequence[Walk]) -> int:
         """LLVM would choose by the widest elements, and spend most of the time on narrowing a few truths."""
@@ -79,7 +91,8 @@ class Stores:
 
 
 def _parts_of(term: Term) -> list[Term]:
-    return [term, *(part for each in getattr(term, "operands", ()) for part in _parts_of(each))]
+    inner = [term.further] if isinstance(term, Element) and term.further is not None else getattr(term, "operands", ())
+    return [term, *(part for each in inner for part in _parts_of(each))]
 
 
 class _Row:
@@ -89,6 +102,25 @@ class _Row:
         self.walks, self.given = walks, given
         self.totals: dict[Element, list[Slot]] = {}  # the stored elements that stay in place, in registers
         self.known: dict[int, Any] = {}
+
+    @contextmanager
+    def counting(self, count: UOp, lanes: int, rolls: Sequence[Applied]) -> Iterator[None]:
+        if not rolls:
+            with code.counting(count, lanes=lanes) as self.index:
+                yield
+            return
+        done = Slot(0)
+        with code.block(repeats=True) as pieces:
+            self.index = first = done.get()
+            code.jump(pieces, first >= count)
+            length = count - first
+            for roll in rolls:
+                position, moved, *others = self.worked_out(roll.operands[0]), *map(self.value, roll.operands[1:])
+                self.known[id(roll)] = bytes_back(position, moved, *others)
+                length = code.choose(position < moved, length.minimum(moved - position), length)
+            done.set(first + length)
+            with code.counting(first + length, first, lanes=lanes) as self.index:
+                yield
 
     def value(self, term: Term) -> Any:
         if id(term) not in self.known:
