@@ -105,6 +105,7 @@ class Passes:
             goes_on = self.loops.stopping or self.is_repeating
             reason = None if goes_on else self.strict_verdict() if self.pending.strict else self.verdict()
         else:
+            self.begin_trial()
             reason = TOO_SMALL if self.pending.recorder.sizes.is_applied and self.takeover.is_expected() else None
         if reason and self.has_more():
             self.hand_back(reason)
@@ -120,6 +121,14 @@ class Passes:
                 self.takeover.note_own_bits()
             self.loops.remaining = None
             raise
+
+    def begin_trial(self) -> None:
+        """Kernels for the work before it would count as its own, and each later run would have to try it again."""
+        if self.may_go_native and self.earlier_nodes:
+            self.pending.flush()
+            self.first = self.last = self.loops.tally()
+            self.earlier_nodes, self.graphs = 0, self.loops.listener.graphs
+            self.first_rounded = self.loops.listener.rounded_launches
 
     def is_minor(self, work: int) -> bool:
         """Whether the whole loop is little beside the pending work, which any other route would cut in two."""
