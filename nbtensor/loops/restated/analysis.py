@@ -20,30 +20,50 @@ def _area(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @models()
 def _slope(f: Any, spacing: Any, axis: Any) -> Any:
-    assert f.dtype == np.float64 and isinstance(spacing, (int, float)) and f.shape[axis] > 1
+    assert (f.dtype == np.float64 or f.dtype == np.float32) and f.shape[axis] > 1
     result = np.empty_like(f)
-    values, slopes = np.swapaxes(f, 0, axis), np.swapaxes(result, 0, axis)
-    slopes[1:-1] = (values[2:] - values[:-2]) / (2.0 * spacing)
-    slopes[0] = (values[1] - values[0]) / spacing
-    slopes[-1] = (values[-1] - values[-2]) / spacing
+    values, slopes = np.swapaxes(f, -1, axis), np.swapaxes(result, -1, axis)
+    if isinstance(spacing, np.ndarray):
+        assert spacing.dtype == np.float64 and spacing.shape == (f.shape[axis],)
+        gaps = np.diff(spacing)
+        first, last, is_even = gaps[0], gaps[-1], (gaps == gaps[0]).all()
+        if not is_even:
+            left, right = gaps[:-1], gaps[1:]
+            slopes[..., 1:-1] = (
+                -right / (left * (left + right)) * values[..., :-2]
+                + (right - left) / (left * right) * values[..., 1:-1]
+                + left / (right * (left + right)) * values[..., 2:]
+            )
+    else:
+        assert isinstance(spacing, (int, float))
+        first, last, is_even = spacing, spacing, True
+    if is_even:
+        slopes[..., 1:-1] = (values[..., 2:] - values[..., :-2]) / (2.0 * first)
+    slopes[..., :1] = (values[..., 1:2] - values[..., :1]) / first
+    slopes[..., -1:] = (values[..., -1:] - values[..., -2:-1]) / last
     return result
 
 
 @models(np.gradient)
-def _gradient(f: Array, spacing: Any = 1.0, second: Any = None, /, *, axis: Any = None) -> Any:
+def _gradient(f: Array, /, *spacings: Any, axis: Any = None) -> Any:
     if axis is not None or f.ndim == 1:
-        assert second is None
-        return _slope(f, spacing, 0) if axis is None else _slope(f, spacing, axis=axis)
-    assert f.ndim == 2
-    return _slope(f, spacing, 0), _slope(f, spacing if second is None else second, 1)
+        assert len(spacings) < 2
+        return _slope(f, spacings[0] if spacings else 1.0, axis=0 if axis is None else axis)
+    assert f.ndim < 4 and len(spacings) in (0, 1, f.ndim)
+    assert len(spacings) != 1 or not isinstance(spacings[0], np.ndarray)
+    each = spacings if len(spacings) > 1 else (spacings[0],) * 3 if spacings else (1.0,) * 3
+    if f.ndim == 2:
+        return _slope(f, each[0], 0), _slope(f, each[1], 1)
+    return _slope(f, each[0], 0), _slope(f, each[1], 1), _slope(f, each[2], 2)
 
 
 @models(np.diff)
-def _difference(a: Array, /, *, prepend: Any = None, append: Any = None) -> Any:
-    assert a.ndim == 1 and (prepend is None) != (append is None)
-    more = np.atleast_1d(append if prepend is None else prepend)
-    assert more.ndim == 1
-    return np.diff(np.concatenate((a, more) if prepend is None else (more, a)))
+def _difference(a: Array, /, *, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    assert (prepend is None) != (append is None)
+    more = append if prepend is None else prepend
+    more = np.atleast_1d(more) if a.ndim == 1 else more
+    assert more.ndim == a.ndim
+    return np.diff(np.concatenate((a, more) if prepend is None else (more, a), axis=axis), axis=axis)
 
 
 @models(np.fft.fftn)

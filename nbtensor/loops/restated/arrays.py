@@ -67,9 +67,10 @@ def _imaginary(value: Any, /) -> Any:
 
 
 @models(np.angle)
-def _angle(z: Any, /) -> Any:
+def _angle(z: Any, /, deg: bool = False) -> Any:
     assert isinstance(z, complex) or z.dtype == np.complex128 or z.dtype == np.complex64
-    return np.arctan2(z.imag, z.real)
+    angle = np.arctan2(z.imag, z.real)
+    return angle * (180 / np.pi) if deg else angle
 
 
 @models(np.shape)
@@ -189,8 +190,11 @@ def _without(a: Array, places: Array, /) -> Any:
 
 
 @models(np.repeat, np.ndarray.repeat)
-def _repeated(a: Array, counts: Array, /) -> Any:
-    assert a.shape == counts.shape and a.ndim == 1 and counts.dtype == np.int64
+def _repeated(a: Array, counts: Array, /, axis: Any = None) -> Any:
+    if a.ndim > 1:
+        assert axis == 0
+        return a.take(np.repeat(np.arange(len(a)), counts), axis=0)
+    assert a.shape == counts.shape and axis in (None, 0) and counts.dtype == np.int64
     assert ((counts >= 0) & (counts < 2**31)).all()
     result, end = np.empty(counts.sum(), a.dtype), 0
     for value, count in zip(a, counts):  # noqa: B905
@@ -263,6 +267,17 @@ def _polynomial(p: Any, x: Any, /) -> Any:
     return y
 
 
+@models(np.vander)
+def _powers(x: Array, count: int, /, increasing: bool = False) -> Any:
+    assert x.ndim == 1 and x.dtype == np.float64 and count > 0
+    result = np.empty((len(x), count))
+    columns = result.T if increasing else result.T[::-1]
+    columns[0] = 1
+    for power in range(1, count):
+        columns[power] = columns[power - 1] * x
+    return result
+
+
 @models(np.meshgrid)
 def _grid(x: Array, y: Array, /, *, indexing: str = "xy") -> Any:
     assert x.ndim == y.ndim == 1 and indexing in ("xy", "ij")
@@ -293,5 +308,7 @@ def _flat_places(indices: Any, dims: tuple[int, ...], /, mode: str = "raise") ->
     assert rows.dtype == columns.dtype == np.int64 and 0 < height < 2**31 and 0 < width < 2**31
     if mode == "wrap":
         return rows % height * width + columns % width
+    if mode == "clip":
+        return rows.clip(0, height - 1) * width + columns.clip(0, width - 1)
     assert mode == "raise" and ((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)).all()
     return rows * width + columns

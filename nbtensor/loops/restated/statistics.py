@@ -19,7 +19,7 @@ def _range(a: Array, /, axis: Any = None) -> Any:
 def _average(a: Array, /, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return a.mean(axis)
-    assert a.dtype == weights.dtype == np.float64
+    assert weights.dtype == np.float64 and (a.dtype == np.float64 or a.dtype == np.float32 or a.dtype == np.int64)
     if a.ndim == weights.ndim:
         assert a.shape == weights.shape and (weights.sum(axis) != 0).all()
         return (a * weights).sum(axis) / weights.sum(axis)
