@@ -27,6 +27,7 @@ from nbtensor.loops.versions import Version
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
 WORTH_COMPILING_FOR_LATER = 0.001  # in one run of a cell that is likely to run again
 MOST_VERSIONS = 6
+_SHORT_NEST = 4  # statements, as of the taps of a filter
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
 _PENALTY = 20  # seconds in Python for each that was lost beyond that
@@ -72,6 +73,11 @@ class History:
     @cached_property
     def may_stop_early(self) -> bool:
         return any(isinstance(each, ast.Break | ast.Return) for each in names.in_scope(self.loop.node.body))
+
+    @cached_property
+    def is_long_nest(self) -> bool:
+        statements = [each for each in names.in_scope(self.loop.node.body) if isinstance(each, ast.stmt)]
+        return len(statements) > _SHORT_NEST and any(isinstance(each, ast.For | ast.While) for each in statements)
 
     @cached_property
     def may_reach_loops(self) -> bool:

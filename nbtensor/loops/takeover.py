@@ -19,6 +19,7 @@ import numpy as np
 
 from nbtensor.capture.arrays import sizes
 from nbtensor.capture.bystander import Bystander
+from nbtensor.capture.functions import has_loop
 from nbtensor.capture.listener import Listener
 from nbtensor.capture.loops import callbacks
 from nbtensor.capture.loops.written import Broke, HandBack, Returned, Written
@@ -32,7 +33,7 @@ from nbtensor.loops.native import Native
 from nbtensor.loops.reports import Loop
 from nbtensor.loops.shared import Shared
 from nbtensor.loops.values.base import Value
-from nbtensor.loops.values.known import NONE, UNSET
+from nbtensor.loops.values.known import NONE, UNSET, is_users
 from nbtensor.loops.values.numbers import KINDS
 from nbtensor.loops.values.tuples import Tuple
 
@@ -131,6 +132,7 @@ class Takeover:
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
         self.shapes = _large_shapes(values.values())
+        self.calls_loop = any(map(_has_loop, values.values()))
         kinds = {name: kind for name, value in values.items() if (kind := _plain_kind(value))}
         self.history.note_start(self.shared.serial, kinds)
         # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
@@ -149,6 +151,9 @@ class Takeover:
         is_due |= history.has_code or bool(whole and (whole.versions or whole.is_worth_compiling(0)))
         is_unrecorded = self.shapes in history.unrecorded_with or self.extent in self.unrecorded_extents
         return is_due and is_unrecorded and self.extent not in history.recorded_with
+
+    def is_nest(self) -> bool:
+        return self.calls_loop or self.history.is_long_nest
 
     def note_own_bits(self) -> None:
         self.history.recorded_with.add(self.extent)
@@ -336,7 +341,7 @@ class Takeover:
     def is_in_a_new_loop(self) -> bool:
         """One that may yet be compiled: after its first pass, or if it is long, after its third."""
         others = (each for each in self.compiler.undecided if each is not self and each.length > 1)
-        return any(each.passes_done <= (3 if each.length > 5 else 1) for each in others)
+        return any(not each.history.versions and each.passes_done <= (3 if each.length > 5 else 1) for each in others)
 
     def report(self, reason: str | None) -> None:
         native, obstacle = self.native, (self.whole and self.whole.history.obstacle) or self.history.obstacle
@@ -356,6 +361,10 @@ def _plain_kind(value: Any) -> Value | None:
         items = tuple(kind for each in value if type(each) is not tuple and (kind := _plain_kind(each)))
         return Tuple(items) if 0 < len(items) == len(value) else None
     return NONE if value is None else UNSET if value is UNSET.thing else KINDS.get(type(value))
+
+
+def _has_loop(value: Any) -> bool:
+    return type(value) is FunctionType and is_users(value) and has_loop(value.__code__)
 
 
 def _shows_its_kind(value: Any) -> bool:

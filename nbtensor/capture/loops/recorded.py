@@ -34,6 +34,7 @@ LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
 LARGEST_ON_TRIAL = 1 << 19  # elements; beyond this, two passes in NumPy may take as long as compiling
 LARGEST_IN_FIRST_PASS = 1_000_000  # likewise, for a loop that native code may take
 ON_TRIAL_FOR_EACH_PASS = 1 << 14  # elements; a short loop would spend too many of its passes on trial
+LONG_PASS = 40 * OPERATION_COST  # it would gain nothing by fusing with the next
 OFFERS = 4  # passes in a row that are offered to `Loops.repeat` in vain; a shorter loop offers none
 UNREPEATED_WORK = 12  # times the cost of recording it; below this, kernels that are not repeated lose to native code
 LARGEST_ODD_PASS = 1 << 22  # elements; NumPy does the passes between repeats, unless they repay compiling
@@ -77,19 +78,23 @@ class Passes:
         self.uncut_passes = self.cuts = self.small_passes = self.odd_passes = self.new_graphs = 0
         self.runs = self.odd_gain = 0  # of a script, and what recording the passes between them would gain
         self.sizes: set[int] = set()
-        self.allowance = self.pending.recorder.effort
+        self.allowance = effort if (effort := self.pending.recorder.effort) >= LEAST_GAIN else -1
         self.first_repeats = self.repeats = loops.repeats
-        largest = LARGEST_IN_FIRST_PASS if loops.is_on_host else LARGEST_ON_TRIAL
-        self.trial = Trial(0 if place in loops.worthwhile else largest, self.passes_left() or UNKNOWN_PASSES)
-        if passes := self.passes_left():
-            self.trial.limit = min(self.trial.limit, passes * ON_TRIAL_FOR_EACH_PASS)
-        sizes = self.pending.recorder.sizes
-        if sizes.is_applied and not 0 < passes <= (MANY_PASSES - 1 if sizes.is_on_trial else PATIENCE):
+        sizes, passes = self.pending.recorder.sizes, self.passes_left() or UNKNOWN_PASSES
+        self.is_short_nest = loops.is_on_host and passes < MANY_PASSES and self.takeover.is_nest()
+        self.trial = Trial(self.trial_limit(passes), passes)
+        few = MANY_PASSES - 1 if sizes.is_on_trial else 1 if self.is_short_nest and not sizes.is_in_loop else PATIENCE
+        if sizes.is_applied and (passes > few or not self.passes_left()):
             sizes.begin(self.trial)
-        else:
-            self.trial.limit = 0  # it is part of the pass around it
-        self.may_go_native = loops.is_on_host and self.trial.limit > 0 and (passes or UNKNOWN_PASSES) >= MANY_PASSES
-        self.could_go_native = self.may_go_native
+        else:  # it is part of the pass around it
+            self.trial.limit, self.offers = 0, 0 if sizes.is_on_trial else self.offers
+        self.could_go_native = loops.is_on_host and self.trial.limit > 0 and passes >= MANY_PASSES
+        self.may_go_native = self.could_go_native or (self.is_short_nest and self.trial.limit > 0)
+
+    def trial_limit(self, passes: int) -> int:
+        largest = LARGEST_IN_FIRST_PASS if self.loops.is_on_host else LARGEST_ON_TRIAL
+        fitting = (MANY_PASSES if self.is_short_nest else passes) * ON_TRIAL_FOR_EACH_PASS
+        return 0 if self.place in self.loops.worthwhile else min(largest, fitting)
 
     def __iter__(self) -> Passes:
         return self
@@ -210,9 +215,14 @@ class Passes:
         before, now = self.last, self.loops.tally()
         self.last, size = now, now.work - before.work
         may_go_native, self.may_go_native = self.may_go_native, False
-        if may_go_native and self.is_better_native(now, before, LIGHT_PASS if self.trial.limit else 0):
-            return TOO_SMALL
         middling = UNREPEATED_WORK * (now.cost - before.cost)
+        if may_go_native and self.is_short_nest:
+            is_long = now.cost - before.cost >= LONG_PASS or self.loops.hand_backs > self.hand_backs
+            if is_long and (now.suits_native_code(before, middling) or not now.repays(before)):
+                return TOO_SMALL
+            self.sizes.add(size)  # it has no second pass to spare for its trial
+        elif may_go_native and self.is_better_native(now, before, LIGHT_PASS if self.trial.limit else 0):
+            return TOO_SMALL
         if self.is_unrepeatable() and self.is_better_native(now, before, middling):
             return TOO_SMALL
         may_yet_go = self.could_go_native and 0 < self.offers < OFFERS and now.suits_native_code(before, middling)

@@ -41,6 +41,9 @@ class Takeover(Protocol):
     def note_own_bits(self) -> None:
         """It was recorded to its end, and native code might have given other bits."""
 
+    def is_nest(self) -> bool:
+        """Whether it holds a program with loops of its own, as one over a few cases does."""
+
     def can_do_without_numpy(self) -> bool: ...
 
     def takes_all_array_work(self, site: Site) -> bool:

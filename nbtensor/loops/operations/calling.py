@@ -30,6 +30,8 @@ from nbtensor.loops.values.numbers import Complex, Scalar
 from nbtensor.loops.values.options import split
 from nbtensor.loops.values.tuples import Lambda, Made, Unstarted
 
+_MOST_CHOICES = 4
+
 
 def do(function: Any, *args: Value) -> Value:
     return apply(known(function), args, {})
@@ -76,7 +78,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
             parts = (caller().fetched(each, thing) for each in (caches.function_in, caches.results_of, caches.tally_of))
             found = modelled(containers.cached, [*parts, *args], {})
         case Known(thing) if is_users(thing) and not caches.function_in(thing):
-            if (at := _only_mixed_array(args)) is not None:  # or each of its statements would be split many ways
+            if (at := _first_mixed_array(args)) is not None:  # or each of its statements would be split many ways
                 return split(args[at], lambda option: apply(function, [*args[:at], option, *args[at + 1 :]], kwargs))
             return (
                 attributes.construct(thing, args, kwargs)
@@ -95,9 +97,10 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     return found or library.step(function, args, kwargs)
 
 
-def _only_mixed_array(args: Sequence[Value]) -> int | None:
+def _first_mixed_array(args: Sequence[Value]) -> int | None:
+    """Unless a version of the function for each choice would be too many."""
     mixed = [at for at, each in enumerate(args) if sum(isinstance(option, Array) for option in each.options) > 1]
-    return mixed[0] if len(mixed) == 1 else None
+    return mixed[0] if 1 < math.prod(len(args[at].options) for at in mixed) <= _MOST_CHOICES else None
 
 
 def _on_arrays(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value | None:
