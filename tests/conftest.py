@@ -24,6 +24,7 @@ histories.WORTH_COMPILING_FOR_LATER = float("inf")  # or the clock would decide 
 lulls.PATIENCE = 0
 SMALL, sizes.SMALL = sizes.SMALL, 0  # tests are quick on small arrays, and are there to try the compiler
 MANY_PASSES, recorded.MANY_PASSES = recorded.MANY_PASSES, 1 << 62
+FEW_CASES, recorded.FEW_CASES = recorded.FEW_CASES, range(0)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 os.environ["POCL_SIGFPE_HANDLER"] = "0"  # PoCL's handler would hide a kernel's division by zero
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache" / "pocl"))
@@ -41,6 +42,7 @@ def small_work_left_to_numpy(monkeypatch):
     """As users have it."""
     monkeypatch.setattr(sizes, "SMALL", SMALL)
     monkeypatch.setattr(recorded, "MANY_PASSES", MANY_PASSES)
+    monkeypatch.setattr(recorded, "FEW_CASES", FEW_CASES)
 
 
 @pytest.fixture

@@ -123,3 +123,11 @@ def test_a_loop_over_groups_of_differing_sizes_is_native_or_on_a_device_stays_re
         )
     shown = nbtensor.last_run()
     assert (len(shown.loops), len(shown.kernels), shown.fallbacks) == ((1, 0, []) if device == "cpu" else (0, 1, []))
+
+
+@pytest.mark.parametrize(("size", "has_kernels"), [(50_000, False), (400_000, True)])
+def test_a_few_cases_of_a_program_on_middling_arrays_need_no_kernel(size, has_kernels):
+    cell = "def relax(x):\n    for _ in range(3):\n        x = x * 0.5 + 1\n    return x\n"
+    cell += "for case in range(3):\n    x = relax(x + case)\n    for i in range(9):\n        x[i] += 1"
+    assert_same_as_plain(cell, f"x = rng.random({size})")
+    assert bool(nbtensor.last_run().kernels) == has_kernels

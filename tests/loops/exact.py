@@ -57,6 +57,7 @@ def compiled_at_once(distances=None):
         patch.setattr(auditing.Books, "lacks_sample", lambda _: False)
         patch.setattr(native.Native, "compile", lambda self, aside: compile_now(self, aside=False))
         patch.setattr(recorded, "MANY_PASSES", 1 << 62)
+        patch.setattr(recorded, "FEW_CASES", range(0))
         patch.setattr(sizes, "SMALL", 1 << 20)
         patch.setattr(repeats, "SMALL", 1 << 20)
         if distances:

@@ -316,7 +316,7 @@ def test_an_inner_loop_stays_native_while_the_code_of_the_outer_one_is_coming(mo
         (150_000, "x = walk(x, 6); y = walk(x, 40)"),
         (150_000, "y = walk(x, 40); x = walk(x, 6)"),
         (70_000, "x = walk(x, 9); x = walk(x, 9)"),  # only the second call repays a script
-        (120_000, "for _ in range(8):\n    y = walk(y, 5)\n    x += y"),  # a script, and then native code
+        (150_000, "for _ in range(8):\n    x += y\n    y = walk(y, 6)"),  # a script, and then native code
     ],
 )
 def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_its_passes(size, calls, monkeypatch):

@@ -28,6 +28,7 @@ CUT = 320  # operations in the graph of a long loop; every cut stores all the ar
 EVEN_CUT = 160  # enough, if the remaining passes then make whole graphs and leave no odd one to compile
 UNKNOWN_PASSES = 100
 MANY_PASSES = 8  # fewer are better fused with one another than compiled as a loop
+FEW_CASES = range(2, MANY_PASSES)  # the passes of a nest that native code may take all the same
 PATIENCE = 3  # poor passes in a row before the original loop takes over
 COMPILE_COST = 50_000_000  # as the elements that NumPy would compute in that time
 LEAST_GAIN = 4_000_000  # likewise; nobody would notice less from a whole loop
@@ -80,21 +81,22 @@ class Passes:
         self.sizes: set[int] = set()
         self.allowance = effort if (effort := self.pending.recorder.effort) >= LEAST_GAIN else -1
         self.first_repeats = self.repeats = loops.repeats
-        sizes, passes = self.pending.recorder.sizes, self.passes_left() or UNKNOWN_PASSES
-        self.is_short_nest = loops.is_on_host and passes < MANY_PASSES and self.takeover.is_nest()
-        self.trial = Trial(self.trial_limit(passes), passes)
-        few = MANY_PASSES - 1 if sizes.is_on_trial else 1 if self.is_short_nest and not sizes.is_in_loop else PATIENCE
-        if sizes.is_applied and (passes > few or not self.passes_left()):
-            sizes.begin(self.trial)
-        else:  # it is part of the pass around it
-            self.trial.limit, self.offers = 0, 0 if sizes.is_on_trial else self.offers
+        passes = self.passes_left() or UNKNOWN_PASSES
+        self.is_short_nest = loops.is_on_host and passes in FEW_CASES and self.takeover.is_nest()
+        self.trial = self.new_trial(passes)
         self.could_go_native = loops.is_on_host and self.trial.limit > 0 and passes >= MANY_PASSES
         self.may_go_native = self.could_go_native or (self.is_short_nest and self.trial.limit > 0)
 
-    def trial_limit(self, passes: int) -> int:
+    def new_trial(self, passes: int) -> Trial:
+        sizes = self.pending.recorder.sizes
+        few = MANY_PASSES - 1 if sizes.is_on_trial else 1 if self.is_short_nest and not sizes.is_in_loop else PATIENCE
+        if not sizes.is_applied or 0 < self.passes_left() <= few:  # it is part of the pass around it
+            self.offers = 0 if sizes.is_on_trial else self.offers
+            return Trial(0, passes)
         largest = LARGEST_IN_FIRST_PASS if self.loops.is_on_host else LARGEST_ON_TRIAL
-        fitting = (MANY_PASSES if self.is_short_nest else passes) * ON_TRIAL_FOR_EACH_PASS
-        return 0 if self.place in self.loops.worthwhile else min(largest, fitting)
+        fitting = (FEW_CASES.stop if self.is_short_nest else passes) * ON_TRIAL_FOR_EACH_PASS
+        sizes.begin(trial := Trial(0 if self.place in self.loops.worthwhile else min(largest, fitting), passes))
+        return trial
 
     def __iter__(self) -> Passes:
         return self
@@ -110,7 +112,7 @@ class Passes:
             goes_on = self.loops.stopping or self.is_repeating
             reason = None if goes_on else self.strict_verdict() if self.pending.strict else self.verdict()
         else:
-            self.begin_trial()
+            self.flush_before_trial()
             reason = TOO_SMALL if self.pending.recorder.sizes.is_applied and self.takeover.is_expected() else None
         if reason and self.has_more():
             self.hand_back(reason)
@@ -127,7 +129,7 @@ class Passes:
             self.loops.remaining = None
             raise
 
-    def begin_trial(self) -> None:
+    def flush_before_trial(self) -> None:
         """Kernels for the work before it would count as its own, and each later run would have to try it again."""
         if self.may_go_native and self.earlier_nodes:
             self.pending.flush()
