@@ -42,7 +42,7 @@ class History:
     unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
     unrecorded_in_run: set[Hashable] = field(default_factory=set)  # likewise, within a loop that was being recorded
     recorded_with: set[Hashable] = field(default_factory=set)  # shapes and passes with which kernels did some of it
-    takes_all_array_work: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
+    can_be_native: dict[Hashable, bool] = field(default_factory=dict)  # by the shapes of the large arrays
     obstacle: tuple[int, str] | None = None
     attempts: int = 0
     fullest: int = 0  # the most arguments of one call that were neither empty nor None

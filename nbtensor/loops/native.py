@@ -60,8 +60,8 @@ class Native:
     def fitting(self) -> list[Version]:
         return [version for version in self.history.versions if version not in self.misfits]
 
-    def translation(self, lessons: Lessons) -> Translation:
-        return Translation(self.history.definition, self.scope, self.items, lessons)
+    def translation(self, lessons: Lessons, is_probe: bool = False) -> Translation:
+        return Translation(self.history.definition, self.scope, self.items, lessons, is_probe)
 
     def can_do_without_numpy(self) -> bool:
         with _leaving_no_cycles(), suppress(UnsupportedError):
@@ -86,18 +86,19 @@ class Native:
                     self.report_for(version)._is_new |= version.library.is_new
             del found
 
-    def is_whole(self, *, compiles_if_so: bool) -> bool:
-        """Whether Python would have none of its array work to do. The answer rests on no earlier run."""
-        history, is_whole = self.history, False
+    def can_finish_passes(self, *, compiles_if_so: bool) -> bool:
+        """The answer rests on no earlier run."""
+        history, answer = self.history, False
+        is_probe = not compiles_if_so or bool(history.versions)
         with self.compiling():
-            found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds))
-            is_whole = bool(found and found.unit.completes_passes)
-            if found and is_whole and compiles_if_so and not history.versions:
+            found = self.attempted(Lessons(first_kinds=history.lessons.first_kinds), is_probe)
+            answer = bool(found and found.unit.completes_passes)
+            if found and answer and not is_probe:
                 history.note_attempt()
                 history.add(Version(found, aside=not (self.shared.is_eager or found.calls_blas)))
                 history.begun_in = self.shared.serial
             del found
-        return is_whole
+        return answer
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
@@ -113,10 +114,10 @@ class Native:
         pending.ledger.compiling += seconds
         pending.clock.charge(account)
 
-    def attempted(self, lessons: Lessons) -> Translation | None:
+    def attempted(self, lessons: Lessons, is_probe: bool = False) -> Translation | None:
         history = self.history
         try:
-            translation = self.translation(lessons)
+            translation = self.translation(lessons, is_probe)
             if translation.unit.completes_passes or not translation.obstacles:
                 return translation
             history.obstacle = translation.obstacles[0]

@@ -147,7 +147,7 @@ class Takeover:
 
     def is_expected(self) -> bool:
         history, whole = self.history, self.whole and self.whole.history
-        is_due = history.takes_all_array_work.get(self.shapes, False)  # which does not wait for the clock
+        is_due = history.can_be_native.get(self.shapes, False)  # which does not wait for the clock
         is_due |= history.has_code or bool(whole and (whole.versions or whole.is_worth_compiling(0)))
         is_unrecorded = self.shapes in history.unrecorded_with or self.extent in self.unrecorded_extents
         return is_due and is_unrecorded and self.extent not in history.recorded_with
@@ -161,10 +161,10 @@ class Takeover:
     def can_do_without_numpy(self) -> bool:
         return self.native.can_do_without_numpy()
 
-    def takes_all_array_work(self, site: Site) -> bool:
-        self.native.site, answers = site, self.history.takes_all_array_work
+    def can_be_native(self, site: Site) -> bool:
+        self.native.site, answers = site, self.history.can_be_native
         if self.shapes not in answers:
-            answers[self.shapes] = self.native.is_whole(compiles_if_so=not self.is_in_a_new_loop())
+            answers[self.shapes] = self.native.can_finish_passes(compiles_if_so=not self.is_in_a_new_loop())
         return answers[self.shapes]
 
     def rest(self, handed: HandBack) -> Iterable[Any]:

@@ -30,7 +30,10 @@ _BLAS = ("numpy.matmul", "numpy.vecdot", "numpy.linalg", "scipy.linalg")
 class Translation:
     """The statements of a loop, before they are compiled."""
 
-    def __init__(self, definition: Definition, owner: FunctionType, items: Iterator[Any], lessons: Lessons) -> None:
+    def __init__(
+        self, definition: Definition, owner: FunctionType, items: Iterator[Any], lessons: Lessons, is_probe: bool
+    ) -> None:
+        """A probe is never compiled, so it ends with the first round in which a pass can finish."""
         iterator, unit = [items], Unit(owner, lessons)
         for _ in range(_MOST_ROUNDS):
             self.module = module = code.Module()
@@ -41,6 +44,9 @@ class Translation:
                 lessons.tables.add(error.keys)
                 unit = Unit(owner, lessons)
                 continue
+            if is_probe and unit.completes_passes:
+                self.unit = unit
+                return
             if module.is_stale:
                 continue
             with module.open():

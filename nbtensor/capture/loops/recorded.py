@@ -268,7 +268,7 @@ class Passes:
         if work * (self.passes_left() or UNKNOWN_PASSES) < LEAST_GAIN:
             return False
         self.pending.flush()
-        return self.takeover.takes_all_array_work(self.pending.site(self.place))
+        return self.takeover.can_be_native(self.pending.site(self.place))
 
     def strict_verdict(self) -> str | None:
         """Under strict, only a loop that has no work for NumPy may stop being recorded."""

@@ -46,8 +46,8 @@ class Takeover(Protocol):
 
     def can_do_without_numpy(self) -> bool: ...
 
-    def takes_all_array_work(self, site: Site) -> bool:
-        """Whether native code can do that with no help from Python. If so, it is being compiled."""
+    def can_be_native(self, site: Site) -> bool:
+        """If so, it is being compiled."""
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
         """The items for the loop as written. It does passes of its own between them."""

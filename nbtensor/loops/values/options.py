@@ -27,11 +27,14 @@ class Merge:
         return self.values[0] if len(self.values) == 1 else self.register.get(join(*self.values))
 
 
-def split(value: Value, work: Callable[[Value], Value]) -> Value:
-    """Does the work for whichever option the value holds. Only that arm exits, if Python must do it."""
+def split(value: Value, work: Callable[[Value], Value], *, keeps_operands: bool = False) -> Value:
+    """Does the work for whichever option the value holds. Only that arm exits, if Python must do it.
+
+    The formulas among the operation's operands are computed first, unless the work sees to them.
+    """
     if not isinstance(value, Mixed):
         return work(value)
-    here().compute_waiting(all_of_them=True)
+    here().compute_waiting(all_of_them=not keeps_operands)
     here().checks.settle()
     here().note_test(value.tag)
     result = Merge()

@@ -21,7 +21,7 @@ from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import WIDE, Complex, Number, Origin, Scalar, number
-from nbtensor.loops.values.options import ask
+from nbtensor.loops.values.options import ask, split
 
 UFUNCS: dict[Any, Any] = {
     operator.add: np.add,
@@ -47,6 +47,7 @@ UFUNCS: dict[Any, Any] = {
     operator.neg: np.negative,
     operator.pos: np.positive,
 }
+_ARITHMETIC = [getattr(operator, i + name) for name in ("add", "sub", "mul", "truediv") for i in ("", "i")]
 _SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
 
 
@@ -72,16 +73,30 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     return applied(np.power, operands)
 
 
-@does(*(set(UFUNCS) - {operator.pow}), operator.iadd, operator.isub, operator.imul, operator.itruediv)
-def _with_any_number(function: Any, first: Array | Formula | Mixed, second: Array | Formula | Mixed, /) -> Value:
-    """Beside floats it does not matter whether a variable holds `0` or `0.5`, so the work can still fuse."""
-    array, mixed = (second, first) if isinstance(first, Mixed) else (first, second)
-    if isinstance(array, Mixed) or not isinstance(mixed, Mixed) or array.dtype.kind not in "fc":
+@does(*_ARITHMETIC, operator.lt, operator.le, operator.gt, operator.ge, operator.mod)
+def _with_mixed(function: Any, first: Array | Formula | Mixed, second: Array | Formula | Mixed, /) -> Value:
+    """The work fuses though a variable may hold `0` or `0.5`, or begins as `0` and then holds an array."""
+    other, mixed = (second, first) if isinstance(first, Mixed) else (first, second)
+    if isinstance(other, Mixed) or not isinstance(mixed, Mixed) or not mixed.among:
         raise UnsupportedError("these operands")
-    if not (mixed.among and all(_is_absorbed(each, array.dtype) for each in mixed.among)):
+
+    def work(option: Value, array: Value) -> Value:
+        return natively(function, *((option, array) if mixed is first else (array, option)))
+
+    if other.dtype.kind in "fc" and all(_is_absorbed(each, other.dtype) for each in mixed.among):
+        return work(number(ask(mixed, lambda each: converted(each, DOUBLE))), other)  # type: ignore[arg-type]
+    if not isinstance(other, filling.Elementwise) or not all(_is_plain_for(each, other) for each in mixed.among):
         raise UnsupportedError("these operands")
-    value = number(ask(mixed, lambda each: converted(each, DOUBLE)))  # type: ignore[arg-type]
-    return natively(function, *(value if each is mixed else each for each in (first, second)))
+    here().compute_waiting()
+    plain = filling.with_plain_leaves(other)
+    # Each arm has a copy of the formula, since a result from one would not be there in another.
+    return split(mixed, lambda option: work(option, filling.with_plain_leaves(plain)), keeps_operands=True)
+
+
+def _is_plain_for(option: Value, work: Formula) -> bool:
+    """Whether arithmetic on the two is sure to need no call into Python."""
+    is_alike = isinstance(option, Array) and (option.element, option.order) == (work.element, work.order)
+    return work.dtype.kind in "fc" and (is_alike or (isinstance(option, Number) and option.dtype is not WIDE))
 
 
 def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:

@@ -169,7 +169,7 @@ class _Segments:
 
 @does(np.ufunc.reduceat)
 def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) -> Value:
-    is_known = ufunc.thing in (np.add, np.maximum, np.minimum) and a.dtype.kind in "fi" and indices.dtype.kind == "i"
+    is_known = ufunc.thing in (np.add, np.maximum, np.minimum) and a.dtype.kind in "fic" and indices.dtype.kind == "i"
     if not is_known or (a.ndim, indices.ndim) != (1, 1) or ufunc.thing.reduce(np.ones(1, a.dtype)).dtype != a.dtype:
         raise UnsupportedError("reduceat")
     array, count, loop = filling.in_memory(a), indices.size, maths.inner_loop(ufunc.thing, (a.dtype,) * 3)
@@ -178,11 +178,12 @@ def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) 
     filling.fill(starts, filling.cast(indices, starts.element))
     borders.write(count * 8, [array.size])
     elementwise.require_of_all(layouts.is_below, starts, number(array.size, TRUE))
-    row = _Segments(a.element.dtype, sums.Sum(*loop) if ufunc.thing is np.add and a.dtype.kind == "f" else loop)
+    dtype = a.element.dtype.vector(len(a.element.offsets))
+    row = _Segments(dtype, sums.Sum(*loop) if ufunc.thing is np.add and a.dtype.kind == "f" else loop)
 
     def job(target: Array) -> None:
         cost = array.size.alu(Ops.IDIV, count.maximum(1)) * 4 + 80
-        with faults.watched(array.size, isinstance(row.loop, sums.Sum)):
+        with faults.watched(array.size, ufunc.thing is np.add and a.dtype.kind != "i"):
             sweep(row, (count,), (0,), [target, starts, ends], (array.data, array.strides[0]), cost=cost)
 
     return filling.deferred(a.element, [count], job)
