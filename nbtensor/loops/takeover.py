@@ -120,6 +120,7 @@ class Takeover:
     retry_at = 1  # the pass at which code that did not fit is tried again
     heavy_losses = 0  # passes under hooks that gained nothing by it
     can_compile = True
+    is_awaited = False  # a loop inside it is worth compiling, and has left that to this one
     is_typical = True  # unlike the last call of a recursion, which may be given empty lists
     is_mostly_numpy = has_own_bits = False
     source: Iterator[Any] | None = None  # where the items come from, if native code is given them in batches
@@ -164,7 +165,9 @@ class Takeover:
     def can_be_native(self, site: Site) -> bool:
         self.native.site, answers = site, self.history.can_be_native
         if self.shapes not in answers:
-            answers[self.shapes] = self.native.can_finish_passes(compiles_if_so=not self.is_in_a_new_loop())
+            answers[self.shapes] = self.native.can_finish_passes(compiles_if_so=not self.new_loops_around())
+            for each in self.new_loops_around():
+                each.is_awaited |= answers[self.shapes]
         return answers[self.shapes]
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
@@ -329,19 +332,21 @@ class Takeover:
             return
         if self.shared.is_eager and not history.obstacle and history.attempts < _MOST_EAGER:
             self.native.compile(aside=False)
-        elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.is_in_a_new_loop():
+        elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.new_loops_around():
             pass  # which is about to be compiled, with this one in it
-        elif history.is_worth_compiling(to_come):
+        elif history.is_worth_compiling(to_come) or (self.is_awaited and not history.attempts):
             self.native.compile(aside=self.is_mostly_numpy)  # NumPy goes on meanwhile, and lets go of Python's lock
         elif history.is_worth_compiling_for_later(self.seconds + to_come) and self.shared.pause < _LONGEST_PAUSE:
             before = self.shared.spent
             self.native.compile_for_later()
             self.shared.pause += self.shared.spent.since(before).compiling
 
-    def is_in_a_new_loop(self) -> bool:
-        """One that may yet be compiled: after its first pass, or if it is long, after its third."""
+    def new_loops_around(self) -> list[Takeover]:
+        """Those that may yet be compiled: after their first pass, or if they are long, after their third."""
         others = (each for each in self.compiler.undecided if each is not self and each.length > 1)
-        return any(not each.history.versions and each.passes_done <= (3 if each.length > 5 else 1) for each in others)
+        return [
+            each for each in others if not each.history.versions and each.passes_done <= (3 if each.length > 5 else 1)
+        ]
 
     def report(self, reason: str | None) -> None:
         native, obstacle = self.native, (self.whole and self.whole.history.obstacle) or self.history.obstacle

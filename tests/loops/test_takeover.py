@@ -4,6 +4,7 @@ import _thread
 import signal
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -336,7 +337,7 @@ def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_the_lo
 def assert_same_bits_once_there_is_code(cell, setup, monkeypatch):
     """Python stands in for that code, as it has the same bits."""
     monkeypatch.setattr(histories.History, "is_worth_compiling", lambda *_: False)
-    monkeypatch.setattr(takeover.Takeover, "is_in_a_new_loop", lambda _: True)
+    monkeypatch.setattr(takeover.Takeover, "new_loops_around", lambda _: [SimpleNamespace(is_awaited=False)])
     first = run(cell, setup).names["x"]
     assert nbtensor.last_run().kernels
     monkeypatch.setattr(histories.History, "has_code", True)
