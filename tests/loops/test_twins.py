@@ -44,6 +44,12 @@ def test_logarithms_and_powers():
     assert_native_and_exact(body + ", (-near[i]) ** -3, near[i] ** 14, near[i] ** 2.5", setup)
 
 
+def test_powers_of_any_exponent():
+    setup = "x, y = rng.random((12, 4001)) * 10.0 ** rng.integers(-9, 9, 4001), rng.normal(size=(12, 4001)) * 4"
+    setup += f"; x[-1, :196], y[-1, :196] = np.repeat({EDGES}, 14), np.tile({EDGES}, 14); x[-2, 600:] *= -1"
+    assert_native_and_exact("x[i] ** y[i], x[i] ** (i / 4 - 1.25), 10 ** y[i], (1 + x[i] % 0.01) ** (y[i] * 9)", setup)
+
+
 @pytest.mark.parametrize("divisor", ["0", "complex(np.nan, 0)", "complex(1, np.nan)", "complex(1e308, 1.7e308)"])
 def test_a_complex_quotient_warns_as_numpys_does(divisor):
     cell = "for i in range(9):\n    q = z[0] / z[i]"

@@ -81,7 +81,7 @@ def _polynomial(x: UOp, *coefficients: float) -> UOp:
     return result
 
 
-def _rounded(head: UOp, tail: UOp, margin: float, least: float = 0) -> Estimate:
+def rounded(head: UOp, tail: UOp, margin: float, least: float = 0) -> Estimate:
     """The margin is in units of the last place. It covers the library's excess over one half, and our own error."""
     doubt = ((head + tail).bitcast(WORDS) & _EXPONENT).bitcast(FLOATS).mulacc(margin * 2.0**-52, least)
     return (value := head + (tail + doubt)), value.bitcast(WORDS).eq((head + (tail - doubt)).bitcast(WORDS))
@@ -103,7 +103,7 @@ def sin(given: UOp, quarters: int = 0) -> Estimate:
     head, square = cosine.mulacc(exact, sine), (rest := exact + lost) * rest
     small = cosine.mulacc(exact, sine - head) + cosine.mulacc(lost, cosine_low.mulacc(rest, sine_low))
     even, odd = _polynomial(square, -1 / 2, 1 / 24, -1 / 720), _polynomial(square, -1 / 6, 1 / 120, -1 / 5040)
-    value, is_sure = _rounded(head, square.mulacc(sine.mulacc(even, cosine * rest * odd), small), 0.06, 2.0**-84)
+    value, is_sure = rounded(head, square.mulacc(sine.mulacc(even, cosine * rest * odd), small), 0.06, 2.0**-84)
     return value, is_sure & is_within
 
 
@@ -118,6 +118,13 @@ def _between(x: UOp, lowest: float, highest: float) -> Estimate:
 
 
 def log(given: UOp) -> Estimate:
+    head, tail, is_within = log_in_parts(given)
+    value, is_sure = rounded(head, tail, 0.02 + 0.01)
+    return value, is_sure & is_within
+
+
+def log_in_parts(given: UOp) -> tuple[UOp, UOp, UOp]:
+    """Two floats whose sum is within 2⁻⁶⁹ of it, and whether that holds."""
     x, is_within = _between(given, 1e-307, 1e307)
     shifted = x.bitcast(WORDS) - (bits_of(_LEAST_CENTRE) - (1 << 43))
     octaves = ((shifted >> 52) + bits_of(ROUNDER)).bitcast(FLOATS) - ROUNDER
@@ -127,8 +134,7 @@ def log(given: UOp) -> Estimate:
     rest, known = ratio - 1.0, octaves.mulacc(step, high)
     head, series = known + rest, _polynomial(rest, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7)
     small = (known - head + rest) + octaves.mulacc(more, low) + lost.mulacc(-rest, lost)
-    value, is_sure = _rounded(head, (rest * rest).mulacc(series, small), 0.02 + 0.01)
-    return value, is_sure & is_within
+    return head, (rest * rest).mulacc(series, small), is_within
 
 
 def _product(first: tuple[UOp, UOp | None], second: tuple[UOp, UOp | None]) -> tuple[UOp, UOp]:
@@ -151,7 +157,7 @@ def power(given: UOp, exponent: float) -> Estimate:
     assert tail is not None
     if exponent < 0:
         head, tail = (inverse := 1.0 / head), inverse * inverse.mulacc(-tail, inverse.mulacc(-head, 1.0))
-    value, is_sure = _rounded(head, tail, 0.016 + 0.002)
+    value, is_sure = rounded(head, tail, 0.016 + 0.002)
     if exponent < 0:
         return value, is_sure & is_within
     is_zero = given.bitcast(WORDS).eq(0)

@@ -42,14 +42,31 @@ def _growth(x: Any, count: Any, error: Any, fused: Callable[[Any, Any, Any], Any
     return fused(square * square, upper, fused(square, lower, error + rest))
 
 
-def exp(given: UOp) -> Estimate:
-    x, is_within = estimates.within(given, _LIMIT)
+def _in_parts(x: UOp) -> tuple[UOp, UOp]:
+    """A power near the result, and the share by which it must grow."""
     steps = (shifted := x.mulacc(_STEPS / math.log(2), ROUNDER)).bitcast(WORDS)
     power, error = estimates.row(_powers, steps)
     scaled = (power.bitcast(WORDS) + (steps << 45 & -1 << 52)).bitcast(FLOATS)
-    value = scaled.mulacc(_growth(x, shifted - ROUNDER, error, UOp.mulacc), scaled)
+    return scaled, _growth(x, shifted - ROUNDER, error, UOp.mulacc)
+
+
+def exp(given: UOp) -> Estimate:
+    x, is_within = estimates.within(given, _LIMIT)
+    scaled, growth = _in_parts(x)
+    value = scaled.mulacc(growth, scaled)
     is_nothing = (given.bitcast(WORDS) > bits_of(-750)) & (given.bitcast(WORDS) <= bits_of(-math.inf))
     return is_nothing.where(0.0, value), is_within | is_nothing
+
+
+def any_power(base: UOp, exponent: UOp) -> Estimate:
+    """Unlike the others it is only an estimate, as the library has more bits of the logarithm."""
+    (head, tail, is_positive), (y, is_modest) = estimates.log_in_parts(base), estimates.within(exponent, 512)
+    high, is_near = estimates.within(y * (logarithm := head + tail), 97)
+    low = is_near.where(y.mulacc(head - logarithm + tail, y.mulacc(logarithm, -high)), 0.0)
+    scaled, growth = _in_parts(high)
+    value, is_sure = estimates.rounded(scaled, scaled * low.mulacc(growth, growth + low), 0.016 + 0.03)
+    is_zero = base.bitcast(WORDS).eq(0) & (y.bitcast(WORDS) > 0)
+    return is_zero.where(0.0, value), is_sure & is_positive & is_modest & is_near | is_zero
 
 
 def expit(given: UOp) -> Estimate:
