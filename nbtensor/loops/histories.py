@@ -71,6 +71,12 @@ class History:
         return list(names.mentioned([self.loop.node]))
 
     @cached_property
+    def inputs(self) -> set[str]:
+        """Its other variables may hold what an earlier run has left, which must not decide its route."""
+        nodes = [self.loop.node]
+        return set(self.mentioned) - (names.assigned(nodes).keys() - names.read_first(nodes))
+
+    @cached_property
     def may_stop_early(self) -> bool:
         return any(isinstance(each, ast.Break | ast.Return) for each in names.in_scope(self.loop.node.body))
 

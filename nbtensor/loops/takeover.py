@@ -76,7 +76,7 @@ class LoopCompiler:
 
     def is_expected(self, function: FunctionType, args: tuple[Any, ...]) -> bool:
         history = history_of(calls_as_loops.loop_for(function.__code__, len(args), ()))
-        is_expected = bool(history.versions) and _large_shapes(args) in history.unrecorded_with
+        is_expected = bool(history.versions) and _large_shapes(enumerate(args)) in history.unrecorded_with
         if not is_expected:
             self.descents.setdefault(history.loop, self.shared.pending.cost)
         return is_expected
@@ -92,7 +92,7 @@ class LoopCompiler:
         books.is_call, fullness = True, sum(map(_shows_its_kind, args))
         takeover.history.fullest = max(takeover.history.fullest, fullness)
         takeover.is_typical = fullness == takeover.history.fullest
-        takeover.history.unrecorded_with.add(_large_shapes(args))
+        takeover.history.unrecorded_with.add(_large_shapes(enumerate(args)))
         if isinstance(outcome := takeover.natively(), Returned):
             return outcome.value
         if books.rehearsal:
@@ -132,8 +132,8 @@ class Takeover:
         self.native = Native(self.shared, self.history, scope, items, compiler.unrecorded)
         self.at_start, self.length = self.shared.spent, iterators.items_left(items)
         values = {name: homes.own_value(scope, name) for name in self.history.mentioned}
-        self.shapes = _large_shapes(values.values())
-        self.calls_loop = any(map(_has_loop, values.values()))
+        inputs = {name: values[name] for name in self.history.inputs}
+        self.shapes, self.calls_loop = _large_shapes(inputs.items()), any(map(_has_loop, inputs.values()))
         kinds = {name: kind for name, value in values.items() if (kind := _plain_kind(value))}
         self.history.note_start(self.shared.serial, kinds)
         # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
@@ -376,5 +376,5 @@ def _shows_its_kind(value: Any) -> bool:
     return value is not None and (type(value) not in (list, tuple, dict, set) or len(value) > 0)
 
 
-def _large_shapes(values: Iterable[Any]) -> Hashable:
-    return frozenset(value.shape for value in values if type(value) is np.ndarray and value.size > sizes.SMALL)
+def _large_shapes(named: Iterable[tuple[Hashable, Any]]) -> Hashable:
+    return frozenset((name, each.shape) for name, each in named if type(each) is np.ndarray and each.size > sizes.SMALL)

@@ -334,11 +334,28 @@ def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_the_lo
     assert_same_bits_once_there_is_code(cell, setup, monkeypatch)
 
 
-def assert_same_bits_once_there_is_code(cell, setup, monkeypatch):
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "for step in steps:\n    x = step(x); x[3] += 1; x[4] += 1; x = x - x.mean()",
+        "for y in (np.linspace(0, 1, 300_000), x[:9000]):\n    for _ in range(12):\n"
+        "        half = y * 0.5; y = half + y.std()\n    ends.append(y[:9000])\nx = ends",
+    ],
+    ids=["a function with a loop", "an array of another case's size"],
+)
+def test_a_loop_gives_the_same_bits_whatever_its_last_run_has_left_in_its_variables(cell, monkeypatch):
+    setup = "def relax(x):\n    for _ in range(3):\n        x = np.sin(x) + np.sin(x * 0.1)\n    return x\n"
+    setup += "steps = [relax] * 3\n" + (anew := "x, ends = np.linspace(0, 1, 20_000), []")
+    assert_same_bits_once_there_is_code(f"%%uop --quiet\n{cell}", setup, monkeypatch, between=anew)
+
+
+def assert_same_bits_once_there_is_code(cell, setup, monkeypatch, between=None):
     """Python stands in for that code, as it has the same bits."""
     monkeypatch.setattr(histories.History, "is_worth_compiling", lambda *_: False)
     monkeypatch.setattr(takeover.Takeover, "new_loops_around", lambda _: [SimpleNamespace(is_awaited=False)])
     first = run(cell, setup).names["x"]
     assert nbtensor.last_run().kernels
     monkeypatch.setattr(histories.History, "has_code", True)
-    np.testing.assert_array_equal(run(cell, setup).names["x"], first)
+    if between:
+        run_next(between)
+    np.testing.assert_array_equal((run_next(cell) if between else run(cell, setup)).names["x"], first)
