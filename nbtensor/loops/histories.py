@@ -72,9 +72,7 @@ class History:
 
     @cached_property
     def inputs(self) -> set[str]:
-        """Its other variables may hold what an earlier run has left, which must not decide its route."""
-        nodes = [self.loop.node]
-        return set(self.mentioned) - (names.assigned(nodes).keys() - names.read_first(nodes))
+        return set(self.mentioned) - names.overwritten(self.loop.node)
 
     @cached_property
     def may_stop_early(self) -> bool:

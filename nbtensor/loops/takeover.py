@@ -139,7 +139,7 @@ class Takeover:
         # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
         self.extent = self.shapes, self.length
         # A loop around it counts the work of its first passes, so each run must do those once.
-        is_inner = self.shared.pending.recorder.sizes.is_in_loop
+        is_inner = bool(compiler.undecided)
         self.unrecorded_extents = self.history.unrecorded_in_run if is_inner else self.history.unrecorded_with
 
     @property

@@ -340,13 +340,20 @@ def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_the_lo
         "for step in steps:\n    x = step(x); x[3] += 1; x[4] += 1; x = x - x.mean()",
         "for y in (np.linspace(0, 1, 300_000), x[:9000]):\n    for _ in range(12):\n"
         "        half = y * 0.5; y = half + y.std()\n    ends.append(y[:9000])\nx = ends",
+        "x = x[:300]\nfor _ in range(12):\n    gaps = x[:, None] - x; x = x + np.sin(gaps).sum(1)",
     ],
-    ids=["a function with a loop", "an array of another case's size"],
+    ids=["a function with a loop", "an array of another case's size", "an array larger than its inputs"],
 )
 def test_a_loop_gives_the_same_bits_whatever_its_last_run_has_left_in_its_variables(cell, monkeypatch):
     setup = "def relax(x):\n    for _ in range(3):\n        x = np.sin(x) + np.sin(x * 0.1)\n    return x\n"
     setup += "steps = [relax] * 3\n" + (anew := "x, ends = np.linspace(0, 1, 20_000), []")
     assert_same_bits_once_there_is_code(f"%%uop --quiet\n{cell}", setup, monkeypatch, between=anew)
+
+
+def test_a_loop_of_two_passes_counts_the_first_pass_of_the_loop_inside_it_each_time(monkeypatch):
+    cell = "%%uop --quiet\nfor x in cases:\n    for _ in range(40):\n"
+    cell += "        y = x * 0.5 + 0.1; x = y - y.mean() + x * 0.1"
+    assert_same_bits_once_there_is_code(cell, "cases = [rng.random(300_000), rng.random(12_000)]", monkeypatch)
 
 
 def assert_same_bits_once_there_is_code(cell, setup, monkeypatch, between=None):

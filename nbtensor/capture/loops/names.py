@@ -83,6 +83,12 @@ def read_first(body: Iterable[ast.stmt]) -> set[str]:
     return found
 
 
+@lru_cache(maxsize=4096)
+def overwritten(loop: ast.stmt) -> frozenset[str]:
+    """Those that it assigns before it reads them. What an earlier run has left in them must not decide its route."""
+    return frozenset(assigned([loop]).keys() - read_first([loop]))
+
+
 def declared(nodes: Iterable[ast.AST]) -> dict[str, type]:
     """With the class of the `global` or `nonlocal` statement."""
     return {

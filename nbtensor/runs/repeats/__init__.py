@@ -61,13 +61,16 @@ class Repeats:
     def __init__(self, launcher: Launcher, residence: Residence) -> None:
         self.pending, self.launching = launcher.pending, Launching(launcher, residence)
         self.loops: dict[Hashable, _Loop] = {}
+        self.offered: set[Hashable] = set()
         self.allocated: dict[Script, list[Any]] = {}  # the registers of some, with their storage
         self.bytes = 0  # of that
 
     def repeat(self, offer: Offer) -> Repeated | None:
         if (moving_ends := _moving_ends(offer.loop.node)) == 1:  # each pass would need kernels of its own
             return None
-        found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node))
+        stale = () if offer.loop in self.offered else names.overwritten(offer.loop.node)
+        self.offered.add(offer.loop)
+        found = (own_value(offer.scope, name) for name in _names_in(offer.loop.node) if name not in stale)
         size, nbytes = max([(0, 0), *((each.size, each.nbytes) for each in found if type(each) is np.ndarray)])
         loop = self.loops.get((offer.loop, size))
         if (not loop and size <= SMALL and offer.work <= 2 * SMALL) or (
