@@ -9,7 +9,7 @@ from itertools import repeat
 from types import FunctionType, MethodType
 from typing import Any
 
-from nbtensor.capture import functions
+from nbtensor.capture import functions, harmless
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.loops.written import HandBack, Written
 from nbtensor.capture.pending import Action
@@ -31,10 +31,15 @@ class Bystander(Hooks):
     def call(self, place: Place, function: Any, /, *args: Any, **kwargs: Any) -> Action:
         if type(function) is MethodType and type(function.__func__) is FunctionType:
             function, args = function.__func__, (function.__self__, *args)
+        elif type(method := harmless.class_attribute(type(function), "__call__")) is FunctionType and self.is_users(
+            method
+        ):
+            function, args = method, (function, *args)
         if type(function) is FunctionType and self.is_users(function):
             if functions.is_recursive(function.__code__):
                 return partial(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
-            if self.leads_to_loop(function) and not isinstance(twin := functions.entered(function), str):
+            owner = type(args[0]) if args else object
+            if self.leads_to_loop(function, owner) and not isinstance(twin := functions.entered(function), str):
                 function = twin
         return self.for_inner_loops(place, function, args, kwargs) or self.foreign(function, *args, **kwargs)
 

@@ -105,7 +105,7 @@ class Hooks:
             return self.call(place, function.__func__, function.__self__, *args, **kwargs)
         if kind is FunctionType and (self.is_users(function) or is_formula(function, args)):
             return self.enter(place, function, args, kwargs)
-        if (kind is FunctionType or kind is callbacks.CACHED or "key" in kwargs) and (
+        if (kind is FunctionType or kind is type or kind is callbacks.CACHED or "key" in kwargs) and (
             action := self.for_inner_loops(place, function, args, kwargs)
         ):
             return action
@@ -318,7 +318,9 @@ class Hooks:
     def for_inner_loops(
         self, place: Place, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Action | None:
-        """For a solver, a cache or a search by key, through which a function of the user's is called."""
+        """For a solver, a cache, a search by key or a class, through which a function of the user's is called."""
+        if type(function) is type:
+            return self.for_initialiser(function, args, kwargs)
         is_solver = type(function) is FunctionType and callbacks.is_solver(function, kwargs)
         inner: Any = next(iter(args), None) if is_solver else callbacks.called_by(function, kwargs)
         is_ours = type(inner) is FunctionType and inner is not function and self.is_users(inner)
@@ -331,10 +333,20 @@ class Hooks:
             return None
         return self.foreign(self.loops.compiler.call, self.pending.site(place), function, args, kwargs)
 
-    def leads_to_loop(self, function: FunctionType, depth: int = 3) -> bool:
-        called = (function.__globals__.get(name) for name in function.__code__.co_names if depth)
+    def for_initialiser(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action | None:
+        inner = callbacks.initialiser_of(cls)
+        if not (inner and self.is_users(inner) and self.leads_to_loop(inner, cls)) or self.pending.strict:
+            return None
+        if isinstance(twin := functions.entered(inner), str):
+            return None
+        return self.foreign(self.loops.compiler.unrecorded, partial(callbacks.made, cls, twin, args, kwargs))
+
+    def leads_to_loop(self, function: FunctionType, owner: type = object, depth: int = 3) -> bool:
+        """The owner is the class whose methods it may call."""
+        names = function.__code__.co_names if depth else ()
+        called = (function.__globals__.get(name, harmless.class_attribute(owner, name)) for name in names)
         return functions.has_loop(function.__code__) or any(
-            type(each) is FunctionType and self.is_users(each) and self.leads_to_loop(each, depth - 1)
+            type(each) is FunctionType and self.is_users(each) and self.leads_to_loop(each, owner, depth - 1)
             for each in called
         )
 

@@ -366,3 +366,21 @@ def assert_same_bits_once_there_is_code(cell, setup, monkeypatch, between=None):
     if between:
         run_next(between)
     np.testing.assert_array_equal((run_next(cell) if between else run(cell, setup)).names["x"], first)
+
+
+@pytest.mark.parametrize("last", ["pass", "return 1"])
+def test_the_loops_that_a_constructor_reaches_are_compiled(last):
+    cell = f"""
+class Squares:
+    def __init__(self, n, *, first=0):
+        self.total = first
+        self.add(n)
+        self(n)
+        {last}
+    def add(self, n):
+        for i in range(n): self.total += i
+    def __call__(self, n):
+        for i in range(n): self.total += i * i
+total = Squares(50, first=2).total
+"""
+    assert len(assert_exact(cell).loops) == 2

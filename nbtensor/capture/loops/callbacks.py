@@ -1,4 +1,4 @@
-"""Lets the loops of a function compile when it is a library that calls it."""
+"""Lets the loops of a function compile when it is a library or a class that calls it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from time import perf_counter
 from types import FunctionType
 from typing import Any
 
+from nbtensor.capture import harmless
 from nbtensor.capture.syntax import this_thread
 
 __tracebackhide__ = True
@@ -25,6 +26,18 @@ def called_by(function: Any, kwargs: dict[str, Any]) -> Any:
     """The key of `min` or `max`, or the function under a cache. Any other function stands for itself."""
     function = kwargs.get("key") if function is min or function is max else function
     return getattr(function, "__wrapped__", None) if type(function) is CACHED else function
+
+
+def initialiser_of(cls: Any) -> FunctionType | None:
+    """If calling the class comes to no more than calling that on a new instance."""
+    found, is_plain = harmless.class_attribute(cls, "__init__"), cls.__new__ is object.__new__
+    return found if type(found) is FunctionType and is_plain and not hasattr(cls, "__del__") else None
+
+
+def made(cls: type[object], initialiser: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (result := initialiser(instance := object.__new__(cls), *args, **kwargs)) is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return instance
 
 
 def is_solver(function: FunctionType, kwargs: dict[str, Any]) -> bool:
