@@ -21,7 +21,8 @@ from nbtensor.capture.harmless import NUMBERS, NUMPYS_UFUNCS, ON_ATOMS, ON_ITERA
 # The hooks that only choose another hook, or only decide when to flush. `Witness` judges some more, call by call.
 HOOKS = frozenset(
     {"operate", "attribute", "call", "store", "slot", "note_target", "read_target", "update", "tested", "apply"}
-    | {"comprehension", "is_same", "turns", "items_to_record", "stop", "ran_out", "for_inner_loops", "leads_to_loop"}
+    | {"comprehension", "is_same", "turns", "items_to_record", "stop", "ran_out"}
+    | {"for_inner_loops", "for_initialiser", "leads_to_loop"}
     | {"is_users", "repays_entering", "is_listening", "beware_of", "keep", "settled", "release", "leave", "reach"}
 )
 
