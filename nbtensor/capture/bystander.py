@@ -29,11 +29,10 @@ class Bystander(Hooks):
         return partial(setter, holder, key, value)
 
     def call(self, place: Place, function: Any, /, *args: Any, **kwargs: Any) -> Action:
+        method = harmless.class_attribute(type(function), "__call__")
         if type(function) is MethodType and type(function.__func__) is FunctionType:
             function, args = function.__func__, (function.__self__, *args)
-        elif type(method := harmless.class_attribute(type(function), "__call__")) is FunctionType and self.is_users(
-            method
-        ):
+        elif type(method) is FunctionType and self.is_users(method):
             function, args = method, (function, *args)
         if type(function) is FunctionType and self.is_users(function):
             if functions.is_recursive(function.__code__):

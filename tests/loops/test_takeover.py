@@ -384,3 +384,8 @@ class Squares:
 total = Squares(50, first=2).total
 """
     assert len(assert_exact(cell).loops) == 2
+
+
+def test_a_constructor_with_a_loop_warns_at_the_line_that_calls_it():
+    cell = "class Old:\n    def __init__(self):\n        warnings.warn('old', stacklevel=2)\n"
+    assert_exact(cell + "        for i in range(9): self.i = i\nlast = Old().i", ["import warnings"])

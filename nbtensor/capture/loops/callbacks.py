@@ -31,7 +31,9 @@ def called_by(function: Any, kwargs: dict[str, Any]) -> Any:
 def initialiser_of(cls: Any) -> FunctionType | None:
     """If calling the class comes to no more than calling that on a new instance."""
     found, is_plain = harmless.class_attribute(cls, "__init__"), cls.__new__ is object.__new__
-    return found if type(found) is FunctionType and is_plain and not hasattr(cls, "__del__") else None
+    if type(found) is not FunctionType or "warn" in found.__code__.co_names:  # its warning would name `made`
+        return None
+    return found if is_plain and not hasattr(cls, "__del__") else None
 
 
 def made(cls: type[object], initialiser: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -47,7 +47,7 @@ class Takeover(Protocol):
     def can_do_without_numpy(self) -> bool: ...
 
     def can_be_native(self, site: Site) -> bool:
-        """If so, it is being compiled."""
+        """If so, it is being compiled, or waits for the loop around it to be."""
 
     def rest(self, handed: HandBack) -> Iterable[Any]:
         """The items for the loop as written. It does passes of its own between them."""
