@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -22,6 +23,7 @@ from nbtensor.codegen.render.llvm_statements import COLD, GLUE, PLAIN_LOOPS
 _TIDYING = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
 _LOOP_TRANSFORMS = ("loop_vectorization", "slp_vectorization", "loop_unrolling", "loop_interleaving")
 SPEED_LEVEL = 2
+_ELEMENT_BY_ELEMENT = "+prefer-no-gather", "+prefer-no-scatter"  # LLVM thinks those instructions faster than they are
 _SPLAT = re.compile(r"\bsplat \(([^()]*)\)")
 
 lock = threading.RLock()  # for all work with LLVM, but that of the threads which `library.py` can wait for
@@ -101,6 +103,8 @@ def _lane_by_lane(splat: re.Match[str]) -> str:
 
 
 def _target_machine(machine: Machine, text: str) -> Any:
+    if text.startswith(PLAIN_LOOPS) and "+avx2" in machine.features and llvm.llvm_version_info[0] > 15:
+        machine = replace(machine, features=machine.features + _ELEMENT_BY_ELEMENT)
     return _made_for(threading.get_ident(), machine, 0 if text.startswith(COLD) else SPEED_LEVEL)
 
 

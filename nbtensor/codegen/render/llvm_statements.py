@@ -269,7 +269,9 @@ class _Function:
         elif not (address := self.pointers.get(base, "")):
             address = self.pointers[base] = self.text.assign(dtypes.void, f"inttoptr {self.value(base)} to ptr").name
         if offset.op is not Ops.CONST or offset.arg:
-            address = self.text.assign(dtypes.void, f"getelementptr i8, ptr {address}, {self.value(offset)}").name
+            # Only if addresses cannot wrap does LLVM read every second element by whole vectors.
+            further = f"getelementptr inbounds i8, ptr {address}, {self.value(offset)}"
+            address = self.text.assign(dtypes.void, further).name
         return f"ptr {address}, align {min(storage.dtype.itemsize, 8)}, !tbaa !{self.module.region(storage.number)}"
 
     def stack_memory(self, node: UOp) -> str:
