@@ -25,10 +25,11 @@ LIST_ITEMS = Member(HEAD + 8, OBJECTS)
 ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE, ARRAY_DTYPE, ARRAY_WEAK_REFERENCES = (
     Member(HEAD + offset, OBJECTS) for offset in (0, 16, 24, 32, 40, 56)
 )
+ARRAY_HANDLER = Member(HEAD + 72, OBJECTS)  # the capsule of the allocator that is to free its data
 ARRAY_NDIM, ARRAY_FLAGS = Member(HEAD + 8, OBJECTS, INT), Member(HEAD + 48, OBJECTS, INT)
 DTYPE_TYPE, DTYPE_BYTE_ORDER = Member(HEAD, OBJECTS), Member(HEAD + 10, OBJECTS, dtypes.uint8)
 DTYPE_KIND = Member(HEAD + 8, OBJECTS, dtypes.uint8)
-C_ORDER, OWNS_DATA, ALIGNED, WRITABLE = 0x1, 0x4, 0x100, 0x400
+C_ORDER, F_ORDER, OWNS_DATA, ALIGNED, WRITABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 
 RESULT = Word("result")  # a list, for the error that a call into Python raised, or its result if that was unexpected
 KEPT = Word("kept")  # a list of what must live until the exit

@@ -24,7 +24,7 @@ from nbtensor.loops.definitions import Point
 from nbtensor.loops.homes import NOTHING
 from nbtensor.loops.operations.arrays import faults
 from nbtensor.loops.translation import calls, functions, handover, loops
-from nbtensor.loops.values import allocation, exposed, heap
+from nbtensor.loops.values import allocation, exposed, heap, pool
 from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.known import MATCHER
 from nbtensor.loops.versions import Version, likeness
@@ -83,7 +83,6 @@ class Entry:
     def run(self, after: Callable[[int], None]) -> None:
         """`after` is told how many passes began. An interrupt waits until then, when every variable is whole again."""
         frames, results, chunks, collects = self.frames, list[Any](), list[Any](), gc.isenabled()
-        pool: list[Any] = [None] * allocation.POOL_SIZE
         objects: dict[Word, Any] = {
             cpython.KEPT: self.kept,
             heap.CHUNKS: chunks,
@@ -92,8 +91,8 @@ class Entry:
             cpython.RESULT: results,
             handover.POLL: self.poll,
             calls.CALLERS: self.callers,
-            allocation.POOL: pool,
-            allocation.SPARES: self.spares,
+            pool.POOL: pool.empty(),
+            pool.SPARES: self.spares,
             allocation.SCRATCH: {},
             exposed.ROWS: exposed.ROWS in self.version.words and WeakValueDictionary(),
             functions.FETCH: self.fetch,

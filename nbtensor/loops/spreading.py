@@ -24,7 +24,7 @@ from nbtensor.loops.code import Word
 from nbtensor.loops.independence import Changes, Part
 from nbtensor.loops.pacing import Spreading
 from nbtensor.loops.translation import handover, loops
-from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values import allocation, heap, pool
 from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.lists import List
 from nbtensor.loops.versions import Version
@@ -126,10 +126,10 @@ class _Team:
         self.tasks = np.zeros((self.threads * _PARTS, width), np.int64)
         self.tasks[:, : len(self.own)] = self.own
         self.addresses = self.tasks.ctypes.data + np.arange(len(self.tasks)) * self.tasks.strides[0]
-        self.pools: list[list[Any]] = [[None] * allocation.POOL_SIZE for _ in self.tasks]
+        self.pools = [pool.empty() for _ in self.tasks]
         self.scratches: list[dict[int, Any]] = [{} for _ in self.tasks]
-        self[allocation.POOL], self[allocation.SCRATCH] = [*map(id, self.pools)], [*map(id, self.scratches)]
-        self[allocation.SPARES], self[ARRAY_ROOM] = 0, sys.maxsize
+        self[pool.POOL], self[allocation.SCRATCH] = [*map(id, self.pools)], [*map(id, self.scratches)]
+        self[pool.SPARES], self[ARRAY_ROOM] = 0, sys.maxsize
         entry.kept.append(arenas := np.empty((len(self.tasks), _FIRST_ARENA), np.uint8))
         self[heap.TOP] = arenas.ctypes.data + np.arange(len(arenas)) * _FIRST_ARENA
         self[handover.SAVED], self[heap.END] = self.addresses + 8 * len(self.own), self[heap.TOP] + _FIRST_ARENA
@@ -167,8 +167,8 @@ class _Team:
 
     def most_parts(self) -> int:
         """More tasks even out the work, but each has its own temporaries."""
-        arrays = (each for each in (*self.pools[0], *self.scratches[0].values()) if each is not None)
-        self.record.task_bytes = size = max(self.record.task_bytes, sum(each.nbytes for each in arrays), 1)
+        own = pool.bytes_in(self.pools[0]) + sum(each.nbytes for each in self.scratches[0].values())
+        self.record.task_bytes = size = max(self.record.task_bytes, own, 1)
         for_a_thread = 1 if self.generators else min(max(_CACHED_BYTES // size, 2), _PARTS)
         return min(self.threads * for_a_thread, _MOST_BYTES // size)
 

@@ -24,14 +24,12 @@ from nbtensor.backends.cpu.machine import Machine
 MOST_BLOCKS = 8
 SIZES = range(4 << 20, min(256 << 20, psutil.virtual_memory().total // (8 * MOST_BLOCKS)))  # in bytes
 
-_SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # in the table of NumPy's C interface
-_CAPSULE_NAME = b"mem_handler"
+_SET_HANDLER, _GET_HANDLER, _DEFAULT_HANDLER = 304, 305, 306  # in the table of NumPy's C interface
 
 # A kept block holds its own size. `handler` is NumPy's PyDataMem_Handler.
 _TEXT = """
 @kept = internal global [{blocks} x ptr] zeroinitializer
 @is_open = global i64 0
-@capsule_name = constant [12 x i8] c"mem_handler\\00"
 @handler = global {{[8 x i8], [119 x i8], i8, ptr, ptr, ptr, ptr, ptr}} {{
   [8 x i8] c"nbtensor", [119 x i8] zeroinitializer, i8 1, ptr inttoptr (i64 {context} to ptr),
   ptr @take, ptr @usual_calloc, ptr @usual_realloc, ptr @keep
@@ -111,6 +109,25 @@ define void @close() {{
 """
 
 
+def _c_function(name: str, *types: Any) -> Any:
+    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
+
+
+_pointer_in = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_capsule = _c_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
+_INTERFACE = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+_TABLE = ctypes.cast(_pointer_in(_INTERFACE, None), ctypes.POINTER(ctypes.c_size_t))
+_USUAL = ctypes.py_object.from_address(_TABLE[_DEFAULT_HANDLER]).value
+_CAPSULE_NAME = _c_function("PyCapsule_GetName", ctypes.c_void_p, ctypes.py_object)(_USUAL)
+_USUAL_FUNCTIONS = _pointer_in(_USUAL, _CAPSULE_NAME)
+_current_handler = ctypes.PYFUNCTYPE(ctypes.py_object)(_TABLE[_GET_HANDLER])
+
+
+def copy_of_usual_handler() -> Any:
+    """NumPy's own allocator in a new capsule, or None if another is in use, which might count on an array's size."""
+    return _new_capsule(_USUAL_FUNCTIONS, _CAPSULE_NAME, None) if _current_handler() is _USUAL else None
+
+
 def recycled(allocate: Callable[..., Any], *args: Any) -> Any:
     """Calls a function of NumPy's that makes one array, whose every element is going to be written."""
     return _recycler().call(allocate, args)
@@ -122,19 +139,14 @@ def recycled_if_large(size: int, allocate: Callable[..., Any], *args: Any) -> An
 
 class _Recycler:
     def __init__(self) -> None:
-        pointer_in = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        new_capsule = _c_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
-        interface = pointer_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
-        table = ctypes.cast(interface, ctypes.POINTER(ctypes.c_size_t))
-        usual = pointer_in(ctypes.py_object.from_address(table[_DEFAULT_HANDLER]).value, _CAPSULE_NAME)
-        context, *functions = (ctypes.c_size_t * 5).from_address(usual + 128)
+        context, *functions = (ctypes.c_size_t * 5).from_address(_USUAL_FUNCTIONS + 128)
         symbols = dict(zip(("usual_malloc", "usual_calloc", "usual_realloc", "usual_free"), functions, strict=True))
         text = _TEXT.format(blocks=MOST_BLOCKS, least=SIZES.start, spread=len(SIZES), context=context)
-        library = Library([text], Machine.host(), ["handler", "capsule_name", "is_open", "close"], symbols)
+        library = Library([text], Machine.host(), ["handler", "is_open", "close"], symbols)
         library.keep_for_good()
-        handler, name, is_open, close = library.addresses
-        self._handler, self._is_open = new_capsule(handler, name, None), ctypes.c_int64.from_address(is_open)
-        self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[_SET_HANDLER])
+        handler, is_open, close = library.addresses
+        self._handler, self._is_open = _new_capsule(handler, _CAPSULE_NAME, None), ctypes.c_int64.from_address(is_open)
+        self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(_TABLE[_SET_HANDLER])
         self._close = ctypes.PYFUNCTYPE(None)(close)
         self._timer = threading.Timer(SECONDS_KEPT, self._close)
         system.around_fork(after_in_child=self._close)  # the timer does not come along
@@ -151,10 +163,6 @@ class _Recycler:
         context = copy_context()  # NumPy's choice of allocator is a context variable
         context.run(self._set_handler, self._handler)
         return context.run(allocate, *args)
-
-
-def _c_function(name: str, *types: Any) -> Any:
-    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
 
 
 _recycler = cache(_Recycler)

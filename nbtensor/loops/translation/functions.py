@@ -25,7 +25,7 @@ from nbtensor.loops.translation.handover import FRAMES, POINT, SAVED, boxed_toge
 from nbtensor.loops.translation.statements import block
 from nbtensor.loops.translation.unit import Outer, Unit, read_input, write_input
 from nbtensor.loops.translation.variables import unpacked
-from nbtensor.loops.values import allocation, heap
+from nbtensor.loops.values import allocation, heap, pool
 from nbtensor.loops.values.arrays import ARRAY_ROOM
 from nbtensor.loops.values.base import Layout, Register, Value, erased, unbox
 from nbtensor.loops.values.facts import Fact
@@ -174,7 +174,7 @@ def _write_entry(unit: Unit, shared: list[Outer]) -> None:
             heap.update_all()
         if code.module().names_of(*allocation.MAKERS):
             with code.when(IS_DUE.get().ne(0)):  # so the loop goes on
-                allocation.gather_spares()
+                pool.gather_spares()
 
 
 def write_tasks(root: Frame) -> None:
