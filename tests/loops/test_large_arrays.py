@@ -181,3 +181,9 @@ def test_dropped_instances_are_freed_by_the_size_of_what_they_keep(statement, mo
     finally:
         tracemalloc.stop()
     assert nbtensor.last_run().loops[0].passes > 890
+
+
+def test_the_first_extreme_of_short_rows_is_numpys():
+    cell = "found = []\nfor n in range(1, 30):\n    found.append((a[:n, :n].argmin(1), a[:, :n:2].argmax(1)))"
+    setup = "a = rng.integers(0, 4, (37, 30)).astype(float); a[rng.random(a.shape) < 0.05] = np.nan"
+    assert assert_exact(cell, [setup]).loops

@@ -1,4 +1,4 @@
-"""An update of low rank keeps no old values, and still warns and fails as NumPy's does."""
+"""Updates in place, which warn and fail as NumPy's do: those of low rank, and those through a mask."""
 
 import pytest
 
@@ -27,3 +27,32 @@ def test_large_operands_and_large_targets(kind, action, monkeypatch):
         "A[11] = -np.inf; u[9, 11] = np.inf; scale[10] = np.nan",
     )
     assert assert_exact(CELL, [setup + each for each in changes], action=action).loops
+
+
+MASKED = """
+for i in range(9):
+    m = rng.random(x.shape) < shares[i]
+    x[m] += v[m] * scale[i]
+    z[m] = z[m] ** 2 / 9 + x[m] - z[m] * z[m].real * 0
+    narrow[m] = (v[m] > x[m]) * scale[i]
+    counts[m] -= counts[m] // 3
+    x.T[m.T] *= np.sqrt(abs(v.T[m.T]))
+    inner = m[1:]
+    v[1:][inner] = v[:-1][inner] * 0.5
+    signs[m] = ~signs[m]
+    m[m] = signs[m]
+    half = x[m] * 0.5
+    x[m] = half + 1
+"""
+
+
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_stores_through_a_mask_fault_only_for_its_elements(action, monkeypatch):
+    skip_optimising(monkeypatch)
+    setup = """
+x, v = rng.normal(size=(2, 3, 150)).copy(); z, narrow, signs = x + 1j * v, x.astype(np.float32), x > 0
+counts, scale, shares = rng.integers(-99, 99, x.shape), np.ones(9), [0.5, 1, 0, 0.02, 0.99, 0.5, 0.5, 1, 0.1]
+"""
+    changes = "scale[2], v[1, 7] = np.inf, 0", "scale[6] = 1e300; v[:, ::9] = 1e10", "v = x[::-1]"
+    run = assert_exact(MASKED, [setup + each for each in (*changes, "")], action=action)
+    assert run.loops[0].passes > 7 and not run.loops[0].exits

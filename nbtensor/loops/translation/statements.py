@@ -13,6 +13,7 @@ from nbtensor.capture.loops import names
 from nbtensor.ir import statements as tree
 from nbtensor.loops import code
 from nbtensor.loops.operations import attributes, do
+from nbtensor.loops.operations.arrays.masked import Packed
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
 from nbtensor.loops.translation import generators, groups, handlers, loops
 from nbtensor.loops.translation.expressions import (
@@ -147,7 +148,8 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
             )
     frame.finished(target, old)
     waiting = len(frame.operands)
-    new = do(IN_PLACE[type(node.op)], old, lazily(frame, node.value)).computed()
+    new = do(IN_PLACE[type(node.op)], old, lazily(frame, node.value))
+    new = new if isinstance(target, ast.Subscript) and isinstance(old, Packed) else new.computed()
     del frame.operands[waiting:]
     frame.finished(node, new)
     if isinstance(target, ast.Name):

@@ -12,7 +12,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import Slot, word
 from nbtensor.loops.operations.arrays import tallies
 from nbtensor.loops.operations.arrays.lanes import joined
-from nbtensor.loops.operations.arrays.sweeps import Walk
+from nbtensor.loops.operations.arrays.sweeps import Walk, onwards
 from nbtensor.loops.operations.arrays.terms import Element, Function, Stores, Term
 from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.maths import InnerLoop
@@ -38,7 +38,7 @@ class Fold:
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         if SUMS_IN_LOTS:
             with code.counting(count, step=BUFFER) as first:
-                self.write_lot((count - first).minimum(BUFFER), _from(first, walks), given)
+                self.write_lot((count - first).minimum(BUFFER), onwards(first, walks), given)
         else:
             self.write_lot(count, walks, given)
 
@@ -54,7 +54,7 @@ class Fold:
 
         def of_leaf(number: UOp) -> UOp:
             first, length = tallies.branch(count, number, leaves)
-            Stores(((self.stored, self.term),)).write(length, [values, *_from(first, walks[1:])], given)
+            Stores(((self.stored, self.term),)).write(length, [values, *onwards(first, walks[1:])], given)
             if isinstance(self.loop, sums.Sum):
                 return sums.of_row(dtype, values.data, length)
             return _extreme(self.join, self.start, values.data, length)
@@ -96,7 +96,3 @@ def _extreme(join: Function, start: UOp, data: UOp, count: UOp) -> UOp:
     with code.counting(count, count & -_LANES) as index:
         total.set(join(total.get(), code.load(dtype, data, index * dtype.itemsize, ELEMENTS)))
     return total.get()
-
-
-def _from(first: UOp, walks: Sequence[Walk]) -> list[Walk]:
-    return [Walk(data + code.times(first, step), step) for data, step in walks]

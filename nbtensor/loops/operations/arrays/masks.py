@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, WORD, Slot, when, word
 from nbtensor.loops.operations.arrays import tallies
-from nbtensor.loops.operations.arrays.sweeps import Row, Walk, sweep
+from nbtensor.loops.operations.arrays.sweeps import Row, Walk, onwards, sweep
 from nbtensor.loops.routines import a_word, routine
 from nbtensor.loops.values.arrays import ELEMENTS, Array, c_order
 from nbtensor.loops.values.numbers import KINDS
@@ -90,11 +91,34 @@ class _Compaction:
                 with code.counting(_LOT, step=16) as index:
                     move(first + index, 16)
                 left.set(0)
-            with code.block(repeats=True) as picking:  # whose one branch is easier to foresee than the mask
-                code.jump(picking, (bits := left.get()).eq(0))
-                move(first + bits.math("cttz"))
-                left.set(bits & bits - 1)
+            with _each_of(left) as index:
+                move(first + index)
         code.store(cursor.get(), tally.data, _CURSOR, "stack")
+
+
+@dataclass(frozen=True)
+class Where:
+    """Does another row only where the last walk is true."""
+
+    row: Row
+
+    def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
+        with code.counting(count, step=_LOT) as first:
+            left = Slot(_bits(walks[-1], first, count))
+            with when(left.get().eq(-1) if count.highest >= _LOT else code.FALSE):
+                self.row.write(word(_LOT), onwards(first, walks), given)
+                left.set(0)
+            with _each_of(left) as index:
+                self.row.write(word(1), onwards(first + index, walks), given)
+
+
+@contextmanager
+def _each_of(left: Slot) -> Iterator[UOp]:
+    """The places of its bits. The loop's one branch is easier to foresee than the mask."""
+    with code.block(repeats=True) as picking:
+        code.jump(picking, (bits := left.get()).eq(0))
+        yield bits.math("cttz")
+        left.set(bits & bits - 1)
 
 
 def _bits(mask: Walk, first: UOp, count: UOp) -> UOp:

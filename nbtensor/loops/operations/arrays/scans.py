@@ -16,7 +16,7 @@ from nbtensor.loops.operations.arrays import elementwise, faults, filling, layou
 from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.lanes import apart, together
 from nbtensor.loops.operations.arrays.reductions import axes_of
-from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
+from nbtensor.loops.operations.arrays.sweeps import Walk, onwards, sweep
 from nbtensor.loops.operations.arrays.terms import Function
 from nbtensor.loops.operations.arrays.twins import sums
 from nbtensor.loops.operations.rules import does
@@ -53,34 +53,41 @@ class _FirstExtreme:
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         (target, source), (length, stride), size = walks, given, self.dtype.itemsize
-        has_vectors = count >= _LANES if code.fixed(source.step) == size and not self.dtype.is_bool else code.FALSE
-        if has_vectors.highest:
+        is_long = (length > _SHORT) & code.equal(stride, size)
+        are_neighbours = code.fixed(source.step) == size
+        has_vectors = code.all_of(count >= _LANES, TRUE if are_neighbours else code.not_(is_long))
+        if (has_vectors := code.FALSE if self.dtype.is_bool else has_vectors).highest:
             with when(has_vectors), code.counting(count, step=_LANES) as index:
                 first = index.minimum(count - _LANES)  # the last vector overlaps the one before it
-                for lane, position in enumerate(
-                    apart(self.searched(source.data + first * size, length, stride, _LANES))
-                ):
+                found = self.searched(onwards(first, [source])[0], length, stride, _LANES)
+                for lane, position in enumerate(apart(found)):
                     code.store(position, target.data, (first + lane) * target.step, "positions")
         with when(code.not_(has_vectors)), code.counting(count) as index:
-            position = self.position_in(source.data + index * source.step, length, stride)
+            position = self.position_in(source.data + index * source.step, length, stride, is_long)
             code.store(position, target.data, index * target.step, "positions")
 
-    def position_in(self, data: UOp, length: UOp, stride: UOp) -> UOp:
+    def position_in(self, data: UOp, length: UOp, stride: UOp, is_long: UOp) -> UOp:
         position = Slot(0)
-        with code.either((length > _SHORT) & code.equal(stride, self.dtype.itemsize)) as (by_numpy, by_hand):
+        with code.either(is_long) as (by_numpy, by_hand):
             with by_numpy:
                 name, found = "argmax" if self.is_max else "argmin", code.on_stack(8)
                 cpython.array_function(self.dtype.numpy, name, data, length, found)
                 position.set(code.load(code.WORD, found, 0, "stack"))
             with by_hand:
-                position.set(self.searched(data, length, stride, 1))
+                position.set(self.searched(Walk(data, NULL), length, stride, 1))
         return position.get()
 
-    def searched(self, data: UOp, length: UOp, stride: UOp, lanes: int) -> UOp:
-        dtype, position = self.dtype.vector(lanes), Slot(UOp.const(0, code.WORD.vector(lanes)))
-        best = Slot(code.load(dtype, data, 0, ELEMENTS))
+    def searched(self, rows: Walk, length: UOp, stride: UOp, lanes: int) -> UOp:
+        """Each lane has a row of its own, since a step along one must wait for the step before."""
+
+        def loaded(offset: UOp) -> UOp:
+            if code.fixed(rows.step) == self.dtype.itemsize:
+                return code.load(self.dtype.vector(lanes), rows.data, offset, ELEMENTS)
+            return together([code.load(self.dtype, rows.data + rows.step * n, offset, ELEMENTS) for n in range(lanes)])
+
+        best, position = Slot(loaded(NULL)), Slot(UOp.const(0, code.WORD.vector(lanes)))
         with code.counting(length, 1) as at:
-            value, old = code.load(dtype, data, at * stride, ELEMENTS), best.get()
+            value, old = loaded(at * stride), best.get()
             wins = ~(value <= old if self.is_max else value >= old) & old.eq(old)
             best.set(wins.where(value, old))
             position.set(wins.where(together([at] * lanes), position.get()))

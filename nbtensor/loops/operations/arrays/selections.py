@@ -21,6 +21,7 @@ from nbtensor.loops.operations.arrays import (
     filling,
     indexing,
     layouts,
+    masked,
     rows,
     stores,
     terms,
@@ -58,19 +59,26 @@ def _picks(array: Array, mask: Array | Formula) -> Picks:
 @does(operator.getitem)
 def _where_true(array: Array, mask: Array | Formula) -> Value:
     picks = _picks(array, mask)
-    return filling.deferred(array.element, [picks.count], picks.pack)
+    return masked.Packed(array.element, (picks.count,), (0,), picks)
 
 
 @does(operator.setitem)
 def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula) -> Value:
     if values.ndim > 1 or code.fixed(values.size) == 1:
         raise UnsupportedError("this store")
-    picks = _picks(array, mask)
     stores.require_writable(array)
+    here().compute_waiting()
+    is_plain = isinstance(mask, Array) and mask.ndim == array.ndim and mask.owner is not array.owner
+    if is_plain and np.can_cast(values.dtype, array.dtype, "same_kind"):
+        assert isinstance(mask, Array)
+        if whole := masked.unpacked(cast(values, array.element), array, mask):
+            require(all_of(*map(equal, mask.shape, array.shape)))
+            masked.write(array, mask, whole)
+            return NONE
+    picks = _picks(array, mask)
     require(all_of(equal(values.size, picks.count), layouts.are_apart_or_same(array, picks.mask)))
     if isinstance(values, Array):  # NumPy makes no copy here, and so may read what it has just stored
         require(layouts.are_apart(array, values))
-    here().compute_waiting()
     ready = filling.aside(casts.as_type(values, array.element))
     here().effect()
     picks.unpack(ready)

@@ -36,6 +36,10 @@ class Walk(NamedTuple):
     step: UOp
 
 
+def onwards(first: UOp, walks: Sequence[Walk]) -> list[Walk]:
+    return [Walk(data + code.times(first, step), step) for data, step in walks]
+
+
 class Row(Protocol):
     """It is hashable, and holds no expressions but constants."""
 
