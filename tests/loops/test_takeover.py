@@ -389,3 +389,9 @@ total = Squares(50, first=2).total
 def test_a_constructor_with_a_loop_warns_at_the_line_that_calls_it():
     cell = "class Old:\n    def __init__(self):\n        warnings.warn('old', stacklevel=2)\n"
     assert_exact(cell + "        for i in range(9): self.i = i\nlast = Old().i", ["import warnings"])
+
+
+def test_a_call_through_python_whose_lengths_are_numbers_needs_no_second_compiling():
+    cell = "for n in range(2, 30):\n    y, x = np.ogrid[0:1:n * 1j, 0:1:5j]\n    total = (np.tri(n) @ (x + y)).sum()"
+    (loop,) = assert_exact(cell).loops
+    assert (loop.passes > 20, loop.exits) == (True, {})

@@ -25,12 +25,12 @@ from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError, here, leave, require
 from nbtensor.loops.values.arrays import Array, OtherArray
-from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value
+from nbtensor.loops.values.base import NEVER, Mixed, Sizes, Value, join
 from nbtensor.loops.values.exposed import Exposed
 from nbtensor.loops.values.generators import Generator
 from nbtensor.loops.values.heap import Collection
 from nbtensor.loops.values.known import EXAMPLES, NONE, Known, Opaque, is_numerical_object, known, passes
-from nbtensor.loops.values.numbers import Number, Scalar
+from nbtensor.loops.values.numbers import Complex, Number, Scalar
 from nbtensor.loops.values.records import refuse_as_record
 from nbtensor.loops.values.tables import Table
 from nbtensor.loops.values.text import Text
@@ -246,9 +246,23 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
         isinstance(leaf, Collection | OpenTuple | Generator | OtherArray)
         or is_numerical_object(leaf.cls)
         or (isinstance(leaf, Number) and leaf.dtype.is_int and leaf.literal is None)
+        or (isinstance(leaf, Complex) and function == known(operator.getitem))  # the count of a grid
         for leaf in leaves
     )
-    for sizes in _attempts([each for each in lengths if each is not None]) if _MAY_PRINT.isdisjoint(kwargs) else ():
+    kinds = _example_kinds(function, args, kwargs, [each for each in lengths if each is not None])
+    if (kind := next(kinds, NEVER)) == NEVER or not is_open:
+        return kind
+    # An axis may have a length of one only because the example's integers are ones.
+    is_doubtful = any(isinstance(leaf, Array) and leaf.ndim > 1 and 1 in leaf.lengths for leaf in kind.leaves())
+    if is_doubtful and not isinstance(both := join(kind, next(kinds, kind)), Mixed):
+        kind = both
+    return kind.mapped(lambda leaf: leaf.of_any_shape() if isinstance(leaf, Array) else leaf)
+
+
+def _example_kinds(
+    function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], fixed_lengths: Sequence[int]
+) -> Iterator[Value]:
+    for sizes in _attempts(fixed_lengths) if _MAY_PRINT.isdisjoint(kwargs) else ():
         try:
             with unheard(), np.errstate(all="ignore"), _keeping_random_state():
                 result = function.example(sizes)(
@@ -259,9 +273,7 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
             continue
         if is_numerical_object(type(result)):
             EXAMPLES[type(result)] = result
-        kind = caller().kind_of([result])
-        return kind.mapped(lambda leaf: leaf.of_any_shape() if isinstance(leaf, Array) else leaf) if is_open else kind
-    return NEVER
+        yield caller().kind_of([result])
 
 
 @contextmanager

@@ -169,7 +169,7 @@ class Complex(Scalar):
         return complex if not is_numpy else np.complex128 if self.dtype is DOUBLE else np.complex64
 
     def example(self, sizes: Sizes) -> Any:
-        return self.cls(1 + 1j)
+        return self.cls(1 + max(sizes.integer, 1) * 1j)
 
     def as_python_object(self) -> UOp:
         return api("PyComplex_FromDoubles", *self.components)
