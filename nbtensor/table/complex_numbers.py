@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache, reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,19 @@ class Pair(NamedTuple):
 
 def multiply(a: Pair, b: Pair) -> Pair:
     return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def product(a: Pair, b: Pair) -> Pair:
+    """The ufunc's. Where the processor can, it rounds one term of each part only with the sum."""
+    if not _is_fused():
+        return multiply(a, b)
+    return Pair(a.real.mulacc(b.real, -(a.imag * b.imag)), a.real.mulacc(b.imag, a.imag * b.real))
+
+
+@cache
+def _is_fused() -> bool:
+    near_one = np.full(16, 1 + 2.0**-30 + 1j)
+    return bool((near_one * near_one).real[0] == 2.0**-29 + 2.0**-60)
 
 
 def divide(a: Pair, b: Pair) -> Pair:
@@ -134,8 +149,8 @@ def whole_power(z: Pair, exponent: int) -> Pair:
         return divide(Pair(z.real.like(1), z.real.like(0)), whole_power(z, -exponent))
     if exponent < 2:
         return z if exponent else Pair(z.real.like(1), z.real.like(0))
-    even = whole_power(multiply(z, z), exponent // 2)
-    return multiply(z, even) if exponent % 2 else even
+    squares = accumulate(range(1, exponent.bit_length()), lambda square, _: multiply(square, square), initial=z)
+    return reduce(multiply, (square for place, square in enumerate(squares) if exponent >> place & 1))
 
 
 def _safe_scale(z: Pair) -> UOp:
@@ -152,12 +167,12 @@ def _chosen(condition: UOp, a: Pair, b: Pair) -> Pair:
 COMPLEX: dict[np.ufunc, Callable[..., Pair | UOp]] = {
     np.add: lambda a, b: Pair(a.real + b.real, a.imag + b.imag),
     np.subtract: lambda a, b: Pair(a.real - b.real, a.imag - b.imag),
-    np.multiply: multiply,
+    np.multiply: product,
     np.divide: divide,
     np.negative: lambda z: Pair(-z.real, -z.imag),
     np.positive: lambda z: z,
     np.conjugate: lambda z: Pair(z.real, -z.imag),
-    np.square: lambda z: multiply(z, z),
+    np.square: lambda z: product(z, z),
     np.reciprocal: reciprocal,
     np.absolute: absolute,
     np.rint: lambda z: Pair(z.real.math("rint"), z.imag.math("rint")),

@@ -13,7 +13,7 @@ from nbtensor.capture.faults.suspects import faults_of, is_finite, name_of, term
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.ops import COMPARISONS, FUNCTIONS, POINTWISE
 
-_ARITHMETIC = frozenset((Ops.ADD, Ops.SUB, Ops.MUL))
+_ARITHMETIC = frozenset((Ops.ADD, Ops.SUB, Ops.MUL, Ops.MULACC))
 _WHOLE_VIEWS = frozenset((Ops.RESHAPE, Ops.PERMUTE, Ops.EXPAND, Ops.FLIP, Ops.PAD, Ops.CONTIGUOUS, Ops.COPY))
 _KEEP_INFINITY = frozenset(("absolute", "sqrt", "cast", "log", "log2", "log10", "log1p", "sin", "cos", "arcsin"))
 _DROP_NAN = frozenset(("fmin", "fmax", "power", "hypot", "copysign", "heaviside"))
@@ -115,7 +115,7 @@ def _roots_tested_by(node: UOp) -> list[UOp]:
 def _is_update(store: UOp) -> bool:
     """Whether it is `x += y` or its kin, on a whole array."""
     target, value = store.src
-    is_arithmetic = value.dtype.is_float and (value.op in _ARITHMETIC or value.op is Ops.FDIV)
+    is_arithmetic = value.dtype.is_float and value.op in (Ops.ADD, Ops.SUB, Ops.MUL, Ops.FDIV)
     return is_arithmetic and value.src[0] is target.reshape(value.shape)
 
 

@@ -126,7 +126,7 @@ class Search:
 
 
 def _needs_an_infinity(node: UOp) -> bool:
-    return node.op in (Ops.ADD, Ops.SUB, Ops.MUL, Ops.REDUCE_AXIS, Ops.SCAN_AXIS)
+    return node.op in (Ops.ADD, Ops.SUB, Ops.MUL, Ops.MULACC, Ops.REDUCE_AXIS, Ops.SCAN_AXIS)
 
 
 _remembered = lru_cache(64)(Search)

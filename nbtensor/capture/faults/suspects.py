@@ -30,6 +30,7 @@ _NAMES = {
     Ops.ADD: "add",
     Ops.SUB: "subtract",
     Ops.MUL: "multiply",
+    Ops.MULACC: "multiply",
     Ops.FDIV: "divide",
     Ops.SQRT: "sqrt",
     Ops.RECIPROCAL: "reciprocal",

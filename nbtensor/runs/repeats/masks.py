@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from nbtensor.runs.repeats.script import Late, UntraceableError
 Record = Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any]
 
 _ALL = slice(None)
+_WITH_POLES = (np.log, np.log2, np.log10, np.sqrt, np.divide, np.power, operator.truediv, operator.pow)
 
 
 @dataclass(eq=False)
@@ -90,11 +92,19 @@ def applied(record: Record, function: Any, args: tuple[Any, ...], is_operator: b
     is_alike = (type(each) is Selected and each.key == first.key and not each.has_picked_columns for each in args)
     if not is_elementwise or not all(map(operator.or_, is_alike, map(_is_number, args))):
         raise UntraceableError
-    whole = record(function, tuple(each.whole if type(each) is Selected else each for each in args), {})
+    refill = partial(_with_ones, record) if function in _WITH_POLES else operator.attrgetter("whole")
+    whole = record(function, tuple(refill(each) if type(each) is Selected else each for each in args), {})
     if type(whole) is not np.ndarray:
         raise UntraceableError
     owners = (each for each in args if type(each) is Selected and each.whole is whole)  # one, after `+=`
     return next(owners, replace(first, whole=whole))
+
+
+def _with_ones(record: Record, chosen: Selected) -> Array:
+    """Earlier work may have made zeros of them, and each flag that those raised would set off a search."""
+    spread = chosen.mask[(..., *[None] * (chosen.whole.ndim - chosen.axis - chosen.mask.ndim))]
+    whole: Array = record(np.where, (spread, chosen.whole, chosen.whole.dtype.type(1)), {})
+    return whole
 
 
 def store(record: Record, arrays: ArrayTrace, target: Masked | None, source: Selected) -> None:

@@ -134,26 +134,26 @@ def _of_kind(operand: Array | Formula, kind: Scalar) -> Array:
 
 
 def _fit_for_blas(array: Array) -> Array:
-    """`dot` copies a vector that runs backwards, and a matrix with gaps."""
+    """`dot` copies a vector that runs backwards, and a matrix with gaps unless it can be taken for a vector."""
     if array.is_gapless:
         return array
-    if array.ndim > 1 and 1 in array.lengths:  # which it takes for a vector
-        is_row = array.lengths[0] == 1
-        return _fit_for_blas(array.permuted([int(is_row)])).permuted([None, 0] if is_row else [0, None])
-    if array.ndim > 1:
-        if array.order != c_order(2):
-            raise UnsupportedError("this order of axes")
-        require(all_of(*(length.ne(1) for length in array.shape)) | layouts.is_contiguous(array))
-        return filling.aside(array)
-    require(array.strides[0].ne(0))
-    is_backwards = array.strides[0] < 0
-    spare = scratch(array.element, array.shape, (), is_backwards)
-    with code.when(is_backwards):
+    if array.ndim > 1 and not array.order:
+        raise UnsupportedError("this order of axes")
+    if array.ndim == 1:
+        require(array.strides[0].ne(0))
+        return _copied_if(array.strides[0] < 0, array)
+    is_vector = code.any_of(*(equal(array.shape[n], 1) & (array.strides[1 - n] > 0) for n in (0, 1)))
+    is_vector &= all_of(*(each >= 0 for each in array.strides))
+    return _copied_if(~(is_vector | layouts.is_contiguous(array, array.axes)), array)
+
+
+def _copied_if(condition: UOp, array: Array) -> Array:
+    spare = scratch(array.element, array.shape, (), condition)
+    with code.when(condition):
         filling.fill(spare, array)
-    data, stride = (
-        choose(is_backwards, *pair) for pair in ((spare.data, array.data), (spare.strides[0], array.strides[0]))
-    )
-    return array.laid_out(data, array.shape, [stride], (0,))
+    mine, copied = (array.data, *array.strides), (spare.data, *spare.strides)
+    data, *strides = (choose(condition, *pair) for pair in zip(copied, mine, strict=True))
+    return array.laid_out(data, array.shape, strides, (0,) if array.ndim == 1 else None)
 
 
 @does(np.dot, np.ndarray.dot, np.inner)
