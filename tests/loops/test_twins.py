@@ -104,3 +104,26 @@ def test_sums_of_every_length():
 def test_powers_of_zeros_keep_their_signs():
     setup = "x = np.resize([0.0, -0.0, 1.5, -2.5, 0.0], 40)"
     assert assert_exact("for i in range(7):\n    r = x**3, x**4, abs(x) ** 2.5", [setup]).loops
+
+
+def test_filters_of_any_length_in_each_mode():
+    setup = f"x, w = rng.normal(size=(2, 300)); y = x.copy(); y[100:114] = {EDGES}; k = rng.integers(-9, 9, 30)"
+    body = "np.correlate(x[: 40 + i], w[: 3 * i + 1]), np.correlate(y, w[: 5 * i + 1], 'same'), "
+    body += "np.convolve(x[:20], w[: i + 14]), np.convolve(x[i::-1], w[:4], 'same'), "
+    body += "np.convolve(k, [0.5, -1], mode='valid'), np.correlate(x, x, 'full')"
+    assert_native_and_exact(body, setup)
+
+
+@pytest.mark.parametrize("kind", ["float", "np.float32"])
+def test_extremes_of_rows_of_any_length(kind):
+    setup = f"x = rng.normal(size=(30, 260)).astype({kind}); x[range(20), rng.integers(0, 40, 20)] = np.nan"
+    body = "x[:, : 3 * i + 1].max(axis=1), x[:, : 22 * i + 9].min(axis=1), (-x[i + 12, : 20 * i + 1]).max()"
+    assert_native_and_exact(body, setup)
+
+
+def test_dot_takes_any_slices_of_a_matrix():
+    setup = "A, B = rng.normal(size=(2, 12, 12)); x = B[0].copy()"
+    body = "np.dot(A[i:, :i], x[:i]), np.dot(x[:i], A[:i, i:]), A[:, : i + 1].T.dot(x), np.dot(x, A[:, :i:-1])"
+    body += ", np.dot(A[i:, : 12 - i % 2], A[i:, : 12 - i % 2].T), np.dot(A.T[i:, :i], B[:i, i:])"
+    (loop,) = assert_exact(f"found = []\nfor i in range(12):\n    found.append(({body}))", [setup]).loops
+    assert not loop.exits

@@ -66,8 +66,9 @@ def _shuffled(source: Any, x: Array, /) -> Any:
 
 
 @with_effects(New.choice, Old.choice)
-def _weighted(source: Any, a: int | Array, size: int, replace: Any = True, *, p: Any) -> Any:
-    assert replace and size > 0 and p.ndim == 1 and p.dtype == np.float64 and (isinstance(a, int) or a.ndim == 1)
+def _weighted(source: Any, a: int | Array, size: int | tuple[int, ...], replace: Any = True, *, p: Any) -> Any:
+    assert replace and (size if isinstance(size, int) else min(size)) > 0
+    assert p.ndim == 1 and p.dtype == np.float64 and (isinstance(a, int) or a.ndim == 1)
     assert len(p) == (a if isinstance(a, int) else len(a)) and (p >= 0).all() and abs(p.sum() - 1) < 1e-9
     running = p.cumsum()
     chosen = np.searchsorted(running / running[-1], source.random(size), "right")

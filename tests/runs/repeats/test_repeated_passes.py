@@ -19,7 +19,7 @@ from nbtensor.backends.opencl.residence import OpenclResidence
 from nbtensor.backends.opencl.transfers import Transfers
 from nbtensor.ir import Ops
 from nbtensor.runs import repeats
-from nbtensor.runs.repeats import tracing
+from nbtensor.runs.repeats import launching, tracing
 from nbtensor.runs.repeats.chains import Chains
 from tests.notebook import assert_same_as_plain, run
 
@@ -186,3 +186,10 @@ def test_a_random_loop_does_what_it_does_without_the_magic(repeated, monkeypatch
     setup = "a, b, c, steady = (rng.random(9000) for _ in range(4)); s, log, table = 0.5, [], np.ones((14, 9000))"
     setup += "\nbox = {'held': a + 1}; before = a, b, c[3:], box['held']"
     assert_same_as_plain("\n    ".join(["for i in range(14):", *lines]), setup, f"--device {device}", action="default")
+
+
+def test_what_a_mask_leaves_out_sets_off_no_search_for_faults(repeated, monkeypatch):
+    monkeypatch.setattr(launching.Launching, "look_for_faults", lambda *_: pytest.fail("a flag was raised"))
+    cell = "for i in range(40):\n    u = np.sin(u) + v\n    far = u > 1.5\n    v[far] = np.log2(np.log(u[far])) / 9"
+    assert_same_as_plain(cell, GRIDS, rounds=["u", "v"], action="default")
+    assert sum(repeated) > 30

@@ -8,6 +8,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     creation,
     elementwise,
     exponentials,
+    filters,
     grids,
     indexing,
     interpolation,

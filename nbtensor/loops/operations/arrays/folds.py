@@ -22,6 +22,7 @@ from nbtensor.loops.values.arrays import ELEMENTS
 BUFFER = 8192  # elements that NumPy copies or casts at a time, and sums apart
 SUMS_IN_LOTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of that many, even where it copies nothing
 _LANES = 16
+_SHORT = 200  # elements; a longer row repays a call of NumPy's loop
 _LEAF = 416  # elements, or up to two vectors more; the stack frame stays within a page
 
 
@@ -46,7 +47,13 @@ class Fold:
         total, dtype = walks[0].data, self.start.dtype
         if isinstance(self.term, Element) and self.term.further is None:
             data, step = walks[self.term.walk]
-            self.loop.run([total, data, total], [count], [0, step, 0])
+            is_short = self.join in (UOp.maximum, UOp.minimum) and code.fixed(step) == dtype.itemsize
+            with code.either(count < _SHORT if is_short else code.FALSE) as (by_hand, by_numpy):
+                with by_hand:
+                    found = _extreme(self.join, self.start, data, count)
+                    code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
+                with by_numpy:
+                    self.loop.run([total, data, total], [count], [0, step, 0])
             return
         values = Walk(code.on_stack((_LEAF + 2 * sums.LANES) * dtype.itemsize), word(dtype.itemsize))
         levels = 64 - (count - 1).maximum(0).alu(Ops.IDIV, word(_LEAF)).math("ctlz")
@@ -89,10 +96,14 @@ def _extreme(join: Function, start: UOp, data: UOp, count: UOp) -> UOp:
     """NumPy's own loop would clear the flags that the formula has raised."""
     dtype, total = start.dtype, Slot(start)
     with code.when(count >= _LANES):
-        lanes = Slot(code.load(vector := dtype.vector(_LANES), data, 0, ELEMENTS))
-        with code.counting(count & -_LANES, _LANES, _LANES) as first:
-            lanes.set(join(lanes.get(), code.load(vector, data, first * dtype.itemsize, ELEMENTS)))
-        total.set(joined(join, lanes.get()))
-    with code.counting(count, count & -_LANES) as index:
+        vector = dtype.vector(_LANES)
+        best, last_nan = Slot(first := code.load(vector, data, 0, ELEMENTS)), Slot(first)
+        with code.counting(count, _LANES, _LANES) as index:  # each of the two needs only one quick step
+            value = code.load(vector, data, index.minimum(count - _LANES) * dtype.itemsize, ELEMENTS)
+            old = best.get()
+            best.set((value > old if join is UOp.maximum else value < old).where(value, old))
+            last_nan.set(value.ne(value).where(value, last_nan.get()))
+        total.set(joined(join, join(last_nan.get(), best.get())))
+    with code.when(count < _LANES), code.counting(count) as index:
         total.set(join(total.get(), code.load(dtype, data, index * dtype.itemsize, ELEMENTS)))
     return total.get()

@@ -35,8 +35,8 @@ _OF_ONE = (
     "quantile ravel repeat reshape roll round sort std sum tile trace transpose unique var zeros_like"
 )
 _OF_TWO = (
-    "allclose append array_equal corrcoef cov cross delete digitize dot inner isclose isin kron outer polyfit polyval "
-    "searchsorted take tensordot trapezoid vdot"
+    "allclose append array_equal convolve corrcoef correlate cov cross delete digitize dot inner isclose isin kron "
+    "outer polyfit polyval searchsorted take tensordot trapezoid vdot"
 )
 _OPERATORS = {*UFUNCS, *IN_PLACE.values(), operator.matmul}
 # How many arguments NumPy makes arrays of, from the first on. A method's owner counts.

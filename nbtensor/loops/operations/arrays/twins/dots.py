@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -57,7 +57,7 @@ def _of_long(left: UOp, right: UOp, count: UOp) -> UOp:
     with code.block() as done:
         with when(_BLAS_THREADS.get() > 0):
             parts = code.word(code.load(INT, _BLAS_THREADS.get(), 0, "lent"))
-            is_possible = code.TRUE if _is_order_known() else count <= parts * SHARED_FROM
+            is_possible = code.TRUE if is_order_known() else count <= parts * SHARED_FROM
             with when(is_possible & (parts > 0) & (parts <= _MOST_PARTS)):
                 block = code.stacked(left, right, count, totals := code.on_stack(_MOST_PARTS * _APART))
                 threads.run(_part.address(code.NULL, code.NULL, code.NULL), block, count * _COST, parts)
@@ -79,7 +79,7 @@ def _part(block: UOp, part: UOp, parts: UOp) -> None:
 
 @routine("apart", _a_float)
 def _of_part(left: UOp, right: UOp, count: UOp) -> UOp:
-    if not _is_order_known():
+    if not is_order_known():
         return _by_blas(left, right, count)
 
     def factors(dtype: DType, index: UOp) -> list[UOp]:
@@ -97,6 +97,21 @@ def _of_part(left: UOp, right: UOp, count: UOp) -> UOp:
     with when(~are_finite([total.get()]), is_rare=True):  # which NaN wins rests on the order of the operands
         total.set(_by_blas(left, right, count))
     return total.get() + 0.0
+
+
+def side_by_side(factors: Callable[[UOp], tuple[UOp, UOp]], count: UOp, vector: DType) -> UOp:
+    """A short product in each lane, in the order that is known. It is given the factors at each index."""
+    total = Slot(zero := UOp.const(0, vector))
+    with when(count >= _LANES):
+        sums = [Slot(zero) for _ in range(_LANES)]
+        with code.counting(count & -_LANES, step=_LANES) as index:
+            for lane, each in enumerate(sums):
+                first, second = factors(index + lane)
+                each.set(first.mulacc(second, each.get()))
+        total.set(_joined([each.get() for each in sums]))
+    with code.counting(count, count & -_LANES) as index:
+        total.set(total.get() + operator.mul(*factors(index)))
+    return total.get() + zero
 
 
 def _joined(lanes: Sequence[Any]) -> Any:
@@ -118,7 +133,7 @@ def _samples(count: int) -> Any:
 
 
 @cache
-def _is_order_known() -> bool:
+def is_order_known() -> bool:
     def expected(left: list[float], right: list[float]) -> float:
         whole, lanes = len(left) & -_LANES, [0.0] * _LANES
         for index in range(whole):
