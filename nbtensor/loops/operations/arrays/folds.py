@@ -46,14 +46,7 @@ class Fold:
     def write_lot(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         total, dtype = walks[0].data, self.start.dtype
         if isinstance(self.term, Element) and self.term.further is None:
-            data, step = walks[self.term.walk]
-            is_short = self.join in (UOp.maximum, UOp.minimum) and code.fixed(step) == dtype.itemsize
-            with code.either(count < _SHORT if is_short else code.FALSE) as (by_hand, by_numpy):
-                with by_hand:
-                    found = _extreme(self.join, self.start, data, count)
-                    code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
-                with by_numpy:
-                    self.loop.run([total, data, total], [count], [0, step, 0])
+            self.write_stored(total, count, walks[self.term.walk])
             return
         values = Walk(code.on_stack((_LEAF + 2 * sums.LANES) * dtype.itemsize), word(dtype.itemsize))
         levels = 64 - (count - 1).maximum(0).alu(Ops.IDIV, word(_LEAF)).math("ctlz")
@@ -68,6 +61,15 @@ class Fold:
 
         found = tallies.in_pairs(self.join, dtype, leaves, of_leaf)
         code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
+
+    def write_stored(self, total: UOp, count: UOp, values: Walk) -> None:
+        dtype, is_short = self.start.dtype, code.FALSE
+        if self.join in (UOp.maximum, UOp.minimum) and code.fixed(values.step) == dtype.itemsize:
+            with code.when(is_short := count < _SHORT):
+                found = _extreme(self.join, self.start, values.data, count)
+                code.store(self.join(code.load(dtype, total, 0, ELEMENTS), found), total, 0, ELEMENTS)
+        with code.when(code.not_(is_short)):
+            self.loop.run([total, values.data, total], [count], [0, values.step, 0])
 
 
 @dataclass(frozen=True)
