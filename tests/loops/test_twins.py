@@ -90,6 +90,12 @@ def test_products_of_vectors_are_parted_as_blas_parts_them(threads):
         assert_native_and_exact(body + ", np.linalg.norm(x[i])", setup)
 
 
+def test_remainders_of_any_word():
+    setup = "k = np.r_[rng.integers(-2**63, 2**63 - 1, 500) >> rng.integers(0, 14, 500), -2**63, 2**63 - 1, 0]"
+    setup += "; n = [1, 2, 3, 998244353, 2**49 - 1, 2**49, 2**49 + 1, 2**62, -7, 10**9 + 7, 2**32, 65537]"
+    assert_native_and_exact("k % n[i], (k // n[i] * n[i] - 1) % n[i]", setup)
+
+
 def test_remainders_and_shifts_by_a_variable():
     setup = "k = rng.integers(-(2**49), 2**49, (12, 99)) >> rng.integers(0, 49, 99); k[9:, 0] = 2**62, -(2**63), 2**50"
     setup += "; n = [1, 2, 3, 64, 1000, 2**31, 2**49 + 1, 2**50, -7, 63, 5, 7]; u = k.astype(np.uint8)"

@@ -145,6 +145,9 @@ def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number
     assert not isinstance(dividend, Scalar)
     operands: list[Operand] = [in_memory(dividend), period]
     slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_rest_of, dividend.element, operands)
+    if types[0].kind == "i":
+        is_modest = layouts.is_below(period.value - 1, code.word(_EXACT_IN_FLOATS >> 1))
+        slowly = filling.one_of(is_modest, formula(_rest_of_large, dividend.element, operands), slowly)
     return filling.one_of(holds_for_all(_is_near, *operands), quickly, slowly)
 
 
@@ -161,6 +164,12 @@ def _rest_of(x: UOp, period: UOp) -> UOp:
         return (_rest_of(x, period) + _ROUNDER).bitcast(code.WORD) - _ROUNDER.bitcast(code.WORD)
     rest = (-(x / period).math("floor")).mulacc(period, x)
     return rest + choose(rest < 0, period, 0)
+
+
+def _rest_of_large(x: UOp, period: UOp) -> UOp:
+    """A quotient that is a little too small fits a word, and leaves less than the period and 2 ** 14."""
+    whole = (x.cast(code.DOUBLE) * ((1 - 2.0**-50) / period.cast(code.DOUBLE))).cast(code.WORD)
+    return _rest_of(x - whole * period, period)
 
 
 def _remainder(x: UOp, y: UOp) -> UOp:
