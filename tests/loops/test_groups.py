@@ -19,14 +19,20 @@ def quickly(monkeypatch):
     skip_optimising(monkeypatch)
 
 
-@pytest.mark.parametrize("body", ["gap = x - y; half = i / 2; size = gap * gap + half; y = x / size", "y = pull(x, y)"])
-def test_named_temporaries_share_one_sweep(body):
+@pytest.mark.parametrize(
+    "body",
+    ["gap = x - y; half = i / 2; size = gap * gap + half; y = x / size", "y = pull(x, y)", "x, y = x + y / i, y * 0.5"],
+)
+def test_named_temporaries_and_the_items_of_a_tuple_share_one_sweep(body):
     (loop,) = assert_exact(f"for i in range(1, 9):\n    {body}", [SETUP]).loops
     assert loop.render("llvm").count('define void @"sweep') + loop.render("llvm").count('internal void @"sweep') == 1
 
 
 @pytest.mark.parametrize("state", ["warn", "raise"])
-@pytest.mark.parametrize("last", ["y = x * late", "y -= late", "y = late * scales[i + 2]", "print(late[0])"])
+@pytest.mark.parametrize(
+    "last",
+    ["y = x * late", "y -= late", "y = late * scales[i + 2]", "print(late[0])", "x, y = y + x, y / scales[i + 1]"],
+)
 def test_a_fault_or_an_error_leaves_each_variable_as_python_does(last, state):
     cell = f"""
 with np.errstate(all={state!r}, under="ignore"):

@@ -21,6 +21,7 @@ from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
 from nbtensor.loops.values.arrays import TINY, Array, Order, Shape, c_order, settled_order
+from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Complex, Number, Scalar, number
 
@@ -269,16 +270,39 @@ def flattened(operand: Array | Formula) -> Array:
     return array.reshaped([array.size])
 
 
-def fill(target: Array, value: Operand, *, is_for_itself: bool = False) -> None:
+def fill(target: Array, value: Operand, *, is_for_itself: bool = False, beside: Sequence[Formula] = ()) -> None:
     """The value has the target's type, fits its shape, and reads none of it. Named parts are stored on the way."""
     fusion = Fusion(target, stores_named=here().is_unconditional())
     pairs = [(fusion.stored(0), fusion.new_term(value) if is_for_itself else fusion.whole_term(value))]
-    named = {each: new_array(each.dtype, each.shape) for each in fusion.named if not each.result}
+    for each in beside:
+        fusion.term(each)
+        fusion.named.append(each)
+        fusion.hides_faults = True
+    named = {each: new_array(each.dtype, each.shape, each.order) for each in fusion.named if not each.result}
     pairs += [(fusion.stored(fusion.walk(array)), fusion.term(each)) for each, array in named.items()]
     with fusion.watched():
         fusion.run(pairs, target.shape, target.axes)
     for each, array in named.items():
         each.result.append(array)
+
+
+def compute_together(values: Sequence[Value]) -> None:
+    """Formulas that share an array with the first are stored by its sweep, which then loads that only once."""
+    waiting = [each for each in values if isinstance(each, Elementwise) and not (each.result or each.names)]
+    if len(waiting) > 1 and here().may_fuse() and here().is_unconditional():
+        first, *others = waiting
+        if alike := [each for each in others if each.order == first.order and _wholes(each) & _wholes(first)]:
+            fill(target := new_array(first.dtype, first.shape, first.order), first, is_for_itself=True, beside=alike)
+            first.result.append(target)
+
+
+def _wholes(work: Operand) -> set[object]:
+    """The arrays within it that have its very shape."""
+    if not isinstance(work, Elementwise):
+        return {(work.data, work.shape)} if isinstance(work, Array) else set()
+    outline = [code.fixed(length) == 1 for length in work.shape]
+    alike = (each for each in work.operands if [code.fixed(length) == 1 for length in shape_of(each)] == outline)
+    return set().union(*map(_wholes, alike))
 
 
 class Fusion:
