@@ -69,7 +69,7 @@ def scrambled_memory():
 def assert_same_as_plain(cell, setup="", flags="", rounds=(), action="always"):
     """All must agree to the bit, but for the variables named in `rounds`. The last expression is called `result`.
 
-    Name only those that rest on a maths function, a long sum, a matrix product or complex arithmetic.
+    Name only those that rest on a maths function, a long sum or a matrix product.
     """
     plain, want = observed(cell, setup, action)
     captured, got = observed(f"%%uop --quiet {flags}\n{cell}", setup, action)
