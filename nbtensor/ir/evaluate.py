@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -33,8 +34,25 @@ THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 THREEFRY_PARITY = 0x1BD11BDA
 
 
+@cache
+def numpy_fuses() -> bool:
+    """Whether the first term of each part of its complex product is rounded only with the sum."""
+    near_one = np.full(16, 1 + 2.0**-30 + 1j)
+    return bool((near_one * near_one).real[0] == 2.0**-29 + 2.0**-60)
+
+
 def _fused(a: Array, b: Array, c: Array) -> Any:
-    """`a * b + c`. The product's rounding error is found exactly, from the halves of its factors."""
+    """`a * b + c`, as the real part of a complex product if that will do."""
+    if not numpy_fuses():
+        return _nearly_fused(a, b, c)
+    left, right = np.empty((2, *(shape := np.broadcast_shapes(a.shape, b.shape, c.shape)), 1), np.result_type(a, 1j))
+    left.real[..., 0], left.imag[..., 0], right.real[..., 0], right.imag = a, c, b, -1
+    with np.errstate(all="ignore"):
+        return (left.ravel() * right.ravel()).real.reshape(shape)
+
+
+def _nearly_fused(a: Array, b: Array, c: Array) -> Any:
+    """The product's rounding error is found exactly, from the halves of its factors."""
 
     def halves(x: Any) -> tuple[Any, Any]:
         spread = x * (2**32 + 1)

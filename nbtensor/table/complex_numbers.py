@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from nbtensor.ir import UOp
+from nbtensor.ir.evaluate import numpy_fuses
 from nbtensor.table.real_numbers import magnitude, sign_of
 
 
@@ -28,15 +29,9 @@ def multiply(a: Pair, b: Pair) -> Pair:
 
 def product(a: Pair, b: Pair) -> Pair:
     """The ufunc's. Where the processor can, it rounds one term of each part only with the sum."""
-    if not _is_fused():
+    if not numpy_fuses():
         return multiply(a, b)
     return Pair(a.real.mulacc(b.real, -(a.imag * b.imag)), a.real.mulacc(b.imag, a.imag * b.real))
-
-
-@cache
-def _is_fused() -> bool:
-    near_one = np.full(16, 1 + 2.0**-30 + 1j)
-    return bool((near_one * near_one).real[0] == 2.0**-29 + 2.0**-60)
 
 
 def divide(a: Pair, b: Pair) -> Pair:

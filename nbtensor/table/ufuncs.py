@@ -32,7 +32,7 @@ def computed(ufunc: np.ufunc, build: Build, *operands: Value, dtype: DTypeLike |
     shape = np.broadcast_shapes(*(value.shape for value in operands))
     inputs = aligned(*(_widened(ufunc, value.cast(to)) for value, to in zip(operands, loop, strict=False)))
     power = _constant(operands[-1]) if ufunc in POWERS else None
-    if power in _SHORT_POWERS:
+    if power in _SHORT_POWERS and not (power == 2 and inputs[0].is_complex):
         results = [call(_SHORT_POWERS[power], inputs[0])]
     elif not inputs[0].is_complex:
         nodes = build(*(value.node for value in inputs))
@@ -46,6 +46,14 @@ def computed(ufunc: np.ufunc, build: Build, *operands: Value, dtype: DTypeLike |
         raise UnsupportedError("this function is compiled only for real numbers")
     results = [result.cast(to).expand(shape) for result, to in zip(results, loop[ufunc.nin :], strict=True)]
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def is_complex_square(base: np.dtype[Any], exponent: Any) -> bool:
+    """Whether `**` takes its short cut, which rounds otherwise than `power`. Versions differ on the types of 2."""
+    if base.kind != "c" or not isinstance(exponent, int | float | np.number) or exponent != 2:
+        return False
+    sample = np.exp(np.arange(40) * (0.01 + 1j)).astype(base)
+    return (found := sample**exponent).dtype == base and np.array_equal(found, np.square(sample))
 
 
 def _constant(value: Value) -> Any:
@@ -95,7 +103,8 @@ class UfuncDefinition(Definition):
         ) -> Any:
             if out is None and where is not None:
                 raise UnsupportedError("`where` is compiled only together with `out`")
-            result = applied(ufunc, *operands, dtype=dtype)
+            is_square = function in (operator.pow, pow) and is_complex_square(operands[0].dtype, _constant(operands[1]))
+            result = applied(np.square, operands[0]) if is_square else applied(ufunc, *operands, dtype=dtype)
             if out is None:
                 return result
             if ufunc.nout > 1:

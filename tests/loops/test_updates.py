@@ -56,3 +56,25 @@ counts, scale, shares = rng.integers(-99, 99, x.shape), np.ones(9), [0.5, 1, 0, 
     changes = "scale[2], v[1, 7] = np.inf, 0", "scale[6] = 1e300; v[:, ::9] = 1e10", "v = x[::-1]"
     run = assert_exact(MASKED, [setup + each for each in (*changes, "")], action=action)
     assert run.loops[0].passes > 7 and not run.loops[0].exits
+
+
+def test_a_store_through_a_mask_stays_native_if_its_arrays_share_memory():
+    cell = "for i in range(9):\n    m = x < i\n    x[m] = x[m] + v[m] * back[m]"
+    (loop,) = assert_exact(cell, ["x, v = rng.normal(size=(200, 2)).T; back = x[::-1]"]).loops
+    assert not loop.exits
+
+
+@pytest.mark.parametrize("kind", ["complex", "np.complex64"])
+def test_a_complex_product_of_one_element_is_rounded_as_numpy_does_it(kind, monkeypatch):
+    skip_optimising(monkeypatch)
+    cell = """
+for i in range(24):
+    part, m = slice(i, i + 1 + i // 20), np.arange(30) == i
+    a[part] *= w[part]
+    b[m] *= w[m]
+    c[part] **= 2
+    np.multiply(d[part], w[part], out=d[part] if i % 2 else e[part])
+    f[part] = (f[None, part] * w[part])[0] + f[part] * w[part]
+"""
+    setup = f"a, b, c, d, e, f, w = (rng.normal(size=(7, 30)) + 1j * rng.normal(size=(7, 30))).astype({kind})"
+    assert assert_exact(cell, [setup]).loops[0].passes > 20

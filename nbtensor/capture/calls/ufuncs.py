@@ -14,7 +14,7 @@ from nbtensor.capture.calls.entry import ENTRIES, Entry, at_site, without_arrays
 from nbtensor.capture.places import Site, site_of
 from nbtensor.capture.recorder import Recorder
 from nbtensor.table.definition import Function
-from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition
+from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition, is_complex_square
 from nbtensor.table.unsupported import UnsupportedError
 
 _SPELT = frozenset((*POWERS, np.square))
@@ -71,6 +71,8 @@ class InPlace(Entry):
 
     def run(self, recorder: Recorder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if type(args[0]) is np.ndarray:
+            if self.ufunc is np.power and is_complex_square(args[0].dtype, args[1]):
+                return ENTRIES[id(np.square)].run(recorder, args[:1], {"out": args[0]})
             entry = ENTRIES[id(self.ufunc)]
             return _by_its_name(self, lambda _, *call: entry.run(*call), recorder, args, {"out": args[0]})
         if type(args[0]) in NUMBERS:

@@ -210,7 +210,8 @@ def by_inner_loop(
     goes_by_strides = types[0] == np.complex64 and ufunc in _BY_STRIDES and _may_run_backwards(operands)
     if types[0].kind == "c" and not goes_by_strides and (function := complex_numbers.twin_of(ufunc, types[0])):
         choice = [number(is_exchanged)] if is_exchanged.highest else []
-        return formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
+        work = formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
+        return by_iterator(work) if len({len(shape_of(each)) for each in operands} - {0}) > 1 else work
     loop, operands = maths.inner_loop(ufunc, types), operands if ufunc is np.power else filling.evened(operands)
     twin = functions.twin_of(ufunc, loop, *map(filling.literal_of, operands[1:]))
     row = ByNumPy(twin or loop, (*range(1, len(types)), 0))
@@ -236,6 +237,17 @@ def by_inner_loop(
                         sweep(row, shape, target.axes, [target, *given], cost=cost, is_serial=not is_numpys)
 
     return filling.deferred(KINDS[types[-1].type], shape, job, order)
+
+
+def by_iterator(work: Formula, condition: UOp = code.TRUE) -> Formula:
+    """NumPy needs that if the operands differ in their number of axes, or if the result overlaps one."""
+    if not (isinstance(work, filling.Elementwise) and work.function is complex_numbers.product):
+        return work
+    is_plain = code.all_of(condition, code.equal(work.size, 1))
+    if not (is_plain.highest and complex_numbers.is_plain_alone(work.dtype)):
+        return work
+    operands = work.operands[0], work.operands[:2][-1], number(is_plain)
+    return replace(work, function=complex_numbers.product_or_plain, operands=operands)
 
 
 def _may_run_backwards(operands: Sequence[Operand]) -> bool:

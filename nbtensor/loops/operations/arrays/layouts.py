@@ -177,8 +177,12 @@ def are_in_step(target: Array, operand: Array) -> UOp:
     return all_of(*map(equal, strides_within(target, target.ndim), strides_within(operand, target.ndim)))
 
 
+def are_same(target: Array, operand: Array) -> UOp:
+    return all_of(equal(operand.data, target.data), are_in_step(target, operand))
+
+
 def are_apart_or_same(target: Array, operand: Array) -> UOp:
-    return are_apart(target, operand) | (operand.data.eq(target.data) & are_in_step(target, operand))
+    return are_apart(target, operand) | are_same(target, operand)
 
 
 def are_interleaved(target: Array, operand: Array) -> UOp:

@@ -10,6 +10,7 @@ from nbtensor.loops.operations.arrays import layouts
 from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, length_of
 from nbtensor.loops.operations.arrays.layouts import Operand
 from nbtensor.loops.operations.arrays.masks import Picks, Where
+from nbtensor.loops.operations.arrays.stores import apart_from
 from nbtensor.loops.operations.arrays.sweeps import sweep
 from nbtensor.loops.operations.arrays.terms import Element, Stores, Term
 from nbtensor.loops.operations.arrays.twins import complex_numbers
@@ -30,20 +31,26 @@ class Packed(Formula):
         self.picks.pack(target)
 
 
-def unpacked(value: Operand, target: Array, mask: Array) -> Operand | None:
-    """The same work on whole arrays, if all of its own were picked by that mask, and none is a shifted target."""
+def is_picked_by(mask: Array, value: Operand) -> bool:
+    """Whether it is short, elementwise work on numbers and on what that mask has picked."""
     if isinstance(value, Scalar):
-        return value
+        return True
     if isinstance(value, Array) or value.result or value.names or length_of(value) > _LONGEST:
-        return None
+        return False
     if isinstance(value, Packed):
-        loose = value.picks.loose
-        is_shifted = loose.owner is target.owner and not _is_same(loose, target)
-        return loose if _is_same(value.picks.mask, mask) and not is_shifted else None
-    if not isinstance(value, Elementwise) or value.function is complex_numbers.quotient:  # which is long in itself
-        return None
-    operands = [whole for each in value.operands if (whole := unpacked(each, target, mask))]
-    return replace(value, operands=tuple(operands), shape=mask.shape) if len(operands) == len(value.operands) else None
+        return _is_same(value.picks.mask, mask)
+    is_quick = isinstance(value, Elementwise) and value.function is not complex_numbers.quotient
+    return is_quick and all(is_picked_by(mask, each) for each in getattr(value, "operands", ()))
+
+
+def _unpacked(value: Operand, target: Array) -> Operand:
+    """The same work on whole arrays, none of which is changed too early."""
+    if isinstance(value, Elementwise):
+        return replace(value, operands=tuple(_unpacked(each, target) for each in value.operands), shape=target.shape)
+    if not isinstance(value, Packed):
+        return value
+    is_safe = layouts.are_same(target, loose := value.picks.loose) | layouts.are_interleaved(target, loose)
+    return loose if _is_same(loose, target) else apart_from(target, loose, ~is_safe)
 
 
 def _is_same(first: Array, second: Array) -> bool:
@@ -52,10 +59,9 @@ def _is_same(first: Array, second: Array) -> bool:
 
 def write(target: Array, mask: Array, value: Operand) -> None:
     """The old values go to spare memory, to be put back on a fault."""
+    require(code.all_of(*map(code.equal, mask.shape, target.shape), layouts.are_apart_or_same(target, mask)))
     fusion = Fusion(target)
-    pairs = [(fusion.stored(0), fusion.term(value))]
-    require(code.all_of(*(layouts.are_apart_or_same(target, each) for each in fusion.in_step)))
-    require(layouts.are_apart(target, mask))
+    pairs = [(fusion.stored(0), fusion.term(_unpacked(value, target)))]
     if fusion.may_fault:
         spare = scratch(target.element, target.shape, target.axes)
         pairs.insert(0, (fusion.stored(fusion.walk(spare)), fusion.term(target)))

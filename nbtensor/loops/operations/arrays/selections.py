@@ -68,13 +68,10 @@ def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula
         raise UnsupportedError("this store")
     stores.require_writable(array)
     here().compute_waiting()
-    is_plain = isinstance(mask, Array) and mask.ndim == array.ndim and mask.owner is not array.owner
-    if is_plain and np.can_cast(values.dtype, array.dtype, "same_kind"):
-        assert isinstance(mask, Array)
-        if whole := masked.unpacked(cast(values, array.element), array, mask):
-            require(all_of(*map(equal, mask.shape, array.shape)))
-            masked.write(array, mask, whole)
-            return NONE
+    is_plain = mask.ndim == array.ndim and np.can_cast(values.dtype, array.dtype, "same_kind")
+    if is_plain and isinstance(mask, Array) and masked.is_picked_by(mask, whole := cast(values, array.element)):
+        masked.write(array, mask, whole)
+        return NONE
     picks = _picks(array, mask)
     require(all_of(equal(values.size, picks.count), layouts.are_apart_or_same(array, picks.mask)))
     if isinstance(values, Array):  # NumPy makes no copy here, and so may read what it has just stored

@@ -125,7 +125,7 @@ def _is_direct(target: Array, fusion: Fusion, may_change_operands: bool) -> UOp:
     """A store that leaves its operands whole can be done twice, so it may come before the look at the flags."""
     conditions = [layouts.are_apart(target, each) for each in fusion.anywhere]
     for each in fusion.in_step:
-        is_same = all_of(equal(each.data, target.data), layouts.are_in_step(target, each))
+        is_same = layouts.are_same(target, each)
         is_between = layouts.are_interleaved(target, each) if each.owner is target.owner else FALSE
         is_apart = layouts.are_apart(target, each, target.shape)
         conditions.append(any_of(is_same if may_change_operands else FALSE, is_between, is_apart))
@@ -267,6 +267,7 @@ def _in_place(function: Any, target: Array | Formula, value: Array | Formula | S
     layouts.require_fit(shape_of(value), target.shape)
     result = natively(np.multiply if function is operator.imul else _WITHOUT_I[function], target, value)
     assert isinstance(result, Formula)
+    result = elementwise.by_iterator(result)
     if isinstance(target, Formula):  # as in `a[indices] += 1`, where nothing else can see it
         return filling.cast(_of_the_same_sort(result, target), target.element)
     write(target, _of_the_same_sort(result, target))
@@ -295,7 +296,8 @@ def _into(function: Any, *operands: Array | Formula | Scalar, out: Array | None 
         raise UnsupportedError("these arguments")
     if KINDS[np.complex64] in map(layouts.kind_of, given):  # NumPy rounds otherwise if it runs backwards
         require(all_of(*(each >= 0 for each in target.strides)))
-    write(target, _of_the_same_sort(elementwise.applied(function, given), target))
+    is_over = any_of(*(equal(each.data, target.data) for each in given if isinstance(each, Array)))
+    write(target, _of_the_same_sort(elementwise.by_iterator(elementwise.applied(function, given), is_over), target))
     return target
 
 

@@ -20,7 +20,7 @@ from nbtensor.loops.operations.arrays.twins import complex_numbers
 from nbtensor.loops.values.arrays import TINY, Array
 
 _SUMS = tuple(elementwise.exactly(each, np.dtype(cls))[0] for each in (np.add, np.subtract) for cls in (float, complex))
-_PRODUCTS = operator.mul, maths.EXACT["square"], complex_numbers.product
+_PRODUCTS = operator.mul, maths.EXACT["square"], complex_numbers.product, complex_numbers.product_or_plain
 _HARMLESS = operator.neg, abs, elementwise.exactly(np.conjugate, np.dtype(complex))[0], filling.unchanged
 
 

@@ -23,6 +23,21 @@ def product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> P
     return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
 
 
+def product_or_plain(x: Pair, y: Pair, is_plain: UOp) -> Pair:
+    """The plain one rounds all four terms."""
+    (a, b), (c, d) = x, y
+    terms = (c, -(b * d)), (d, b * c)
+    return tuple(choose(is_plain, a * each, a).mulacc(choose(is_plain, 1, each), rest) for each, rest in terms)
+
+
+@cache
+def is_plain_alone(dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy's product is so for a single element that goes through its iterator, which gives no strides."""
+    x, y = np.exp(np.arange(40) * (0.01 + 1j)).astype(dtype).reshape(2, -1, 1)
+    found = np.array([(first[None] * second)[0] for first, second in zip(x, y, strict=True)])
+    return np.array_equal(found.real, x.real * y.real - x.imag * y.imag)
+
+
 def _repeated(z: Any, one: Any, exponent: int) -> Any:
     if exponent == 3:
         return times(z, times(z, z))
