@@ -61,6 +61,7 @@ class Module:
         self.read_late: list[UOp] = []  # and of those that it reads in place where Python would have made a copy
         self.array_reads = 0  # how often code has been written that may read an array's elements
         self.is_stale = False  # it rests on something that has since proved too narrow
+        self.is_unsettled = False  # and that is unlikely to end
 
     def names_of(self, *routines: object) -> set[str]:
         """Those of all their versions."""

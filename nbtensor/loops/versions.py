@@ -47,6 +47,8 @@ class Translation:
             if is_probe and unit.completes_passes:
                 self.unit = unit
                 return
+            if module.is_stale and module.is_unsettled:
+                break
             if module.is_stale:
                 continue
             with module.open():

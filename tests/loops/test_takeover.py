@@ -395,3 +395,18 @@ def test_a_call_through_python_whose_lengths_are_numbers_needs_no_second_compili
     cell = "for n in range(2, 30):\n    y, x = np.ogrid[0:1:n * 1j, 0:1:5j]\n    total = (np.tri(n) @ (x + y)).sum()"
     (loop,) = assert_exact(cell).loops
     assert (loop.passes > 20, loop.exits) == (True, {})
+
+
+def test_dicts_with_different_keys_may_share_a_list():
+    setup = "cases = [dict(a=1.5), dict(a=2, b=0.5), dict(c=1, a=0.5), {}, {1: 2.0}] * 4"
+    cell = "for case in cases:\n    if 'a' in case:\n        case['total'] = case['a'] * 2 + len(case)"
+    assert assert_exact(cell, [setup] * 2).loops[0].passes > 15
+    cell = "total = 0\nfor case in cases[:3] * 5:\n    total += case['a']"
+    assert assert_exact(cell, [setup] * 2).loops[0].passes > 10
+
+
+def test_an_array_that_keeps_gaining_axes_is_given_up_soon(monkeypatch):
+    rounds, write = [], functions.write_module
+    monkeypatch.setattr(functions, "write_module", lambda *args: rounds.append(args[1]) or write(*args))
+    assert not assert_exact("for i in range(12):\n    a = a + a[None]", ["a = np.ones(2)"]).loops
+    assert 0 < len(rounds) < 30

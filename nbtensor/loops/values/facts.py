@@ -11,6 +11,7 @@ from nbtensor.loops.values.base import NEVER, Value, join
 
 Answer = TypeVar("Answer")
 
+_MOST_RANKS = 6  # in one place; an array that gains an axis in each pass would need code for every number of them
 _serials = count()
 
 
@@ -53,6 +54,7 @@ class Fact:
             root = self.root  # joining may have unified this very fact
             root._kind = wider if root._kind is before else join(root._kind, wider)
             code.module().is_stale |= root._reader is code.module()
+            code.module().is_unsettled |= len({getattr(each, "ndim", 0) for each in wider.options}) > _MOST_RANKS
 
     def unify(self, other: Fact) -> None:
         """The elder stays the root, or whatever was remembered by it would be made anew for ever."""

@@ -33,6 +33,7 @@ class Form:
     written: dict[str, None] = field(default_factory=dict)  # in the order of the first stores
     initial: dict[str, None] = field(default_factory=dict)  # those that making an instance stores, in that order
     is_being_made: bool = False
+    has_rivals: bool = False  # dicts with other keys stand in the same places
     is_table: bool = False  # such dicts have turned out to be used in other ways too
 
     def add_samples(self, things: Sequence[Any]) -> None:
@@ -140,6 +141,14 @@ class Record(heap.Container):
         if self.cls in (CellType, SimpleNamespace):
             return cpython.call_python(self.cls)
         return cpython.call_python(object.__new__, held(self.cls))
+
+    def unboxed(self, pointer: UOp, require: Require) -> Value:
+        if self.group.has_rivals:  # its fields are loaded later, when no other option can be tried
+            require(cpython.is_a(pointer, dict))
+            require(api("PyObject_Size", pointer).eq(len(self.group.keys)))
+            for name in self.group.keys:
+                require(api("PyDict_GetItem", pointer, held(name)).ne(0))
+        return super().unboxed(pointer, require)
 
     def load_from(self, pointer: UOp, require: Require) -> None:
         if self.cls is dict:

@@ -118,7 +118,10 @@ class Scanner:
         if cls in tables.CLASSES and not any(
             "__builtins__" in thing for thing in things
         ):  # a namespace has other readers
-            return join(*(self.of_tables(cls, group) for group in _grouped(things, map(self.use_of, things))))
+            uses = [*map(self.use_of, things)]
+            for form in (each for each in set(uses) if isinstance(each, Form)):
+                form.has_rivals |= uses.count(form) < len(uses)
+            return join(*(self.of_tables(cls, group) for group in _grouped(things, uses)))
         if cls is range or cls is slice or all(map(_is_bound, things)):
             return join(*map(self.of_pieces, things[:MOST_KNOWN]))
         if issubclass(cls, _KNOWN) or (
