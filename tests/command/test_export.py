@@ -203,3 +203,11 @@ def test_the_index_keeps_the_pages_of_earlier_exports_and_no_others():
     assert page("site/a.html").select_one("p a")["href"] == "b.html"
     Path("site/c.html").unlink()
     assert [title for title, _ in listed("d.ipynb -o site/d.html")] == ["Page b", "Page a", "Page d"]
+
+
+def test_cells_that_write_to_output_widgets_all_finish():
+    cells = [code(f"with Output():\n    display({number}); print('more')") for number in range(40)]
+    Path("a.ipynb").write_text(notebook(code("from ipywidgets import Output"), *cells))
+    command = [Path(sys.executable).with_name("nbtensor"), "export", "a.ipynb", "-o", "b.ipynb", "--to", "ipynb"]
+    subprocess.run(command, check=True, timeout=120)
+    assert [cell.execution_count for cell in nbformat.read("b.ipynb", 4).cells] == [*range(1, 42)]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import zmq
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
@@ -26,6 +27,14 @@ _UNHEARD = logging.Logger(__name__, logging.CRITICAL)  # nbclient would log the 
 
 
 class _Client(NotebookClient):
+    def process_message(self, msg: dict[str, Any], cell: NotebookNode, cell_index: int) -> NotebookNode | None:
+        """Answering an `Output` widget can swallow the sign that the cell's reply has come, so the socket is asked."""
+        try:
+            return super().process_message(msg, cell, cell_index)
+        finally:
+            if self.kc:
+                self.kc.shell_channel.socket.get(zmq.EVENTS)
+
     def handle_comm_msg(self, outs: list[NotebookNode], msg: dict[str, Any], cell_index: int) -> None:
         """A widget that is closed leaves the notebook, as a finished progress bar may."""
         super().handle_comm_msg(outs, msg, cell_index)
