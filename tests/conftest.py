@@ -37,6 +37,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def old_objects_set_aside():
+    """Or each collection would look through all the libraries and caches that earlier tests have loaded."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def small_work_left_to_numpy(monkeypatch):
     """As users have it."""
@@ -90,7 +97,6 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each collection would look through all the libraries
     threadpool_limits(2, "blas")  # with four threads, OpenBLAS 0.3.30 hangs in its first LU after a fork
 
 
