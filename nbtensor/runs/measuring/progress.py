@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,8 +38,14 @@ def heeding_interrupts(progress: Progress) -> Iterator[Progress]:
             raise KeyboardInterrupt
         progress(share, what)
 
+    def report_dropped(dropped: Any) -> None:
+        if dropped.exc_type is not KeyboardInterrupt:
+            usual_report(dropped)
+
+    usual_report, sys.unraisablehook = sys.unraisablehook, report_dropped
     signal.signal(signal.SIGINT, hear)
     try:
         yield listen
     finally:
+        sys.unraisablehook = usual_report
         signal.signal(signal.SIGINT, handler)

@@ -1,7 +1,8 @@
 """The plain data behind the plots. How long things take is not tested, only what is made of the times."""
 
-import contextlib
 import signal
+import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -137,10 +138,12 @@ def test_a_stand_in_is_as_sorted_and_as_varied_as_its_array():
         assert len(np.unique(made)) == pytest.approx(len(np.unique(array)), rel=0.1)
 
 
-def test_an_interrupt_that_python_drops_still_ends_the_measuring():
+def test_an_interrupt_that_python_drops_still_ends_the_measuring_and_prints_nothing(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (dropped := []).append)
     with progress.heeding_interrupts(progress.silent) as listener:
-        with contextlib.suppress(KeyboardInterrupt):
-            signal.raise_signal(signal.SIGINT)
+        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+        weakref.finalize(set(), int, "no number")
         with pytest.raises(KeyboardInterrupt):
             listener(0.5, "timing")
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert [each.exc_type for each in dropped] == [ValueError]
