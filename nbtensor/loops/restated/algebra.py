@@ -43,7 +43,7 @@ def _cross(a: Array, b: Array, /) -> Any:
 @models(np.kron)
 def _kronecker(a: Array, b: Array, /) -> Any:
     if a.ndim == b.ndim == 1:
-        return (a[:, None] * b).reshape(-1)
+        return (a[:, None] * b[None]).reshape(-1)
     assert a.ndim == b.ndim == 2
     return (a[:, None, :, None] * b[None, :, None, :]).reshape(len(a) * len(b), -1)
 

@@ -87,7 +87,9 @@ def _outer(ufunc: Known, first: Array, second: Array, /) -> Value:
 
 @does(np.outer)
 def _outer_product(first: Array | Formula, second: Array | Formula, /) -> Value:
-    return applied(np.multiply, [filling.flattened(first).permuted([0, None]), filling.flattened(second)])
+    return applied(
+        np.multiply, [filling.flattened(first).permuted([0, None]), filling.flattened(second).permuted([None, 0])]
+    )
 
 
 def exactly(ufunc: Any, dtype: np.dtype[Any]) -> tuple[Function | None, bool]:
@@ -108,6 +110,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
     types = maths.resolved(ufunc, [kind_of(each) for each in operands])
     *kinds, result = (KINDS[dtype.type] for dtype in types)
     exponent = filling.literal_of(operands[-1]) if ufunc is np.power and types[0].kind == "c" else None
+    is_buffered = any(len(shape_of(each)) > 1 and kind_of(each) == KINDS[np.complex64] != result for each in operands)
     operands = [cast(filling.current(operand), kind) for operand, kind in zip(operands, kinds, strict=True)]
     (function, may_fault), last = exactly(ufunc, types[0]), operands[-1]
     if ufunc is np.reciprocal and types[0].kind == "f":
@@ -129,7 +132,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
         function = _SHIFTS.get(ufunc, function)
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
-    return by_inner_loop(ufunc, types, operands)
+    return by_iterator(by_inner_loop(ufunc, types, operands), code.TRUE if is_buffered else code.FALSE)
 
 
 def _is_natural(x: UOp) -> UOp:
@@ -240,7 +243,7 @@ def by_inner_loop(
 
 
 def by_iterator(work: Formula, condition: UOp = code.TRUE) -> Formula:
-    """NumPy needs that if the operands differ in their number of axes, or if the result overlaps one."""
+    """NumPy needs that if the operands differ in their number of axes, a matrix is cast, or the result overlaps one."""
     if not (isinstance(work, filling.Elementwise) and work.function is complex_numbers.product):
         return work
     is_plain = code.all_of(condition, code.equal(work.size, 1))
