@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
@@ -10,6 +11,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from nbtensor.capture import functions, harmless
+from nbtensor.capture.arrays import temporaries
 from nbtensor.capture.hooks import Hooks
 from nbtensor.capture.loops.written import HandBack, Written
 from nbtensor.capture.pending import Action
@@ -20,7 +22,7 @@ __tracebackhide__ = True
 
 class Bystander(Hooks):
     def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Action:
-        return partial(function, *operands)
+        return partial(function, *(temporaries.as_multiplied(operands) if function is operator.mul else operands))
 
     def attribute(self, place: Place, holder: Any, name: str) -> Action:
         return partial(getattr, holder, name)

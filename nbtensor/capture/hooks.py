@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture import detached, finalisers, functions, harmless, mapping, sources
+from nbtensor.capture.arrays import temporaries
 from nbtensor.capture.declined import TOO_SMALL, Declined
 from nbtensor.capture.formulas import is_formula
 from nbtensor.capture.harmless import ATOMS, CONTAINERS
@@ -70,6 +71,8 @@ class Hooks:
     # Operations
 
     def operate(self, place: Place, function: Callable[..., Any], *operands: Any) -> Action:
+        if function is operator.mul:
+            operands = temporaries.as_multiplied(operands)
         first, last = type(operands[0]), type(operands[-1])
         if first is not np.ndarray:
             if first is list and function is operator.iadd:

@@ -76,6 +76,7 @@ for i in range(24):
     np.multiply(d[part], w[part], out=d[part] if i % 2 else e[part])
     f[part] = (f[None, part] * w[part])[0] + f[part] * w[part]
     g[part] = np.outer(g[part], w[part])[0] + np.kron(g[part], w[i : i + 1]) + g[None, part].astype('F') * w[i]
+    e[None, part] += g[None, part].astype('F') * w[None, part]
 """
     setup = f"a, b, c, d, e, f, g, w = (rng.normal(size=(8, 30)) + 1j * rng.normal(size=(8, 30))).astype({kind})"
     assert assert_exact(cell, [setup]).loops[0].passes > 20

@@ -18,6 +18,7 @@ from nbtensor.table.ufuncs import OPERATORS, POWERS, UfuncDefinition, is_complex
 from nbtensor.table.unsupported import UnsupportedError
 
 _SPELT = frozenset((*POWERS, np.square))
+_PRODUCTS = _SPELT | {np.multiply}
 _FOR_EXPONENTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}  # what `**` calls in their place
 
 
@@ -43,6 +44,8 @@ class Ufunc(Defined):
             if len(out) != 1:
                 return self._into_both(recorder, args, **kwargs)
             kwargs = {**kwargs, "out": out[0]}
+        if self.ufunc in _PRODUCTS and any(map(_is_reversed_complex64, (*args, kwargs.get("out")))):
+            raise UnsupportedError("NumPy rounds a product otherwise if a complex64 array runs backwards")
         return _by_its_name(self, Defined.run, recorder, args, kwargs)
 
     def _into_both(self, recorder: Recorder, args: tuple[Any, ...], out: tuple[Any, ...], **others: Any) -> Any:
@@ -89,6 +92,10 @@ def _are_real(first: Any, second: Any) -> bool:
     if type(first) is not np.ndarray or first.dtype.kind == "c":
         return False
     return second.dtype.kind != "c" if type(second) is np.ndarray else type(second) in (float, int)
+
+
+def _is_reversed_complex64(operand: Any) -> bool:
+    return type(operand) is np.ndarray and operand.dtype == np.complex64 and min(operand.strides, default=0) < 0
 
 
 def _by_its_name(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from nbtensor.capture import functions, sources
+from nbtensor.capture.arrays import temporaries
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.harmless import ABSENT, class_attribute
 from nbtensor.capture.hooks import LARGEST_GRAPH
@@ -196,8 +197,9 @@ class Walker:
             case ast.Name(variable):
                 return self.hidden[variable] if variable in self.hidden else self.names.get(_public(variable))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
-                operands = self.value(left), self.value(right)
-                return self.at(node, name).call(OPERATORS[type(op)], operands, {})
+                pair: tuple[Any, ...] = self.value(left), self.value(right)
+                pair = temporaries.as_multiplied(pair) if isinstance(op, ast.Mult) else pair
+                return self.at(node, name).call(OPERATORS[type(op)], pair, {})
             case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 return (self.value(left) is None) is isinstance(op, ast.Is)
             case ast.UnaryOp(ast.Not(), operand):

@@ -99,7 +99,7 @@ def exactly(ufunc: Any, dtype: np.dtype[Any]) -> tuple[Function | None, bool]:
     return function, dtype.kind in "fc" and name in _MAY_FAULT
 
 
-def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
+def applied(ufunc: Any, operands: Sequence[Operand], is_exchanged: UOp = code.FALSE) -> Formula:
     if (
         len(operands) != ufunc.nin
         or ufunc.signature
@@ -132,7 +132,7 @@ def applied(ufunc: Any, operands: Sequence[Operand]) -> Formula:
         function = _SHIFTS.get(ufunc, function)
     if function and len(set(kinds)) == 1:
         return formula(function, result, operands, may_fault=may_fault)
-    return by_iterator(by_inner_loop(ufunc, types, operands), code.TRUE if is_buffered else code.FALSE)
+    return by_iterator(by_inner_loop(ufunc, types, operands, is_exchanged), code.TRUE if is_buffered else code.FALSE)
 
 
 def _is_natural(x: UOp) -> UOp:
@@ -249,7 +249,7 @@ def by_iterator(work: Formula, condition: UOp = code.TRUE) -> Formula:
     is_plain = code.all_of(condition, code.equal(work.size, 1))
     if not (is_plain.highest and complex_numbers.is_plain_alone(work.dtype)):
         return work
-    operands = work.operands[0], work.operands[:2][-1], number(is_plain)
+    operands = work.operands[0], work.operands[:2][-1], number(is_plain), *work.operands[2:]
     return replace(work, function=complex_numbers.product_or_plain, operands=operands)
 
 

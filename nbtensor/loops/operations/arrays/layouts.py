@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays.temporaries import REUSED_FROM
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, NULL, TRUE, all_of, any_of, equal
@@ -22,20 +22,6 @@ Operand = Array | Formula | Scalar
 
 MAY_STRETCH = code.Word("may stretch")  # set by an exit for lengths that differ, of which one may be one
 _MOST_ELEMENTS = 2.0**33  # NumPy is left to find that there is no memory for more
-REUSED_FROM = 1 << 18  # bytes; NumPy writes a result over a temporary of this size, whatever its order
-
-
-@cache
-def are_temporaries_reused() -> bool:
-    """NumPy must be able to walk the C stack for that, which on Windows it cannot."""
-    addresses = []
-
-    def noted(array: Any) -> Any:
-        addresses.append(array.ctypes.data)
-        return array
-
-    noted(noted(np.zeros(REUSED_FROM, np.uint8)) + np.uint8(1))
-    return bool(addresses[0] == addresses[1])
 
 
 def kind_of(operand: Operand) -> Scalar:

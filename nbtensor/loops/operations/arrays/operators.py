@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from nbtensor.capture.arrays import temporaries
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
-from nbtensor.loops.operations.arrays import filling, layouts
-from nbtensor.loops.operations.arrays.elementwise import applied, by_inner_loop
-from nbtensor.loops.operations.arrays.filling import cast
+from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
@@ -112,18 +112,20 @@ def _square_or_power(base: Array, exponent: Number) -> Formula:
 
 def _complex_product(left: Operand, right: Operand) -> Formula:
     """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
-    usual = applied(np.multiply, [left, right])
-    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim) or not layouts.are_temporaries_reused():
-        return usual
-    if not np.can_cast(np.dtype(kind_of(left).cls), right.dtype):
-        return usual
+    return applied(np.multiply, [left, right], _is_exchanged(left, right))
+
+
+def _is_exchanged(left: Operand, right: Operand) -> UOp:
+    if isinstance(right, Scalar) or len(shape_of(left)) not in (0, right.ndim):
+        return code.FALSE
+    if not (np.can_cast(np.dtype(kind_of(left).cls), right.dtype) and temporaries.are_reused()):
+        return code.FALSE
     is_as_wide = kind_of(left).dtype is right.element.dtype
     is_free = code.not_(
         left.is_numpy if isinstance(left, Scalar) else _is_temporary(left) if is_as_wide else code.FALSE
     )
-    is_large = right.size * right.dtype.itemsize >= layouts.REUSED_FROM
-    is_exchanged = code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
-    return by_inner_loop(np.multiply, (usual.dtype,) * 3, [cast(left, right.element), right], is_exchanged)
+    is_large = right.size * right.dtype.itemsize >= temporaries.REUSED_FROM
+    return code.all_of(is_large, is_free, *map(code.equal, shape_of(left), right.shape), _is_temporary(right))
 
 
 def _is_temporary(operand: Array | Formula) -> UOp:

@@ -18,16 +18,20 @@ Pair = tuple[UOp, ...]
 
 
 def product(x: Pair, y: Pair | None = None, is_exchanged: UOp = code.FALSE) -> Pair:
-    (a, b), (c, d) = x, y or x
-    first, second, third, fourth = (choose(is_exchanged, *pair) for pair in ((c, a), (b, d), (d, b), (a, c)))
-    return a.mulacc(c, -(b * d)), first.mulacc(second, third * fourth)
+    return tuple(p.mulacc(q, rest) for p, q, rest in _terms(x, y or x, is_exchanged))
 
 
-def product_or_plain(x: Pair, y: Pair, is_plain: UOp) -> Pair:
+def product_or_plain(x: Pair, y: Pair, is_plain: UOp, is_exchanged: UOp = code.FALSE) -> Pair:
     """The plain one rounds all four terms."""
+    terms = _terms(x, y, is_exchanged)
+    return tuple(choose(is_plain, p * q, p).mulacc(choose(is_plain, 1, q), rest) for p, q, rest in terms)
+
+
+def _terms(x: Pair, y: Pair, is_exchanged: UOp) -> tuple[Pair, Pair]:
+    """For each part of a product, two factors and a rounded term to add."""
     (a, b), (c, d) = x, y
-    terms = (c, -(b * d)), (d, b * c)
-    return tuple(choose(is_plain, a * each, a).mulacc(choose(is_plain, 1, each), rest) for each, rest in terms)
+    first, second, third, fourth = (choose(is_exchanged, *pair) for pair in ((c, a), (b, d), (d, b), (a, c)))
+    return (a, c, -(b * d)), (first, second, third * fourth)
 
 
 @cache
