@@ -192,6 +192,29 @@ RULES = {
         *("d = {mask}; e = np.where(d, {matrix}, 0) + 1; A += e; s = d.sum()", "d = A * 2; A[0] = 1; e = d + A"),
         *("d = x + 1; e = d * rng.random(); s = (d + e) @ {vector}", "d = S[:3, :3].copy() / 9; e = d @ d.T @ d[0]"),
     ),
+    "patched": (
+        *("d = {fresh}; {patch}; {sequel}", "d = {fresh}; {patch}; {patch}; {patch}; {sequel}"),
+        *("d = {fresh}; e = d * 2; {patch}; s = e - d", "d = {fresh}; e = d; {patch}; s = e + 1"),
+        *("d = {vector} * 2; d[1:] {sign}= {vector}[:-1]; d[:-2] += {number}; e = {matrix} {sign} d",),
+        *("d = {cube} + 1; d[:, 1:-1] {sign}= {matrix}[2:]; d[1:, :, :-1] -= {cube}[:-1, :, 1:]; e = d.sum({axis})",),
+    ),
+    "fresh": (
+        "np.zeros_like(A)",
+        "{matrix}.copy()",
+        "A {sign} {matrix}",
+        "np.full((n, m), {vector})",
+        "I * 3",
+        "L + 1",
+    ),
+    "patch": (
+        *("d[1:] {sign}= {matrix}[:-1]", "d[:, :-1] {sign}= {matrix}[:, 1:] * {number}", "d[1 : n - 1] = {vector}"),
+        *("d[1:-1, 1:-1] = {matrix}[2:, 1:-1] - {matrix}[1:-1, :-2]", "d[2:, :-3] {sign}= {number}", "d[:-i] = 7"),
+        *("d[:, 1:] += w[:, None] * {number}", "d[1:] -= d[:-1]", "d[:, 2:] = np.diff({matrix}, 2)", "d[0] = {vector}"),
+    ),
+    "sequel": (
+        *("e = d * {matrix} + 1", "B += d", "s = d.{reducer}({axis})", "e = np.roll(A, 1, 1) + d", "e = d + {cube}"),
+        *("F[:] = d", "e = F * d", "e = d > 0", "A = A - d / 9", "e = d[1:] + 1", "A[I > 0] = d[I > 0]"),
+    ),
     "square": ("S", "S.T", "(S + 1j * S.T)", "np.stack([S, S.T + 1])"),
     "fft": ("fft", "ifft", "rfft", "irfft"),
     "ord": ("1", "2", "np.inf"),
@@ -241,14 +264,16 @@ def _is_valid(line, setup):
     return True
 
 
-def program_for(seed, statements=10, sorts=("statement", "anything", "anything", "call", "further", "group")):
+def program_for(
+    seed, statements=10, sorts=("statement", "anything", "anything", "call", "further", "group", "patched")
+):
     """With two set-ups: the first is tame, and the second gives warnings."""
     parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]
     lines = []
     while len(lines) < statements:
         sort = chance.choice(sorts) if seed % 9 != 4 else chance.choice(["anything", "call"]) if lines else "matrix"
-        line = parts[sort] if sort in ("statement", "group") else f"r{len(lines)} = {parts[sort]}"
+        line = parts[sort] if sort in ("statement", "group", "patched") else f"r{len(lines)} = {parts[sort]}"
         lines += [line] * _is_valid(line, setups[0])
     body = "".join(f"        {line}\n" for line in lines)
     handler = "    except (ValueError, IndexError, ZeroDivisionError) as error:\n        print(error)\n"

@@ -44,3 +44,49 @@ with np.errstate(all={state!r}, under="ignore"):
         {last}
 """
     assert assert_exact(cell, [SETUP + "scales[6] = 0"]).loops
+
+
+PATCHES = """
+    out = 4.1 * u
+    out[1:] -= u[:-1]
+    out[:-1] -= u[1:]
+    out[:, 1:] -= u[:, :-1]
+    out[:, :-1] -= u[:, 1:] / scales[i]
+    u = out / 4
+"""
+INTERIOR = """
+    lap = np.zeros_like(u)
+    lap[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] / scales[i] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+    u = u + 0.1 * lap
+"""
+
+
+@pytest.mark.parametrize("body", [PATCHES, INTERIOR], ids=["updates", "interior"])
+def test_stores_to_most_of_a_new_array_share_its_sweep(body):
+    setups = [f"{SETUP}u = rng.random({shape})" for shape in ((20, 13), (150, 131), (9, 9))]
+    (loop,) = assert_exact(f"for i in range(9):{body}", setups).loops
+    assert not loop.exits
+    assert loop.render("llvm").count('void @"sweep') - loop.render("llvm").count('declare void @"sweep') == 1
+
+
+@pytest.mark.parametrize("action", ["always", "default", "error"])
+@pytest.mark.parametrize("body", [PATCHES, INTERIOR], ids=["updates", "interior"])
+def test_a_fault_in_such_a_store_comes_from_its_own_line(body, action):
+    assert assert_exact(f"for i in range(9):{body}", [f"{SETUP}u = rng.random((20, 13)); scales[6] = 0"], action=action)
+
+
+def test_margins_may_leave_nothing_and_a_second_name_sees_the_store():
+    cell = """
+for i in range(30):
+    d = x[:i] * 2
+    d[3:-2] += y[3:i][:-2]
+    d[:-9] *= 3
+    e = x + 1
+    same = e
+    e[1:] -= y[:-1]
+    total = d.sum() + same.sum()
+    wider = x.astype(np.float32)
+    wider[1:] += y[1:]
+"""
+    (loop,) = assert_exact(cell, [SETUP]).loops
+    assert loop.passes > 20

@@ -2,7 +2,8 @@
 
 In `d = a - b` and `e = d * d`, the name stands for a formula until the group ends. One sweep then stores both results,
 or only `e` if nothing else can read `d`. No variable changes before that, so an exit has Python do the whole group.
-That is why a store to an array which the group has made, as in `d[1:] -= a[:-1]`, need keep no old values.
+That is why a store to an array which the group has made, as in `d[1:] -= a[:-1]`, need keep no old values. It may
+even become a part of the formula.
 """
 
 from __future__ import annotations
@@ -13,8 +14,9 @@ from functools import lru_cache
 
 from nbtensor.capture.loops import names
 from nbtensor.loops.definitions import Definition
-from nbtensor.loops.operations.arrays.filling import Elementwise
+from nbtensor.loops.operations.arrays.filling import Compound
 from nbtensor.loops.translation.frame import Frame
+from nbtensor.loops.translation.patching import can_join, holder_of
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values.arrays import c_order
 from nbtensor.loops.values.base import Value
@@ -29,14 +31,14 @@ _ARITHMETIC = ast.BinOp | ast.UnaryOp | ast.Name | ast.Constant | ast.operator |
 def following(frame: Frame, body: Sequence[ast.stmt], at: int) -> Sequence[ast.stmt]:
     """The statements that could be in a group with this one. What a run has taught is about single statements."""
     unit, lessons, run = frame.unit, frame.unit.lessons, list[ast.stmt]()
-    if not (_is_naming(body[at]) or _patched(body[at]) in frame.unbound) or body[at] is unit.last_draw:
+    if not (_is_naming(body[at]) or holder_of(body[at]) in frame.unbound) or body[at] is unit.last_draw:
         return ()
     for node in body[at + 1 : at + _LONGEST]:
         if not _is_simple(node) or node in unit.ungrouped:
             break
         run.append(node)
         if (
-            not (_is_naming(node) or _patched(node) in {*names.assigned([body[at], *run]), *frame.unbound})
+            not (_is_naming(node) or holder_of(node) in {*names.assigned([body[at], *run]), *frame.unbound})
             or node is unit.last_draw
         ):
             break
@@ -49,12 +51,13 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
     variables, element = frame.variables, getattr(value, "element", None)
     is_own = name in variables.registers and name not in variables.cells and name not in frame.unbound
     can_wait = is_own and not isinstance(element, Complex)  # whose products depend on what has a name
-    is_fusable = isinstance(value, Elementwise) and not value.result and value.order == c_order(value.ndim)
-    value = value if can_wait and is_fusable and _reader(name, run) else nameable(value.computed())
+    is_fusable = isinstance(value, Compound) and not value.result and value.order == c_order(value.ndim)
+    is_wanted = (is_fusable and _reader(name, run)) or any(can_join(each, {name: value}) for each in run)
+    value = value if can_wait and is_wanted else nameable(value.computed())
     unbound = frame.unbound | {name: value}
     is_awaited = any(isinstance(each, Formula) and not each.result and _reader(n, run) for n, each in unbound.items())
-    is_awaited |= _patched(run[0]) in unbound and frame.has_made(unbound[_patched(run[0])])
-    if not (can_wait and is_awaited) or unbound.keys() & (names.assigned(run[:1]) if _changes_in_place(run[0]) else ()):
+    is_awaited |= any(frame.has_made(unbound.get(holder_of(each))) for each in run[:1])
+    if not (can_wait and is_awaited) or unbound.keys() & names.assigned([*filter(_changes_in_place, run[:1])]):
         frame.bind([(name, value.computed())])
         return
     frame.checks.settle()
@@ -72,15 +75,7 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
 
 def goes_on(frame: Frame, way: object, run: Sequence[ast.stmt]) -> bool:
     """After a store, which must have had no effect, if another to the group's own arrays is to come."""
-    return bool(run) and frame.way is way and frame.has_made(frame.unbound.get(_patched(run[0])))
-
-
-def _patched(node: ast.stmt) -> str:
-    """The variable to whose elements it stores, if any."""
-    match node:
-        case ast.AugAssign(ast.Subscript(ast.Name(name))) | ast.Assign([ast.Subscript(ast.Name(name))]):
-            return name
-    return ""
+    return bool(run) and frame.way is way and frame.has_made(frame.unbound.get(holder_of(run[0])))
 
 
 def _is_naming(node: ast.stmt) -> bool:
@@ -88,7 +83,7 @@ def _is_naming(node: ast.stmt) -> bool:
 
 
 def _changes_in_place(node: ast.stmt) -> bool:
-    return isinstance(node, ast.AugAssign) and not _patched(node)
+    return isinstance(node, ast.AugAssign) and not holder_of(node)
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ from nbtensor.loops import code
 from nbtensor.loops.operations import attributes, do
 from nbtensor.loops.operations.arrays.masked import Packed
 from nbtensor.loops.scope import UnreachedError, UnsupportedError, require
-from nbtensor.loops.translation import generators, groups, handlers, loops
+from nbtensor.loops.translation import generators, groups, handlers, loops, patching
 from nbtensor.loops.translation.expressions import (
     closure,
     condition_of,
@@ -49,14 +49,22 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> None:
                 case ast.Assign([ast.Name(name)], value) if run := groups.following(frame, body, at):
                     groups.assign(frame, name, lazily(frame, value), run)
                 case _:
-                    way, run = frame.way, groups.following(frame, body, at)
-                    _statement(frame, node)
-                    if not groups.goes_on(frame, way, run):
-                        frame.end_group()
+                    _within_group(frame, node, groups.following(frame, body, at))
             if not frame.unbound:
                 frame.temporaries.release()
             if node is frame.unit.last_draw:
                 loops.skip_unless_own(frame)
+
+
+def _within_group(frame: Frame, node: ast.stmt, run: Sequence[ast.stmt]) -> None:
+    way = frame.way
+    if not patching.can_join(node, frame.unbound):
+        _statement(frame, node)
+    elif patched := patching.joined(frame, node):
+        groups.assign(frame, patching.holder_of(node), patched, run)
+        return
+    if not groups.goes_on(frame, way, run):
+        frame.end_group()
 
 
 def _statement(frame: Frame, node: ast.stmt) -> None:

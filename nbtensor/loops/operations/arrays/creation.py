@@ -17,6 +17,7 @@ from nbtensor.loops.operations.arrays.casts import as_type, kind_named
 from nbtensor.loops.operations.arrays.filling import cast, fill
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
+from nbtensor.loops.routines import nothing
 from nbtensor.loops.scope import UnsupportedError, require
 from nbtensor.loops.values.arrays import Array, Order, Shape, c_order, distance
 from nbtensor.loops.values.base import Value
@@ -51,7 +52,7 @@ def _filled(kind: Scalar, shape: Sequence[UOp], value: Scalar | Array | None, or
     element = value and cast(value, kind)
     if isinstance(value, Number) and value.literal == 0:
         require(code.product(shape) < _LAZILY_ZEROED // np.dtype(kind.cls).itemsize)
-    return filling.deferred(kind, shape, lambda target: fill(target, element) if element else None, order)
+    return filling.copy_of(element, kind, shape, order) if element else filling.deferred(kind, shape, nothing, order)
 
 
 def _filler(function: Any) -> Scalar | None:
@@ -137,7 +138,7 @@ def _arange(*bounds: Number, dtype: Value | None = None) -> Value:
 @does(np.ndarray.copy, np.copy, np.array)
 def _copy(function: Any, array: Array | Formula, /, *, order: Text | None = None) -> Value:
     axes = layouts.order_named(order, array.ndim) if order or function is np.ndarray.copy else _kept_order(array)
-    return filling.deferred(array.element, array.shape, lambda target: fill(target, array), axes)
+    return filling.copy_of(array, array.element, array.shape, axes)
 
 
 @does(np.array)
@@ -145,7 +146,7 @@ def _converted(array: Array | Formula, /, dtype: Value | None = None, *, copy: N
     if copy and copy.literal is not True:
         raise UnsupportedError("these arguments")
     value = as_type(array, kind_named(dtype)) if dtype else array
-    return filling.deferred(value.element, array.shape, lambda target: fill(target, value), _kept_order(array))
+    return filling.copy_of(value, value.element, array.shape, _kept_order(array))
 
 
 @does(*(cls for cls in KINDS if issubclass(cls, np.generic)))

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from nbtensor.ir import DType, Ops, UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE
@@ -20,14 +22,16 @@ from nbtensor.loops.operations.arrays.twins import complex_numbers
 from nbtensor.loops.operations.conversions import as_element
 from nbtensor.loops.scope import UnsupportedError, here, require
 from nbtensor.loops.values.allocation import new_array, scratch
-from nbtensor.loops.values.arrays import TINY, Array, Order, Shape, c_order, settled_order
+from nbtensor.loops.values.arrays import TINY, Array, Order, Shape, c_order, gapless_strides, settled_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
-from nbtensor.loops.values.numbers import Complex, Number, Scalar, number
+from nbtensor.loops.values.numbers import KINDS, Complex, Number, Scalar, number
 
 LONGEST = 100  # operations and operands of one sweep
 _LEAST_COST = 4
 _SLOW: tuple[Function, ...] = (operator.truediv, UOp.sqrt)
+
+Window = tuple[tuple[UOp, UOp], ...]  # for each axis, the first index and how many there are
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +55,23 @@ class Kept(Formula):
 
 
 @dataclass(frozen=True, eq=False)
+class Copy(Formula):
+    """A new array, with another's values or with one number throughout."""
+
+    source: Operand
+
+    def fill(self, target: Array) -> None:
+        fill(target, self.source)
+
+
+@dataclass(frozen=True, eq=False)
 class Fusable(Formula):
     def fill(self, target: Array) -> None:
         fill(target, self, is_for_itself=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Elementwise(Fusable):
+class Compound(Fusable):
     function: Function
     operands: tuple[Operand, ...]
     may_fault: bool
@@ -69,6 +83,17 @@ class Elementwise(Fusable):
     @cached_property
     def has_faults(self) -> bool:
         return self.may_fault or any(map(has_faults, self.operands))
+
+
+class Elementwise(Compound):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Patched(Compound):
+    """The first operand, but within the window the function of both. The second has the window's shape."""
+
+    window: Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +113,11 @@ class Counted(Fusable):
 
 
 def length_of(operand: Operand) -> int:
-    return operand.length if isinstance(operand, Elementwise) else 1
+    return operand.length if isinstance(operand, Compound) else 1
 
 
-def has_faults(operand: Operand) -> TypeGuard[Elementwise]:
-    return isinstance(operand, Elementwise) and operand.has_faults
+def has_faults(operand: Operand) -> TypeGuard[Compound]:
+    return isinstance(operand, Compound) and operand.has_faults
 
 
 def hidden_zero() -> Number:
@@ -130,6 +155,10 @@ def one_of(condition: UOp, chosen: Formula, otherwise: Formula) -> Formula:
                     work.fill(target)
 
     return deferred(otherwise.element, otherwise.shape, job, otherwise.order)
+
+
+def copy_of(source: Operand, element: Scalar, shape: Sequence[UOp], order: Order = ()) -> Formula:
+    return Copy(element, tuple(shape), settled_order(order or c_order(len(shape)), shape), source)
 
 
 def kept(array: Array) -> Formula:
@@ -317,6 +346,7 @@ class Fusion:
         self.may_fault = self.hides_faults = False
         self.flag_raisers: set[Function] = set()  # comparing a NaN raises a flag too, of which NumPy does not warn
         self.own_cost = 1
+        self.corner: Shape = ()  # of the window whose term is under way
         self.terms: dict[object, tuple[Operand, Term]] = {}
 
     @property
@@ -349,12 +379,7 @@ class Fusion:
         return self.is_repeated(array) and (has_gaps or array.owner is target.owner is not code.NULL)
 
     def term(self, operand: Operand) -> Term:
-        key = (
-            (operand.element, operand.data, operand.shape, operand.strides)
-            if isinstance(operand, Array)
-            else id(operand)
-        )
-        if key not in self.terms:
+        if (key := (_identity(operand), self.corner)) not in self.terms:
             self.terms[key] = operand, self.new_term(self.fused_or_computed(operand))
         return self.terms[key][1]
 
@@ -373,7 +398,7 @@ class Fusion:
                 self.given += operand.components
                 return terms.Given(tuple(range(len(self.given) - len(operand.components), len(self.given))))
             case Array():
-                operand = aside(operand) if self.is_better_copied(operand) else operand
+                operand = _moved_to(self.corner, aside(operand) if self.is_better_copied(operand) else operand)
                 self.in_step.append(operand)
                 return Element(operand.element, self.walk(operand))
             case Counted():
@@ -382,6 +407,8 @@ class Fusion:
                 self.anywhere.append(operand.source)
                 self.own_cost += 4
                 return Element(operand.element, self.walk(operand.start), self.term(operand.further))
+            case Patched():
+                return self.patch(operand)
             case Elementwise(function=function, operands=operands):
                 self.note_faults(function, operands, operand.may_fault)
                 self.own_cost += 3 * (function in _SLOW)
@@ -389,6 +416,20 @@ class Fusion:
                     return terms.Applied(function, (self.term(operands[0]), divisor))
                 return terms.Applied(function, tuple(self.term_for(operand, each) for each in operands))
         return Element(operand.element, self.walk(in_memory(operand)))
+
+    def patch(self, work: Patched) -> Term:
+        """A bound counts the elements from its axis on, so that rows which have no margin can still be joined."""
+        self.note_faults(work.function, work.operands, work.may_fault)
+        self.flag_raisers |= {terms.Patch} if work.has_faults else set()  # whose warnings are of several lines
+        bounds, steps = [], gapless_strides(np.dtype(np.uint8), work.shape, work.order)
+        for axis, (first, count) in enumerate(work.window):
+            if count is not work.shape[axis]:
+                index = counted(0, work.shape[axis:], steps[axis:], KINDS[np.int64])
+                ends = (number(code.times(each, steps[axis])) for each in (first, first + count))
+                bounds.append(terms.Bound(self.term(index), *map(self.term, ends)))
+        old, self.corner = self.term(work.operands[0]), tuple(first for first, _ in work.window)
+        change, self.corner = self.term(work.operands[1]), ()
+        return terms.Patch(work.function, (old, change), tuple(bounds))
 
     def note_faults(self, function: Function, operands: Sequence[Operand], may_fault: bool) -> None:
         self.may_fault |= may_fault
@@ -413,6 +454,25 @@ class Fusion:
 
     def run(self, pairs: Sequence[tuple[Element, Term]], shape: Shape, order: Order, is_serial: bool = False) -> None:
         sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=self.cost, is_serial=is_serial)
+
+
+def _identity(operand: Operand) -> object:
+    """Operands that agree in it share a term."""
+    match operand:
+        case Array():
+            return operand.element, operand.data, operand.shape, operand.strides
+        case Counted():
+            return Counted, _identity(operand.walk)
+        case Scalar():
+            return operand.components
+    return id(operand)
+
+
+def _moved_to(corner: Shape, array: Array) -> Array:
+    """The same, for a sweep that comes to its first element only at that index."""
+    strides = layouts.strides_within(array, len(corner))
+    back = reduce(operator.add, map(code.times, corner, strides), code.NULL)
+    return replace(array, data=array.data - back) if corner else array
 
 
 def literal_of(operand: Operand) -> Any:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import NULL, Slot
-from nbtensor.loops.operations.arrays.sweeps import Walk
+from nbtensor.loops.operations.arrays.sweeps import Walk, onwards
 from nbtensor.loops.values.arrays import ELEMENTS
 from nbtensor.loops.values.numbers import Scalar
 
@@ -48,12 +49,27 @@ class Applied:
     operands: tuple[Term, ...]
 
 
+class Bound(NamedTuple):
+    position: Term
+    first: Term
+    end: Term
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The first operand, but within the bounds the function of both. The second may be worked out only there."""
+
+    function: Function
+    operands: tuple[Term, Term]
+    bounds: tuple[Bound, ...]
+
+
 def bytes_back(index: UOp, moved: UOp, length: UOp, stride: UOp) -> UOp:
     """Where an axis that was rolled has its element from. A row is cut at the seam, so that each piece has vectors."""
     return code.choose(index < moved, length - moved, -moved) * stride
 
 
-Term = Element | Position | Given | Applied | UOp
+Term = Element | Position | Given | Applied | Patch | UOp
 
 
 @dataclass(frozen=True)
@@ -63,10 +79,33 @@ class Stores:
     pairs: tuple[tuple[Element, Term], ...]
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        row = _Row(walks, given)
+        """Where all its patches apply, a row needs no tests. Nor does the rest, if they have the same bounds."""
+        windows = [*dict.fromkeys(part.bounds for part in self.parts if isinstance(part, Patch))]
+        if not windows or not all(_is_counting(each.position, walks) for each in chain(*windows)):
+            self.write_piece(count, _Row(walks, given))
+            return
+        first, end, row = NULL, count, _Row(walks, given)
+        for position, *ends in chain(*windows):
+            lowest, highest = (row.value(each) - row.value(position) for each in ends)
+            first, end = first.maximum(lowest), end.minimum(highest)
+        start, stop = Slot(0), Slot(code.choose(first < end, first, count))
+        with code.block(repeats=True) as pieces:
+            edge = _Row(onwards(at := start.get(), walks), given, False if len(windows) == 1 else None)
+            self.write_piece(stop.get() - at, edge)
+            code.jump(pieces, stop.get() >= count)
+            self.write_piece(end - first, _Row(onwards(first, walks), given, True))
+            start.set(end)
+            stop.set(count)
+
+    @property
+    def parts(self) -> list[Term]:
+        return [part for _, term in self.pairs for part in _parts_of(term)]
+
+    def write_piece(self, count: UOp, row: _Row) -> None:
+        walks, is_tested = row.walks, row.is_patched is None and any(isinstance(each, Patch) for each in self.parts)
         still = [each for each, _ in self.pairs if each.further is None and code.fixed(walks[each.walk].step) == 0]
         row.totals = {each: [*map(Slot, row.load(each))] for each in still}
-        with row.counting(count, self.lanes_for(count, walks), [*self.rolls_along(walks)]):
+        with row.counting(count, int(is_tested) or self.lanes_for(count, walks), [*self.rolls_along(walks)]):
             values = [_components(row.value(term)) for _, term in self.pairs]
             for (element, _), value in zip(self.pairs, values, strict=True):
                 row.store(element, value)
@@ -75,19 +114,21 @@ class Stores:
             row.store(element, tuple(slot.get() for slot in slots))
 
     def rolls_along(self, walks: Sequence[Walk]) -> Iterator[Applied]:
-        for part in (part for _, term in self.pairs for part in _parts_of(term)):
-            match part:
-                case Applied(function, (Position(walk), *_)) if function is bytes_back:
-                    yield from [part] * (code.fixed(walks[walk].step) == 1)
+        rolls = (part for part in self.parts if isinstance(part, Applied) and part.function is bytes_back)
+        return (each for each in rolls if _is_counting(each.operands[0], walks))
 
     def lanes_for(self, count: UOp, walks: Sequence[Walk]) -> int:
         """LLVM would choose by the widest elements, and spend most of the time on narrowing a few truths."""
-        parts = [part for _, term in self.pairs for part in _parts_of(term)]
+        parts = self.parts
         elements = [each for each in (*parts, *(each for each, _ in self.pairs)) if isinstance(each, Element)]
         are_plain = all(code.fixed(walks[each.walk].step) in (0, each.kind.dtype.itemsize) for each in elements)
         is_short = len(parts) <= _SHORT and count.highest > _TRUTHS and not any(each.further for each in elements)
         are_truths = all(each.kind.dtype.is_bool for each, _ in self.pairs)
         return _TRUTHS * (are_truths and are_plain and is_short and any(e.kind.dtype.bits > 16 for e in elements))
+
+
+def _is_counting(term: Term, walks: Sequence[Walk]) -> bool:
+    return isinstance(term, Position) and code.fixed(walks[term.walk].step) == 1
 
 
 def _parts_of(term: Term) -> list[Term]:
@@ -98,8 +139,9 @@ def _parts_of(term: Term) -> list[Term]:
 class _Row:
     index = NULL
 
-    def __init__(self, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
-        self.walks, self.given = walks, given
+    def __init__(self, walks: Sequence[Walk], given: Sequence[UOp], is_patched: bool | None = None) -> None:
+        """Unless it is known whether its elements are within the patches, each is tested."""
+        self.walks, self.given, self.is_patched = walks, given, is_patched
         self.totals: dict[Element, list[Slot]] = {}  # the stored elements that stay in place, in registers
         self.known: dict[int, Any] = {}
 
@@ -138,7 +180,20 @@ class _Row:
                 return tuple(self.given[number] for number in numbers)
             case Applied(function, operands):
                 return function(*map(self.value, operands))
+            case Patch(function, (old, _)) if self.is_patched is not None:
+                return function(*map(self.value, term.operands)) if self.is_patched else self.value(old)
+            case Patch():
+                return self.tested(term)
         return term
+
+    def tested(self, patch: Patch) -> UOp:
+        bounds = ([*map(self.value, each)] for each in patch.bounds)
+        is_within = code.all_of(*((at >= first) & (at < end) for at, first, end in bounds))
+        result, known = Slot(old := self.value(patch.operands[0])), dict(self.known)
+        with code.when(is_within):
+            result.set(patch.function(old, self.value(patch.operands[1])))
+        self.known = known
+        return result.get()
 
     def places(self, element: Element) -> list[tuple[UOp, UOp]]:
         data, step = self.walks[element.walk]
