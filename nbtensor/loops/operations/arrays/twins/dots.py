@@ -45,7 +45,9 @@ def dot(left: UOp, right: UOp, count: UOp) -> UOp:
         with long:
             total.set(_of_long(left, right, count))
         with short:
-            total.set(_of_part(left, right, count))
+            total.set(found := _of_part(left, right, count))
+            with when(~are_finite([found]), is_rare=True):  # which NaN wins rests on the order of the operands
+                total.set(_by_blas(left, right, count))
     return total.get()
 
 
@@ -71,6 +73,7 @@ def _of_long(left: UOp, right: UOp, count: UOp) -> UOp:
 
 @routine("glue")
 def _part(block: UOp, part: UOp, parts: UOp) -> None:
+    """It may run on a thread of BLAS, which would wait for itself if it were given a long product."""
     left, right, count, totals = (code.load(WORD, block, 8 * number, "stack") for number in range(4))
     each, longer = count.alu(Ops.IDIV, parts), count.alu(Ops.MOD, parts)
     start = (each * part + part.minimum(longer)) * 8
@@ -94,8 +97,6 @@ def _of_part(left: UOp, right: UOp, count: UOp) -> UOp:
         total.set(_joined(apart(lanes.get())))
     with code.counting(count, count & -_LANES) as index:
         total.set(total.get() + operator.mul(*factors(DOUBLE, index)))
-    with when(~are_finite([total.get()]), is_rare=True):  # which NaN wins rests on the order of the operands
-        total.set(_by_blas(left, right, count))
     return total.get() + 0.0
 
 
