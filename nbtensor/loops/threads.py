@@ -56,7 +56,7 @@ def run_parts(task: UOp, block: UOp, work: UOp, wanted_parts: UOp) -> None:
 
 
 def _borrowed_if_awake(wanted: UOp) -> tuple[UOp, UOp]:
-    """How many threads to use, and their lender. Only sweeps come after a product, and they never call BLAS."""
+    """How many threads to use, and their lender. A task must give BLAS no work that it would share."""
     used, whose = Slot(wanted), Slot(NULL)
     with when(BY_BLAS.get().ne(0) & _LENDER.get().ne(0)):
         lent = word(code.load(INT, _LENT.get(), 0, "lent"))

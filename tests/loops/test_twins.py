@@ -3,6 +3,7 @@
 import pytest
 import threadpoolctl
 
+from nbtensor.loops import threads
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import skip_optimising
 
@@ -82,11 +83,11 @@ def test_tiny_products_of_zeros_and_of_numbers_that_underflow_keep_their_signs(s
     assert_native_and_exact("Z[i] @ Z[i - 1], Z[i] @ Z[i].conj().mT, A[i] @ B[i], A[i] @ B[i, 0, 0]", setup)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-def test_products_of_vectors_are_parted_as_blas_parts_them(threads):
+@pytest.mark.parametrize("parts", [1, 2, 3])
+def test_products_of_vectors_are_parted_as_blas_parts_them(parts):
     setup = "x, y = rng.normal(size=(2, 12, 40_001)); x[10, 30_000], y[11, 5] = np.nan, np.inf"
     body = "x[i, : 7 * i] @ y[i, : 7 * i], x[i, : 9995 + i].dot(y[i, : 9995 + i]), np.vdot(x[i, i:], y[i, i:])"
-    with threadpoolctl.threadpool_limits(threads):
+    with threadpoolctl.threadpool_limits(parts):
         assert_native_and_exact(body + ", np.linalg.norm(x[i])", setup)
 
 
@@ -133,3 +134,18 @@ def test_dot_takes_any_slices_of_a_matrix():
     body += ", np.dot(A[i:, : 12 - i % 2], A[i:, : 12 - i % 2].T), np.dot(A.T[i:, :i], B[:i, i:])"
     (loop,) = assert_exact(f"found = []\nfor i in range(12):\n    found.append(({body}))", [setup]).loops
     assert not loop.exits
+
+
+@pytest.mark.parametrize("layout", ["a", "np.asfortranarray(a)", "a[::-1]", "a[:, ::2]"])
+def test_a_matrix_times_a_vector_has_the_same_bits_in_parts(layout):
+    setup = f"a, x = rng.normal(size=(403, 900)), rng.normal(size=1800); a[5, 7] = np.inf; a = {layout}"
+    body = "a[i:, 3 * i :] @ x[3 * i : a.shape[1]], x[: 2 * (403 - i) : 2] @ a[i:, : -31 * i - 1], np.dot(a.T, a[:, i])"
+    assert_native_and_exact(body, setup)
+
+
+def test_a_nan_in_a_long_product_does_not_make_a_borrowed_thread_wait_for_itself(monkeypatch):
+    monkeypatch.setattr(threads, "_LARGE", 0)
+    with threadpoolctl.threadpool_limits(2):
+        assert_native_and_exact(
+            "a @ a, x[i:] @ x[i:]", "a, x = rng.random((200, 200)), rng.random(60_000); x[-5] = np.nan"
+        )

@@ -17,7 +17,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions, terms
 from nbtensor.loops.operations.arrays.elementwise import applied, exactly
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
-from nbtensor.loops.operations.arrays.twins import dots
+from nbtensor.loops.operations.arrays.twins import dots, matrix_vector
 from nbtensor.loops.operations.arrays.twins.products import Product
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import nothing, routine
@@ -82,8 +82,14 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
         if not kind.dtype.is_float:
             _in_any_order(*(each for each, _ in operands))
             return
+        matrix, vector = (left, right) if right.ndim == 1 else (right.permuted([*range(right.ndim)][::-1]), left)
+        is_shared = matrix_vector.is_worth_sharing(matrix) if (matrix.ndim, vector.ndim) == (2, 1) else code.FALSE
         with faults.watched(code.product([*batch, *lengths]), shown_by=target):
-            run_on_cores(np.matmul, operands, lengths, code.product(lengths))
+            if is_shared.highest:
+                with code.when(is_shared):
+                    matrix_vector.multiply(target, matrix, vector)
+            with code.when(code.not_(is_shared)):
+                run_on_cores(np.matmul, operands, lengths, code.product(lengths))
 
     if shape:
         return filling.deferred(kind, shape, job)
