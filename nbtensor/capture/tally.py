@@ -11,6 +11,7 @@ PLAIN_STEP_COST = 4_000
 OPERATION_COST = 25_000  # also that of a pass of a loop, and of entering a function
 LAUNCH_COST = 150_000
 LIGHT_PASS = 3_000_000
+LIGHT_PASS_WITH_WAITS = 16_000_000  # if Python waits for a result in each, so that no kernel can span two
 DETOUR_COST = 6  # for each element
 
 

@@ -187,3 +187,24 @@ def test_the_first_extreme_of_short_rows_is_numpys():
     cell = "found = []\nfor n in range(1, 30):\n    found.append((a[:n, :n].argmin(1), a[:, :n:2].argmax(1)))"
     setup = "a = rng.integers(0, 4, (37, 30)).astype(float); a[rng.random(a.shape) < 0.05] = np.nan"
     assert assert_exact(cell, [setup]).loops
+
+
+@pytest.mark.parametrize(
+    "last", ["if abs(new - u).max() < 1e-9: break", "if step % 5 == 0: peaks.append(new[9, 9])", "peaks += [new[7, 7]]"]
+)
+def test_larger_passes_go_to_native_code_if_python_would_wait_for_each(last):
+    cell = f"""
+for step in range(30):
+    new[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) - 0.01 * u[1:-1, 1:-1]
+    {last}
+    u, new = new, u
+"""
+    for _ in range(2):
+        assert_same_as_plain(cell, "u = rng.random((800, 800)); new = u.copy(); peaks = []", action="default")
+    assert nbtensor.last_run().loops[0].passes >= 29
+
+
+def test_operands_in_other_orders_may_turn_out_to_have_an_axis_of_one():
+    cell = "for i in range(1, 30):\n    found = T[: i % 3 + 1].transpose(1, 0, 2) * w[:, : i % 3 + 1, None]"
+    (loop,) = assert_exact(cell, ["T, w = rng.random((9, 10, 11)), rng.random((10, 9))"]).loops
+    assert not loop.exits

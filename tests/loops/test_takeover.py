@@ -12,9 +12,10 @@ import pytest
 import nbtensor
 from nbtensor.backends.cpu import recycling
 from nbtensor.backends.cpu.library import Library
-from nbtensor.capture.loops import callbacks
+from nbtensor.capture.loops import callbacks, recorded
 from nbtensor.loops import histories, takeover, versions
 from nbtensor.loops.translation import functions
+from nbtensor.runs import repeats
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import run, run_next
 
@@ -316,8 +317,8 @@ def test_an_inner_loop_stays_native_while_the_code_of_the_outer_one_is_coming(mo
     [
         (150_000, "x = walk(x, 6); y = walk(x, 40)"),
         (150_000, "y = walk(x, 40); x = walk(x, 6)"),
-        (70_000, "x = walk(x, 9); x = walk(x, 9)"),  # only the second call repays a script
-        (150_000, "for _ in range(8):\n    x += y\n    y = walk(y, 6)"),  # a script, and then native code
+        (70_000, "for _ in range(5):\n    x = walk(x, 9)"),  # only a later call repays a script
+        (150_000, "for k in range(8):\n    x += y; f'{k}'\n    y = walk(y, 6)"),  # a script, and then native code
     ],
 )
 def test_a_loop_gives_the_same_bits_each_time_though_its_route_depends_on_its_passes(size, calls, monkeypatch):
@@ -353,13 +354,15 @@ def test_a_loop_gives_the_same_bits_whatever_its_last_run_has_left_in_its_variab
 def test_a_loop_of_two_passes_counts_the_first_pass_of_the_loop_inside_it_each_time(monkeypatch):
     cell = "%%uop --quiet\nfor x in cases:\n    for _ in range(40):\n"
     cell += "        y = x * 0.5 + 0.1; x = y - y.mean() + x * 0.1"
-    assert_same_bits_once_there_is_code(cell, "cases = [rng.random(300_000), rng.random(12_000)]", monkeypatch)
+    assert_same_bits_once_there_is_code(cell, "cases = [rng.random(300_000), rng.random(600_000)]", monkeypatch)
 
 
 def assert_same_bits_once_there_is_code(cell, setup, monkeypatch, between=None):
     """Python stands in for that code, as it has the same bits."""
     monkeypatch.setattr(histories.History, "is_worth_compiling", lambda *_: False)
     monkeypatch.setattr(takeover.Takeover, "new_loops_around", lambda _: [SimpleNamespace(is_awaited=False)])
+    for module in (recorded, repeats):  # so that arrays of a modest size get kernels
+        monkeypatch.setattr(module, "LIGHT_PASS_WITH_WAITS", recorded.LIGHT_PASS)
     first = run(cell, setup).names["x"]
     assert nbtensor.last_run().kernels
     monkeypatch.setattr(histories.History, "has_code", True)

@@ -20,7 +20,7 @@ from nbtensor.capture.loops.written import END, Compiler, HandBack, Offer, Repea
 from nbtensor.capture.pending import Pending
 from nbtensor.capture.places import Place
 from nbtensor.capture.recorder import LONGEST
-from nbtensor.capture.tally import LIGHT_PASS, OPERATION_COST, Tally
+from nbtensor.capture.tally import LIGHT_PASS, LIGHT_PASS_WITH_WAITS, OPERATION_COST, Tally
 
 __tracebackhide__ = True
 
@@ -65,6 +65,8 @@ class Loops:
 class Passes:
     """The items for the recorded form of a loop. On stopping, it leaves those that remain with `Loops`."""
 
+    is_light = False  # a trace has shown that its passes suit native code
+
     def __init__(
         self, loops: Loops, loop: Written, scope: FunctionType, items: Iterator[Any], vectors: Sequence[Any] = ()
     ) -> None:
@@ -83,13 +85,14 @@ class Passes:
         self.first_repeats = self.repeats = loops.repeats
         passes = self.passes_left() or UNKNOWN_PASSES
         self.is_short_nest = loops.is_on_host and passes in FEW_CASES and self.takeover.is_nest()
+        self.is_inner = self.pending.recorder.sizes.is_in_loop
         self.trial = self.new_trial(passes)
         self.could_go_native = loops.is_on_host and self.trial.limit > 0 and passes >= MANY_PASSES
         self.may_go_native = self.could_go_native or (self.is_short_nest and self.trial.limit > 0)
 
     def new_trial(self, passes: int) -> Trial:
         sizes = self.pending.recorder.sizes
-        few = MANY_PASSES - 1 if sizes.is_on_trial else 1 if self.is_short_nest and not sizes.is_in_loop else PATIENCE
+        few = MANY_PASSES - 1 if sizes.is_on_trial else 1 if self.is_short_nest and not self.is_inner else PATIENCE
         if not sizes.is_applied or 0 < self.passes_left() <= few:  # it is part of the pass around it
             self.offers = 0 if sizes.is_on_trial else self.offers
             return Trial(0, passes)
@@ -166,7 +169,9 @@ class Passes:
         if not (loops.repeat and is_in_scope) or self.pending.recorder.defers_scalars:
             return item
         repeated = loops.repeat(Offer(self.loop, self.scope, item, self.items, self.vectors, work, self.may_go_native))
-        if repeated and repeated.gain is None:
+        if repeated and repeated.suits_native_code:
+            self.trial.limit, self.is_light = LARGEST_ODD_PASS, True
+        elif repeated and repeated.gain is None:
             self.offers = self.trial.limit = 0
         elif repeated and repeated.gain is not None:
             loops.repeats += 1
@@ -223,7 +228,7 @@ class Passes:
             if is_long and (now.suits_native_code(before, middling) or not now.repays(before)):
                 return TOO_SMALL
             self.sizes.add(size)  # it has no second pass to spare for its trial
-        elif may_go_native and self.is_better_native(now, before, LIGHT_PASS if self.trial.limit else 0):
+        elif may_go_native and self.is_better_native(now, before, self.light_pass(now.launches > before.launches)):
             return TOO_SMALL
         if self.is_unrepeatable() and self.is_better_native(now, before, middling):
             return TOO_SMALL
@@ -252,6 +257,10 @@ class Passes:
             return TOO_SMALL
         return TOO_VARIED if self.odd_passes >= PATIENCE or self.new_graphs > PATIENCE else None
 
+    def light_pass(self, has_waited: bool) -> int:
+        """The most work in a pass that native code does better than kernels."""
+        return LIGHT_PASS_WITH_WAITS if has_waited else LIGHT_PASS if self.trial.limit else 0
+
     def is_unrepeatable(self) -> bool:
         """It is true once, of a loop that native code might have had, if each of many passes must be recorded."""
         is_due = self.could_go_native and not self.runs and self.offers == OFFERS - 2
@@ -260,12 +269,13 @@ class Passes:
 
     def is_better_native(self, now: Tally, before: Tally, light_pass: int) -> bool:
         work, cost = now.work - before.work, now.cost - before.cost
-        if not now.suits_native_code(before, light_pass):
+        if not (self.is_light or now.suits_native_code(before, light_pass)):
             return False
         if work < cost / 8:  # no script could keep up with it either
             self.offers = 0
             return False
         if work * (self.passes_left() or UNKNOWN_PASSES) < LEAST_GAIN:
+            self.offers *= self.is_inner  # only by running again could it repay a script
             return False
         self.pending.flush()
         return self.takeover.can_be_native(self.pending.site(self.place))

@@ -88,6 +88,7 @@ class Repeated(NamedTuple):
     passes: int
     item: Any  # that of the next pass
     gain: int | None  # of recording one pass, over leaving it to NumPy; None if all are best recorded
+    suits_native_code: bool = False  # so none has been done
 
 
 Repeat = Callable[[Offer], Repeated | None]  # does as many as it can without their Python

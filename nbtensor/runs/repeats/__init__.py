@@ -24,7 +24,7 @@ from nbtensor.capture.arrays.sizes import SMALL
 from nbtensor.capture.loops import names
 from nbtensor.capture.loops.recorded import COMPILE_COST, LEAST_GAIN
 from nbtensor.capture.loops.written import END, Offer, Repeated
-from nbtensor.capture.tally import DETOUR_COST, Tally
+from nbtensor.capture.tally import DETOUR_COST, LIGHT_PASS, LIGHT_PASS_WITH_WAITS, Tally
 from nbtensor.loops.homes import own_value
 from nbtensor.runs.launcher import Launcher
 from nbtensor.runs.repeats.chains import BrokenChainError
@@ -90,7 +90,7 @@ class Repeats:
     def run(self, loop: _Loop, offer: Offer, size: int) -> Repeated | None:
         while traced := loop.traced or self.trace(loop, offer, size):
             if offer.may_go_native and _suits_native_code(traced, length_hint(offer.items)):
-                return None
+                return Repeated(0, offer.item, 0, suits_native_code=True)
             if traced.is_large_map:
                 return Repeated(0, offer.item, None)
             if (left := length_hint(offer.items)) and (loop.passes_seen + left) * traced.tally.work < LEAST_GAIN:
@@ -141,7 +141,8 @@ class Repeats:
 
 def _suits_native_code(traced: Traced, passes: int) -> bool:
     is_long_stencil = traced.is_plain_stencil and passes * traced.tally.work >= COMPILE_COST
-    return not (traced.has_components or is_long_stencil) and traced.tally.suits_native_code(_NOTHING)
+    light_pass = LIGHT_PASS if traced.may_chain and not traced.has_branches else LIGHT_PASS_WITH_WAITS
+    return not (traced.has_components or is_long_stencil) and traced.tally.suits_native_code(_NOTHING, light_pass)
 
 
 @lru_cache(256)

@@ -64,6 +64,7 @@ class Traced(NamedTuple):
     bytes: int
     may_chain: bool  # Python reads nothing that its launches store, and nothing outside changes until it leaves
     ignores_item: bool  # a pass only checks its type
+    has_branches: bool
     is_large_map: bool
     has_components: bool
     is_plain_stencil: bool  # one exact launch, with nothing for Python to do
@@ -163,6 +164,7 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
         launches.bytes,
         may_chain,
         ignores_item,
+        operations.branches > 0,
         _is_large_map(launches, operations),
         _has_components(launches, operations),
         may_chain and ignores_item and _is_plain_stencil(launches, operations),

@@ -19,8 +19,10 @@ from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.text import Text
 
 Operand = Array | Formula | Scalar
+_Layouts = tuple[tuple[tuple[int, ...], Order], ...]  # the long axes of each operand, and its order
 
 MAY_STRETCH = code.Word("may stretch")  # set by an exit for lengths that differ, of which one may be one
+_MOST_TRIED = 5  # axes
 _MOST_ELEMENTS = 2.0**33  # NumPy is left to find that there is no memory for more
 
 
@@ -104,7 +106,7 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
         return c_order(len(shape))
     require_orders(arrays)
     found = _chosen_by_numpy(layouts)
-    if len({layout for layout in layouts if len(layout[0]) > 1}) > 1 and len(shape) > 2:
+    if len({layout for layout in layouts if len(layout[0]) > 1}) > 1 and _rests_on_lengths(layouts):
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
     for each in arrays:
         if isinstance(each, Formula) and len(long_axes(each.shape)) == len(long_axes(shape)) and each.order != found:
@@ -119,10 +121,21 @@ def require_orders(arrays: Sequence[Array | Formula]) -> None:
 
 
 @cache
-def _chosen_by_numpy(layouts: tuple[tuple[tuple[int, ...], Order], ...]) -> Order:
+def _chosen_by_numpy(layouts: _Layouts) -> Order:
     miniatures = (np.ones([1 + (axis in long) for axis in order]).transpose(ranked(order)) for long, order in layouts)
     result = np.nditer([*miniatures, None]).operands[-1]
     return layout_of(result)[0] or c_order(result.ndim)
+
+
+@cache
+def _rests_on_lengths(layouts: _Layouts) -> bool:
+    """Whether the other axes may come in another order, if some turn out to have a length of one."""
+    usual = _chosen_by_numpy(layouts)
+    for kept in (each for count in range(2, len(usual)) for each in combinations(usual, count)):
+        fewer = ((tuple(n for n in long if n + len(usual) - len(order) in kept), order) for long, order in layouts)
+        if len(usual) > _MOST_TRIED or tuple(filter(kept.__contains__, _chosen_by_numpy(tuple(fewer)))) != kept:
+            return True
+    return False
 
 
 def is_contiguous(array: Array, order: Order = ()) -> UOp:
