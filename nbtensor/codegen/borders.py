@@ -6,18 +6,23 @@ for the interior, and then for the two borders of each loop. Together they store
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import cast
 
+from nbtensor.codegen import estimates
 from nbtensor.codegen.nest import Nest, chain, is_static
 from nbtensor.codegen.normalise import normalise
+from nbtensor.codegen.peeling import MOST_CODE
 from nbtensor.ir import Ops, UOp, dtypes
 from nbtensor.ir.affine import Affine
 from nbtensor.ir.rewrite import rebuild
 from nbtensor.ir.symbolic import simplify
 
 THINNESS = 32  # passes of a loop for each in its borders, which get no vectors
+# Such a kernel's edges are peeled from its rows. Borders would take one thread through the caches of all the others.
+SMALL_GRID, SHORT_CODE = 1 << 19, MOST_CODE // 4
 
 
 def with_borders_apart(body: UOp) -> UOp:
@@ -26,6 +31,8 @@ def with_borders_apart(body: UOp) -> UOp:
     loops = nest.outputs
     is_one_nest = all(chain(effect)[0] == loops for effect in body.src) and set(nest.having(Ops.RANGE)) == set(loops)
     if not is_one_nest or nest.scanned or nest.folded or not all(map(is_static, loops)) or nest.having(Ops.DEFINE_REG):
+        return body
+    if math.prod(loop.extent for loop in loops) <= SMALL_GRID and estimates.code_size(nest) <= SHORT_CODE:
         return body
     widest = {loop: span for loop in loops if (span := _widest_span(nest, loop)) != range(loop.extent)}
     spans = {loop: span for loop, span in widest.items() if THINNESS * (loop.extent - len(span)) <= loop.extent}

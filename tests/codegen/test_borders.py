@@ -24,8 +24,15 @@ FILTERS = {
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_the_interior_chooses_nothing_and_every_element_is_numpys(name):
-    image = np.random.default_rng(0).integers(0, 256, (131, 300), np.uint8)
+    image = np.random.default_rng(0).integers(0, 256, (531, 1000), np.uint8)
     np.testing.assert_equal(nbtensor.jit(FILTERS[name], strict=True)(image.copy()), FILTERS[name](image))
     interior, *borders = nbtensor.last_run().kernels[0]._binary.program.phases
     assert borders
     assert Ops.WHERE not in {node.op for node in interior.loops.toposort()}
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_small_grid_keeps_its_edges_in_its_rows(name):
+    image = np.random.default_rng(0).integers(0, 256, (131, 300), np.uint8)
+    np.testing.assert_equal(nbtensor.jit(FILTERS[name], strict=True)(image.copy()), FILTERS[name](image))
+    assert len(nbtensor.last_run().kernels[0]._binary.program.phases) == 1
