@@ -17,7 +17,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, definitions, operations
 from nbtensor.loops.code import FALSE, TRUE
 from nbtensor.loops.operations import attributes, building, do, iteration, logic, sets
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing
 from nbtensor.loops.operations.caller import caller
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.translation import callees, invariants
@@ -160,7 +160,7 @@ def read_whole(frame: Frame, node: ast.expr) -> Value:
 def _tuple_of(frame: Frame, nodes: Sequence[ast.expr]) -> Value:
     """A list that is unpacked into it leaves its length open."""
     if len(nodes) > 1 and all(isinstance(each, ast.BinOp) for each in nodes):
-        filling.compute_together(values := [lazily(frame, each) for each in nodes])
+        composing.compute_together(values := [lazily(frame, each) for each in nodes])
         return new_tuple(*(each.computed() for each in values))
     parts: list[Any] = []
     for node in nodes:

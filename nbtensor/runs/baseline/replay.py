@@ -14,12 +14,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from nbtensor.capture.arrays.temporaries import REUSED_FROM
 from nbtensor.ir import Group, Ops, UOp
 from nbtensor.ir.evaluate import UFUNCS, Array, compute
 from nbtensor.ir.ops import POINTWISE, VIEWS
 from nbtensor.runs.baseline.idioms import IDIOMS, Call, Context, unstretched
-
-LEAST_REUSED_BYTES = 256 * 1024  # from this size on, NumPy's operators write over a temporary operand
 
 _OPERATORS = frozenset((Ops.ADD, Ops.SUB, Ops.MUL, Ops.FDIV, Ops.NEG, Ops.AND, Ops.OR, Ops.XOR, Ops.SHL, Ops.SHR))
 _MARKERS = frozenset((Ops.CONTIGUOUS, Ops.CONTIGUOUS_BACKWARD, Ops.DETACH, Ops.NOOP, Ops.COPY))
@@ -65,7 +64,7 @@ class Baseline:
         reused = {}
         for node, call in self._calls.items():
             is_operator = node.op in _OPERATORS and call.function is UFUNCS[node.op]
-            if node.op is Ops.ASSIGN or (is_operator and node.size * node.dtype.itemsize >= LEAST_REUSED_BYTES):
+            if node.op is Ops.ASSIGN or (is_operator and node.size * node.dtype.itemsize >= REUSED_FROM):
                 for operand in call.operands[: 1 + Group.is_commutative(node.op)]:
                     if operand.shape == node.shape and is_spent(operand, node):
                         reused[node] = operand

@@ -10,7 +10,7 @@ import numpy as np
 from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import all_of, equal
-from nbtensor.loops.operations.arrays import choices, faults, filling, layouts
+from nbtensor.loops.operations.arrays import choices, composing, faults, filling, layouts
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.products import run_on_cores
 from nbtensor.loops.operations.arrays.reductions import is_on
@@ -40,7 +40,7 @@ def _finite_matrix(a: Array | Formula, kind: Scalar) -> Array:
     if a.ndim != 2:
         raise UnsupportedError("this matrix")
     require(a.size > 0)
-    require_of_all(faults.is_finite, array := filling.in_memory(filling.cast_array(a, kind)))
+    require_of_all(faults.is_finite, array := filling.in_memory(composing.cast_array(a, kind)))
     return array
 
 
@@ -52,7 +52,7 @@ def _matrices(a: Array | Formula, kind: Scalar) -> Array:
     if a.ndim < 2 or (a.ndim > 3 and a.order != c_order(a.ndim)) or (a.ndim == 3 and (a.order or (1,))[0]):
         raise UnsupportedError("this matrix")
     require(all_of(equal(*a.shape[-2:]), a.shape[-1] > 0))
-    return filling.in_memory(filling.cast_array(a, kind))
+    return filling.in_memory(composing.cast_array(a, kind))
 
 
 def _run(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Sequence[UOp], may_fail: bool = True) -> None:
@@ -72,11 +72,13 @@ def _in_double_precision(function: Any, *operands: Array | Formula) -> Value:
     """NumPy rounds the result, if all the operands were single."""
     if not any(each.element.dtype is dtypes.float32 for each in operands):
         raise UnsupportedError("these types")
-    wide = [filling.cast(each, _COMPLEX if each.dtype.kind == "c" else _REAL) for each in operands]
+    wide = [composing.cast(each, _COMPLEX if each.dtype.kind == "c" else _REAL) for each in operands]
     result = natively(function, *wide)
     assert isinstance(result, Formula)
     is_single = all(each.element.dtype is dtypes.float32 for each in operands)
-    return filling.cast(result, KINDS[np.result_type(*(each.dtype for each in operands)).type]) if is_single else result
+    return (
+        composing.cast(result, KINDS[np.result_type(*(each.dtype for each in operands)).type]) if is_single else result
+    )
 
 
 @does(np.linalg.det)
@@ -113,7 +115,7 @@ def _solve(a: Array | Formula, b: Array | Formula, /) -> Value:
     if a.ndim != max(b.ndim, 2) or (b.ndim > 2 and b.order != c_order(b.ndim)):
         raise UnsupportedError("solve")
     matrices, own = _matrices(a, kind := _kind_for(a, b)), min(b.ndim, 2)
-    given = filling.in_memory(filling.cast_array(b, kind))
+    given = filling.in_memory(composing.cast_array(b, kind))
     layouts.require_fit(a.shape[:-2], b.shape[:-2])
     require(all_of(equal(a.shape[-1], b.shape[-own]), b.size > 0))
     ufunc = _LOOPS.solve1 if own == 1 else _LOOPS.solve
@@ -131,7 +133,7 @@ def _orthogonal_factors(a: Array | Formula, /) -> Value:
         run_on_cores(_LOOPS.qr_r_raw, [(packed, 2), (scales, 1)], lengths, code.product(lengths))
     _run(_LOOPS.qr_reduced, [(packed, 2), (scales, 1), (orthogonal, 2)], lengths)
     depth = filling.counted(0, [rank, columns], [ONE, code.word(-1)], KINDS[np.int64])
-    upper = filling.joined(_unless_below, kind, [depth, packed.part_of(0, 0, rank)])
+    upper = composing.joined(_unless_below, kind, [depth, packed.part_of(0, 0, rank)])
     return new_tuple(orthogonal, upper.computed(), maker=type(np.linalg.qr(np.ones((1, 1)))))
 
 

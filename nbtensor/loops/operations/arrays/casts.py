@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
+from nbtensor.loops.operations.arrays.composing import formula
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
-from nbtensor.loops.operations.arrays.filling import formula, in_memory
+from nbtensor.loops.operations.arrays.filling import in_memory
 from nbtensor.loops.operations.arrays.terms import Function
 from nbtensor.loops.operations.rules import does
 from nbtensor.loops.scope import UnsupportedError
@@ -35,7 +36,7 @@ def kind_named(dtype: Value) -> Scalar:
 def as_type(operand: Array | Formula, kind: Scalar) -> Array | Formula:
     """What the processor makes of a float that no integer holds is left to NumPy."""
     if not (operand.dtype.kind == "f" and kind.dtype.is_int):
-        return filling.cast_array(operand, kind)
+        return composing.cast_array(operand, kind)
     require_of_all(_fits_in(*kind.dtype.limits), array := in_memory(operand))
     return formula(filling.cast_to(kind.dtype), kind, [array])
 

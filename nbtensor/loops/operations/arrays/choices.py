@@ -9,9 +9,9 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops.code import choose
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
+from nbtensor.loops.operations.arrays.composing import cast, formula
 from nbtensor.loops.operations.arrays.elementwise import applied
-from nbtensor.loops.operations.arrays.filling import cast, formula
 from nbtensor.loops.operations.arrays.layouts import kind_of
 from nbtensor.loops.operations.arrays.terms import Components
 from nbtensor.loops.operations.rules import does, natively
@@ -46,7 +46,7 @@ def _first_that_holds(condlist: Tuple, choicelist: Tuple, default: Array | Scala
     kind = maths.common_kind([*map(kind_of, choices)])
     result = cast(choices[-1], kind)
     for test, choice in zip(tests[::-1], choices[-2::-1], strict=True):
-        result = filling.joined(selected, kind, [test, cast(choice, kind), result])
+        result = composing.joined(selected, kind, [test, cast(choice, kind), result])
     return result
 
 

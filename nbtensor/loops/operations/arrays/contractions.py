@@ -15,7 +15,7 @@ from nbtensor.ir import DType, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import Slot, all_of, equal
 from nbtensor.loops.operations import complex_numbers
-from nbtensor.loops.operations.arrays import elementwise, filling, indexing, layouts, terms, views
+from nbtensor.loops.operations.arrays import composing, elementwise, filling, indexing, layouts, terms, views
 from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.lanes import apart, joined, together
 from nbtensor.loops.operations.arrays.layouts import long_axes
@@ -90,7 +90,7 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
         raise UnsupportedError("einsum of these operands")
     kind, labels = KINDS[dtype.type], output + "".join(sorted({*"".join(inputs)} - {*output}))
     arrays = [
-        filling.in_memory(filling.cast_array(each, kind)).permuted(
+        filling.in_memory(composing.cast_array(each, kind)).permuted(
             [own.index(label) if label in own else None for label in labels]
         )
         for each, own in zip(operands, inputs, strict=True)
@@ -116,7 +116,7 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
         row = _at_one_go(arrays, shape, walked, summed)
 
     def job(target: Array) -> None:
-        filling.fill(target, filling.cast(number(0), kind))
+        filling.fill(target, composing.cast(number(0), kind))
         totals = target.permuted([*c_order(len(output)), *[None] * (len(labels) - len(output))])
         here().checks.settle()
         sweep(row, shape, order, [totals, *arrays], cost=4 * len(arrays) * len(kind.offsets))

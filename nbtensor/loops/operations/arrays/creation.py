@@ -14,7 +14,8 @@ from nbtensor.loops.code import all_of
 from nbtensor.loops.operations import iteration
 from nbtensor.loops.operations.arrays import filling, indexing, layouts, rows
 from nbtensor.loops.operations.arrays.casts import as_type, kind_named
-from nbtensor.loops.operations.arrays.filling import cast, fill
+from nbtensor.loops.operations.arrays.composing import cast
+from nbtensor.loops.operations.arrays.filling import fill
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.routines import nothing

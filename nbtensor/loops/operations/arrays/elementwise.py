@@ -13,8 +13,9 @@ from nbtensor.ir import Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import choose
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling, layouts
-from nbtensor.loops.operations.arrays.filling import cast, formula, in_memory
+from nbtensor.loops.operations.arrays import composing, faults, filling, layouts
+from nbtensor.loops.operations.arrays.composing import cast, formula
+from nbtensor.loops.operations.arrays.filling import in_memory
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.terms import Function
@@ -150,8 +151,8 @@ def _wrapped(types: tuple[np.dtype[Any], ...], dividend: Operand, period: Number
     slowly, quickly = by_inner_loop(np.remainder, types, operands), formula(_rest_of, dividend.element, operands)
     if types[0].kind == "i":
         is_modest = layouts.is_below(period.value - 1, code.word(_EXACT_IN_FLOATS >> 1))
-        slowly = filling.one_of(is_modest, formula(_rest_of_large, dividend.element, operands), slowly)
-    return filling.one_of(holds_for_all(_is_near, *operands), quickly, slowly)
+        slowly = composing.one_of(is_modest, formula(_rest_of_large, dividend.element, operands), slowly)
+    return composing.one_of(holds_for_all(_is_near, *operands), quickly, slowly)
 
 
 def _is_near(x: UOp, period: UOp) -> UOp:
@@ -215,7 +216,7 @@ def by_inner_loop(
         choice = [number(is_exchanged)] if is_exchanged.highest else []
         work = formula(function, KINDS[types[-1].type], [*operands, *choice], may_fault=True)
         return by_iterator(work) if len({len(shape_of(each)) for each in operands} - {0}) > 1 else work
-    loop, operands = maths.inner_loop(ufunc, types), operands if ufunc is np.power else filling.evened(operands)
+    loop, operands = maths.inner_loop(ufunc, types), operands if ufunc is np.power else composing.evened(operands)
     twin = functions.twin_of(ufunc, loop, *map(filling.literal_of, operands[1:]))
     row = ByNumPy(twin or loop, (*range(1, len(types)), 0))
     shape = layouts.broadcast(*map(shape_of, operands))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbtensor.loops.operations.arrays import faults, filling
+from nbtensor.loops.operations.arrays import composing, faults, filling
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.reductions import axes_of, is_on, reduced
 from nbtensor.loops.operations.rules import does, natively
@@ -53,7 +53,7 @@ def _log_of_sum(a: Array | Formula, /, axis: Number | Tuple | Known = NONE, *, k
     top, lack = _less_largest(a, axes)
     is_top: Any = natively(np.equal, lack, number(0))
     rest: Any = natively(np.where, is_top, number(0), natively(np.exp, lack))
-    ties = _now(np.positive, reduced(np.add, filling.cast_array(is_top, top.element), axes, keeps_axes))
+    ties = _now(np.positive, reduced(np.add, composing.cast_array(is_top, top.element), axes, keeps_axes))
     share = natively(np.divide, reduced(np.add, rest, axes, keeps_axes), ties)
     size = natively(np.add, natively(np.log1p, share), natively(np.log, ties))
     return natively(np.add, size, reduced(np.maximum, top, axes, keeps_axes))

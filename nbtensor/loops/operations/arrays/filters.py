@@ -11,7 +11,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, NULL, choose, when
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
 from nbtensor.loops.operations.arrays.lanes import together
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.arrays.twins import dots
@@ -49,7 +49,7 @@ def _vectors(a: Array | Formula, v: Array | Formula, mode: Text | None) -> list[
     if not (is_plain and (not mode or mode.literal in ("valid", "same", "full")) and _is_by_dot_products()):
         raise UnsupportedError("this filter")
     require(((shorter := a.size.minimum(v.size)) > 0) & (shorter <= dots.SHARED_FROM))
-    arrays = (filling.in_memory(filling.cast_array(each, KINDS[np.float64])) for each in (a, v))
+    arrays = (filling.in_memory(composing.cast_array(each, KINDS[np.float64])) for each in (a, v))
     return [each if each.is_gapless else filling.aside(each) for each in arrays]
 
 

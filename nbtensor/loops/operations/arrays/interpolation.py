@@ -11,7 +11,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, Slot, all_of, choose, equal, when, word
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
 from nbtensor.loops.operations.arrays.elementwise import applied, require_of_all
 from nbtensor.loops.operations.arrays.order import place_among
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
@@ -73,7 +73,7 @@ def _interpolated(
 ) -> Value:
     if (xp.ndim, fp.ndim) != (1, 1):
         raise UnsupportedError("these knots")
-    points, *tables = (filling.cast_array(each, KINDS[np.float64]) for each in (x, xp, fp))
+    points, *tables = (composing.cast_array(each, KINDS[np.float64]) for each in (x, xp, fp))
     require(all_of((count := xp.size) > 1, equal(fp.size, count), count < x.size * _KNOTS_FOR_A_POINT))
     walked, (knots, values) = filling.in_memory(points), map(filling.aside, tables)
     runs, rises = ([each.part_of(0, at, count - 1) for at in (1, 0)] for each in (knots, values))

@@ -12,8 +12,9 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import LENGTHS, NULL, Slot, all_of, equal
 from nbtensor.loops.operations import maths, slices
-from nbtensor.loops.operations.arrays import filling, indexing, layouts, rows
-from nbtensor.loops.operations.arrays.filling import cast, fill
+from nbtensor.loops.operations.arrays import composing, filling, indexing, layouts, rows
+from nbtensor.loops.operations.arrays.composing import cast
+from nbtensor.loops.operations.arrays.filling import fill
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.terms import bytes_back
 from nbtensor.loops.operations.promotion import as_index
@@ -191,8 +192,8 @@ def _rolled(a: Array | Formula, shift: UOp, axis: int) -> Formula:
     if earlier or (source.gapless and (source.axes[-1] != axis or length.highest > TINY)):
         index = filling.counted(0, [*unit[:axis], length, *unit[axis + 1 :]], unit, KINDS[np.int64])
         given = (number(each, code.TRUE) for each in (moved, length, source.strides[axis]))
-        further = filling.formula(bytes_back, KINDS[np.int64], [index, *given])
-        further = filling.joined(operator.add, KINDS[np.int64], [further, *earlier]) if earlier else further
+        further = composing.formula(bytes_back, KINDS[np.int64], [index, *given])
+        further = composing.joined(operator.add, KINDS[np.int64], [further, *earlier]) if earlier else further
         return filling.Picked(a.element, a.shape, source.axes, source, source, further)
 
     def job(target: Array) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import INT, all_of, choose, equal, word
-from nbtensor.loops.operations.arrays import faults, filling, layouts, products
+from nbtensor.loops.operations.arrays import composing, faults, filling, layouts, products
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
@@ -42,7 +42,7 @@ def _kind_for(*operands: Value) -> Scalar:
 
 
 def _finite(operand: Any, kind: Scalar) -> Array:
-    require_of_all(faults.is_finite, array := filling.in_memory(filling.cast_array(operand, kind)))
+    require_of_all(faults.is_finite, array := filling.in_memory(composing.cast_array(operand, kind)))
     return array
 
 
@@ -98,7 +98,7 @@ def _solve_banded(l_and_u: Tuple, ab: Array | Formula, b: Array | Formula, *, ch
         _call("gtsv", kind, length, length, count, lower, middle, upper, solution, length)
         return solution
     spare = scratch(kind, [height := word(2 * below + above + 1), length], _BY_COLUMNS)
-    filling.fill(spare.part_of(0, 0, below), filling.cast(number(0), kind))
+    filling.fill(spare.part_of(0, 0, below), composing.cast(number(0), kind))
     filling.fill(spare.part_of(0, below, below + above + 1), bands)
     pivots = scratch(_PIVOT, [length])
     _call("gbsv", kind, spare.size, length, below, above, count, spare, height, pivots, solution, length)
@@ -149,7 +149,7 @@ def _lu_solve(lu_and_piv: Tuple, b: Array | Formula, *, check_finite: Number = _
     require(equal(given.size, side))
     require_of_all(layouts.is_below, given, number(side, code.TRUE))
     pivots, (solution, count) = filling.aside(natively(operator.add, given, number(1))), _right_sides(b, kind, side)  # type: ignore[arg-type]
-    matrix = _by_columns(filling.in_memory(filling.cast_array(factors, kind)))
+    matrix = _by_columns(filling.in_memory(composing.cast_array(factors, kind)))
     _call("getrs", kind, side * side * count, ord("N"), side, count, matrix, side, pivots, solution, side)
     return solution
 

@@ -11,7 +11,7 @@ from nbtensor.capture.arrays import temporaries
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
 from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.promotion import converted
@@ -88,9 +88,9 @@ def _with_mixed(function: Any, first: Array | Formula | Mixed, second: Array | F
     if not isinstance(other, filling.Elementwise) or not all(_is_plain_for(each, other) for each in mixed.among):
         raise UnsupportedError("these operands")
     here().compute_waiting()
-    plain = filling.with_plain_leaves(other)
+    plain = composing.with_plain_leaves(other)
     # Each arm has a copy of the formula, since a result from one would not be there in another.
-    return split(mixed, lambda option: work(option, filling.with_plain_leaves(plain)), keeps_operands=True)
+    return split(mixed, lambda option: work(option, composing.with_plain_leaves(plain)), keeps_operands=True)
 
 
 def _is_plain_for(option: Value, work: Formula) -> bool:
@@ -107,7 +107,7 @@ def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:
 def _square_or_power(base: Array, exponent: Number) -> Formula:
     require(exponent.value >= 2)
     works = applied(np.square, [base]), applied(np.power, [base, exponent])
-    return filling.one_of(exponent.value.eq(2), *works)
+    return composing.one_of(exponent.value.eq(2), *works)
 
 
 def _complex_product(left: Operand, right: Operand) -> Formula:

@@ -13,7 +13,7 @@ import numpy as np
 from nbtensor.ir import DType, UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, unsigned, when, word
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
 from nbtensor.loops.operations.arrays.elementwise import require_of_all
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
@@ -77,7 +77,7 @@ def _search_all(a: Array | Formula, v: Array | Formula, side: Text | None = None
     which, kind = side.literal if side else "left", KINDS[np.result_type(a.dtype, v.dtype).type]
     if a.ndim > 1 or not isinstance(kind, Number) or kind.dtype.is_bool or which not in ("left", "right"):
         raise UnsupportedError("searchsorted")
-    table, keys = (filling.in_memory(filling.cast_array(each, kind)) for each in (a, v))
+    table, keys = (filling.in_memory(composing.cast_array(each, kind)) for each in (a, v))
     require(((length := table.shape[0]) > 1) & (length < keys.size * _CHECKED_FOR_A_KEY + _CHECKED_ANYWAY))
     require_of_all(operator.le, table.part_of(0, 0, length - 1), table.part_of(0, 1, length - 1))
     row, given = _Bisection(kind.dtype, which == "right"), (table.data, length, table.strides[0])
@@ -108,7 +108,7 @@ def _sort(function: Any, a: Array | Formula, /, axis: Number | None = None, kind
     (along,), is_plain = axes_of(axis or number(-1), a.ndim), a.ndim == 1 or a.order == c_order(a.ndim)
     if is_plain and along < a.ndim - 1:
         found = _sort(function, filling.aside(_swapped(filling.in_memory(a), along)), None, kind)
-        return filling.joined(filling.unchanged, found.element, [_swapped(filling.in_memory(found), along)])
+        return composing.joined(filling.unchanged, found.element, [_swapped(filling.in_memory(found), along)])
     if not is_plain or a.dtype.kind not in "iuf" or (kind and kind.literal not in ("stable", "mergesort")):
         raise UnsupportedError("this sort")
     is_indirect, name = function is not np.sort, "stable " * bool(kind) + function.__name__
@@ -143,7 +143,7 @@ def _tame_copy(a: Array | Formula) -> Array:
 
 @does(np.median)
 def _median(a: Array | Formula, /) -> Value:
-    copy = _tame_copy(filling.cast_array(a, KINDS[np.float64]) if a.dtype.kind in "iu" else a)
+    copy = _tame_copy(composing.cast_array(a, KINDS[np.float64]) if a.dtype.kind in "iu" else a)
     lower, upper = _neighbours(copy.data, copy.size, copy.size >> 1)
     return number(choose((copy.size & 1).eq(0), (lower + upper) / 2, upper) + 0.0, TRUE)
 

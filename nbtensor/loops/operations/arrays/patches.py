@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.operations import maths, slices
-from nbtensor.loops.operations.arrays import elementwise, filling, indexing, layouts
+from nbtensor.loops.operations.arrays import composing, elementwise, filling, indexing, layouts
 from nbtensor.loops.operations.arrays.filling import Compound, Copy, Patched, Window
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of
 from nbtensor.loops.operations.arrays.operators import UFUNCS
@@ -28,7 +28,7 @@ def can_take(old: Value | None, margins: Sequence[bool], function: Any) -> TypeG
     """
     if not isinstance(old, Compound | Copy) or old.result or len(margins) > old.ndim:
         return False
-    is_plain = old.order == c_order(old.ndim) and old.dtype.kind in "fi" and filling.length_of(old) < filling.LONGEST
+    is_plain = old.order == c_order(old.ndim) and old.dtype.kind in "fi" and filling.length_of(old) < composing.LONGEST
     is_long = all(code.fixed(length) is None for length, has in zip(old.shape, margins, strict=False) if has)
     return is_plain and is_long and (function in _ARITHMETIC if function else not filling.has_faults(_of(old)))
 
@@ -45,9 +45,9 @@ def patched(old: Compound | Copy, window: Window, function: Any, value: Value) -
         return None
     join, may_fault = elementwise.exactly(UFUNCS[function], old.dtype) if function else (_replaced, False)
     assert join
-    (change,) = filling.evened([filling.current(value)], shape := tuple(count for _, count in window))
+    (change,) = composing.evened([filling.current(value)], shape := tuple(count for _, count in window))
     layouts.require_fit(layouts.shape_of(change), shape)
-    change = filling.with_plain_leaves(filling.fitted(filling.cast(change, old.element), shape))
+    change = composing.with_plain_leaves(composing.fitted(composing.cast(change, old.element), shape))
     if old.result:  # since the value rests on it
         return None
     return Patched(old.element, old.shape, old.order, join, (_of(old), change), may_fault, window)

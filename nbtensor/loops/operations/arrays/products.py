@@ -14,7 +14,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code, threads
 from nbtensor.loops.code import all_of, choose, equal, word
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling, layouts, reductions, terms
+from nbtensor.loops.operations.arrays import composing, faults, filling, layouts, reductions, terms
 from nbtensor.loops.operations.arrays.elementwise import applied, exactly
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.arrays.twins import dots, matrix_vector
@@ -73,7 +73,7 @@ def product(first: Array | Formula, second: Array | Formula, /) -> Formula | Sca
         and isinstance(kind, Number)
         and kind.dtype.is_float
     ):
-        whole = filling.formula(_plus_zero, kind, [applied(np.multiply, [left, right])])
+        whole = composing.formula(_plus_zero, kind, [applied(np.multiply, [left, right])])
         return replace(whole, order=c_order(2))
 
     def job(target: Array) -> None:
@@ -124,7 +124,7 @@ def _in_any_order(rows: Array, columns: Array, target: Array) -> None:
         order = (*range(n - 2), n, n - 1, n - 2)
     elif is_narrow or columns.axes[-1] != columns.ndim - 1:
         order = (*range(n - 1), n, n - 1)
-    filling.fill(target, filling.cast(number(0), target.element))
+    filling.fill(target, composing.cast(number(0), target.element))
     sweep(row, (*target.shape[:-1], rows.shape[-1], target.shape[-1]), order, [totals, left, right], cost=2)
 
 
@@ -136,7 +136,7 @@ def _of_kind(operand: Array | Formula, kind: Scalar) -> Array:
     """NumPy casts a matrix to a copy in C's order."""
     if operand.element == kind:
         return filling.in_memory(operand)
-    return filling.aside(filling.cast_array(operand, kind))
+    return filling.aside(composing.cast_array(operand, kind))
 
 
 def _fit_for_blas(array: Array) -> Array:
@@ -168,7 +168,7 @@ def _dot(function: Any, first: Array | Formula, second: Array | Formula, /) -> V
     kind = KINDS[np.result_type(first.dtype, second.dtype).type]
     if max(first.ndim, second.ndim) > (1 if function is np.inner else 2):
         raise UnsupportedError("this product")
-    left, right = (_fit_for_blas(filling.in_memory(filling.cast_array(each, kind))) for each in (first, second))
+    left, right = (_fit_for_blas(filling.in_memory(composing.cast_array(each, kind))) for each in (first, second))
     if first.ndim == second.ndim == 1 and isinstance(kind, Number):
         total = product(left, right)
         assert isinstance(total, Number)
@@ -231,7 +231,7 @@ def _conjugate_dot(first: Array | Formula, second: Array | Formula, /) -> Value:
 def _norm(x: Array | Formula, /, *, axis: Number | Known = NONE, keepdims: Number | None = None) -> Value:
     if x.dtype.kind == "c" or (axis == NONE and keepdims):
         raise UnsupportedError("this norm")
-    x = x if x.dtype.kind == "f" else filling.cast_array(x, KINDS[np.float64])
+    x = x if x.dtype.kind == "f" else composing.cast_array(x, KINDS[np.float64])
     if axis != NONE:
         axes, keeps_axis = reductions.axes_of(axis, x.ndim), reductions.is_on(keepdims)
         return natively(np.sqrt, reductions.reduced(np.add, applied(np.square, [x]), axes, keeps_axis))

@@ -17,6 +17,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
     choices,
+    composing,
     elementwise,
     filling,
     folds,
@@ -25,7 +26,8 @@ from nbtensor.loops.operations.arrays import (
     tallies,
     terms,
 )
-from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast, cast_array, fill, in_memory
+from nbtensor.loops.operations.arrays.composing import cast, cast_array
+from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, fill, in_memory
 from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.layouts import long_axes
 from nbtensor.loops.operations.arrays.masks import Picks
@@ -184,7 +186,7 @@ class _Reduction:
         shape = [ONE if axis in self.axes else self.shape[axis] for axis in kept]
         order = tuple(kept.index(axis) for axis in self.order if axis in kept)
         count = code.fixed(self.count) if self.is_short and len(self.axes) == 1 else None
-        if count and count * filling.length_of(self.operand) <= filling.LONGEST:
+        if count and count * filling.length_of(self.operand) <= composing.LONGEST:
             return self.written_out(count, shape, settled_order(order, shape), keeps_axes)
         if self.may_fault and not self.is_short:
             self.require_numpys_order()
@@ -228,8 +230,8 @@ class _Reduction:
             assert self.function
             return Elementwise(self.kind, tuple(shape), order, self.function, (total, term), self.may_fault)
 
-        whole = filling.with_plain_leaves(self.operand)
-        parts = [filling.at_index(whole, len(self.shape), self.axes[0], at, keeps_axes) for at in range(count)]
+        whole = composing.with_plain_leaves(self.operand)
+        parts = [composing.at_index(whole, len(self.shape), self.axes[0], at, keeps_axes) for at in range(count)]
         return reduce(joined, parts[1:], joined(self.start, parts[0]))
 
     def into(self, target: Array) -> None:

@@ -13,7 +13,7 @@ from nbtensor.capture.expressions import IN_PLACE
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import FALSE, NULL, TRUE, Slot, all_of, equal
-from nbtensor.loops.operations.arrays import filling, layouts
+from nbtensor.loops.operations.arrays import composing, filling, layouts
 from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.operators import UFUNCS
 from nbtensor.loops.operations.promotion import as_index
@@ -163,7 +163,7 @@ class _Filler:
     def converted(self, item: Any) -> Any:
         if layouts.kind_of(item).family == self.array.element.family:
             self.has_widest.set(TRUE)
-        return filling.cast(item, self.array.element)
+        return composing.cast(item, self.array.element)
 
 
 def _numbered(rows: Tuple | List) -> Iterator[tuple[code.Int, Value]]:

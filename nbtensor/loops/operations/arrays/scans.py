@@ -12,7 +12,7 @@ from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import NULL, TRUE, Slot, when
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import elementwise, faults, filling, layouts
+from nbtensor.loops.operations.arrays import composing, elementwise, faults, filling, layouts
 from nbtensor.loops.operations.arrays.casts import kind_named
 from nbtensor.loops.operations.arrays.lanes import apart, together
 from nbtensor.loops.operations.arrays.reductions import axes_of
@@ -130,7 +130,7 @@ class _Running:
 
 def _running(ufunc: Any, a: Array | Formula, axis: Value, dtype: Value | None = None) -> Value:
     kind = kind_named(dtype) if dtype else KINDS[ufunc.accumulate(np.ones(1, a.dtype)).dtype.type]
-    array, along = _along(filling.cast_array(a, kind), axis)
+    array, along = _along(composing.cast_array(a, kind), axis)
     function, may_fault = elementwise.exactly(ufunc, array.dtype)
     assert function
 
@@ -182,7 +182,7 @@ def _by_segments(ufunc: Known, a: Array | Formula, indices: Array | Formula, /) 
     array, count, loop = filling.in_memory(a), indices.size, maths.inner_loop(ufunc.thing, (a.dtype,) * 3)
     borders = scratch(KINDS[np.int64], [count + 1])
     starts, ends = (borders.part_of(0, at, count) for at in (0, 1))
-    filling.fill(starts, filling.cast(indices, starts.element))
+    filling.fill(starts, composing.cast(indices, starts.element))
     borders.write(count * 8, [array.size])
     elementwise.require_of_all(layouts.is_below, starts, number(array.size, TRUE))
     dtype = a.element.dtype.vector(len(a.element.offsets))

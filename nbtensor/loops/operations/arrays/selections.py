@@ -16,6 +16,7 @@ from nbtensor.loops.code import NULL, TRUE, all_of, choose, equal, unsigned, wor
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
+    composing,
     elementwise,
     faults,
     filling,
@@ -26,7 +27,8 @@ from nbtensor.loops.operations.arrays import (
     stores,
     terms,
 )
-from nbtensor.loops.operations.arrays.filling import Fusion, Picked, cast, formula, in_memory
+from nbtensor.loops.operations.arrays.composing import cast, formula
+from nbtensor.loops.operations.arrays.filling import Fusion, Picked, in_memory
 from nbtensor.loops.operations.arrays.indexing import ELLIPSIS
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.masks import Picks
@@ -84,7 +86,7 @@ def _set_where_true(array: Array, mask: Array | Formula, values: Array | Formula
 
 def positions(mask: Array | Formula, steps: Sequence[UOp]) -> Array:
     """For each true element in C's order, the sum of its indices times the steps. They lie in scratch memory."""
-    flags = in_memory(filling.cast_array(mask, KINDS[np.bool]))
+    flags = in_memory(composing.cast_array(mask, KINDS[np.bool]))
     picks = Picks(flags, flags.laid_out(NULL, flags.shape, steps, None))
     picks.pack_addresses(found := scratch(_INDEX, [picks.count]))
     return found
@@ -92,7 +94,7 @@ def positions(mask: Array | Formula, steps: Sequence[UOp]) -> Array:
 
 @does(np.flatnonzero)
 def _flat_positions(a: Array | Formula, /) -> Value:
-    return filling.formula(
+    return composing.formula(
         filling.unchanged, _INDEX, [positions(a, gapless_strides(np.dtype(bool), a.shape, c_order(a.ndim)))]
     )
 
@@ -100,7 +102,7 @@ def _flat_positions(a: Array | Formula, /) -> Value:
 @does(np.nonzero, np.ndarray.nonzero, np.where)
 def _nonzero(a: Array | Formula, /) -> Value:
     """Like NumPy's, they are the columns of one array."""
-    flags = in_memory(filling.cast_array(a, KINDS[np.bool]))
+    flags = in_memory(composing.cast_array(a, KINDS[np.bool]))
     columns = [positions(flags, [word(axis == each) for each in range(a.ndim)]) for axis in range(a.ndim)]
     table = new_array(np.dtype(np.int64), [count := columns[0].shape[0], word(a.ndim)])
     views = [table.part_of(1, axis, 1).permuted([0]) for axis in range(a.ndim)]
@@ -137,7 +139,7 @@ def _selection(array: Array, key: Value) -> _Selection:
     advanced = [at for at, part in enumerate(parts) if at in picking or indexing.is_integer(part)]
     before = sum(given[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
     found = [_offsets(view, axes, parts[at], len(rest) - before) for at, axes in picked.items()]
-    further = reduce(lambda a, b: filling.joined(operator.add, _INDEX, [a, b]), (offsets for offsets, _ in found))
+    further = reduce(lambda a, b: composing.joined(operator.add, _INDEX, [a, b]), (offsets for offsets, _ in found))
     own = shape_of(further)[: len(shape_of(further)) - len(rest) + before]
     start = view.permuted([*rest[:before], *[None] * len(own), *rest[before:]])
     shape = (*start.shape[:before], *own, *start.shape[before + len(own) :])
@@ -298,7 +300,7 @@ def _bincount(x: Array | Formula, /, weights: Array | Formula | None = None, min
         raise UnsupportedError("bincount")
     bins, least = in_memory(x), as_index(minlength) if minlength else NULL
     kind = KINDS[np.float64 if weights else np.int64]
-    added: Any = in_memory(filling.cast_array(weights, kind)) if weights else number(1, TRUE)
+    added: Any = in_memory(composing.cast_array(weights, kind)) if weights else number(1, TRUE)
     highest = as_index(natively(np.max, formula(_unless_negative, KINDS[np.int32], [bins])))
     require(all_of(highest < _MOST_BINS, least >= 0, least < 1 << 31))
     require(equal(added.size, bins.size) if weights else TRUE)

@@ -14,7 +14,7 @@ import numpy as np
 from nbtensor.ir import DType, Ops, UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, Slot, all_of, equal, word
-from nbtensor.loops.operations.arrays import filling
+from nbtensor.loops.operations.arrays import composing, filling
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does
@@ -70,7 +70,7 @@ def _times_vector(matrix: Exposed, vector: Array | Formula, /) -> Value:
     def job(target: Array) -> None:
         own, other = (target, source) if are_rows else (source, target)
         if not are_rows:
-            filling.fill(target, filling.cast(number(0), target.element))
+            filling.fill(target, composing.cast(number(0), target.element))
         row, given = _Lines(starts.element.dtype, are_rows), (values.data, places.data, other.data, other.strides[0])
         cost = 10 * values.size.alu(Ops.IDIV, lines.maximum(1)) + 20
         sweep(row, (lines,), (0,), [own, starts], given, cost=cost, is_serial=not are_rows)

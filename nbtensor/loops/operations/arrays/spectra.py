@@ -8,7 +8,7 @@ import numpy as np
 
 from nbtensor.loops import code
 from nbtensor.loops.operations import maths
-from nbtensor.loops.operations.arrays import faults, filling
+from nbtensor.loops.operations.arrays import composing, faults, filling
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
 from nbtensor.loops.operations.promotion import as_index
@@ -42,7 +42,7 @@ def _transform(
     points = as_index(n) if n else (a.shape[along] - 1) * 2 if name == "irfft" else a.shape[along]
     require((points > 0) & (points < 1 << 31) & (a.size > 0))
     length = code.bounded((points >> 1) + 1 if name == "rfft" else points, 1, 1 << 31)
-    source, others = filling.in_memory(filling.cast_array(a, given)), [each for each in a.order if each != along]
+    source, others = filling.in_memory(composing.cast_array(a, given)), [each for each in a.order if each != along]
 
     def job(target: Array) -> None:
         size = points.cast(a.element.dtype)
@@ -60,4 +60,4 @@ def _transform(
                         sweep(ByNumPy(loop, (1, 2, 0), 2), first.shape, order, arrays, core, cost=points * 40)
 
     shape = [*a.shape[:along], length, *a.shape[along + 1 :]]
-    return filling.cast_array(filling.deferred(kind, shape, job, a.order), KINDS[wanted.type])
+    return composing.cast_array(filling.deferred(kind, shape, job, a.order), KINDS[wanted.type])

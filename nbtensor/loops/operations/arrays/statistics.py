@@ -11,8 +11,9 @@ from nbtensor.ir import UOp, dtypes
 from nbtensor.loops import code
 from nbtensor.loops.code import TRUE, all_of
 from nbtensor.loops.operations.arrays import layouts
+from nbtensor.loops.operations.arrays.composing import cast, cast_array
 from nbtensor.loops.operations.arrays.elementwise import applied, require_of_all
-from nbtensor.loops.operations.arrays.filling import cast, cast_array, in_memory
+from nbtensor.loops.operations.arrays.filling import in_memory
 from nbtensor.loops.operations.arrays.folds import BUFFER
 from nbtensor.loops.operations.arrays.reductions import axes_of, converted, is_on, reduced
 from nbtensor.loops.operations.rules import does, natively

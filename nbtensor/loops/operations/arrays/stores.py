@@ -16,6 +16,7 @@ from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import (
     casts,
     choices,
+    composing,
     elementwise,
     faults,
     filling,
@@ -25,7 +26,8 @@ from nbtensor.loops.operations.arrays import (
     rows,
     updates,
 )
-from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion, cast
+from nbtensor.loops.operations.arrays.composing import cast
+from nbtensor.loops.operations.arrays.filling import Elementwise, Fusion
 from nbtensor.loops.operations.arrays.layouts import Operand, shape_of
 from nbtensor.loops.operations.arrays.terms import Term
 from nbtensor.loops.operations.conversions import as_element
@@ -55,7 +57,7 @@ def require_writable(target: Array) -> None:
 def write(target: Array, value: Operand) -> None:
     """It goes straight to the target where that changes no operand too early, and else by way of spare memory."""
     require_writable(target)
-    (value,) = filling.evened([value], target.shape)
+    (value,) = composing.evened([value], target.shape)
     layouts.require_fit(shape_of(value), target.shape)
     value = cast(value, target.element) if isinstance(value, Scalar) else casts.as_type(value, target.element)
     here().compute_waiting()
@@ -250,7 +252,7 @@ def _set_where(array: Array, mask: Array | Formula, value: Scalar) -> Value:
     require(all_of(*map(equal, mask.shape, array.shape)))
     if isinstance(mask, Array):  # NumPy would read what it has written
         require(layouts.are_apart_or_same(array, mask))
-    operands = filling.fitted(mask, array.shape), cast(value, array.element), array
+    operands = composing.fitted(mask, array.shape), cast(value, array.element), array
     write(array, Elementwise(array.element, array.shape, array.axes, choices.selected, operands, False))
     return NONE
 
@@ -263,13 +265,13 @@ def _of_the_same_sort(value: Array | Formula, target: Array | Formula) -> Array 
 
 @does(*_WITHOUT_I)
 def _in_place(function: Any, target: Array | Formula, value: Array | Formula | Scalar) -> Value:
-    (value,) = filling.evened([value], target.shape)
+    (value,) = composing.evened([value], target.shape)
     layouts.require_fit(shape_of(value), target.shape)
     result = natively(np.multiply if function is operator.imul else _WITHOUT_I[function], target, value)
     assert isinstance(result, Formula)
     result = elementwise.by_iterator(result)
     if isinstance(target, Formula):  # as in `a[indices] += 1`, where nothing else can see it
-        return filling.cast(_of_the_same_sort(result, target), target.element)
+        return composing.cast(_of_the_same_sort(result, target), target.element)
     write(target, _of_the_same_sort(result, target))
     return target
 
