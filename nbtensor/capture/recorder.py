@@ -78,7 +78,8 @@ class Recorder:
 
     def pending_result(self, result: Result) -> Array:
         """An array, even if NumPy would give a number."""
-        return self.array_of(*result[:2])
+        array = self.array_of(*result[:2])
+        return array.view() if result.is_view else array
 
     def holds(self, fault: Value) -> bool:
         """Several tables are often read at the same indices, which are then checked once."""

@@ -64,8 +64,8 @@ class Scope(Protocol):
     def line(self) -> int:
         """What listings call the statement's line."""
 
-    def is_owned(self, array: UOp) -> UOp:
-        """Whether this statement has taken over a reference to it."""
+    def own_references(self, array: UOp) -> UOp:
+        """How many references to it this statement has taken over."""
 
     def next_scratch(self) -> int:
         """The number of a piece of scratch memory that this statement has not used."""

@@ -23,6 +23,7 @@ class Result(NamedTuple):
     value: Value
     byte_strides: tuple[int, ...] | None = None  # None for C order
     scalar: Callable[[NDArray[Any]], Any] | None = None  # takes the number out of a 0-d array, if NumPy gives a number
+    is_view: bool = False  # a complex one is, in NumPy, so that no product is turned round to write over it
 
 
 class Recipe(NamedTuple):
@@ -85,7 +86,7 @@ def _shaped(definition: Definition, built: Any, args: tuple[Any, ...], kwargs: d
     else:
         results = tuple(Result(Value(*value.parts), None, None if value.shape else _NUMPY_NUMBER) for value in values)
     is_simple = len(results) == 1 and bool(values[0].shape) and guard is None and kwargs.get("out") is None
-    return Recipe(results, operands, guard, is_simple)
+    return Recipe(results, operands, guard, is_simple and not results[0].is_view)
 
 
 def _folded(guard: Guarded) -> Guarded | None:
@@ -101,7 +102,8 @@ def _like(answer: Any, value: Value) -> Result:
     if not isinstance(answer, np.ndarray | np.generic) or answer.ndim != value.ndim:
         raise UnsupportedError("it is not compiled for these arguments")
     parts = value.cast(answer.dtype).parts
+    is_view = answer.dtype.kind == "c" and answer.base is not None
     if answer.flags.c_contiguous:
-        return Result(Value(*parts), None, _NUMPY_NUMBER if isinstance(answer, np.generic) else None)
+        return Result(Value(*parts), None, _NUMPY_NUMBER if isinstance(answer, np.generic) else None, is_view)
     strides = packed_strides(value.shape, memory_order(answer.strides))
-    return Result(Value(*parts, strides=strides), tuple(stride * answer.itemsize for stride in strides))
+    return Result(Value(*parts, strides=strides), tuple(stride * answer.itemsize for stride in strides), None, is_view)

@@ -1,5 +1,6 @@
 """Complex arithmetic in kernels has NumPy's bits, which an iteration would otherwise amplify."""
 
+import numpy as np
 import pytest
 
 import nbtensor
@@ -21,10 +22,12 @@ LARGE = "a, b = rng.normal(size=(2, 400_000)) + 1j * rng.normal(size=(2, 400_000
 @pytest.mark.parametrize("kind", ["np.complex64", "complex"])
 def test_factors_are_exchanged_where_numpy_reuses_a_temporary(kind, device):
     cell = """
+A = a.reshape(400, -1)
 def made(): return b + 1
 def kept(): return b
 named = b + 1
 exchanged = a * (b + 1), (0.3 + 2j) * (b + 1), a * made(), a * np.fft.fft(b), a[::-1] * -b, a[::-1] ** 2
+views = a * np.roll(A, 1).ravel(), A * np.roll(A, 1), a * np.tile(b[:100], 4000), np.tile(b[:100], 4000) * (b + 1)
 narrower = (a + 1).astype("F") * -b
 others = a * named, a * kept(), (a + 1) * (b + 1), a[0] * (b + 1), a * (b + 1)[::-1], a[:999] * (b[:999] + 1)
 broadcast, by_name = a[:1] * (b + 1), np.multiply(a, b + 1)
@@ -39,3 +42,12 @@ def test_time_steps_exchange_factors_too(passes):
     for _ in range(2):
         assert_same_as_plain(cell, LARGE)
         assert nbtensor.last_run().kernels
+
+
+def test_a_gradient_passes_through_a_product_with_a_reversed_complex64_array():
+    def loss(x):
+        z = (x + 1j).astype(np.complex64)
+        return (z[::-1] * z).real.sum()
+
+    x = np.linspace(0, 1, 40_000)
+    np.testing.assert_allclose(nbtensor.grad(loss)(x), 2 * x[::-1], rtol=1e-6)

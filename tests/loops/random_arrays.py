@@ -208,7 +208,7 @@ RULES = {
     ),
     "patch": (
         *("d[1:] {sign}= {matrix}[:-1]", "d[:, :-1] {sign}= {matrix}[:, 1:] * {number}", "d[1 : n - 1] = {vector}"),
-        *("d[1:-1, 1:-1] = {matrix}[2:, 1:-1] - {matrix}[1:-1, :-2]", "d[2:, :-3] {sign}= {number}", "d[:-i] = 7"),
+        *("d[1:-1, 1:-1] = {matrix}[2:, 1:-1] - {matrix}[1:-1, :-2]", "d[2:, :-3] {sign}= {number}", "d[:-4] = 7"),
         *("d[:, 1:] += w[:, None] * {number}", "d[1:] -= d[:-1]", "d[:, 2:] = np.diff({matrix}, 2)", "d[0] = {vector}"),
     ),
     "sequel": (

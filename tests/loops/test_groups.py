@@ -80,7 +80,7 @@ def test_margins_may_leave_nothing_and_a_second_name_sees_the_store():
 for i in range(30):
     d = x[:i] * 2
     d[3:-2] += y[3:i][:-2]
-    d[:-9] *= 3
+    d[:-4] *= 3
     e = x + 1
     same = e
     e[1:] -= y[:-1]

@@ -208,3 +208,19 @@ def test_operands_in_other_orders_may_turn_out_to_have_an_axis_of_one():
     cell = "for i in range(1, 30):\n    found = T[: i % 3 + 1].transpose(1, 0, 2) * w[:, : i % 3 + 1, None]"
     (loop,) = assert_exact(cell, ["T, w = rng.random((9, 10, 11)), rng.random((10, 9))"]).loops
     assert not loop.exits
+
+
+def test_an_axis_of_one_may_change_the_order_of_the_others():
+    cell = "for k in [5, 4, 3] * 9 + [1]:\n    r = F[:, None, :k] * b[:, None]\nr.reshape(-1)[0] = -1"
+    assert assert_exact(cell, ["F, b = np.asfortranarray(rng.random((3, 5))), rng.random(4)"]).loops
+
+
+def test_a_complex_product_is_turned_round_for_a_temporary_but_not_for_a_view():
+    cell = """
+def same(x): return x
+for i in range(6):
+    views = a * np.tile(a[i], (200, 1)), np.tile(a[i], (200, 1)) * (a + 1), a.T * a[:, order]
+    given_back = a * same(a + i), a[::-1] * same(a)
+"""
+    setup = "a, order = rng.normal(size=(200, 200)) + 1j * rng.normal(size=(200, 200)), rng.permutation(200)"
+    assert assert_exact(cell, [setup]).loops

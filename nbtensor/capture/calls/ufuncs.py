@@ -44,7 +44,8 @@ class Ufunc(Defined):
             if len(out) != 1:
                 return self._into_both(recorder, args, **kwargs)
             kwargs = {**kwargs, "out": out[0]}
-        if self.ufunc in _PRODUCTS and any(map(_is_reversed_complex64, (*args, kwargs.get("out")))):
+        may_decline = self.ufunc in _PRODUCTS and not (recorder.strict or recorder.defers_scalars)
+        if may_decline and any(map(_is_reversed_complex64, (*args, kwargs.get("out")))):
             raise UnsupportedError("NumPy rounds a product otherwise if a complex64 array runs backwards")
         return _by_its_name(self, Defined.run, recorder, args, kwargs)
 

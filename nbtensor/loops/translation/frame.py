@@ -192,8 +192,8 @@ class Frame(Exits):
                 for reference in references(value):
                     self.own(reference)
 
-    def is_owned(self, array: UOp) -> UOp:
-        return self.temporaries.holds(array)
+    def own_references(self, array: UOp) -> UOp:
+        return self.temporaries.count(array)
 
     def next_scratch(self) -> int:
         self.scratches += 1

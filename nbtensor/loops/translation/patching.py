@@ -16,6 +16,8 @@ from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 
+_MARGINS = range(5)  # elements
+
 
 def holder_of(node: ast.stmt) -> str:
     """The variable to whose elements it stores, if any."""
@@ -70,7 +72,12 @@ def _margins_of(node: ast.stmt) -> list[bool]:
 
 
 def _is_most(key: ast.expr) -> bool:
+    """Where the margins of several stores differ, the elements in them get no vectors."""
     match key:
-        case ast.Slice(None | ast.Constant(), None | ast.UnaryOp() | ast.BinOp(_, ast.Sub(), ast.Constant()), None):
-            return True
+        case ast.Slice(ast.Constant(first), ast.BinOp(_, ast.Sub(), ast.Constant(last)), None):
+            return first == last in _MARGINS
+        case ast.Slice(first, None | ast.UnaryOp(ast.USub()) as end, None):
+            return all(
+                each is None or getattr(each, "value", None) in _MARGINS for each in (first, end and end.operand)
+            )
     return False

@@ -23,9 +23,9 @@ class Temporaries:
             code.store(0, shadow.address, offset, shadow)
         code.store(reference, shadow.address, offset, shadow)
 
-    def holds(self, reference: UOp) -> UOp:
-        shadow = self.shadow
-        return code.any_of(*(code.load(WORD, shadow.address, offset, shadow).eq(reference) for offset in self.current))
+    def count(self, reference: UOp) -> UOp:
+        held = (code.load(WORD, self.shadow.address, offset, self.shadow) for offset in self.current)
+        return sum((code.word(each.eq(reference)) for each in held), start=code.NULL)
 
     def release(self) -> None:
         for offset in self.current:

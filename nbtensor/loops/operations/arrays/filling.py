@@ -191,6 +191,11 @@ def as_array(operand: Array | Formula) -> Array:
     return operand.computed() if isinstance(operand, Formula) else operand
 
 
+def as_view(work: Formula) -> Array | Formula:
+    """For a result that NumPy gives as a view. No complex product is turned round to write over it."""
+    return replace(work.computed(), is_whole=code.FALSE) if work.dtype.kind == "c" else work
+
+
 def aside(operand: Array | Formula, order: Order = ()) -> Array:
     """A copy in scratch memory, by default in C's order."""
     fill(target := scratch(operand.element, operand.shape, order), operand)

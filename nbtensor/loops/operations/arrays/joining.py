@@ -286,4 +286,5 @@ def _tile(a: Array | Formula, reps: Number | Tuple, /) -> Value:
     array = array.permuted([*[None] * (len(counts) - array.ndim), *range(array.ndim)])
     pairs = list(zip([ONE] * (array.ndim - len(counts)) + counts, array.shape, strict=True))
     source = array.permuted([each for axis in range(array.ndim) for each in (None, axis)])
-    return _repeated(source, [each for pair in pairs for each in pair], [code.times(*pair) for pair in pairs])
+    spread = [each for pair in pairs for each in pair]
+    return filling.as_view(_repeated(source, spread, [code.times(*pair) for pair in pairs]))

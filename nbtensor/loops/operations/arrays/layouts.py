@@ -106,7 +106,7 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
         return c_order(len(shape))
     require_orders(arrays)
     found = _chosen_by_numpy(layouts)
-    if len({layout for layout in layouts if len(layout[0]) > 1}) > 1 and _rests_on_lengths(layouts):
+    if _rests_on_lengths(layouts):
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
     for each in arrays:
         if isinstance(each, Formula) and len(long_axes(each.shape)) == len(long_axes(shape)) and each.order != found:

@@ -131,7 +131,7 @@ def _is_exchanged(left: Operand, right: Operand) -> UOp:
 def _is_temporary(operand: Array | Formula) -> UOp:
     if isinstance(operand, Formula):
         return code.TRUE
-    if not (is_ours := code.all_of(operand.is_whole, here().is_owned(operand.owner))).highest:
+    if not (is_ours := code.all_of(operand.is_whole, (own := here().own_references(operand.owner)) > 0)).highest:
         return is_ours
     owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)
-    return code.all_of(is_ours, owns_data, cpython.REFERENCES[operand.owner].eq(1))
+    return code.all_of(is_ours, owns_data, code.word(cpython.REFERENCES[operand.owner]).eq(own))

@@ -28,8 +28,10 @@ def can_take(old: Value | None, margins: Sequence[bool], function: Any) -> TypeG
     """
     if not isinstance(old, Compound | Copy) or old.result or len(margins) > old.ndim:
         return False
-    is_plain = old.order == c_order(old.ndim) and old.dtype.kind in "fi" and filling.length_of(old) < composing.LONGEST
-    is_long = all(code.fixed(length) is None for length, has in zip(old.shape, margins, strict=False) if has)
+    is_wide = old.dtype.kind in "fi" and old.dtype.itemsize >= 4  # or the ends of rows would take longer than the rest
+    is_plain = is_wide and old.order == c_order(old.ndim) and filling.length_of(old) < composing.LONGEST
+    cut = (length for length, has_margin in zip(old.shape, margins, strict=False) if has_margin)
+    is_long = all(code.fixed(length) is None for length in (*cut, old.shape[-1]))
     return is_plain and is_long and (function in _ARITHMETIC if function else not filling.has_faults(_of(old)))
 
 

@@ -200,7 +200,8 @@ def _gathered(array: Array, chosen: _Selection) -> Formula:
 
 @does(operator.getitem)
 def _gather(array: Array, key: Array | Formula | Tuple | List) -> Value:
-    return _gathered(array, _selection(array, key))
+    found = _gathered(array, _selection(array, key))
+    return found if found.order == c_order(found.ndim) else filling.as_view(found)
 
 
 @does(np.take, np.ndarray.take)
