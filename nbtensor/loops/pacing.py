@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 _TRIAL, _SHORTEST_STAY, _LONGEST_STAY = 0.0015, 0.012, 0.1  # seconds
+_SETTLING = 0.001  # after each change, while workers wake and the arrays move between the caches
 _BATCH_SECONDS = 0.02
 
 
@@ -20,7 +21,7 @@ class Pacing:
     def __init__(self) -> None:
         self.usually_shares, self.is_trial, self.stay = True, False, 2 * _TRIAL
         self.has_won = False  # the last trial
-        self.seconds = self.work = self.usual_pace = 0.0
+        self.seconds = self.work = self.usual_pace = self.unsettled = 0.0
 
     @property
     def shares(self) -> bool:
@@ -31,6 +32,9 @@ class Pacing:
         return _TRIAL if self.is_trial else self.stay
 
     def note(self, seconds: float, work: int) -> None:
+        if self.unsettled > 0 and seconds < _TRIAL:
+            self.unsettled -= seconds
+            return
         self.seconds, self.work = self.seconds + seconds, self.work + work
         if self.seconds < 0.8 * self.period:
             return
@@ -44,7 +48,7 @@ class Pacing:
         else:
             self.has_won = False
             self.stay = min(max(2 * self.stay, _SHORTEST_STAY * longer), _LONGEST_STAY * longer)
-        self.is_trial = not self.is_trial
+        self.is_trial, self.unsettled = not self.is_trial, _SETTLING
 
 
 @dataclass
