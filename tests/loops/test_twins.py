@@ -149,3 +149,8 @@ def test_a_nan_in_a_long_product_does_not_make_a_borrowed_thread_wait_for_itself
         assert_native_and_exact(
             "a @ a, x[i:] @ x[i:]", "a, x = rng.random((200, 200)), rng.random(60_000); x[-5] = np.nan"
         )
+
+
+def test_a_square_and_a_higher_power_each_warn_by_their_own_name():
+    cell = "for i in [1] * 9 + [2, 2, 3]:\n    y = x**i"
+    assert assert_exact(cell, ["x = np.full(20, 1e200)"], action="default").loops

@@ -68,8 +68,11 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     if literal in specials:
         raise UnsupportedError("this power")
     if literal is None and base.dtype.kind == "c" and exponent.dtype is code.WORD:
+        require(exponent.value >= 2)
+    else:
+        require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
+    if literal is None and base.dtype.kind in "fc" and exponent.dtype is code.WORD:
         return _square_or_power(filling.in_memory(base), exponent)
-    require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
     return applied(np.power, operands)
 
 
@@ -105,7 +108,7 @@ def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:
 
 
 def _square_or_power(base: Array, exponent: Number) -> Formula:
-    require(exponent.value >= 2)
+    """NumPy calls another ufunc for a square, which warns by its own name."""
     works = applied(np.square, [base]), applied(np.power, [base, exponent])
     return composing.one_of(exponent.value.eq(2), *works)
 
