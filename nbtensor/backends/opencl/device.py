@@ -15,8 +15,9 @@ from pyopencl.characterize import has_src_build_cache
 from nbtensor.backends import disk
 from nbtensor.backends.caching import MOST_BINARIES, CachingDevice, Recent
 from nbtensor.backends.device import CannotRun, Executable, Properties
+from nbtensor.backends.opencl.binary import OpenclBinary, code_of, declare_numbers
 from nbtensor.backends.opencl.connection import Connection, is_forked, refuse_a_fork
-from nbtensor.backends.opencl.executable import OpenclBinary, OpenclExecutable, buffer_sizes, code_of
+from nbtensor.backends.opencl.executable import OpenclExecutable, buffer_sizes
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.backends.opencl.residence import OpenclResidence
 from nbtensor.codegen.program import Options, Program
@@ -91,8 +92,14 @@ class OpenclDevice(CachingDevice[OpenclBinary]):
     def compile(self, program: Program, options: Options) -> tuple[OpenclBinary, bool]:
         self._refuse(self.limits.objections_to(program, exact=not options.fastmath))
         source = render(program)
+
+        def build() -> tuple[list[cl.Kernel], bool]:
+            kernels, is_new = self._build(source.text, len(program.phases))
+            declare_numbers(kernels, program)
+            return kernels, is_new
+
         try:
-            kernels, is_new = self._by_text.built(source.text, lambda: self._build(source.text, len(program.phases)))
+            kernels, is_new = self._by_text.built(source.text, build)
         except CannotRun as failure:
             raise CannotRun(f"{self.name} {failure}") from failure.__cause__
         for phase, kernel in zip(program.phases, kernels, strict=True):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -16,16 +17,14 @@ from numpy.typing import NDArray
 from nbtensor.backends import arena
 from nbtensor.backends.device import CannotRun, Event, Remark
 from nbtensor.backends.interrupts import run_interruptibly
+from nbtensor.backends.opencl.binary import Call, OpenclBinary
 from nbtensor.backends.opencl.connection import Connection, refuse_a_fork
 from nbtensor.backends.opencl.limits import Limits
 from nbtensor.backends.opencl.stretches import Stretch, stretches
-from nbtensor.codegen.program import Phase, Program, Source, Target
-from nbtensor.codegen.render.opencl import only_read, parameters
 from nbtensor.ir import Ops
-from nbtensor.ir.args import LENGTH
-from nbtensor.schedule.plan import Launch, Plan
+from nbtensor.schedule.plan import Plan
 
-MOST_CYCLES_IN_ONE_GO = 1e9
+MOST_CYCLES_IN_ONE_GO = 1e9  # of one core
 OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -33,21 +32,6 @@ OUT_OF_MEMORY = (
     cl.status_code.INVALID_BUFFER_SIZE,
 )
 _FLAGS = cl.mem_flags
-
-
-class OpenclBinary:
-    def __init__(self, program: Program, source: Source, target: Target, kernels: Sequence[cl.Kernel]) -> None:
-        self.program, self.source, self.target, self.kernels = program, source, target, kernels
-        self.parameters = [parameters(phase) for phase in program.phases]
-        self.only_read = only_read(program)
-
-    @property
-    def code(self) -> bytes:
-        return code_of(cast(cl.Program, self.kernels[0].program))
-
-
-def code_of(built: cl.Program) -> bytes:
-    return bytes(cast(list[bytes], built.get_info(cl.program_info.BINARIES))[0])
 
 
 def buffer_sizes(plan: Plan, binaries: Sequence[OpenclBinary]) -> dict[int, int]:
@@ -76,8 +60,14 @@ class OpenclExecutable:
         for launch in plan.launches:
             self.inputs |= launch.reads - self.results
             self.results |= {slot for slot in launch.writes if slot < plan.slots}
-        cycles = sum(phase.tasks * phase.task_cost for binary in binaries for phase in binary.program.phases)
-        self.is_long = cycles > MOST_CYCLES_IN_ONE_GO / 4
+        first_partial = plan.slots + len(plan.temporaries)
+        self.calls = [
+            [Call(launch, binary, number, first_partial) for number in range(len(binary.kernels))]
+            for launch, binary in zip(plan.launches, binaries, strict=True)
+        ]
+        phases = (phase for binary in binaries for phase in binary.program.phases)
+        cycles = sum(math.ceil(phase.tasks / limits.cores) * phase.task_cost for phase in phases)
+        self.is_long = cycles > MOST_CYCLES_IN_ONE_GO / 8
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[Any]) -> Sequence[Event]:
         refuse_a_fork(self.name)
@@ -101,7 +91,7 @@ class OpenclRun:
         self.events: list[Event] = []
         self.cancelled = threading.Event()
         self.has_changed_an_input = False
-        self.began = perf_counter()
+        self.began = self.ended = perf_counter()
 
     def perform(self) -> None:
         executable = self.executable
@@ -112,6 +102,7 @@ class OpenclRun:
             for stretch in placed:
                 self._place(stretch)
             self.launch_all()
+            self.note_commands()
             for stretch in () if self.cancelled.is_set() else placed:
                 if stretch.is_written:
                     self._fetch(stretch)
@@ -156,35 +147,18 @@ class OpenclRun:
     def launch_all(self) -> None:
         """Without a clock in the driver, the only way to time a launch is to wait for it."""
         keeps_time = self.connection.keeps_time
-        for number in range(len(self.executable.binaries)):
+        for number, calls in enumerate(self.executable.calls):
             start = perf_counter()
-            self._launch(number)
+            for call in calls:
+                self._enqueue(number, call)
             if not keeps_time:
                 self.queue.finish()
                 self._note("kernel", number, start)
         self.queue.finish()  # some drivers find out only now that they have no room
-        if keeps_time and self.commands:
-            self._note_commands()
+        self.ended = perf_counter()
 
-    def _launch(self, number: int) -> None:
-        plan, binary = self.executable.plan, self.executable.binaries[number]
-        launch = plan.launches[number]
-        first_partial = plan.slots + len(plan.temporaries)
-        slots = [*launch.buffers, *range(first_partial, first_partial + len(binary.program.partials))]
-        values = [*(self.scalars[slot] for slot in launch.scalars), *launch.constants]
-        for phase, kernel, nodes in zip(binary.program.phases, binary.kernels, binary.parameters, strict=True):
-            arguments: list[Any] = []
-            for node in nodes:
-                if node.tag == LENGTH:
-                    arguments.append(np.int32(binary.program.lengths[node.slot]))
-                elif node.op is Ops.DEFINE_VAR:
-                    arguments.append(node.dtype.numpy.type(values[node.slot]))
-                else:
-                    arguments.append(self.buffers[slot := slots[node.arg]])
-                    arguments += [np.int64(self.offsets.get(slot, 0))] * (node.arg in binary.only_read)
-            self._enqueue(number, launch, phase, kernel, arguments)
-
-    def _enqueue(self, number: int, launch: Launch, phase: Phase, kernel: cl.Kernel, arguments: list[Any]) -> None:
+    def _enqueue(self, number: int, call: Call) -> None:
+        phase, arguments = call.phase, call.arguments(self.buffers, self.offsets, self.scalars)
         group, cores, at_once = phase.group_size, self.limits.cores, phase.tasks
         if phase.tasks * phase.task_cost > MOST_CYCLES_IN_ONE_GO:
             at_once = cores * max(int(MOST_CYCLES_IN_ONE_GO / phase.task_cost), 1 if self.limits.is_cpu else 16)
@@ -193,9 +167,10 @@ class OpenclRun:
                 return
             items, offset = min(at_once, phase.tasks - first) * group, (first * group,) if first else None
             with self.connection.lock:
-                kernel.set_args(*arguments)
-                event = cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,), offset)
-            self.has_changed_an_input |= not launch.writes.isdisjoint(self.shared & self.executable.inputs)
+                call.kernel.set_args(*arguments)
+                event = cl.enqueue_nd_range_kernel(self.queue, call.kernel, (items,), (group,), offset)
+            if self.shared and self.shared & self.executable.inputs & self.executable.plan.launches[number].writes:
+                self.has_changed_an_input = True
             if self.executable.is_long and self.commands:  # stays one command ahead, so that it can stop soon
                 self.commands[-1][1].wait()
             self.commands.append((number, event))
@@ -213,10 +188,12 @@ class OpenclRun:
     def _note(self, kind: str, number: int, start: float, size: int = 0) -> None:
         self.events.append(Event(kind, number, start - self.began, perf_counter() - start, size=size))
 
-    def _note_commands(self) -> None:
-        """A launch's phases and slices make one event. The last has just ended, which ties the two clocks together."""
-        now, last = perf_counter() - self.began, self.commands[-1][1].profile.end
-        firsts, lasts = dict(reversed(self.commands)), dict(self.commands)
+    def note_commands(self) -> None:
+        """A launch's phases and slices make one event. The end of the last ties the two clocks together."""
+        if not (self.commands and self.connection.keeps_time):
+            return
+        ended, last = self.ended - self.began, self.commands[-1][1].profile.end
+        firsts, lasts, self.commands = dict(reversed(self.commands)), dict(self.commands), []
         for number, command in lasts.items():
             start, end = firsts[number].profile.start, command.profile.end
-            self.events.append(Event("kernel", number, now - (last - start) * 1e-9, (end - start) * 1e-9))
+            self.events.append(Event("kernel", number, ended - (last - start) * 1e-9, (end - start) * 1e-9))

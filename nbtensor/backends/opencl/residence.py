@@ -67,6 +67,7 @@ class OpenclRunner:
         return 0
 
     def events(self) -> Sequence[Event]:
+        self._run.note_commands()
         return self._run.events
 
 

@@ -7,6 +7,7 @@ import pytest
 import nbtensor
 from nbtensor import backends
 from nbtensor.backends.opencl import device as opencl
+from nbtensor.backends.opencl import executable
 from nbtensor.codegen.program import Options
 from nbtensor.codegen.render.opencl import render
 from tests.backends.opencl import shapes
@@ -28,6 +29,27 @@ def test_a_cpu_driver_gets_vectors_and_groups_of_one():
     (binary,) = shapes.stencil(301, 1003).check("opencl").binaries
     assert "vload" in binary.source.text
     assert [(phase.tasks > 1, phase.group_size) for phase in binary.program.phases] == [(True, 1)]
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c16"])
+def test_a_number_of_each_type_reaches_the_kernel_bit_for_bit(dtype):
+    def chosen(mask, x, number):
+        return np.where(mask, x, number)
+
+    mask, x = np.arange(40) % 3 == 0, np.zeros(40, dtype)
+    for number in np.array([1, 0]).astype(dtype), np.frombuffer(b"\1\xc2" * 16, dtype)[:1]:
+        got = nbtensor.jit(chosen, device="opencl", strict=True)(mask, x, number[0])
+        assert got.tobytes() == chosen(mask, x, number[0]).tobytes()
+
+
+@pytest.mark.parametrize("graph", [shapes.elementwise(70_001), shapes.centred_rows(300, 257)], ids=["map", "trees"])
+def test_a_long_launch_goes_in_slices_with_the_same_values(graph, monkeypatch):
+    device, enqueue, offsets = limited(cores=1), cl.enqueue_nd_range_kernel, []
+    monkeypatch.setattr(executable, "MOST_CYCLES_IN_ONE_GO", 1)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *given: offsets.append(given[-1]) or enqueue(*given))
+    monkeypatch.setattr(backends, "find", lambda _: device)
+    graph.check(GPU)
+    assert any(offsets)
 
 
 # Choosing
@@ -158,11 +180,11 @@ def test_a_drivers_times_are_shown_only_if_its_clock_keeps_up_with_the_hosts(rat
         return SimpleNamespace(start=int(profile(event).start * rate), end=int(profile(event).end * rate))
 
     graph = shapes.whole_sum(8209)
-    executable, _ = device.prepare(graph.sink, Options())
+    prepared, _ = device.prepare(graph.sink, Options())
     monkeypatch.setattr(cl.Event, "profile", property(scaled))
     monkeypatch.setitem(vars(device._connection), "keeps_time", None)
     del device._connection.keeps_time
-    up, kernel, down = executable.run(graph.arrays, [])
+    up, kernel, down = prepared.run(graph.arrays, [])
     assert device._connection.keeps_time == (rate == 1)
     assert up.start < kernel.start < kernel.start + kernel.seconds <= down.start
 
@@ -190,8 +212,8 @@ def test_a_binary_is_kept_for_a_driver_with_no_cache_and_rebuilt_if_the_driver_r
     graph = shapes.elementwise(11)
 
     def compiles():
-        executable, count = limited().prepare(graph.sink, Options())
-        executable.run([x := graph.arrays[0].copy(), graph.arrays[1]], [])
+        prepared, count = limited().prepare(graph.sink, Options())
+        prepared.run([x := graph.arrays[0].copy(), graph.arrays[1]], [])
         np.testing.assert_array_equal(x, 3 * graph.arrays[0] + graph.arrays[1])
         return count
 
