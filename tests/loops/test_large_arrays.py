@@ -204,6 +204,28 @@ for step in range(30):
     assert nbtensor.last_run().loops[0].passes >= 29
 
 
+@pytest.mark.parametrize(
+    ("last", "is_native"),
+    [
+        ("peaks.append(u[9, 9])", False),
+        ("if u.max() > 9: break", False),
+        ("if step % 5 == 0: peaks.append(u[9, 9])", True),
+        ("peaks.append(u[9, 9] + rng.random())", True),
+    ],
+)
+def test_passes_with_waits_keep_a_kernel_that_spares_them_most_stores(last, is_native):
+    cell = f"""
+for step in range(30):
+    flow = speed * u
+    change = flow - np.roll(flow, 1, 0)
+    u = u - 0.1 * change
+    {last}
+"""
+    for _ in range(2):
+        assert_same_as_plain(cell, "u, speed = rng.random((2, 900, 900)); peaks = []", action="default")
+    assert bool(nbtensor.last_run().loops) == is_native
+
+
 def test_operands_in_other_orders_may_turn_out_to_have_an_axis_of_one():
     cell = "for i in range(1, 30):\n    found = T[: i % 3 + 1].transpose(1, 0, 2) * w[:, : i % 3 + 1, None]"
     (loop,) = assert_exact(cell, ["T, w = rng.random((9, 10, 11)), rng.random((10, 9))"]).loops

@@ -141,7 +141,8 @@ class Repeats:
 
 def _suits_native_code(traced: Traced, passes: int) -> bool:
     is_long_stencil = traced.is_plain_stencil and passes * traced.tally.work >= COMPILE_COST
-    light_pass = LIGHT_PASS if traced.may_chain and not traced.has_branches else LIGHT_PASS_WITH_WAITS
+    fuses = traced.spares_stores or (traced.may_chain and not traced.has_branches)
+    light_pass = LIGHT_PASS if fuses else LIGHT_PASS_WITH_WAITS
     return not (traced.has_components or is_long_stencil) and traced.tally.suits_native_code(_NOTHING, light_pass)
 
 

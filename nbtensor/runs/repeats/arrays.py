@@ -83,6 +83,7 @@ class ArrayTrace(Recorder):
         self.owners: dict[int, Owner] = {}
         self.stages: list[Stage] = []
         self.operations = self.largest = self.total_effort = 0
+        self.latest = self.assigned = 0  # elements: of the latest operation, and of the last ones of all statements
         self.scalars: dict[int, Callable[[Array], Any]] = {}  # by id, the latest results that NumPy gives as numbers
         self.faults: list[Array] = []  # of the latest operation: they must be false
         self.begin_stage()
@@ -95,6 +96,9 @@ class ArrayTrace(Recorder):
         self.numbers: dict[int, Register] = {}
         self.read: dict[Owner, Value] = {}
         self.stores: dict[Register, tuple[Value, Form]] = {}
+
+    def end_statement(self) -> None:
+        self.latest, self.assigned = 0, self.assigned + self.latest
 
     def is_large(self) -> bool:
         """Whether the work so far is that of large arrays. The loop compiler does better with any other."""
@@ -141,7 +145,7 @@ class ArrayTrace(Recorder):
         if type(result) is Declined or self.memory.has_refusals:
             raise UntraceableError
         if self.work > work:
-            self.operations += 1
+            self.operations, self.latest = self.operations + 1, self.work - work
             self.largest = max([self.largest, *(array.size for array in arrays_in([*operands, result]))])
         known = [owner_of(array) for array in operands]
         for whole in map(owner_of, arrays_in([result])):

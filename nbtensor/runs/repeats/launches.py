@@ -5,6 +5,7 @@ The pass stores only what it, or the next, reads. The rest of what its variables
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -48,6 +49,11 @@ class Launches:
         self.lasting |= read_by(script.retiring)
         self.read = needed | self.lasting
         self.give_storage()
+
+    @property
+    def stored(self) -> int:
+        """The elements that a pass stores."""
+        return sum(math.prod(form.shape) for form in self.forms.values())
 
     def graph_of(self, stage: Stage, stored: Sequence[Register]) -> Graph:
         script, memory = self.script, stage.memory

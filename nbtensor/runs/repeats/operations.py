@@ -55,6 +55,7 @@ class Operations:
         self.outside = Outside(self.arrays, lessons)
         self.place: Hashable = None
         self.branches = 0
+        self.may_turn = False  # some passes may take another way, after which the loop goes on
         self.has_guessed = False  # the way of a branch, from values that no check on entry sees
         self.generators: dict[Register, None] = {}
         self.appended: list[tuple[Outer, Outer, Any]] = []  # the method, the list and the item

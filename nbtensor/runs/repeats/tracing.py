@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -65,6 +64,7 @@ class Traced(NamedTuple):
     may_chain: bool  # Python reads nothing that its launches store, and nothing outside changes until it leaves
     ignores_item: bool  # a pass only checks its type
     has_branches: bool
+    spares_stores: bool  # one launch stores at most half of what the statements would, and Python has little to do
     is_large_map: bool
     has_components: bool
     is_plain_stencil: bool  # one exact launch, with nothing for Python to do
@@ -165,6 +165,7 @@ def _finished(operations: Operations, closing: Closing, launch_cost: int) -> Tra
         may_chain,
         ignores_item,
         operations.branches > 0,
+        _spares_stores(launches, operations),
         _is_large_map(launches, operations),
         _has_components(launches, operations),
         may_chain and ignores_item and _is_plain_stencil(launches, operations),
@@ -181,8 +182,12 @@ def _repays(launches: Launches, operations: Operations) -> bool:
     graphs, arrays = {each.graph for each in launches.graphs}, operations.arrays
     if not 0 < len(graphs) <= MOST_GRAPHS or launches.bytes > MOST_BYTES or arrays.total_effort > LONGEST:
         return False
-    stored = sum(math.prod(form.shape) for form in launches.forms.values())
-    return stored <= 2 * arrays.work  # or it would copy large arrays to change small parts
+    return launches.stored <= 2 * arrays.work  # or it would copy large arrays to change small parts
+
+
+def _spares_stores(launches: Launches, operations: Operations) -> bool:
+    is_steady = len(launches.graphs) == 1 and not (operations.generators or operations.may_turn)
+    return is_steady and 2 * launches.stored <= operations.arrays.assigned
 
 
 def _is_large_map(launches: Launches, operations: Operations) -> bool:

@@ -86,6 +86,7 @@ class Walker:
         for node in body:
             if ending := self.statement(node):
                 return ending
+            self.operations.arrays.end_statement()
             if self.operations.arrays.nodes > LARGEST_GRAPH:
                 self.operations.arrays.cut()
         return None
@@ -103,7 +104,9 @@ class Walker:
             case ast.AugAssign():
                 self.augmented(node)
             case ast.If(test, body, orelse):
-                return self.block(body if self.test(test, None if orelse else False) else orelse)
+                branches, holds = self.operations.branches, self.test(test, None if orelse else False)
+                self.operations.may_turn |= self.operations.branches > branches and type(body[-1]) is not ast.Break
+                return self.block(body if holds else orelse)
             case ast.Assert(test):
                 if not self.test(test, True):
                     raise UntraceableError
