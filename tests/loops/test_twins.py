@@ -154,3 +154,28 @@ def test_a_nan_in_a_long_product_does_not_make_a_borrowed_thread_wait_for_itself
 def test_a_square_and_a_higher_power_each_warn_by_their_own_name():
     cell = "for i in [1] * 9 + [2, 2, 3]:\n    y = x**i"
     assert assert_exact(cell, ["x = np.full(20, 1e200)"], action="default").loops
+
+
+@pytest.mark.parametrize(
+    "exponents", ["[0.5, -1.0, 2.0, 1.0, 0.0, 1.5]", "[2, -1, 1, 0, 3]", "np.array([0.5, -1, 2, 3])"]
+)
+def test_the_exponents_that_numpy_treats_apart_need_no_exit(exponents):
+    setup = f"x, powers = rng.random(70) * 9, {exponents}; x[:2] = np.inf, 1e-9"
+    assert_native_and_exact("x ** powers[i % len(powers)], (x + 1) ** -1.0, x ** powers[0] / 2", setup)
+
+
+def test_each_special_exponent_warns_as_numpy_does():
+    cell = "for p in [1.0] * 9 + [0.5, 1.5, -1.0, -2.0, 2.0, 3.0] * 2:\n    y = x**p"
+    assert assert_exact(cell, ["x = np.array([1e200, -0.0, -np.inf, -2] * 5)"], action="default").loops
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "complex64", "complex128"])
+def test_special_exponents_of_every_type_give_numpys_bits(dtype):
+    setup = f"x = rng.normal(size=20) * 3; x = (x + 1j * x[::-1] if 'c' in '{dtype}' else abs(x)).astype('{dtype}')"
+    cell = """
+found = []
+for i in range(15):
+    k, p = i % 4, i % 6 / 2
+    found.append((x**k, x**p, x ** np.float64(p), x ** np.int64(k), x ** -p, x**0, x**1, x**2, x**2.0, x**0.5, x**-1.0))
+"""
+    assert assert_exact(cell, [setup], action="ignore").loops

@@ -11,12 +11,12 @@ from nbtensor.capture.arrays import temporaries
 from nbtensor.ir import UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
-from nbtensor.loops.operations.arrays import composing, filling
+from nbtensor.loops.operations.arrays import composing, filling, powers
 from nbtensor.loops.operations.arrays.elementwise import applied
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.scope import UnsupportedError, here
 from nbtensor.loops.values.arrays import Array
 from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.formulas import Formula
@@ -48,7 +48,6 @@ UFUNCS: dict[Any, Any] = {
     operator.pos: np.positive,
 }
 _ARITHMETIC = [getattr(operator, i + name) for name in ("add", "sub", "mul", "truediv") for i in ("", "i")]
-_SIMPLE_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}
 
 
 @does(*UFUNCS)
@@ -56,24 +55,9 @@ def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     base, exponent = operands[0], operands[-1]
     if function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands):
         return _complex_product(base, operands[1])
-    is_of_python = isinstance(exponent, Number) and exponent.origin is Origin.PYTHON
-    if function is not operator.pow or isinstance(base, Scalar) or not (is_of_python and isinstance(exponent, Number)):
+    if function is not operator.pow or isinstance(base, Scalar) or not isinstance(exponent, Number):
         return applied(UFUNCS[function], operands)
-    literal, is_real = exponent.literal, base.dtype.kind == "f"
-    is_usual = literal in _SIMPLE_POWERS and type(literal) is (float if literal == 0.5 else int)
-    if (is_real and (is_usual or literal == 2)) or (is_usual and literal == 2 and base.dtype.kind != "b"):
-        return applied(_SIMPLE_POWERS[literal], [base])
-    # Each version of NumPy has its own short cuts for these.
-    specials = {"f": (0.5, -1), "i": (), "u": ()}.get(base.dtype.kind, (*_SIMPLE_POWERS, 0))
-    if literal in specials:
-        raise UnsupportedError("this power")
-    if literal is None and base.dtype.kind == "c" and exponent.dtype is code.WORD:
-        require(exponent.value >= 2)
-    else:
-        require(code.all_of(*(exponent.value.cast(DOUBLE).ne(each) for each in specials if literal is None)))
-    if literal is None and base.dtype.kind in "fc" and exponent.dtype is code.WORD:
-        return _square_or_power(filling.in_memory(base), exponent)
-    return applied(np.power, operands)
+    return powers.raised(base, exponent)
 
 
 @does(*_ARITHMETIC, operator.lt, operator.le, operator.gt, operator.ge, operator.mod)
@@ -105,12 +89,6 @@ def _is_plain_for(option: Value, work: Formula) -> bool:
 def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:
     is_widest = dtype in (np.float64, np.complex128)
     return isinstance(value, Number) and value.dtype is not WIDE and (is_widest or value.origin is Origin.PYTHON)
-
-
-def _square_or_power(base: Array, exponent: Number) -> Formula:
-    """NumPy calls another ufunc for a square, which warns by its own name."""
-    works = applied(np.square, [base]), applied(np.power, [base, exponent])
-    return composing.one_of(exponent.value.eq(2), *works)
 
 
 def _complex_product(left: Operand, right: Operand) -> Formula:
