@@ -27,6 +27,7 @@ from nbtensor.loops.versions import Version
 WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
 WORTH_COMPILING_FOR_LATER = 0.001  # in one run of a cell that is likely to run again
 MOST_VERSIONS = 6
+_MOST_ODD_RESULTS = 4
 _SHORT_NEST = 4  # statements, as of the taps of a filter
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
@@ -39,6 +40,7 @@ class History:
     versions: list[Version] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
+    odd_results: Counter[ast.AST] = field(default_factory=Counter)  # that each library call has given
     unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
     unrecorded_in_run: set[Hashable] = field(default_factory=set)  # likewise, within a loop that was being recorded
     recorded_with: set[Hashable] = field(default_factory=set)  # shapes and passes with which kernels did some of it
@@ -109,6 +111,12 @@ class History:
             self.unrecorded_in_run.clear()
         self.lessons.first_kinds |= kinds
 
+    def share_results(self, cell: str) -> None:
+        """What a call has given in one loop of a cell need not surprise the loops around it and inside it."""
+        if (shared := _results_in(cell)) is not self.lessons.results:
+            shared |= self.lessons.results | shared
+            self.lessons.results = shared
+
     def note_attempt(self) -> None:
         self.attempts, self.seconds_in_python, self.is_outdated = self.attempts + 1, 0.0, False
 
@@ -144,9 +152,11 @@ class History:
         if point.bet_of:
             self.lessons.lost_bets.add(point.bet_of)
             self.is_outdated = True
-        elif results and point.awaited and len(samples := self.lessons.results.setdefault(point.awaited, [])) < 4:
-            sample = _miniature(results[0])
-            samples += [sample] * (not self.is_outdated or _outline(sample) not in map(_outline, samples))
+        elif results and point.awaited and self.odd_results[point.awaited] < _MOST_ODD_RESULTS:
+            samples, sample = self.lessons.results.setdefault(point.awaited, []), _miniature(results[0])
+            if not self.is_outdated or _outline(sample) not in map(_outline, samples):
+                samples.append(sample)
+                self.odd_results[point.awaited] += 1
             self.is_outdated = True
         elif lesson := self.lesson_of(point, core_seconds < _BRIEF):
             self.surprises[point] += 1
@@ -163,6 +173,11 @@ class History:
 
 _compiled_sources: WeakValueDictionary[str, History] = WeakValueDictionary()
 history_of = lru_cache(maxsize=512)(History)
+
+
+@lru_cache(maxsize=512)
+def _results_in(cell: str) -> dict[ast.AST, list[Any]]:
+    return {}
 
 
 def _miniature(thing: Any) -> Any:

@@ -57,6 +57,7 @@ class LoopCompiler:
         self.shared = Shared(pending, listener, reports, is_eager)
         self.descents: dict[Written, int] = {}  # the tally when the recording of a recursion began
         self.undecided: WeakSet[Takeover] = WeakSet()  # those whose passes are being recorded
+        self.running: WeakSet[Takeover] = WeakSet()  # and those that have been handed back
 
     def begin(self, loop: Written, scope: FunctionType, items: Iterator[Any]) -> Takeover:
         self.undecided.add(takeover := Takeover(self, loop, scope, items))
@@ -136,6 +137,7 @@ class Takeover:
         self.shapes, self.calls_loop = _large_shapes(inputs.items()), any(map(_has_loop, inputs.values()))
         kinds = {name: kind for name, value in values.items() if (kind := _plain_kind(value))}
         self.history.note_start(self.shared.serial, kinds)
+        self.history.share_results(self.shared.pending.source)
         # With another number of passes, NumPy's work might go to kernels, which have bits of their own.
         self.extent = self.shapes, self.length
         # A loop around it counts the work of its first passes, so each run must do those once.
@@ -190,6 +192,7 @@ class Takeover:
         self.history.seconds_a_pass = self.seconds_a_pass or self.history.seconds_a_pass
         is_heavy = spent.natively > 0 or self.seconds_a_pass > _HEAVY
         whole = None if handed.has_begun else self.whole
+        self.compiler.running.add(self)
         try:
             while True:
                 self.shared.pending.reach(self.native.site.place)
@@ -227,6 +230,7 @@ class Takeover:
         except StopIteration as error:  # the user's own, which must not end the loop in silence
             self.compiler.ending = error
         finally:
+            self.compiler.running.discard(self)
             books.close()
             if self.whole and self.passes:
                 self.whole.history.note_python(self.seconds)
@@ -332,14 +336,19 @@ class Takeover:
             return
         if self.shared.is_eager and not history.obstacle and history.attempts < _MOST_EAGER:
             self.native.compile(aside=False)
-        elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.new_loops_around():
-            pass  # which is about to be compiled, with this one in it
+        elif history.seconds_in_python + to_come < _WORTH_COMPILING_TWICE and self.is_in_loop_to_compile():
+            pass
         elif history.is_worth_compiling(to_come) or (self.is_awaited and not history.attempts):
             self.native.compile(aside=self.is_mostly_numpy)  # NumPy goes on meanwhile, and lets go of Python's lock
         elif history.is_worth_compiling_for_later(self.seconds + to_come) and self.shared.pause < _LONGEST_PAUSE:
             before = self.shared.spent
             self.native.compile_for_later()
             self.shared.pause += self.shared.spent.since(before).compiling
+
+    def is_in_loop_to_compile(self) -> bool:
+        """Whether one around it is about to be compiled, with this one in it, for the first time or again."""
+        is_outdated = any(each is not self and each.history.is_outdated for each in self.compiler.running)
+        return is_outdated or bool(self.new_loops_around())
 
     def new_loops_around(self) -> list[Takeover]:
         """Those that may yet be compiled: after their first pass, or if they are long, after their third."""

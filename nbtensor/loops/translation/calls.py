@@ -29,6 +29,7 @@ from nbtensor.loops.translation.frame import Frame
 from nbtensor.loops.translation.unit import Unit
 from nbtensor.loops.translation.variables import nameable
 from nbtensor.loops.values import heap, holders
+from nbtensor.loops.values.arrays import of_any_order
 from nbtensor.loops.values.base import NEVER, Layout, Register, Value, box, build, erased, references, unbox
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.keywords import Keywords
@@ -204,7 +205,8 @@ class Calls:
         frame.checks.settle()
         self.unit.note_unfit()
         samples = self.unit.lessons.results.get(frame.node, []) if is_final else []
-        fact = frame.remembered(("step", is_final, str(function), *map(str, args)), lambda: Fact(self.kind_of(samples)))
+        key = "step", is_final, str(function), *map(str, args)
+        fact = frame.remembered(key, lambda: Fact(of_any_order(self.kind_of(samples))))
         fact.widen(kind)
         kind = fact.kind.mapped(lambda each: each.counted_by_holder())
         place = cpython.index_of(frame.owner), frame.definition.name, getattr(frame.node, "lineno", 1)

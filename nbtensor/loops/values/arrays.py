@@ -15,7 +15,7 @@ from nbtensor.loops.code import BOOL, FALSE, INT, LENGTHS, NULL, TRUE, WORD, Slo
 from nbtensor.loops.cpython import ARRAY_FLAGS, OBJECTS, api, held
 from nbtensor.loops.routines import nothing, routine
 from nbtensor.loops.scope import UnsupportedError
-from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, part
+from nbtensor.loops.values.base import COUNTED, Parts, Read, Require, Sizes, Value, join, part
 from nbtensor.loops.values.known import Opaque
 from nbtensor.loops.values.numbers import KINDS, Scalar
 
@@ -253,6 +253,14 @@ def miniature(array: Any) -> Any:
     small: Any = np.ndarray(shape, array.dtype, np.zeros(span // max(array.itemsize, 1) + 1, array.dtype), 0, strides)
     small.flags.writeable = is_freely_writable(array)
     return small
+
+
+def of_any_order(kind: Value) -> Value:
+    """If arrays of many axes have come in two orders, more are likely, and each would need code of its own."""
+    orders = {each.axes for each in kind.options if isinstance(each, Array) and each.ndim > 2}
+    if len(orders) == len(set(map(len, orders))):
+        return kind
+    return join(*(replace(each, order=None, gapless=0) if isinstance(each, Array) else each for each in kind.options))
 
 
 def c_order(ndim: int) -> Order:
