@@ -352,7 +352,7 @@ def jump(target: tree.Block, condition: UOp = TRUE, *, is_rare: bool = False) ->
 
 
 @contextmanager
-def counting(stop: Int, start: Int = 0, step: int = 1, *, lanes: int = 0) -> Iterator[UOp]:
+def counting(stop: Int, start: Int = 0, step: Int = 1, *, lanes: int = 0) -> Iterator[UOp]:
     start, stop = word(start), word(stop)
     counter = fresh(WORD, (int(start.lowest), int(max(stop.highest - 1, start.lowest))))
     module().writer.has_loops = True

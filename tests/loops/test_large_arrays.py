@@ -246,3 +246,18 @@ for i in range(6):
 """
     setup = "a, order = rng.normal(size=(200, 200)) + 1j * rng.normal(size=(200, 200)), rng.permutation(200)"
     assert assert_exact(cell, [setup]).loops
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float64", "complex128"])
+def test_transposed_operands_whose_rows_clash_in_the_cache_are_taken_by_strips(dtype):
+    cell = """
+found = []
+for i in range(12):
+    n = 256 - 13 * i
+    found += [a[:n, i:].T.copy(), a[:n, :n] + a[:n, :n].T[::-1], cube[:, :n].transpose(0, 2, 1) * cube[0, 0, :n]]
+    b[:n, i:n] -= b[i:n, :n].T
+    b.T[:n, :9] = a[:n, :9] * 2
+"""
+    setup = f"a, b = cube = rng.integers(0, 9, (2, 256, 256)).astype('{dtype}'); b = b.copy()"
+    (loop,) = assert_exact(cell, [setup]).loops
+    assert loop.passes >= 8

@@ -352,7 +352,8 @@ class Fusion:
         return len(self.arrays) - 1
 
     def run(self, pairs: Sequence[tuple[Element, Term]], shape: Shape, order: Order, is_serial: bool = False) -> None:
-        sweep(terms.Stores(tuple(pairs)), shape, order, self.arrays, self.given, cost=self.cost, is_serial=is_serial)
+        row, given = terms.Stores(tuple(pairs)), self.given
+        sweep(row, shape, order, self.arrays, given, cost=self.cost, is_serial=is_serial, in_any_order=not is_serial)
 
 
 def _identity(operand: Operand) -> object:

@@ -25,6 +25,8 @@ from nbtensor.loops.values.arrays import ONE, TINY, Array, Order, Shape
 
 _MOST_UNROLLED = 400  # the cost of the elements that fixed lengths may have LLVM write out
 _SHARED_BY = 16  # elements; threads part a row only at multiples of it, so that they seldom share a cache line
+_CLASHING_STEP = 512  # bytes; its multiples reach few sets of a cache
+_STRIP, _SHORTEST_STRIPPED = 8, 100  # elements
 
 Operand = UOp | int  # a constant, or the number of a word in the block
 
@@ -69,6 +71,7 @@ class _Plan:
     given: tuple[Operand, ...]
     shared_axis: int | None
     is_tallied: bool
+    crossing: tuple[Operand, ...]  # the steps along a row of those arrays whose memory runs across the rows
     line: int = field(compare=False)  # of the first statement that needs it
 
 
@@ -81,6 +84,7 @@ def sweep(
     *,
     cost: code.Int,
     is_serial: bool = False,
+    in_any_order: bool = False,
     parts: UOp = ONE,
 ) -> None:
     """The arrays are broadcast to the shape. Threads part it only along an axis on which the first array moves.
@@ -108,8 +112,11 @@ def sweep(
     starts = tuple((operand(base), offset) for base, offset in (_without_constant(each.data) for each in arrays))
     strides = tuple(tuple(map(operand, steps)) for _, steps in axes)
     operands = tuple(map(operand, given))
+    crossing = tuple(map(operand, _crossing_steps(axes))) if in_any_order else ()
     types = tuple(each.dtype for each in words)
-    plan = _Plan(row, types, tuple(lengths), starts, strides, operands, shared_axis, is_tallied, here().line())
+    plan = _Plan(
+        row, types, tuple(lengths), starts, strides, operands, shared_axis, is_tallied, crossing, here().line()
+    )
     task, block = _sweep.address(plan, NULL, NULL, NULL), code.stacked(*words)
     if shared_axis is None:
         code.call_own([], task, block, NULL, ONE)
@@ -136,6 +143,19 @@ def joined_axes(shape: Shape, order: Order, arrays: Sequence[Array]) -> list[tup
         own_lengths = (each.shape[back] if -back <= each.ndim else ONE for each in arrays)
         spans = tuple(map(code.times, steps, own_lengths))
     return axes or [(ONE, (NULL,) * len(arrays))]
+
+
+def _crossing_steps(axes: Sequence[tuple[UOp, Shape]]) -> list[UOp]:
+    if len(axes) < 2 or min(length.highest for length, _ in axes[-2:]) <= TINY:
+        return []
+    pairs = zip(axes[-2][1], axes[-1][1], strict=True)
+    return [along for across, along in pairs if 0 < abs(code.fixed(across) or 0) <= 16 and code.fixed(along) is None]
+
+
+def _strip_width(length: UOp, steps: Sequence[UOp]) -> UOp:
+    """With some steps a row's cache lines evict one another before the next row can use them. Short rows do not."""
+    clashes = code.any_of(*((step & _CLASHING_STEP - 1).eq(0) & step.ne(0) for step in steps))
+    return code.choose(clashes & (length >= _SHORTEST_STRIPPED), _STRIP, length.maximum(1))
 
 
 def _without_constant(address: UOp) -> tuple[UOp, int]:
@@ -170,6 +190,10 @@ def _sweep(plan: _Plan, block: UOp, part: UOp, parts: UOp) -> None:
     code.emit(tree.Inserted(body := code.Statements(), plan.line))
     with code.into(body), ExitStack() as loops:
         for axis, length in enumerate(lengths[:-1]):
+            if plan.crossing and axis == len(lengths) - 2:
+                width = _strip_width(lengths[-1], values(plan.crossing))
+                first = loops.enter_context(code.counting(lengths[-1], step=width))
+                bases, lengths[-1] = moved(first, axis + 1), (lengths[-1] - first).minimum(width)
             bases = moved(loops.enter_context(code.counting(length)), axis)
         walks = zip(bases, plan.starts, values(plan.strides[-1]), strict=True)
         row = [Walk(at + offset if offset else at, step) for at, (_, offset), step in walks]
