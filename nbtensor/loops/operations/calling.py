@@ -119,7 +119,7 @@ def _is_library_call(function: Value, args: Sequence[Value]) -> bool:
         case Known(operator.truediv | operator.pow):
             return all(isinstance(arg, Scalar) for arg in args) and any(isinstance(arg, Complex) for arg in args)
         case Known(thing) if isinstance(thing, type(np.sum)):
-            return any(isinstance(arg, Array | Formula) for arg in args)
+            return any(isinstance(each, Array | Formula) for arg in args for each in arg.leaves())
         case Made((Array(), Known())):
             return function.maker is getattr
     return isinstance(function, Method)
