@@ -179,3 +179,15 @@ for i in range(15):
     found.append((x**k, x**p, x ** np.float64(p), x ** np.int64(k), x ** -p, x**0, x**1, x**2, x**2.0, x**0.5, x**-1.0))
 """
     assert assert_exact(cell, [setup], action="ignore").loops
+
+
+@pytest.mark.parametrize("source", ["rng", "np.random"])
+def test_many_choices_from_a_pool_are_numpys(source):
+    body = f"{source}.choice([-1, 1], 301 + i), {source}.choice(pool[::-2], (i, 40)), {source}.choice(pool[:1], 3)"
+    assert_native_and_exact(f"{body}, {source}.random()", "pool = rng.random(9).astype('f4')")
+
+
+def test_threads_share_a_long_stack_of_tiny_products(monkeypatch):
+    monkeypatch.setattr(threads, "_LARGE", 0)
+    setup = "a, b = rng.normal(size=(2, 9000, 3, 3)); a[77, 1, 1] = np.inf; z = a[:, :2, :2] + 1j * b[:, :2, :2]"
+    assert_native_and_exact("a[i:] @ b[i:], a[i:] @ a[i:].transpose(0, 2, 1), z[i:] @ z[0], a[i:] @ b[0, i % 3]", setup)

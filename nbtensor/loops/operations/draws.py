@@ -362,12 +362,9 @@ def _choices(source: Generator, a: Array | List, size: Value, replace: Number | 
     is_sized = parts_of(size) and all(map(is_integer, parts_of(size)))
     if not isinstance(pool, Array) or pool.ndim > 1 or not is_sized or (replace and not replace.literal):
         raise UnsupportedError("this choice")
-    draw, result = (
-        _below(source, NULL, pool.shape[0]),
-        new_array(pool.dtype, [as_index(each) for each in parts_of(size)]),
-    )
-    here().effect()
+    result = new_array(pool.dtype, [as_index(each) for each in parts_of(size)])
+    positions = cast(Array, _integers(source, number(pool.shape[0]), size=size))
     with code.counting(result.size) as index:
-        result.write(index * pool.dtype.itemsize, pool.read(draw() * pool.strides[0]).components)
-    here().spend(result.size)
+        position = positions.read(index * positions.dtype.itemsize).components[0]
+        result.write(index * pool.dtype.itemsize, pool.read(position * pool.strides[0]).components)
     return result

@@ -112,8 +112,11 @@ def _distinct(a: Array, /) -> Any:
 @models(np.unique)
 def _counted(a: Array, /, *, return_counts: bool) -> Any:
     assert return_counts
-    values, rising = np.unique(a), np.sort(a.ravel())
-    return values, np.searchsorted(rising, values, "right") - np.searchsorted(rising, values)
+    rising = np.sort(a.ravel())
+    if isinstance(rising[0], np.floating):
+        assert rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any()
+    starts = np.concatenate((np.zeros(1, np.intp), np.flatnonzero(rising[1:] != rising[:-1]) + 1))
+    return rising[starts], np.concatenate((starts[1:], np.full(1, len(rising)))) - starts
 
 
 @models(np.unique)

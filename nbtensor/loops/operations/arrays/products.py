@@ -41,7 +41,9 @@ def run_on_cores(ufunc: Any, operands: Sequence[tuple[Array, int]], lengths: Seq
     if work.highest > min(_SHARED_BY_BLAS):
         note_size(work, reduce(UOp.maximum, lengths))
     row, batch = ByNumPy(loop, c_order(len(stacks)), len(lengths)), stacks[-1].shape
-    sweep(row, batch, c_order(len(batch)), stacks, [*lengths, *strides], cost=work + 500, is_serial=True)
+    is_tiny = ufunc is np.matmul and all(each.highest <= TINY for each in lengths)  # so BLAS would share none of them
+    given, cost = [*lengths, *strides], work + (50 if is_tiny else 500)
+    sweep(row, batch, c_order(len(batch)), stacks, given, cost=cost, is_serial=not is_tiny)
 
 
 @routine("apart", nothing)
