@@ -18,8 +18,9 @@ def arithmetic(text: Text, node: UOp, src: Sequence[Value]) -> Value:
     if function in (Ops.MAX, "minimum") and dtype.is_float:
         truth = dtypes.bool_.vector(dtype.lanes)
         wins = text.assign(truth, f"fcmp {'ogt' if function is Ops.MAX else 'olt'} {first}, {src[1].name}")
-        is_nan = text.assign(truth, f"fcmp uno {first}, {first.name}")
-        return text.select(is_nan, first, text.select(wins, first, src[1]))
+        # Asked the other way round, LLVM merges the two choices, and on scalars branches where it could use `maxsd`.
+        is_number = text.assign(truth, f"fcmp ord {first}, {first.name}")
+        return text.select(is_number, text.select(wins, first, src[1]), first)
     if function in INTRINSICS:
         flags = ["i1 false"] if function in ("ctlz", "cttz") else []
         return text.call(dtype, f"llvm.{INTRINSICS[function][column(dtype)]}.{suffix(dtype)}", (*src, *flags))
