@@ -25,7 +25,7 @@ F, G, H = floats(m, n).T, floats(2 * n, m + 3)[::2, 2:-1], floats(m, k, n).trans
 with np.errstate(all="ignore"):
     L, Z, z = floats(n, m).astype(np.float32), floats(n, m) + 1j * floats(n, m), floats(m) - 2j
     C, c = (Z[::-1] * 1j).astype(np.complex64), (z + 1).astype(np.complex64)
-ramp = np.linspace(-4, 4, m)
+ramp, W = np.linspace(-4, 4, m), sliding_window_view(B, (min(n, 3), min(m, 2)))
 I, U = rng.integers(-9, 9, (n, m)), rng.integers(0, 255, (n, m)).astype(np.uint8)
 def step(u, v):
     gap = u - v
@@ -148,6 +148,8 @@ RULES = {
             "np.fft.fftn({cube})",
         ),
         *("np.add.reduceat({vector}, columns)", "np.maximum.reduceat({vector}, picks)", "np.repeat({vector}, picks)"),
+        *("np.repeat({matrix}, abs(I.ravel()) * i)", "np.isin({matrix}, {vector})", "np.isin(I.T, [1, i, -3])"),
+        *("np.unique({matrix}, return_counts=True)", "np.repeat({vector}, picks - 1, axis=0)"),
         *("sliding_window_view({vector}, 1 + i % 2) * 2", "sliding_window_view({matrix}, (1, i + 1)).sum(-1)"),
         *("np.broadcast_to({vector}, (n, m)) + {matrix}", "np.mgrid[i:5, -2:i:2]", "np.ogrid[:i, 1:4]"),
         *("np.array([{number}, {number}, {number}])", "np.array([[{number}, 1] for _ in range(i)], {dtype})"),
@@ -215,6 +217,23 @@ RULES = {
         *("e = d * {matrix} + 1", "B += d", "s = d.{reducer}({axis})", "e = np.roll(A, 1, 1) + d", "e = d + {cube}"),
         *("F[:] = d", "e = F * d", "e = d > 0", "A = A - d / 9", "e = d[1:] + 1", "A[I > 0] = d[I > 0]"),
     ),
+    "windowed": (
+        *("{windows}.{reducer}({over})", "({windows} {sign} {weights}).{reducer}({over})", "{windows} * {windows}"),
+        *("{windows}.{reducer}({over}, keepdims=True)", "np.exp({windows})", "{windows}.reshape(-1, 2)"),
+        *("{windows}[rows % 2]", "{windows}.cumsum(-1)", "np.linalg.norm({windows})", "{windows}.astype({dtype})"),
+        *("{windows}[i % 2].{reducer}((-2, -1))", "np.einsum('...ij,ij', {windows}, {weights})", "{windows}.sum()"),
+        *("np.median({windows}, {over})", "np.median({windows}, axis=(-2, -1)) + 1", "np.median({cube}[:3], 0)"),
+        *("{matrix}[: n // 2 * 2, : m // 3 * 3].reshape(-1, 2, m // 3, 3).{reducer}((1, 3))",),
+        *("{cube}[:3, :, :2].{reducer}((0, 2))", "{cube}[:3, :2].{reducer}((0, 1))", "{cube}[:, :2, :2].sum((1, 2))"),
+    ),
+    "windows": (
+        *("sliding_window_view({matrix}, (3, 2))", "sliding_window_view({matrix}, (3, 2))[::2, :: i % 2 + 1]", "W"),
+        *("sliding_window_view({matrix}, (3, 3))[..., ::2]", "sliding_window_view({cube}, (3, 2), axis=(0, 1))"),
+        *("sliding_window_view({cube}, (3, 2), (2, 1))", "sliding_window_view({matrix}, (i % 3 + 1, 2))"),
+        *("{windows}.swapaxes(0, 1)", "{windows}[:, :, ::-1]"),
+    ),
+    "weights": ("A[:3, :2]", "B[:2, :3].T", "x[:2]", "{number}", "I[:3, :1]"),
+    "over": ("(-2, -1)", "(2, 3)", "-1", "-2", "(0, 1)", "(1, 2, 3)", "(0, 2)"),
     "square": ("S", "S.T", "(S + 1j * S.T)", "np.stack([S, S.T + 1])"),
     "fft": ("fft", "ifft", "rfft", "irfft"),
     "ord": ("1", "2", "np.inf"),
@@ -239,6 +258,7 @@ RULES = {
     "axis": AXIS,
     "reducer": REDUCERS,
 }
+SORTS = ("statement", "anything", "anything", "call", "further", "group", "patched", "windowed")
 LENGTHS = ((5, 3, 2), (12, 20, 3), (9, 11, 10), (4, 1, 9), (1, 13, 2), (150, 130, 2), (3, 8, 1), (2100, 9, 2))
 
 
@@ -264,9 +284,7 @@ def _is_valid(line, setup):
     return True
 
 
-def program_for(
-    seed, statements=10, sorts=("statement", "anything", "anything", "call", "further", "group", "patched")
-):
+def program_for(seed, statements=10, sorts=SORTS):
     """With two set-ups: the first is tame, and the second gives warnings."""
     parts, lengths = _Parts(chance := random.Random(seed)), LENGTHS[seed % len(LENGTHS)]
     setups = [SETUP.format(seed=(seed, n), lengths=lengths, odds=odds) for n, odds in enumerate((0, 0.01))]

@@ -191,3 +191,11 @@ def test_threads_share_a_long_stack_of_tiny_products(monkeypatch):
     monkeypatch.setattr(threads, "_LARGE", 0)
     setup = "a, b = rng.normal(size=(2, 9000, 3, 3)); a[77, 1, 1] = np.inf; z = a[:, :2, :2] + 1j * b[:, :2, :2]"
     assert_native_and_exact("a[i:] @ b[i:], a[i:] @ a[i:].transpose(0, 2, 1), z[i:] @ z[0], a[i:] @ b[0, i % 3]", setup)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float64", "complex128"])
+def test_runs_of_any_length_are_repeated(dtype):
+    setup = f"x, counts = (rng.random(60) * 9).astype('{dtype}'), rng.integers(0, 4, 60); counts[[3, 58]] = 20, 9"
+    assert_native_and_exact(
+        "np.repeat(x[i:], counts[i:] * i), x[::-2].repeat(counts[::2]), x[:i].repeat(counts[:i])", setup
+    )

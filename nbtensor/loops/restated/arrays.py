@@ -190,18 +190,9 @@ def _without(a: Array, places: Array, /) -> Any:
 
 
 @models(np.repeat, np.ndarray.repeat)
-def _repeated(a: Array, counts: Array, /, axis: Any = None) -> Any:
-    if a.ndim > 1:
-        assert axis == 0
-        return a.take(np.repeat(np.arange(len(a)), counts), axis=0)
-    assert a.shape == counts.shape and axis in (None, 0) and counts.dtype == np.int64
-    assert ((counts >= 0) & (counts < 2**31)).all()
-    result, end = np.empty(counts.sum(), a.dtype), 0
-    for value, count in zip(a, counts):  # noqa: B905
-        for at in range(end, end + count):
-            result[at] = value
-        end += int(count)
-    return result
+def _repeated(a: Array, counts: Array, /, axis: int) -> Any:
+    assert axis == 0
+    return a.take(np.repeat(np.arange(len(a)), counts), axis=0)
 
 
 @models(np.block)

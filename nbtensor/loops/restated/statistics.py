@@ -101,20 +101,25 @@ def _between_edges(a: Array, /, bins: Array) -> Any:
     return counts[1:-1].copy(), bins
 
 
-@models(np.unique)
-def _distinct(a: Array, /) -> Any:
+@models()
+def _rising(a: Array, /) -> Any:
+    """Of values that are distinct just if they are unequal."""
     rising = np.sort(a.ravel())
     if isinstance(rising[0], np.floating):
         assert rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any()
+    return rising
+
+
+@models(np.unique)
+def _distinct(a: Array, /) -> Any:
+    rising = _rising(a)
     return np.concatenate((rising[:1], rising[1:][rising[1:] != rising[:-1]]))
 
 
 @models(np.unique)
 def _counted(a: Array, /, *, return_counts: bool) -> Any:
     assert return_counts
-    rising = np.sort(a.ravel())
-    if isinstance(rising[0], np.floating):
-        assert rising[-1] == rising[-1] and not np.signbit(rising[rising == 0]).any()
+    rising = _rising(a)
     starts = np.concatenate((np.zeros(1, np.intp), np.flatnonzero(rising[1:] != rising[:-1]) + 1))
     return rising[starts], np.concatenate((starts[1:], np.full(1, len(rising)))) - starts
 
@@ -134,11 +139,12 @@ def _only_in_first(first: Array, second: Array, /) -> Any:
 
 @models(np.isin)
 def _are_among(element: Array, test_elements: Array, /) -> Any:
-    assert element.ndim == test_elements.ndim == 1 and element.dtype == test_elements.dtype
+    assert test_elements.ndim == 1 and element.dtype == test_elements.dtype
+    items = element.ravel()
     if len(test_elements) < 16:
-        return (test_elements[:, None] == element).any(axis=0)
+        return (test_elements[:, None] == items).any(axis=0).reshape(element.shape)
     rising = np.sort(test_elements)
-    return rising[np.minimum(np.searchsorted(rising, element), len(rising) - 1)] == element
+    return (rising[np.minimum(np.searchsorted(rising, items), len(rising) - 1)] == items).reshape(element.shape)
 
 
 @models(np.median)

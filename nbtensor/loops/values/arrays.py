@@ -40,6 +40,7 @@ class Array(Value):
     gapless: int  # how many of its innermost axes have no gaps
     is_writable: bool = True
     is_counted: bool = True
+    likely_order: Order = ()  # of the strides of windows, which have no order as they overlap; it must be checked
     owner: UOp = part()  # an ndarray that keeps the memory alive
     counted: UOp = part()  # the owner, or null if that lasts until the exit anyway
     is_whole: UOp = part(FALSE)  # it is the owner itself
@@ -87,16 +88,22 @@ class Array(Value):
         while gapless < len(axes) and (lengths[axis := axes[~gapless]] == 1 or strides[axis] is tight[axis]):
             gapless += 1
         changes: dict[str, Any] = {"data": data, "shape": tuple(shape), "strides": tuple(strides), "is_whole": FALSE}
-        return replace(self, lengths=lengths, order=axes if gapless == len(axes) else order, gapless=gapless, **changes)
+        order = axes if gapless == len(axes) else order
+        return replace(self, lengths=lengths, order=order, gapless=gapless, likely_order=(), **changes)
+
+    def likely_in(self, order: Order) -> Array:
+        order = () if self.order or not order else settled_order(order, self.shape)
+        return replace(self, likely_order=() if order == c_order(self.ndim) else order)
 
     def view(
         self, offset: code.Int, shape: Sequence[UOp], strides: Sequence[UOp], sources: Sequence[int | None] = ()
     ) -> Array:
         """The sources say along which of our axes each of its own runs. By default they are our last ones."""
         sources = sources or range(self.ndim - len(shape), self.ndim)
-        order = ranked(self.axes.index(source) if source in self.axes else -1 for source in sources)
+        axes = self.likely_order or self.axes
+        order = ranked(axes.index(source) if source in axes else -1 for source in sources)
         data = self.data if code.fixed(word(offset)) == 0 else self.data + offset
-        return self.laid_out(data, shape, strides, self.order and order)
+        return self.laid_out(data, shape, strides, self.order and order).likely_in(self.likely_order and order)
 
     def permuted(self, sources: Sequence[int | None]) -> Array:
         """None adds an axis of length one, and an axis that is left out stays at its first index."""
@@ -166,6 +173,7 @@ class Array(Value):
             min(self.gapless, other.gapless) if self.axes == other.axes else 0,
             self.is_writable and other.is_writable,
             self.is_counted or other.is_counted,
+            self.likely_order if self.likely_order == other.likely_order else (),
         )
 
     def of_any_shape(self) -> Array:
@@ -173,7 +181,7 @@ class Array(Value):
 
     def erased(self) -> Value:
         order = None if self.axes == c_order(self.ndim) else self.order
-        return replace(self, lengths=(None,) * self.ndim, order=order, gapless=0, is_writable=False)
+        return replace(self, lengths=(None,) * self.ndim, order=order, gapless=0, is_writable=False, likely_order=())
 
     def lasting(self) -> Value:
         if self.is_counted and self.shape:
@@ -240,6 +248,12 @@ def layout_of(array: Any) -> tuple[Order | None, int]:
         gapless += gapless == depth and (length == 1 or stride == span)
         span += (length - 1) * abs(stride)
     return order, gapless
+
+
+def likely_order_of(array: Any) -> Order:
+    """For a real array that has no order."""
+    order = settled_order(ranked(-abs(stride) for stride in array.strides), [*map(word, array.shape)])
+    return order if all(array.strides) and order != c_order(array.ndim) else ()
 
 
 def miniature(array: Any) -> Any:

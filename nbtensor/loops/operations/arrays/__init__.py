@@ -18,6 +18,7 @@ from nbtensor.loops.operations.arrays import (  # noqa: F401
     order,
     products,
     reductions,
+    repeating,
     rows,
     scans,
     selections,

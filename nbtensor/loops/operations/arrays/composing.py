@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 
 from nbtensor.ir import UOp
 from nbtensor.loops import code
@@ -120,7 +121,18 @@ def cast_array(operand: Array | Formula, kind: Scalar) -> Array | Formula:
     return result
 
 
-def at_index(operand: Operand, ndim: int, axis: int, index: int, keeps_axis: bool) -> Operand:
+def parts_along(operand: Array | Formula, axes: Sequence[int], keeps_axes: bool) -> list[Operand]:
+    """What it has at each index along those axes, whose lengths are fixed. The last of them moves fastest."""
+    whole, parts = with_plain_leaves(operand), []
+    for place in product(*(range(int(operand.shape[axis].highest)) for axis in axes)):
+        part, ndim = whole, operand.ndim
+        for axis, index in sorted(zip(axes, place, strict=True), reverse=True):
+            part, ndim = _at_index(part, ndim, axis, index, keeps_axes), ndim - (not keeps_axes)
+        parts.append(part)
+    return parts
+
+
+def _at_index(operand: Operand, ndim: int, axis: int, index: int, keeps_axis: bool) -> Operand:
     """What it has at one index along an axis of a broadcast with so many. Its leaves are arrays and scalars."""
     own = axis - ndim + len(shape_of(operand))
     if isinstance(operand, Scalar) or own < 0:
@@ -130,7 +142,7 @@ def at_index(operand: Operand, ndim: int, axis: int, index: int, keeps_axis: boo
         part = operand if operand.lengths[own] == 1 else operand.part_of(own, index, 1)
         return part.permuted(others or [None])
     assert isinstance(operand, Elementwise)
-    operands = tuple(at_index(each, ndim, axis, index, keeps_axis) for each in operand.operands)
+    operands = tuple(_at_index(each, ndim, axis, index, keeps_axis) for each in operand.operands)
     shape = tuple(code.word(1) if each == own else operand.shape[each] for each in others)
     order = settled_order(tuple(others.index(each) for each in operand.order if each in others), shape)
     return replace(operand, shape=shape, order=order, operands=operands)

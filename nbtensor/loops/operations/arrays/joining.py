@@ -213,7 +213,7 @@ def _pad(
 ) -> Value:
     how, pairs = mode.literal if mode else "constant", indexing.parts_of(pad_width)
     pairs = pairs if pairs and all(isinstance(each, Tuple) for each in pairs) else (pad_width,) * array.ndim
-    widths = [_counts(each) for each in pairs]
+    widths = [counts_given(each) for each in pairs]
     is_known = how == "constant" or (how in _BORDERS and not constant_values)
     if not is_known or array.order != c_order(array.ndim) or len(widths) != array.ndim or {*map(len, widths)} - {1, 2}:
         raise UnsupportedError("pad")
@@ -255,36 +255,9 @@ def _as_length(value: UOp) -> UOp:
     return code.bounded(value, *LENGTHS) if (known := code.fixed(value)) is None else code.word(known)
 
 
-def _counts(value: Value) -> list[UOp]:
+def counts_given(value: Value) -> list[UOp]:
     if not all(isinstance(each, Number) and each.dtype.kind == "i" for each in indexing.parts_of(value)):
         raise UnsupportedError("these counts")
     counts = [*map(as_index, indexing.parts_of(value))]
     require(all_of(*(all_of(each >= 0, each < 1 << 31) for each in counts)))
     return [code.bounded(each, 0, 1 << 31) for each in counts]
-
-
-def _repeated(source: Array, fine: Sequence[UOp], shape: Sequence[UOp]) -> Formula:
-    """The result can be seen in the finer shape, to which the source is broadcast."""
-    layouts.require_room(fine)
-    return filling.deferred(source.element, shape, lambda target: fill(target.reshaped(fine), source))
-
-
-@does(np.repeat, np.ndarray.repeat)
-def _repeat(a: Array | Formula, repeats: Number, axis: Number | None = None) -> Value:
-    array, at = (filling.in_memory(a), axes_of(axis, a.ndim)[0]) if axis else (filling.flattened(a), 0)
-    (count,), before, after = _counts(repeats), array.shape[:at], array.shape[at + 1 :]
-    source = array.permuted([*range(at + 1), None, *range(at + 1, array.ndim)])
-    length = array.shape[at]
-    return _repeated(source, [*before, length, count, *after], [*before, code.times(length, count), *after])
-
-
-@does(np.tile)
-def _tile(a: Array | Formula, reps: Number | Tuple, /) -> Value:
-    counts, array = _counts(reps), filling.in_memory(a)
-    if array.order != c_order(array.ndim):
-        raise UnsupportedError("this order of axes")
-    array = array.permuted([*[None] * (len(counts) - array.ndim), *range(array.ndim)])
-    pairs = list(zip([ONE] * (array.ndim - len(counts)) + counts, array.shape, strict=True))
-    source = array.permuted([each for axis in range(array.ndim) for each in (None, axis)])
-    spread = [each for pair in pairs for each in pair]
-    return filling.as_view(_repeated(source, spread, [code.times(*pair) for pair in pairs]))

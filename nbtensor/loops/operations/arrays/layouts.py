@@ -90,6 +90,9 @@ def order_of(operand: Array | Formula) -> Order:
     if operand.order:
         return operand.order
     assert isinstance(operand, Array)
+    if operand.likely_order:
+        require(_is_in_order(operand, operand.likely_order))
+        return operand.likely_order
     axes = [(operand.shape[axis], distance(operand.strides[axis])) for axis in long_axes(operand.shape)]
     if len(axes) > 1 and not operand.gapless:
         raise UnsupportedError("this order of axes")
@@ -98,13 +101,23 @@ def order_of(operand: Array | Formula) -> Order:
     return operand.axes
 
 
+def _is_in_order(array: Array, order: Order) -> UOp:
+    """Axes with equal strides keep C's order. And none may repeat its elements."""
+    shape, steps = array.shape, [*map(distance, array.strides)]
+    conditions = [any_of(steps[axis] > 0, shape[axis].eq(1)) for axis in long_axes(shape)]
+    for outer, inner in combinations(filter(long_axes(shape).__contains__, order), 2):
+        is_outer = steps[outer] >= steps[inner] if outer < inner else steps[outer] > steps[inner]
+        conditions.append(any_of(is_outer, shape[outer].eq(1), shape[inner].eq(1)))
+    return all_of(*conditions)
+
+
 def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
     """That of a ufunc's result."""
     arrays = [each for each in operands if not isinstance(each, Scalar)]
     layouts = tuple((tuple(long_axes(each.shape)), order_of(each)) for each in arrays)
     if all(order == c_order(len(order)) for _, order in layouts):
         return c_order(len(shape))
-    require_orders(arrays)
+    require_orders([each for each in arrays if not (isinstance(each, Array) and each.likely_order)])
     found = _chosen_by_numpy(layouts)
     if _rests_on_lengths(layouts):
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others

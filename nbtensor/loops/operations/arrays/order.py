@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ import numpy as np
 from nbtensor.ir import DType, UOp
 from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE, TRUE, Slot, all_of, choose, unsigned, when, word
-from nbtensor.loops.operations.arrays import composing, filling
-from nbtensor.loops.operations.arrays.elementwise import require_of_all
+from nbtensor.loops.operations.arrays import composing, filling, layouts
+from nbtensor.loops.operations.arrays.elementwise import applied, require_of_all
 from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.arrays.sweeps import Walk, sweep
 from nbtensor.loops.operations.promotion import converted
@@ -26,7 +28,9 @@ from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import KINDS, Number, number
 from nbtensor.loops.values.text import Text
+from nbtensor.loops.values.tuples import Tuple
 
+_MOST_IN_A_NETWORK = 25
 _CHECKED_FOR_A_KEY, _CHECKED_ANYWAY = 500, 1 << 20  # elements; seeing that more are sorted would take too long
 
 
@@ -146,6 +150,45 @@ def _median(a: Array | Formula, /) -> Value:
     copy = _tame_copy(composing.cast_array(a, KINDS[np.float64]) if a.dtype.kind in "iu" else a)
     lower, upper = _neighbours(copy.data, copy.size, copy.size >> 1)
     return number(choose((copy.size & 1).eq(0), (lower + upper) / 2, upper) + 0.0, TRUE)
+
+
+@does(np.median)
+def _short_medians(a: Array | Formula, /, axis: Number | Tuple) -> Value:
+    """By a network of comparisons, through which a NaN spreads."""
+    axes, order = axes_of(axis, a.ndim), layouts.order_of(a)
+    kept, count = [each for each in order if each not in axes], math.prod(a.shape[each].highest for each in axes)
+    is_short = all(code.fixed(a.shape[each]) for each in axes) and count <= _MOST_IN_A_NETWORK
+    if not (is_short and kept and kept == sorted(kept)) or a.dtype.kind not in "iuf":
+        raise UnsupportedError("this median")
+    kind = a.element if a.dtype.kind == "f" else KINDS[np.float64]
+    parts = composing.parts_along(composing.cast_array(filling.in_memory(a), kind), axes, False)
+    shape = tuple(a.shape[each] for each in kept)
+    lower, upper = (
+        filling.Elementwise(kind, shape, c_order(len(kept)), _of_rank(rank), (*parts,), False)
+        for rank in ((len(parts) - 1) // 2, len(parts) // 2)
+    )
+    return upper if len(parts) % 2 else applied(np.divide, [applied(np.add, [lower, upper]), number(2)])
+
+
+@cache
+def _of_rank(rank: int) -> Callable[..., UOp]:
+    def chosen(*values: UOp) -> UOp:
+        rising = [*values]
+        for low, high in _exchanges(len(values)):  # only those that lead to the rank are compiled
+            rising[low], rising[high] = rising[low].minimum(rising[high]), rising[low].maximum(rising[high])
+        return rising[rank] + 0.0  # NumPy takes a mean, which starts from zero
+
+    return chosen
+
+
+def _exchanges(count: int) -> Iterator[tuple[int, int]]:
+    """Batcher's network, which merges sorted runs of 1, 2, 4 and so on."""
+    for level in range((count - 1).bit_length()):
+        for gap in (1 << each for each in range(level, -1, -1)):
+            for low in range(gap % (1 << level), count - gap):
+                is_in_one_merge = low >> level + 1 == low + gap >> level + 1
+                if is_in_one_merge and bool(low & gap) == (gap < 1 << level):
+                    yield low, low + gap
 
 
 @does(np.quantile, np.percentile)

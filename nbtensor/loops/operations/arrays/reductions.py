@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
@@ -185,17 +186,16 @@ class _Reduction:
             return self.of_all()
         shape = [ONE if axis in self.axes else self.shape[axis] for axis in kept]
         order = tuple(kept.index(axis) for axis in self.order if axis in kept)
-        count = code.fixed(self.count) if self.is_short and len(self.axes) == 1 else None
-        if count and count * filling.length_of(self.operand) <= composing.LONGEST:
-            return self.written_out(count, shape, settled_order(order, shape), keeps_axes)
         if self.may_fault and not self.is_short:
             self.require_numpys_order()
+        if self.can_be_written_out:
+            return self.written_out(shape, settled_order(order, shape), keeps_axes)
         sources = [kept.index(axis) if axis in kept else None for axis in range(len(self.shape))]
         return filling.deferred(self.kind, shape, lambda target: self.into(target.permuted(sources)), order)
 
     def require_numpys_order(self) -> None:
         """It joins axes that follow one another in memory, and passes over those of length one."""
-        if self.is_along_rows and len(self.summed) > 1 and not self.is_gapless:
+        if self.is_along_rows and len(self.summed) > 1 and self.walked[-2] in self.axes and not self.is_gapless:
             raise UnsupportedError("this reduction")
         if self.is_down_columns:
             return
@@ -223,15 +223,31 @@ class _Reduction:
         assert isinstance(start, Scalar)
         return start
 
-    def written_out(self, count: int, shape: Sequence[UOp], order: Order, keeps_axes: bool) -> Formula:
+    @property
+    def can_be_written_out(self) -> bool:
+        """Over one short axis, or over several, as of a small window, if NumPy's rows are short too."""
+        lengths = [code.fixed(self.shape[axis]) or 0 for axis in self.axes]
+        if not 0 < math.prod(lengths) * filling.length_of(self.operand) <= composing.LONGEST:
+            return False
+        if len(self.summed) < 2:
+            return self.is_short
+        row = self.shape[self.summed[-1]].highest * (1 + isinstance(self.kind, Complex))
+        has_long_rows = (
+            self.may_fault and self.is_along_rows and (self.walked[-2] in self.axes or row >= _PAIRWISE_FROM)
+        )
+        return max(lengths) <= TINY and self.function is not None and not (self.mask or has_long_rows)
+
+    def written_out(self, shape: Sequence[UOp], order: Order, keeps_axes: bool) -> Formula:
         """As a formula, which can fuse with what takes it."""
 
         def joined(total: layouts.Operand, term: layouts.Operand) -> Formula:
             assert self.function
             return Elementwise(self.kind, tuple(shape), order, self.function, (total, term), self.may_fault)
 
-        whole = composing.with_plain_leaves(self.operand)
-        parts = [composing.at_index(whole, len(self.shape), self.axes[0], at, keeps_axes) for at in range(count)]
+        parts = composing.parts_along(self.operand, [axis for axis in self.order if axis in self.axes], keeps_axes)
+        if self.ufunc is np.add and self.is_along_rows and len(self.summed) > 1:  # each row is summed by itself
+            row = int(self.shape[self.summed[-1]].highest)
+            parts = [reduce(joined, parts[first : first + row]) for first in range(0, len(parts), row)]
         return reduce(joined, parts[1:], joined(self.start, parts[0]))
 
     def into(self, target: Array) -> None:

@@ -17,7 +17,7 @@ from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import Array, c_order
+from nbtensor.loops.values.arrays import Array, c_order, ranked
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
@@ -83,16 +83,18 @@ def _broadcast(array: Array, shape: Number | Tuple) -> Value:
 
 
 @does(np.lib.stride_tricks.sliding_window_view)
-def _windows(x: Array, window_shape: Number | Tuple, axis: Number | None = None) -> Value:
-    widths, axes = creation.shape_given(window_shape), axes_of(axis or NONE, x.ndim)
+def _windows(x: Array, window_shape: Number | Tuple, axis: Number | Tuple | None = None) -> Value:
+    widths = creation.shape_given(window_shape)
+    axes = [axes_of(each, x.ndim)[0] for each in indexing.parts_of(axis)] if axis else range(x.ndim)
     if len(widths) != len(axes):
         raise UnsupportedError("these windows")
-    shape = [*x.shape, *widths]
+    shape, sources = [*x.shape, *widths], [*range(x.ndim), *axes]
     for along, width in zip(axes, widths, strict=True):
-        require((width > 0) & (width <= x.shape[along]))
-        shape[along] = code.bounded(x.shape[along] - width + 1, 1, LENGTHS[1])
+        require((width > 0) & (width <= shape[along]))
+        shape[along] = code.bounded(shape[along] - width + 1, 1, LENGTHS[1])
     layouts.require_room(shape)
-    return _read_only(x.laid_out(x.data, shape, [*x.strides, *(x.strides[each] for each in axes)], None))
+    windows = x.laid_out(x.data, shape, [x.strides[each] for each in sources], None)
+    return _read_only(windows.likely_in(ranked(map((x.likely_order or x.axes).index, sources))))
 
 
 def _read_only(view: Array) -> Array:
