@@ -199,3 +199,10 @@ def test_runs_of_any_length_are_repeated(dtype):
     assert_native_and_exact(
         "np.repeat(x[i:], counts[i:] * i), x[::-2].repeat(counts[::2]), x[:i].repeat(counts[:i])", setup
     )
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_keys_that_mostly_rise_are_found_near_the_last(side):
+    setup = "table = np.sort(rng.integers(0, 90, 200)) * 1.0; keys = np.arange(-5, 99, 0.5); keys[[9, 70]] = np.nan, 3"
+    body = f"np.searchsorted(table[: 2 + 18 * i], keys[:: i + 1], '{side}'), table.searchsorted(keys[::-1], '{side}')"
+    assert_native_and_exact(body, setup)

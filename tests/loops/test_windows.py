@@ -23,6 +23,8 @@ cells, made_before = rng.integers(0, 2, (14, 20)), windows(image, (3, 3))
         "windows(image, (2, 11)).sum((2, 3)), windows(image, (i + 2, 3)).std((2, 3))",
         "windows(batch, (2, 3), axis=(1, 2)).sum((4, 5)), windows(batch, (2, 3), axis=(2, 1)).min((4, 5))",
         "np.median(made_before, axis=(2, 3)), np.median(windows(cells, (2, 3)), (2, 3)), np.median(batch, -1)",
+        "np.einsum('ijkl,kl->ij', made_before, taps), np.einsum('ijkl,ij->kl', made_before, image[2:, 2:])",
+        "np.einsum('nhwcij,ijc->nhw', windows(batch, (2, 3), axis=(1, 2)), batch[0, :2, :3])",
         "image.reshape(7, 2, 5, 4).sum((1, 3)), (image * 1j + 2).reshape(7, 2, 10, 2).mean((1, 3))",
     ],
 )
@@ -31,6 +33,21 @@ def test_work_on_windows_needs_no_exit(expression, monkeypatch):
     cell = f"found = []\nfor i in range(9):\n    image[i, i] += 1\n    found.append(({expression}))"
     (loop,) = assert_exact(cell, [SETUP]).loops
     assert not loop.exits
+
+
+@pytest.mark.parametrize(
+    "view", ["(12, 18, 3, 3), (down, across) * 2", "(6, 9, 3, 3), (2 * down, 2 * across, down, across)"]
+)
+def test_windows_made_by_hand_are_native_once_one_has_been_seen(view):
+    cell = f"""
+found = []
+for i in range(40):
+    image[i % 9, 3] += 1
+    down, across = image.strides
+    found.append((np.lib.stride_tricks.as_strided(image, {view}) * taps).sum((2, 3)))
+"""
+    (loop,) = assert_exact(cell, [SETUP] * 2).loops
+    assert (loop.passes, loop.exits) == (40, {})
 
 
 def test_windows_whose_strides_come_in_another_order_are_left_to_numpy():

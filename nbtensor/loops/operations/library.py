@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from nbtensor.capture.expressions import IN_PLACE, OPERATORS
 from nbtensor.capture.syntax import unheard
@@ -63,7 +64,7 @@ _FUNCTIONS = {
     *(np.array, np.asarray, np.ascontiguousarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
     *(np.indices, np.tri, np.triu_indices, np.tril_indices, np.diag_indices, np.fromiter, np.isscalar),
     *(np.random.default_rng, np.random.RandomState, random.Random),
-    *(np.asanyarray, np.asfortranarray, operator.abs),
+    *(np.asanyarray, np.asfortranarray, as_strided, operator.abs),
     *(np.hanning, np.hamming, np.blackman, np.bartlett, np.kaiser, np.fft.fftfreq, np.fft.rfftfreq),
 }
 _ON_ARRAYS = {operator.setitem, *IN_PLACE.values()}
@@ -262,7 +263,8 @@ def _kind_from_examples(function: Value, args: Sequence[Value], kwargs: Mapping[
 def _example_kinds(
     function: Value, args: Sequence[Value], kwargs: Mapping[str, Value], fixed_lengths: Sequence[int]
 ) -> Iterator[Value]:
-    for sizes in _attempts(fixed_lengths) if _MAY_PRINT.isdisjoint(kwargs) else ():
+    is_telling = function != known(as_strided)  # whose kind rests on the values of its strides
+    for sizes in _attempts(fixed_lengths) if is_telling and _MAY_PRINT.isdisjoint(kwargs) else ():
         try:
             with unheard(), np.errstate(all="ignore"), _keeping_random_state():
                 result = function.example(sizes)(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -40,7 +41,7 @@ class Array(Value):
     gapless: int  # how many of its innermost axes have no gaps
     is_writable: bool = True
     is_counted: bool = True
-    likely_order: Order = ()  # of the strides of windows, which have no order as they overlap; it must be checked
+    ranks: tuple[int, ...] = ()  # if it overlaps itself, as windows do: a guess at each stride's rank, the longest 0
     owner: UOp = part()  # an ndarray that keeps the memory alive
     counted: UOp = part()  # the owner, or null if that lasts until the exit anyway
     is_whole: UOp = part(FALSE)  # it is the owner itself
@@ -89,21 +90,22 @@ class Array(Value):
             gapless += 1
         changes: dict[str, Any] = {"data": data, "shape": tuple(shape), "strides": tuple(strides), "is_whole": FALSE}
         order = axes if gapless == len(axes) else order
-        return replace(self, lengths=lengths, order=order, gapless=gapless, likely_order=(), **changes)
+        return replace(self, lengths=lengths, order=order, gapless=gapless, ranks=(), **changes)
 
-    def likely_in(self, order: Order) -> Array:
-        order = () if self.order or not order else settled_order(order, self.shape)
-        return replace(self, likely_order=() if order == c_order(self.ndim) else order)
+    def with_ranks_from(self, parent: Array, sources: Sequence[int | None]) -> Array:
+        """The sources say along which of the parent's axes each of its own runs."""
+        known = parent.ranks or ranked(parent.axes)
+        return self if self.order else replace(self, ranks=_ranks_of([known[each or 0] for each in sources]))
 
     def view(
         self, offset: code.Int, shape: Sequence[UOp], strides: Sequence[UOp], sources: Sequence[int | None] = ()
     ) -> Array:
         """The sources say along which of our axes each of its own runs. By default they are our last ones."""
         sources = sources or range(self.ndim - len(shape), self.ndim)
-        axes = self.likely_order or self.axes
-        order = ranked(axes.index(source) if source in axes else -1 for source in sources)
+        order = ranked(self.axes.index(source) if source in self.axes else -1 for source in sources)
         data = self.data if code.fixed(word(offset)) == 0 else self.data + offset
-        return self.laid_out(data, shape, strides, self.order and order).likely_in(self.likely_order and order)
+        view = self.laid_out(data, shape, strides, self.order and order)
+        return view.with_ranks_from(self, sources) if self.ranks else view
 
     def permuted(self, sources: Sequence[int | None]) -> Array:
         """None adds an axis of length one, and an axis that is left out stays at its first index."""
@@ -173,7 +175,7 @@ class Array(Value):
             min(self.gapless, other.gapless) if self.axes == other.axes else 0,
             self.is_writable and other.is_writable,
             self.is_counted or other.is_counted,
-            self.likely_order if self.likely_order == other.likely_order else (),
+            self.ranks if self.ranks == other.ranks else (),
         )
 
     def of_any_shape(self) -> Array:
@@ -181,7 +183,7 @@ class Array(Value):
 
     def erased(self) -> Value:
         order = None if self.axes == c_order(self.ndim) else self.order
-        return replace(self, lengths=(None,) * self.ndim, order=order, gapless=0, is_writable=False, likely_order=())
+        return replace(self, lengths=(None,) * self.ndim, order=order, gapless=0, is_writable=False, ranks=())
 
     def lasting(self) -> Value:
         if self.is_counted and self.shape:
@@ -250,10 +252,14 @@ def layout_of(array: Any) -> tuple[Order | None, int]:
     return order, gapless
 
 
-def likely_order_of(array: Any) -> Order:
-    """For a real array that has no order."""
-    order = settled_order(ranked(-abs(stride) for stride in array.strides), [*map(word, array.shape)])
-    return order if all(array.strides) and order != c_order(array.ndim) else ()
+def ranks_of(array: Any) -> tuple[int, ...]:
+    """For a real array."""
+    is_overlapping = layout_of(array)[0] is None and all(array.strides)
+    return _ranks_of([-abs(stride) for stride in array.strides]) if is_overlapping else ()
+
+
+def _ranks_of(keys: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(sorted({*keys}).index, keys))
 
 
 def miniature(array: Any) -> Any:
@@ -264,6 +270,9 @@ def miniature(array: Any) -> Any:
     for depth, axis in enumerate(reversed(order or c_order(array.ndim))):
         strides[axis] = span if depth < gapless else 2 * span * bool(order)
         span = max(span, strides[axis] * shape[axis])
+    if ranks := ranks_of(array):
+        strides = [array.itemsize * (max(ranks) - rank + 2 - gapless) for rank in ranks]
+        span = sum(map(operator.mul, strides, shape))
     small: Any = np.ndarray(shape, array.dtype, np.zeros(span // max(array.itemsize, 1) + 1, array.dtype), 0, strides)
     small.flags.writeable = is_freely_writable(array)
     return small

@@ -28,7 +28,7 @@ from nbtensor.loops import iterators
 from nbtensor.loops.code import WORD
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.values import comparing, exposed, heap, sets, tables, tuples
-from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layout_of, likely_order_of
+from nbtensor.loops.values.arrays import NUMERIC, TINY, Array, OtherArray, layout_of, ranks_of
 from nbtensor.loops.values.base import Value, join
 from nbtensor.loops.values.facts import Fact
 from nbtensor.loops.values.generators import Generator, is_native
@@ -138,9 +138,8 @@ class Scanner:
         fixed = range(TINY + 1) if self.fixes_lengths else range(1, min(array.ndim, 2))  # only a fixed one broadcasts
         lengths = tuple(length if length in fixed else None for length in array.shape)
         self.fixed_lengths.update(lengths)
-        order, gapless = layout_of(array)
-        likely = () if order else likely_order_of(array)
-        return Array(KINDS[array.dtype.type], lengths, order, gapless, is_freely_writable(array), False, likely)
+        kind = KINDS[array.dtype.type]
+        return Array(kind, lengths, *layout_of(array), is_freely_writable(array), False, ranks_of(array))
 
     def of_exposed(self, thing: Any) -> Value | None:
         outline, *pieces = exposed.taken_apart(thing)

@@ -111,6 +111,10 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
         row = _at_one_go(arrays, shape, walked, summed)
     elif _count_of_axes(arrays, shape, walked, len(output)) <= 3 and len(arrays) == 2:
         row = _row_by_row(arrays, joined_axes(shape, tuple(walked), arrays)[-1][1])
+    elif len(arrays) == 2 and walked[-2] not in summed:  # no buffer could make its rows longer
+        _expect(all_of(shape[walked[-2]] > 1, shape[summed[-1]] <= BUFFER))
+        _expect(all_of(*(equal(each.strides[summed[-1]], dtype.itemsize) for each in arrays)))
+        row = _row_by_row(arrays, tuple(each.strides[summed[-1]] for each in arrays))
     else:
         arrays = _buffered(arrays, shape, walked, summed)
         row = _at_one_go(arrays, shape, walked, summed)

@@ -13,7 +13,7 @@ from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, NULL, TRUE, all_of, any_of, equal
 from nbtensor.loops.scope import UnsupportedError, require
-from nbtensor.loops.values.arrays import ONE, Array, Order, Shape, c_order, distance, layout_of, ranked
+from nbtensor.loops.values.arrays import ONE, Array, Order, Shape, c_order, distance, layout_of, ranked, settled_order
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import Scalar
 from nbtensor.loops.values.text import Text
@@ -90,9 +90,9 @@ def order_of(operand: Array | Formula) -> Order:
     if operand.order:
         return operand.order
     assert isinstance(operand, Array)
-    if operand.likely_order:
-        require(_is_in_order(operand, operand.likely_order))
-        return operand.likely_order
+    if operand.ranks:
+        require(_is_in_order(operand, order := settled_order(ranked(operand.ranks), operand.shape)))
+        return order
     axes = [(operand.shape[axis], distance(operand.strides[axis])) for axis in long_axes(operand.shape)]
     if len(axes) > 1 and not operand.gapless:
         raise UnsupportedError("this order of axes")
@@ -117,7 +117,7 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
     layouts = tuple((tuple(long_axes(each.shape)), order_of(each)) for each in arrays)
     if all(order == c_order(len(order)) for _, order in layouts):
         return c_order(len(shape))
-    require_orders([each for each in arrays if not (isinstance(each, Array) and each.likely_order)])
+    require_orders(arrays)
     found = _chosen_by_numpy(layouts)
     if _rests_on_lengths(layouts):
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
@@ -129,7 +129,8 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
 
 def require_orders(arrays: Sequence[Array | Formula]) -> None:
     """One that has none may repeat its elements along an axis, and then has no say where orders differ."""
-    if any(not each.order and len(long_axes(each.shape)) > 1 for each in arrays):
+    unordered = (each for each in arrays if isinstance(each, Array) and not (each.order or each.ranks))
+    if any(len(long_axes(each.shape)) > 1 for each in unordered):
         raise UnsupportedError("this order of axes")
 
 

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from nbtensor.loops.values.text import Text
 from nbtensor.loops.values.tuples import Tuple
 
 _MOST_IN_A_NETWORK = 25
+_NEAR = 6
 _CHECKED_FOR_A_KEY, _CHECKED_ANYWAY = 500, 1 << 20  # elements; seeing that more are sorted would take too long
 
 
@@ -56,17 +57,26 @@ class _Bisection:
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         (target, keys), (data, length, stride) = walks, given
+        items, place, earlier = Walk(data, stride), Slot(0), Slot(UOp.const(self.dtype.limits[0], self.dtype))
         with code.counting(count) as index:
-            key = code.load(self.dtype, keys.data, index * keys.step, ELEMENTS)
-            place = place_among(Walk(data, stride), length, key, self.is_right)
-            code.store(place, target.data, index * target.step, "positions")
+            key, first = code.load(self.dtype, keys.data, index * keys.step, ELEMENTS), place.get()
+            is_before, is_near = partial(_is_before, items, key, self.is_right), Slot(code.FALSE)
+            with when(~is_before((first + _NEAR).minimum(length - 1)).cast(code.BOOL) & (key >= earlier.get())):
+                is_near.set(TRUE)
+                place.set(first + sum(is_before((first + step).minimum(length - 1)) for step in range(_NEAR)))
+            with when(~is_near.get()):
+                place.set(place_among(items, length, key, self.is_right))
+            earlier.set(key)
+            code.store(place.get(), target.data, index * target.step, "positions")
+
+
+def _is_before(items: Walk, key: UOp, is_right: bool, at: UOp) -> UOp:
+    item = code.load(key.dtype, items.data, at * items.step, ELEMENTS)
+    return word(~(key < item if is_right else key <= item))  # a NaN comes last
 
 
 def place_among(items: Walk, length: UOp, key: UOp, is_right: bool) -> UOp:
-    def is_before(at: UOp) -> UOp:
-        item = code.load(key.dtype, items.data, at * items.step, ELEMENTS)
-        return word(~(key < item if is_right else key <= item))  # a NaN comes last
-
+    is_before = partial(_is_before, items, key, is_right)
     low, left = Slot(0), Slot(length)
     with code.block(repeats=True) as halving:
         code.jump(halving, left.get() < 2)

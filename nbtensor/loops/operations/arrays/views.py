@@ -17,7 +17,7 @@ from nbtensor.loops.operations.arrays.reductions import axes_of
 from nbtensor.loops.operations.promotion import as_index
 from nbtensor.loops.operations.rules import does, natively
 from nbtensor.loops.scope import UnsupportedError, here, require
-from nbtensor.loops.values.arrays import Array, c_order, ranked
+from nbtensor.loops.values.arrays import Array, c_order
 from nbtensor.loops.values.base import Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.known import NONE, Known
@@ -94,7 +94,7 @@ def _windows(x: Array, window_shape: Number | Tuple, axis: Number | Tuple | None
         shape[along] = code.bounded(shape[along] - width + 1, 1, LENGTHS[1])
     layouts.require_room(shape)
     windows = x.laid_out(x.data, shape, [x.strides[each] for each in sources], None)
-    return _read_only(windows.likely_in(ranked(map((x.likely_order or x.axes).index, sources))))
+    return _read_only(windows.with_ranks_from(x, sources))
 
 
 def _read_only(view: Array) -> Array:
