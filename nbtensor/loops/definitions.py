@@ -93,7 +93,6 @@ class Point:
     is_return: bool = False  # of the loop itself, whose outcome is the one value
     variables: tuple[str, ...] = ()
     may_overflow: bool = False
-    has_library_calls: bool = False  # Python could make them, should their rules keep exiting
     has_assumed: bool = False  # a call into Python could have done what it exits for
     bet_of: ast.AST | None = None  # the loop whose bet is lost by leaving here
 

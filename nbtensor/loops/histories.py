@@ -28,6 +28,7 @@ WORTH_COMPILING = 0.05  # seconds in Python, spent and to come
 WORTH_COMPILING_FOR_LATER = 0.001  # in one run of a cell that is likely to run again
 MOST_VERSIONS = 6
 _MOST_ODD_RESULTS = 4
+_USUAL_PATIENCE = 3  # exits of one sort that teach nothing
 _SHORT_NEST = 4  # statements, as of the taps of a filter
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.01  # seconds that exits may lose
 _BRIEF = 3e-4  # seconds between exits, which then cost more than calls into Python would
@@ -40,6 +41,7 @@ class History:
     versions: list[Version] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
+    failures: Counter[ast.AST] = field(default_factory=Counter)  # of the checks of each library call
     odd_results: Counter[ast.AST] = field(default_factory=Counter)  # that each library call has given
     unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
     unrecorded_in_run: set[Hashable] = field(default_factory=set)  # likewise, within a loop that was being recorded
@@ -148,7 +150,15 @@ class History:
     def stretch(self) -> None:
         self.is_outdated, self.lessons.stretches = True, True
 
-    def learn(self, point: Point, results: tuple[Any, ...], core_seconds: float) -> None:
+    def note_failed_call(self, call: ast.AST | None, core_seconds: float, passes: int) -> None:
+        """Python is to make a library call that keeps exiting, if that is within a pass or soon after each entry."""
+        if call and (passes <= 1 or core_seconds < _BRIEF):
+            self.failures[call] += 1
+            if self.failures[call] > (_USUAL_PATIENCE if core_seconds < _BRIEF else 1):
+                self.is_outdated |= call not in self.lessons.left_to_python
+                self.lessons.left_to_python.add(call)
+
+    def learn(self, point: Point, results: tuple[Any, ...]) -> None:
         if point.bet_of:
             self.lessons.lost_bets.add(point.bet_of)
             self.is_outdated = True
@@ -158,16 +168,15 @@ class History:
                 samples.append(sample)
                 self.odd_results[point.awaited] += 1
             self.is_outdated = True
-        elif lesson := self.lesson_of(point, core_seconds < _BRIEF):
+        elif lesson := self.lesson_of(point):
             self.surprises[point] += 1
-            if self.surprises[point] > 3:
+            if self.surprises[point] > _USUAL_PATIENCE:
                 lesson[0].add(point.statement)
                 self.is_outdated = True
 
-    def lesson_of(self, point: Point, came_soon: bool) -> list[set[ast.stmt]]:
+    def lesson_of(self, point: Point) -> list[set[ast.stmt]]:
         """What its statement may be added to, if exits keep coming from there."""
-        has_assumed = point.has_assumed or (point.has_library_calls and came_soon and not point.reason)
-        lessons = ((has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
+        lessons = ((point.has_assumed, self.lessons.unassuming), (point.may_overflow, self.lessons.wide))
         return [lesson for applies, lesson in lessons if applies and point.statement not in lesson]
 
 

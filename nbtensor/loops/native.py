@@ -28,6 +28,7 @@ from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
 from nbtensor.loops.threads import MOST_USED
+from nbtensor.loops.translation.exits import FAILED_CALL
 from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.translation.unit import Lessons
 from nbtensor.loops.versions import Translation, Version
@@ -179,9 +180,10 @@ class Native:
         if entry[MAY_STRETCH] and not history.lessons.stretches:
             history.stretch()
         elif (offset := entry.to_mute) is None or point.bet_of:
-            history.learn(point, entry.results, entry.core_seconds)
+            history.note_failed_call(entry.version.calls.get(entry[FAILED_CALL]), entry.core_seconds, passes)
+            history.learn(point, entry.results)
             if entry.culprit is not point:
-                history.learn(entry.culprit, (), entry.core_seconds)
+                history.learn(entry.culprit, ())
         elif error_state.is_deferrable() and error_state.filter_action() != "always":
             self.mute(entry.version, offset)
         is_between_passes = point.statement is history.definition.body[-1] and not point.is_return and not entry.error

@@ -150,6 +150,7 @@ RULES = {
         *("np.add.reduceat({vector}, columns)", "np.maximum.reduceat({vector}, picks)", "np.repeat({vector}, picks)"),
         *("np.repeat({matrix}, abs(I.ravel()) * i)", "np.isin({matrix}, {vector})", "np.isin(I.T, [1, i, -3])"),
         *("np.unique({matrix}, return_counts=True)", "np.repeat({vector}, picks - 1, axis=0)"),
+        *("np.logical_xor.reduce({mask}, axis={side})", "np.logical_xor.reduce(I, keepdims=True)"),
         *("sliding_window_view({vector}, 1 + i % 2) * 2", "sliding_window_view({matrix}, (1, i + 1)).sum(-1)"),
         *("np.broadcast_to({vector}, (n, m)) + {matrix}", "np.mgrid[i:5, -2:i:2]", "np.ogrid[:i, 1:4]"),
         *("np.array([{number}, {number}, {number}])", "np.array([[{number}, 1] for _ in range(i)], {dtype})"),

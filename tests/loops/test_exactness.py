@@ -3,9 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nbtensor
+from nbtensor.loops import histories
+from nbtensor.loops.operations import library
 from tests.loops import random_arrays, random_holders
 from tests.loops.exact import assert_exact
 from tests.loops.random_programs import skip_optimising, try_program
@@ -217,3 +220,20 @@ def test_interpolation_takes_knots_ends_and_gaps_as_numpy_does():
 def test_only_the_faults_that_errstate_ignores_are_no_exits():
     cell = "for i in range(9):\n    with np.errstate(divide='ignore'):\n        y = (x + (i < 8)) / 0"
     assert assert_exact(cell, ["x = np.zeros(30)"]).loops[0].exits.total() == 1
+
+
+def test_a_loop_may_go_over_a_range_in_either_direction():
+    cell = "for i in range(9):\n    for j in range(1, 8) if i % 2 else reversed(range(i % 3, 7)):\n"
+    cell += "        x[j] += x[j - 1]"
+    (loop,) = assert_exact(cell, ["x = rng.random(8)"] * 2).loops
+    assert (loop.passes, loop.exits) == (9, {})
+    assert_exact(cell, ["x = rng.random(8)"], forces_exits=True)
+
+
+def test_only_the_call_that_keeps_exiting_is_left_to_numpy(monkeypatch):
+    monkeypatch.setattr(histories, "_BRIEF", 0)  # as if each pass were long
+    cell = "for i in range(40):\n    y = np.sort(x) + i\n    z = np.searchsorted(x, y - i) * np.cumsum(y)"
+    stepped, step = set(), library.step
+    monkeypatch.setattr(library, "step", lambda function, *rest: stepped.add(function.thing) or step(function, *rest))
+    (loop,) = assert_exact(cell, ["x = rng.random(20)"] * 2).loops
+    assert (loop.exits, stepped) == ({}, {np.searchsorted})

@@ -41,8 +41,15 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
     if found_in_partial := partials.parts_of(function):
         function, first, named = found_in_partial
         return apply(function, [*first, *(each.computed() for each in args)], {**named, **kwargs})
-    if _is_library_call(function, args) and not here().may_use_library_rules():
-        return library.step(function.computed(), [arg.computed() for arg in args], kwargs)
+    if not _is_library_call(function, args):
+        return _apply(function, args, kwargs)
+    with here().library_call() as may_be_native:
+        if may_be_native:
+            return _apply(function, args, kwargs)
+    return library.step(function.computed(), [arg.computed() for arg in args], kwargs)
+
+
+def _apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     if isinstance(function, Method):
         work = function.holder
         found = None if work.result else by_rule(getattr(work.cls, function.name), [work, *args], kwargs)
@@ -118,7 +125,7 @@ def _is_library_call(function: Value, args: Sequence[Value]) -> bool:
             return all(isinstance(arg, Scalar) for arg in args)
         case Known(operator.truediv | operator.pow):
             return all(isinstance(arg, Scalar) for arg in args) and any(isinstance(arg, Complex) for arg in args)
-        case Known(thing) if isinstance(thing, type(np.sum)):
+        case Known(thing) if isinstance(thing, type(np.sum)) or thing is operator.matmul:
             return any(isinstance(each, Array | Formula) for arg in args for each in arg.leaves())
         case Made((Array(), Known())):
             return function.maker is getattr

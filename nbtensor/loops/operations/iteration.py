@@ -98,6 +98,8 @@ def items_of(value: Value) -> Items:
             return replace(_onwards(value, NULL), iterable=value)
         case Mixed(options) if any(isinstance(option, Sequence) for option in options):
             return _of_any_sequence(value)
+        case Mixed(options) if options and all(map(_range_in, options)):  # as a sweep that goes either way
+            return items_of(split(value, lambda option: _range_in(option) or option))
         case Exposed():
             return items_of(Made((value, number(0)), onwards))
         case Made(parts, maker) if maker is range:
@@ -130,6 +132,14 @@ def items_of(value: Value) -> Items:
     for leaf in value.leaves():
         refuse_as_record(leaf)
     raise UnsupportedError(f"a loop over {value}")
+
+
+def _range_in(value: Value) -> Made | None:
+    """Which may have been reversed."""
+    match value:
+        case Made((Made() as inner, _), maker) if maker is onwards:
+            return _range_in(inner)
+    return value if isinstance(value, Made) and value.maker is range else None
 
 
 def _position(value: Value) -> UOp:

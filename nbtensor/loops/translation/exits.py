@@ -44,6 +44,9 @@ class Way:
         self.made: set[UOp] = set()  # the arrays that Python would make again
 
 
+FAILED_CALL = code.Word("failed call")  # its number in the unit, if an exit comes from one
+
+
 @dataclass
 class Loop:
     after: tree.Block
@@ -72,6 +75,7 @@ class Handler:
 class Exits:
     statement: ast.stmt
     node: ast.AST  # the one whose own operation is being compiled
+    call: ast.AST | None = None  # the user's call of a library function that is under way
     way: Way | None = None  # none from an effect until its expression has a value
     operands_before = 0  # how many were waiting before those of `node`
     strip: Strip | None = None
@@ -134,6 +138,9 @@ class Exits:
             strip.lose_if(condition)
         elif self.way and not self.had_effect_in_arm:
             self.note_check(self.node)
+            if self.call:
+                with when(condition, is_rare=True):
+                    FAILED_CALL.set(self.unit.calls.setdefault(self.call, len(self.unit.calls) + 1))
             self.leave_by(self.way, condition)
         else:
             raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")

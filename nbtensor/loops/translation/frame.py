@@ -250,10 +250,13 @@ class Frame(Exits):
     def may_stretch(self) -> bool:
         return self.unit.lessons.stretches
 
-    def may_use_library_rules(self) -> bool:
-        if self.way and not self.called_from:
-            self.way.point.has_library_calls = True
-        return self.statement not in self.unit.lessons.unassuming
+    @contextmanager
+    def library_call(self) -> Iterator[bool]:
+        outer, self.call = self.call, None if self.called_from else self.node
+        try:
+            yield self.node not in self.unit.lessons.left_to_python
+        finally:
+            self.call = outer
 
     def may_assume(self) -> bool:
         if self.way and not self.called_from:

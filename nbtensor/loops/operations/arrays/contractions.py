@@ -105,16 +105,17 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     summed = [axis for axis in walked if axis >= len(output)]
     if not (kind.dtype.is_float and summed and walked[-1] in summed):
         row = _in_turn(arrays)
-    elif any(each.dtype != dtype for each in operands):
+    elif len(arrays) == 2 and any(each.dtype != dtype for each in operands):
         raise UnsupportedError("this sum")  # which NumPy takes in buffers
     elif walked[-len(summed) :] == summed and len(joined_axes(shape, tuple(summed), arrays)) == 1:
         row = _at_one_go(arrays, shape, walked, summed)
-    elif _count_of_axes(arrays, shape, walked, len(output)) <= 3 and len(arrays) == 2:
+    elif len(arrays) == 2 and _count_of_axes(arrays, shape, walked, len(output)) <= 3:
         row = _row_by_row(arrays, joined_axes(shape, tuple(walked), arrays)[-1][1])
-    elif len(arrays) == 2 and walked[-2] not in summed:  # no buffer could make its rows longer
-        _expect(all_of(shape[walked[-2]] > 1, shape[summed[-1]] <= BUFFER))
-        _expect(all_of(*(equal(each.strides[summed[-1]], dtype.itemsize) for each in arrays)))
-        row = _row_by_row(arrays, tuple(each.strides[summed[-1]] for each in arrays))
+    elif walked[-2] not in summed:
+        row = _between_kept_axes(arrays, shape, walked)
+    elif len(arrays) > 2 or isinstance(kind, Complex):
+        _expect_one_lot(arrays, shape, walked, summed)
+        row = _in_turn(arrays)
     else:
         arrays = _buffered(arrays, shape, walked, summed)
         row = _at_one_go(arrays, shape, walked, summed)
@@ -183,6 +184,30 @@ def _at_one_go(arrays: Sequence[Array], shape: Shape, walked: list[int], summed:
     return _row_by_row(arrays, steps)
 
 
+def _between_kept_axes(arrays: Sequence[Array], shape: Shape, walked: list[int]) -> Row:
+    """The innermost axis is summed and the next is not, so no buffer could make the rows longer."""
+    steps = tuple(layouts.strides_within(each, len(shape))[walked[-1]] for each in arrays)
+    _expect(all_of(shape[walked[-2]] > 1, shape[walked[-1]] <= BUFFER))
+    if len(arrays) == 2:  # or NumPy may close the gaps
+        _expect(all_of(*(equal(each, arrays[0].dtype.itemsize) for each in steps)))
+        return _row_by_row(arrays, steps)
+    _expect(code.FALSE if isinstance(arrays[0].element, Complex) else code.TRUE)
+    return _Dot(arrays[0].element.dtype)
+
+
+def _expect_one_lot(arrays: Sequence[Array], shape: Shape, walked: list[int], summed: list[int]) -> None:
+    """That NumPy buffers all the terms of a total together. It does if a lot grows by more than its copies cost."""
+    if walked[-len(summed) :] != summed or not _closes_gaps():
+        raise UnsupportedError("this sum")
+    lengths = [length for length, _ in joined_axes(shape, tuple(summed), arrays)]
+    copies = sum(len(joined_axes(shape, tuple(summed), [each])) > 1 for each in arrays)
+    is_repaid = lengths[0] > copies
+    if len(summed) == 2 < len(walked):  # the lot may also take in the next axis, and then all may be copied
+        most = len(arrays) + 2
+        is_repaid |= (lengths[0] * shape[walked[-3]] >= most) & (lengths[1] * most <= BUFFER)
+    _expect(all_of(is_repaid, code.product(lengths) <= BUFFER))
+
+
 def _row_by_row(arrays: Sequence[Array], steps: Shape) -> Row:
     size = arrays[0].dtype.itemsize
     takes_factor_out = code.any_of(
@@ -218,17 +243,18 @@ def _buffered(arrays: Sequence[Array], shape: Shape, walked: list[int], summed: 
 
 @dataclass(frozen=True)
 class _Dot:
-    """Adds the sum of the products of two rows to a total. It is taken in lanes if they have no gaps."""
+    """Adds the sum of the products of some rows to a total. It is taken in lanes if they are two, with no gaps."""
 
     dtype: DType
 
     def write(self, count: UOp, walks: Sequence[Walk], given: Sequence[UOp]) -> None:
         (target, *sources), total = walks, Slot(UOp.const(0, self.dtype))
-        with code.either(all_of(*(equal(each.step, self.dtype.itemsize) for each in sources))) as (close, with_gaps):
-            with close:
+        has_lanes = code.FALSE
+        if len(sources) == 2:
+            with code.when(has_lanes := all_of(*(equal(each.step, self.dtype.itemsize) for each in sources))):
                 total.set(self.in_lanes(count, sources))
-            with with_gaps, code.counting(count) as index:
-                total.set(total.get() + _product(self.dtype, sources, index))
+        with code.when(code.not_(has_lanes)), code.counting(count) as index:
+            total.set(total.get() + _product(self.dtype, sources, index))
         code.store(code.load(self.dtype, target.data, 0, _TOTALS) + total.get(), target.data, 0, _TOTALS)
 
     def in_lanes(self, count: UOp, walks: Sequence[Walk]) -> UOp:

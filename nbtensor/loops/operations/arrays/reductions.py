@@ -58,6 +58,7 @@ _REDUCERS = {getattr(home, name): ufunc for name, ufunc in _UFUNCS.items() for h
     np.amax: np.maximum,
     np.amin: np.minimum,
 }
+_ON_BITS = np.bitwise_or, np.bitwise_xor, np.logical_xor
 _PAIRWISE_FROM = sums.LANES  # components; NumPy adds fewer in turn
 
 
@@ -118,7 +119,7 @@ def _of_one(value: Number, /) -> Value:
 def _reduce_by(
     ufunc: Known, a: Array | Formula, /, axis: Value | None = None, *, keepdims: Number | None = None
 ) -> Value:
-    if ufunc.thing not in (*_UFUNCS.values(), *((np.bitwise_or, np.bitwise_xor) if a.dtype.kind in "iub" else ())):
+    if ufunc.thing not in (*_UFUNCS.values(), *(_ON_BITS if a.dtype.kind in "iub" else ())):
         raise UnsupportedError("this reduction")
     return reduced(ufunc.thing, a, axes_of(axis or number(0), a.ndim), is_on(keepdims))
 
