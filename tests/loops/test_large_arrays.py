@@ -7,7 +7,9 @@ from threadpoolctl import threadpool_limits
 
 import nbtensor
 from nbtensor.backends.cpu import library
+from nbtensor.capture.loops import recorded
 from nbtensor.loops import anatomy, entries, pacing
+from nbtensor.runs import repeats
 from tests.loops.exact import assert_exact, compiled_at_once
 from tests.notebook import assert_same_as_plain, run
 
@@ -261,3 +263,18 @@ for i in range(12):
     setup = f"a, b = cube = rng.integers(0, 9, (2, 256, 256)).astype('{dtype}'); b = b.copy()"
     (loop,) = assert_exact(cell, [setup]).loops
     assert loop.passes >= 8
+
+
+def test_passes_of_many_sizes_get_no_script_each(monkeypatch):
+    traces, traced = [], repeats.traced
+    monkeypatch.setattr(repeats, "traced", lambda *given: traces.append(given[1]) or traced(*given))
+    cell = """
+for centres in groups:
+    gaps = points[:, None] - centres
+    near = (gaps * gaps).sum(-1).min(-1)
+    np.minimum(best, near, out=best)
+"""
+    setup = "points, best = rng.random((9000, 2)), np.ones(9000); groups = [rng.random((n, 2)) for n in range(30, 60)]"
+    monkeypatch.setattr(recorded.Passes, "is_better_native", lambda *_: False)  # as if the first pass were larger
+    assert_same_as_plain(cell, setup, action="default")
+    assert 0 < len(traces) < 3

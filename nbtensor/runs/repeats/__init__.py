@@ -62,6 +62,7 @@ class Repeats:
         self.pending, self.launching = launcher.pending, Launching(launcher, residence)
         self.loops: dict[Hashable, _Loop] = {}
         self.offered: set[Hashable] = set()
+        self.ragged: dict[Hashable, int] = {}  # the loops whose script has just stopped early, and at what size
         self.allocated: dict[Script, list[Any]] = {}  # the registers of some, with their storage
         self.bytes = 0  # of that
 
@@ -80,6 +81,8 @@ class Repeats:
         left = length_hint(offer.items) or (math.inf if isinstance(offer.loop.node, ast.While) else UNCOUNTED_PASSES)
         few = min(nbytes, 8 * offer.work or nbytes) / (BYTES_FOR_A_TAP if moving_ends else BYTES_FOR_A_PASS)
         if left <= min(few, FEW_PASSES) and not (loop and loop.traced and left >= SHORT_RUN):
+            return None
+        if self.ragged.get(offer.loop, size) != size:  # each size would have a script for a pass or two
             return None
         loop = self.loops.setdefault((offer.loop, size), _Loop())
         if loop.failures >= MOST_FAILURES or filter_action() == "always" or not is_deferrable():
@@ -105,7 +108,11 @@ class Repeats:
                 loop.traced = None
                 continue
             with suppress(BrokenChainError):  # nothing has changed, and it begins again with each launch on its own
-                return self.passes(loop, traced, registers, offer)
+                repeated = self.passes(loop, traced, registers, offer)
+                self.ragged.pop(offer.loop, None)
+                if repeated.passes < SHORT_RUN and repeated.item is not END:
+                    self.ragged[offer.loop] = size
+                return repeated
         return None
 
     def trace(self, loop: _Loop, offer: Offer, size: int) -> Traced | None:
