@@ -41,7 +41,7 @@ class History:
     versions: list[Version] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     surprises: Counter[Point] = field(default_factory=Counter)
-    failures: Counter[ast.AST] = field(default_factory=Counter)  # of the checks of each library call
+    failures: Counter[ast.AST] = field(default_factory=Counter)  # of each operation's guess
     odd_results: Counter[ast.AST] = field(default_factory=Counter)  # that each library call has given
     unrecorded_with: set[Hashable] = field(default_factory=set)  # shapes, and passes, where recording changed nothing
     unrecorded_in_run: set[Hashable] = field(default_factory=set)  # likewise, within a loop that was being recorded
@@ -116,7 +116,8 @@ class History:
     def share_results(self, cell: str) -> None:
         """What a call has given in one loop of a cell need not surprise the loops around it and inside it."""
         if (shared := _results_in(cell)) is not self.lessons.results:
-            shared |= self.lessons.results | shared
+            for call, samples in self.lessons.results.items():
+                shared.setdefault(call, samples)
             self.lessons.results = shared
 
     def note_attempt(self) -> None:
@@ -150,13 +151,13 @@ class History:
     def stretch(self) -> None:
         self.is_outdated, self.lessons.stretches = True, True
 
-    def note_failed_call(self, call: ast.AST | None, core_seconds: float, passes: int) -> None:
-        """Python is to make a library call that keeps exiting, if that is within a pass or soon after each entry."""
-        if call and (passes <= 1 or core_seconds < _BRIEF):
-            self.failures[call] += 1
-            if self.failures[call] > (_USUAL_PATIENCE if core_seconds < _BRIEF else 1):
-                self.is_outdated |= call not in self.lessons.left_to_python
-                self.lessons.left_to_python.add(call)
+    def note_failed_guess(self, node: ast.AST | None, core_seconds: float, passes: int) -> None:
+        """An operation is to be done the other way if it keeps exiting, within a pass or soon after each entry."""
+        if node and (passes <= 1 or core_seconds < _BRIEF):
+            self.failures[node] += 1
+            if self.failures[node] > (_USUAL_PATIENCE if core_seconds < _BRIEF else 1):
+                self.is_outdated |= node not in self.lessons.wrong_guesses
+                self.lessons.wrong_guesses.add(node)
 
     def learn(self, point: Point, results: tuple[Any, ...]) -> None:
         if point.bet_of:

@@ -28,7 +28,7 @@ from nbtensor.loops.reports import Loop
 from nbtensor.loops.scope import UnsupportedError
 from nbtensor.loops.shared import Shared
 from nbtensor.loops.threads import MOST_USED
-from nbtensor.loops.translation.exits import FAILED_CALL
+from nbtensor.loops.translation.exits import FAILED_GUESS
 from nbtensor.loops.translation.loops import PASSES
 from nbtensor.loops.translation.unit import Lessons
 from nbtensor.loops.versions import Translation, Version
@@ -180,7 +180,7 @@ class Native:
         if entry[MAY_STRETCH] and not history.lessons.stretches:
             history.stretch()
         elif (offset := entry.to_mute) is None or point.bet_of:
-            history.note_failed_call(entry.version.calls.get(entry[FAILED_CALL]), entry.core_seconds, passes)
+            history.note_failed_guess(entry.version.guesses.get(entry[FAILED_GUESS]), entry.core_seconds, passes)
             history.learn(point, entry.results)
             if entry.culprit is not point:
                 history.learn(entry.culprit, ())

@@ -92,8 +92,8 @@ class Scope(Protocol):
     def may_stretch(self) -> bool:
         """Whether any axis may be broadcast, and not only one whose length is fixed at one."""
 
-    def library_call(self) -> AbstractContextManager[bool]:
-        """Surrounds one of NumPy's functions, and says whether it may be native. It is not if it has kept exiting."""
+    def guess(self) -> AbstractContextManager[bool]:
+        """Surrounds the first of two ways to do an operation. Gives false if that has kept exiting."""
 
     def may_fuse(self) -> bool:
         """Once fused arithmetic has had a fault, each operation is kept apart, so that each is muted on its own."""

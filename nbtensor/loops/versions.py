@@ -104,7 +104,7 @@ class Version:
             if (at := self.words.get(cpython.place_of(index))) is not None:
                 self.first_context[at] = id(thing)
         self.left_at: set[Point] = set()
-        self.calls = {number: call for call, number in unit.calls.items()}
+        self.guesses = {number: node for node, number in unit.guesses.items()}
         self.points, self.step_lines = unit.points, list(unit.step_lines)
         self.routes, outers = list(unit.routes), list(unit.routes.values())
         self.sharing = [outers.index(outer) for outer in outers]

@@ -11,6 +11,7 @@ from nbtensor.capture.loops import recorded
 from nbtensor.loops import anatomy, entries, pacing
 from nbtensor.runs import repeats
 from tests.loops.exact import assert_exact, compiled_at_once
+from tests.loops.random_programs import skip_optimising
 from tests.notebook import assert_same_as_plain, run
 
 pytestmark = pytest.mark.usefixtures("small_work_left_to_numpy")
@@ -278,3 +279,32 @@ for centres in groups:
     monkeypatch.setattr(recorded.Passes, "is_better_native", lambda *_: False)  # as if the first pass were larger
     assert_same_as_plain(cell, setup, action="default")
     assert 0 < len(traces) < 3
+
+
+MIXED_ORDERS = ["2 * a.T - b", "b + a.T * 2", "turned(a) / b", "b * turned(a)", "b - turned(a)", "a.T + b"]
+MIXED_ORDERS += [
+    "a * 2 + a.T * 3",
+    "doubled_first(a)",
+    "k.T / b",
+    "a.T * np.broadcast_to(k[0], a.shape)",
+    "b; b += a.T / 9",
+]
+MIXED_ORDERS += ["(z * 1j) * turned(z)", "z * turned(z)", "k ^ turned(k)", "turned(k) // k", "turned(k) / k"]
+
+
+@pytest.mark.parametrize(("expression", "side"), [("turned(a) + b", 60), *((each, 200) for each in MIXED_ORDERS)])
+def test_a_large_temporary_gives_its_order_of_axes_to_the_result(expression, side, monkeypatch):
+    skip_optimising(monkeypatch)
+    setup = f"a, b = rng.random((2, {side}, {side})); z, k = a + 1j * b, rng.integers(1, 9, a.shape)"
+    cell = f"""
+def turned(m): return m.T + 1
+def doubled_first(m):
+    twice = m * 2
+    total = twice + m.T * 3
+    return total
+for i in range(12):
+    a[i, i] = z[i, i] = k[i, i] = i + 1
+    found = {expression}
+"""
+    (loop,) = assert_exact(cell, [setup] * 2).loops
+    assert not loop.exits

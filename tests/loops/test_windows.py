@@ -62,3 +62,15 @@ def test_the_network_for_medians_sorts_any_number_of_values():
         for low, high in order._exchanges(count):
             rising[[low, high]] = np.sort(rising[[low, high]], axis=0)
         assert (rising == np.sort(values, axis=0)).all()
+
+
+def test_einsum_walks_windows_that_it_casts_by_their_own_strides(monkeypatch):
+    skip_optimising(monkeypatch)
+    cell = """
+for i in range(6):
+    totals = np.einsum("ijkl,i,j->kl", windows(single, (3, 3)), image[2:, i], image[i, 2:])
+    rolling = np.einsum("jl,j->l", windows(single[i], 5), image[0, 4:])
+    turned = np.einsum("jl,l->lj", windows(single[i], 5), image[0, :5])
+    repeated = np.einsum("jl,l->lj", np.broadcast_to(single[i, :5], (40, 5)), image[0, :5])
+"""
+    assert assert_exact(cell, [SETUP + "single = image.astype('f4')"]).loops

@@ -43,7 +43,7 @@ def apply(function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -
         return apply(function, [*first, *(each.computed() for each in args)], {**named, **kwargs})
     if not _is_library_call(function, args):
         return _apply(function, args, kwargs)
-    with here().library_call() as may_be_native:
+    with here().guess() as may_be_native:
         if may_be_native:
             return _apply(function, args, kwargs)
     return library.step(function.computed(), [arg.computed() for arg in args], kwargs)

@@ -44,7 +44,7 @@ class Way:
         self.made: set[UOp] = set()  # the arrays that Python would make again
 
 
-FAILED_CALL = code.Word("failed call")  # its number in the unit, if an exit comes from one
+FAILED_GUESS = code.Word("failed guess")  # its number in the unit, if an exit comes from one
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Handler:
 class Exits:
     statement: ast.stmt
     node: ast.AST  # the one whose own operation is being compiled
-    call: ast.AST | None = None  # the user's call of a library function that is under way
+    guessing: ast.AST | None = None  # the user's operation under way, if there is another way to do it
     way: Way | None = None  # none from an effect until its expression has a value
     operands_before = 0  # how many were waiting before those of `node`
     strip: Strip | None = None
@@ -138,9 +138,9 @@ class Exits:
             strip.lose_if(condition)
         elif self.way and not self.had_effect_in_arm:
             self.note_check(self.node)
-            if self.call:
+            if self.guessing:
                 with when(condition, is_rare=True):
-                    FAILED_CALL.set(self.unit.calls.setdefault(self.call, len(self.unit.calls) + 1))
+                    FAILED_GUESS.set(self.unit.guesses.setdefault(self.guessing, len(self.unit.guesses) + 1))
             self.leave_by(self.way, condition)
         else:
             raise AssertionError(f"an exit after an effect, in line {self.statement.lineno}")

@@ -251,12 +251,12 @@ class Frame(Exits):
         return self.unit.lessons.stretches
 
     @contextmanager
-    def library_call(self) -> Iterator[bool]:
-        outer, self.call = self.call, None if self.called_from else self.node
+    def guess(self) -> Iterator[bool]:
+        outer, self.guessing = self.guessing, None if self.called_from else self.node
         try:
-            yield self.node not in self.unit.lessons.left_to_python
+            yield self.node not in self.unit.lessons.wrong_guesses
         finally:
-            self.call = outer
+            self.guessing = outer
 
     def may_assume(self) -> bool:
         if self.way and not self.called_from:

@@ -69,6 +69,7 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
         reader = _reader(name, run)
         if reader and (uses := _only_uses(frame.definition, name, reader)):
             frame.uses_left[name] = uses
+            value.unstored_names.append(name)
         else:
             value.names.append(name)
 

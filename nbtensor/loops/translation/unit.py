@@ -32,7 +32,7 @@ class Lessons:
     lost_bets: set[ast.AST] = field(default_factory=set)  # loops that are to check each pass on its own
     tables: set[tuple[str, ...]] = field(default_factory=set)  # the keys of dicts that only look like records
     unassuming: set[ast.stmt] = field(default_factory=set)  # statements whose models kept giving up
-    left_to_python: set[ast.AST] = field(default_factory=set)  # library calls whose rules kept exiting
+    wrong_guesses: set[ast.AST] = field(default_factory=set)  # operations whose first way kept exiting
     unfused: set[ast.stmt] = field(default_factory=set)  # statements whose fused arithmetic has had a fault
     stretches: bool = False  # an axis whose length is not fixed has turned out to be broadcast
     fixes_lengths: bool = True  # tiny arrays have had the same shapes on every entry
@@ -89,7 +89,7 @@ class Unit:
         self.changing: dict[Definition, set[str]] = {}  # the variables whose elements may be stored to
         self.escaping: set[object] = set()  # the lambdas that Python may come to keep
         self.unfit_models: set[Hashable] = set()
-        self.calls: dict[ast.AST, int] = {}  # those of library functions that may exit, numbered from one
+        self.guesses: dict[ast.AST, int] = {}  # the operations whose guesses may exit, numbered from one
         self.sources: dict[str, int] = {}
         self.outers: dict[Hashable, Outer] = {}
 

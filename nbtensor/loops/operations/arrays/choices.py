@@ -30,7 +30,7 @@ _CLIP: Any = np._core.umath.clip  # type: ignore[attr-defined]
 def where(condition: Array | Formula, chosen: Array | Formula | Scalar, otherwise: Array | Formula | Scalar) -> Formula:
     """Both sides are computed everywhere, and may warn anywhere."""
     kind = KINDS[maths.resolved(np.maximum, [kind_of(chosen), kind_of(otherwise)])[-1].type]
-    test, sides = cast(condition, KINDS[np.bool]), [cast(each, kind) for each in (chosen, otherwise)]
+    test, *sides = composing.cast_all([condition, chosen, otherwise], [KINDS[np.bool], kind, kind])
     if isinstance(kind, Number) and kind.dtype.is_float and any(map(filling.has_faults, sides)):
         return formula(_selected_from_both, kind, [test, *sides, filling.hidden_zero()])
     sides = [filling.on_its_own(each) if filling.has_faults(each) else each for each in sides]

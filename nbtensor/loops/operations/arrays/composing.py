@@ -115,6 +115,14 @@ def cast(operand: Operand, kind: Scalar) -> Operand:
     return formula(function, kind, [operand], may_fault=may_overflow)
 
 
+def cast_all(operands: Sequence[Operand], kinds: Sequence[Scalar]) -> list[Operand]:
+    """For one operation. An operand that repeats its elements has no say in the order, but its cast would."""
+    arrays = [each for each in operands if not isinstance(each, Scalar)]
+    if any(each.order not in (None, c_order(each.ndim)) for each in arrays):
+        layouts.require_orders(arrays)
+    return [cast(current(operand), kind) for operand, kind in zip(operands, kinds, strict=True)]
+
+
 def cast_array(operand: Array | Formula, kind: Scalar) -> Array | Formula:
     result = cast(operand, kind)
     assert not isinstance(result, Scalar)

@@ -88,6 +88,8 @@ def _einsum(subscripts: Text, *operands: Array | Formula) -> Value:
     dtype = np.result_type(*(each.dtype for each in operands))
     if len(operands) < 2 or not _adds_as_expected(dtype):
         raise UnsupportedError("einsum of these operands")
+    if any(each.dtype != dtype and not each.order and each.ndim > 1 for each in operands):
+        raise UnsupportedError("this order of axes")  # which a cast would forget
     kind, labels = KINDS[dtype.type], output + "".join(sorted({*"".join(inputs)} - {*output}))
     arrays = [
         filling.in_memory(composing.cast_array(each, kind)).permuted(
@@ -191,7 +193,8 @@ def _between_kept_axes(arrays: Sequence[Array], shape: Shape, walked: list[int])
     if len(arrays) == 2:  # or NumPy may close the gaps
         _expect(all_of(*(equal(each, arrays[0].dtype.itemsize) for each in steps)))
         return _row_by_row(arrays, steps)
-    _expect(code.FALSE if isinstance(arrays[0].element, Complex) else code.TRUE)
+    if isinstance(arrays[0].element, Complex):
+        raise UnsupportedError("this sum")
     return _Dot(arrays[0].element.dtype)
 
 
@@ -203,7 +206,7 @@ def _expect_one_lot(arrays: Sequence[Array], shape: Shape, walked: list[int], su
     copies = sum(len(joined_axes(shape, tuple(summed), [each])) > 1 for each in arrays)
     is_repaid = lengths[0] > copies
     if len(summed) == 2 < len(walked):  # the lot may also take in the next axis, and then all may be copied
-        most = len(arrays) + 2
+        most = len(arrays) + 2  # NumPy counts one for the loop, and one for each copy, the totals' too
         is_repaid |= (lengths[0] * shape[walked[-3]] >= most) & (lengths[1] * most <= BUFFER)
     _expect(all_of(is_repaid, code.product(lengths) <= BUFFER))
 

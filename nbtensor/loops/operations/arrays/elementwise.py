@@ -14,7 +14,7 @@ from nbtensor.loops import code
 from nbtensor.loops.code import choose
 from nbtensor.loops.operations import maths
 from nbtensor.loops.operations.arrays import composing, faults, filling, layouts
-from nbtensor.loops.operations.arrays.composing import cast, formula
+from nbtensor.loops.operations.arrays.composing import formula
 from nbtensor.loops.operations.arrays.filling import in_memory
 from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
 from nbtensor.loops.operations.arrays.sweeps import ByNumPy, sweep
@@ -112,7 +112,7 @@ def applied(ufunc: Any, operands: Sequence[Operand], is_exchanged: UOp = code.FA
     *kinds, result = (KINDS[dtype.type] for dtype in types)
     exponent = filling.literal_of(operands[-1]) if ufunc is np.power and types[0].kind == "c" else None
     is_buffered = any(len(shape_of(each)) > 1 and kind_of(each) == KINDS[np.complex64] != result for each in operands)
-    operands = [cast(filling.current(operand), kind) for operand, kind in zip(operands, kinds, strict=True)]
+    operands = composing.cast_all(operands, kinds)
     (function, may_fault), last = exactly(ufunc, types[0]), operands[-1]
     if ufunc is np.reciprocal and types[0].kind == "f":
         return applied(np.divide, [number(1), *operands])

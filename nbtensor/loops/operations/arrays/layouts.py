@@ -8,7 +8,6 @@ from itertools import combinations
 
 import numpy as np
 
-from nbtensor.capture.arrays.temporaries import REUSED_FROM
 from nbtensor.ir import UOp
 from nbtensor.loops import code
 from nbtensor.loops.code import DOUBLE, FALSE, NULL, TRUE, all_of, any_of, equal
@@ -121,9 +120,6 @@ def common_order(operands: Sequence[Operand], shape: Shape) -> Order:
     found = _chosen_by_numpy(layouts)
     if _rests_on_lengths(layouts):
         require(all_of(*(shape[axis] > 1 for axis in long_axes(shape))))  # NumPy would not look at the others
-    for each in arrays:
-        if isinstance(each, Formula) and len(long_axes(each.shape)) == len(long_axes(shape)) and each.order != found:
-            require(each.size * each.dtype.itemsize < REUSED_FROM)
     return found
 
 

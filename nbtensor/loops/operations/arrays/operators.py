@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from nbtensor.loops import code, cpython
 from nbtensor.loops.code import DOUBLE
 from nbtensor.loops.operations.arrays import composing, filling, powers
 from nbtensor.loops.operations.arrays.elementwise import applied
-from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, shape_of
+from nbtensor.loops.operations.arrays.layouts import Operand, kind_of, long_axes, shape_of
 from nbtensor.loops.operations.promotion import converted
 from nbtensor.loops.operations.rules import does, natively
-from nbtensor.loops.scope import UnsupportedError, here
-from nbtensor.loops.values.arrays import Array
+from nbtensor.loops.scope import UnsupportedError, here, require
+from nbtensor.loops.values.arrays import Array, Order, c_order
 from nbtensor.loops.values.base import Mixed, Value
 from nbtensor.loops.values.formulas import Formula
 from nbtensor.loops.values.numbers import WIDE, Complex, Number, Origin, Scalar, number
@@ -47,17 +48,23 @@ UFUNCS: dict[Any, Any] = {
     operator.neg: np.negative,
     operator.pos: np.positive,
 }
+_COMMUTING = operator.add, operator.mul, operator.and_, operator.or_, operator.xor
+_REUSING = *_COMMUTING, operator.sub, operator.truediv, operator.floordiv, operator.lshift, operator.rshift
 _ARITHMETIC = [getattr(operator, i + name) for name in ("add", "sub", "mul", "truediv") for i in ("", "i")]
 
 
 @does(*UFUNCS)
 def _operator(function: Any, *operands: Array | Formula | Scalar) -> Value:
     base, exponent = operands[0], operands[-1]
-    if function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands):
-        return _complex_product(base, operands[1])
-    if function is not operator.pow or isinstance(base, Scalar) or not isinstance(exponent, Number):
-        return applied(UFUNCS[function], operands)
-    return powers.raised(base, exponent)
+    if function is operator.pow and not isinstance(base, Scalar) and isinstance(exponent, Number):
+        return powers.raised(base, exponent)
+    # To reuse the memory of a large temporary NumPy may exchange the factors, which changes a complex last bit.
+    is_complex = function is operator.mul and all(isinstance(kind_of(each), Complex) for each in operands)
+    is_exchanged = _is_exchanged(*operands) if is_complex else code.FALSE
+    if function in _REUSING and (order := _order_of_reused(function, *operands)):
+        arrays = [filling.in_memory(each) for each in operands if not isinstance(each, Scalar)]
+        return replace(applied(UFUNCS[function], arrays, is_exchanged), order=order)
+    return applied(UFUNCS[function], operands, is_exchanged)
 
 
 @does(*_ARITHMETIC, operator.lt, operator.le, operator.gt, operator.ge, operator.mod)
@@ -91,9 +98,31 @@ def _is_absorbed(value: Value, dtype: np.dtype[Any]) -> bool:
     return isinstance(value, Number) and value.dtype is not WIDE and (is_widest or value.origin is Origin.PYTHON)
 
 
-def _complex_product(left: Operand, right: Operand) -> Formula:
-    """To reuse the memory of a large temporary NumPy may exchange the factors, which changes the last bit."""
-    return applied(np.multiply, [left, right], _is_exchanged(left, right))
+def _order_of_reused(function: Any, left: Operand, right: Operand) -> Order | None:
+    """NumPy writes over a large temporary, whose order of axes the result then has. None if that changes nothing."""
+    if isinstance(left, Scalar) or isinstance(right, Scalar) or left.order == right.order:
+        return None
+    if left.ndim != right.ndim or long_axes(left.shape) != long_axes(right.shape) or not temporaries.are_reused():
+        return None
+    is_first = _can_take_result(function, left, right)
+    is_second = _can_take_result(function, right, left) if function in _COMMUTING else code.FALSE
+    cases = [(is_first, left), (code.all_of(is_second, code.not_(is_first)), right)]
+    cases = [(holds, each) for holds, each in cases if holds.highest and each.order != c_order(each.ndim)]
+    if not cases:
+        return None
+    is_reused, reused = cases[0]
+    with here().guess() as is_small:
+        if is_small or not (reused.order and isinstance(reused, Array | filling.Elementwise)):
+            require(code.not_(code.any_of(*(holds for holds, _ in cases))))
+            return None
+    require(is_reused)
+    return reused.order
+
+
+def _can_take_result(function: Any, operand: Array | Formula, other: Array | Formula) -> UOp:
+    if not np.can_cast(other.dtype, operand.dtype) or (function is operator.truediv and operand.dtype.kind not in "fc"):
+        return code.FALSE
+    return code.all_of(_is_temporary(operand), operand.size * operand.dtype.itemsize >= temporaries.REUSED_FROM)
 
 
 def _is_exchanged(left: Operand, right: Operand) -> UOp:
@@ -111,7 +140,7 @@ def _is_exchanged(left: Operand, right: Operand) -> UOp:
 
 def _is_temporary(operand: Array | Formula) -> UOp:
     if isinstance(operand, Formula):
-        return code.TRUE
+        return code.FALSE if operand.names or operand.unstored_names else code.TRUE
     if not (is_ours := code.all_of(operand.is_whole, (own := here().own_references(operand.owner)) > 0)).highest:
         return is_ours
     owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)

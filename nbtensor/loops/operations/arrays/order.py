@@ -50,7 +50,10 @@ def _search(a: Array, v: Number, side: Text | None = None) -> Value:
 
 @dataclass(frozen=True)
 class _Bisection:
-    """For each key of a row, in the sorted vector whose address, length and stride are given."""
+    """For each key of a row, in the sorted vector whose address, length and stride are given. It is not empty.
+
+    Keys often rise, so each is first looked for just after the last.
+    """
 
     dtype: DType
     is_right: bool

@@ -19,15 +19,17 @@ _SPECIAL = (2, 0.5, -1, 1, 0)
 
 
 def raised(base: Array | Formula, exponent: Number) -> Formula:
-    cuts, odd = _short_cuts(base.dtype, exponent.cls)
-    if (literal := exponent.literal) in odd:
+    if exponent.cls is np.bool:  # of which some versions warn
+        raise UnsupportedError("this power")
+    cuts, refused = _short_cuts(base.dtype, exponent.cls)
+    if (literal := exponent.literal) in refused:
         raise UnsupportedError("this power")
     if literal == 2 and np.result_type(base.dtype, exponent.cls(2)) == base.dtype and base.dtype.kind != "c":
-        return applied(np.square, [base])  # `power` has its bits too
+        return applied(np.square, [base])  # `power` has the same bits, and Python gives any warning
     if literal is not None:
         return applied(cuts[literal], [base]) if literal in cuts else applied(np.power, [base, exponent])
     value = exponent.value.cast(DOUBLE)
-    require(all_of(*map(value.ne, odd)))
+    require(all_of(*map(value.ne, refused)))
     base = filling.in_memory(base) if cuts else base
     work = applied(np.power, [base, exponent])
     for special, ufunc in cuts.items():
@@ -43,14 +45,14 @@ class _Witness(np.ndarray[Any, Any]):
 @cache
 def _short_cuts(dtype: np.dtype[Any], cls: type) -> tuple[dict[Any, Any], list[Any]]:
     """Those of this version of NumPy that matter: the ufuncs by exponent, and the exponents that change the dtype."""
-    cuts, odd, ones = {}, [], np.ones(2, dtype)
+    cuts, refused, ones = {}, [], np.ones(2, dtype)
     witness: Any = ones.view(_Witness)
     for special in _SPECIAL:
         exponent = cls(np.array(special).astype(cls))
         if exponent != special or (ufunc := witness**exponent) is np.power:
             continue
         if (ones**exponent).dtype != np.power(ones, exponent).dtype:
-            odd.append(special)
+            refused.append(special)
         elif special != 0 and dtype.kind in "fc":  # else `power` gives the same, with no warning
             cuts[special] = ufunc
-    return cuts, odd
+    return cuts, refused

@@ -55,7 +55,8 @@ def _tile(a: Array | Formula, reps: Number | Tuple, /) -> Value:
 
 @does(np.repeat, np.ndarray.repeat)
 def _repeat_each(a: Array | Formula, repeats: Array | Formula, axis: Number | None = None) -> Value:
-    if (axis and axes_of(axis, a.ndim) and a.ndim > 1) or repeats.ndim > 1 or repeats.dtype != np.int64:
+    is_flat = not axis or (a.ndim == 1 and axis.literal in (0, -1))
+    if not is_flat or repeats.ndim > 1 or repeats.dtype != np.int64:
         raise UnsupportedError("these counts")
     values, counts = filling.flattened(a), filling.in_memory(repeats)
     require(code.equal(values.size, counts.size) & (counts.size < 1 << 31))

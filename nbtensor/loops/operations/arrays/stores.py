@@ -267,7 +267,9 @@ def _of_the_same_sort(value: Array | Formula, target: Array | Formula) -> Array 
 def _in_place(function: Any, target: Array | Formula, value: Array | Formula | Scalar) -> Value:
     (value,) = composing.evened([value], target.shape)
     layouts.require_fit(shape_of(value), target.shape)
-    result = natively(np.multiply if function is operator.imul else _WITHOUT_I[function], target, value)
+    result = natively(
+        operator.pow if function is operator.ipow else operators.UFUNCS[_WITHOUT_I[function]], target, value
+    )
     assert isinstance(result, Formula)
     result = elementwise.by_iterator(result)
     if isinstance(target, Formula):  # as in `a[indices] += 1`, where nothing else can see it
