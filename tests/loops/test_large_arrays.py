@@ -281,15 +281,12 @@ for centres in groups:
     assert 0 < len(traces) < 3
 
 
-MIXED_ORDERS = ["2 * a.T - b", "b + a.T * 2", "turned(a) / b", "b * turned(a)", "b - turned(a)", "a.T + b"]
-MIXED_ORDERS += [
-    "a * 2 + a.T * 3",
-    "doubled_first(a)",
-    "k.T / b",
-    "a.T * np.broadcast_to(k[0], a.shape)",
-    "b; b += a.T / 9",
+MIXED_ORDERS = [
+    *("2 * a.T - b", "b + a.T * 2", "a * 2 + a.T * 3", "a.T + b", "k.T / b", "b; b += a.T / 9", "doubled_first(a)"),
+    *("turned(a) / b", "b * turned(a)", "b - turned(a)", "k ^ turned(k)", "turned(k) // k", "turned(k) / k"),
+    *("(z * 1j) * turned(z)", "z * turned(z)", "a.T * np.broadcast_to(k[0], a.shape)"),
+    "np.where(a.T > 0.5, a.T, np.broadcast_to(k[0], a.shape))",
 ]
-MIXED_ORDERS += ["(z * 1j) * turned(z)", "z * turned(z)", "k ^ turned(k)", "turned(k) // k", "turned(k) / k"]
 
 
 @pytest.mark.parametrize(("expression", "side"), [("turned(a) + b", 60), *((each, 200) for each in MIXED_ORDERS)])
