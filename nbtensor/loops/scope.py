@@ -61,6 +61,9 @@ class Scope(Protocol):
     def has_made(self, value: Any) -> bool:
         """Whether it is an array that an exit would drop, so that storing to it is no effect."""
 
+    def is_named(self, value: Any) -> bool:
+        """Whether an earlier statement of the group has given that formula or array to a variable."""
+
     def line(self) -> int:
         """What listings call the statement's line."""
 

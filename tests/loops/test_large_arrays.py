@@ -285,6 +285,7 @@ MIXED_ORDERS = [
     *("2 * a.T - b", "b + a.T * 2", "a * 2 + a.T * 3", "a.T + b", "k.T / b", "b; b += a.T / 9", "doubled_first(a)"),
     *("turned(a) / b", "b * turned(a)", "b - turned(a)", "k ^ turned(k)", "turned(k) // k", "turned(k) / k"),
     *("(z * 1j) * turned(z)", "z * turned(z)", "a.T * np.broadcast_to(k[0], a.shape)"),
+    *("a * 2; found = found + turned(a)", "a * 2; d = turned(a); found = d - found", "doubled_beside_call(a)"),
     "np.where(a.T > 0.5, a.T, np.broadcast_to(k[0], a.shape))",
 ]
 
@@ -295,6 +296,10 @@ def test_a_large_temporary_gives_its_order_of_axes_to_the_result(expression, sid
     setup = f"a, b = rng.random((2, {side}, {side})); z, k = a + 1j * b, rng.integers(1, 9, a.shape)"
     cell = f"""
 def turned(m): return m.T + 1
+def doubled_beside_call(m):
+    twice = m * 2
+    total = twice + turned(m)
+    return total
 def doubled_first(m):
     twice = m * 2
     total = twice + m.T * 3

@@ -77,6 +77,7 @@ class Exits:
     node: ast.AST  # the one whose own operation is being compiled
     guessing: ast.AST | None = None  # the user's operation under way, if there is another way to do it
     way: Way | None = None  # none from an effect until its expression has a value
+    named: tuple[Value, ...] = ()  # all that the group has given to variables, which hold no reference yet
     operands_before = 0  # how many were waiting before those of `node`
     strip: Strip | None = None
     depth = 0  # of the arms around the code under way
@@ -225,7 +226,7 @@ class Exits:
     def arm(self) -> Iterator[None]:
         way, had_effect, self.had_effect_in_arm = self.way, self.had_effect_in_arm, False
         operands = list(self.operands)
-        place = self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left
+        place = self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left, self.named
         self.depth += 1
         try:
             with self.exiting_if_unsupported():
@@ -235,7 +236,7 @@ class Exits:
             pass
         self.depth -= 1
         self.way, self.had_effect_in_arm, self.operands = way, had_effect, operands
-        self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left = place
+        self.statement, self.node, self.width, self.lines, self.unbound, self.uses_left, self.named = place
 
     @contextmanager
     def exiting_if_unsupported(self) -> Iterator[None]:

@@ -70,6 +70,7 @@ class Frame(Exits):
         self.is_ending, self.width = False, 2 * (node in self.unit.lessons.wide)
         if not is_in_group:
             self.temporaries.current, self.scratches, self.unbound, self.uses_left = [], 0, {}, {}
+            self.named = ()
             self.mark()
 
     def read(self, name: str) -> Value:
@@ -183,6 +184,13 @@ class Frame(Exits):
         is_new = isinstance(value, Formula) and not value.result
         array = value.result[0] if isinstance(value, Formula) and value.result else value
         return is_new or bool(self.way and isinstance(array, Array) and array.owner in self.way.made)
+
+    def is_named(self, value: Value) -> bool:
+        arrays = (each.result[0] if isinstance(each, Formula) and each.result else each for each in self.named)
+        owners = [each.owner for each in arrays if isinstance(each, Array)]
+        return any(each is value for each in self.named) or (
+            isinstance(value, Array) and any(each is value.owner for each in owners)
+        )
 
     def keep_waiting_arrays(self) -> None:
         """To the end of this statement, since the variables that they were borrowed from may change."""

@@ -62,6 +62,7 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
         return
     frame.checks.settle()
     frame.unbound[name] = value
+    frame.named = (*frame.named, value)
     frame.unit.kinds.setdefault(frame.line(), {})[name] = (
         f"{value.dtype}, fused" if isinstance(value, Formula) else str(value)
     )
@@ -69,7 +70,6 @@ def assign(frame: Frame, name: str, value: Value, run: Sequence[ast.stmt]) -> No
         reader = _reader(name, run)
         if reader and (uses := _only_uses(frame.definition, name, reader)):
             frame.uses_left[name] = uses
-            value.unstored_names.append(name)
         else:
             value.names.append(name)
 

@@ -27,7 +27,6 @@ class Formula(Value):
     order: Order  # that NumPy would give it
     result: list[Array] = field(default_factory=list, init=False)
     names: list[str] = field(default_factory=list, init=False)  # the variables that are to hold it
-    unstored_names: list[str] = field(default_factory=list, init=False)  # likewise, but nothing will read them
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 

@@ -139,8 +139,10 @@ def _is_exchanged(left: Operand, right: Operand) -> UOp:
 
 
 def _is_temporary(operand: Array | Formula) -> UOp:
+    if here().is_named(operand):
+        return code.FALSE
     if isinstance(operand, Formula):
-        return code.FALSE if operand.names or operand.unstored_names else code.TRUE
+        return code.TRUE
     if not (is_ours := code.all_of(operand.is_whole, (own := here().own_references(operand.owner)) > 0)).highest:
         return is_ours
     owns_data = (cpython.ARRAY_FLAGS[operand.owner] & cpython.OWNS_DATA).ne(0)
